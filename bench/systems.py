@@ -1,0 +1,66 @@
+"""Simulated systems for the benchmarks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import softmax
+
+import mcesid
+
+QUEUE_STATES, QUEUE_REACH = 24, 6
+QUEUE_SHIFTS = {"small": ((9, 0.4), (11, 0.4)), "large": ((7, 0.6), (17, 0.6))}
+
+
+@dataclass(frozen=True)
+class Queue:
+    """A 24-state queue. In the `wrong` one, drift and spread vary in ways the features miss."""
+
+    wrong: bool
+
+    support = mcesid.Lattice(QUEUE_STATES, range(-QUEUE_REACH, QUEUE_REACH + 1))
+
+    @property
+    def truth(self) -> mcesid.DiscreteModel:
+        state = np.arange(QUEUE_STATES)[:, None, None]
+        step = np.arange(QUEUE_STATES) - state
+        mean, spread = np.array([1.2, 0, -1.5])[:, None], np.array([1.2, 0.8, 1.5])[:, None]
+        if self.wrong:
+            mean, spread = mean + 0.9 * np.sin(state / 3), spread * (0.6 + 0.9 * state / 24)
+        weights = np.exp(-0.5 * ((step - mean) / spread) ** 2) * (np.abs(step) <= QUEUE_REACH)
+        initial = np.isin(np.arange(QUEUE_STATES), range(6, 11)) / 5
+        return mcesid.DiscreteModel.from_matrix(weights / weights.sum(2, keepdims=True), initial=initial)
+
+    @property
+    def features(self) -> np.ndarray:
+        o, a, n = np.indices((QUEUE_STATES, 3, QUEUE_STATES))
+        moves = [(a == k) * g for k in range(3) for g in ((n - o) / 2, (n - o) ** 2 / 8)]
+        return np.stack(moves + [n // 6 == k for k in range(4)], axis=-1)
+
+    @staticmethod
+    def policy(centre: float, gain: float) -> np.ndarray:
+        push = gain * (np.arange(QUEUE_STATES) - centre)
+        return 0.8 * softmax(np.outer(push, [-1, 0, 1]), axis=1) + 0.2 / 3
+
+
+def random_sparse(states: int, actions: int, successors: int, rng: np.random.Generator):
+    """A CSR pattern [S * A, S] with successors scattered over all states."""
+    rows = states * actions
+    gaps = rng.integers(1, max(states // successors, 1) + 1, (rows, successors))
+    reached = np.sort((rng.integers(states, size=(rows, 1)) + gaps.cumsum(1)) % states, axis=1)
+    starts = np.arange(rows + 1) * successors
+    return sparse.csr_array((np.ones(reached.size), reached.ravel(), starts), (rows, states))
+
+
+def expected_loss(truth: mcesid.DiscreteModel, matrices, policy, horizon: int) -> float:
+    """Nats a transition on the true system, for one matrix [S, A, S] or one for each step."""
+    true = truth.transition_matrix()
+    present = truth.what_if(policy, horizon=horizon).occupancy[:-1]
+    present = present * ~np.isin(truth.states, truth.terminal)
+    if np.ndim(matrices) == 3:
+        present, matrices = present.sum(axis=0, keepdims=True), [matrices]
+    total = 0.0
+    for here, matrix in zip(present, matrices, strict=True):
+        losses = -(true * np.log(np.maximum(matrix, 1e-300))).sum(axis=2)
+        total += here @ (policy * losses).sum(axis=1)
+    return total / present.sum()

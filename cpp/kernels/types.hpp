@@ -1,0 +1,54 @@
+// Index and array types shared by every kernel.
+#pragma once
+
+#include <Eigen/Core>
+#include <cstdint>
+#include <limits>
+#include <stdexcept>
+#include <vector>
+
+namespace mcesid {
+
+using Index = Eigen::Index;
+// Stored once an entry, so kept narrow: the steps are bound by memory traffic.
+using State = std::int32_t;
+
+using Array = Eigen::ArrayXd;
+using RowMatrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+// One AVX-512 register, or several narrower ones.
+constexpr Index kLanes = 8;
+using Lanes = Eigen::Array<double, kLanes, 1>;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+inline Eigen::Map<Array> view(double* data, Index size) { return {data, size}; }
+inline Eigen::Map<const Array> view(const double* data, Index size) { return {data, size}; }
+inline Eigen::Map<Lanes> lanes(double* data) { return Eigen::Map<Lanes>(data); }
+inline Eigen::Map<const Lanes> lanes(const double* data) { return Eigen::Map<const Lanes>(data); }
+
+inline Index round_up_to_lanes(Index size) { return (size + kLanes - 1) / kLanes * kLanes; }
+
+template <typename Container>
+Index length(const Container& container) {
+  return static_cast<Index>(container.size());
+}
+
+struct Range {
+  Index begin;
+  Index end;
+  Index size() const { return end - begin; }
+};
+
+// One array for every step (stride 0), or one for each.
+struct Schedule {
+  const double* data = nullptr;
+  Index stride = 0;
+  const double* at(Index step) const { return data + step * stride; }
+};
+
+inline void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+}  // namespace mcesid

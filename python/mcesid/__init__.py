@@ -1,0 +1,12 @@
+"""System identification by maximum causal entropy."""
+
+from importlib.metadata import version
+
+from mcesid import features
+from mcesid.data.logs import Logs, read_logs
+from mcesid.data.policies import HistoryPolicy
+from mcesid.data.support import Lattice
+from mcesid.errors import InfeasibleError, InputError, McesidWarning
+from mcesid.estimators.fit import fit
+from mcesid.models.forecast import Forecast
+from mcesid.models.model import DiscreteModel, load

@@ -1,0 +1,105 @@
+from collections.abc import Callable, Sequence
+
+from mcesid.arrays import AnyArray, Floats, Ints
+
+level: str
+lanes: int
+
+def supported_levels() -> list[str]: ...
+
+class Team:
+    threads: int
+    def __init__(self, threads: int, grain: int = ...) -> None: ...
+
+class Operator:
+    size: int
+    def probabilities(
+        self, potentials: Floats, w: Floats, rows: Ints, starts: Ints, team: Team, /
+    ) -> tuple[AnyArray, Floats]: ...
+    def sample(
+        self, potentials: Floats, w: Floats, rows: Ints, uniforms: Floats, team: Team, /
+    ) -> Ints: ...
+
+class DenseOperator(Operator):
+    def __init__(self, states: int, actions: int, /) -> None: ...
+
+class SparseOperator(Operator):
+    def __init__(
+        self, states: int, actions: int, row_starts: Ints, next_states: AnyArray, /
+    ) -> None: ...
+
+class StructuredOperator(Operator):
+    def __init__(
+        self,
+        shape: Sequence[int],
+        actions: int,
+        offsets: Ints,
+        background: bool,
+        links: Ints,
+        listed: Ints,
+        /,
+    ) -> None: ...
+
+class Passes:
+    def __init__(self, operator: Operator, team: Team, cache_bytes: int = ...) -> None: ...
+    def backward(
+        self,
+        potentials: Floats | Callable[[int], Floats],
+        policy: Floats,
+        steps: int,
+        final_w: Floats | None = None,
+    ) -> tuple[Floats, Floats]:
+        """W [steps + 1, S] and the first step's V [S, A], for a policy [1 or steps, S, A]."""
+
+    def forward(
+        self,
+        first_mass: Floats,
+        policies: Sequence[Floats],
+        steps: int,
+        *,
+        inflow: Floats | None = None,
+        arrivals: bool = False,
+        counts: bool = False,
+    ) -> tuple[Floats, Floats]:
+        """Arrivals [steps, P, S] and counts [P, size], each empty unless asked for.
+
+        first_mass is m_0 [P, S, A]; inflow [P, S] is added to the first step's arrivals.
+        """
+
+class RayPasses:
+    def __init__(
+        self,
+        support: SparseOperator,
+        corner_rays: AnyArray,
+        corner_weights: Floats,
+        row_patterns: AnyArray,
+        /,
+    ) -> None: ...
+    def backward(
+        self, potentials: Floats, loadings: Floats, temperatures: Floats, steps: int, team: Team, /
+    ) -> Floats:
+        """J [steps + 1, S, rays]."""
+
+    def forward(
+        self,
+        potentials: Floats,
+        loadings: Floats,
+        temperatures: Floats,
+        values: Floats,
+        mass: Floats,
+        first_step: int,
+        steps: int,
+        readout: Floats,
+        team: Team,
+        *,
+        row_weights: Floats | None = None,
+        entropy: bool = False,
+    ) -> tuple[Floats, Floats, Floats]:
+        """The final mass [S, rays], counts [readouts, entries] and entropy [rays]."""
+
+class TreePasses:
+    def __init__(self, roots: int, actions: int, edge_starts: Ints, /) -> None: ...
+    def backward(
+        self, gains: Floats, temperatures: Floats, team: Team, /
+    ) -> tuple[float, Floats]: ...
+    def forward(self, log_probabilities: Floats, team: Team, /) -> Floats: ...

@@ -1,0 +1,64 @@
+"""Array types, and the few index manipulations that NumPy lacks."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+AnyArray = NDArray[Any]
+Matrix = Any  # a NumPy array or a SciPy sparse array
+
+ArrayT = TypeVar("ArrayT", bound=AnyArray)
+
+
+def starts_of(lengths: AnyArray) -> Ints:
+    """Where each of several consecutive runs begins, and where the last ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def owners_of(lengths: AnyArray) -> Ints:
+    """The run that each item belongs to."""
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
+def spans(firsts: AnyArray, lengths: AnyArray) -> Ints:
+    """The concatenation of range(first, first + length)."""
+    starts = starts_of(lengths)
+    result: Ints = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
+    return result
+
+
+def find(sorted_keys: AnyArray, keys: AnyArray) -> Ints:
+    """Each key's position, or -1."""
+    if len(sorted_keys) == 0:
+        return np.full(np.shape(keys), -1)
+    positions = np.searchsorted(sorted_keys, keys).clip(max=len(sorted_keys) - 1)
+    return np.where(sorted_keys[positions] == keys, positions, -1)
+
+
+def totals(groups: AnyArray, weights: AnyArray, size: int) -> Floats:
+    return np.bincount(groups, weights, size).astype(np.float64, copy=False)
+
+
+def ratio(numerator: Any, denominator: Any, otherwise: float = 0.0) -> Floats:
+    """The quotient where the denominator is positive."""
+    out = np.full(np.broadcast_shapes(np.shape(numerator), np.shape(denominator)), otherwise)
+    np.divide(numerator, denominator, out=out, where=np.greater(denominator, 0))
+    return out
+
+
+def read_only(array: ArrayT) -> ArrayT:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def draw(probabilities: Floats, rng: np.random.Generator) -> Ints:
+    """One column of each row."""
+    cumulative = probabilities.cumsum(axis=1)
+    thresholds = rng.random(len(cumulative)) * cumulative[:, -1]
+    drawn: Ints = (cumulative[:, :-1] <= thresholds[:, None]).sum(axis=1)
+    return drawn

@@ -1,0 +1,66 @@
+"""Checks on arguments and sizes, made before anything large is allocated."""
+
+import math
+import os
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from mcesid.arrays import Floats
+from mcesid.errors import InputError
+
+MEMORY_VARIABLE = "MCESID_MEMORY_GB"
+# Rows given in single precision, or printed to four places, still count as summing to 1.
+ROUNDING = 1e-3
+
+
+def memory_limit() -> float:
+    """The most bytes that one result or working table may take."""
+    setting = os.environ.get(MEMORY_VARIABLE)
+    if setting is None:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2
+    try:
+        return float(setting) * 1e9
+    except ValueError:
+        raise InputError(f"{MEMORY_VARIABLE} is {setting!r}; set it to a number of GB.") from None
+
+
+def require_memory(size_bytes: float, what: str, remedy: str) -> None:
+    limit = memory_limit()
+    if size_bytes > limit:
+        raise InputError(
+            f"{what} needs {size_bytes / 1e9:.3g} GB of memory, and the limit is "
+            f"{limit / 1e9:.3g} GB (set by {MEMORY_VARIABLE}). {remedy}"
+        )
+
+
+def whole_number(value: object, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def number_in(value: object, name: str, low: float, high: float = math.inf) -> float:
+    if not isinstance(value, Real) or not low <= float(value) <= high or math.isinf(value):
+        span = f"of at least {low:g}" if math.isinf(high) else f"from {low:g} to {high:g}"
+        raise InputError(f"{name} must be a finite number {span}, not {value!r}.")
+    return float(value)
+
+
+def as_floats(values: Any, name: str) -> Floats:
+    """A C-ordered copy in double precision, so that the caller's array stays the caller's."""
+    try:
+        return np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
+
+
+def require_finite(values: Floats, name: str) -> None:
+    finite = np.isfinite(values)
+    if not finite.all():
+        place = np.unravel_index(int(finite.argmin()), values.shape)
+        raise InputError(
+            f"{name} has {values[place]} at index {[int(i) for i in place]}. "
+            "Replace it with a finite number."
+        )

@@ -1,0 +1,1 @@
+"""Tables, logs, spaces, policies and supports: what is known before any model."""

@@ -1,0 +1,1 @@
+"""From logs or statistics to a model."""

@@ -1,0 +1,143 @@
+"""`mcesid.fit`: the stationary model, by penalised likelihood."""
+
+import math
+import time
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mcesid.arrays import Floats
+from mcesid.checks import as_floats, number_in, require_memory, whole_number
+from mcesid.data.endings import survival
+from mcesid.data.importance import reweight
+from mcesid.data.logs import Logs
+from mcesid.data.policies import markov
+from mcesid.errors import InputError, listing, warn
+from mcesid.estimators.preparation import check_logs, make_setting
+from mcesid.estimators.selection import as_loss, choose
+from mcesid.features.feature_map import compile_terms, make_feature_map
+from mcesid.features.terms import Term
+from mcesid.kernels import core, make_team
+from mcesid.models.markov import MarkovDynamics
+from mcesid.models.model import DiscreteModel
+from mcesid.models.parts import Parts
+from mcesid.objectives.likelihood import Likelihood
+from mcesid.solvers.progress import working
+from mcesid.solvers.report import Report
+from mcesid.solvers.ridge import minimise
+from mcesid.solvers.tuning import FOLD_ITERATIONS, FOLD_TOLERANCE
+
+# In standard errors. Users read their own features' θ, but only predictions of the automatic ones.
+_TOLERANCE, _AUTOMATIC_TOLERANCE = 1e-6, 2e-3
+
+
+def fit(
+    logs: Logs,
+    features: Any = "auto",
+    *,
+    support: Any = "auto",
+    logging_policy: Any = None,
+    target: Any = None,
+    lookahead: int | str = "auto",
+    penalty: Any = "auto",
+    base: DiscreteModel | None = None,
+    terminal: Any = None,
+    max_iterations: int = 3000,
+    tolerance: float | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> DiscreteModel:
+    """A stationary model of the system that produced the logs.
+
+    It minimises the negative log likelihood plus ½ Σ λ θ², where T is the first step of a maximum
+    causal entropy process `lookahead` + 1 steps long. docs/fitting.md describes every keyword.
+    """
+    began, team = time.perf_counter(), make_team(threads)
+    max_iterations, seed = whole_number(max_iterations, "max_iterations"), whole_number(seed, "seed", 0)
+    steps = None if _is_auto(lookahead) else whole_number(lookahead, "lookahead, unless 'auto',", 0)
+    checked = check_logs(logs, logging_policy, terminal, base)
+    record, domain = checked.record, checked.domain
+    require_memory(
+        8 * (steps or 0) * len(record.states), f"A lookahead of {steps}", "Use a shorter one."
+    )
+    setting, base_terms = make_setting(domain, support, base, record)
+    terms = compile_terms(features, setting)
+    penalties = _penalties(penalty, terms)
+    if tolerance is None:
+        tolerance = _AUTOMATIC_TOLERANCE if any(term.logged_only for term in terms) else _TOLERANCE
+    tolerance = number_in(tolerance, "tolerance", 0)
+
+    policy, weights, reweighting = checked.kept.policy, record.count, None
+    if target is not None:
+        wanted = markov(domain.policy(target, "target"))
+        reweighting = reweight(record, checked.policies, wanted, domain)
+        policy, weights = wanted.mean(axis=0), weights * reweighting.weights
+
+    with working("fit", progress) as tick:
+        feature_map = make_feature_map(terms, base_terms, setting)
+        likelihood = Likelihood(feature_map, record, policy, team)
+        choice = choose(likelihood, record, weights, penalties, steps, seed, tick)
+        counts = likelihood.counts(weights)
+        solve = partial(minimise, penalties=choice.penalties[feature_map.block_of_feature], tick=partial(tick, "final fit"))
+        theta = np.zeros(feature_map.size) if choice.theta is None else choice.theta
+        if choice.theta is None and choice.lookahead > 0:
+            # Only lookahead 0 is convex, so its solution is the safe start.
+            myopic = as_loss(likelihood, counts, 0)
+            theta = solve(myopic, theta=theta, tolerance=FOLD_TOLERANCE, max_iterations=min(max_iterations, FOLD_ITERATIONS)).x
+        loss = as_loss(likelihood, counts, choice.lookahead)
+        solution = solve(loss, theta=theta, tolerance=tolerance, max_iterations=max_iterations)
+        potentials, w, _ = likelihood.look_ahead(solution.x, choice.lookahead)
+        nats = np.average(likelihood.transition_losses(solution.x, choice.lookahead), weights=record.count)
+
+    if not solution.converged:
+        warn(f"The fit did not converge: {solution.reason}. Raise max_iterations or the penalty.")
+    is_one_number = len(terms) == 1 or (penalties is not None and np.ndim(penalty) == 0)
+    report = Report(
+        method="stationary, by penalised likelihood",
+        converged=solution.converged,
+        reason=solution.reason,
+        iterations=len(solution.trace) - 1,
+        seconds=time.perf_counter() - began,
+        trace=solution.trace,
+        operator=feature_map.layout.name,
+        kernels=core.level,
+        threads=team.threads,
+        blocks=tuple((term.name, term.size) for term in terms),
+        lookahead=choice.lookahead,
+        penalty=float(choice.penalties[0]) if is_one_number else tuple(choice.penalties.tolist()),
+        log_loss=abs(float(nats)) / math.log(2),
+        validation=choice.validation,
+        weight_power=None if reweighting is None else reweighting.power,
+        effective_sample_size=None if reweighting is None else reweighting.effective_sample_size,
+    )
+    return DiscreteModel(
+        Parts(
+            states=record.states,
+            actions=record.actions,
+            dynamics=MarkovDynamics(feature_map.layout, potentials, w[None].copy()),
+            initial=record.initial(),
+            terminal=domain.terminal,
+            survival=survival(record, domain.terminal, by_action=True),
+            theta=solution.x,
+            report=report,
+            logged=checked.kept,
+        )
+    )
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _penalties(penalty: Any, terms: list[Term]) -> Floats | None:
+    if _is_auto(penalty):
+        return None
+    values = as_floats(penalty, "penalty, unless 'auto',")
+    if values.shape not in ((), (len(terms),)) or not (np.isfinite(values) & (values >= 0)).all():
+        raise InputError(
+            f"penalty must be 'auto', a finite number of at least 0, or one for each of the "
+            f"{len(terms)} blocks ({listing(term.name for term in terms)}), not {penalty!r}."
+        )
+    return np.broadcast_to(values, len(terms)).copy()

@@ -1,0 +1,165 @@
+"""Terms put together on one operator: θ to potentials, and counts back to feature totals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mcesid.arrays import Floats, Ints, Matrix, owners_of, starts_of
+from mcesid.errors import InputError
+from mcesid.features import blocks
+from mcesid.features.automatic import automatic_terms
+from mcesid.features.layouts import EntryLayout, Layout, StructuredLayout
+from mcesid.features.linear import BilinearMap, LinearMap, SlotMap
+from mcesid.features.terms import Setting, Term
+from mcesid.storage import Fields, saved
+
+
+
+@saved("features")
+@dataclass(frozen=True, eq=False)
+class FeatureMap(Fields):
+    layout: Layout
+    shape: tuple[int, ...]
+    terms: list[Term]
+    base_terms: list[Term]  # with the fixed coefficient 1, these add up to log q
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.array([term.size for term in self.terms])
+
+    @property
+    def size(self) -> int:
+        return int(self.sizes.sum())
+
+    @property
+    def block_of_feature(self) -> Ints:
+        return owners_of(self.sizes)
+
+    def _maps_of(self, terms: list[Term]) -> list[tuple[Ints | slice, LinearMap]]:
+        """Maps, each with the features that it serves."""
+        support, layout = self.layout.support, self.layout
+        starts = starts_of(np.array([term.size for term in terms]))
+        maps: list[tuple[Ints | slice, LinearMap]] = []
+        for term, first, end in zip(terms, starts[:-1], starts[1:], strict=True):
+            if term.next_attributes is not None:
+                maps.append((slice(first, end), BilinearMap(support, term.design, term.next_attributes)))
+            elif term.keys is None:
+                maps.append((slice(first, end), SlotMap(layout, term.design)))
+        if keyed := [term for term in terms if term.keys is not None]:
+            is_keyed = np.repeat([term.keys is not None for term in terms], np.diff(starts))
+            slots = layout if isinstance(layout, StructuredLayout) else StructuredLayout.holding(keyed, support, self.shape)
+            keyed_map = SlotMap.of_keyed(keyed, slots, by_entry=slots is not layout)
+            maps.append((np.flatnonzero(is_keyed) if maps else slice(None), keyed_map))
+        return maps
+
+    @cached_property
+    def _maps(self) -> list[tuple[Ints | slice, LinearMap]]:
+        return self._maps_of(self.terms)
+
+    @cached_property
+    def _squared_maps(self) -> list[tuple[Ints | slice, LinearMap]]:
+        return [(own, linear.squared()) for own, linear in self._maps]
+
+    @cached_property
+    def base(self) -> Floats | None:
+        """log q, as potentials."""
+        if not self.base_terms:
+            return None
+        return _apply(self._maps_of(self.base_terms), np.ones(len(self.base_terms)))
+
+    def apply(self, theta: Floats) -> Floats:
+        """θ·g, as potentials."""
+        return _apply(self._maps, theta)
+
+    def potentials(self, theta: Floats) -> Floats:
+        """θ·g + log q."""
+        potentials = self.apply(theta)
+        if self.base is not None:
+            potentials += self.base
+        return potentials
+
+    def pull_back(self, counts: Floats, squared: bool = False) -> Floats:
+        """Σ counts * g, or Σ counts * g²."""
+        maps = self._squared_maps if squared else self._maps
+        if len(maps) == 1:
+            return maps[0][1].pull_back(counts)
+        sums = np.empty(self.size)
+        for own, linear in maps:
+            sums[own] = linear.pull_back(counts)
+        return sums
+
+    def at(self, rows: Ints, next_states: Ints) -> Matrix:
+        """[transitions, features], sparse."""
+        order = np.concatenate([np.arange(self.size)[own] for own, _ in self._maps])
+        parts = [sparse.csr_array(linear.at(rows, next_states)) for _, linear in self._maps]
+        return sparse.hstack(parts, format="csr")[:, np.argsort(order)]
+
+    def extremes(self) -> tuple[Floats, Floats]:
+        """Bounds on each feature over the support."""
+        lows, highs = [], []
+        for term in self.terms:
+            if term.next_attributes is not None:
+                left, right = (np.stack([x.min(0), x.max(0)]) for x in (term.design, term.next_attributes))
+                design = np.einsum("ip,jq->ijpq", left, right).reshape(4, -1)
+            else:
+                design = term.design
+            low, high = design.min(axis=0), design.max(axis=0)
+            if sparse.issparse(design):
+                low, high = low.toarray().ravel(), high.toarray().ravel()
+            if term.kind in ("offset", "link", "listed"):
+                low, high = np.minimum(low, 0), np.maximum(high, 0)
+            lows.append(low)
+            highs.append(high)
+        return np.concatenate(lows), np.concatenate(highs)
+
+
+def _apply(maps: list[tuple[Ints | slice, LinearMap]], theta: Floats) -> Floats:
+    potentials = maps[0][1].apply(theta[maps[0][0]])
+    for own, linear in maps[1:]:
+        potentials += linear.apply(theta[own])
+    return potentials
+
+
+def choose_layout(terms: Sequence[Term], setting: Setting, by_entry: bool) -> Layout:
+    """The cheapest operator that holds the terms, once it is known to fit in memory."""
+    support = setting.support
+    if not by_entry and support.pattern is None and all(term.keys is not None for term in terms):
+        layout = StructuredLayout.holding(list(terms), support, setting.shape)
+        if 2 * len(layout.listed) <= support.size:
+            return layout
+    support.require_room()
+    return EntryLayout(support)
+
+
+def compile_terms(features: Any, setting: Setting) -> list[Term]:
+    is_list = isinstance(features, list | tuple) and not any(
+        isinstance(item, list | tuple | int | float) for item in features
+    )
+    terms = []
+    for item in features if is_list else [features]:
+        if isinstance(item, str):
+            if item != "auto" or setting.record is None:
+                raise InputError(
+                    f"features cannot be {item!r} here. Give an array, blocks from "
+                    "mcesid.features, or 'auto' where there are logs."
+                )
+            terms += automatic_terms(setting, setting.record)
+        elif isinstance(item, blocks.Block) or callable(item):
+            terms.append((blocks.function(item) if callable(item) else item)._compile(setting))
+        else:
+            terms.append(blocks.array_term(item, setting, "array"))
+    if not terms:
+        raise InputError("features is empty. Give at least one block.")
+    return terms
+
+
+def make_feature_map(
+    terms: list[Term], base_terms: list[Term], setting: Setting, by_entry: bool = False
+) -> FeatureMap:
+    """`by_entry` is for programs that scale whole rows, which destroys any structure."""
+    layout = choose_layout([*terms, *base_terms], setting, by_entry)
+    return FeatureMap(layout, setting.shape, terms, base_terms)

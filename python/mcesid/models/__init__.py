@@ -1,0 +1,1 @@
+"""Dynamics, the model that wraps them, and forecasts."""

@@ -1,0 +1,262 @@
+"""The public discrete model."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from mcesid import storage
+from mcesid.arrays import Floats, read_only, starts_of
+from mcesid.checks import number_in, require_memory, whole_number
+from mcesid.data.cells import Label
+from mcesid.data.logs import Logs, read_logs, record_of
+from mcesid.data.record import Record
+from mcesid.data.rewards import as_reward
+from mcesid.errors import InputError
+from mcesid.kernels import make_team
+from mcesid.models.forecast import Forecast
+from mcesid.models.known import known_system
+from mcesid.models.markov import MarkovDynamics
+from mcesid.models.parts import Parts
+from mcesid.models.simulation import simulate
+from mcesid.models.summary import summarise
+from mcesid.solvers.progress import working
+from mcesid.solvers.report import Report
+
+_SIMULATION_STEPS = 50
+_FORECAST_STEPS = 120
+
+
+class DiscreteModel:
+    """An immutable model of a system with finitely many states and actions.
+
+    It comes from `mcesid.fit`, `MaxEntProblem.solve`, `from_matrix` or `mcesid.load`.
+    """
+
+    __slots__ = ("_parts",)
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+
+    @classmethod
+    def from_matrix(
+        cls, matrix: Any, *, initial: Any = None, terminal: Any = (), state_space: Any = None, action_space: Any = None
+    ) -> "DiscreteModel":
+        """A known system, from probabilities [S, A, S] or sparse [S * A, S].
+
+        `initial` is by default uniform over the states that are not terminal.
+        """
+        return cls(known_system(matrix, initial, terminal, state_space, action_space))
+
+    def __repr__(self) -> str:
+        parts = self._parts
+        return f"<DiscreteModel: {len(parts.states):,} states, {len(parts.actions):,} actions, {parts.report.method}>"
+
+    @property
+    def states(self) -> list[Label]:
+        return self._parts.states.labels()
+
+    @property
+    def actions(self) -> list[Label]:
+        return self._parts.actions.labels()
+
+    @property
+    def initial(self) -> Floats:
+        return read_only(self._parts.initial)
+
+    @property
+    def terminal(self) -> list[Label]:
+        return [self._parts.states.label(index) for index in np.flatnonzero(self._parts.terminal)]
+
+    @property
+    def logging_policy(self) -> Floats | None:
+        """[S, A]; with several, their average at each state. None without logs."""
+        logged = self._parts.logged
+        return None if logged is None else read_only(logged.policy)
+
+    @property
+    def logging_policies(self) -> dict[Label, Floats]:
+        """The policy, given or estimated, of each name in the logs' `logged_by`."""
+        policies = {} if self._parts.logged is None else self._parts.logged.policies
+        return {name: read_only(policy) for name, policy in policies.items()}
+
+    @property
+    def theta(self) -> Floats:
+        return read_only(self._parts.theta)
+
+    @property
+    def report(self) -> Report:
+        return self._parts.report
+
+    @property
+    def horizon(self) -> int | None:
+        """The steps that the model covers; None if it is stationary."""
+        return self._parts.dynamics.horizon
+
+    @property
+    def is_markov(self) -> bool:
+        return isinstance(self._parts.dynamics, MarkovDynamics)
+
+    @property
+    def entropy(self) -> float | None:
+        """A program's causal entropy under its target, in bits an episode."""
+        return None if self._parts.guarantee is None else self._parts.guarantee.entropy
+
+    @property
+    def certificate(self) -> float | None:
+        """Theorem 1's bound on the loss under the target, in bits an episode, where one holds."""
+        return None if self._parts.guarantee is None else self._parts.guarantee.certificate
+
+    def summary(self) -> str:
+        return summarise(self._parts)
+
+    def save(self, path: storage.PathLike) -> None:
+        storage.write(self._parts, path)
+
+    def read_logs(self, path: storage.PathLike, **changes: Any) -> Logs:
+        """Another file, read with the columns and bins of the one that the model was fitted to."""
+        logged = self._parts.logged
+        reading = ({} if logged is None else logged.reading or {}) | changes
+        if "observation" not in reading:
+            raise InputError(
+                "This model was not fitted to a table, so it remembers no columns. Name them: "
+                "observation (--observation), and any others."
+            )
+        return read_logs(path, **reading)
+
+    def predict(
+        self, observation: Label, action: Label = None, *, step: int | None = None,
+        history: Sequence[tuple[Label, Label]] = (),
+    ) -> Floats:
+        """The probability of each next state.
+
+        A model with a horizon also needs the `step`, by default 0. One that is not Markov needs
+        the `history` instead: the episode's earlier (observation, action) pairs.
+        """
+        parts, dynamics = self._parts, self._parts.dynamics
+        if action is None and len(parts.actions) == 1:
+            action = parts.actions.label(0)
+        states = parts.states.indices([*(pair[0] for pair in history), observation])
+        actions = parts.actions.indices([*(pair[1] for pair in history), action])
+        step = len(history) if step is None else whole_number(step, "step", 0)
+        parts.require_within_horizon(step + 1, "The prediction")
+        chances, row = np.zeros(len(parts.states)), states[-1:] * len(parts.actions) + actions[-1]
+        if parts.terminal[states[-1]]:
+            chances[states[-1]] = 1.0
+        elif isinstance(dynamics, MarkovDynamics):
+            _, next_states, chances_there = dynamics.rows(step, row, make_team(1))
+            chances[next_states] = chances_there
+        elif step != len(history):
+            raise InputError(f"This model depends on the history. Give the {step} earlier pairs as history=.")
+        else:
+            # Score the history once with each possible ending.
+            support = dynamics.layout.support
+            endings = np.flatnonzero(support.contains(row.repeat(len(chances)), np.arange(len(chances))))
+            paths = np.column_stack([np.tile(states, (len(endings), 1)), endings])
+            moves = paths[:, :-1].ravel(), np.tile(actions, len(endings)), paths[:, 1:].ravel()
+            record = Record.of_runs(
+                parts.states, parts.actions, moves, np.full(len(endings), step + 1), paths[:, 0],
+                np.zeros(len(endings), dtype=bool),
+            )
+            chances[endings] = np.exp(self._score(record, 1)[0][step :: step + 1])
+        return chances
+
+    def transition_matrix(self, *, sparse: bool = False, step: int = 0) -> Any:
+        """[S, A, S], or CSR [S * A, S]. Terminal states absorb."""
+        parts, dynamics = self._parts, self._parts.dynamics
+        if not isinstance(dynamics, MarkovDynamics):
+            raise InputError(
+                "This model depends on the history, so it has no transition matrix. Use "
+                "predict(history=...), simulate or what_if, or solve with recursion='markov'."
+            )
+        parts.require_within_horizon(whole_number(step, "step", 0) + 1, "The matrix")
+        support = dynamics.layout.support
+        shape = support.states, support.actions, support.states
+        require_memory(
+            24 * support.size if sparse else 8 * math.prod(shape),
+            f"A matrix of {support.size:,} entries" if sparse else f"A dense matrix of shape {shape}",
+            "Use predict or what_if, or sparse=True on a model with a Lattice or a sparse support.",
+        )
+        is_live = np.repeat(~parts.terminal, support.actions)
+        starts, next_states, chances = dynamics.rows(step, np.flatnonzero(is_live), make_team())
+        lengths = np.ones(support.rows, dtype=np.int64)
+        lengths[is_live] = np.diff(starts)
+        ended = np.flatnonzero(~is_live)
+        gaps = starts[ended - np.arange(len(ended))]
+        entries = np.insert(chances, gaps, 1.0), np.insert(next_states, gaps, ended // support.actions)
+        matrix = scipy.sparse.csr_array((*entries, starts_of(lengths)), (support.rows, support.states))
+        return matrix if sparse else matrix.toarray().reshape(shape)
+
+    def _score(self, record: Record, threads: int | None) -> tuple[Floats, Floats]:
+        """Each transition's log probability, and its count."""
+        parts = self._parts
+        record = record.in_spaces(parts.states, parts.actions).stopped_at(parts.terminal)
+        record.require_transitions()
+        parts.require_within_horizon(int(record.lengths.max()), "The longest episode")
+        record.require_within(parts.dynamics.layout.support)
+        return parts.dynamics.log_probabilities(record, make_team(threads)), record.count
+
+    def log_loss(self, logs: Logs, *, threads: int | None = None) -> float:
+        """The mean of -log2 T(next | what came before), in bits a transition."""
+        log_probabilities, counts = self._score(record_of(logs), threads)
+        return abs(float(np.average(log_probabilities, weights=counts))) / math.log(2)
+
+    def simulate(
+        self, policy: Any, *, horizon: int | None = None, episodes: int = 100, initial: Any = None,
+        seed: int = 0, threads: int | None = None, progress: bool | None = None,
+    ) -> Logs:
+        """Sampled episodes. `horizon` is by default the model's own, or 50."""
+        parts = self._parts
+        rollout = parts.rollout(policy, horizon, initial, _SIMULATION_STEPS)
+        episodes, seed = whole_number(episodes, "episodes"), whole_number(seed, "seed", 0)
+        with working("simulate", progress) as tick:
+            return Logs(simulate(parts.dynamics, rollout, episodes, seed, make_team(threads), tick))
+
+    def what_if(
+        self, policy: Any, *, horizon: int | None = None, reward: Any = None, discount: float = 1.0,
+        initial: Any = None, baseline: Any = None, threads: int | None = None, progress: bool | None = None,
+    ) -> Forecast:
+        """The exact forecast for a policy. `horizon` is by default the model's own, or 120.
+
+        `reward` is [S], [S, A], [S, A, S] or a function; by default it is learnt from the logs'.
+        `baseline` is a policy to compare with, or "logged".
+        """
+        parts, team = self._parts, make_team(threads)
+        discount = number_in(discount, "discount", 0, 1)
+        learnt = None if parts.logged is None else parts.logged.reward
+        payoff = learnt if reward is None else as_reward(reward, parts.domain)
+        with working("what_if", progress) as tick:
+
+            def forecast(rule: Any, against: Forecast | None) -> Forecast:
+                rollout = parts.rollout(rule, horizon, initial, _FORECAST_STEPS)
+                return Forecast(parts, rollout, payoff, discount, against, team, tick)
+
+            result = forecast(policy, None if baseline is None else forecast(baseline, None))
+        result._warn_if_thin()
+        return result
+
+    def expected_features(self, policy: Any, *, initial: Any = None, threads: int | None = None) -> Floats:
+        """E[f] over the horizon of a model solved from a `MaxEntProblem`."""
+        parts = self._parts
+        if parts.guarantee is None:
+            raise InputError(
+                "Expected features are totals over a horizon, which only models solved from a "
+                "MaxEntProblem have. Use what_if with the feature as the reward."
+            )
+        return parts.guarantee.expected(parts.dynamics, parts.rollout(policy, None, initial, 0), make_team(threads))
+
+
+def parts_of(model: DiscreteModel, name: str) -> Parts:
+    if not isinstance(model, DiscreteModel):
+        raise InputError(
+            f"{name} must be a DiscreteModel, not {type(model).__name__}. For a matrix, use "
+            "DiscreteModel.from_matrix."
+        )
+    return model._parts
+
+
+def load(path: storage.PathLike) -> DiscreteModel:
+    """A model written by `save`. No code in the file is run."""
+    return DiscreteModel(storage.read(path, Parts))

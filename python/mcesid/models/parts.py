@@ -1,0 +1,78 @@
+"""Everything that a discrete model knows, in the form that is saved."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from mcesid.arrays import Bools, Floats
+from mcesid.checks import whole_number
+from mcesid.data.cells import Label
+from mcesid.data.policies import Domain
+from mcesid.data.rewards import SeparableReward
+from mcesid.data.spaces import Space
+from mcesid.errors import InputError
+from mcesid.features.feature_map import FeatureMap
+from mcesid.models.dynamics import Dynamics, Rollout
+from mcesid.solvers.report import Report
+from mcesid.storage import Fields, saved
+
+
+@saved("logged")
+@dataclass(frozen=True, eq=False)
+class Logged(Fields):
+    """What is kept of the logs that a model was fitted to."""
+
+    episodes: int
+    visits: Floats  # [S, A]
+    policy: Floats  # [S, A]
+    policies: dict[Label, Floats] = field(default_factory=dict)
+    reward: SeparableReward | None = None
+    reading: dict[str, Any] | None = None
+
+
+@saved("guarantee")
+@dataclass(frozen=True, eq=False)
+class Guarantee(Fields):
+    """What a maximum causal entropy program adds. Figures are bits an episode."""
+
+    features: FeatureMap | None  # None with a statistic of whole sequences
+    entropy: float
+    certificate: float | None
+    guessing: float  # the certificate of θ = 0
+
+
+@saved("discrete model")
+@dataclass(frozen=True, eq=False)
+class Parts(Fields):
+    states: Space
+    actions: Space
+    dynamics: Dynamics
+    initial: Floats
+    terminal: Bools
+    survival: Floats  # [actions or 1, S]
+    theta: Floats
+    report: Report
+    logged: Logged | None = None
+    guarantee: Guarantee | None = None
+
+    @cached_property
+    def domain(self) -> Domain:
+        return Domain(self.states, self.actions, self.terminal)
+
+    def require_within_horizon(self, steps: int, what: str) -> None:
+        horizon = self.dynamics.horizon
+        if horizon is not None and steps > horizon:
+            raise InputError(
+                f"{what} takes {steps:,} steps, past this model's horizon of {horizon:,}. Solve the "
+                "problem with a longer horizon, or use mcesid.fit for a stationary model."
+            )
+
+    def rollout(self, policy: Any, horizon: int | None, initial: Any, default_steps: int) -> Rollout:
+        if isinstance(policy, str) and policy == "logged":
+            if self.logged is None:
+                raise InputError("This model was not fitted to logs, so it has no logged policy. Give one.")
+            policy = self.logged.policy
+        steps = (self.dynamics.horizon or default_steps) if horizon is None else whole_number(horizon, "horizon", 0)
+        self.require_within_horizon(steps, "The run")
+        start = self.initial if initial is None else self.domain.initial(initial)
+        return Rollout(self.domain, self.domain.policy(policy, "policy", max(steps, 1)), start, self.survival, steps)

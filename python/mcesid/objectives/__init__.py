@@ -1,0 +1,1 @@
+"""Functions of θ, evaluated by the kernels."""

@@ -1,0 +1,1 @@
+"""Optimisation loops that see only vectors, and their report."""
