@@ -29,7 +29,9 @@ class Queue:
             mean, spread = mean + 0.9 * np.sin(state / 3), spread * (0.6 + 0.9 * state / 24)
         weights = np.exp(-0.5 * ((step - mean) / spread) ** 2) * (np.abs(step) <= QUEUE_REACH)
         initial = np.isin(np.arange(QUEUE_STATES), range(6, 11)) / 5
-        return mcesid.DiscreteModel.from_matrix(weights / weights.sum(2, keepdims=True), initial=initial)
+        return mcesid.DiscreteModel.from_matrix(
+            weights / weights.sum(2, keepdims=True), initial=initial
+        )
 
     @property
     def features(self) -> np.ndarray:

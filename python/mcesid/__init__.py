@@ -1,7 +1,5 @@
 """System identification by maximum causal entropy."""
 
-from importlib.metadata import version
-
 from mcesid import features
 from mcesid.data.logs import Logs, read_logs
 from mcesid.data.policies import HistoryPolicy
@@ -10,3 +8,20 @@ from mcesid.errors import InfeasibleError, InputError, McesidWarning
 from mcesid.estimators.fit import fit
 from mcesid.models.forecast import Forecast
 from mcesid.models.model import DiscreteModel, load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DiscreteModel",
+    "Forecast",
+    "HistoryPolicy",
+    "InfeasibleError",
+    "InputError",
+    "Lattice",
+    "Logs",
+    "McesidWarning",
+    "features",
+    "fit",
+    "load",
+    "read_logs",
+]

@@ -53,12 +53,12 @@ def identity(label: Label) -> Hashable:
     if isinstance(label, tuple):
         return tuple(map(identity, label))
     if not isinstance(label, str):
-        return label  # type: ignore[no-any-return]
+        return label
     text = unicodedata.normalize("NFC", label.strip())
     number = text.replace("\u2212", "-")
     if whole := _WHOLE_NUMBER.fullmatch(number):
         return int(whole[1])
-    return plain(float(number)) if _PLAIN_NUMBER.fullmatch(number) else text  # type: ignore[no-any-return]
+    return plain(float(number)) if _PLAIN_NUMBER.fullmatch(number) else text
 
 
 def sort_key(label: Label) -> tuple[int, Any]:
@@ -102,7 +102,9 @@ def _distinct(
     """Codes into a column's distinct values, of which those that mean no value are None."""
     series = table.column(column)
     if series.dtype == object:
-        series = series.map(lambda cell: plain(cell) if isinstance(cell, list | np.ndarray) else cell)
+        series = series.map(
+            lambda cell: plain(cell) if isinstance(cell, list | np.ndarray) else cell
+        )
     is_ordered = isinstance(series.dtype, pd.CategoricalDtype) and series.cat.ordered
     codes, distinct = pd.factorize(series, sort=bool(is_ordered))
     values = [plain(value) for value in distinct.tolist()]
@@ -133,7 +135,9 @@ def read_labels(table: Table, column: Column, missing: Collection[Label]) -> Cel
             labels.append(value if isinstance(value, tuple) else key)
         recoded[index] = positions[key]
     dtype = table.column(column).dtype
-    return Cells(recoded[codes], labels, isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered))
+    return Cells(
+        recoded[codes], labels, isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
+    )
 
 
 def _refuse(table: Table, column: Column, is_bad: Bools, expected: str) -> InputError:
@@ -178,7 +182,7 @@ def read_steps(table: Table, column: Column, missing: Collection[Label]) -> tupl
     """Values that sort the rows, and whether they count steps, so that a gap means lost rows."""
     series = table.column(column)
     if series.dtype.kind in "mM":
-        return series.rank(method="dense").to_numpy(dtype=np.float64), False
+        return _ranks(series), False
     numbers, is_bad = _numbers(table, column, missing)
     known = numbers[~np.isnan(numbers)]
     if not is_bad.any():
@@ -196,7 +200,7 @@ def read_steps(table: Table, column: Column, missing: Collection[Label]) -> tupl
         best = max(readings, key=lambda times: int(times.notna().sum()))
         is_bad = (best.isna() & texts.notna()).to_numpy()[codes]
         raise _refuse(table, column, is_bad, "a number or a time like the others")
-    ranks = [times.rank(method="dense").to_numpy(dtype=np.float64) for times in whole]
+    ranks = [_ranks(times) for times in whole]
     if not np.array_equal(ranks[0], ranks[-1], equal_nan=True):
         raise InputError(
             f"The dates in column {series.name!r}, such as {texts[0]!r}, sort differently day "
@@ -211,3 +215,7 @@ def _as_times(texts: "pd.Series[Any]", pattern: str | None, day_first: bool) -> 
         # pandas warns about a reading that does not suit; the caller compares the readings.
         warnings.simplefilter("ignore", UserWarning)
         return pd.to_datetime(texts, format=pattern, dayfirst=day_first, errors="coerce", utc=True)
+
+
+def _ranks(times: "pd.Series[Any]") -> Floats:
+    return np.asarray(times.rank(method="dense"), dtype=np.float64)

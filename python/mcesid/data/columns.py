@@ -71,7 +71,7 @@ class Columns:
                     f"bins names {listing(unused)}; only observation and action columns are binned."
                 )
             return chosen
-        if np.iterable(self.bins) and len(self.bins) == len(observed):
+        if len(as_list(self.bins)) == len(observed) and np.iterable(self.bins):
             return dict(zip(observed, self.bins, strict=True))
         return dict.fromkeys(observed, self.bins)
 

@@ -71,7 +71,7 @@ def encode(role: str, parts: Sequence[Part], declared: Any) -> tuple[Space, Ints
             space = Space(
                 role, tuple(Axis(a.labels, a.is_ordered, p.edges) for a, p in axes), space.grid
             )
-    positions = np.full(len(present), -1)
+    positions = np.full(codes.shape[1], -1)
     positions[present] = space.indices(seen)[combined]
     return space, positions
 
@@ -119,7 +119,9 @@ def _infer_axis(part: Part, seen: list[Label]) -> Axis:
     return Axis(labels, is_ordered=kinds <= {int, float})
 
 
-def _infer(role: str, parts: Sequence[Part], columns: list[list[Label]], seen: list[Label]) -> Space:
+def _infer(
+    role: str, parts: Sequence[Part], columns: list[list[Label]], seen: list[Label]
+) -> Space:
     axes = tuple(_infer_axis(part, column) for part, column in zip(parts, columns, strict=True))
     most_levels = 0 if role == "state" else _MOST_REAL_LEVELS
     is_real_valued = any(
@@ -177,5 +179,8 @@ def declare_for(role: str, declared: Any, size: int) -> Space:
     is_shape = isinstance(declared, tuple) and len(declared) != size
     space = declare(role, declared, [(0,) * len(declared)] if is_shape else ())
     if len(space) != size:
-        raise InputError(f"{role}_space has {len(space):,} labels, but the arrays have {size:,} {role}s. Match them.")
+        raise InputError(
+            f"{role}_space has {len(space):,} labels, but the arrays have {size:,} {role}s. Match "
+            "them."
+        )
     return space

@@ -16,7 +16,11 @@ _PRIOR_ARRIVALS = 2.0
 
 def declared_terminal(states: Space, terminal: Any) -> Bools:
     """From state labels, or a boolean mask."""
-    if isinstance(terminal, np.ndarray) and terminal.dtype == bool and terminal.shape == (len(states),):
+    if (
+        isinstance(terminal, np.ndarray)
+        and terminal.dtype == bool
+        and terminal.shape == (len(states),)
+    ):
         return terminal.copy()
     is_one_label = isinstance(terminal, tuple) and states.find(terminal) >= 0
     mask = np.zeros(len(states), dtype=bool)
@@ -48,7 +52,9 @@ def survival(record: Record, terminal: Bools, by_action: bool) -> Floats:
         hazard = endings.sum(axis=0, keepdims=True) / (arrivals.sum(axis=0) + _PRIOR_ENDINGS)
     else:
         action_rate = ratio(endings.sum(axis=1), arrivals.sum(axis=1))
-        state_risk = (endings.sum(axis=0) + _PRIOR_ENDINGS) / (action_rate @ arrivals + _PRIOR_ENDINGS)
+        state_risk = (endings.sum(axis=0) + _PRIOR_ENDINGS) / (
+            action_rate @ arrivals + _PRIOR_ENDINGS
+        )
         prior = np.minimum(np.outer(action_rate, state_risk), 1.0)
         hazard = (endings + _PRIOR_ARRIVALS * prior) / (arrivals + _PRIOR_ARRIVALS)
     chances: Floats = (1.0 - hazard) * ~terminal

@@ -5,7 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from mcesid.arrays import Bools, Floats, Ints, totals
-from mcesid.data.cells import Label, plain, read_flags, read_labels, read_numbers, read_steps, sort_key
+from mcesid.data.cells import (
+    Label,
+    plain,
+    read_flags,
+    read_labels,
+    read_numbers,
+    read_steps,
+    sort_key,
+)
 from mcesid.data.columns import Columns, as_list
 from mcesid.data.record import Record
 from mcesid.data.table import Table
@@ -155,7 +163,9 @@ def _from_transition_rows(table: Table, columns: Columns, rows: _Rows, flags: Bo
     _warn_of_splits(faults, int((~is_whole).sum()) + rows.unplaced)
 
     is_kept = is_whole & (weight > 0)
-    continues = rows.follows & is_kept & np.append(False, is_kept[:-1] & (reached[:-1] == source[1:]))
+    continues = (
+        rows.follows & is_kept & np.append(False, is_kept[:-1] & (reached[:-1] == source[1:]))
+    )
     firsts = np.flatnonzero(is_kept & ~continues)
     lasts = np.flatnonzero(is_kept & ~np.append(continues[1:], False))
     episode, names, first_step = rows.episode[firsts], rows.names, rows.step[firsts]
@@ -233,6 +243,7 @@ def _checked_rewards(rewards: Floats) -> Floats:
 def _warn_of_splits(faults: int, lost: int) -> None:
     if faults:
         warn(
-            f"The record was split at {faults:,} empty cell{'s or gaps' if faults > 1 else ' or gap'} "
+            f"The record was split at {faults:,} empty "
+            f"cell{'s or gaps' if faults > 1 else ' or gap'} "
             f"in the steps. No transition is taken across one, which leaves out {lost:,}."
         )

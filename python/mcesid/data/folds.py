@@ -65,7 +65,10 @@ def split(record: Record, test_share: float, seed: int) -> tuple[Record, Record]
         size = len(record.source)
         cut = size - int(np.clip(round(size * test_share), 1, size - 1))
         before = np.clip(cut - record.starts[:-1], 0, record.lengths)
-        early, late = np.flatnonzero(record.starts[:-1] < cut), np.flatnonzero(record.starts[1:] > cut)
+        early, late = (
+            np.flatnonzero(record.starts[:-1] < cut),
+            np.flatnonzero(record.starts[1:] > cut),
+        )
         return (
             record.pieces(early, np.zeros_like(early), before[early]),
             record.pieces(late, before[late], record.lengths[late] - before[late]),

@@ -41,7 +41,9 @@ def call(
 
 def arguments_used(function: TransitionFunction, states: Space, actions: Space) -> tuple[bool, ...]:
     """Whether the result depends on each argument, read from how it broadcasts."""
-    axes = np.ix_(*(np.arange(size) % len(space) for size, space in ((2, states), (3, actions), (5, states))))
+    axes = np.ix_(
+        *(np.arange(size) % len(space) for size, space in ((2, states), (3, actions), (5, states)))
+    )
     try:
         columns = call(function, states, actions, *axes)
     except (InputError, IndexError):

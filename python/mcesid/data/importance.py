@@ -52,8 +52,12 @@ def reweight(
     logged = np.empty_like(wanted)
     for code, policy in loggers.items():
         own = record.take(record.logger == code)
-        logged[record.logger[record.run] == code] = action_probabilities(own, policy, domain, "policy")
-    steps = pd.DataFrame({"log": np.log(np.where(wanted > 0, wanted / logged, 1.0)), "zero": wanted == 0})
+        logged[record.logger[record.run] == code] = action_probabilities(
+            own, policy, domain, "policy"
+        )
+    steps = pd.DataFrame(
+        {"log": np.log(np.where(wanted > 0, wanted / logged, 1.0)), "zero": wanted == 0}
+    )
     running = steps.groupby(record.run).cumsum()
     log_ratios = np.where(running["zero"] > 0, -np.inf, running["log"])
 

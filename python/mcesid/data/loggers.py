@@ -33,7 +33,9 @@ def _names_policies(given: Any, domain: Domain, names: Axis) -> bool:
     )
     names_logger = any(names.find(plain(key)) >= 0 for key in given)
     all_states = all(domain.states.find(key) >= 0 for key in given)
-    return holds_policy or (names_logger and (not all_states or len(given) < (~domain.terminal).sum()))
+    return holds_policy or (
+        names_logger and (not all_states or len(given) < (~domain.terminal).sum())
+    )
 
 
 def logging_policies(record: Record, given: Any, domain: Domain) -> dict[int, Policy]:
@@ -56,7 +58,9 @@ def logging_policies(record: Record, given: Any, domain: Domain) -> dict[int, Po
         if specifications[code] is None:
             policies[code] = estimate_policy(own.visits(), domain)
             continue
-        name = "logging_policy" + ("" if names.labels[code] is None else f"[{names.labels[code]!r}]")
+        name = "logging_policy" + (
+            "" if names.labels[code] is None else f"[{names.labels[code]!r}]"
+        )
         policies[code] = domain.policy(specifications[code], name)
         own.refuse(
             action_probabilities(own, policies[code], domain, name) == 0,
@@ -84,7 +88,9 @@ def action_probabilities(record: Record, policy: Policy, domain: Domain, name: s
         return chances
     if len(policy) == 1:
         return policy[0, record.source, record.action]
-    record.refuse(record.step >= len(policy), f"is past the {len(policy)} steps of {name}. Extend it.")
+    record.refuse(
+        record.step >= len(policy), f"is past the {len(policy)} steps of {name}. Extend it."
+    )
     return policy[record.step, record.source, record.action]
 
 
@@ -97,7 +103,7 @@ def average_policy(record: Record, policies: dict[int, Policy], domain: Domain) 
         if isinstance(policy, HistoryPolicy):
             policy = estimate_policy(own.visits(), domain)
         visits = np.zeros(policy.shape[:2])
-        np.add.at(visits, (own.step if len(policy) > 1 else 0, own.source), own.count)
+        np.add.at(visits, (own.step * (len(policy) > 1), own.source), own.count)
         total += np.einsum("ts,tsa->sa", visits, policy)
         unweighted += policy.mean(axis=0) * max(own.count.sum(), 1.0)
     total = np.where(total.any(axis=1, keepdims=True), total, unweighted)

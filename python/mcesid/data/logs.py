@@ -84,7 +84,7 @@ class Logs:
         )
 
     def split(self, test_share: float = 0.25, *, seed: int = 0) -> tuple["Logs", "Logs"]:
-        """Training and test logs, by episode. A single record is cut in time, the test part last."""
+        """Training and test logs, by episode. One record is cut in time, the test part last."""
         if number_in(test_share, "The test share", 0, 1) in (0, 1):
             raise InputError("The test share must lie strictly between 0 and 1.")
         train, test = folds.split(self._record, test_share, whole_number(seed, "seed", 0))
@@ -184,8 +184,19 @@ def read_logs(
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
     columns = Columns(
-        observation, action, episode, step, reward, logged_by, terminated, next_observation,
-        count, bins, missing, state_space, action_space,
+        observation,
+        action,
+        episode,
+        step,
+        reward,
+        logged_by,
+        terminated,
+        next_observation,
+        count,
+        bins,
+        missing,
+        state_space,
+        action_space,
     )
     wanted = [column for named in columns.named().values() for column in named]
     options = FileOptions(delimiter, header, decimal, encoding)

@@ -70,7 +70,9 @@ class Domain:
             pairs = dict(initial.items())
             weights = np.zeros(size)
             weights[self.states.indices(pairs)] = as_floats(list(pairs.values()), name)
-        elif np.isscalar(initial) or (isinstance(initial, tuple) and self.states.find(initial) >= 0):
+        elif np.isscalar(initial) or (
+            isinstance(initial, tuple) and self.states.find(initial) >= 0
+        ):
             weights = np.zeros(size)
             weights[self.states.index(initial)] = 1.0
         else:
@@ -98,7 +100,9 @@ class Domain:
             return self._from_table(Table.from_frame(policy), name)
         if callable(policy):
             return self._from_function(policy, name)
-        shape = np.shape(policy) if isinstance(policy, np.ndarray) else np.array(policy, object).shape
+        shape = (
+            np.shape(policy) if isinstance(policy, np.ndarray) else np.array(policy, object).shape
+        )
         if shape[-2:] == (states, actions) and len(shape) <= 3 and 0 not in shape:
             return as_floats(policy, name).reshape(-1, states, actions)
         if shape == ((states,) if self.actions.width == 1 else (states, self.actions.width)):
@@ -153,7 +157,7 @@ class Domain:
     def _from_table(self, table: Table, name: str) -> Floats:
         """State, action and optionally probability; or state and a column for each action."""
         states, actions, frame = self.states, self.actions, table.frame
-        spaces = {"state_space": states.labels(), "action_space": actions.labels()}
+        spaces: dict[str, Any] = {"state_space": states.labels(), "action_space": actions.labels()}
         chosen = [actions.find(column) for column in frame.columns]
         others = [index for index, action in enumerate(chosen) if action < 0]
         result = np.zeros((1, len(states), len(actions)))
@@ -162,13 +166,19 @@ class Domain:
             if others:
                 rows = Columns(others, **spaces).read_space(table, "state")[1]
             elif len(frame) != len(states):
-                raise InputError(f"{name} has {len(frame)} rows for {len(states)} states. Add a state column.")
+                raise InputError(
+                    f"{name} has {len(frame)} rows for {len(states)} states. Add a state column."
+                )
             for index, action in enumerate(chosen):
                 if action >= 0:
-                    np.add.at(result[0, :, action], rows, read_numbers(table, frame.columns[index], ()))
+                    np.add.at(
+                        result[0, :, action], rows, read_numbers(table, frame.columns[index], ())
+                    )
             return result
         roles = {"state": 0, "observation": 0, "action": 2, "probability": 3}
-        order = sorted(range(frame.shape[1]), key=lambda i: roles.get(str(frame.columns[i]).lower(), 1))
+        order = sorted(
+            range(frame.shape[1]), key=lambda i: roles.get(str(frame.columns[i]).lower(), 1)
+        )
         width = states.width + actions.width
         if len(order) not in (width, width + 1):
             raise InputError(
@@ -181,7 +191,9 @@ class Domain:
         rows, taken = (columns.read_space(table, role)[1] for role in ("state", "action"))
         chances = read_numbers(table, order[width], ()) if len(order) > width else 1.0
         if (is_blank := (rows < 0) | (taken < 0)).any():
-            raise InputError(f"{name} has an empty cell in {table.place(int(is_blank.argmax()))}. Fill it in.")
+            raise InputError(
+                f"{name} has an empty cell in {table.place(int(is_blank.argmax()))}. Fill it in."
+            )
         np.add.at(result[0], (rows, taken), chances)
         return result
 
@@ -194,7 +206,11 @@ def normalised(
     is_bad = ~((np.abs(sums - 1) <= ROUNDING) & (rows >= -1e-12).all(axis=-1)) & is_needed
     if is_bad.any():
         index = tuple(np.argwhere(np.atleast_1d(is_bad))[0].tolist())[: sums.ndim]
-        fault = "has a negative value" if abs(sums[index] - 1) <= ROUNDING else f"sums to {sums[index]:g}"
+        fault = (
+            "has a negative value"
+            if abs(sums[index] - 1) <= ROUNDING
+            else f"sums to {sums[index]:g}"
+        )
         raise InputError(
             f"{place(index)} {fault}. Give probabilities that are 0 or more and sum to 1."
         )

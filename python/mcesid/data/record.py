@@ -39,15 +39,31 @@ class Record:
 
     @classmethod
     def of_runs(
-        cls, states: Space, actions: Space, transitions: tuple[Ints, Ints, Ints], lengths: Ints,
-        first_state: Ints, terminated: Bools,
+        cls,
+        states: Space,
+        actions: Space,
+        transitions: tuple[Ints, Ints, Ints],
+        lengths: Ints,
+        first_state: Ints,
+        terminated: Bools,
     ) -> "Record":
         """Whole episodes, numbered from 0, from (source, action, next) in episode order."""
         runs = len(lengths)
         zeros = np.zeros(runs, dtype=np.int64)
         return cls(
-            states, actions, *transitions, None, lengths, first_state, zeros, np.arange(runs),
-            terminated, zeros, np.ones(runs), list(range(runs)), [None],
+            states,
+            actions,
+            *transitions,
+            None,
+            lengths,
+            first_state,
+            zeros,
+            np.arange(runs),
+            terminated,
+            zeros,
+            np.ones(runs),
+            list(range(runs)),
+            [None],
         )
 
     @cached_property
@@ -128,12 +144,21 @@ class Record:
         return self.pieces(runs, offsets, np.minimum(self.lengths[runs] - offsets, size))
 
     def in_spaces(self, states: Space, actions: Space) -> "Record":
-        visited = states.translate(np.concatenate([self.source, self.next, self.first_state]), self.states)
-        source, next_states, first_state = np.split(visited, [len(self.source), 2 * len(self.source)])
+        visited = states.translate(
+            np.concatenate([self.source, self.next, self.first_state]), self.states
+        )
+        source, next_states, first_state = np.split(
+            visited, [len(self.source), 2 * len(self.source)]
+        )
         action = actions.translate(self.action, self.actions)
         return replace(
-            self, states=states, actions=actions, source=source, next=next_states,
-            first_state=first_state, action=action,
+            self,
+            states=states,
+            actions=actions,
+            source=source,
+            next=next_states,
+            first_state=first_state,
+            action=action,
         )
 
     def refuse(self, is_bad: Bools, fault: str) -> None:

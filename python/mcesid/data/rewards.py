@@ -46,7 +46,9 @@ Reward = SeparableReward | PairwiseReward
 def _evaluate(function: Any, domain: Domain, o: Ints, a: Ints, n: Ints) -> Floats:
     columns = functions.call(function, domain.states, domain.actions, o, a, n)
     if len(columns) != 1:
-        raise InputError(f"The reward function returns {len(columns)} values a transition; return one.")
+        raise InputError(
+            f"The reward function returns {len(columns)} values a transition; return one."
+        )
     values = as_floats(np.broadcast_to(columns[0], np.broadcast(o, a, n).shape), "reward")
     require_finite(values, "The reward function's result")
     return values
@@ -54,12 +56,16 @@ def _evaluate(function: Any, domain: Domain, o: Ints, a: Ints, n: Ints) -> Float
 
 def _for_states(values: Floats, domain: Domain) -> SeparableReward:
     """A state pays for each step that begins in it, and a terminal state once, on arrival."""
-    return SeparableReward(np.repeat(values[:, None], len(domain.actions), axis=1), values * domain.terminal)
+    return SeparableReward(
+        np.repeat(values[:, None], len(domain.actions), axis=1), values * domain.terminal
+    )
 
 
 def _from_function(function: Any, domain: Domain) -> Reward:
     parameters = inspect.signature(getattr(function, "pyfunc", function)).parameters.values()
-    needed = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) or 3
+    needed = (
+        sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) or 3
+    )
 
     def of_transition(*labels: Any) -> Any:
         return function(*labels[:needed])
@@ -99,8 +105,14 @@ def as_reward(reward: Any, domain: Domain) -> Reward:
 
 # Additive models of the logged rewards, simplest first.
 _REWARD_MODELS = (
-    ("action",), ("next",), ("state",), ("action", "next"), ("action", "state"),
-    ("action", "state", "row"), ("action", "state", "next"), ("action", "state", "row", "next"),
+    ("action",),
+    ("next",),
+    ("state",),
+    ("action", "next"),
+    ("action", "state"),
+    ("action", "state", "row"),
+    ("action", "state", "next"),
+    ("action", "state", "row", "next"),
 )
 _EXACT_SHARE_OF_VARIANCE = 1e-12
 
@@ -125,18 +137,26 @@ def learn_reward(record: Record) -> SeparableReward | None:
     best_score, effects = np.inf, {}
     for names in _REWARD_MODELS:
         indicators = [
-            sparse.csr_array((np.sqrt(weight), groups[name], np.arange(len(keys) + 1)), shape=(len(keys), sizes[name]))
+            sparse.csr_array(
+                (np.sqrt(weight), groups[name], np.arange(len(keys) + 1)),
+                shape=(len(keys), sizes[name]),
+            )
             for name in names
         ]
         design = sparse.hstack(indicators, format="csr")
         norms = np.sqrt((design * design).sum(axis=0))
         scale = 1 / np.where(norms > 0, norms, 1.0)
-        solution, _, _, residual, *_ = lsqr(design * scale, centred * np.sqrt(weight), atol=1e-12, btol=1e-12, iter_lim=500)
+        solution, _, _, residual, *_ = lsqr(
+            design * scale, centred * np.sqrt(weight), atol=1e-12, btol=1e-12, iter_lim=500
+        )
         spare = 1 - min(np.count_nonzero(norms), len(keys)) / (weight.sum() + 1)
         score = (within + residual**2) / max(spare, 1e-6) ** 2
         if score < best_score:
             bounds = np.cumsum([sizes[name] for name in names])[:-1]
-            best_score, effects = score, dict(zip(names, np.split(solution * scale, bounds), strict=True))
+            best_score, effects = (
+                score,
+                dict(zip(names, np.split(solution * scale, bounds), strict=True)),
+            )
         if within + residual**2 <= exact:
             break
     part = {name: effects.get(name, np.zeros(size)) for name, size in sizes.items()}

@@ -44,7 +44,9 @@ def _joined(episodes: list[Any], name: str, lengths: Ints, rule: str) -> "pd.Ser
     return pd.Series(list(chain.from_iterable(filled)), dtype=object)
 
 
-def to_table(observations: Any, actions: Any, rewards: Any, logged_by: Any, terminated: Any) -> Table:
+def to_table(
+    observations: Any, actions: Any, rewards: Any, logged_by: Any, terminated: Any
+) -> Table:
     """Columns are named after the keywords of Logs.from_frame, where there is anything to hold."""
     episodes = _listed(observations, "observations")
     if not episodes:

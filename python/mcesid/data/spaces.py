@@ -40,7 +40,9 @@ class Axis(Fields):
         """The label's position, or -1."""
         key = identity(label)
         if isinstance(self.labels, range):
-            return self.labels.index(int(key)) if isinstance(key, int) and key in self.labels else -1
+            return (
+                self.labels.index(int(key)) if isinstance(key, int) and key in self.labels else -1
+            )
         return self._positions.get(label, self._positions.get(key, -1))
 
     @cached_property
@@ -83,7 +85,7 @@ class Space(Fields):
 
     def label(self, index: Any) -> Label:
         parts = np.unravel_index(int(index), [len(axis) for axis in self.axes])
-        labels = tuple(axis.labels[part] for axis, part in zip(self.axes, parts, strict=True))
+        labels = tuple(axis.labels[int(part)] for axis, part in zip(self.axes, parts, strict=True))
         return labels if len(labels) > 1 else labels[0]
 
     def values(self, indices: Ints) -> Any:
@@ -94,8 +96,10 @@ class Space(Fields):
                 axis.values[part].reshape(indices.shape)
                 for axis, part in zip(self.axes, parts, strict=True)
             )
-        return self._columns[0][indices] if self.width == 1 else tuple(
-            column[indices] for column in self._columns
+        return (
+            self._columns[0][indices]
+            if self.width == 1
+            else tuple(column[indices] for column in self._columns)
         )
 
     @cached_property
@@ -132,7 +136,8 @@ class Space(Fields):
         if position < 0:
             known = listing(self.label(index) for index in range(len(self)))
             raise InputError(
-                f"The {self.role} {plain(label)!r} is unknown; the {len(self):,} known are {known}. "
+                f"The {self.role} {plain(label)!r} is unknown; the {len(self):,} known are "
+                f"{known}. "
                 f"To include it, declare it with {self.role}_space= when reading the logs to fit."
             )
         return position

@@ -1,6 +1,7 @@
 """Files to tables: finding the delimiter and the header, and naming columns."""
 
 import csv
+import fileinput
 import io
 import re
 from collections.abc import Sequence
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from pandas.io.common import get_handle
 
 from mcesid.errors import InputError, listing
 from mcesid.storage import PathLike
@@ -19,6 +19,7 @@ Column = str | int
 
 _SPACES = " "
 _DELIMITERS = ("\t", ";", ",", "|", _SPACES)
+_OTHER_FORMATS = {".xls", ".xlsx", ".ods", ".mat", ".npz", ".json", ".jsonl", ".zip", ".xz", ".zst"}
 _PREVIEW_LINES = 200
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?|nan", re.IGNORECASE)
 
@@ -103,7 +104,7 @@ def read_table(
 ) -> Table:
     """`wanted` helps to find the header. A line may omit a last column that `may_be_empty`."""
     suffix = Path(path).suffix.lower()
-    if suffix in (".xls", ".xlsx", ".ods", ".mat", ".npz", ".json", ".jsonl"):
+    if suffix in _OTHER_FORMATS:
         raise InputError(
             f"{path} is a {suffix} file. Save it as CSV or Parquet, or load it yourself and use "
             "Logs.from_frame."
@@ -111,8 +112,8 @@ def read_table(
     try:
         if suffix in (".parquet", ".pq", ".parq"):
             return Table.from_frame(pd.read_parquet(path))
-        with get_handle(Path(path), "r", encoding=options.encoding, compression="infer") as file:
-            text = file.handle.read()
+        with fileinput.hook_compressed(str(path), "r", encoding=options.encoding) as file:
+            text = file.read()
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"{path} is not {options.encoding.removesuffix('-sig')} text ({error}). Save it as "
@@ -224,7 +225,7 @@ def _parse(
     frame = pd.read_csv(
         io.StringIO(delimiter.join("x" * (width + 1)) + "\n" + body),
         sep=r"\s+" if delimiter == _SPACES else delimiter,
-        dtype="category",
+        dtype=str,
         na_values=[""],
         keep_default_na=False,
         skipinitialspace=True,

@@ -55,7 +55,10 @@ def fit(
     causal entropy process `lookahead` + 1 steps long. docs/fitting.md describes every keyword.
     """
     began, team = time.perf_counter(), make_team(threads)
-    max_iterations, seed = whole_number(max_iterations, "max_iterations"), whole_number(seed, "seed", 0)
+    max_iterations, seed = (
+        whole_number(max_iterations, "max_iterations"),
+        whole_number(seed, "seed", 0),
+    )
     steps = None if _is_auto(lookahead) else whole_number(lookahead, "lookahead, unless 'auto',", 0)
     checked = check_logs(logs, logging_policy, terminal, base)
     record, domain = checked.record, checked.domain
@@ -80,16 +83,27 @@ def fit(
         likelihood = Likelihood(feature_map, record, policy, team)
         choice = choose(likelihood, record, weights, penalties, steps, seed, tick)
         counts = likelihood.counts(weights)
-        solve = partial(minimise, penalties=choice.penalties[feature_map.block_of_feature], tick=partial(tick, "final fit"))
+        solve = partial(
+            minimise,
+            penalties=choice.penalties[feature_map.block_of_feature],
+            tick=partial(tick, "final fit"),
+        )
         theta = np.zeros(feature_map.size) if choice.theta is None else choice.theta
         if choice.theta is None and choice.lookahead > 0:
             # Only lookahead 0 is convex, so its solution is the safe start.
             myopic = as_loss(likelihood, counts, 0)
-            theta = solve(myopic, theta=theta, tolerance=FOLD_TOLERANCE, max_iterations=min(max_iterations, FOLD_ITERATIONS)).x
+            theta = solve(
+                myopic,
+                theta=theta,
+                tolerance=FOLD_TOLERANCE,
+                max_iterations=min(max_iterations, FOLD_ITERATIONS),
+            ).x
         loss = as_loss(likelihood, counts, choice.lookahead)
         solution = solve(loss, theta=theta, tolerance=tolerance, max_iterations=max_iterations)
         potentials, w, _ = likelihood.look_ahead(solution.x, choice.lookahead)
-        nats = np.average(likelihood.transition_losses(solution.x, choice.lookahead), weights=record.count)
+        nats = np.average(
+            likelihood.transition_losses(solution.x, choice.lookahead), weights=record.count
+        )
 
     if not solution.converged:
         warn(f"The fit did not converge: {solution.reason}. Raise max_iterations or the penalty.")

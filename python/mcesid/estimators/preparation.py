@@ -32,7 +32,9 @@ class CheckedLogs:
     kept: Logged
 
 
-def check_logs(logs: Logs, logging_policy: Any, terminal: Any, base: DiscreteModel | None) -> CheckedLogs:
+def check_logs(
+    logs: Logs, logging_policy: Any, terminal: Any, base: DiscreteModel | None
+) -> CheckedLogs:
     record = record_of(logs)
     record.require_transitions()
     if base is not None:

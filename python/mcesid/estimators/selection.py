@@ -62,7 +62,10 @@ class _Validation:
         held_out = np.cumsum([share @ record.count for share in shares])
         shares = shares[: np.searchsorted(held_out, _ENOUGH_HELD_OUT) + 1]
         self._weights = [weights * share for share in shares]
-        self._counts = [(likelihood.counts(weights * (1 - share)), likelihood.counts(weights * share)) for share in shares]
+        self._counts = [
+            (likelihood.counts(weights * (1 - share)), likelihood.counts(weights * share))
+            for share in shares
+        ]
         self._count = record.count
 
     def __bool__(self) -> bool:
@@ -81,7 +84,9 @@ class _Validation:
 
     def losses(self, folds: list[Fold], lookahead: int) -> Floats:
         """[folds, transitions], in nats."""
-        return np.stack([self._likelihood.transition_losses(fold.theta, lookahead) for fold in folds])
+        return np.stack(
+            [self._likelihood.transition_losses(fold.theta, lookahead) for fold in folds]
+        )
 
     def bits(self, losses: Floats) -> float:
         return float(np.average(losses, weights=self._weights)) / math.log(2)
@@ -91,12 +96,20 @@ class _Validation:
         weights = np.stack(self._weights)
         gains = rival - losses
         spread = gains - np.average(gains, weights=weights)
-        return bool(np.vdot(weights, gains) > np.sqrt(np.sum((weights * spread) ** 2 / np.maximum(self._count, 1))))
+        return bool(
+            np.vdot(weights, gains)
+            > np.sqrt(np.sum((weights * spread) ** 2 / np.maximum(self._count, 1)))
+        )
 
 
 def choose(
-    likelihood: Likelihood, record: Record, weights: Floats, penalties: Floats | None,
-    lookahead: int | None, seed: int, tick: Tick,
+    likelihood: Likelihood,
+    record: Record,
+    weights: Floats,
+    penalties: Floats | None,
+    lookahead: int | None,
+    seed: int,
+    tick: Tick,
 ) -> Choice:
     """Fills in whichever of `penalties` and `lookahead` is None."""
     if penalties is not None and lookahead is not None:
@@ -115,7 +128,9 @@ def choose(
         folds = validation.folds(steps, None if start is None else tried[start][0])
         by_block = penalties if start is None else tried[start][1]
         if is_tuned and (start is None or features.size <= _FEW_FEATURES):
-            by_block = tune_penalties(folds, block_of, by_block, partial(tick, "choosing penalties"))
+            by_block = tune_penalties(
+                folds, block_of, by_block, partial(tick, "choosing penalties")
+            )
         else:
             for fold in folds:
                 fold.refit(by_block[block_of], partial(tick, f"trying lookahead {steps}"))

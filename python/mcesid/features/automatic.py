@@ -42,7 +42,11 @@ def automatic_terms(setting: Setting, record: Record) -> list[Term]:
     if actions > 1:
         terms += [
             Term("action and next state", "column", for_each_action(each_state, actions), columns),
-            _logged("state, action and next state", "listed", np.unique(record.row * states + record.next)),
+            _logged(
+                "state, action and next state",
+                "listed",
+                np.unique(record.row * states + record.next),
+            ),
         ]
     is_grid = len(shape) > 1
     codes = _band(setting, links) if setting.is_ordered or is_grid else stay[:0]
@@ -51,10 +55,21 @@ def automatic_terms(setting: Setting, record: Record) -> list[Term]:
         trend = _shared_and_own(_ramps(decode_offsets(shape, codes)), actions)
         terms.append(Term("displacement", "offset", for_all_actions(each_offset, actions), keys))
         if actions > 1:
-            terms.append(Term("action and displacement", "offset", for_each_action(each_offset, actions), keys))
+            terms.append(
+                Term(
+                    "action and displacement", "offset", for_each_action(each_offset, actions), keys
+                )
+            )
         terms.append(Term("distance along each axis", "offset", trend, keys))
     if is_grid or (len(codes) > 1 and states > 2 * _KNOTS_AN_AXIS):
-        terms.append(Term("position on each axis", "column", _shared_and_own(_positions(setting), actions), columns))
+        terms.append(
+            Term(
+                "position on each axis",
+                "column",
+                _shared_and_own(_positions(setting), actions),
+                columns,
+            )
+        )
     return terms
 
 

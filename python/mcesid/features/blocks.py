@@ -46,7 +46,9 @@ def indicators(key: functions.TransitionFunction, *, name: str = "indicators") -
         for column in columns:
             if column.dtype.kind == "f":
                 require_finite(column, f"The key of {name!r}")
-            values, within = np.unique(column.astype(str) if column.dtype == object else column, return_inverse=True)
+            values, within = np.unique(
+                column.astype(str) if column.dtype == object else column, return_inverse=True
+            )
             _, codes = np.unique(codes * len(values) + within, return_inverse=True)
         return Term(name, kind, one_hot(codes, int(codes.max()) + 1), keys)
 
@@ -102,7 +104,9 @@ def displacement(
             require_finite(design, f"The result of {name!r}")
         actions = len(setting.actions)
         design = (for_each_action if by_action else for_all_actions)(design, actions)
-        return Term(name, "offset", design, action_keys(offset_codes(setting.shape, moves), actions))
+        return Term(
+            name, "offset", design, action_keys(offset_codes(setting.shape, moves), actions)
+        )
 
     return Block(compile_term)
 
@@ -118,7 +122,9 @@ def bilinear(row_attributes: Any, next_attributes: Any, *, name: str = "bilinear
         left, right = as_floats(row_attributes, name), as_floats(next_attributes, name)
         if left.shape[:-1] == (states,):
             left = np.repeat(left, actions, axis=0)
-        if left.shape[:-1] not in ((states, actions), (states * actions,)) or right.shape[:-1] != (states,):
+        if left.shape[:-1] not in ((states, actions), (states * actions,)) or right.shape[:-1] != (
+            states,
+        ):
             raise InputError(
                 f"{name!r} has attributes of shapes {np.shape(row_attributes)} and {right.shape}; "
                 f"they must be ({states}, {actions}, P) or ({states}, P), and ({states}, Q)."
@@ -151,7 +157,11 @@ def array_term(values: Any, setting: Setting, name: str) -> Term:
             values = values[(*np.divmod(rows, support.actions), next_states)]
         else:
             values = values[given.positions(rows, next_states)]
-    design = values if sparse.issparse(values) else as_floats(values, "features").reshape(support.size, -1)
+    design = (
+        values
+        if sparse.issparse(values)
+        else as_floats(values, "features").reshape(support.size, -1)
+    )
     if not np.isfinite(design.data if sparse.issparse(design) else design).all():
         entry = int(np.argmin(np.isfinite(design @ np.ones(design.shape[1]))))
         row, next_state = (int(part[entry]) for part in support.entries())
@@ -174,7 +184,9 @@ def _offsets(offsets: Any, setting: Setting) -> Ints:
         reach = [min(radius, size - 1) for size in shape]
         count = math.prod(2 * r + 1 for r in reach)
         require_memory(
-            8 * count * support.rows, f"A band of {count:,} offsets", "Give displacement a smaller radius."
+            8 * count * support.rows,
+            f"A band of {count:,} offsets",
+            "Give displacement a smaller radius.",
         )
         offsets = list(itertools.product(*(range(-r, r + 1) for r in reach)))
     moves: Ints = Lattice(shape, offsets).offsets
@@ -203,7 +215,9 @@ def _tabulate(
             a = np.zeros_like(o)
     width = len(functions.call(values, states, actions, o[:1], a[:1], n[:1]))
     require_memory(
-        24 * width * len(o), f"{width} features of {len(o):,} transitions", "Use fewer, or a sparser support."
+        24 * width * len(o),
+        f"{width} features of {len(o):,} transitions",
+        "Use fewer, or a sparser support.",
     )
     columns = functions.call(values, states, actions, o, a, n)
     return kind, keys, [np.broadcast_to(column, o.shape) for column in columns]

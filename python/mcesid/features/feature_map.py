@@ -18,7 +18,6 @@ from mcesid.features.terms import Setting, Term
 from mcesid.storage import Fields, saved
 
 
-
 @saved("features")
 @dataclass(frozen=True, eq=False)
 class FeatureMap(Fields):
@@ -46,12 +45,18 @@ class FeatureMap(Fields):
         maps: list[tuple[Ints | slice, LinearMap]] = []
         for term, first, end in zip(terms, starts[:-1], starts[1:], strict=True):
             if term.next_attributes is not None:
-                maps.append((slice(first, end), BilinearMap(support, term.design, term.next_attributes)))
+                maps.append(
+                    (slice(first, end), BilinearMap(support, term.design, term.next_attributes))
+                )
             elif term.keys is None:
                 maps.append((slice(first, end), SlotMap(layout, term.design)))
         if keyed := [term for term in terms if term.keys is not None]:
             is_keyed = np.repeat([term.keys is not None for term in terms], np.diff(starts))
-            slots = layout if isinstance(layout, StructuredLayout) else StructuredLayout.holding(keyed, support, self.shape)
+            slots = (
+                layout
+                if isinstance(layout, StructuredLayout)
+                else StructuredLayout.holding(keyed, support, self.shape)
+            )
             keyed_map = SlotMap.of_keyed(keyed, slots, by_entry=slots is not layout)
             maps.append((np.flatnonzero(is_keyed) if maps else slice(None), keyed_map))
         return maps
@@ -103,7 +108,9 @@ class FeatureMap(Fields):
         lows, highs = [], []
         for term in self.terms:
             if term.next_attributes is not None:
-                left, right = (np.stack([x.min(0), x.max(0)]) for x in (term.design, term.next_attributes))
+                left, right = (
+                    np.stack([x.min(0), x.max(0)]) for x in (term.design, term.next_attributes)
+                )
                 design = np.einsum("ip,jq->ijpq", left, right).reshape(4, -1)
             else:
                 design = term.design

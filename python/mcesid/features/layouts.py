@@ -32,7 +32,9 @@ class EntryLayout(Fields):
     @cached_property
     def sparse_operator(self) -> "core.SparseOperator":
         support = self.support
-        return core.SparseOperator(support.states, support.actions, support.starts, support.next_states())
+        return core.SparseOperator(
+            support.states, support.actions, support.starts, support.next_states()
+        )
 
     @cached_property
     def operator(self) -> "core.Operator":
@@ -48,7 +50,7 @@ class EntryLayout(Fields):
 @saved("structured layout")
 @dataclass(frozen=True, eq=False)
 class StructuredLayout(Fields):
-    """Columns, offsets, rows, links and listed entries, as in cpp/kernels/structured_operator.hpp."""
+    """Columns, offsets, rows, links and listed entries, as in structured_operator.hpp."""
 
     support: Support
     shape: tuple[int, ...]
@@ -59,12 +61,18 @@ class StructuredLayout(Fields):
     name = "structured"
 
     @classmethod
-    def holding(cls, terms: list[Term], support: Support, shape: tuple[int, ...]) -> "StructuredLayout":
+    def holding(
+        cls, terms: list[Term], support: Support, shape: tuple[int, ...]
+    ) -> "StructuredLayout":
         def keys(kind: Kind) -> Ints:
             found = [term.keys for term in terms if term.kind == kind and term.keys is not None]
             return np.unique(np.concatenate([np.zeros(0, dtype=np.int64), *found]))
 
-        offsets, links, listed = np.unique(keys("offset") // support.actions), keys("link"), keys("listed")
+        offsets, links, listed = (
+            np.unique(keys("offset") // support.actions),
+            keys("link"),
+            keys("listed"),
+        )
         if support.lattice is not None:
             offsets = offset_codes(shape, support.lattice.offsets)
             sources, reached = np.divmod(links, support.states)
@@ -93,7 +101,9 @@ class StructuredLayout(Fields):
     @cached_property
     def operator(self) -> "core.Operator":
         offsets, support = decode_offsets(self.shape, self.offsets), self.support
-        return core.StructuredOperator(self.shape, support.actions, offsets, support.is_full, self.links, self.listed)
+        return core.StructuredOperator(
+            self.shape, support.actions, offsets, support.is_full, self.links, self.listed
+        )
 
     def slots(self, kind: Kind, keys: Ints) -> Ints:
         """Each key's place among the potentials, or -1."""
@@ -115,15 +125,23 @@ class StructuredLayout(Fields):
         source, action = np.divmod(rows, actions)
         keys: dict[Kind, Callable[[], Ints]] = {
             "column": lambda: next_states * actions + action,
-            "offset": lambda: offset_codes(self.shape, displacements(self.shape, source, next_states)) * actions + action,
+            "offset": lambda: (
+                offset_codes(self.shape, displacements(self.shape, source, next_states)) * actions
+                + action
+            ),
             "row": lambda: rows,
             "link": lambda: source * states + next_states,
             "listed": lambda: rows * states + next_states,
         }
-        slots = np.stack([self.slots(kind, key()) for kind, key in keys.items() if kind in (kinds or keys)], axis=1)
+        slots = np.stack(
+            [self.slots(kind, key()) for kind, key in keys.items() if kind in (kinds or keys)],
+            axis=1,
+        )
         is_held = slots >= 0
         starts = starts_of(is_held.sum(axis=1))
-        return sparse.csr_array((np.ones(starts[-1]), slots[is_held], starts), (len(rows), self.size))
+        return sparse.csr_array(
+            (np.ones(starts[-1]), slots[is_held], starts), (len(rows), self.size)
+        )
 
 
 Layout = EntryLayout | StructuredLayout

@@ -20,13 +20,15 @@ def _narrow(matrix: Matrix) -> Matrix:
     """32-bit indices where they fit: the products are bound by memory traffic."""
     matrix = sparse.csr_array(matrix)
     if max(matrix.nnz, *matrix.shape) < np.iinfo(np.int32).max:
-        matrix.indices, matrix.indptr = (a.astype(np.int32) for a in (matrix.indices, matrix.indptr))
+        matrix.indices, matrix.indptr = (
+            a.astype(np.int32) for a in (matrix.indices, matrix.indptr)
+        )
     return matrix
 
 
 @dataclass(frozen=True)
 class SlotMap:
-    """θ to a layout's slots, which `spread` then adds into entries unless the operator takes them."""
+    """θ to a layout's slots, which `spread` adds into entries unless the operator takes them."""
 
     layout: EntryLayout | StructuredLayout
     design: Matrix
@@ -35,13 +37,16 @@ class SlotMap:
     @classmethod
     def of_keyed(cls, terms: list[Term], layout: StructuredLayout, by_entry: bool) -> "SlotMap":
         blocks = [
-            one_hot(layout.slots(term.kind, term.keys), layout.size).T @ sparse.csr_array(term.design)
+            one_hot(layout.slots(term.kind, term.keys), layout.size).T
+            @ sparse.csr_array(term.design)
             for term in terms
             if term.keys is not None
         ]
         spread = None
         if by_entry:
-            spread = _narrow(layout.incidence(*layout.support.entries(), {term.kind for term in terms}))
+            spread = _narrow(
+                layout.incidence(*layout.support.entries(), {term.kind for term in terms})
+            )
         return cls(layout, _narrow(sparse.hstack(blocks)), spread)
 
     @cached_property

@@ -28,13 +28,26 @@ class Forecast:
     """What a model expects of a policy. `DiscreteModel.what_if` makes one."""
 
     def __init__(
-        self, parts: Parts, rollout: Rollout, reward: Reward | None, discount: float,
-        baseline: "Forecast | None", team: "core.Team", tick: Tick,
+        self,
+        parts: Parts,
+        rollout: Rollout,
+        reward: Reward | None,
+        discount: float,
+        baseline: "Forecast | None",
+        team: "core.Team",
+        tick: Tick,
     ) -> None:
-        self._parts, self._rollout, self._baseline, self._threads = parts, rollout, baseline, team.threads
+        self._parts, self._rollout, self._baseline, self._threads = (
+            parts,
+            rollout,
+            baseline,
+            team.threads,
+        )
         self._visits = np.zeros((len(parts.states), len(parts.actions)))
         payoff = _payoff(parts, reward, team)
-        needs_counts = isinstance(reward, PairwiseReward) and not isinstance(parts.dynamics, MarkovDynamics)
+        needs_counts = isinstance(reward, PairwiseReward) and not isinstance(
+            parts.dynamics, MarkovDynamics
+        )
         value, alive = 0.0, rollout.initial * ~parts.terminal
         for step, flow in enumerate(parts.dynamics.flows(rollout, team, needs_counts)):
             tick("forecasting")
@@ -46,7 +59,9 @@ class Forecast:
 
     def __repr__(self) -> str:
         value = "" if self._value is None else f"value {self._value:.6g}, "
-        return f"<Forecast of {self._rollout.steps:,} steps: {value}unfinished {self._unfinished:.4g}>"
+        return (
+            f"<Forecast of {self._rollout.steps:,} steps: {value}unfinished {self._unfinished:.4g}>"
+        )
 
     @property
     def value(self) -> float:
@@ -73,7 +88,9 @@ class Forecast:
         """[horizon + 1, S]. An episode that has ended stays where it ended, so rows sum to 1."""
         parts, rollout = self._parts, self._rollout
         shape = rollout.steps + 1, len(parts.states)
-        require_memory(8 * shape[0] * shape[1], f"An occupancy of shape {shape}", "Shorten the horizon.")
+        require_memory(
+            8 * shape[0] * shape[1], f"An occupancy of shape {shape}", "Shorten the horizon."
+        )
         occupancy = np.empty(shape)
         occupancy[0], ended = rollout.initial, rollout.initial * parts.terminal
         for step, flow in enumerate(parts.dynamics.flows(rollout, make_team(self._threads)), 1):
@@ -87,7 +104,9 @@ class Forecast:
         parts = self._parts
         states, actions = np.nonzero(self._visits > 0)
         visits = self._visits[states, actions]
-        logged = np.zeros(len(visits)) if parts.logged is None else parts.logged.visits[states, actions]
+        logged = (
+            np.zeros(len(visits)) if parts.logged is None else parts.logged.visits[states, actions]
+        )
         table = pd.DataFrame(
             {
                 "state": label_column(parts.states, states),
@@ -111,9 +130,11 @@ class Forecast:
         is_named = is_thin & rare_action if rare_action.any() else is_thin
         state, action = np.unravel_index(np.argmax(visits * is_named), visits.shape)
         warn(
-            f"The forecast rests on thin evidence: it expects action {parts.actions.label(action)!r} "
+            "The forecast rests on thin evidence: it expects action "
+            f"{parts.actions.label(action)!r} "
             f"in state {parts.states.label(state)!r} {visits[state, action]:.2g} times an episode. "
-            f"Times logged: {logged[state, action]:g} in that state, {logged[:, action].sum():g} in "
+            f"Times logged: {logged[state, action]:g} in that state, {logged[:, action].sum():g} "
+            "in "
             "any. See forecast.evidence."
         )
 
@@ -124,7 +145,9 @@ def _payoff(parts: Parts, reward: Reward | None, team: "core.Team") -> Callable[
     if reward is None:
         return lambda step, flow: 0.0
     if isinstance(reward, SeparableReward):
-        return lambda step, flow: float(np.vdot(flow.mass, reward.for_row) + flow.arrivals @ reward.on_arrival)
+        return lambda step, flow: float(
+            np.vdot(flow.mass, reward.for_row) + flow.arrivals @ reward.on_arrival
+        )
     support = dynamics.layout.support
     if not isinstance(dynamics, MarkovDynamics):
         by_entry = reward.at(*support.entries())

@@ -18,7 +18,9 @@ from mcesid.models.parts import Parts
 from mcesid.solvers.report import Report
 
 
-def known_system(matrix: Any, initial: Any, terminal: Any, state_space: Any, action_space: Any) -> Parts:
+def known_system(
+    matrix: Any, initial: Any, terminal: Any, state_space: Any, action_space: Any
+) -> Parts:
     shape = matrix.shape if sparse.issparse(matrix) else np.shape(matrix)
     is_cube = len(shape) == 3 and shape[0] == shape[2]
     if 0 in shape or not (is_cube or (len(shape) == 2 and shape[0] % shape[1] == 0)):
@@ -41,15 +43,19 @@ def known_system(matrix: Any, initial: Any, terminal: Any, state_space: Any, act
         row = int(is_bad.argmax())
         state, action = divmod(row, len(actions))
         raise InputError(
-            f"The matrix's row for state {states.label(state)!r} and action {actions.label(action)!r} "
-            f"sums to {sums[row]:g}, and its least entry is {table[[row]].min():g}. Give probabilities "
+            f"The matrix's row for state {states.label(state)!r} and action "
+            f"{actions.label(action)!r} "
+            f"sums to {sums[row]:g}, and its least entry is {table[[row]].min():g}. Give "
+            "probabilities "
             "that are 0 or more and sum to 1, or list the state in terminal=."
         )
     # A terminal state's rows are never used; give it the ones that an export shows.
     ended = np.flatnonzero(~is_live)
     order = np.argsort(np.concatenate([rows, ended]), kind="stable")
     support = Support.listing(
-        len(states), len(actions), np.concatenate([rows, ended])[order],
+        len(states),
+        len(actions),
+        np.concatenate([rows, ended])[order],
         np.concatenate([next_states, ended // len(actions)])[order],
     )
     potentials = np.concatenate([np.log(chances / sums[rows]), np.zeros(len(ended))])[order]
@@ -60,7 +66,7 @@ def known_system(matrix: Any, initial: Any, terminal: Any, state_space: Any, act
         dynamics=MarkovDynamics(layout, potentials, np.zeros((1, len(states)))),
         initial=domain.initial(initial),
         terminal=domain.terminal,
-        survival=1.0 - domain.terminal[None],
+        survival=np.where(domain.terminal[None], 0.0, 1.0),
         theta=np.zeros(0),
         report=Report("a known matrix", True, "nothing was fitted", operator=layout.name),
     )

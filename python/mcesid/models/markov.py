@@ -33,7 +33,9 @@ class MarkovDynamics(Fields):
         """Readies `passes` for one forward step, and returns V."""
         potentials, w = self._stage(step)
         support = self.layout.support
-        return passes.backward(potentials, np.zeros((1, support.states, support.actions)), 1, w)[1].ravel()
+        return passes.backward(potentials, np.zeros((1, support.states, support.actions)), 1, w)[
+            1
+        ].ravel()
 
     @cached_property
     def _first_values(self) -> Floats:
@@ -64,7 +66,9 @@ class MarkovDynamics(Fields):
     ) -> tuple[Ints, Ints]:
         order, next_states = np.argsort(rows), np.empty_like(rows)
         uniforms = rng.random(len(rows))[order]
-        next_states[order] = self.layout.operator.sample(*self._stage(step), rows[order], uniforms, team)
+        next_states[order] = self.layout.operator.sample(
+            *self._stage(step), rows[order], uniforms, team
+        )
         return next_states, memory
 
     def flows(self, rollout: Rollout, team: "core.Team", counts: bool = False) -> Iterator[Flow]:
@@ -78,7 +82,9 @@ class MarkovDynamics(Fields):
             if step == 0 or self.horizon is not None:
                 self._prepare(passes, step)
             mass = alive[:, None] * at_step(policy, step)
-            arrived, counted = passes.forward(mass * parts[:, None], [], 1, arrivals=True, counts=counts)
+            arrived, counted = passes.forward(
+                mass * parts[:, None], [], 1, arrivals=True, counts=counts
+            )
             arrivals = arrived[0].clip(min=0)
             alive = (arrivals * rollout.survival).sum(axis=0)
             yield Flow(mass, arrivals.sum(axis=0), alive, counted.sum(axis=0) if counts else None)
@@ -94,5 +100,9 @@ class MarkovDynamics(Fields):
                 Term("base", "row", -self._first_values[:, None], everything),
             ]
         rows, next_states = setting.support.entries()
-        logs = layout.incidence(rows, next_states) @ potentials + w[next_states] - self._first_values[rows]
+        logs = (
+            layout.incidence(rows, next_states) @ potentials
+            + w[next_states]
+            - self._first_values[rows]
+        )
         return [Term("base", "pairwise", logs[:, None])]

@@ -42,7 +42,13 @@ class DiscreteModel:
 
     @classmethod
     def from_matrix(
-        cls, matrix: Any, *, initial: Any = None, terminal: Any = (), state_space: Any = None, action_space: Any = None
+        cls,
+        matrix: Any,
+        *,
+        initial: Any = None,
+        terminal: Any = (),
+        state_space: Any = None,
+        action_space: Any = None,
     ) -> "DiscreteModel":
         """A known system, from probabilities [S, A, S] or sparse [S * A, S].
 
@@ -52,7 +58,8 @@ class DiscreteModel:
 
     def __repr__(self) -> str:
         parts = self._parts
-        return f"<DiscreteModel: {len(parts.states):,} states, {len(parts.actions):,} actions, {parts.report.method}>"
+        sizes = f"{len(parts.states):,} states, {len(parts.actions):,} actions"
+        return f"<DiscreteModel: {sizes}, {parts.report.method}>"
 
     @property
     def states(self) -> list[Label]:
@@ -127,7 +134,11 @@ class DiscreteModel:
         return read_logs(path, **reading)
 
     def predict(
-        self, observation: Label, action: Label = None, *, step: int | None = None,
+        self,
+        observation: Label,
+        action: Label = None,
+        *,
+        step: int | None = None,
         history: Sequence[tuple[Label, Label]] = (),
     ) -> Floats:
         """The probability of each next state.
@@ -149,15 +160,23 @@ class DiscreteModel:
             _, next_states, chances_there = dynamics.rows(step, row, make_team(1))
             chances[next_states] = chances_there
         elif step != len(history):
-            raise InputError(f"This model depends on the history. Give the {step} earlier pairs as history=.")
+            raise InputError(
+                f"This model depends on the history. Give the {step} earlier pairs as history=."
+            )
         else:
             # Score the history once with each possible ending.
             support = dynamics.layout.support
-            endings = np.flatnonzero(support.contains(row.repeat(len(chances)), np.arange(len(chances))))
+            endings = np.flatnonzero(
+                support.contains(row.repeat(len(chances)), np.arange(len(chances)))
+            )
             paths = np.column_stack([np.tile(states, (len(endings), 1)), endings])
             moves = paths[:, :-1].ravel(), np.tile(actions, len(endings)), paths[:, 1:].ravel()
             record = Record.of_runs(
-                parts.states, parts.actions, moves, np.full(len(endings), step + 1), paths[:, 0],
+                parts.states,
+                parts.actions,
+                moves,
+                np.full(len(endings), step + 1),
+                paths[:, 0],
                 np.zeros(len(endings), dtype=bool),
             )
             chances[endings] = np.exp(self._score(record, 1)[0][step :: step + 1])
@@ -176,7 +195,9 @@ class DiscreteModel:
         shape = support.states, support.actions, support.states
         require_memory(
             24 * support.size if sparse else 8 * math.prod(shape),
-            f"A matrix of {support.size:,} entries" if sparse else f"A dense matrix of shape {shape}",
+            f"A matrix of {support.size:,} entries"
+            if sparse
+            else f"A dense matrix of shape {shape}",
             "Use predict or what_if, or sparse=True on a model with a Lattice or a sparse support.",
         )
         is_live = np.repeat(~parts.terminal, support.actions)
@@ -185,8 +206,13 @@ class DiscreteModel:
         lengths[is_live] = np.diff(starts)
         ended = np.flatnonzero(~is_live)
         gaps = starts[ended - np.arange(len(ended))]
-        entries = np.insert(chances, gaps, 1.0), np.insert(next_states, gaps, ended // support.actions)
-        matrix = scipy.sparse.csr_array((*entries, starts_of(lengths)), (support.rows, support.states))
+        entries = (
+            np.insert(chances, gaps, 1.0),
+            np.insert(next_states, gaps, ended // support.actions),
+        )
+        matrix = scipy.sparse.csr_array(
+            (*entries, starts_of(lengths)), (support.rows, support.states)
+        )
         return matrix if sparse else matrix.toarray().reshape(shape)
 
     def _score(self, record: Record, threads: int | None) -> tuple[Floats, Floats]:
@@ -204,8 +230,15 @@ class DiscreteModel:
         return abs(float(np.average(log_probabilities, weights=counts))) / math.log(2)
 
     def simulate(
-        self, policy: Any, *, horizon: int | None = None, episodes: int = 100, initial: Any = None,
-        seed: int = 0, threads: int | None = None, progress: bool | None = None,
+        self,
+        policy: Any,
+        *,
+        horizon: int | None = None,
+        episodes: int = 100,
+        initial: Any = None,
+        seed: int = 0,
+        threads: int | None = None,
+        progress: bool | None = None,
     ) -> Logs:
         """Sampled episodes. `horizon` is by default the model's own, or 50."""
         parts = self._parts
@@ -215,8 +248,16 @@ class DiscreteModel:
             return Logs(simulate(parts.dynamics, rollout, episodes, seed, make_team(threads), tick))
 
     def what_if(
-        self, policy: Any, *, horizon: int | None = None, reward: Any = None, discount: float = 1.0,
-        initial: Any = None, baseline: Any = None, threads: int | None = None, progress: bool | None = None,
+        self,
+        policy: Any,
+        *,
+        horizon: int | None = None,
+        reward: Any = None,
+        discount: float = 1.0,
+        initial: Any = None,
+        baseline: Any = None,
+        threads: int | None = None,
+        progress: bool | None = None,
     ) -> Forecast:
         """The exact forecast for a policy. `horizon` is by default the model's own, or 120.
 
@@ -237,7 +278,9 @@ class DiscreteModel:
         result._warn_if_thin()
         return result
 
-    def expected_features(self, policy: Any, *, initial: Any = None, threads: int | None = None) -> Floats:
+    def expected_features(
+        self, policy: Any, *, initial: Any = None, threads: int | None = None
+    ) -> Floats:
         """E[f] over the horizon of a model solved from a `MaxEntProblem`."""
         parts = self._parts
         if parts.guarantee is None:
@@ -245,7 +288,9 @@ class DiscreteModel:
                 "Expected features are totals over a horizon, which only models solved from a "
                 "MaxEntProblem have. Use what_if with the feature as the reward."
             )
-        return parts.guarantee.expected(parts.dynamics, parts.rollout(policy, None, initial, 0), make_team(threads))
+        return parts.guarantee.expected(
+            parts.dynamics, parts.rollout(policy, None, initial, 0), make_team(threads)
+        )
 
 
 def parts_of(model: DiscreteModel, name: str) -> Parts:

@@ -63,16 +63,31 @@ class Parts(Fields):
         horizon = self.dynamics.horizon
         if horizon is not None and steps > horizon:
             raise InputError(
-                f"{what} takes {steps:,} steps, past this model's horizon of {horizon:,}. Solve the "
+                f"{what} takes {steps:,} steps, past this model's horizon of {horizon:,}. Solve "
+                "the "
                 "problem with a longer horizon, or use mcesid.fit for a stationary model."
             )
 
-    def rollout(self, policy: Any, horizon: int | None, initial: Any, default_steps: int) -> Rollout:
+    def rollout(
+        self, policy: Any, horizon: int | None, initial: Any, default_steps: int
+    ) -> Rollout:
         if isinstance(policy, str) and policy == "logged":
             if self.logged is None:
-                raise InputError("This model was not fitted to logs, so it has no logged policy. Give one.")
+                raise InputError(
+                    "This model was not fitted to logs, so it has no logged policy. Give one."
+                )
             policy = self.logged.policy
-        steps = (self.dynamics.horizon or default_steps) if horizon is None else whole_number(horizon, "horizon", 0)
+        steps = (
+            (self.dynamics.horizon or default_steps)
+            if horizon is None
+            else whole_number(horizon, "horizon", 0)
+        )
         self.require_within_horizon(steps, "The run")
         start = self.initial if initial is None else self.domain.initial(initial)
-        return Rollout(self.domain, self.domain.policy(policy, "policy", max(steps, 1)), start, self.survival, steps)
+        return Rollout(
+            self.domain,
+            self.domain.policy(policy, "policy", max(steps, 1)),
+            start,
+            self.survival,
+            steps,
+        )

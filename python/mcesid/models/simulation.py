@@ -39,7 +39,9 @@ def simulate(
         else:
             chances = at_step(policy, step)[states]
         actions = draw(chances, rng)
-        reached, memory = dynamics.sample(step, states * len(domain.actions) + actions, memory, rng, team)
+        reached, memory = dynamics.sample(
+            step, states * len(domain.actions) + actions, memory, rng, team
+        )
         observed[live, step + 1], taken[live, step], lengths[live] = reached, actions, step + 1
         goes_on = rng.random(len(live)) < rollout.survival[actions % len(rollout.survival), reached]
         live, memory = live[goes_on], memory[goes_on]
@@ -47,4 +49,6 @@ def simulate(
     happened = np.arange(steps) < lengths[:, None]
     transitions = observed[:, :-1][happened], taken[happened], observed[:, 1:][happened]
     terminated = ~np.isin(np.arange(episodes), live)
-    return Record.of_runs(domain.states, domain.actions, transitions, lengths, observed[:, 0].copy(), terminated)
+    return Record.of_runs(
+        domain.states, domain.actions, transitions, lengths, observed[:, 0].copy(), terminated
+    )

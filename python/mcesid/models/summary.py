@@ -32,12 +32,19 @@ def _system_lines(parts: Parts) -> list[tuple[str, str]]:
     if logged := parts.logged:
         visits = logged.visits[~parts.terminal]
         lines += [
-            ("Logs", f"{_counted(visits.sum(), 'transition')} in {_counted(logged.episodes, 'episode')}"),
+            (
+                "Logs",
+                f"{_counted(visits.sum(), 'transition')} in {_counted(logged.episodes, 'episode')}",
+            ),
             ("Unvisited", f"{int((visits == 0).sum()):,} of {visits.size:,} state-action pairs"),
-            ("Action uses", ", ".join(
-                f"{parts.actions.label(action)!r}: {visits[:, action].sum():,.0f}"
-                for action in range(min(len(parts.actions), 8))
-            ) + (", ..." if len(parts.actions) > 8 else "")),
+            (
+                "Action uses",
+                ", ".join(
+                    f"{parts.actions.label(action)!r}: {visits[:, action].sum():,.0f}"
+                    for action in range(min(len(parts.actions), 8))
+                )
+                + (", ..." if len(parts.actions) > 8 else ""),
+            ),
         ]
         if logged.policies:
             lines.append(("Logged by", listing(logged.policies)))
@@ -51,16 +58,32 @@ def _fit_lines(parts: Parts) -> list[tuple[str, str]]:
     if report.log_loss is not None:
         lines.append(("Training loss", f"{report.log_loss:.4f} bits a transition"))
     if report.validation:
-        losses = ", ".join(f"{loss:.4f} at lookahead {steps}" for steps, loss in report.validation.items())
+        losses = ", ".join(
+            f"{loss:.4f} at lookahead {steps}" for steps, loss in report.validation.items()
+        )
         lines.append(("Held-out loss", f"{losses} (cross-validated)"))
     if report.effective_sample_size is not None:
-        lines.append(("Reweighting", f"power {report.weight_power:.2f}, effective sample size {report.effective_sample_size:,.0f}"))
+        lines.append(
+            (
+                "Reweighting",
+                f"power {report.weight_power:.2f}, effective sample size "
+                f"{report.effective_sample_size:,.0f}",
+            )
+        )
     if guarantee := parts.guarantee:
-        bound = "none holds for this recursion" if guarantee.certificate is None else f"{guarantee.certificate:.4f} bits an episode"
+        bound = (
+            "none holds for this recursion"
+            if guarantee.certificate is None
+            else f"{guarantee.certificate:.4f} bits an episode"
+        )
         lines += [
             ("Entropy", f"{guarantee.entropy:.4f} bits an episode"),
             ("Certificate", f"{bound}; guessing has {guarantee.guessing:.4f}"),
-            ("Residuals", ", ".join(f"{residual:.1e}" for residual in report.residuals) + " beyond each constraint's slack"),
+            (
+                "Residuals",
+                ", ".join(f"{residual:.1e}" for residual in report.residuals)
+                + " beyond each constraint's slack",
+            ),
         ]
     if report.rays is not None:
         lines.append(("Rays", f"{report.rays:,}"))
@@ -71,8 +94,15 @@ def _fit_lines(parts: Parts) -> list[tuple[str, str]]:
         outcome = "Converged" if report.converged else "NOT CONVERGED"
         lines += [
             (outcome, report.reason),
-            ("Work", f"{_counted(report.iterations, 'final iteration')}, {report.seconds:.2f} s in all"),
-            ("Kernels", f"{report.operator} operator, {_INSTRUCTIONS[report.kernels]}, {_counted(report.threads, 'thread')}"),
+            (
+                "Work",
+                f"{_counted(report.iterations, 'final iteration')}, {report.seconds:.2f} s in all",
+            ),
+            (
+                "Kernels",
+                f"{report.operator} operator, {_INSTRUCTIONS[report.kernels]}, "
+                f"{_counted(report.threads, 'thread')}",
+            ),
         ]
     return lines
 

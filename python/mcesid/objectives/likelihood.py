@@ -27,7 +27,9 @@ class Counts:
 
 
 class Likelihood:
-    def __init__(self, features: FeatureMap, record: Record, policy: Floats, team: "core.Team") -> None:
+    def __init__(
+        self, features: FeatureMap, record: Record, policy: Floats, team: "core.Team"
+    ) -> None:
         """`policy` is the one in the recursion, [S, A]."""
         self.features = features
         self._policy = policy[None]
@@ -54,7 +56,9 @@ class Likelihood:
 
     def is_free(self, counts: Counts) -> Bools:
         """False for features of transitions that these counts lack, as if never compiled."""
-        logged_only = np.repeat([term.logged_only for term in self.features.terms], self.features.sizes)
+        logged_only = np.repeat(
+            [term.logged_only for term in self.features.terms], self.features.sizes
+        )
         return ~logged_only | (counts.features > 0)
 
     def look_ahead(self, theta: Floats, lookahead: int) -> tuple[Floats, Floats, Floats]:
@@ -94,4 +98,6 @@ class Likelihood:
         observed = self._incidence.T @ (counts.by_entry * doubt)
         _, expected = self._passes.forward(counts.visits, [], 1, counts=True)
         # Where the model expects more than was seen, that surplus has curvature too.
-        return self.features.pull_back(observed + (expected[0] - counts.slots).clip(min=0), squared=True)
+        return self.features.pull_back(
+            observed + (expected[0] - counts.slots).clip(min=0), squared=True
+        )

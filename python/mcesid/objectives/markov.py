@@ -1,1 +1,2 @@
-class RatioPotentials: pass
+class RatioPotentials:
+    pass

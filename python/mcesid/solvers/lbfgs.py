@@ -75,7 +75,9 @@ class Curvature:
         gain = mixed[-1, -1] / changes[-1, -1]
         along_steps, along_changes = (self._history() @ gradient).reshape(-1, 2)[self._order].T
         first = dtrsv(mixed, along_steps)
-        second = dtrsv(mixed, mixed.diagonal() * first + gain * (changes @ first - along_changes), trans=1)
+        second = dtrsv(
+            mixed, mixed.diagonal() * first + gain * (changes @ first - along_changes), trans=1
+        )
         weights = np.empty((size, 2))
         weights[self._order, 0], weights[self._order, 1] = -second, gain * first
         direction: Floats = weights.ravel() @ self._history()
@@ -83,7 +85,9 @@ class Curvature:
         return direction
 
 
-def _search_line(objective: Objective, start: Point, move: Floats, length: float) -> tuple[Point, float] | None:
+def _search_line(
+    objective: Objective, start: Point, move: Floats, length: float
+) -> tuple[Point, float] | None:
     """A step that meets the weak Wolfe conditions, judged by slope where the value is rounding."""
     initial_slope = float(start.gradient @ move)
     if not initial_slope < 0:

@@ -18,12 +18,23 @@ class Solution:
     trace: Floats  # [iterations + 1, 2]: the objective, and the measure that is held to tolerance
 
     @classmethod
-    def judged(cls, x: Floats, trace: list[tuple[float, float]], measure: str, tolerance: float, max_iterations: int) -> "Solution":
+    def judged(
+        cls,
+        x: Floats,
+        trace: list[tuple[float, float]],
+        measure: str,
+        tolerance: float,
+        max_iterations: int,
+    ) -> "Solution":
         error = trace[-1][1]
         if error <= tolerance:
             reason = f"{measure} {error:.1e} is within the tolerance {tolerance:g}"
         else:
-            cause = f"the limit of {max_iterations:,} iterations was reached" if len(trace) > max_iterations else "no step makes progress"
+            cause = (
+                f"the limit of {max_iterations:,} iterations was reached"
+                if len(trace) > max_iterations
+                else "no step makes progress"
+            )
             reason = f"{cause}, with {measure} {error:.1e} above the tolerance {tolerance:g}"
         return cls(x, error <= tolerance, reason, np.array(trace))
 

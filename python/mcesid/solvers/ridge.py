@@ -26,7 +26,12 @@ class Loss:
 
 
 def minimise(
-    loss: Loss, penalties: Floats, theta: Floats, tolerance: float, max_iterations: int, tick: Callable[[], None]
+    loss: Loss,
+    penalties: Floats,
+    theta: Floats,
+    tolerance: float,
+    max_iterations: int,
+    tick: Callable[[], None],
 ) -> Solution:
     """Stops when every |gradient| / sqrt(curvature) <= tolerance: θ's error in standard errors."""
 

@@ -34,7 +34,9 @@ class Fold:
     response: Floats | None = None  # v, kept as the next solve's start
 
     def refit(self, penalties: Floats, tick: Callable[[], None]) -> None:
-        self.theta = minimise(self.training, penalties, self.theta, FOLD_TOLERANCE, FOLD_ITERATIONS, tick).x
+        self.theta = minimise(
+            self.training, penalties, self.theta, FOLD_TOLERANCE, FOLD_ITERATIONS, tick
+        ).x
 
     def slopes(self, penalties: Floats, gradient: Floats, tick: Callable[[], None]) -> Floats:
         """The held-out loss's derivative in each feature's log λ."""
@@ -51,13 +53,17 @@ class Fold:
         start = None if self.response is None else self.response / np.where(scale > 0, scale, 1.0)
         hessian = LinearOperator((len(scale), len(scale)), hessian_times, dtype=np.float64)
         with np.errstate(divide="ignore", invalid="ignore"):
-            solved, _ = cg(hessian, scale * gradient, start, rtol=_SOLVE_TOLERANCE, maxiter=_SOLVE_ITERATIONS)
+            solved, _ = cg(
+                hessian, scale * gradient, start, rtol=_SOLVE_TOLERANCE, maxiter=_SOLVE_ITERATIONS
+            )
         self.response = scale * np.nan_to_num(solved)
         slopes: Floats = -penalties * self.theta * self.response
         return slopes
 
 
-def tune_penalties(folds: list[Fold], block_of: Ints, start: Floats, tick: Callable[[], None]) -> Floats:
+def tune_penalties(
+    folds: list[Fold], block_of: Ints, start: Floats, tick: Callable[[], None]
+) -> Floats:
     """The best penalties found, one a block. Each fold is left with its θ for them."""
     position, steps = np.zeros(len(start)), np.full(len(start), _FIRST_STEP)
     previous = np.zeros(len(start))
@@ -74,8 +80,12 @@ def tune_penalties(folds: list[Fold], block_of: Ints, start: Floats, tick: Calla
             best_loss, best, best_thetas = loss, by_block, [fold.theta for fold in folds]
         # Steps follow the slopes' signs alone, which inexact solves leave right.
         agreement = slopes * previous
-        steps = np.minimum(steps * np.where(agreement > 0, 1.3, np.where(agreement < 0, 0.4, 1.0)), _LONGEST_STEP)
-        moved = np.clip(position - np.sign(slopes) * steps, np.log(_LEAST_FACTOR), np.log(_GREATEST_FACTOR))
+        steps = np.minimum(
+            steps * np.where(agreement > 0, 1.3, np.where(agreement < 0, 0.4, 1.0)), _LONGEST_STEP
+        )
+        moved = np.clip(
+            position - np.sign(slopes) * steps, np.log(_LEAST_FACTOR), np.log(_GREATEST_FACTOR)
+        )
         gains = slopes * (position - moved)
         if gains.sum() < max(_WORTHWHILE_GAIN, _WORTHWHILE_SHARE * loss):
             break

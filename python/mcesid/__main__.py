@@ -1,0 +1,5 @@
+import sys
+
+from mcesid.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,76 @@
+"""Simulate a fleet's maintenance logs, fit them, and forecast another policy."""
+
+import argparse
+import math
+
+import numpy as np
+from scipy.special import expit, softmax
+
+import mcesid
+from mcesid.arrays import Floats
+from mcesid.cli import options
+from mcesid.data.logs import record_of
+from mcesid.estimators.baselines import SmoothedCounts
+
+_WEAR = np.arange(60)
+_ACTIONS = ["run", "service", "replace"]
+_VEHICLES, _MONTHS = 200, 48
+_SERVICE_AT = 14
+
+
+def _fleet() -> mcesid.DiscreteModel:
+    """Wear speeds up with age. A service undoes about half of it, and a replacement all."""
+    means = np.stack([_WEAR + 1.5 + _WEAR / 25, 0.55 * _WEAR, np.ones(len(_WEAR))], axis=1)
+    logits = -0.5 * ((_WEAR - means[..., None]) / np.array([1.2, 2.0, 1.0])[:, None]) ** 2
+    return mcesid.DiscreteModel.from_matrix(
+        softmax(logits, axis=2), initial=0, action_space=_ACTIONS
+    )
+
+
+def _current_practice() -> Floats:
+    replace = 0.01 + 0.6 * expit((_WEAR - 40) / 3)
+    service = (1 - replace) * (0.03 + 0.1 * expit((_WEAR - 15) / 4))
+    return np.stack([1 - replace - service, service, replace], axis=1)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=0, help="for the simulation")
+
+
+def run(arguments: argparse.Namespace) -> options.Result:
+    truth, practice, running = _fleet(), _current_practice(), options.running(arguments)
+    logs = truth.simulate(practice, horizon=_MONTHS, episodes=_VEHICLES, seed=arguments.seed)
+    train, test = logs.split(0.25)
+    model = mcesid.fit(train, **running)
+    counts = SmoothedCounts(record_of(train)).losses(record_of(test))
+    losses = {
+        "mcesid": model.log_loss(test),
+        "smoothed counts": float(counts.mean()) / math.log(2),
+        "the simulator": truth.log_loss(test),
+    }
+
+    cost = 0.4 * _WEAR[:, None] ** 2 + np.array([0.0, 250.0, 3000.0])
+    policies = {
+        "current practice": practice,
+        f"service at wear {_SERVICE_AT}": np.where(_WEAR >= _SERVICE_AT, "service", "run"),
+    }
+    costs = {
+        name: {
+            source: system.what_if(policy, horizon=_MONTHS, reward=cost, **running).value
+            for source, system in (("forecast", model), ("truth", truth))
+        }
+        for name, policy in policies.items()
+    }
+    lines = [
+        f"Simulated {_MONTHS} months of maintenance logs for {_VEHICLES} vehicles: {len(_WEAR)} "
+        f"levels of wear, and the actions {', '.join(_ACTIONS)}.",
+        f"Fitted {train.n_transitions:,} transitions in {model.report.seconds:.1f} s.",
+        "",
+        f"Log loss on {test.n_episodes} held-out vehicles (bits a transition; lower is better)",
+        *(f"  {name:<20} {loss:8.3f}" for name, loss in losses.items()),
+        "",
+        f"What if? Cost of a vehicle over {_MONTHS} months",
+        f"  {'':<20} {'forecast':>8} {'truth':>8}",
+        *(f"  {name:<20} {c['forecast']:8,.0f} {c['truth']:8,.0f}" for name, c in costs.items()),
+    ]
+    return options.Result("\n".join(lines), {"log_loss": losses, "cost": costs})

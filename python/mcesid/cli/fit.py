@@ -1,0 +1,62 @@
+"""Fit a model to a log file, and print its summary."""
+
+import argparse
+
+import mcesid
+from mcesid.cli import options
+from mcesid.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("logs", help="a CSV or similar text file, or a Parquet file")
+    parser.add_argument("-o", "--output", metavar="MODEL", help="where to save the model")
+    options.add_reading(parser)
+    group = parser.add_argument_group("the fit")
+    group.add_argument("--lookahead", type=options.number_or_auto, default="auto")
+    group.add_argument("--penalty", type=options.number_or_auto, default="auto")
+    group.add_argument("--terminal", nargs="+", metavar="STATE", help="states that end an episode")
+    group.add_argument(
+        "--target", metavar="POLICY", help="a policy table to reweight the logs toward"
+    )
+    group.add_argument("--max-iterations", type=int, default=3000)
+    group.add_argument("--seed", type=int, default=0, help="for the cross-validation's folds")
+
+
+def run(arguments: argparse.Namespace) -> options.Result:
+    if arguments.observation is None:
+        raise InputError("Name the column that holds the state, with --observation.")
+    options.require_writable(arguments.output, arguments.logs, arguments.target)
+    logs = mcesid.read_logs(arguments.logs, **options.reading(arguments))
+    model = mcesid.fit(
+        logs,
+        lookahead=arguments.lookahead,
+        penalty=arguments.penalty,
+        terminal=arguments.terminal,
+        target=arguments.target,
+        max_iterations=arguments.max_iterations,
+        seed=arguments.seed,
+        **options.running(arguments),
+    )
+    ending = "The model was not saved; give -o to keep it."
+    if arguments.output is not None:
+        model.save(arguments.output)
+        ending = f"Saved to {arguments.output}"
+    report = model.report
+    shown = (
+        "converged",
+        "reason",
+        "iterations",
+        "seconds",
+        "lookahead",
+        "penalty",
+        "log_loss",
+        "kernels",
+        "threads",
+    )
+    fields = {name: getattr(report, name) for name in shown}
+    fields |= {
+        "episodes": logs.n_episodes,
+        "transitions": logs.n_transitions,
+        "output": arguments.output,
+    }
+    return options.Result(f"{model.summary()}\n\n{ending}", fields)

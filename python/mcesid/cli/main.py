@@ -1,0 +1,74 @@
+"""The `mcesid` program: its commands, its streams and its exit codes."""
+
+import argparse
+import json
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from mcesid import __version__
+from mcesid.cli import demo, fit, score
+from mcesid.errors import InputError, McesidWarning
+
+_COMMANDS = {"demo": demo, "fit": fit, "score": score}
+_USER_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mcesid",
+        description="Learn a controlled system from its logs, and forecast other policies.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"mcesid {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        # An abbreviation that works today would break when a later flag shares its prefix.
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(command)
+        output = command.add_argument_group("running")
+        output.add_argument("--json", action="store_true", help="print the result as JSON")
+        output.add_argument("--threads", type=int, help="default: one for each CPU")
+        output.add_argument(
+            "--progress",
+            action=argparse.BooleanOptionalAction,
+            help="default: shown when standard error is a terminal",
+        )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    warned: list[str] = []
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        warned.append(str(message))
+        tqdm.write(f"Warning: {message}", file=sys.stderr)
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", McesidWarning)
+            warnings.showwarning = show
+            result = _COMMANDS[arguments.command].run(arguments)
+        as_json = arguments.json
+        print(json.dumps(result.fields | {"warnings": warned}) if as_json else result.text)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes again on exit, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except (InputError, OSError) as error:
+        print(f"mcesid: {error}", file=sys.stderr)
+        return _USER_ERROR
+    except MemoryError:
+        print("mcesid: Out of memory. Use fewer states, or a larger machine.", file=sys.stderr)
+        return _USER_ERROR
+    except KeyboardInterrupt:
+        print("mcesid: Interrupted.", file=sys.stderr)
+        return _INTERRUPTED
+    return 0

@@ -1,0 +1,133 @@
+"""Flags that several commands share, and what a command returns."""
+
+import argparse
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mcesid.errors import InputError
+
+_COLUMN_LISTS = {
+    "observation": "the state; several make a grid",
+    "action": "what was done after seeing it; omit if there are no controls",
+    "episode": "which run a row belongs to; omit for one long record",
+    "next_observation": "for tables with a whole transition in each row",
+}
+_COLUMNS = {
+    "step": "numbers or times that order the rows",
+    "reward": "what each step paid",
+    "logged_by": "the name of each episode's policy",
+    "terminated": "true where an episode really ended, and was not just cut off",
+    "count": "how often each transition was seen; needs --next-observation",
+}
+_SPACES = ("state_space", "action_space")
+_PLAIN = ("missing", "delimiter", "header", "decimal", "encoding")
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    fields: dict[str, Any]  # the same, for --json
+
+
+def _flag(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
+
+
+def add_reading(parser: argparse.ArgumentParser, description: str | None = None) -> None:
+    group = parser.add_argument_group("columns, by name or by position from 0", description)
+    for keyword, meaning in _COLUMN_LISTS.items():
+        group.add_argument(
+            _flag(keyword), nargs="+", action="extend", metavar="COLUMN", help=meaning
+        )
+    for keyword, meaning in _COLUMNS.items():
+        group.add_argument(_flag(keyword), metavar="COLUMN", help=meaning)
+    group = parser.add_argument_group("reading the file")
+    group.add_argument(
+        "--bins",
+        nargs="+",
+        action="extend",
+        metavar="[COLUMN=]BINS",
+        help="put numbers on a grid: a count such as 20, or edges such as speed=0,10,50",
+    )
+    group.add_argument(
+        "--missing", nargs="+", action="extend", metavar="LABEL", help="labels that mean no value"
+    )
+    for keyword in _SPACES:
+        group.add_argument(
+            _flag(keyword), nargs="+", metavar="LABEL", help="a count, or every label in order"
+        )
+    group.add_argument(
+        "--delimiter",
+        type=lambda text: text.replace("\\t", "\t"),
+        help="default: found from the file",
+    )
+    group.add_argument(
+        "--header", action=argparse.BooleanOptionalAction, help="whether the table has one"
+    )
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+    group.add_argument("--encoding", help="default: UTF-8")
+
+
+def reading(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of read_logs that were given."""
+    keywords = {name: getattr(arguments, name) for name in (*_COLUMN_LISTS, *_COLUMNS, *_PLAIN)}
+    keywords |= {name: _space(getattr(arguments, name)) for name in _SPACES}
+    keywords["bins"] = _bins(arguments.bins)
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+def _space(words: list[str] | None) -> Any:
+    if words is None:
+        return None
+    if all(word.lstrip("-").isdecimal() and str(int(word)) == word for word in words):
+        return int(words[0]) if len(words) == 1 else [int(word) for word in words]
+    return words
+
+
+def _bins(words: list[str] | None) -> Any:
+    if words is None:
+        return None
+    parts = [word.rpartition("=") for word in words]
+    try:
+        values = [
+            [float(e) for e in text.split(",")] if "," in text else int(text) for *_, text in parts
+        ]
+    except ValueError:
+        raise InputError(
+            f"--bins takes counts or comma-separated edges, not {' '.join(words)}."
+        ) from None
+    names = [name for name, *_ in parts]
+    if all(names):
+        return dict(zip(names, values, strict=True))
+    if any(names):
+        raise InputError("--bins names some columns and not others. Name all of them, or none.")
+    return values[0] if len(values) == 1 else values
+
+
+def running(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"threads": arguments.threads, "progress": arguments.progress}
+
+
+def number_or_auto(text: str) -> int | float | str:
+    if text == "auto":
+        return text
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give a number or 'auto', not {text!r}") from None
+
+
+def require_writable(output: str | None, *inputs: str | None) -> None:
+    """Checked first, so that no long computation is lost, and no input is overwritten."""
+    if output is None:
+        return
+    path = Path(output)
+    if path.is_dir() or not os.access(path.resolve().parent, os.W_OK | os.X_OK):
+        raise InputError(
+            f"Cannot write {output}. Give a file name in a folder that you may write to."
+        )
+    for source in filter(None, inputs):
+        if path.exists() and os.path.exists(source) and path.samefile(source):
+            raise InputError(f"{output} is also an input, and would be lost. Give another name.")

@@ -1,0 +1,32 @@
+import importlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mcesid import _core_baseline
+
+CASES = Path(__file__).parent / "cases"
+
+
+def cases(name):
+    loaded = json.loads((CASES / f"{name}.json").read_text())
+    return [pytest.param(case, id=case.get("name", str(i))) for i, case in enumerate(loaded)]
+
+
+@pytest.fixture(params=_core_baseline.supported_levels())
+def core(request):
+    """The extension module of each instruction set that this CPU runs."""
+    return importlib.import_module(f"mcesid._core_{request.param}")
+
+
+@pytest.fixture(params=[1, 2, 3], ids=lambda threads: f"{threads} threads")
+def team(request, core):
+    """A grain of 1 puts even the smallest problem on every thread."""
+    return core.Team(request.param, grain=1)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

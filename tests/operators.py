@@ -1,0 +1,62 @@
+"""Random operators, each with its own statement of what its potentials mean."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+KINDS = ("dense", "sparse", "background", "band", "background and band")
+
+
+@dataclass
+class Case:
+    operator: object
+    incidence: np.ndarray  # [S, A, S, size]: the potentials that add up to each transition's
+    allowed: np.ndarray  # [S, A, S]
+
+    def cube(self, potentials):
+        return np.where(self.allowed, self.incidence @ potentials, -np.inf)
+
+    def slots(self, counts):
+        return np.tensordot(counts, self.incidence, 3)
+
+
+def make(core, kind, shape, actions, rng):
+    states = math.prod(shape)
+    if kind not in ("dense", "sparse"):
+        return _structured(core, shape, actions, "background" in kind, "band" in kind, rng)
+    allowed = np.ones((states, actions, states), dtype=bool)
+    operator = core.DenseOperator(states, actions)
+    if kind == "sparse":
+        allowed = rng.random(allowed.shape) < rng.uniform(0.1, 1.0, (states, actions, 1))
+        allowed[np.arange(states), :, rng.integers(states, size=states)] = True
+        starts = np.append(0, allowed.sum(axis=2).cumsum())
+        operator = core.SparseOperator(states, actions, starts, np.nonzero(allowed)[2])
+    incidence = np.zeros((*allowed.shape, allowed.sum()))
+    incidence[allowed] = np.eye(allowed.sum())
+    return Case(operator, incidence, allowed)
+
+
+def _structured(core, shape, actions, has_background, has_band, rng):
+    states = math.prod(shape)
+    reach = [range(-min(2, size - 1), min(2, size - 1) + 1) for size in shape]
+    offsets = [
+        offset
+        for offset in itertools.product(*reach)
+        if has_band and (rng.random() < 0.6 or not any(offset))
+    ]
+    o, a, n = np.indices((states, actions, states))
+    moves = np.stack(np.unravel_index(n, shape), -1) - np.stack(np.unravel_index(o, shape), -1)
+    takes = [(moves == offset).all(axis=-1) for offset in offsets]
+    allowed = np.full(o.shape, has_background) | np.any(takes, axis=0)
+    links = np.flatnonzero(allowed[:, 0] & (rng.random((states, states)) < 0.3))
+    listed = np.flatnonzero(allowed & (rng.random(o.shape) < 0.2))
+    parts = [n * actions + a == key for key in range(states * actions)]
+    parts += [taken & (a == action) for taken in takes for action in range(actions)]
+    parts += [o * actions + a == key for key in range(states * actions)]
+    parts += [o * states + n == key for key in links]
+    parts += [(o * actions + a) * states + n == key for key in listed]
+    table = np.array(offsets, dtype=np.int64).reshape(-1, len(shape))
+    operator = core.StructuredOperator(shape, actions, table, has_background, links, listed)
+    return Case(operator, np.stack(parts, axis=-1) * 1.0, allowed)

@@ -1,0 +1,119 @@
+"""The C++ passes against the log-space reference."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import operators
+import reference
+
+AGREEMENT = 1e-9
+FINITE_DIFFERENCE = 1e-6
+
+pytestmark = pytest.mark.parametrize("kind", operators.KINDS)
+
+
+def assert_agrees(actual, expected):
+    assert np.isfinite(actual).all()
+    assert_allclose(actual, expected, rtol=0, atol=AGREEMENT * max(np.abs(expected).max(), 1))
+
+
+def check(core, team, case, potentials, rng, steps=4, timed=False, ends=False, **options):
+    """Both passes, with three policies and signed masses. `potentials` is [1 or steps, size]."""
+    states, actions, _ = case.allowed.shape
+    policies = reference.random_policy(rng, 4, steps if timed else 1, states, actions)
+    policies[1][..., 0] = 0
+    if ends:
+        policies[:, :, rng.random(states) < 0.3] = 0
+    final_w = rng.normal(size=states)
+    cubes = np.array([case.cube(row) for row in potentials])
+    w, v, t = reference.backward(cubes, policies[0], steps, final_w)
+
+    passes = core.Passes(case.operator, team, **options)
+    given = potentials[0] if len(potentials) == 1 else potentials.__getitem__
+    actual_w, actual_v = passes.backward(given, policies[0], steps, final_w)
+    assert_agrees(actual_w, w)
+    assert_agrees(actual_v, v[0])
+
+    masses, inflows = rng.normal(size=(3, states, actions)), rng.normal(size=(3, states))
+    arrivals, counts = passes.forward(
+        masses, list(policies[1:]), steps, inflow=inflows, arrivals=True, counts=True
+    )
+    for index in range(3):
+        expected = reference.forward(t, masses[index], policies[index + 1], inflows[index])
+        assert_agrees(arrivals[:, index], expected[0])
+        assert_agrees(counts[index], case.slots(expected[1]))
+
+
+def test_every_small_size(core, team, kind, rng):
+    sizes = [((states,), 1 + states % 3) for states in range(1, 20)]
+    sizes += [((3,), actions) for actions in (4, 7, 8, 9, 17)]
+    sizes += [((3, 4), 2), ((4, 1), 3), ((2, 3, 3), 4), ((2, 17), 1)]
+    for shape, actions in sizes:
+        case = operators.make(core, kind, shape, actions, rng)
+        check(core, team, case, rng.normal(size=(1, case.operator.size)), rng)
+
+
+@pytest.mark.parametrize("spread", [8, 30, 300, 1000])
+def test_extreme_potentials(core, team, kind, spread, rng):
+    for shape, actions in [((11,), 3), ((3, 4), 2), ((9,), 4)]:
+        case = operators.make(core, kind, shape, actions, rng)
+        potentials = rng.uniform(-spread, spread, (1, case.operator.size))
+        check(core, team, case, potentials, rng, steps=6, ends=True)
+
+
+def test_policies_and_potentials_that_vary_with_time(core, team, kind, rng):
+    case = operators.make(core, kind, (3, 3), 2, rng)
+    for spread in (1, 300):
+        potentials = spread * rng.normal(size=(5, case.operator.size))
+        check(core, team, case, potentials, rng, steps=5, timed=True, ends=True)
+        check(core, team, case, potentials[:1], rng, steps=5, timed=True, ends=True)
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 2**20])
+@pytest.mark.parametrize("steps", [1, 8, 9, 33, 70])
+def test_horizons_across_batches(core, team, kind, steps, cache_bytes, rng):
+    case = operators.make(core, kind, (10,), 2, rng)
+    potentials = 3 * rng.normal(size=(1, case.operator.size))
+    check(core, team, case, potentials, rng, steps, ends=True, cache_bytes=cache_bytes)
+
+
+def test_a_large_constant_on_every_potential(core, team, kind, rng):
+    case = operators.make(core, kind, (7,), 2, rng)
+    check(core, team, case, rng.normal(size=(1, case.operator.size)) - 1e4, rng)
+
+
+def test_two_thousand_steps_with_terminal_states(core, kind, rng):
+    case = operators.make(core, kind, (6,), 2, rng)
+    potentials = rng.normal(1, 1, size=(1, case.operator.size))
+    check(core, core.Team(2, grain=1), case, potentials, rng, steps=2000, ends=True)
+
+
+def test_counts_are_the_gradient(core, team, kind, rng):
+    case = operators.make(core, kind, (3, 3), 3, rng)
+    policy, initial = reference.random_policy(rng, 1, 9, 3), rng.dirichlet(np.ones(9))
+    passes = core.Passes(case.operator, team)
+    potentials, direction = rng.normal(size=(2, case.operator.size))
+
+    def value(x):
+        return initial @ passes.backward(x, policy, 5)[0][0]
+
+    expected = reference.slope(value, potentials, direction)
+    value(potentials)
+    _, counts = passes.forward(initial[:, None] * policy, [policy], 5, counts=True)
+    assert counts[0] @ direction == pytest.approx(expected, rel=FINITE_DIFFERENCE)
+
+
+def test_rows_and_samples(core, team, kind, rng):
+    case = operators.make(core, kind, (3, 3), 2, rng)
+    potentials, w = rng.normal(size=case.operator.size), rng.normal(size=9)
+    t = reference.backward(case.cube(potentials), np.zeros((9, 2)), 1, w)[2][0]
+    rows, starts = np.arange(18), np.append(0, case.allowed.sum(axis=2).cumsum())
+    reached, chances = case.operator.probabilities(potentials, w, rows, starts, team)
+    assert reached.tolist() == np.nonzero(case.allowed)[2].tolist()
+    assert_agrees(chances, t[case.allowed])
+
+    rows = rows.repeat(5)
+    uniforms = rng.random(len(rows))
+    expected = (t.reshape(18, 9)[rows].cumsum(axis=1) <= uniforms[:, None]).sum(axis=1)
+    assert case.operator.sample(potentials, w, rows, uniforms, team).tolist() == expected.tolist()
