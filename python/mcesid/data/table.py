@@ -175,10 +175,11 @@ def _find_start(rows: list[list[str]], names: set[str], header: bool | None) -> 
     if header is not None:
         return start, header
     below = [row for row in rows[start + 1 :] if any(row)]
+    others = [row for row in below if row != rows[start]]  # joined files repeat their header
     if rows[start] == [str(index) for index in range(len(rows[start]))] and len(rows[start]) > 2:
         raise _header_doubt(rows[start], start)
     for index, cell in enumerate(rows[start]):
-        cells = [row[index] for row in below if index < len(row) and row[index]]
+        cells = [row[index] for row in others if index < len(row) and row[index]]
         if cell and not _NUMBER.fullmatch(cell) and cells and all(map(_NUMBER.fullmatch, cells)):
             return start, True
     repeats = all(

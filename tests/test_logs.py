@@ -1,0 +1,146 @@
+"""Tables and arrays to episodes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import mcesid
+from helpers import random_logs, transitions
+from mcesid import InputError, Logs, McesidWarning
+
+SAME_FIT = 1e-9
+STEPPED = {"observation": "s", "action": "a", "episode": "e", "step": "t"}
+
+
+def test_episodes_of_any_length_in_any_order(rng):
+    observed = [rng.integers(4, size=length + 1) for length in (1, 3, 50, 0, 7, 9)]
+    taken = [rng.integers(2, size=len(episode) - 1) for episode in observed]
+    logs, backward = (
+        Logs.from_arrays(observed, taken),
+        Logs.from_arrays(observed[::-1], taken[::-1]),
+    )
+    expected = [
+        (int(o[t]), int(a[t]), int(o[t + 1]))
+        for o, a in zip(observed, taken, strict=True)
+        for t in range(len(a))
+    ]
+    assert transitions(logs) == sorted(expected, key=str)
+    assert logs.n_episodes == 6
+    matrices = [mcesid.fit(either).transition_matrix() for either in (logs, backward)]
+    assert_allclose(*matrices, atol=SAME_FIT)
+
+
+@pytest.mark.parametrize("as_time", [False, "stamps", "text"])
+def test_shuffled_rows_are_sorted_by_step(rng, as_time):
+    logs = random_logs(rng, horizon=12)
+    frame = logs.to_frame().sample(frac=1, random_state=0)
+    if as_time:
+        frame["step"] = pd.Timestamp("2020-01-25") + pd.to_timedelta(frame.step, "D")
+    if as_time == "text":
+        frame["step"] = frame.step.astype(str)
+    columns = {name: name for name in ("observation", "action", "episode", "step")}
+    assert transitions(Logs.from_frame(frame, **columns)) == transitions(logs)
+
+
+def test_interleaved_episodes():
+    frame = {"e": list("abab"), "s": [0, 2, 1, 3]}
+    assert transitions(Logs.from_frame(frame, observation="s", episode="e")) == [
+        (0, 0, 1),
+        (2, 0, 3),
+    ]
+
+
+def test_a_repeated_step_is_named():
+    frame = {"e": ["x"] * 3, "t": [4, 5, 5], "s": [0, 1, 2], "a": [0] * 3}
+    with pytest.raises(InputError, match="Step 5 is repeated in episode 'x'"):
+        Logs.from_frame(frame, **STEPPED)
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"s": [0, 1, np.nan, 3, 4]}, [(0, 0, 1), (3, 0, 4)]),
+        ({"s": ["0", "1", "", "3", "4"]}, [("0", 0, "1"), ("3", 0, "4")]),
+        ({"a": [0, None, 0, 0, None]}, [(0, 0, 1), (2, 0, 3), (3, 0, 4)]),
+        ({"t": [0, 1, 5, 6, 7]}, [(0, 0, 1), (2, 0, 3), (3, 0, 4)]),
+    ],
+)
+def test_holes_split_the_record(change, expected):
+    frame = {"e": [0] * 5, "t": range(5), "s": range(5), "a": [0] * 5} | change
+    with pytest.warns(McesidWarning, match="split at 1 ") as warned:
+        logs = Logs.from_frame(frame, **STEPPED)
+    assert len(warned) == 1
+    assert transitions(logs) == expected
+
+
+def test_missing_lists_labels_with_no_value():
+    with pytest.warns(McesidWarning, match="split"):
+        logs = Logs.from_frame({"s": ["a", "b", "?", "a", "a"]}, observation="s", missing=["?"])
+    assert transitions(logs) == [("a", 0, "a"), ("a", 0, "b")]
+
+
+def test_several_columns_make_a_grid():
+    logs = Logs.from_frame({"x": [0, 1, 1], "y": ["u", "u", "v"]}, observation=["x", "y"])
+    assert logs.states == [(0, "u"), (0, "v"), (1, "u"), (1, "v")]
+    assert mcesid.fit(logs).predict((0, "u")).argmax() == 2
+
+
+def test_bins():
+    frame = {"x": [-5.0, 0.5, 1.5, 99.0]}
+    logs = Logs.from_frame(frame, observation="x", bins={"x": [0, 1, 2, 3]})
+    assert logs.to_frame().observation.tolist() == [0, 0, 1, 2]
+    assert Logs.from_frame(frame, observation="x", bins=2).to_frame().observation.tolist() == [
+        0,
+        0,
+        0,
+        1,
+    ]
+
+
+def test_real_values_point_to_bins_and_the_gaussian_fit(rng):
+    with pytest.raises(InputError, match=r"bins.*[Gg]aussian"):
+        mcesid.fit(Logs.from_arrays(rng.normal(size=(3, 20)), np.zeros((3, 19))))
+
+
+def test_integers_span_their_range_unless_they_are_ids():
+    assert Logs.from_arrays([[0, 5, 9]]).states == list(range(10))
+    assert Logs.from_arrays([[10115, 80331, 20095]]).states == [10115, 20095, 80331]
+
+
+def test_counted_transitions_fit_like_the_rows_they_count():
+    counted = pd.DataFrame({"s": [0, 0, 1, 1], "n": [0, 1, 0, 1], "times": [5, 3, 1, 7]})
+    columns = {"observation": "s", "next_observation": "n"}
+    logs = Logs.from_frame(counted, count="times", **columns)
+    rows = Logs.from_frame(counted.loc[counted.index.repeat(counted.times)], **columns)
+    assert logs.n_transitions == rows.n_transitions == 16
+    fits = [mcesid.fit(either, lookahead=1, penalty=1.0) for either in (logs, rows)]
+    assert_allclose(*(model.transition_matrix() for model in fits), atol=SAME_FIT)
+
+
+def test_split_keeps_episodes_whole(rng):
+    logs = random_logs(rng, episodes=40)
+    train, test = logs.split(0.25, seed=1)
+    assert (train.n_episodes, test.n_episodes) == (30, 10)
+    assert sorted(train.episodes + test.episodes) == logs.episodes
+    assert test.states == logs.states
+    assert logs.split(0.25, seed=2)[1].episodes != test.episodes
+
+
+def test_one_record_splits_by_time():
+    train, test = Logs.from_arrays([list(range(9))]).split(0.25)
+    assert transitions(test) == [(6, 0, 7), (7, 0, 8)]
+    assert train.n_transitions == 6
+
+
+def test_select():
+    logs = Logs.from_arrays([[0, 1], [1, 2], [2, 3]], logged_by=["x", "y", "x"])
+    assert transitions(logs.select(logged_by="x")) == [(0, 0, 1), (2, 0, 3)]
+    assert logs.select(episodes=[1]).states == logs.states
+    with pytest.raises(InputError, match="no logging policy 'z'"):
+        logs.select(logged_by=["z"])
+
+
+def test_mismatched_arrays():
+    with pytest.raises(InputError, match="Episode 1 has 3 observations and 3 actions"):
+        Logs.from_arrays([[0, 1], [0, 1, 2]], [[0], [0, 0, 0]])
