@@ -1,17 +1,21 @@
 """System identification by maximum causal entropy."""
 
 from mcesid import features
+from mcesid.data.histories import SequenceStatistic
 from mcesid.data.logs import Logs, read_logs
 from mcesid.data.policies import HistoryPolicy
 from mcesid.data.support import Lattice
 from mcesid.errors import InfeasibleError, InputError, McesidWarning
+from mcesid.estimators.constraints import Constraint
 from mcesid.estimators.fit import fit
+from mcesid.estimators.problem import MaxEntProblem
 from mcesid.models.forecast import Forecast
 from mcesid.models.model import DiscreteModel, load
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Constraint",
     "DiscreteModel",
     "Forecast",
     "HistoryPolicy",
@@ -19,7 +23,9 @@ __all__ = [
     "InputError",
     "Lattice",
     "Logs",
+    "MaxEntProblem",
     "McesidWarning",
+    "SequenceStatistic",
     "features",
     "fit",
     "load",

@@ -80,9 +80,7 @@ def action_probabilities(record: Record, policy: Policy, domain: Domain, name: s
     """The policy's probability of each logged action."""
     if isinstance(policy, HistoryPolicy):
         chances = np.empty(len(record.source))
-        for step in range(int(record.lengths.max())):
-            runs = np.flatnonzero(record.lengths > step)
-            now = record.starts[runs] + step
+        for step, (runs, now) in enumerate(record.steps()):
             rows = domain.after_histories(policy, *histories(record, runs, step))
             chances[now] = rows[np.arange(len(runs)), record.action[now]]
         return chances

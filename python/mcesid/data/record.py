@@ -1,5 +1,6 @@
 """Logs as flat integer arrays."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -99,6 +100,13 @@ class Record:
         last[self.lengths > 0] = self.next[self.starts[1:][self.lengths > 0] - 1]
         return last
 
+    def steps(self) -> Iterator[tuple[Ints, Ints]]:
+        """For each position in turn, the runs that reach it and their transitions there."""
+        runs = np.arange(len(self.lengths))
+        for position in range(int(self.lengths.max())):
+            runs = runs[self.lengths[runs] > position]
+            yield runs, self.starts[runs] + position
+
     def visits(self, weights: Floats | None = None) -> Floats:
         """n(o, a)."""
         shape = len(self.states), len(self.actions)
@@ -132,7 +140,7 @@ class Record:
             weight=self.weight[runs],
         )
 
-    def take(self, selection: AnyArray) -> "Record":
+    def take(self, selection: AnyArray | slice) -> "Record":
         runs = np.arange(len(self.lengths))[selection]
         return self.pieces(runs, np.zeros_like(runs), self.lengths[runs])
 

@@ -28,7 +28,7 @@ class FeatureMap(Fields):
 
     @cached_property
     def sizes(self) -> Ints:
-        return np.array([term.size for term in self.terms])
+        return np.array([term.size for term in self.terms], dtype=np.int64)
 
     @property
     def size(self) -> int:

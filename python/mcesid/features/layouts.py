@@ -14,6 +14,12 @@ from mcesid.kernels import core
 from mcesid.storage import Fields, saved
 
 
+def sparse_operator(support: Support) -> "core.SparseOperator":
+    return core.SparseOperator(
+        support.states, support.actions, support.starts, support.next_states()
+    )
+
+
 @saved("entry layout")
 @dataclass(frozen=True, eq=False)
 class EntryLayout(Fields):
@@ -30,17 +36,10 @@ class EntryLayout(Fields):
         return self.support.size
 
     @cached_property
-    def sparse_operator(self) -> "core.SparseOperator":
-        support = self.support
-        return core.SparseOperator(
-            support.states, support.actions, support.starts, support.next_states()
-        )
-
-    @cached_property
     def operator(self) -> "core.Operator":
         if self.support.is_full:
             return core.DenseOperator(self.support.states, self.support.actions)
-        return self.sparse_operator
+        return sparse_operator(self.support)
 
     def incidence(self, rows: Ints, next_states: Ints) -> Matrix:
         """[transitions, size]: the potentials that add up to each transition's."""

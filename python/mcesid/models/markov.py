@@ -25,9 +25,11 @@ class MarkovDynamics(Fields):
     w: Floats  # [horizon or 1, S]: W after each step
     horizon: int | None = None
 
+    def potentials_at(self, step: int) -> Floats:
+        return self.potentials if isinstance(self.potentials, np.ndarray) else self.potentials(step)
+
     def _stage(self, step: int) -> tuple[Floats, Floats]:
-        potentials = self.potentials(step) if callable(self.potentials) else self.potentials
-        return potentials, self.w[0 if self.horizon is None else step]
+        return self.potentials_at(step), self.w[0 if self.horizon is None else step]
 
     def _prepare(self, passes: "core.Passes", step: int) -> Floats:
         """Readies `passes` for one forward step, and returns V."""

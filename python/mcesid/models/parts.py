@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from mcesid.arrays import Bools, Floats
 from mcesid.checks import whole_number
@@ -12,7 +14,9 @@ from mcesid.data.rewards import SeparableReward
 from mcesid.data.spaces import Space
 from mcesid.errors import InputError
 from mcesid.features.feature_map import FeatureMap
+from mcesid.kernels import core
 from mcesid.models.dynamics import Dynamics, Rollout
+from mcesid.models.tree import TreeDynamics
 from mcesid.solvers.report import Report
 from mcesid.storage import Fields, saved
 
@@ -35,10 +39,16 @@ class Logged(Fields):
 class Guarantee(Fields):
     """What a maximum causal entropy program adds. Figures are bits an episode."""
 
-    features: FeatureMap | None  # None with a statistic of whole sequences
+    features: FeatureMap | Floats  # or a sequence statistic for each history of a tree
     entropy: float
     certificate: float | None
     guessing: float  # the certificate of θ = 0
+
+    def expected(self, dynamics: Dynamics, rollout: Rollout, team: "core.Team") -> Floats:
+        if isinstance(self.features, FeatureMap):
+            counts = sum(np.asarray(flow.counts) for flow in dynamics.flows(rollout, team, True))
+            return self.features.pull_back(np.asarray(counts))
+        return cast(TreeDynamics, dynamics).reach(rollout) @ self.features
 
 
 @saved("discrete model")
