@@ -6,7 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-KINDS = ("dense", "sparse", "background", "band", "background and band")
+KINDS = (
+    "dense",
+    "sparse",
+    "background",
+    "band",
+    "background and band",
+    "bare band",
+    "bare background and band",
+)
 
 
 @dataclass
@@ -25,7 +33,7 @@ class Case:
 def make(core, kind, shape, actions, rng):
     states = math.prod(shape)
     if kind not in ("dense", "sparse"):
-        return _structured(core, shape, actions, "background" in kind, "band" in kind, rng)
+        return _structured(core, shape, actions, kind, rng)
     allowed = np.ones((states, actions, states), dtype=bool)
     operator = core.DenseOperator(states, actions)
     if kind == "sparse":
@@ -38,7 +46,8 @@ def make(core, kind, shape, actions, rng):
     return Case(operator, incidence, allowed)
 
 
-def _structured(core, shape, actions, has_background, has_band, rng):
+def _structured(core, shape, actions, kind, rng):
+    has_background, has_band, extras = "background" in kind, "band" in kind, "bare" not in kind
     states = math.prod(shape)
     reach = [range(-min(2, size - 1), min(2, size - 1) + 1) for size in shape]
     offsets = [
@@ -50,13 +59,17 @@ def _structured(core, shape, actions, has_background, has_band, rng):
     moves = np.stack(np.unravel_index(n, shape), -1) - np.stack(np.unravel_index(o, shape), -1)
     takes = [(moves == offset).all(axis=-1) for offset in offsets]
     allowed = np.full(o.shape, has_background) | np.any(takes, axis=0)
-    links = np.flatnonzero(allowed[:, 0] & (rng.random((states, states)) < 0.3))
-    listed = np.flatnonzero(allowed & (rng.random(o.shape) < 0.2))
-    parts = [n * actions + a == key for key in range(states * actions)]
+    links = np.flatnonzero(allowed[:, 0] & (rng.random((states, states)) < 0.3 * extras))
+    listed = np.flatnonzero(allowed & (rng.random(o.shape) < 0.2 * extras))
+    has_columns, has_rows = rng.random(2) < 0.6 * extras
+    parts = [n * actions + a == key for key in range(states * actions * has_columns)]
     parts += [taken & (a == action) for taken in takes for action in range(actions)]
-    parts += [o * actions + a == key for key in range(states * actions)]
+    parts += [o * actions + a == key for key in range(states * actions * has_rows)]
     parts += [o * states + n == key for key in links]
     parts += [(o * actions + a) * states + n == key for key in listed]
     table = np.array(offsets, dtype=np.int64).reshape(-1, len(shape))
-    operator = core.StructuredOperator(shape, actions, table, has_background, links, listed)
-    return Case(operator, np.stack(parts, axis=-1) * 1.0, allowed)
+    flags = has_background, bool(has_columns), bool(has_rows)
+    operator = core.StructuredOperator(shape, actions, table, flags, links, listed)
+    return Case(
+        operator, np.moveaxis(np.reshape(parts, (len(parts), *o.shape)), 0, -1) * 1.0, allowed
+    )

@@ -117,3 +117,10 @@ def test_rows_and_samples(core, team, kind, rng):
     uniforms = rng.random(len(rows))
     expected = (t.reshape(18, 9)[rows].cumsum(axis=1) <= uniforms[:, None]).sum(axis=1)
     assert case.operator.sample(potentials, w, rows, uniforms, team).tolist() == expected.tolist()
+
+
+def test_lines_long_enough_to_be_cut_into_runs(core, kind, rng):
+    case = operators.make(
+        core, kind, (2, 83) if "bare" in kind else (83,), 7 if "bare" in kind else 1, rng
+    )
+    check(core, core.Team(3, grain=1), case, rng.normal(size=(1, case.operator.size)), rng, steps=2)

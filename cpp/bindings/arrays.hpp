@@ -46,8 +46,47 @@ void require_below(const Input<Value>& indices, Index limit, const char* message
 
 template <typename Value>
 std::vector<Value> to_vector(const Input<Value>& array) {
-  return {array.data(), array.data() + array.size()};
+  std::vector<Value> values;
+  values.reserve(array.size());
+  prefer_huge_pages(values.data(), array.size() * sizeof(Value));
+  values.assign(array.data(), array.data() + array.size());
+  return values;
 }
+
+// An output, aligned as Eigen's own arrays are. Eigen splits a loop into scalar and vector parts
+// by address, so only this gives the same bits on every run.
+inline Doubles output(const std::vector<Index>& shape) {
+  Index size = 1;
+  for (const Index extent : shape) {
+    require(extent == 0 || size <= std::numeric_limits<Index>::max() / 8 / extent,
+            "the result is too large");
+    size *= extent;
+  }
+  auto values = std::make_unique<Array>();
+  resize_large(*values, std::max<Index>(size, 1));
+  const py::capsule owner(values.get(), [](void* owned) { delete static_cast<Array*>(owned); });
+  return Doubles(shape, values.release()->data(), owner);
+}
+
+// Fresh pages cost more than a sweep, so an output that Python has let go of is used again. There
+// are two, since the last one is often still held while the next is made.
+class RecycledOutput {
+ public:
+  Doubles take(const std::vector<Index>& shape) {
+    for (const Doubles& array : arrays_) {
+      const bool fits =
+          std::equal(shape.begin(), shape.end(), array.shape(), array.shape() + array.ndim());
+      if (fits && array.ref_count() == 1 && array.writeable()) return array;
+    }
+    std::swap(arrays_[0], arrays_[1]);
+    if (arrays_[1].ref_count() == 1) arrays_[1] = Doubles();
+    arrays_[0] = Doubles();
+    return arrays_[0] = output(shape);
+  }
+
+ private:
+  std::array<Doubles, 2> arrays_;
+};
 
 template <typename Task>
 void without_gil(const Task& task) {
@@ -57,6 +96,7 @@ void without_gil(const Task& task) {
 
 void bind_operators(py::module_& module);
 void bind_passes(py::module_& module);
+void bind_linear_maps(py::module_& module);
 void bind_histories(py::module_& module);
 
 }  // namespace mcesid

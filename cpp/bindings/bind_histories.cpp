@@ -32,7 +32,7 @@ class BoundRays {
                    Index steps, const Team& team) const {
     require(steps > 0, "a pass needs a step");
     const RayProblem problem = make_problem(potentials, loadings, temperatures);
-    Doubles values({steps + 1, support_->states(), rays_});
+    Doubles values = output({steps + 1, support_->states(), rays_});
     double* out = values.mutable_data();
     without_gil([&] { ray_backward(problem, steps, out, team); });
     return values;
@@ -53,8 +53,8 @@ class BoundRays {
     request.readout = checked(readout, {kAny, rays_}, "readout");
     request.readouts = readout.shape(0);
     Doubles moved({states, rays_}, checked(mass, {states, rays_}, "mass"));
-    Doubles counts({request.readouts, support_->size()});
-    Doubles entropies(entropy ? rays_ : 0);
+    Doubles counts = output({request.readouts, support_->size()});
+    Doubles entropies = output({entropy ? rays_ : 0});
     request.mass = moved.mutable_data();
     request.counts = counts.mutable_data();
     if (entropy) request.entropy = entropies.mutable_data();
@@ -87,7 +87,7 @@ py::tuple tree_backward(const HistoryTree& tree, const Doubles& gains, const Dou
                         const Team& team) {
   const double* gain = checked(gains, {tree.edges()}, "gains");
   const double* temperature = checked(temperatures, {tree.nodes()}, "temperatures");
-  Doubles log_probabilities(tree.edges());
+  Doubles log_probabilities = output({tree.edges()});
   double* out = log_probabilities.mutable_data();
   double value = 0.0;
   without_gil([&] { value = tree.backward(gain, temperature, out, team); });
@@ -96,7 +96,7 @@ py::tuple tree_backward(const HistoryTree& tree, const Doubles& gains, const Dou
 
 Doubles tree_forward(const HistoryTree& tree, const Doubles& log_probabilities, const Team& team) {
   const double* logs = checked(log_probabilities, {tree.edges()}, "log_probabilities");
-  Doubles reach(tree.edges());
+  Doubles reach = output({tree.edges()});
   double* out = reach.mutable_data();
   without_gil([&] { tree.forward(logs, out, team); });
   return reach;

@@ -20,7 +20,7 @@ py::tuple probabilities(const Operator& layout, const Doubles& potentials, const
   const Index* start = checked(starts, {rows.size() + 1}, "starts");
   require(start[0] == 0 && std::is_sorted(start, start + starts.size()), "starts must rise from 0");
   Input<State> next(start[rows.size()]);
-  Doubles values(start[rows.size()]);
+  Doubles values = output({start[rows.size()]});
   State* next_out = next.mutable_data();
   double* values_out = values.mutable_data();
   without_gil([&] {
@@ -62,10 +62,12 @@ void bind_operators(py::module_& module) {
       }));
   OperatorClass<StructuredOperator>(module, "StructuredOperator", py::module_local())
       .def(py::init([](const std::vector<Index>& shape, Index actions, const Input<Index>& offsets,
-                       bool background, const Input<Index>& links, const Input<Index>& listed) {
-        return std::make_shared<StructuredOperator>(Band(shape, to_vector(offsets)), actions,
-                                                    background, to_vector(links),
-                                                    to_vector(listed));
+                       std::array<bool, 3> parts, const Input<Index>& links,
+                       const Input<Index>& listed) {
+        return std::make_shared<StructuredOperator>(
+            Band(shape, to_vector(offsets)), actions,
+            StructuredOperator::Parts{parts[0], parts[1], parts[2]}, to_vector(links),
+            to_vector(listed));
       }));
 }
 

@@ -13,14 +13,25 @@ class BoundPasses {
   py::tuple backward(const py::object& potentials, const Doubles& policy, Index steps,
                      const std::optional<Doubles>& final_w) {
     const Operator& layout = passes_.layout();
-    require(steps > 0, "a pass needs a step");
-    const Schedule schedule = to_schedule(policy, steps);
+    require(steps > 0 && steps < std::numeric_limits<State>::max(), "bad number of steps");
+    BackwardRequest request;
+    request.policy = to_schedule(policy, steps);
+    request.steps = steps;
     const double* last = checked(final_w, {layout.states()}, "final_w");
-    Potentials source = hold(potentials);
-    without_gil([&] { passes_.backward(std::move(source), schedule, steps, last); });
-    return py::make_tuple(
-        Doubles({steps + 1, layout.states()}, passes_.w().data()),
-        Doubles({layout.states(), layout.actions()}, passes_.first_values().data()));
+    const Turn turn(*this);
+    is_ready_ = false;
+    request.potentials = hold(potentials);
+    w_ = Doubles();
+    w_ = spare_w_.take({steps + 1, layout.states()});
+    Doubles values = spare_values_.take({layout.states(), layout.actions()});
+    request.w = w_.mutable_data();
+    request.first_values = values.mutable_data();
+    auto end = view(request.w + steps * layout.states(), layout.states());
+    end.setZero();
+    if (last) end = view(last, layout.states());
+    without_gil([&] { passes_.backward(std::move(request)); });
+    is_ready_ = true;
+    return py::make_tuple(w_, values);
   }
 
   py::tuple forward(const Doubles& first_mass, const std::vector<Doubles>& policies, Index steps,
@@ -36,15 +47,30 @@ class BoundPasses {
     for (const Doubles& policy : policies)
       request.later_policies.push_back(to_schedule(policy, steps));
     request.inflow = checked(inflow, {request.policies, layout.states()}, "inflow");
-    Doubles arrived({arrivals ? steps : 0, request.policies, layout.states()});
-    Doubles counted({request.policies, counts ? layout.size() : 0});
+    Doubles arrived = output({arrivals ? steps : 0, request.policies, layout.states()});
     if (arrivals) request.arrivals = arrived.mutable_data();
+    const Turn turn(*this);
+    require(is_ready_, "the forward pass needs a finished backward pass");
+    Doubles counted = counts ? spare_counts_.take({request.policies, layout.size()}) : Doubles(0);
     if (counts) request.counts = counted.mutable_data();
     without_gil([&] { passes_.forward(request); });
     return py::make_tuple(arrived, counted);
   }
 
  private:
+  // A pass releases the GIL, and a second caller would then pull its arrays from under it.
+  class Turn {
+   public:
+    explicit Turn(BoundPasses& owner) : is_busy_(owner.is_busy_) {
+      if (std::exchange(is_busy_, true))
+        throw std::runtime_error("these passes are already running");
+    }
+    ~Turn() { is_busy_ = false; }
+
+   private:
+    bool& is_busy_;
+  };
+
   Schedule to_schedule(const Doubles& policy, Index steps) const {
     const Operator& layout = passes_.layout();
     const double* data = checked(policy, {kAny, layout.states(), layout.actions()}, "policy");
@@ -74,6 +100,12 @@ class BoundPasses {
   Passes passes_;
   py::object by_step_;
   py::object current_;
+  Doubles w_;
+  RecycledOutput spare_w_;
+  RecycledOutput spare_values_;
+  RecycledOutput spare_counts_;
+  bool is_ready_ = false;
+  bool is_busy_ = false;
 };
 
 }  // namespace

@@ -62,5 +62,6 @@ PYBIND11_MODULE(MCESID_MODULE, module) {
       .def_readonly("threads", &Team::threads);
   bind_operators(module);
   bind_passes(module);
+  bind_linear_maps(module);
   bind_histories(module);
 }

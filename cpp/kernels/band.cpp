@@ -21,7 +21,10 @@ Band::Band(const std::vector<Index>& shape, const std::vector<Index>& offsets) {
     }
     jumps_.push_back(jump);
     last_moves_.push_back(move[axes - 1]);
+    margin_ = std::max(margin_, std::abs(last_moves_.back()));
   }
+  constexpr Index kShortLine = 64;
+  if (line_length_ < kShortLine + 8 * margin_) margin_ = 0;
 
   for (const Direction direction : {kOutgoing, kIncoming}) {
     const Index sign = direction == kOutgoing ? 1 : -1;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "kernels/types.hpp"
 
@@ -21,7 +22,7 @@ class Band {
 
   // The states of a run that can take the offset, or that it can reach.
   Range clip(Range run, Index offset, Direction direction) const {
-    const Index line = run.begin / line_length_;
+    const Index line = State(run.begin) / State(line_length_);
     if (!line_allows_[direction][line * size() + offset]) return {run.begin, run.begin};
     const Index move = direction == kOutgoing ? last_moves_[offset] : -last_moves_[offset];
     const Index begin = std::max(run.begin, line * line_length_ - move);
@@ -44,20 +45,51 @@ class Band {
   // The offset from one state to another, or size() if it is not in the band.
   Index find(Index state, Index next) const;
 
-  // Cuts states into runs of at most `longest` that differ only along the last axis.
+  // Cuts states into runs of at most `longest` that differ only along the last axis. The ends of
+  // a long line are runs of their own, so that in the others no offset is clipped.
   template <typename Task>
   void for_each_run(Range states, Index longest, const Task& task) const {
     for (Index begin = states.begin; begin < states.end;) {
-      const Index line_end = (begin / line_length_ + 1) * line_length_;
-      const Index end = std::min({begin + longest, line_end, states.end});
+      const Index line_begin = begin / line_length_ * line_length_;
+      Index stop = line_begin + line_length_;
+      if (begin < stop - margin_) stop -= margin_;
+      if (begin < line_begin + margin_) stop = line_begin + margin_;
+      const Index end = std::min({begin + longest, stop, states.end});
       task(Range{begin, end});
       begin = end;
     }
   }
 
+  // Offsets that are applied in one sweep.
+  struct Group {
+    static constexpr Index kMost = 16;
+    Index size = 0;
+    std::array<Index, kMost> offsets;
+    std::array<Index, kMost> jumps;
+  };
+
+  // Calls task(group, the states that can take it). Offsets that the whole run can take come
+  // together, and the others one at a time.
+  template <typename Task>
+  void for_each_group(Range run, Direction direction, const Task& task) const {
+    Group whole, single;
+    for (Index offset = 0; offset < size(); ++offset) {
+      const Range part = clip(run, offset, direction);
+      if (part.size() == 0) continue;
+      Group& group = part.size() == run.size() ? whole : single;
+      group.offsets[group.size] = offset;
+      group.jumps[group.size++] = direction == kOutgoing ? jumps_[offset] : -jumps_[offset];
+      if (&group == &whole && whole.size < Group::kMost) continue;
+      task(group, part);
+      group.size = 0;
+    }
+    if (whole.size > 0) task(whole, run);
+  }
+
  private:
   Index states_ = 1;
   Index line_length_;
+  Index margin_ = 0;
   std::vector<Index> jumps_;
   std::vector<Index> last_moves_;
   // [line, offset]: whether the offset stays inside the lattice on every axis but the last.

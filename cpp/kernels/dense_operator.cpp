@@ -5,16 +5,19 @@
 namespace mcesid {
 namespace {
 
-class DenseFactors final : public Factors {
+class DenseFactors final : public SweptFactors {
  public:
   explicit DenseFactors(const DenseOperator& layout)
-      : rows_(layout.rows()), states_(layout.states()), factors_(rows_, states_) {
-    row_shift_.resize(rows_);
+      : rows_(layout.rows()),
+        states_(layout.states()),
+        actions_(layout.actions()),
+        row_shift_(rows_) {
+    resize_large(factors_, rows_, states_);
   }
 
   void exponentiate(const double* potentials, const Team& team) override {
     team.share(rows_, states_ * Team::kExpCost, [&](Range share) {
-      for_each_block(share, kCachedEntries, [&](Range block) {
+      for_each_block(share, height(kCachedEntries), [&](Range block) {
         for (Index row = block.begin; row < block.end; ++row) {
           const auto potential = view(potentials + row * states_, states_);
           row_shift_[row] = shift_for(potential.maxCoeff());
@@ -26,21 +29,25 @@ class DenseFactors final : public Factors {
     });
   }
 
-  void multiply(const double* u, double* z, const Team& team) override {
-    team.share(rows_, states_, [&](Range share) {
-      view(z + share.begin, share.size()).matrix().noalias() =
-          factors_.middleRows(share.begin, share.size()) * view(u, states_).matrix();
-    });
+  const double* row_shift(Range block) const override {
+    return &row_shift_[block.begin * actions_];
   }
 
-  void multiply_transposed(const double* s, Index count, Index stride, double* out,
-                           const Team& team) override {
-    const int parts = team.parts(rows_ * states_ * count);
-    sums_.gather(team, parts, out, count * states_, [&](int part, double* mine) {
+  void load(const double* u, const Team&) override { u_ = u; }
+
+  void multiply(Range block, double* z, double*) const override {
+    view(z, block.size() * actions_).matrix().noalias() =
+        factors_.middleRows(block.begin * actions_, block.size() * actions_) *
+        view(u_, states_).matrix();
+  }
+
+  void multiply_transposed(RowVectors s, double* out, const Team& team) override {
+    const int parts = team.parts(rows_ * states_ * s.count);
+    sums_.gather(team, parts, out, s.count * states_, [&](int part, double* mine) {
       // A block is read from memory once, and from cache for the other vectors.
-      for_each_block(even_share(rows_, part, parts), kProductEntries, [&](Range block) {
-        for (Index vector = 0; vector < count; ++vector) {
-          const auto weights = view(s + vector * stride + block.begin, block.size());
+      for_each_block(even_share(rows_, part, parts), height(kSweptEntries), [&](Range block) {
+        for (Index vector = 0; vector < s.count; ++vector) {
+          const auto weights = view(s[vector], block);
           if ((weights == 0.0).all()) continue;
           view(mine + vector * states_, states_).matrix().noalias() +=
               factors_.middleRows(block.begin, block.size()).transpose() * weights.matrix();
@@ -49,14 +56,14 @@ class DenseFactors final : public Factors {
     });
   }
 
-  void accumulate(const double* s, const double* u, Index steps, double* counts,
-                  const Team& team) override {
-    const Eigen::Map<const RowMatrix> weights(s, steps, rows_);
-    const Eigen::Map<const RowMatrix> futures(u, steps, states_);
+  void accumulate(RowVectors s, const double* u, double* counts, const Team& team) override {
+    const Eigen::Map<const RowMatrix, 0, Eigen::OuterStride<>> weights(s.data, s.count, rows_,
+                                                                       s.stride);
+    const Eigen::Map<const RowMatrix> futures(u, s.count, states_);
     Eigen::Map<RowMatrix> totals(counts, rows_, states_);
-    team.share(rows_, states_ * steps, [&](Range share) {
+    team.share(rows_, states_ * s.count, [&](Range share) {
       RowMatrix product;
-      for_each_block(share, kProductEntries, [&](Range block) {
+      for_each_block(share, height(kProductEntries), [&](Range block) {
         product.noalias() = weights.middleCols(block.begin, block.size()).transpose() * futures;
         totals.middleRows(block.begin, block.size()).array() +=
             product.array() * factors_.middleRows(block.begin, block.size()).array();
@@ -65,20 +72,18 @@ class DenseFactors final : public Factors {
   }
 
  private:
-  static constexpr Index kCachedEntries = 2048;    // within the first-level cache
-  static constexpr Index kProductEntries = 32768;  // within the second
+  static constexpr Index kCachedEntries = 2048;  // within the first-level cache
+  static constexpr Index kSweptEntries = 8192;
+  static constexpr Index kProductEntries = 65536;  // within the second
 
-  template <typename Task>
-  void for_each_block(Range share, Index entries, const Task& task) const {
-    const Index height = std::max<Index>(entries / states_, 1);
-    for (Index row = share.begin; row < share.end; row += height) {
-      task(Range{row, std::min(row + height, share.end)});
-    }
-  }
+  Index height(Index entries) const { return std::max<Index>(entries / states_, 1); }
 
   Index rows_;
   Index states_;
+  Index actions_;
   RowMatrix factors_;
+  Array row_shift_;
+  const double* u_ = nullptr;
   PartialSums sums_;
 };
 

@@ -8,6 +8,17 @@
 
 namespace mcesid {
 
+// The passes work on blocks of states whose rows stay in the first-level cache.
+inline Index block_states(Index actions) { return std::max<Index>(512 / actions, 1); }
+
+// Vectors over rows, `stride` apart. The last may be read up to a lane past its end.
+struct RowVectors {
+  const double* data;
+  Index count;
+  Index stride;
+  const double* operator[](Index vector) const { return data + vector * stride; }
+};
+
 // E = exp(potential - row shift), and products with it.
 class Factors {
  public:
@@ -15,21 +26,38 @@ class Factors {
 
   virtual void exponentiate(const double* potentials, const Team& team) = 0;
 
-  // z = E u. A row that would lose accuracy gets 0, which sends it to log space.
-  virtual void multiply(const double* u, double* z, const Team& team) = 0;
+  // The shifts of a block's rows.
+  virtual const double* row_shift(Range block) const = 0;
 
-  // out[i] = E' s[i], for `count` vectors. They are `stride` apart in s, and contiguous in out.
-  virtual void multiply_transposed(const double* s, Index count, Index stride, double* out,
-                                   const Team& team) = 0;
+  // Sets the u that `multiply` uses. It must stay unchanged until then.
+  virtual void load(const double* u, const Team& team) = 0;
+
+  // A block's rows of E u; several threads may call it at once. A row that would lose accuracy
+  // gets 0, which sends it to log space. `scratch` has room for a block's rows.
+  virtual void multiply(Range block, double* z, double* scratch) const = 0;
+};
+
+// Factors that take a whole step's s at once.
+class SweptFactors : public Factors {
+ public:
+  // out[i] = E' s[i], one after another.
+  virtual void multiply_transposed(RowVectors s, double* out, const Team& team) = 0;
 
   // counts += E * sum_t s[t] u[t]', entry by entry, summed into the layout of the potentials.
-  virtual void accumulate(const double* s, const double* u, Index steps, double* counts,
-                          const Team& team) = 0;
+  virtual void accumulate(RowVectors s, const double* u, double* counts, const Team& team) = 0;
+};
 
-  const Array& row_shift() const { return row_shift_; }
-
- protected:
-  Array row_shift_;
+// Factors so small that writing s to memory would cost more than the product. They take each
+// block's while it is in cache.
+class StreamedFactors : public Factors {
+ public:
+  // One thread's totals. E' s is arrived + everywhere, and all the counts are of shared slots.
+  struct Sums {
+    double* arrived;
+    double* counts;
+    double* everywhere;
+  };
+  virtual void push(Range block, const double* s, const Sums& sums, double* scratch) const = 0;
 };
 
 // Which transitions exist and where their potentials lie in a flat array. Immutable.
@@ -51,6 +79,12 @@ class Operator {
   virtual Index shared_size() const { return 0; }
   virtual Index longest_row() const = 0;
 
+  // The multiply-adds in E u, and a run of source states that holds an even share of them.
+  virtual Index work() const { return size(); }
+  virtual Range state_share(int part, int parts) const { return even_share(states_, part, parts); }
+  // Whether `accumulate` is much cheaper for many steps at once.
+  virtual bool accumulates_in_batches() const { return true; }
+
   // Writes a row's next states, ascending, and their potentials. Returns how many there are.
   virtual Index read_row(const double* potentials, Index row, State* next, double* out) const = 0;
 
@@ -60,7 +94,7 @@ class Operator {
 
   // Adds each row's total flow to the slots, if any, that belong to a whole row. Neither add_row
   // nor Factors::accumulate touches those.
-  virtual void add_row_totals(const double* /*mass*/, double* /*counts*/) const {}
+  virtual void add_row_totals(Range /*rows*/, const double* /*mass*/, double* /*counts*/) const {}
 
   // The result refers to this operator, and must not outlive it.
   virtual std::unique_ptr<Factors> make_factors() const = 0;

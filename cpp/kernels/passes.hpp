@@ -17,6 +17,14 @@ struct Potentials {
   bool varies = false;
 };
 
+struct BackwardRequest {
+  Potentials potentials;
+  Schedule policy;
+  Index steps = 1;
+  double* w = nullptr;  // [steps + 1, states]: the last row is read, and the others are written
+  double* first_values = nullptr;  // [rows]: V at the first step; output
+};
+
 struct ForwardRequest {
   Index policies = 1;
   Index steps = 1;
@@ -29,52 +37,58 @@ struct ForwardRequest {
 
 class Passes {
  public:
-  // Above this many bytes, the forward pass recomputes each Z from W.
-  static constexpr Index kDefaultCacheBytes = Index{1} << 28;
+  // Each Z is kept if they fit in this many bytes, or in a few times those of E. Otherwise the
+  // forward pass recomputes them from W.
+  static constexpr Index kDefaultCacheBytes = Index{1} << 26;
 
   Passes(std::shared_ptr<const Operator> layout, Team team, Index cache_bytes = kDefaultCacheBytes);
 
-  // `final_w` is W after the last step, or null for zero.
-  void backward(Potentials potentials, Schedule policy, Index steps, const double* final_w);
+  void backward(BackwardRequest request);
 
-  // Runs the first `request.steps` steps of the last backward pass.
+  // Runs the first `request.steps` steps of the last backward pass, whose W must still be there.
   void forward(const ForwardRequest& request);
 
   const Operator& layout() const { return *layout_; }
-  const RowMatrix& w() const { return w_; }
-  // V at the first step.
-  const Array& first_values() const { return values_; }
 
  private:
-  struct Step {
-    const double* potentials;
-    const double* w;  // of the following step
-    double largest_w;
-    const double* z;
+  // What one thread works with.
+  struct Part {
+    Array z;
+    Array scratch;
+    Array values;
+    Array scaled;  // [policies, a block's rows]
+    double largest_w = 0.0;
+    std::vector<Index> untrusted_rows;
+    std::vector<double> untrusted_mass;  // [untrusted rows, policies]
   };
 
-  Step prepare(Index step, double* u, bool compute_z);
-  void scale_mass(const ForwardRequest& request, Index step, const double* z, double* s,
-                  Index stride);
-  void push_untrusted_rows(const ForwardRequest& request, const Step& step);
+  const double* w(Index step) const { return last_.w + step * layout_->states(); }
+  const double* prepare(Index step, double* u);
+  template <typename Task>
+  void for_each_part(const Task& task);
+  double* z_of(Index step, Range block, Part& part);
+  void step_back(Index step, const double* potentials, Range states, Part& part);
+  void scale_mass(const ForwardRequest& request, Index step, Range block, double* s, Index stride,
+                  Part& part);
+  void sweep(const ForwardRequest& request, Index step, Index batch, SweptFactors& factors);
+  void stream(const ForwardRequest& request, Index step, StreamedFactors& factors);
+  void push_untrusted_rows(const ForwardRequest& request, Index step, const double* potentials);
 
   std::shared_ptr<const Operator> layout_;
   std::unique_ptr<Factors> factors_;
   Team team_;
   Index cache_bytes_;
-  Potentials potentials_;
-  Index finished_steps_ = 0;
-  bool keeps_z_ = true;
-  RowMatrix w_;
-  RowMatrix z_;
-  Array values_;
+  std::vector<Part> parts_;
 
-  RowMatrix mass_;
+  BackwardRequest last_;
+  Index finished_steps_ = 0;
+  Array largest_w_;  // by step
+  RowMatrix z_;      // by step, or empty
+
   RowMatrix arrived_;
   Array scaled_batch_;
   RowMatrix future_batch_;
-  std::vector<std::vector<Index>> untrusted_rows_;  // by part
-  Array untrusted_sums_;
+  Array thread_sums_;
   PartialSums sums_;
 };
 

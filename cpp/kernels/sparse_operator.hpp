@@ -19,12 +19,21 @@ class SparseOperator final : public Operator {
 
   Range entries(Index row) const { return {row_starts_[row], row_starts_[row + 1]}; }
   const State* next_states() const { return next_states_.data(); }
-  // A run of source states holding an even share of the entries.
-  Range state_share(int part, int parts) const { return weighted_share(cost_before_, part, parts); }
+
+  // Calls task(indices, is_relative). Where every move is short, the indices are the 16-bit
+  // differences from the source state, which saves a sixth of a sweep's bytes.
+  template <typename Task>
+  void with_indices(const Task& task) const {
+    moves_.empty() ? task(next_states_.data(), false) : task(moves_.data(), true);
+  }
+  Range state_share(int part, int parts) const override {
+    return weighted_share(cost_before_, part, parts);
+  }
 
  private:
   std::vector<Index> row_starts_;
   std::vector<State> next_states_;
+  std::vector<std::int16_t> moves_;
   std::vector<Index> cost_before_;
   Index longest_row_ = 0;
 };

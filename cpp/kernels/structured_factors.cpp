@@ -1,37 +1,49 @@
 // Products with the structured operator. Each part corrects the one before it: the background
 // counts every next state alike, the band replaces that weight at its offsets, and links and then
 // listed entries multiply what is there by their gain.
-#include "kernels/structured_operator.hpp"
+#include "kernels/convolution.hpp"
+#include "kernels/offset_factors.hpp"
 
 namespace mcesid {
 namespace {
 
-class StructuredFactors final : public Factors {
+class StructuredFactors final : public SweptFactors {
  public:
   explicit StructuredFactors(const StructuredOperator& layout)
       : layout_(layout),
         band_(layout.band()),
         actions_(layout.actions()),
-        run_states_(std::max<Index>(std::min(kRunEntries / actions_, layout.states()), 1)),
-        columns_(layout.rows()),
-        band_factors_(Array::Zero((band_.size() + 1) * actions_ + kLanes)),
-        tiles_(band_.size() + 1, run_states_ * actions_),
+        run_states_(std::min(block_states(actions_), layout.states())),
+        tile_size_(run_states_ * actions_),
+
+        convolution_(band_, actions_, run_states_),
+        columns_(Array::Ones(layout.rows())),
+        row_shift_(layout.parts().rows ? layout.rows() : tile_size_),
+        offsets_(layout),
         link_gains_(Array::Ones(layout.link_count() + 1)),
         listed_factors_(layout.listed_count()),
         listed_changes_(layout.listed_count()),
-        padded_(Array::Zero(layout.rows() + kLanes)) {
-    row_shift_.resize(layout.rows());
-  }
+        weighted_(Array::Zero(layout.rows() + kLanes)) {}
 
   void exponentiate(const double* potentials, const Team& team) override {
-    const Array column_shift = largest_by_action(potentials, layout_.states());
-    const Array shift = column_shift + exponentiate_band(potentials + layout_.offset_start());
-    const Array column_tile = column_shift.replicate(run_states_, 1);
-    const Array shift_tile = shift.replicate(run_states_, 1);
-    share(team, layout_.by_source(), [&](Range states) {
+    const bool has_columns = layout_.parts().columns;
+    const Array column_shift = has_columns ? largest_columns(potentials) : Array::Zero(actions_);
+    const Array column_tile = tile(column_shift);
+    const Array shift_tile = tile(column_shift + offsets_.exponentiate(potentials));
+    const Array background = offsets_.background();
+    for (Index offset = 0; offset < band_.size(); ++offset) {
+      convolution_.set_factors(offset,
+                               offsets_.values.segment(offset * actions_, actions_) - background);
+    }
+    row_shift_.head(tile_size_) = shift_tile;
+    const int parts = team.parts(layout_.work());
+    team.run(parts, [&](int part) {
+      const Range states = layout_.state_share(part, parts);
       for_each_tile(states, [&](Index first, Index size) {
-        columns_.segment(first, size) =
-            (view(potentials + first, size) - column_tile.head(size)).exp();
+        if (has_columns)
+          columns_.segment(first, size) =
+              (view(potentials + first, size) - column_tile.head(size)).exp();
+        if (!layout_.parts().rows) return;
         row_shift_.segment(first, size) =
             view(potentials + layout_.row_start() + first, size) + shift_tile.head(size);
       });
@@ -40,117 +52,70 @@ class StructuredFactors final : public Factors {
     find_steep_rows(potentials);
   }
 
-  void multiply(const double* u, double* z, const Team& team) override {
-    double* weighted = padded_.data();  // column factor times u
-    const Array totals = fill_and_sum(team, [&](Index state) {
-      for (Index e = state * actions_; e < (state + 1) * actions_; ++e) {
-        weighted[e] = columns_[e] * u[state];
-      }
-    });
-    const auto& links = layout_.by_source().links;
-    const auto& listed = layout_.by_source().listed;
-    share(team, layout_.by_source(), [&](Range states) {
-      Array largest(tiles_.cols());
-      band_.for_each_run(states, run_states_, [&](Range run) {
-        const Index size = run.size() * actions_;
-        auto sums = view(z + run.begin * actions_, size);
-        sums = totals.head(size);
-        add_band(run, Band::kOutgoing, sums.data());
-        largest.head(size) = sums.max(totals.head(size));
-        for (Index state = run.begin; state < run.end; ++state) {
-          const Range own = links.of(state);
-          for (Index action = 0; own.size() > 0 && action < actions_; action += kLanes) {
-            Lanes change = Lanes::Zero();
-            for (Index index = own.begin; index < own.end; ++index) {
-              const auto& link = links.entries[index];
-              change += (link_gains_[index] - 1.0) * link_lanes(link.next, link.offset, action);
-            }
-            add_lanes(change, action, z + state * actions_);
-          }
-        }
-        largest.head(size) = largest.head(size).max(sums);
-        for (auto [index, end] = listed.of(run); index < end; ++index) {
-          const auto& entry = listed.entries[index];
-          z[entry.row] += listed_changes_[index] * weighted[entry.column];
-        }
-        sums = (sums >= kLeastSurvivingShare * largest.head(size)).select(sums, 0.0);
-      });
-    });
-    for (const Index row : steep_rows_) z[row] = 0.0;
+  const double* row_shift(Range block) const override {
+    return &row_shift_[layout_.parts().rows ? block.begin * actions_ : 0];
   }
 
-  void multiply_transposed(const double* s, Index count, Index stride, double* out,
-                           const Team& team) override {
-    for (Index vector = 0; vector < count; ++vector) {
-      push<false>(s + vector * stride, nullptr, out + vector * layout_.states(), team);
+  void load(const double* u, const Team& team) override {
+    totals_ = background_sums(team, weighted_.data(), [&](Index first, Index size) {
+      scale_by_state(u + first / actions_, &columns_[first], size / actions_, actions_,
+                     &weighted_[first]);
+    });
+  }
+
+  void multiply(Range block, double* z, double* scratch) const override {
+    band_.for_each_run(block, run_states_, [&](Range run) {
+      multiply_run(run, z + (run.begin - block.begin) * actions_, scratch);
+    });
+    const Index first = block.begin * actions_;
+    auto steep = std::lower_bound(steep_rows_.begin(), steep_rows_.end(), first);
+    for (; steep != steep_rows_.end() && *steep < block.end * actions_; ++steep)
+      z[*steep - first] = 0.0;
+  }
+
+  void multiply_transposed(RowVectors s, double* out, const Team& team) override {
+    for (Index vector = 0; vector < s.count; ++vector) {
+      push<false>(s[vector], nullptr, out + vector * layout_.states(), team);
     }
   }
 
-  void accumulate(const double* s, const double* u, Index steps, double* counts,
-                  const Team& team) override {
-    for (Index step = 0; step < steps; ++step) {
-      push<true>(s + step * layout_.rows(), u + step * layout_.states(), counts, team);
-    }
+  void accumulate(RowVectors s, const double* u, double* counts, const Team& team) override {
+    for (Index step = 0; step < s.count; ++step)
+      push<true>(s[step], u + step * layout_.states(), counts, team);
   }
 
  private:
-  // A run's sums stay in the first-level cache while every offset adds to them.
-  static constexpr Index kRunEntries = 256;
-  // A correction's relative error is about 1e-16 over the share of the sum that survives it.
-  static constexpr double kLeastSurvivingShare = 1e-4;
   // A larger gain could lift a term that has underflowed into significance.
   static constexpr double kLargestLogGain = 50.0;
 
-  template <typename Task>
-  void share(const Team& team, const StructuredOperator::Ordering& order, const Task& task) const {
-    const int parts = team.parts(order.cost_before.back());
-    team.run(parts, [&](int part) { task(weighted_share(order.cost_before, part, parts)); });
-  }
-
   // Values for each action are repeated along a tile, so that [state, action] arrays are flat.
+  Array tile(const Array& by_action) const { return by_action.replicate(run_states_, 1); }
+
   template <typename Task>
   void for_each_tile(Range states, const Task& task) const {
-    for (Index state = states.begin; state < states.end; state += run_states_) {
-      task(state * actions_, std::min(run_states_, states.end - state) * actions_);
-    }
+    for_each_block(states, run_states_,
+                   [&](Range block) { task(block.begin * actions_, block.size() * actions_); });
   }
 
-  Array largest_by_action(const double* values, Index count) const {
-    Array tile = Array::Constant(tiles_.cols(), -kInfinity);
-    for_each_tile({0, count}, [&](Index first, Index size) {
-      tile.head(size) = tile.head(size).max(view(values + first, size));
+  Array largest_columns(const double* values) const {
+    Array most = Array::Constant(tile_size_, -kInfinity);
+    for_each_tile({0, layout_.states()}, [&](Index first, Index size) {
+      most.head(size) = most.head(size).max(view(values + first, size));
     });
-    return tile.reshaped(actions_, run_states_).rowwise().maxCoeff();
-  }
-
-  // Returns each action's shift. The background is the band's last row.
-  Array exponentiate_band(const double* offsets) {
-    Array shift = largest_by_action(offsets, band_.size());
-    if (layout_.has_background() || band_.size() == 0) shift = shift.max(0.0);
-    auto background = band_factors_.segment(band_.size() * actions_, actions_);
-    if (layout_.has_background()) background = (-shift).exp();
-    tiles_.row(band_.size()) = background.replicate(run_states_, 1).transpose();
-    for (Index offset = 0; offset < band_.size(); ++offset) {
-      auto factor = band_factors_.segment(offset * actions_, actions_);
-      factor = (view(offsets + offset * actions_, actions_) - shift).exp();
-      tiles_.row(offset) = (factor - background).replicate(run_states_, 1).transpose();
-    }
-    return shift;
+    return most.reshaped(actions_, run_states_).rowwise().maxCoeff();
   }
 
   void exponentiate_entries(const double* potentials, Range states) {
     const auto gains = [](const double* values, Range range) {
-      return view(values + range.begin, range.size()).min(kLargestLogGain).exp();
+      return view(values, range).min(kLargestLogGain).exp();
     };
     const Range links = layout_.by_source().links.of(states);
-    link_gains_.segment(links.begin, links.size()) =
-        gains(potentials + layout_.link_start(), links);
+    view(link_gains_.data(), links) = gains(potentials + layout_.link_start(), links);
     const Range listed = layout_.by_source().listed.of(states);
-    listed_factors_.segment(listed.begin, listed.size()) =
-        gains(potentials + layout_.listed_start(), listed);
+    view(listed_factors_.data(), listed) = gains(potentials + layout_.listed_start(), listed);
     for (Index index = listed.begin; index < listed.end; ++index) {
       const auto& entry = layout_.by_source().listed.entries[index];
-      const double before = band_factors_[entry.offset] * link_gains_[entry.link];
+      const double before = offsets_.values[entry.offset] * link_gains_[entry.link];
       listed_factors_[index] *= before;
       listed_changes_[index] = listed_factors_[index] - before;
     }
@@ -163,163 +128,175 @@ class StructuredFactors final : public Factors {
     if (gains.size() == 0 || gains.maxCoeff() <= kLargestLogGain) return;
     for (const auto& link : layout_.by_source().links.entries) {
       if (gains[link.index] <= kLargestLogGain) continue;
-      for (Index action = 0; action < actions_; ++action) {
+      for (Index action = 0; action < actions_; ++action)
         steep_rows_.push_back(link.source * actions_ + action);
-      }
     }
     for (const auto& entry : layout_.by_source().listed.entries) {
-      if (gains[layout_.link_count() + entry.index] > kLargestLogGain) {
+      if (gains[layout_.link_count() + entry.index] > kLargestLogGain)
         steep_rows_.push_back(entry.row);
-      }
     }
+    std::sort(steep_rows_.begin(), steep_rows_.end());
   }
 
-  // Has `fill` write each state's part of padded_, and returns the background's tile of sums.
+  // The background's tile of sums of `values`, each tile of which `fill` may write first.
   template <typename Fill>
-  Array fill_and_sum(const Team& team, const Fill& fill) {
+  Array background_sums(const Team& team, const double* values, const Fill& fill) {
     const int parts = team.parts(layout_.rows());
-    Array tile(tiles_.cols());
-    sums_.gather(team, parts, tile.data(), tile.size(), [&](int part, double* mine) {
+    Array sums(tile_size_);
+    sums_.gather(team, parts, sums.data(), sums.size(), [&](int part, double* mine) {
       for_each_tile(even_share(layout_.states(), part, parts), [&](Index first, Index size) {
-        for (Index state = first / actions_; state < (first + size) / actions_; ++state)
-          fill(state);
-        view(mine, size) += padded_.segment(first, size);
+        fill(first, size);
+        view(mine, size) += view(values + first, size);
       });
     });
-    const Array totals = tile.reshaped(actions_, run_states_).rowwise().sum();
-    return totals.replicate(run_states_, 1) * tiles_.row(band_.size()).transpose().array();
+    return tile(sums.reshaped(actions_, run_states_).rowwise().sum() * offsets_.background());
   }
 
-  // The band's convolution of padded_, added to a run's sums.
-  void add_band(Range run, Band::Direction direction, double* sums) const {
-    for (Index offset = 0; offset < band_.size(); ++offset) {
-      const Range reached = band_.clip(run, offset, direction);
-      if (reached.size() == 0) continue;
-      const Index jump = direction == Band::kOutgoing ? band_.jump(offset) : -band_.jump(offset);
-      const Index size = reached.size() * actions_;
-      view(sums + (reached.begin - run.begin) * actions_, size) +=
-          view(&tiles_(offset, 0), size) * padded_.segment((reached.begin + jump) * actions_, size);
+  void multiply_run(Range run, double* z, double* scratch) const {
+    const Index first = run.begin * actions_, size = run.size() * actions_;
+    const auto& links = layout_.by_source().links;
+    const auto& listed = layout_.by_source().listed;
+    auto sums = view(z, size), largest = view(scratch, size);
+    sums = totals_.head(size);
+    convolution_.add(run, Band::kOutgoing, weighted_.data(), z);
+    largest = sums.max(totals_.head(size));
+    for (Index state = run.begin; links.of(run).size() > 0 && state < run.end; ++state) {
+      const Range own = links.of(state);
+      for (Index action = 0; own.size() > 0 && action < actions_; action += kLanes) {
+        Lanes change = Lanes::Zero();
+        for (Index index = own.begin; index < own.end; ++index) {
+          const auto& link = links.entries[index];
+          const Lanes ahead = lanes(&weighted_[link.next * actions_ + action]);
+          change += (link_gains_[index] - 1.0) * ahead * band_lanes(link.offset, action);
+        }
+        add_lanes(change, action, z + (state - run.begin) * actions_);
+      }
     }
+    largest = largest.max(sums);
+    for (auto [index, end] = listed.of(run); index < end; ++index) {
+      const auto& entry = listed.entries[index];
+      z[entry.row - first] += listed_changes_[index] * weighted_[entry.column];
+    }
+    sums = (sums >= kLeastSurvivingShare * largest).select(sums, 0.0);
   }
 
-  // Lanes past the last action hold finite values of other states, which callers discard.
-  Lanes link_lanes(Index state, Index offset, Index action) const {
-    return lanes(&padded_[state * actions_ + action]) *
-           lanes(&band_factors_[offset * actions_ + action]);
+  // Lanes past the last action hold other values, which callers discard.
+  Lanes band_lanes(Index offset, Index action) const {
+    return lanes(&offsets_.values[offset * actions_ + action]);
   }
 
   void add_lanes(const Lanes& values, Index action, double* by_action) const {
-    const Index used = std::min(kLanes, actions_ - action);
-    view(by_action + action, used) += values.head(used);
+    if (actions_ - action >= kLanes) {
+      lanes(by_action + action) += values;
+      return;
+    }
+    for (Index lane = 0; lane < kLanes; ++lane) {
+      if (action + lane < actions_) by_action[action + lane] += values[lane];
+    }
   }
+
+  // What a run of next states receives, and where the counts of that go.
+  struct Arrival {
+    const double* s;
+    double* inflow;          // by (next state, action) of the run, before the column's factor
+    const double* weighted;  // the same: the column's factor times u
+    double* counts;
+    double* offset_counts;
+  };
 
   // Sends s along every row. With Count, `out` is the counts; without, it is E' s.
   template <bool Count>
   void push(const double* s, const double* u, double* out, const Team& team) {
-    const Array totals = fill_and_sum(team, [&](Index state) {
-      for (Index e = state * actions_; e < (state + 1) * actions_; ++e) padded_[e] = s[e];
-    });
-    const int parts = team.parts(layout_.by_next().cost_before.back());
+    const bool needs_inflow = !Count || layout_.parts().columns;
+    const Array totals = needs_inflow && layout_.parts().background
+                             ? background_sums(team, s, [](Index, Index) {})
+                             : Array::Zero(tile_size_);
+    const int parts = team.parts(layout_.work());
     // The corrections to each offset's count, then a tile of the band's own flow for each.
-    offset_sums_.resize(Count ? band_factors_.size() + band_.size() * tiles_.cols() : 0);
-    band_sums_.gather(
+    const Index period = convolution_.period();
+    offset_sums_.resize(Count ? offsets_.values.size() + band_.size() * period : 0);
+    sums_.gather(
         team, parts, offset_sums_.data(), offset_sums_.size(), [&](int part, double* mine) {
-          Array inflow(tiles_.cols()), weighted = Array::Zero(tiles_.cols() + kLanes);
+          Array inflow = Array::Zero(tile_size_), weighted = Array::Zero(tile_size_ + kLanes);
+          const Arrival arrival{s, inflow.data(), weighted.data(), out, mine};
           const Range states = weighted_share(layout_.by_next().cost_before, part, parts);
           band_.for_each_run(states, run_states_, [&](Range run) {
             const Index first = run.begin * actions_, size = run.size() * actions_;
-            inflow.head(size) = totals.head(size);
-            add_band(run, Band::kIncoming, inflow.data());
-            if constexpr (Count) {
-              for (Index state = run.begin, e = 0; state < run.end; ++state) {
-                for (const Index end = e + actions_; e < end; ++e) {
-                  weighted[e] = columns_[first + e] * u[state];
-                }
-              }
-              count_band(run, weighted.data(), mine + band_factors_.size());
+            const double* columns = &columns_[first];
+            if (needs_inflow) {
+              inflow.head(size) = totals.head(size);
+              convolution_.add(run, Band::kIncoming, s, inflow.data());
             }
-            push_links<Count>(run, weighted.data(), inflow.data(), out, mine);
-            push_listed<Count>(run, weighted.data(), inflow.data(), out, mine);
             if constexpr (Count) {
+              scale_by_state(u + run.begin, columns, run.size(), actions_, weighted.data());
+              convolution_.correlate(run, s, weighted.data(), mine + offsets_.values.size());
+            }
+            if (layout_.link_count() > 0) push_links<Count>(run, arrival);
+            if (layout_.listed_count() > 0) push_listed<Count>(run, arrival);
+            if constexpr (!Count) {
+              sum_over_actions(inflow.data(), columns, run.size(), actions_, out + run.begin);
+            } else if (needs_inflow) {
               view(out + first, size) += inflow.head(size) * weighted.head(size);
-            } else {
-              for (Index state = run.begin, e = 0; state < run.end; ++state) {
-                double sum = 0.0;
-                for (const Index end = e + actions_; e < end; ++e)
-                  sum += inflow[e] * columns_[first + e];
-                out[state] = sum;
-              }
             }
           });
         });
     for (Index offset = 0; Count && offset < band_.size(); ++offset) {
       const Index first = offset * actions_;
-      const auto tile =
-          offset_sums_.segment(band_factors_.size() + offset * tiles_.cols(), tiles_.cols());
+      const auto flows = offset_sums_.segment(offsets_.values.size() + offset * period, period);
       view(out + layout_.offset_start() + first, actions_) +=
           offset_sums_.segment(first, actions_) +
-          band_factors_.segment(first, actions_) *
-              tile.reshaped(actions_, run_states_).rowwise().sum();
-    }
-  }
-
-  void count_band(Range run, const double* weighted, double* offset_tiles) const {
-    for (Index offset = 0; offset < band_.size(); ++offset) {
-      const Range reached = band_.clip(run, offset, Band::kIncoming);
-      if (reached.size() == 0) continue;
-      const double* sent = &padded_[(reached.begin - band_.jump(offset)) * actions_];
-      const double* received = weighted + (reached.begin - run.begin) * actions_;
-      const Index size = reached.size() * actions_;
-      view(offset_tiles + offset * tiles_.cols(), size) += view(sent, size) * view(received, size);
+          offsets_.values.segment(first, actions_) *
+              flows.reshaped(actions_, period / actions_).rowwise().sum();
     }
   }
 
   template <bool Count>
-  void push_links(Range run, const double* weighted, double* inflow, double* counts,
-                  double* offset_counts) const {
+  void push_links(Range run, const Arrival& arrival) const {
     const auto& links = layout_.by_next().links;
+    const Lanes lane = Lanes::LinSpaced(0.0, kLanes - 1.0);
     for (Index state = run.begin; state < run.end; ++state) {
       const Range own = links.of(state);
       const Index first = (state - run.begin) * actions_;
       for (Index action = 0; own.size() > 0 && action < actions_; action += kLanes) {
-        const Lanes lane = Lanes::LinSpaced(0.0, kLanes - 1.0);
-        const Lanes received =
-            (lane < double(actions_ - action)).select(lanes(weighted + first + action), 0.0);
+        const auto is_action = lane < double(actions_ - action);
+        const Lanes received = lanes(arrival.weighted + first + action);
         Lanes change = Lanes::Zero();
         for (Index index = own.begin; index < own.end; ++index) {
           const auto& link = links.entries[index];
           const double gain = link_gains_[link.index];
-          const Lanes sent = link_lanes(link.source, link.offset, action);
+          const Lanes sent =
+              is_action.select(lanes(arrival.s + link.source * actions_ + action), 0.0) *
+              band_lanes(link.offset, action);
           change += (gain - 1.0) * sent;
           if constexpr (Count) {
             const Lanes flow = sent * received;
-            counts[layout_.link_start() + link.index] += gain * flow.sum();
+            arrival.counts[layout_.link_start() + link.index] += gain * flow.sum();
             if (link.offset < band_.size()) {
-              lanes(offset_counts + link.offset * actions_ + action) += (gain - 1.0) * flow;
+              lanes(arrival.offset_counts + link.offset * actions_ + action) += (gain - 1.0) * flow;
             }
           }
         }
-        add_lanes(change, action, inflow + first);
+        add_lanes(change, action, arrival.inflow + first);
       }
     }
   }
 
   template <bool Count>
-  void push_listed(Range run, const double* weighted, double* inflow, double* counts,
-                   double* offset_counts) const {
+  void push_listed(Range run, const Arrival& arrival) const {
     const auto& listed = layout_.by_next().listed;
     const Index band_slots = band_.size() * actions_;
     for (auto [index, end] = listed.of(run); index < end; ++index) {
       const auto& entry = listed.entries[index];
       const Index column = entry.column - run.begin * actions_;
-      const double change = padded_[entry.row] * listed_changes_[entry.index];
-      inflow[column] += change;
+      const double sent = arrival.s[entry.row], change = sent * listed_changes_[entry.index];
+      arrival.inflow[column] += change;
       if constexpr (Count) {
-        const double extra = change * weighted[column];
-        counts[layout_.listed_start() + entry.index] +=
-            padded_[entry.row] * listed_factors_[entry.index] * weighted[column];
-        if (entry.link < layout_.link_count()) counts[layout_.link_start() + entry.link] += extra;
-        if (entry.offset < band_slots) offset_counts[entry.offset] += extra;
+        const double received = arrival.weighted[column], extra = change * received;
+        arrival.counts[layout_.listed_start() + entry.index] +=
+            sent * listed_factors_[entry.index] * received;
+        if (entry.link < layout_.link_count())
+          arrival.counts[layout_.link_start() + entry.link] += extra;
+        if (entry.offset < band_slots) arrival.offset_counts[entry.offset] += extra;
       }
     }
   }
@@ -328,22 +305,27 @@ class StructuredFactors final : public Factors {
   const Band& band_;
   Index actions_;
   Index run_states_;
+  Index tile_size_;
+
+  Convolution convolution_;  // with the band's factors less the background
   Array columns_;
-  Array band_factors_;  // [offset, action], then the background
-  RowMatrix tiles_;     // the same, less the background, repeated along a run
-  Array link_gains_;    // ends with 1, for listed entries that have no link
+  Array row_shift_;  // or one tile
+  OffsetFactors offsets_;
+  Array link_gains_;  // ends with 1, for listed entries that have no link
   Array listed_factors_;
   Array listed_changes_;
   std::vector<Index> steep_rows_;
-  Array padded_;  // the [state, action] array being multiplied, with room for a lane to overrun
+
+  Array weighted_;  // the column's factor times u, with room for a lane to overrun
+  Array totals_;    // a tile of the background's product with u
   Array offset_sums_;
   PartialSums sums_;
-  PartialSums band_sums_;
 };
 
 }  // namespace
 
 std::unique_ptr<Factors> StructuredOperator::make_factors() const {
+  if (size() == band_.size() * actions()) return make_band_factors(*this);
   return std::make_unique<StructuredFactors>(*this);
 }
 

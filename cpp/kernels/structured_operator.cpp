@@ -30,16 +30,16 @@ StructuredOperator::Grouped<Entry> group(const std::vector<Entry>& entries, Inde
 
 }  // namespace
 
-StructuredOperator::StructuredOperator(Band band, Index actions, bool background,
+StructuredOperator::StructuredOperator(Band band, Index actions, Parts parts,
                                        const std::vector<Index>& link_keys,
                                        const std::vector<Index>& listed_keys)
-    : Operator(band.states(), actions), band_(std::move(band)), background_(background) {
+    : Operator(band.states(), actions), band_(std::move(band)), parts_(parts) {
   require_keys(link_keys, states() * states());
   require_keys(listed_keys, rows() * states());
   require(band_.size() < std::numeric_limits<State>::max() / actions, "too many offsets");
   const auto offset_of = [&](Index source, Index next) {
     const Index offset = band_.find(source, next);
-    require(background_ || offset < band_.size(), "a listed entry lies outside the band");
+    require(parts_.background || offset < band_.size(), "a listed entry lies outside the band");
     return offset;
   };
 
@@ -80,11 +80,11 @@ void StructuredOperator::for_each_correction(Index row, const State* next, Index
                                              const Task& task) const {
   const Index source = row / actions(), action = row % actions();
   const auto position = [&](Index state) {
-    return background_ ? state : Index{std::lower_bound(next, next + entries, state) - next};
+    return parts_.background ? state : Index{std::lower_bound(next, next + entries, state) - next};
   };
   Index steps = 0;
   band_.for_each_step(source, [&](Index offset, Index state) {
-    task(offset_start() + offset * actions() + action, background_ ? state : steps++);
+    task(offset_start() + offset * actions() + action, parts_.background ? state : steps++);
   });
   for (auto [link, end] = by_source_.links.of(source); link < end; ++link) {
     task(link_start() + link, position(by_source_.links.entries[link].next));
@@ -98,23 +98,23 @@ void StructuredOperator::for_each_correction(Index row, const State* next, Index
 Index StructuredOperator::read_row(const double* potentials, Index row, State* next,
                                    double* out) const {
   Index entries = 0;
-  if (background_) {
+  if (parts_.background) {
     entries = states();
     std::iota(next, next + entries, 0);
   } else {
     band_.for_each_step(row / actions(), [&](Index, Index to) { next[entries++] = State(to); });
   }
-  const double* columns = potentials + row % actions();
-  const double shift = potentials[row_start() + row];
-  for (Index e = 0; e < entries; ++e) out[e] = shift + columns[next[e] * actions()];
+  view(out, entries) = parts_.rows ? potentials[row_start() + row] : 0.0;
+  for (Index e = 0; parts_.columns && e < entries; ++e)
+    out[e] += potentials[next[e] * actions() + row % actions()];
   for_each_correction(row, next, entries, [&](Index slot, Index e) { out[e] += potentials[slot]; });
   return entries;
 }
 
 void StructuredOperator::add_row(Index row, const State* next, const double* flow, Index entries,
                                  double* counts, double* shared) const {
-  double* columns = shared + row % actions();
-  for (Index e = 0; e < entries; ++e) columns[next[e] * actions()] += flow[e];
+  for (Index e = 0; parts_.columns && e < entries; ++e)
+    shared[next[e] * actions() + row % actions()] += flow[e];
   for_each_correction(row, next, entries, [&](Index slot, Index e) {
     (slot < shared_size() ? shared : counts)[slot] += flow[e];
   });

@@ -42,31 +42,43 @@ class StructuredOperator final : public Operator {
     std::vector<Index> cost_before;
   };
 
+  // Which of the optional parts exist.
+  struct Parts {
+    bool background;
+    bool columns;
+    bool rows;
+  };
+
   // Keys are ascending: o * states + o' for a link, and row * states + o' for a listed entry.
-  StructuredOperator(Band band, Index actions, bool background, const std::vector<Index>& link_keys,
+  StructuredOperator(Band band, Index actions, Parts parts, const std::vector<Index>& link_keys,
                      const std::vector<Index>& listed_keys);
 
   Index size() const override { return listed_start() + listed_count(); }
   Index shared_size() const override { return row_start(); }
-  Index longest_row() const override { return background_ ? states() : band_.size(); }
+  Index longest_row() const override { return parts_.background ? states() : band_.size(); }
+  Index work() const override { return by_source_.cost_before.back(); }
+  Range state_share(int part, int parts) const override {
+    return weighted_share(by_source_.cost_before, part, parts);
+  }
+  bool accumulates_in_batches() const override { return false; }
   Index read_row(const double* potentials, Index row, State* next, double* out) const override;
   void add_row(Index row, const State* next, const double* flow, Index entries, double* counts,
                double* shared) const override;
-  void add_row_totals(const double* mass, double* counts) const override {
-    view(counts + row_start(), rows()) += view(mass, rows());
+  void add_row_totals(Range rows, const double* mass, double* counts) const override {
+    if (parts_.rows) view(counts + row_start(), rows) += view(mass, rows.size());
   }
   std::unique_ptr<Factors> make_factors() const override;
 
   const Band& band() const { return band_; }
-  bool has_background() const { return background_; }
+  const Parts& parts() const { return parts_; }
   const Ordering& by_source() const { return by_source_; }
   const Ordering& by_next() const { return by_next_; }
   Index link_count() const { return length(by_source_.links.entries); }
   Index listed_count() const { return length(by_source_.listed.entries); }
 
-  Index offset_start() const { return rows(); }
+  Index offset_start() const { return parts_.columns ? rows() : 0; }
   Index row_start() const { return offset_start() + band_.size() * actions(); }
-  Index link_start() const { return row_start() + rows(); }
+  Index link_start() const { return row_start() + (parts_.rows ? rows() : 0); }
   Index listed_start() const { return link_start() + link_count(); }
 
  private:
@@ -75,7 +87,7 @@ class StructuredOperator final : public Operator {
   void for_each_correction(Index row, const State* next, Index entries, const Task& task) const;
 
   Band band_;
-  bool background_;
+  Parts parts_;
   Ordering by_source_;
   Ordering by_next_;
 };

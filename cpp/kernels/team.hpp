@@ -64,7 +64,7 @@ class PartialSums {
   void gather(const Team& team, int parts, double* out, Index size, const Task& task) {
     if (length(copies_) < parts) copies_.resize(parts);
     team.run(parts, [&](int part) {
-      if (part > 0) copies_[part].resize(size);
+      if (part > 0) resize_large(copies_[part], size);
       double* mine = part == 0 ? out : copies_[part].data();
       view(mine, size).setZero();
       task(part, mine);

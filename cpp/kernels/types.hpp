@@ -2,10 +2,13 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <stdexcept>
 #include <vector>
+
+#include "kernels/pages.hpp"
 
 namespace mcesid {
 
@@ -39,6 +42,27 @@ struct Range {
   Index end;
   Index size() const { return end - begin; }
 };
+
+inline Eigen::Map<Array> view(double* data, Range part) { return {data + part.begin, part.size()}; }
+inline Eigen::Map<const Array> view(const double* data, Range part) {
+  return {data + part.begin, part.size()};
+}
+
+// Calls task(block) on consecutive blocks of at most `size` items that cover `whole`.
+template <typename Task>
+void for_each_block(Range whole, Index size, const Task& task) {
+  for (Index begin = whole.begin; begin < whole.end; begin += size)
+    task(Range{begin, std::min(begin + size, whole.end)});
+}
+
+// Calls task(first, a constant width) on pieces that cover `size`, the widest first.
+template <Index Widest, typename Task>
+void in_chunks(Index size, const Task& task) {
+  Index e = 0;
+  for (; e + Widest <= size; e += Widest) task(e, std::integral_constant<int, Widest>());
+  for (; e + kLanes <= size; e += kLanes) task(e, std::integral_constant<int, kLanes>());
+  for (; e < size; ++e) task(e, std::integral_constant<int, 1>());
+}
 
 // One array for every step (stride 0), or one for each.
 struct Schedule {

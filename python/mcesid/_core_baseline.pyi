@@ -11,6 +11,27 @@ class Team:
     threads: int
     def __init__(self, threads: int, grain: int = ...) -> None: ...
 
+class RecycledOutput:
+    """Memory for a large result, used again once nothing refers to the last."""
+
+def combine(design: Floats, thetas: Floats, spare: RecycledOutput, team: Team, /) -> Floats:
+    """[N, entries], from a design [K, entries] and θ [N, K]."""
+
+def contract(design: Floats, counts: Floats, squared: bool, team: Team, /) -> Floats:
+    """[N, K], from counts [N, entries]."""
+
+def mix_layers(
+    layers: Floats, ratios: Floats, row_starts: Ints, spare: RecycledOutput, team: Team, /
+) -> Floats:
+    """The sum of layers [N, entries], each scaled row by row by ratios [N, rows]."""
+
+class SparseDesign:
+    def __init__(
+        self, features: int, starts: AnyArray, columns: AnyArray, values: Floats, /
+    ) -> None: ...
+    def combine(self, thetas: Floats, spare: RecycledOutput, team: Team, /) -> Floats: ...
+    def contract(self, counts: Floats, squared: bool, team: Team, /) -> Floats: ...
+
 class Operator:
     size: int
     def probabilities(
@@ -34,7 +55,7 @@ class StructuredOperator(Operator):
         shape: Sequence[int],
         actions: int,
         offsets: Ints,
-        background: bool,
+        parts: tuple[bool, bool, bool],  # whether there is a background, columns and rows
         links: Ints,
         listed: Ints,
         /,

@@ -43,7 +43,10 @@ def as_loss(likelihood: Likelihood, counts: Counts, lookahead: int) -> Loss:
 def _starting_penalties(likelihood: Likelihood, counts: Counts) -> Floats:
     """A prior under which each feature moves a potential by about one nat."""
     features = likelihood.features
-    sums, squares = np.abs(counts.features), features.pull_back(counts.slots, squared=True)
+    sums, squares = (
+        np.abs(counts.features),
+        features.pull_back(counts.slots, likelihood.team, squared=True),
+    )
     low, high = features.extremes()
     starts = []
     for block in range(len(features.terms)):

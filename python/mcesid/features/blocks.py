@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mcesid.arrays import AnyArray, Ints
+from mcesid.arrays import AnyArray, Floats, Ints
 from mcesid.checks import as_floats, require_finite, require_memory, whole_number
 from mcesid.data import functions
 from mcesid.data.support import Lattice, displacements, offset_codes
@@ -23,6 +23,8 @@ from mcesid.features.terms import (
     for_each_action,
     one_hot,
 )
+
+_COPIED_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def function(values: functions.TransitionFunction, *, name: str = "function") ->
 
     def compile_term(setting: Setting) -> Term:
         kind, keys, columns = _tabulate(values, setting)
-        design = as_floats(np.stack(columns, axis=1), f"The result of {name!r}")
+        design = as_floats(np.stack(columns), f"The result of {name!r}").T
         require_finite(design, f"The result of {name!r}")
         return Term(name, kind, design, keys)
 
@@ -157,11 +159,7 @@ def array_term(values: Any, setting: Setting, name: str) -> Term:
             values = values[(*np.divmod(rows, support.actions), next_states)]
         else:
             values = values[given.positions(rows, next_states)]
-    design = (
-        values
-        if sparse.issparse(values)
-        else as_floats(values, "features").reshape(support.size, -1)
-    )
+    design = values if sparse.issparse(values) else _by_feature(values.reshape(support.size, -1))
     if not np.isfinite(design.data if sparse.issparse(design) else design).all():
         entry = int(np.argmin(np.isfinite(design @ np.ones(design.shape[1]))))
         row, next_state = (int(part[entry]) for part in support.entries())
@@ -170,6 +168,15 @@ def array_term(values: Any, setting: Setting, name: str) -> Term:
             f"{[*divmod(row, support.actions), next_state]} (entry {entry}). Give finite numbers."
         )
     return Term(name, "pairwise", design)
+
+
+def _by_feature(values: AnyArray) -> Floats:
+    """A copy in Fortran order, made a cache's worth at a time."""
+    design = np.empty(values.shape, order="F")
+    rows = max(_COPIED_AT_ONCE // values.shape[1], 8)
+    for first in range(0, len(values), rows):
+        design[first : first + rows] = as_floats(values[first : first + rows], "features")
+    return design
 
 
 def _offsets(offsets: Any, setting: Setting) -> Ints:

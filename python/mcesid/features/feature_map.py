@@ -13,8 +13,9 @@ from mcesid.errors import InputError
 from mcesid.features import blocks
 from mcesid.features.automatic import automatic_terms
 from mcesid.features.layouts import EntryLayout, Layout, StructuredLayout
-from mcesid.features.linear import BilinearMap, LinearMap, SlotMap
+from mcesid.features.linear import BilinearMap, DenseMap, LinearMap, SlotMap
 from mcesid.features.terms import Setting, Term
+from mcesid.kernels import core, make_team
 from mcesid.storage import Fields, saved
 
 
@@ -48,8 +49,10 @@ class FeatureMap(Fields):
                 maps.append(
                     (slice(first, end), BilinearMap(support, term.design, term.next_attributes))
                 )
+            elif term.keys is None and sparse.issparse(term.design):
+                maps.append((slice(first, end), SlotMap(layout, [term])))
             elif term.keys is None:
-                maps.append((slice(first, end), SlotMap(layout, term.design)))
+                maps.append((slice(first, end), DenseMap(support, np.asfortranarray(term.design))))
         if keyed := [term for term in terms if term.keys is not None]:
             is_keyed = np.repeat([term.keys is not None for term in terms], np.diff(starts))
             slots = (
@@ -57,7 +60,7 @@ class FeatureMap(Fields):
                 if isinstance(layout, StructuredLayout)
                 else StructuredLayout.holding(keyed, support, self.shape)
             )
-            keyed_map = SlotMap.of_keyed(keyed, slots, by_entry=slots is not layout)
+            keyed_map = SlotMap(slots, keyed, spreads=slots is not layout)
             maps.append((np.flatnonzero(is_keyed) if maps else slice(None), keyed_map))
         return maps
 
@@ -66,36 +69,35 @@ class FeatureMap(Fields):
         return self._maps_of(self.terms)
 
     @cached_property
-    def _squared_maps(self) -> list[tuple[Ints | slice, LinearMap]]:
-        return [(own, linear.squared()) for own, linear in self._maps]
-
-    @cached_property
     def base(self) -> Floats | None:
         """log q, as potentials."""
         if not self.base_terms:
             return None
-        return _apply(self._maps_of(self.base_terms), np.ones(len(self.base_terms)))
+        return _apply(
+            self._maps_of(self.base_terms), np.ones((1, len(self.base_terms))), make_team(1)
+        )[0]
 
-    def apply(self, theta: Floats) -> Floats:
-        """θ·g, as potentials."""
-        return _apply(self._maps, theta)
+    def apply(self, thetas: Floats, team: "core.Team") -> Floats:
+        """θ·g, as potentials, for each row of `thetas`."""
+        return _apply(self._maps, thetas, team)
 
-    def potentials(self, theta: Floats) -> Floats:
+    def potentials(self, theta: Floats, team: "core.Team") -> Floats:
         """θ·g + log q."""
-        potentials = self.apply(theta)
+        potentials: Floats = self.apply(theta[None], team)[0]
         if self.base is not None:
             potentials += self.base
         return potentials
 
-    def pull_back(self, counts: Floats, squared: bool = False) -> Floats:
-        """Σ counts * g, or Σ counts * g²."""
-        maps = self._squared_maps if squared else self._maps
-        if len(maps) == 1:
-            return maps[0][1].pull_back(counts)
-        sums = np.empty(self.size)
-        for own, linear in maps:
-            sums[own] = linear.pull_back(counts)
-        return sums
+    def pull_back(self, counts: Floats, team: "core.Team", squared: bool = False) -> Floats:
+        """Σ counts * g, or Σ counts * g², along the last axis."""
+        rows = counts.reshape(-1, counts.shape[-1])
+        if len(self._maps) == 1:
+            sums = self._maps[0][1].pull_back(rows, squared, team)
+        else:
+            sums = np.empty((len(rows), self.size))
+            for own, linear in self._maps:
+                sums[:, own] = linear.pull_back(rows, squared, team)
+        return sums.reshape(*counts.shape[:-1], -1)
 
     def at(self, rows: Ints, next_states: Ints) -> Matrix:
         """[transitions, features], sparse."""
@@ -124,10 +126,10 @@ class FeatureMap(Fields):
         return np.concatenate(lows), np.concatenate(highs)
 
 
-def _apply(maps: list[tuple[Ints | slice, LinearMap]], theta: Floats) -> Floats:
-    potentials = maps[0][1].apply(theta[maps[0][0]])
+def _apply(maps: list[tuple[Ints | slice, LinearMap]], thetas: Floats, team: "core.Team") -> Floats:
+    potentials = maps[0][1].apply(thetas[:, maps[0][0]], team)
     for own, linear in maps[1:]:
-        potentials += linear.apply(theta[own])
+        potentials += linear.apply(thetas[:, own], team)
     return potentials
 
 

@@ -1,6 +1,6 @@
 """Where each transition's potential lies in the flat array that an operator takes."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -56,6 +56,8 @@ class StructuredLayout(Fields):
     offsets: Ints  # codes
     links: Ints
     listed: Ints
+    has_columns: bool
+    has_rows: bool
 
     name = "structured"
 
@@ -77,15 +79,16 @@ class StructuredLayout(Fields):
             sources, reached = np.divmod(links, support.states)
             links = links[support.contains(sources * support.actions, reached)]
             listed = listed[support.contains(*np.divmod(listed, support.states))]
-        return cls(support, shape, offsets, links, listed)
+        kinds = {term.kind for term in terms}
+        return cls(support, shape, offsets, links, listed, "column" in kinds, "row" in kinds)
 
     @cached_property
     def _sections(self) -> dict[Kind, tuple[int, Ints | None]]:
         """Each kind's first slot, and its keys unless it has them all."""
         keys: dict[Kind, Ints | None] = {
-            "column": None,
+            "column": None if self.has_columns else self.links[:0],
             "offset": action_keys(self.offsets, self.support.actions),
-            "row": None,
+            "row": None if self.has_rows else self.links[:0],
             "link": self.links,
             "listed": self.listed,
         }
@@ -100,8 +103,9 @@ class StructuredLayout(Fields):
     @cached_property
     def operator(self) -> "core.Operator":
         offsets, support = decode_offsets(self.shape, self.offsets), self.support
+        parts = support.is_full, self.has_columns, self.has_rows
         return core.StructuredOperator(
-            self.shape, support.actions, offsets, support.is_full, self.links, self.listed
+            self.shape, support.actions, offsets, parts, self.links, self.listed
         )
 
     def slots(self, kind: Kind, keys: Ints) -> Ints:
@@ -118,8 +122,8 @@ class StructuredLayout(Fields):
             terms.append(Term(name, kind, potentials[first : first + len(keys), None], keys))
         return terms
 
-    def incidence(self, rows: Ints, next_states: Ints, kinds: Collection[Kind] = ()) -> Matrix:
-        """[transitions, size]: the potentials, of the given kinds or all, that add up to each."""
+    def incidence(self, rows: Ints, next_states: Ints) -> Matrix:
+        """[transitions, size]: the potentials that add up to each transition's."""
         states, actions = self.support.states, self.support.actions
         source, action = np.divmod(rows, actions)
         keys: dict[Kind, Callable[[], Ints]] = {
@@ -132,10 +136,10 @@ class StructuredLayout(Fields):
             "link": lambda: source * states + next_states,
             "listed": lambda: rows * states + next_states,
         }
-        slots = np.stack(
-            [self.slots(kind, key()) for kind, key in keys.items() if kind in (kinds or keys)],
-            axis=1,
-        )
+        held = [kind for kind, (_, own) in self._sections.items() if own is None or len(own)]
+        slots = np.empty((len(rows), len(held)), dtype=np.int32 if self.size < 2**31 else np.int64)
+        for column, kind in zip(slots.T, held, strict=True):
+            column[:] = self.slots(kind, keys[kind]())
         is_held = slots >= 0
         starts = starts_of(is_held.sum(axis=1))
         return sparse.csr_array(

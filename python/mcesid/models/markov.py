@@ -26,7 +26,11 @@ class MarkovDynamics(Fields):
     horizon: int | None = None
 
     def potentials_at(self, step: int) -> Floats:
-        return self.potentials if isinstance(self.potentials, np.ndarray) else self.potentials(step)
+        return (
+            self.potentials
+            if isinstance(self.potentials, np.ndarray)
+            else self.potentials.at(step, core.RecycledOutput(), make_team(1))
+        )
 
     def _stage(self, step: int) -> tuple[Floats, Floats]:
         return self.potentials_at(step), self.w[0 if self.horizon is None else step]

@@ -47,7 +47,7 @@ class Guarantee(Fields):
     def expected(self, dynamics: Dynamics, rollout: Rollout, team: "core.Team") -> Floats:
         if isinstance(self.features, FeatureMap):
             counts = sum(np.asarray(flow.counts) for flow in dynamics.flows(rollout, team, True))
-            return self.features.pull_back(np.asarray(counts))
+            return self.features.pull_back(np.asarray(counts), team)
         return cast(TreeDynamics, dynamics).reach(rollout) @ self.features
 
 

@@ -31,7 +31,7 @@ class Likelihood:
         self, features: FeatureMap, record: Record, policy: Floats, team: "core.Team"
     ) -> None:
         """`policy` is the one in the recursion, [S, A]."""
-        self.features = features
+        self.features, self.team = features, team
         self._policy = policy[None]
         self._passes = core.Passes(features.layout.operator, team)
         states = len(record.states)
@@ -50,7 +50,7 @@ class Likelihood:
             totals(self._rows, by_entry, states * actions).reshape(1, states, actions),
             -totals(self._next, by_entry, states)[None],
             slots,
-            self.features.pull_back(slots),
+            self.features.pull_back(slots, self.team),
             0.0 if base is None else float(base @ slots),
         )
 
@@ -63,7 +63,7 @@ class Likelihood:
 
     def look_ahead(self, theta: Floats, lookahead: int) -> tuple[Floats, Floats, Floats]:
         """The potentials, W^L and V^L."""
-        potentials = self.features.potentials(theta)
+        potentials = self.features.potentials(theta, self.team)
         w, values = self._passes.backward(potentials, self._policy, lookahead + 1)
         return potentials, w[1], values
 
@@ -78,7 +78,7 @@ class Likelihood:
         """The negative log likelihood in nats, and its gradient."""
         _, w, values = self.look_ahead(theta, lookahead)
         value = np.vdot(counts.visits, values) + counts.departures[0] @ w - theta @ counts.features
-        gradient = self.features.pull_back(self._expected(counts, lookahead))
+        gradient = self.features.pull_back(self._expected(counts, lookahead), self.team)
         gradient -= counts.features
         return float(value) - counts.base, gradient
 
@@ -99,5 +99,5 @@ class Likelihood:
         _, expected = self._passes.forward(counts.visits, [], 1, counts=True)
         # Where the model expects more than was seen, that surplus has curvature too.
         return self.features.pull_back(
-            observed + (expected[0] - counts.slots).clip(min=0), squared=True
+            observed + (expected[0] - counts.slots).clip(min=0), self.team, squared=True
         )

@@ -1,6 +1,7 @@
 """Eq. 11: potentials scaled by one step's policy ratios, and a forward pass for each logger."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -20,19 +21,22 @@ class RatioPotentials(Fields):
 
     layers: Floats  # [constraints, entries]: each θ_i·g
     ratios: Floats  # [1 or steps, constraints, rows]
-    row_lengths: Ints
+    row_starts: Ints
     base: Floats | None
 
-    def __call__(self, step: int) -> Floats:
-        potentials = np.zeros(self.layers.shape[1]) if self.base is None else self.base.copy()
-        for layer, by_row in zip(self.layers, at_step(self.ratios, step), strict=True):
-            potentials += np.repeat(by_row, self.row_lengths) * layer
+    def at(self, step: int, spare: "core.RecycledOutput", team: "core.Team") -> Floats:
+        potentials = core.mix_layers(
+            self.layers, at_step(self.ratios, step), self.row_starts, spare, team
+        )
+        if self.base is not None:
+            potentials += self.base
         return potentials
 
 
 class MarkovEquations:
     def __init__(self, program: Program, team: "core.Team") -> None:
-        self._features, self._horizon = program.features, program.horizon
+        self._features, self._horizon, self._team = program.features, program.horizon, team
+        self._spare = core.RecycledOutput()
         self._passes = core.Passes(program.features.layout.operator, team)
         self._target, self._initial = program.target.with_endings(program.survival)
         loggers = [
@@ -59,12 +63,15 @@ class MarkovEquations:
 
     def look_ahead(self, theta: Floats) -> tuple[Floats | RatioPotentials, Floats]:
         """The potentials, and W [horizon + 1, S]."""
-        features = self._features
-        layers = np.stack([features.apply(own) for own in theta])
+        features, team = self._features, self._team
         by_step = RatioPotentials(
-            layers, self._ratios, features.layout.support.lengths, features.base
+            features.apply(theta, team), self._ratios, features.layout.support.starts, features.base
         )
-        potentials = by_step if len(self._ratios) > 1 else by_step(0)
+        if len(self._ratios) > 1:
+            return by_step, self._passes.backward(
+                partial(by_step.at, spare=self._spare, team=team), self._target, self._horizon
+            )[0]
+        potentials = by_step.at(0, self._spare, team)
         return potentials, self._passes.backward(potentials, self._target, self._horizon)[0]
 
     def evaluate(self, theta: Floats, squared: bool = False) -> tuple[float, Floats]:
@@ -73,5 +80,5 @@ class MarkovEquations:
         _, counts = self._passes.forward(
             self._first_mass, self._policies, self._horizon, counts=True
         )
-        expected = np.stack([self._features.pull_back(own, squared) for own in counts])
+        expected = self._features.pull_back(counts, self._team, squared)
         return float(self._initial @ w[0]), expected

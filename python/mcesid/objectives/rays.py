@@ -28,10 +28,10 @@ class RayDual:
     def stage(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
         """Layers of potentials, each layer's weight on each ray, and each ray's temperature."""
         features, places = self._program.features, self._program.places
-        layers = [features.apply(own) for own in theta]
+        layers = features.apply(theta, self._team)
         if features.base is not None:
-            layers, places = [*layers, features.base], [*places, 0]
-        return np.stack(layers), self.grid.rays[places], self.grid.rays[0].clip(min=self.floor)
+            layers, places = np.vstack([layers, features.base]), [*places, 0]
+        return layers, self.grid.rays[places], self.grid.rays[0].clip(min=self.floor)
 
     def _run(self, theta: Floats, readout: Floats, entropy: bool) -> tuple[float, Floats, Floats]:
         stage, horizon = self.stage(theta), self._program.horizon
@@ -44,7 +44,7 @@ class RayDual:
     def evaluate(self, theta: Floats, squared: bool = False) -> tuple[float, Floats]:
         """J and its gradient, or with `squared` E[Σ g²]."""
         value, counts, _ = self._run(theta, self.grid.rays[self._program.places], False)
-        return value, np.stack([self._program.features.pull_back(own, squared) for own in counts])
+        return value, self._program.features.pull_back(counts, self._team, squared)
 
     def entropy(self, theta: Floats) -> float:
         """Under the target, given the rays that the model passes through."""

@@ -42,7 +42,10 @@ class TreeDual:
         gains, at_roots = self._base_gains.copy(), 0.0
         for own, place in zip(theta, program.places, strict=True):
             if self._statistic is None:
-                gains += self._edges[place] * program.features.apply(own)[tree.entry]
+                gains += (
+                    self._edges[place]
+                    * program.features.apply(own[None], self._team)[0, tree.entry]
+                )
             else:
                 scores = self._statistic @ own
                 gains += self._edges[place] * scores[tree.roots :]
@@ -61,7 +64,7 @@ class TreeDual:
             if self._statistic is None:
                 expected.append(
                     features.pull_back(
-                        totals(self._tree.entry, flows, features.layout.size), squared
+                        totals(self._tree.entry, flows, features.layout.size), self._team, squared
                     )
                 )
             else:
