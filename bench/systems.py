@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.special import softmax
 
@@ -66,3 +67,36 @@ def expected_loss(truth: mcesid.DiscreteModel, matrices, policy, horizon: int) -
         losses = -(true * np.log(np.maximum(matrix, 1e-300))).sum(axis=2)
         total += here @ (policy * losses).sum(axis=1)
     return total / present.sum()
+
+
+def tandem_queue(side: int, episodes: int, horizon: int, spread: int | None = None) -> mcesid.Logs:
+    """Two queues in series; the action says which of the two servers work fast.
+
+    Both queues start anywhere below `spread`, by default their capacity.
+    """
+    rng = np.random.default_rng(0)
+    lengths = np.empty((episodes, horizon + 1, 2), dtype=np.int32)
+    lengths[:, 0] = rng.integers(spread or side, size=(episodes, 2))
+    actions = rng.integers(4, size=(episodes, horizon), dtype=np.int8)
+    for step in range(horizon):
+        first, second = lengths[:, step].T
+        arrives, passes, leaves = rng.random((3, episodes))
+        passed = (passes < 0.25 + 0.4 * (actions[:, step] % 2)) & (first > 0) & (second < side - 1)
+        left = (leaves < 0.25 + 0.4 * (actions[:, step] // 2)) & (second > 0)
+        lengths[:, step + 1, 0] = np.minimum(first + (arrives < 0.4) - passed, side - 1)
+        lengths[:, step + 1, 1] = second + passed - left
+    return mcesid.Logs.from_arrays(lengths, actions, state_space=(side, side))
+
+
+def unordered(states: int, episodes: int, horizon: int) -> mcesid.Logs:
+    """Each of 4 actions leads to 8 states scattered over all of them."""
+    rng = np.random.default_rng(0)
+    matrix = random_sparse(states, 4, 8, rng)
+    matrix.data = rng.dirichlet(np.ones(8), states * 4).ravel()
+    names = [f"s{state}" for state in rng.permutation(states)]
+    truth = mcesid.DiscreteModel.from_matrix(matrix)
+    rows = truth.simulate(np.full((states, 4), 0.25), horizon=horizon, episodes=episodes).to_frame()
+    rows["observation"] = pd.Categorical.from_codes(rows["observation"], names)
+    return mcesid.Logs.from_frame(
+        rows, observation="observation", action="action", episode="episode"
+    )

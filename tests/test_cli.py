@@ -2,8 +2,10 @@
 
 import json
 
+import numpy as np
 import pytest
 
+import linear
 import mcesid
 from helpers import random_logs
 from mcesid.cli.main import main
@@ -69,3 +71,17 @@ def test_a_mistake_is_one_line_and_status_2(run, line, message):
     printed = run(line, status=2)
     assert message in printed.err
     assert (printed.out, printed.err.count("\n")) == ("", 1)
+
+
+def test_a_gaussian_model_is_fitted_and_scored(tmp_path, capsys, rng):
+    o, u = linear.run(rng)
+    np.savetxt(tmp_path / "rig.dat", np.column_stack([u, o[:-1]]))
+    rig, model = str(tmp_path / "rig.dat"), str(tmp_path / "rig.mcesid")
+    columns = ["--observation", "1", "2", "--action", "0"]
+    assert main(["fit", rig, *columns]) == 2
+    assert "--gaussian" in capsys.readouterr().err
+    assert main(["fit", rig, *columns, "--gaussian", "--lags", "auto", "-o", model, "--json"]) == 0
+    fitted = json.loads(capsys.readouterr().out)
+    np.testing.assert_allclose(fitted["A"], linear.A, atol=0.1)
+    assert main(["score", model, rig, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["log_loss"] == pytest.approx(fitted["log_loss"])

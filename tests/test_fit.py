@@ -261,3 +261,21 @@ def test_ctrl_c_ends_a_long_pass():
             print("stopped")
     """
     assert run_python(program) == "stopped"
+
+
+def test_large_logs_are_planned_on_a_pilot_that_drops_idle_blocks(rng, monkeypatch):
+    """A reflecting walk on a grid needs only displacements, and what they do at the edges."""
+    monkeypatch.setattr("mcesid.estimators.selection._LARGE_SIZE", 1000)
+    monkeypatch.setattr("mcesid.estimators.pilot._PILOT_TRANSITIONS", 8000)
+    side, chances = 60, [0.2, 0.3, 0.5]
+    states = rng.integers(side, size=(60_000, 1, 2))
+    actions = rng.integers(2, size=(60_000, 1))
+    moves = (
+        rng.choice([-1, 0, 1], actions.shape, p=chances)[..., None] * np.eye(2, dtype=int)[actions]
+    )
+    logs = mcesid.Logs.from_arrays(np.hstack([states, (states + moves).clip(0, side - 1)]), actions)
+    model = mcesid.fit(logs)
+    assert "state, action and next state" not in dict(model.report.blocks)
+    inside, at_edge = (model.predict((row, 7), 0).reshape(side, side)[:, 7] for row in (5, 0))
+    np.testing.assert_allclose(inside[4:7], chances, atol=0.02)
+    np.testing.assert_allclose(at_edge[:2], [0.5, 0.5], atol=0.06)

@@ -12,6 +12,7 @@ PACKAGE = Path(mcesid.__file__).parent
 # A module imports only from its own layer and those before it.
 LAYERS = [
     "errors",
+    "extras",
     "arrays",
     "checks",
     "kernels",
@@ -22,6 +23,8 @@ LAYERS = [
     "solvers",
     "models",
     "estimators",
+    "gaussian",
+    "loading",
     "__init__",
     "cli",
     "__main__",

@@ -98,5 +98,6 @@ void bind_operators(py::module_& module);
 void bind_passes(py::module_& module);
 void bind_linear_maps(py::module_& module);
 void bind_histories(py::module_& module);
+void bind_counting(py::module_& module);
 
 }  // namespace mcesid

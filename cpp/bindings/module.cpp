@@ -64,4 +64,5 @@ PYBIND11_MODULE(MCESID_MODULE, module) {
   bind_passes(module);
   bind_linear_maps(module);
   bind_histories(module);
+  bind_counting(module);
 }

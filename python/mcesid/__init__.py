@@ -1,6 +1,6 @@
 """System identification by maximum causal entropy."""
 
-from mcesid import features
+from mcesid import features, gaussian
 from mcesid.data.histories import SequenceStatistic
 from mcesid.data.logs import Logs, read_logs
 from mcesid.data.policies import HistoryPolicy
@@ -9,8 +9,9 @@ from mcesid.errors import InfeasibleError, InputError, McesidWarning
 from mcesid.estimators.constraints import Constraint
 from mcesid.estimators.fit import fit
 from mcesid.estimators.problem import MaxEntProblem
+from mcesid.loading import load
 from mcesid.models.forecast import Forecast
-from mcesid.models.model import DiscreteModel, load
+from mcesid.models.model import DiscreteModel
 
 __version__ = "0.1.0"
 
@@ -28,6 +29,7 @@ __all__ = [
     "SequenceStatistic",
     "features",
     "fit",
+    "gaussian",
     "load",
     "read_logs",
 ]

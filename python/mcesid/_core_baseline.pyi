@@ -11,6 +11,8 @@ class Team:
     threads: int
     def __init__(self, threads: int, grain: int = ...) -> None: ...
 
+def rank_keys(keys: Ints, team: Team, /) -> tuple[Ints, Ints]: ...
+
 class RecycledOutput:
     """Memory for a large result, used again once nothing refers to the last."""
 

@@ -62,3 +62,8 @@ def draw(probabilities: Floats, rng: np.random.Generator) -> Ints:
     thresholds = rng.random(len(cumulative)) * cumulative[:, -1]
     drawn: Ints = (cumulative[:, :-1] <= thresholds[:, None]).sum(axis=1)
     return drawn
+
+
+def triangle_of(*blocks: Floats) -> Floats:
+    """A triangular R with R'R = X'X, where X is the blocks one above another."""
+    return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))

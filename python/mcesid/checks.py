@@ -13,6 +13,7 @@ from mcesid.errors import InputError
 MEMORY_VARIABLE = "MCESID_MEMORY_GB"
 # Rows given in single precision, or printed to four places, still count as summing to 1.
 ROUNDING = 1e-3
+LONGEST_HORIZON = 10_000_000
 
 
 def memory_limit() -> float:
@@ -35,9 +36,15 @@ def require_memory(size_bytes: float, what: str, remedy: str) -> None:
         )
 
 
-def whole_number(value: object, name: str, least: int = 1) -> int:
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def whole_number(value: object, name: str, least: int = 1, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > most:
+        raise InputError(f"{name} is {value:,}, past the limit of {most:,}. Give a smaller one.")
     return int(value)
 
 

@@ -133,7 +133,7 @@ _DAMAGE = (
 )
 
 
-def read(path: PathLike, expected: type[T]) -> T:
+def read(path: PathLike, expected: tuple[type, ...]) -> Any:
     try:
         stream = open(path, "rb")  # noqa: SIM115
     except OSError as error:

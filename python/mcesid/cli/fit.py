@@ -13,13 +13,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_reading(parser)
     group = parser.add_argument_group("the fit")
     group.add_argument("--lookahead", type=options.number_or_auto, default="auto")
-    group.add_argument("--penalty", type=options.number_or_auto, default="auto")
+    group.add_argument(
+        "--penalty", type=options.number_or_auto, help="default: auto, or 0 with --gaussian"
+    )
     group.add_argument("--terminal", nargs="+", metavar="STATE", help="states that end an episode")
     group.add_argument(
         "--target", metavar="POLICY", help="a policy table to reweight the logs toward"
     )
-    group.add_argument("--max-iterations", type=int, default=3000)
+    group.add_argument("--max-iterations", type=int)
     group.add_argument("--seed", type=int, default=0, help="for the cross-validation's folds")
+    options.add_gaussian(parser)
 
 
 def run(arguments: argparse.Namespace) -> options.Result:
@@ -27,16 +30,16 @@ def run(arguments: argparse.Namespace) -> options.Result:
         raise InputError("Name the column that holds the state, with --observation.")
     options.require_writable(arguments.output, arguments.logs, arguments.target)
     logs = mcesid.read_logs(arguments.logs, **options.reading(arguments))
-    model = mcesid.fit(
-        logs,
-        lookahead=arguments.lookahead,
-        penalty=arguments.penalty,
-        terminal=arguments.terminal,
-        target=arguments.target,
-        max_iterations=arguments.max_iterations,
-        seed=arguments.seed,
-        **options.running(arguments),
+    keywords = options.given(
+        arguments, "lookahead", "penalty", "max_iterations", "threads", "progress"
     )
+    model: mcesid.DiscreteModel | mcesid.gaussian.GaussianModel
+    if linear := options.gaussian(arguments, "terminal", "target"):
+        model = mcesid.gaussian.fit(logs, **keywords, **linear)
+    else:
+        model = mcesid.fit(
+            logs, **keywords, **options.given(arguments, "terminal", "target", "seed")
+        )
     ending = "The model was not saved; give -o to keep it."
     if arguments.output is not None:
         model.save(arguments.output)
@@ -59,4 +62,10 @@ def run(arguments: argparse.Namespace) -> options.Result:
         "transitions": logs.n_transitions,
         "output": arguments.output,
     }
+    if isinstance(model, mcesid.gaussian.GaussianModel):
+        fields |= {
+            name: getattr(model, name)
+            for name in ("lags", "delay", "A", "B", "offset", "covariance")
+        }
+        fields["fit"] = model.diagnose().reset_index()
     return options.Result(f"{model.summary()}\n\n{ending}", fields)

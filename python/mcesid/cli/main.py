@@ -2,16 +2,21 @@
 
 import argparse
 import json
+import math
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+import pandas as pd
 from tqdm import tqdm
 
 from mcesid import __version__
 from mcesid.cli import demo, fit, score
 from mcesid.errors import InputError, McesidWarning
+from mcesid.extras import MissingExtraError
 
 _COMMANDS = {"demo": demo, "fit": fit, "score": score}
 _USER_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
@@ -42,6 +47,19 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _plain(value: Any) -> Any:
+    """As JSON holds it: tables as records, and null for a number that is not finite."""
+    if isinstance(value, pd.DataFrame):
+        value = value.to_dict("records")
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     warned: list[str] = []
@@ -56,13 +74,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = show
             result = _COMMANDS[arguments.command].run(arguments)
         as_json = arguments.json
-        print(json.dumps(result.fields | {"warnings": warned}) if as_json else result.text)
+        print(json.dumps(_plain(result.fields | {"warnings": warned})) if as_json else result.text)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes again on exit, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
-    except (InputError, OSError) as error:
+    except (InputError, MissingExtraError, OSError) as error:
         print(f"mcesid: {error}", file=sys.stderr)
         return _USER_ERROR
     except MemoryError:

@@ -4,11 +4,13 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from mcesid.arrays import Bools, Floats, Ints
 from mcesid.data.table import Column, Table
@@ -25,6 +27,10 @@ _SPACED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([ '\u00a0\u202f\u2019]\d{3})+
 _FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(
     ("0", "false", "f", "no", "n"), False
 )
+
+
+MISSING_MARKS = {"na", "n/a", "#n/a", "null", "none", "-", "?", "."}
+_PROBED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,21 @@ def _distinct(
     return codes, [None if identity(value) in absent else value for value in values]
 
 
+def _as_integers(series: "pd.Series[Any]", table: Table) -> Cells | None:
+    """The common case of plain whole numbers, without a step in Python for each."""
+    if not (table.delimiter or series.dtype.kind in "iuf"):
+        return None
+    codes, values = pd.factorize(series)
+    if table.delimiter:
+        is_whole = values.str.fullmatch(r"0|-?[1-9][0-9]{0,17}")
+    else:
+        is_whole = (values == np.trunc(values)) & (np.abs(values) < 2**53)
+    return Cells(codes, values.astype(np.int64).tolist()) if np.all(is_whole) else None
+
+
 def read_labels(table: Table, column: Column, missing: Collection[Label]) -> Cells:
+    if not missing and (integers := _as_integers(table.column(column), table)):
+        return integers
     codes, values = _distinct(table, column, missing, is_number=False)
     present = [value for value in values if value is not None]
     is_text = all(isinstance(value, str) for value in present)
@@ -152,6 +172,9 @@ def _refuse(table: Table, column: Column, is_bad: Bools, expected: str) -> Input
 def _numbers(table: Table, column: Column, missing: Collection[Label]) -> tuple[Floats, Bools]:
     """The numbers, and where a cell is neither a finite number nor empty."""
     series = table.column(column)
+    if table.delimiter and table.decimal != "," and not missing:
+        with suppress(pyarrow.ArrowInvalid):  # some cell needs a closer look
+            series = pd.Series(pyarrow.array(series).cast("float64").to_numpy(zero_copy_only=False))
     if pd.api.types.is_numeric_dtype(series) and not missing:
         numbers = series.to_numpy(dtype=np.float64, na_value=np.nan)
         return numbers, np.isinf(numbers)
@@ -166,6 +189,22 @@ def read_numbers(table: Table, column: Column, missing: Collection[Label]) -> Fl
     numbers, is_bad = _numbers(table, column, missing)
     if is_bad.any():
         raise _refuse(table, column, is_bad, "a finite number")
+    return numbers
+
+
+def real_levels(table: Table, column: Column, missing: Collection[Label]) -> int:
+    """How many numbers a sample of the rows has, if any is fractional. Otherwise 0."""
+    sample = replace(table, frame=table.frame.iloc[:: max(len(table.frame) // _PROBED_ROWS, 1)])
+    values = {identity(value) for value in _distinct(sample, column, missing, is_number=False)[1]}
+    return len(values) if any(isinstance(value, float) for value in values) else 0
+
+
+def read_readings(table: Table, column: Column, missing: Collection[Label]) -> Floats | None:
+    """Measurements, among which a mark such as NA is no label. None if there is other text."""
+    numbers, is_bad = _numbers(table, column, missing)
+    cells = table.column(column)[is_bad]
+    if not all(str(cell).strip().lower() in MISSING_MARKS for cell in set(map(plain, cells))):
+        return None
     return numbers
 
 

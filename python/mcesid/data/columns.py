@@ -8,9 +8,17 @@ from typing import Any
 import numpy as np
 
 from mcesid.arrays import Ints
-from mcesid.data.cells import Cells, Label, plain, read_labels, read_numbers
-from mcesid.data.encoding import Part, binned, encode
-from mcesid.data.spaces import Space
+from mcesid.data.cells import (
+    Cells,
+    Label,
+    plain,
+    read_labels,
+    read_numbers,
+    read_readings,
+    real_levels,
+)
+from mcesid.data.encoding import MOST_REAL_LEVELS, Part, binned, encode
+from mcesid.data.spaces import Axis, Readings, Space
 from mcesid.data.table import Column, Table
 from mcesid.errors import InputError, listing
 
@@ -86,16 +94,40 @@ class Columns:
             return Space.of_size(role, 1), np.zeros(len(table.frame), dtype=np.int64)
         following = as_list(self.next_observation if is_state else None)
         bins = self.bins_by_position(table)
+        declared = self.state_space if is_state else self.action_space
+        if (
+            declared is None
+            and not bins.keys() & set(map(table.locate, columns))
+            and (real := self._read_real(table, role, columns, following, used))
+        ):
+            return real
         parts = []
         for index, column in enumerate(columns):
             group = [column, *following[index : index + 1]]
-            name, position = str(table.column(column).name), table.locate(column)
+            name, position = table.title(column), table.locate(column)
             if position in bins:
                 numbers = [read_numbers(table, member, self.absent) for member in group]
                 parts.append(binned(name, np.concatenate(numbers), bins[position]))
             else:
                 parts.append(Part(name, self._joined_labels(table, group, used)))
-        return encode(role, parts, self.state_space if is_state else self.action_space)
+        return encode(role, parts, declared)
+
+    def _read_real(
+        self, table: Table, role: str, columns: list[Column], following: list[Column], used: Any
+    ) -> tuple[Space, Ints] | None:
+        """Real-valued rows are kept as numbers: hardly any two would share a label."""
+        if all(real_levels(table, c, self.absent) <= MOST_REAL_LEVELS[role] for c in columns):
+            return None
+        numbers = np.empty((len(columns), 1 + bool(following), len(table.frame)))
+        for index, column in enumerate([*columns, *following]):
+            if (readings := read_readings(table, column, self.absent)) is None:
+                return None
+            numbers[index % len(columns), index // len(columns)] = readings
+        rows = numbers.reshape(len(columns), -1).T
+        is_present = ~np.isnan(rows).any(axis=1) & (True if used is None else used)
+        names = tuple(map(table.title, columns))
+        space = Space(role, (Axis(Readings(rows)),), is_real_valued=True, names=names)
+        return space, np.where(is_present, np.arange(len(rows)), -1)
 
     def _joined_labels(self, table: Table, group: list[Column], used: Any) -> Cells:
         if len(group) > 1:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from mcesid.arrays import Floats, Ints
 from mcesid.checks import as_floats, require_memory, whole_number
-from mcesid.data.cells import Cells, Label, plain, sort_key
+from mcesid.data.cells import MISSING_MARKS, Cells, Label, plain, sort_key
+from mcesid.data.counting import distinct
 from mcesid.data.spaces import Axis, Space
 from mcesid.errors import InputError, listing, warn
 
@@ -19,8 +20,7 @@ _BYTES_A_LABEL = 200
 _SMALL_GRID = 10_000
 _LEAST_SHARE_OF_GRID = 0.01
 # Real-valued actions with no more values than this are levels, such as prices.
-_MOST_REAL_LEVELS = 32
-_MISSING_MARKS = {"na", "n/a", "#n/a", "null", "none", "-", "?", "."}
+MOST_REAL_LEVELS = {"state": 0, "action": 32}
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ def encode(role: str, parts: Sequence[Part], declared: Any) -> tuple[Space, Ints
     present = (codes >= 0).all(axis=0)
     combined = np.zeros(int(present.sum()), dtype=np.int64)
     for part, column in zip(parts, codes[:, present], strict=True):
-        _, firsts, combined = np.unique(
-            combined * len(part.cells.labels) + column, return_index=True, return_inverse=True
-        )
+        keys, combined = distinct(combined * len(part.cells.labels) + column)
+    firsts = np.empty_like(keys)
+    firsts[combined] = np.arange(len(combined))
     columns = [
         [part.cells.labels[code] for code in column[firsts].tolist()]
         for part, column in zip(parts, codes[:, present], strict=True)
@@ -72,8 +72,8 @@ def encode(role: str, parts: Sequence[Part], declared: Any) -> tuple[Space, Ints
                 role, tuple(Axis(a.labels, a.is_ordered, p.edges) for a, p in axes), space.grid
             )
     positions = np.full(codes.shape[1], -1)
-    positions[present] = space.indices(seen)[combined]
-    return space, positions
+    positions[present] = space.indices_of_columns(columns)[combined]
+    return replace(space, names=tuple(part.name for part in parts)), positions
 
 
 def _split_tuples(parts: Sequence[Part]) -> Sequence[Part]:
@@ -106,12 +106,12 @@ def _infer_axis(part: Part, seen: list[Label]) -> Axis:
         return Axis(range(len(part.edges) - 1), True, part.edges)
     if part.cells.is_ordered:
         return Axis(part.cells.labels, is_ordered=True)
-    labels = sorted(set(seen), key=sort_key)
-    kinds = set(map(type, labels))
+    kinds = set(map(type, seen))
+    labels = sorted(set(seen), key=None if kinds == {int} else sort_key)
     if kinds == {int} and not _are_ids(labels):
         return Axis(range(labels[0], labels[-1] + 1), is_ordered=True)
     words = [label for label in labels if not str(label).lstrip("-").replace(".", "", 1).isdigit()]
-    if len(words) == 1 and str(words[0]).lower() in _MISSING_MARKS and len(labels) > 3:
+    if len(words) == 1 and str(words[0]).lower() in MISSING_MARKS and len(labels) > 3:
         warn(
             f"Column {part.name!r} holds numbers and {words[0]!r}, which is kept as a label. "
             f"If it means no value, pass missing=[{words[0]!r}] (--missing)."
@@ -123,7 +123,7 @@ def _infer(
     role: str, parts: Sequence[Part], columns: list[list[Label]], seen: list[Label]
 ) -> Space:
     axes = tuple(_infer_axis(part, column) for part, column in zip(parts, columns, strict=True))
-    most_levels = 0 if role == "state" else _MOST_REAL_LEVELS
+    most_levels = MOST_REAL_LEVELS[role]
     is_real_valued = any(
         len(axis) > most_levels and any(isinstance(label, float) for label in column)
         for axis, column in zip(axes, columns, strict=True)

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from mcesid.arrays import Floats, Ints, ratio, totals
+from mcesid.arrays import AnyArray, Floats, Ints, ratio, totals
+from mcesid.data.counting import distinct
 from mcesid.data.record import Record
 from mcesid.errors import InputError
 
@@ -31,7 +32,7 @@ def _thin(counts: Floats, shares: Floats, order: Ints, seed: int) -> Floats:
     return result
 
 
-def held_out_shares(record: Record, folds: int, seed: int) -> list[Floats]:
+def held_out_shares(record: Record, folds: int, seed: int) -> list[AnyArray]:
     """For each fold, the share of each transition's count that it holds out.
 
     Folds take whole episodes. One too long to fit in a fold is divided into blocks of time.
@@ -45,10 +46,10 @@ def held_out_shares(record: Record, folds: int, seed: int) -> list[Floats]:
         is_long = np.bincount(episode)[episode] > len(episode) / folds
         block = max(len(episode) // (folds * _BLOCKS_A_FOLD), 1)
         blocks = np.where(is_long, record.step // block, 0)
-        _, groups = np.unique(episode * (blocks.max() + 1) + blocks, return_inverse=True)
+        _, groups = distinct(episode * (blocks.max() + 1) + blocks)
         order = _shuffled_by_content(record, groups, seed)
         fold = (np.argsort(order) % folds)[groups]
-        shares = [(fold == index).astype(np.float64) for index in range(folds)]
+        shares = [fold == index for index in range(folds)]
     return [share for share in shares if share.any() and (share < 1).any()]
 
 

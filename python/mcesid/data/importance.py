@@ -42,12 +42,6 @@ def _weights(record: Record, log_ratios: Floats, power: float) -> Floats:
 def reweight(
     record: Record, loggers: dict[int, Policy], target: Policy, domain: Domain
 ) -> Reweighting:
-    """The largest power of the likelihood ratios that keeps half the effective sample size."""
-    if len(np.unique(record.episode[record.run])) < 2:
-        raise InputError(
-            "A single record cannot be reweighted to a target policy: the weights are scaled "
-            "across episodes. Give several episodes, or fit without target."
-        )
     wanted = action_probabilities(record, target, domain, "target")
     logged = np.empty_like(wanted)
     for code, policy in loggers.items():
@@ -55,8 +49,20 @@ def reweight(
         logged[record.logger[record.run] == code] = action_probabilities(
             own, policy, domain, "policy"
         )
+    with np.errstate(divide="ignore"):
+        return temper(record, np.log(wanted / logged))
+
+
+def temper(record: Record, step_log_ratios: Floats) -> Reweighting:
+    """The largest power of the likelihood ratios that keeps half the effective sample size."""
+    if len(np.unique(record.episode[record.lengths > 0])) < 2:
+        raise InputError(
+            "A single record cannot be reweighted to a target policy: the weights are scaled "
+            "across episodes. Give several episodes, or fit without target."
+        )
+    is_ruled_out = np.isinf(step_log_ratios)
     steps = pd.DataFrame(
-        {"log": np.log(np.where(wanted > 0, wanted / logged, 1.0)), "zero": wanted == 0}
+        {"log": np.where(is_ruled_out, 0.0, step_log_ratios), "zero": is_ruled_out}
     )
     running = steps.groupby(record.run).cumsum()
     log_ratios = np.where(running["zero"] > 0, -np.inf, running["log"])
@@ -70,7 +76,7 @@ def reweight(
     best = at(1.0)
     if best.effective_sample_size >= _KEPT_SHARE * total:
         return best
-    best, low, high = Reweighting(np.ones_like(wanted), 0.0, total), 0.0, 1.0
+    best, low, high = Reweighting(np.ones_like(log_ratios), 0.0, total), 0.0, 1.0
     for _ in range(_BISECTIONS):
         trial = at((low + high) / 2)
         if trial.effective_sample_size >= _KEPT_SHARE * total:

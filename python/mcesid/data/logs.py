@@ -50,8 +50,7 @@ class Logs:
 
         `logged_by` and `terminated` have one value an episode.
         """
-        table = to_table(observations, actions, rewards, logged_by, terminated)
-        named = {name: name for name in table.frame.columns}
+        table, named = to_table(observations, actions, rewards, logged_by, terminated)
         columns = Columns(**named, state_space=state_space, action_space=action_space)
         return cls(replace(to_record(table, columns), reading=None))
 
@@ -103,9 +102,7 @@ class Logs:
         """A row an observation. The action and the reward are empty where no transition follows."""
         record = self._record
         run = owners_of(record.lengths + 1)
-        departures = np.arange(len(record.source)) + record.run
-        states = record.last_state[run]
-        states[departures] = record.source
+        states, departures = record.observation_rows()
         frame = pd.DataFrame(
             {
                 "episode": Axis(record.episode_names).values[record.episode[run]],
@@ -204,3 +201,14 @@ def read_logs(
     record = to_record(table, columns)
     given = {name: value for name, value in vars(options).items() if value is not None}
     return Logs(replace(record, reading=(record.reading or {}) | given))
+
+
+def read_like(reading: dict[str, Any] | None, path: PathLike, changes: dict[str, Any]) -> Logs:
+    """A file, read as the one that a model was fitted to was."""
+    keywords = (reading or {}) | changes
+    if "observation" not in keywords:
+        raise InputError(
+            "This model was not fitted to a table, so it remembers no columns. Name them: "
+            "observation (--observation), and any others."
+        )
+    return read_logs(path, **keywords)

@@ -9,6 +9,7 @@ import numpy as np
 
 from mcesid.arrays import AnyArray, Bools, Floats, Ints, owners_of, spans, starts_of, totals
 from mcesid.data.cells import Label
+from mcesid.data.counting import distinct
 from mcesid.data.spaces import Space
 from mcesid.data.support import Support
 from mcesid.errors import InputError
@@ -89,6 +90,11 @@ class Record:
     def row(self) -> Ints:
         return self.source * len(self.actions) + self.action
 
+    @cached_property
+    def entries(self) -> tuple[Ints, Ints]:
+        """The distinct keys row * S + next, ascending, and each transition's place among them."""
+        return distinct(self.row * len(self.states) + self.next)
+
     @property
     def count(self) -> Floats:
         """How many times each transition was seen."""
@@ -99,6 +105,13 @@ class Record:
         last = self.first_state.copy()
         last[self.lengths > 0] = self.next[self.starts[1:][self.lengths > 0] - 1]
         return last
+
+    def observation_rows(self) -> tuple[Ints, Ints]:
+        """Every observation, run by run, and the one that each transition leaves."""
+        departures = np.arange(len(self.source)) + self.run
+        states = np.repeat(self.last_state, self.lengths + 1)
+        states[departures] = self.source
+        return states, departures
 
     def steps(self) -> Iterator[tuple[Ints, Ints]]:
         """For each position in turn, the runs that reach it and their transitions there."""
@@ -142,7 +155,14 @@ class Record:
 
     def take(self, selection: AnyArray | slice) -> "Record":
         runs = np.arange(len(self.lengths))[selection]
+        if np.array_equal(runs, np.arange(len(self.lengths))):
+            return self
         return self.pieces(runs, np.zeros_like(runs), self.lengths[runs])
+
+    def only(self, is_kept: Bools) -> "Record":
+        """Some of the transitions, each as a run of its own."""
+        runs = self.run[is_kept]
+        return self.pieces(runs, self.position[is_kept], np.ones_like(runs))
 
     def windows(self, size: int) -> "Record":
         """Every run cut into consecutive runs of at most `size` transitions."""
@@ -182,6 +202,8 @@ class Record:
         )
 
     def require_within(self, support: Support) -> None:
+        if support.is_full:
+            return
         self.refuse(
             ~support.contains(self.row, self.next),
             "is outside the support: the model gives it probability zero. Widen the support or "

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import lsqr
 from mcesid.arrays import Floats, Ints
 from mcesid.checks import as_floats, require_finite
 from mcesid.data import functions
+from mcesid.data.counting import distinct
 from mcesid.data.policies import Domain
 from mcesid.data.record import Record
 from mcesid.errors import InputError
@@ -123,7 +124,7 @@ def learn_reward(record: Record) -> SeparableReward | None:
         return None
     known = ~np.isnan(record.reward)
     states, actions = len(record.states), len(record.actions)
-    keys, entry = np.unique((record.row * states + record.next)[known], return_inverse=True)
+    keys, entry = distinct((record.row * states + record.next)[known])
     rewards, count = record.reward[known], record.count[known]
     weight = np.bincount(entry, count)
     mean = float(np.average(rewards, weights=count))

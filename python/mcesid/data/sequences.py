@@ -8,20 +8,24 @@ import pandas as pd
 
 from mcesid.arrays import Ints, owners_of, starts_of
 from mcesid.data.table import Table
-from mcesid.errors import InputError
+from mcesid.errors import InputError, warn
+
+_FEW_CHANNELS = 8
 
 
 def _is_scalar(value: Any) -> bool:
     return isinstance(value, str) or not np.iterable(value)
 
 
-def _listed(values: Any, name: str) -> list[Any]:
+def _listed(values: Any, name: str) -> Any:
     if _is_scalar(values):
         raise InputError(f"{name} must be a sequence, not {values!r}.")
-    return list(values.to_numpy() if isinstance(values, pd.DataFrame) else values)
+    values = values.to_numpy() if isinstance(values, pd.DataFrame | pd.Series) else values
+    return values if isinstance(values, np.ndarray) else list(values)
 
 
-def _joined(episodes: list[Any], name: str, lengths: Ints, rule: str) -> "pd.Series[Any]":
+def _joined(episodes: list[Any], name: str, lengths: Ints, rule: str) -> list["pd.Series[Any]"]:
+    """The episodes end to end, as one or more columns."""
     if len(episodes) != len(lengths):
         raise InputError(
             f"observations has {len(lengths)} episodes and {name} has {len(episodes)}. "
@@ -38,34 +42,64 @@ def _joined(episodes: list[Any], name: str, lengths: Ints, rule: str) -> "pd.Ser
         if len({episode.shape[1:] for episode in filled}) > 1 or filled[0].ndim > 2:
             raise InputError(f"{name} must be [steps] or [steps, columns], alike in every episode.")
         flat = np.concatenate(filled)
-        if flat.size == len(flat):
-            return pd.Series(flat.ravel())
-        return pd.Series(list(map(tuple, flat.tolist())), dtype=object)
-    return pd.Series(list(chain.from_iterable(filled)), dtype=object)
+        return [pd.Series(column, copy=False) for column in flat.reshape(len(flat), -1).T]
+    return [pd.Series(list(chain.from_iterable(filled)), dtype=object)]
+
+
+def _is_one_record(observations: Any, actions: Any) -> bool:
+    """Whether the first axis is time, and not episodes."""
+    if _is_scalar(observations[0]) or (actions is not None and any(map(_is_scalar, actions[:1]))):
+        return True
+    if not isinstance(observations, np.ndarray) or observations.ndim != 2:
+        return False
+    rows, columns = observations.shape
+    if actions is not None:
+        return len(actions) == rows - 1
+    if 1 < columns <= _FEW_CHANNELS < rows and observations.dtype.kind == "f":
+        warn(
+            f"observations is read as {rows:,} episodes of {columns} numbers. If it is one record "
+            f"of {columns} channels, pass [observations]."
+        )
+    return bool(columns == 1)
 
 
 def to_table(
     observations: Any, actions: Any, rewards: Any, logged_by: Any, terminated: Any
-) -> Table:
-    """Columns are named after the keywords of Logs.from_frame, where there is anything to hold."""
+) -> tuple[Table, dict[str, Any]]:
+    """The table, and the keywords of Logs.from_frame that read it."""
     episodes = _listed(observations, "observations")
-    if not episodes:
+    if len(episodes) == 0:
         raise InputError("observations is empty. Give one array an episode.")
     steps = {"action": actions, "reward": rewards}
     steps = {name: _listed(value, f"{name}s") for name, value in steps.items() if value is not None}
-    if _is_scalar(episodes[0]) or any(map(_is_scalar, steps.get("action", [])[:1])):
-        episodes, steps = [observations], {name: [value] for name, value in steps.items()}
+    if _is_one_record(episodes, steps.get("action")):
+        episodes, steps = [episodes], {name: [value] for name, value in steps.items()}
     sizes = np.array([0 if _is_scalar(episode) else len(episode) for episode in episodes])
     if not sizes.all():
         raise InputError(f"Episode {sizes.argmin()} has no array of observations. Remove it.")
 
     episode = owners_of(sizes)
-    frame = pd.DataFrame({"observation": _joined(episodes, "observations", sizes, "")})
-    frame["episode"] = episode
+    frame = pd.DataFrame({"episode": episode})
+    named: dict[str, Any] = {"episode": "episode"}
+
+    def put(role: str, columns: list["pd.Series[Any]"]) -> None:
+        if role == "reward" and len(columns) > 1:
+            raise InputError(f"rewards has {len(columns)} numbers a step. Give one.")
+        names = [f"{role} {index}" for index in range(len(columns))] if len(columns) > 1 else [role]
+        named[role] = names if len(columns) > 1 else role
+        for name, column in zip(names, columns, strict=True):
+            frame[name] = column
+
+    put("observation", _joined(episodes, "observations", sizes, ""))
     departures = np.delete(np.arange(len(episode)), starts_of(sizes)[1:] - 1)
     for name, values in steps.items():
-        column = _joined(values, f"{name}s", sizes - 1, f"H + 1 observations need H {name}s")
-        frame[name] = column.set_axis(departures)
+        columns = _joined(
+            values,
+            f"{name}s",
+            sizes - 1,
+            f"H + 1 observations need H {name}s, and several episodes need an array each",
+        )
+        put(name, [column.set_axis(departures) for column in columns])
     for name, values in (("logged_by", logged_by), ("terminated", terminated)):
         if values is None:
             continue
@@ -76,5 +110,5 @@ def to_table(
             )
         if name == "terminated":
             listed = [value if _is_scalar(value) else any(value) for value in listed]
-        frame[name] = pd.Series(listed).to_numpy()[episode]
-    return Table(frame)
+        put(name, [pd.Series(pd.Series(listed).to_numpy()[episode])])
+    return Table(frame), named

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,8 +12,23 @@ import numpy as np
 
 from mcesid.arrays import AnyArray, Floats, Ints
 from mcesid.data.cells import Label, identity, plain
+from mcesid.data.counting import distinct
 from mcesid.errors import InputError, listing
 from mcesid.storage import Fields, saved
+
+
+class Readings(Sequence[Label]):
+    """Real-valued rows [N, channels] as labels. Each is a position of its own, even if repeated."""
+
+    def __init__(self, numbers: Floats) -> None:
+        self.numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Label:
+        row = self.numbers[index]
+        return plain(row if len(row) > 1 else row[0])
 
 
 @saved("axis")
@@ -62,6 +78,7 @@ class Space(Fields):
     axes: tuple[Axis, ...]
     grid: tuple[int, ...] | None = None  # where a single axis numbers the cells of a grid
     is_real_valued: bool = False
+    names: tuple[str, ...] = ()  # of the columns that it was read from
 
     @classmethod
     def of_size(cls, role: str, size: int) -> "Space":
@@ -105,6 +122,8 @@ class Space(Fields):
     @cached_property
     def _columns(self) -> list[AnyArray]:
         labels = self.axes[0].labels
+        if isinstance(labels, Readings):
+            return list(labels.numbers.T)
         if isinstance(labels, range) or not all(
             isinstance(label, tuple) and len(label) == len(labels[0]) > 1 for label in labels
         ):
@@ -145,6 +164,23 @@ class Space(Fields):
     def indices(self, labels: Any) -> Ints:
         return np.array([self.index(label) for label in labels], dtype=np.int64)
 
+    def indices_of_columns(self, columns: Sequence[Sequence[Label]]) -> Ints:
+        """The positions of labels that are given a column at a time."""
+        if len(columns) == len(self.axes) and all(
+            isinstance(a.labels, range) and a.labels.step == 1 for a in self.axes
+        ):
+            arrays = [
+                np.asarray(c) if set(map(type, c)) <= {int, np.int64} else np.zeros(0)
+                for c in columns
+            ]
+            if all(array.dtype.kind == "i" for array in arrays):
+                places = [
+                    array - axis.labels[0] for array, axis in zip(arrays, self.axes, strict=True)
+                ]
+                with suppress(ValueError):  # an unknown label, which `indices` names
+                    return np.asarray(np.ravel_multi_index(places, [len(a) for a in self.axes]))
+        return self.indices(zip(*columns, strict=True) if len(columns) > 1 else columns[0])
+
     def translate(self, indices: Ints, source: "Space") -> Ints:
         """Positions in another space, as positions in this one."""
         if source is self:
@@ -156,10 +192,10 @@ class Space(Fields):
                     f"These logs' {self.role}s were binned at other edges than the model's. Read "
                     "them with model.read_logs(path), or with the same edges in bins=."
                 )
-        used, codes = np.unique(indices, return_inverse=True)
+        used, codes = distinct(indices)
         columns = source.values(used)
-        labels = zip(*columns, strict=True) if isinstance(columns, tuple) else columns.tolist()
-        return self.indices(labels)[codes]
+        columns = columns if isinstance(columns, tuple) else (columns,)
+        return self.indices_of_columns([column.tolist() for column in columns])[codes]
 
     def require_discrete(self) -> None:
         if self.is_real_valued:
@@ -168,5 +204,5 @@ class Space(Fields):
             raise InputError(
                 f"The {noun} are real-valued ({listing(labels, 3)}), and this fit is discrete. "
                 f"Put them on a grid with bins= (--bins), list them in {self.role}_space= if they "
-                "are labels, or use a Gaussian fit of linear dynamics instead."
+                "are labels, or fit linear dynamics with mcesid.gaussian.fit (--gaussian)."
             )

@@ -83,6 +83,10 @@ class Table:
     def column(self, column: Column) -> "pd.Series[Any]":
         return self.frame.iloc[:, self.locate(column)]
 
+    def title(self, column: Column) -> str:
+        name = self.column(column).name
+        return f"column {name}" if isinstance(name, Integral) else str(name)
+
     def stacked(self, columns: Sequence[Column]) -> "Table":
         """Several columns end to end, under the first one's name."""
         parts = [self.column(column) for column in columns]

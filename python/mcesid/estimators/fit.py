@@ -2,20 +2,23 @@
 
 import math
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mcesid.arrays import Floats
-from mcesid.checks import as_floats, number_in, require_memory, whole_number
+from mcesid.checks import as_floats, is_auto, number_in, require_memory, whole_number
 from mcesid.data.endings import survival
 from mcesid.data.importance import reweight
 from mcesid.data.logs import Logs
 from mcesid.data.policies import markov
 from mcesid.errors import InputError, listing, warn
+from mcesid.estimators.pilot import plan
 from mcesid.estimators.preparation import check_logs, make_setting
-from mcesid.estimators.selection import as_loss, choose
+from mcesid.estimators.selection import as_loss, choose, is_large
+from mcesid.features.automatic import automatic_terms
 from mcesid.features.feature_map import compile_terms, make_feature_map
 from mcesid.features.terms import Term
 from mcesid.kernels import core, make_team
@@ -30,6 +33,8 @@ from mcesid.solvers.tuning import FOLD_ITERATIONS, FOLD_TOLERANCE
 
 # In standard errors. Users read their own features' θ, but only predictions of the automatic ones.
 _TOLERANCE, _AUTOMATIC_TOLERANCE = 1e-6, 2e-3
+# Nats a transition. On large logs, a fraction of a standard error is far below any use.
+_LEAST_GAIN = 1e-5
 
 
 def fit(
@@ -59,18 +64,15 @@ def fit(
         whole_number(max_iterations, "max_iterations"),
         whole_number(seed, "seed", 0),
     )
-    steps = None if _is_auto(lookahead) else whole_number(lookahead, "lookahead, unless 'auto',", 0)
+    steps = None if is_auto(lookahead) else whole_number(lookahead, "lookahead, unless 'auto',", 0)
     checked = check_logs(logs, logging_policy, terminal, base)
     record, domain = checked.record, checked.domain
     require_memory(
         8 * (steps or 0) * len(record.states), f"A lookahead of {steps}", "Use a shorter one."
     )
     setting, base_terms = make_setting(domain, support, base, record)
-    terms = compile_terms(features, setting)
-    penalties = _penalties(penalty, terms)
-    if tolerance is None:
-        tolerance = _AUTOMATIC_TOLERANCE if any(term.logged_only for term in terms) else _TOLERANCE
-    tolerance = number_in(tolerance, "tolerance", 0)
+    if tolerance is not None:
+        tolerance = number_in(tolerance, "tolerance", 0)
 
     policy, weights, reweighting = checked.kept.policy, record.count, None
     if target is not None:
@@ -79,14 +81,32 @@ def fit(
         policy, weights = wanted.mean(axis=0), weights * reweighting.weights
 
     with working("fit", progress) as tick:
+        choice, least_gain = None, -math.inf
+
+        if is_auto(features) and is_auto(penalty) and base is None and is_large(record):
+            pilot = plan(setting, record, weights, policy, steps, seed, team, tick)
+            terms = automatic_terms(setting, record, pilot.omitted, with_edges=True)
+            penalties = np.array([pilot.penalties.get(term.name, 1.0) for term in terms])
+            choice = replace(pilot.choice, penalties=penalties)
+        else:
+            terms = compile_terms(features, setting)
         feature_map = make_feature_map(terms, base_terms, setting)
         likelihood = Likelihood(feature_map, record, policy, team)
-        choice = choose(likelihood, record, weights, penalties, steps, seed, tick)
+        if tolerance is None:
+            tolerance = (
+                _AUTOMATIC_TOLERANCE if any(term.logged_only for term in terms) else _TOLERANCE
+            )
+            least_gain = least_gain if choice is None else _LEAST_GAIN * weights.sum()
+        if choice is None:
+            choice = choose(
+                likelihood, record, weights, _penalties(penalty, terms), steps, seed, tick
+            )
         counts = likelihood.counts(weights)
         solve = partial(
             minimise,
             penalties=choice.penalties[feature_map.block_of_feature],
             tick=partial(tick, "final fit"),
+            least_gain=least_gain,
         )
         theta = np.zeros(feature_map.size) if choice.theta is None else choice.theta
         if choice.theta is None and choice.lookahead > 0:
@@ -107,7 +127,7 @@ def fit(
 
     if not solution.converged:
         warn(f"The fit did not converge: {solution.reason}. Raise max_iterations or the penalty.")
-    is_one_number = len(terms) == 1 or (penalties is not None and np.ndim(penalty) == 0)
+    is_one_number = len(terms) == 1 or (not is_auto(penalty) and np.ndim(penalty) == 0)
     report = Report(
         method="stationary, by penalised likelihood",
         converged=solution.converged,
@@ -141,12 +161,8 @@ def fit(
     )
 
 
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
 def _penalties(penalty: Any, terms: list[Term]) -> Floats | None:
-    if _is_auto(penalty):
+    if is_auto(penalty):
         return None
     values = as_floats(penalty, "penalty, unless 'auto',")
     if values.shape not in ((), (len(terms),)) or not (np.isfinite(values) & (values >= 0)).all():

@@ -1,6 +1,7 @@
 """Choosing the penalties and the lookahead by cross-validation."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -22,6 +23,16 @@ PREFERRED_LOOKAHEAD = 3
 _LONG_LOOKAHEAD = 10
 # Retuning at a lookahead is worth its cost only for few features.
 _FEW_FEATURES = 200
+# In nats. A wild trial step on listed entries makes their rows be summed over every state.
+_LONGEST_LISTED_MOVE = 10.0
+# Past this many rows and distinct transitions, a fold's fit takes seconds.
+_LARGE_SIZE = 600_000
+# An optional block must save this many nats a held-out transition.
+_WORTH_KEEPING = 1e-3
+
+
+def is_large(record: Record) -> bool:
+    return len(record.states) * len(record.actions) + len(record.entries[0]) > _LARGE_SIZE
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class Choice:
     lookahead: int
     theta: Floats | None = None  # a good start at that lookahead
     validation: dict[int, float] = field(default_factory=dict)  # bits a transition, by lookahead
+    dropped: tuple[int, ...] = ()  # blocks
 
 
 def as_loss(likelihood: Likelihood, counts: Counts, lookahead: int) -> Loss:
@@ -37,6 +49,9 @@ def as_loss(likelihood: Likelihood, counts: Counts, lookahead: int) -> Loss:
         partial(likelihood.loss, counts=counts, lookahead=lookahead),
         partial(likelihood.curvature, counts=counts, lookahead=lookahead),
         likelihood.is_free(counts),
+        _LONGEST_LISTED_MOVE
+        if any(term.kind == "listed" or term.logged_only for term in likelihood.features.terms)
+        else math.inf,
     )
 
 
@@ -70,6 +85,7 @@ class _Validation:
             for share in shares
         ]
         self._count = record.count
+        self.is_kept = np.ones(likelihood.features.size, dtype=bool)
 
     def __bool__(self) -> bool:
         return any(weights.any() for weights in self._weights)
@@ -78,7 +94,7 @@ class _Validation:
         likelihood = self._likelihood
         return [
             Fold(
-                as_loss(likelihood, training, lookahead),
+                as_loss(likelihood, training, lookahead).restricted(self.is_kept),
                 partial(likelihood.loss, counts=held_out, lookahead=lookahead),
                 np.zeros(likelihood.features.size) if starts is None else starts[index].theta,
             )
@@ -93,6 +109,24 @@ class _Validation:
 
     def bits(self, losses: Floats) -> float:
         return float(np.average(losses, weights=self._weights)) / math.log(2)
+
+    def drop_idle(
+        self, blocks: Sequence[int], folds: list[Fold], penalties: Floats, tick: Callable[[], None]
+    ) -> tuple[list[Fold], tuple[int, ...]]:
+        """Holds at 0, in turn, each block that the others can do without. Gives the folds left."""
+        block_of, dropped = self._likelihood.features.block_of_feature, []
+        allowed = self.bits(self.losses(folds, 0)) + _WORTH_KEEPING / math.log(2)
+        for block in blocks:
+            self.is_kept[block_of == block] = False
+            trial = self.folds(0, folds)
+            for fold in trial:
+                fold.refit(penalties[block_of], tick)
+            if self.bits(self.losses(trial, 0)) <= allowed:
+                folds = trial
+                dropped.append(block)
+            else:
+                self.is_kept[block_of == block] = True
+        return folds, tuple(dropped)
 
     def clearly_beats(self, losses: Floats, rival: Floats) -> bool:
         """By more than the standard error of the difference."""
@@ -113,8 +147,9 @@ def choose(
     lookahead: int | None,
     seed: int,
     tick: Tick,
+    optional: Sequence[int] = (),
 ) -> Choice:
-    """Fills in whichever of `penalties` and `lookahead` is None."""
+    """Fills in whichever of `penalties` and `lookahead` is None, and may drop `optional` blocks."""
     if penalties is not None and lookahead is not None:
         return Choice(penalties, lookahead)
     features, is_tuned = likelihood.features, penalties is None
@@ -130,7 +165,9 @@ def choose(
     def attempt(steps: int, start: int | None) -> Floats:
         folds = validation.folds(steps, None if start is None else tried[start][0])
         by_block = penalties if start is None else tried[start][1]
-        if is_tuned and (start is None or features.size <= _FEW_FEATURES):
+        if is_tuned and (
+            start is None or (features.size <= _FEW_FEATURES and not is_large(record))
+        ):
             by_block = tune_penalties(
                 folds, block_of, by_block, partial(tick, "choosing penalties")
             )
@@ -141,6 +178,13 @@ def choose(
         return tried[steps][2]
 
     myopic = attempt(0, None)
+    folds, by_block, _ = tried[0]
+    folds, dropped = validation.drop_idle(
+        optional, folds, by_block, partial(tick, "dropping blocks")
+    )
+    if dropped:
+        myopic = validation.losses(folds, 0)
+        tried[0] = folds, by_block, myopic
     if lookahead is None:
         lookahead = PREFERRED_LOOKAHEAD
         preferred = attempt(lookahead, 0)
@@ -154,4 +198,6 @@ def choose(
         attempt(lookahead, 0)
     folds, by_block, _ = tried[lookahead]
     bits = {steps: validation.bits(losses) for steps, (_, _, losses) in tried.items()}
-    return Choice(by_block, lookahead, np.mean([fold.theta for fold in folds], axis=0), bits)
+    return Choice(
+        by_block, lookahead, np.mean([fold.theta for fold in folds], axis=0), bits, dropped
+    )

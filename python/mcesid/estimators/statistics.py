@@ -73,7 +73,7 @@ def _step_weights(record: Record, horizon: int, title: str) -> Floats:
 def feature_totals(record: Record, features: FeatureMap, horizon: int, title: str) -> Matrix:
     """[runs, K], whose mean is E[f] if being cut off has nothing to do with the state."""
     states = len(record.states)
-    keys, entry = np.unique(record.row * states + record.next, return_inverse=True)
+    keys, entry = record.entries
     weights = _step_weights(record, horizon, title)[record.position]
     uses = sparse.csr_array((weights, (record.run, entry)), (len(record.lengths), len(keys)))
     return uses @ features.at(*np.divmod(keys, states))

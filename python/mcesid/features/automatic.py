@@ -1,13 +1,15 @@
 """The default feature blocks: from broad effects to single logged transitions."""
 
 import math
+from collections.abc import Callable, Collection
 
 import numpy as np
 from scipy import sparse
 
 from mcesid.arrays import Ints, Matrix
+from mcesid.data.counting import distinct
 from mcesid.data.record import Record
-from mcesid.data.support import decode_offsets, displacements, offset_codes
+from mcesid.data.support import Lattice, decode_offsets, displacements, offset_codes
 from mcesid.features.terms import (
     Kind,
     Setting,
@@ -27,54 +29,100 @@ _MOST_OFFSETS = 256
 _INFORMATIVE_DEVIATIONS = 4.0
 _KNOT_GROWTH = 1.5
 _KNOTS_AN_AXIS = 7
+_INTERIOR_STATES = 4  # for each edge state, in a grid whose edges get features
 
 
-def automatic_terms(setting: Setting, record: Record) -> list[Term]:
+# Blocks with a feature or a weight for every state or more, the dearest first.
+COSTLY_BLOCKS = (
+    "state, action and next state",
+    "state and next state",
+    "action and next state",
+    "position on each axis",
+    "next state",
+)
+
+
+def automatic_terms(
+    setting: Setting, record: Record, omitted: Collection[str] = (), with_edges: bool = False
+) -> list[Term]:
+    """`with_edges` adds a block that stands in for the logged transitions' at a grid's edges."""
     states, actions, shape = len(setting.states), len(setting.actions), setting.shape
     columns, each_state = np.arange(states * actions), sparse.eye_array(states, format="csr")
-    links = np.unique(record.source * states + record.next)
+    links, _ = distinct(record.source * states + record.next)
     stay = action_keys(offset_codes(shape, np.zeros((1, len(shape)), dtype=np.int64)), actions)
-    terms = [
-        Term("next state", "column", for_all_actions(each_state, actions), columns),
-        Term("staying put", "offset", _shared_and_own(np.ones((1, 1)), actions), stay),
-        _logged("state and next state", "link", links),
-    ]
-    if actions > 1:
-        terms += [
-            Term("action and next state", "column", for_each_action(each_state, actions), columns),
-            _logged(
-                "state, action and next state",
-                "listed",
-                np.unique(record.row * states + record.next),
-            ),
-        ]
     is_grid = len(shape) > 1
     codes = _band(setting, links) if setting.is_ordered or is_grid else stay[:0]
-    if len(codes) > 1:
-        keys, each_offset = action_keys(codes, actions), sparse.eye_array(len(codes), format="csr")
-        trend = _shared_and_own(_ramps(decode_offsets(shape, codes)), actions)
-        terms.append(Term("displacement", "offset", for_all_actions(each_offset, actions), keys))
-        if actions > 1:
-            terms.append(
-                Term(
-                    "action and displacement", "offset", for_each_action(each_offset, actions), keys
-                )
-            )
-        terms.append(Term("distance along each axis", "offset", trend, keys))
-    if is_grid or (len(codes) > 1 and states > 2 * _KNOTS_AN_AXIS):
-        terms.append(
-            Term(
-                "position on each axis",
-                "column",
-                _shared_and_own(_positions(setting), actions),
-                columns,
-            )
-        )
+    has_band, has_actions = len(codes) > 1, actions > 1
+    moves, each_offset = action_keys(codes, actions), sparse.eye_array(len(codes), format="csr")
+    offsets = decode_offsets(shape, codes)
+    terms = []
+
+    def add(
+        name: str, kind: Kind, keys: Ints, design: Callable[[], Matrix] | None, applies: bool = True
+    ) -> None:
+        """With no design, each logged key is a feature."""
+        if applies and name not in omitted:
+            matrix = sparse.eye_array(len(keys), format="csr") if design is None else design()
+            terms.append(Term(name, kind, matrix, keys, logged_only=design is None))
+
+    add("next state", "column", columns, lambda: for_all_actions(each_state, actions))
+    add("staying put", "offset", stay, lambda: _shared_and_own(np.ones((1, 1)), actions))
+    add("state and next state", "link", links, None)
+    add(
+        "action and next state",
+        "column",
+        columns,
+        lambda: for_each_action(each_state, actions),
+        has_actions,
+    )
+    add("state, action and next state", "listed", record.entries[0], None, has_actions)
+    add("displacement", "offset", moves, lambda: for_all_actions(each_offset, actions), has_band)
+    add(
+        "action and displacement",
+        "offset",
+        moves,
+        lambda: for_each_action(each_offset, actions),
+        has_band and has_actions,
+    )
+    add(
+        "distance along each axis",
+        "offset",
+        moves,
+        lambda: _shared_and_own(_ramps(offsets), actions),
+        has_band,
+    )
+    add(
+        "position on each axis",
+        "column",
+        columns,
+        lambda: _shared_and_own(_positions(setting), actions),
+        is_grid or (has_band and states > 2 * _KNOTS_AN_AXIS),
+    )
+    if with_edges and has_band and len(edges := _edge_states(shape)) * _INTERIOR_STATES <= states:
+        terms.append(_edge_term(setting, edges, offsets))
     return terms
 
 
-def _logged(name: str, kind: Kind, keys: Ints) -> Term:
-    return Term(name, kind, sparse.eye_array(len(keys), format="csr"), keys, logged_only=True)
+def _edge_states(shape: tuple[int, ...]) -> Ints:
+    is_edge = np.ones(shape, dtype=bool)
+    is_edge[tuple(slice(1, -1) if size > 2 else slice(None) for size in shape)] = False
+    return np.flatnonzero(is_edge)
+
+
+def _edge_term(setting: Setting, edges: Ints, offsets: Ints) -> Term:
+    """An indicator for each face of the grid, action and offset."""
+    shape, actions = setting.shape, len(setting.actions)
+    allowed, reached = Lattice(shape, offsets).steps(edges)
+    edge, action, offset = np.nonzero(allowed[:, None].repeat(actions, axis=1))
+    keys = (edges[edge] * actions + action) * len(setting.states) + reached[edge, offset]
+    faces = [
+        one_hot(
+            np.where(position == end, action * len(offsets) + offset, -1), actions * len(offsets)
+        )
+        for position, size in zip(np.unravel_index(edges[edge], shape), shape, strict=True)
+        for end in (0, size - 1)
+    ]
+    return Term("displacement at an edge", "listed", sparse.hstack(faces, format="csr"), keys)
 
 
 def _shared_and_own(design: Matrix, actions: int) -> Matrix:

@@ -12,7 +12,8 @@ from scipy import sparse
 from mcesid.arrays import AnyArray, Floats, Ints
 from mcesid.checks import as_floats, require_finite, require_memory, whole_number
 from mcesid.data import functions
-from mcesid.data.support import Lattice, displacements, offset_codes
+from mcesid.data.counting import distinct
+from mcesid.data.support import Lattice, decode_offsets, displacements, offset_codes
 from mcesid.errors import InputError
 from mcesid.features.terms import (
     Kind,
@@ -25,6 +26,7 @@ from mcesid.features.terms import (
 )
 
 _COPIED_AT_ONCE = 1 << 15
+_LARGEST_WHOLE_BAND = 10**8  # transitions
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,9 @@ def displacement(
 ) -> Block:
     """Features of next - o, counted in positions on ordered states or a grid.
 
-    `offsets` is a radius or a list; by default, those that the support allows. There is an
-    indicator for each offset, or the features `values(offsets)`. With `by_action`, each action has
-    its own copy.
+    `offsets` is a radius or a list; by default, those that the support allows, or the logged ones
+    if it is full and very large. There is an indicator for each offset, or the features
+    `values(offsets)`. With `by_action`, each action has its own copy.
     """
 
     def compile_term(setting: Setting) -> Term:
@@ -179,22 +181,33 @@ def _by_feature(values: AnyArray) -> Floats:
     return design
 
 
+def _require_room_for_band(offsets: int, setting: Setting) -> None:
+    require_memory(
+        8 * offsets * setting.support.rows,
+        f"A band of {offsets:,} offsets",
+        "Give displacement a smaller radius.",
+    )
+
+
+def _offsets_of(setting: Setting, rows: Ints, next_states: Ints) -> Ints:
+    moves = displacements(setting.shape, rows // len(setting.actions), next_states)
+    codes, _ = distinct(offset_codes(setting.shape, moves))
+    _require_room_for_band(len(codes), setting)
+    return decode_offsets(setting.shape, codes)
+
+
 def _offsets(offsets: Any, setting: Setting) -> Ints:
     shape, support = setting.shape, setting.support
     if offsets is None and support.lattice is not None:
         offsets = support.lattice.offsets
     elif offsets is None and support.pattern is not None:
-        rows, next_states = support.entries()
-        offsets = np.unique(displacements(shape, rows // support.actions, next_states), axis=0)
+        offsets = _offsets_of(setting, *support.entries())
+    elif offsets is None and setting.record is not None and support.size > _LARGEST_WHOLE_BAND:
+        offsets = _offsets_of(setting, setting.record.row, setting.record.next)
     elif offsets is None or np.isscalar(offsets):
         radius = max(shape) if offsets is None else whole_number(offsets, "The radius", 0)
         reach = [min(radius, size - 1) for size in shape]
-        count = math.prod(2 * r + 1 for r in reach)
-        require_memory(
-            8 * count * support.rows,
-            f"A band of {count:,} offsets",
-            "Give displacement a smaller radius.",
-        )
+        _require_room_for_band(math.prod(2 * r + 1 for r in reach), setting)
         offsets = list(itertools.product(*(range(-r, r + 1) for r in reach)))
     moves: Ints = Lattice(shape, offsets).offsets
     return moves
@@ -217,7 +230,7 @@ def _tabulate(
         o, a = np.divmod(rows, len(actions))
         kind, keys = "pairwise", None
         if not uses_action and len(actions) > 1:
-            kind, keys = "link", np.unique(o * len(states) + n)
+            kind, keys = "link", distinct(o * len(states) + n)[0]
             o, n = np.divmod(keys, len(states))
             a = np.zeros_like(o)
     width = len(functions.call(values, states, actions, o[:1], a[:1], n[:1]))

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from mcesid.arrays import Floats, Ints, Matrix, find, starts_of
+from mcesid.data.counting import distinct
 from mcesid.data.support import Support, decode_offsets, displacements, offset_codes
 from mcesid.features.terms import Kind, Term, action_keys, one_hot
 from mcesid.kernels import core
@@ -67,7 +68,7 @@ class StructuredLayout(Fields):
     ) -> "StructuredLayout":
         def keys(kind: Kind) -> Ints:
             found = [term.keys for term in terms if term.kind == kind and term.keys is not None]
-            return np.unique(np.concatenate([np.zeros(0, dtype=np.int64), *found]))
+            return distinct(np.concatenate([np.zeros(0, dtype=np.int64), *found]))[0]
 
         offsets, links, listed = (
             np.unique(keys("offset") // support.actions),

@@ -11,7 +11,7 @@ from mcesid import storage
 from mcesid.arrays import Floats, read_only, starts_of
 from mcesid.checks import number_in, require_memory, whole_number
 from mcesid.data.cells import Label
-from mcesid.data.logs import Logs, read_logs, record_of
+from mcesid.data.logs import Logs, read_like, record_of
 from mcesid.data.record import Record
 from mcesid.data.rewards import as_reward
 from mcesid.errors import InputError
@@ -125,13 +125,7 @@ class DiscreteModel:
     def read_logs(self, path: storage.PathLike, **changes: Any) -> Logs:
         """Another file, read with the columns and bins of the one that the model was fitted to."""
         logged = self._parts.logged
-        reading = ({} if logged is None else logged.reading or {}) | changes
-        if "observation" not in reading:
-            raise InputError(
-                "This model was not fitted to a table, so it remembers no columns. Name them: "
-                "observation (--observation), and any others."
-            )
-        return read_logs(path, **reading)
+        return read_like(None if logged is None else logged.reading, path, changes)
 
     def predict(
         self,
@@ -300,8 +294,3 @@ def parts_of(model: DiscreteModel, name: str) -> Parts:
             "DiscreteModel.from_matrix."
         )
     return model._parts
-
-
-def load(path: storage.PathLike) -> DiscreteModel:
-    """A model written by `save`. No code in the file is run."""
-    return DiscreteModel(storage.read(path, Parts))

@@ -52,24 +52,8 @@ def _system_lines(parts: Parts) -> list[tuple[str, str]]:
 
 
 def _fit_lines(parts: Parts) -> list[tuple[str, str]]:
-    report, lines = parts.report, []
-    if report.lookahead is not None:
-        lines.append(("Lookahead", str(report.lookahead)))
-    if report.log_loss is not None:
-        lines.append(("Training loss", f"{report.log_loss:.4f} bits a transition"))
-    if report.validation:
-        losses = ", ".join(
-            f"{loss:.4f} at lookahead {steps}" for steps, loss in report.validation.items()
-        )
-        lines.append(("Held-out loss", f"{losses} (cross-validated)"))
-    if report.effective_sample_size is not None:
-        lines.append(
-            (
-                "Reweighting",
-                f"power {report.weight_power:.2f}, effective sample size "
-                f"{report.effective_sample_size:,.0f}",
-            )
-        )
+    report = parts.report
+    lines = report.estimation_lines()
     if guarantee := parts.guarantee:
         bound = (
             "none holds for this recursion"
@@ -89,15 +73,9 @@ def _fit_lines(parts: Parts) -> list[tuple[str, str]]:
         lines.append(("Rays", f"{report.rays:,}"))
     if report.ratio_cap is not None:
         lines.append(("Ratio cap", f"{report.ratio_cap:g}"))
-    lines += [("Note", note) for note in report.notes]
     if report.kernels:
-        outcome = "Converged" if report.converged else "NOT CONVERGED"
         lines += [
-            (outcome, report.reason),
-            (
-                "Work",
-                f"{_counted(report.iterations, 'final iteration')}, {report.seconds:.2f} s in all",
-            ),
+            *report.outcome_lines(),
             (
                 "Kernels",
                 f"{report.operator} operator, {_INSTRUCTIONS[report.kernels]}, "

@@ -35,7 +35,7 @@ class Likelihood:
         self._policy = policy[None]
         self._passes = core.Passes(features.layout.operator, team)
         states = len(record.states)
-        keys, self._entry = np.unique(record.row * states + record.next, return_inverse=True)
+        keys, self._entry = record.entries
         self._rows, self._next = np.divmod(keys, states)
         self._incidence = features.layout.incidence(self._rows, self._next)
 

@@ -86,7 +86,7 @@ class Curvature:
 
 
 def _search_line(
-    objective: Objective, start: Point, move: Floats, length: float
+    objective: Objective, start: Point, move: Floats, longest: float
 ) -> tuple[Point, float] | None:
     """A step that meets the weak Wolfe conditions, judged by slope where the value is rounding."""
     initial_slope = float(start.gradient @ move)
@@ -94,7 +94,8 @@ def _search_line(
         return None
     rounding = _VALUE_ROUNDING * (1 + abs(start.value))
     short, short_slope, long, long_slope = 0.0, initial_slope, np.inf, np.inf
-    best = None
+    best, length = None, min(1.0, longest)
+
     for _ in range(_LINE_SEARCH_TRIALS):
         x = start.x + length * move
         point = Point(x, *objective(x))
@@ -103,26 +104,32 @@ def _search_line(
             change = length * (initial_slope + slope) / 2
         if not change <= _SUFFICIENT_DECREASE * length * initial_slope:
             long, long_slope = length, slope
-        elif slope < _SUFFICIENT_FLATTENING * initial_slope:
+        elif slope < _SUFFICIENT_FLATTENING * initial_slope and length < longest:
             short, short_slope, best = length, slope, (point, length)
         else:
             return point, length
         if long == np.inf:
-            length *= 4
+            length = min(4 * length, longest)
         else:
             share = short_slope / (short_slope - long_slope) if long_slope > 0 else 0.5
             length = short + (long - short) * min(max(share, 0.1), 0.5 if short == 0 else 0.9)
     return best
 
 
-def descend(objective: Objective, x: Floats, curvature: Curvature) -> Iterator[Point]:
+def descend(
+    objective: Objective, x: Floats, curvature: Curvature, longest_move: float = np.inf
+) -> Iterator[Point]:
     """The starting point and then each iterate. It ends only when no step makes progress."""
     point = Point(x, *objective(x))
     gradient = curvature.scale * point.gradient
     yield point
     while True:
         direction = curvature.direction(gradient)
-        found = _search_line(objective, point, curvature.scale * direction, 1.0)
+        move = curvature.scale * direction
+        longest = (
+            longest_move / max(move.max(), -move.min(), 1e-100) if longest_move < np.inf else np.inf
+        )
+        found = _search_line(objective, point, move, longest)
         if found is None:
             if not curvature:
                 return

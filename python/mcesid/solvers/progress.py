@@ -7,6 +7,8 @@ from functools import cache
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from mcesid.checks import whole_number
+
 Tick = Callable[[str], None]
 
 _QUIET_SECONDS = 0.5
@@ -18,7 +20,7 @@ def _thread_pools() -> ThreadpoolController:
 
 
 @contextmanager
-def working(title: str, progress: bool | None) -> Iterator[Tick]:
+def working(title: str, progress: bool | None, blas_threads: int = 1) -> Iterator[Tick]:
     """Gives a function to call at each iteration, with what is being done.
 
     With `progress` None, the line shows on a terminal, once the work has taken a moment.
@@ -37,5 +39,5 @@ def working(title: str, progress: bool | None) -> Iterator[Tick]:
         line.update()
 
     # BLAS's idle threads spin, and take the cores from the kernels'.
-    with line, _thread_pools().limit(limits=1, user_api="blas"):
+    with line, _thread_pools().limit(limits=whole_number(blas_threads, "threads"), user_api="blas"):
         yield tick

@@ -67,3 +67,33 @@ class Report(Fields):
     rays: int | None = None
     temperature: float | None = None
     notes: tuple[str, ...] = ()
+
+    def estimation_lines(self) -> list[tuple[str, str]]:
+        """Headings and text, for a summary."""
+        lines = []
+        if self.lookahead is not None:
+            lines.append(("Lookahead", str(self.lookahead)))
+        if self.log_loss is not None:
+            lines.append(("Training loss", f"{self.log_loss:.4f} bits a transition"))
+        if self.validation:
+            losses = ", ".join(
+                f"{loss:.4f} at lookahead {steps}" for steps, loss in self.validation.items()
+            )
+            lines.append(("Held-out loss", f"{losses} (cross-validated)"))
+        if self.effective_sample_size is not None:
+            lines.append(
+                (
+                    "Reweighting",
+                    f"power {self.weight_power:.2f}, effective sample size "
+                    f"{self.effective_sample_size:,.0f}",
+                )
+            )
+        return lines
+
+    def outcome_lines(self) -> list[tuple[str, str]]:
+        work = (
+            f"{self.iterations:,} final iteration{'s' * (self.iterations != 1)}, "
+            f"{self.seconds:.2f} s in all"
+        )
+        outcome = "Converged" if self.converged else "NOT CONVERGED"
+        return [*(("Note", note) for note in self.notes), (outcome, self.reason), ("Work", work)]

@@ -1,0 +1,96 @@
+"""How well a linear model follows logs, channel by channel."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import toeplitz
+from scipy.special import chdtrc
+
+from mcesid.arrays import Bools, Floats, ratio
+from mcesid.gaussian.signals import Signals
+from mcesid.gaussian.system import System
+from mcesid.storage import Fields, saved
+
+_TESTED_LAGS = 20
+
+
+@saved("diagnostics")
+@dataclass(frozen=True, eq=False)
+class Diagnostics(Fields):
+    transitions: int
+    fits: Floats  # [3, outputs]: one step, free run and no change, in percent
+    autocorrelation: Floats  # [lags, outputs], from lag 1
+    input_correlation: Floats  # [lags, outputs, inputs], from the latest action
+    p_values: Floats  # [2, outputs]: of whiteness, and of independence from the inputs
+
+    def table(self, outputs: tuple[str, ...]) -> pd.DataFrame:
+        columns = (
+            "one_step_fit",
+            "free_run_fit",
+            "no_change_fit",
+            "whiteness_p",
+            "input_correlation_p",
+        )
+        return pd.DataFrame(
+            np.vstack([self.fits, self.p_values]).T, pd.Index(outputs, name="output"), list(columns)
+        )
+
+
+def _unit_columns(values: Floats, is_known: Bools) -> Floats:
+    """Centred, of length 1, and zero where not known."""
+    centred = np.where(is_known[:, None], values - values[is_known].mean(axis=0), 0.0)
+    return ratio(centred, np.linalg.norm(centred, axis=0))
+
+
+def _correlations(later: Floats, earlier: Floats, signals: Signals, lags: range) -> Floats:
+    """[lags, later's columns, earlier's], within runs."""
+    size = len(later)
+    return np.stack(
+        [
+            (later[lag:] * (signals.position[lag:, None] >= lag)).T @ earlier[: size - lag]
+            for lag in lags
+        ]
+    )
+
+
+def diagnose(system: System, signals: Signals) -> Diagnostics:
+    errors, observed = system.errors(signals), signals.observations
+    is_predicted = ~np.isnan(errors[:, 0])
+    count = int(is_predicted.sum())
+    spread = np.linalg.norm(observed[is_predicted] - observed[is_predicted].mean(axis=0), axis=0)
+    with np.errstate(over="ignore", invalid="ignore"):  # an unstable model's free run
+        misses = errors, observed - system.free_run(signals), np.diff(observed, axis=0, prepend=0)
+        sizes = np.array([np.linalg.norm(miss[is_predicted], axis=0) for miss in misses])
+        fits = 100 * (1 - ratio(np.where(np.isnan(sizes), np.inf, sizes), spread, np.nan))
+
+    lags = max(
+        min(_TESTED_LAGS, count // 4, int(signals.lengths.max()) - system.lags.memory - 1), 1
+    )
+    residuals = _unit_columns(errors, is_predicted)
+    inputs = _unit_columns(signals.actions, np.append(signals.position[1:] > 0, False))
+    own = _correlations(residuals, residuals, signals, range(1, lags + 1)).diagonal(0, 1, 2).copy()
+    pairs = np.array(
+        [
+            (signals.position[is_predicted] - system.lags.memory >= lag).sum()
+            for lag in range(1, lags + 1)
+        ]
+    )
+    ljung_box = count * (count + 2) * ratio(own**2, pairs[:, None]).sum(axis=0)
+
+    # The score test of regressing the residuals on past inputs, which allows for coloured inputs.
+    crossed = _correlations(residuals, inputs, signals, range(1, lags + 1))
+    among = _correlations(inputs, inputs, signals, range(lags))
+    blocks = np.concatenate([among, among[:0:-1].swapaxes(1, 2)])[
+        toeplitz(-np.arange(lags), np.arange(lags))
+    ]
+    width = lags * inputs.shape[1]
+    scores = crossed.swapaxes(0, 1).reshape(len(spread), width)
+    inverse = np.linalg.pinv(blocks.swapaxes(1, 2).reshape(width, width), rtol=1e-8, hermitian=True)
+    explained = count * np.einsum("ik,kl,il->i", scores, inverse, scores)
+    untested = max(width - system.lags.nb * inputs.shape[1], 1)
+    p_values = (
+        chdtrc(max(lags - system.lags.na, 1), ljung_box),
+        chdtrc(untested, explained) if width else np.full(len(spread), np.nan),
+    )
+    return Diagnostics(count, fits, own, crossed, np.array(p_values))

@@ -1,0 +1,116 @@
+import control
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.linalg import solve_discrete_lyapunov
+
+import mcesid
+from linear import logs_of, run
+from mcesid import InputError, gaussian
+
+EXACT = 1e-8
+SAMPLED = 0.06  # several standard errors of 20,000 episodes
+
+
+@pytest.fixture
+def record(rng):
+    o, u = run(rng, delay=1)
+    return o + 300, u + 10
+
+
+@pytest.fixture(params=[((1, 1), 0), ((2, 2), 1), ((0, 2), 0), ((3, 1), 0)], ids=str)
+def model(request, record):
+    return gaussian.fit(logs_of(record), lags=request.param[0], delay=request.param[1])
+
+
+def by_hand(model, o, u):
+    known = max(model.lags[0], model.delay + model.lags[1])
+    run = list(o[:known])
+    for t in range(known - 1, len(u)):
+        ahead = sum(a @ run[t - j] for j, a in enumerate(model.A)) + model.offset
+        run.append(ahead + sum(b @ u[t - model.delay - j] for j, b in enumerate(model.B)))
+    return np.array(run), known
+
+
+def test_free_run_prediction_forecast_and_export_agree(model, record):
+    o, u = record
+    expected, known = by_hand(model, o, u)
+    np.testing.assert_allclose(model.free_run(logs_of(record)), expected, atol=EXACT)
+    np.testing.assert_allclose(model.predict(o[:known], u[:known]), expected[known], atol=EXACT)
+    past, inputs = (o[:known], u[: known - 1]), u[known - 1 :]
+    np.testing.assert_allclose(
+        model.what_if(inputs, initial=past).mean, expected[known - 1 :], atol=EXACT
+    )
+    system = model.to_control(dt=0.08)
+    response = control.forced_response(
+        system, U=np.column_stack([inputs, np.ones(len(inputs))]).T, X0=model.state(*past)
+    )
+    assert system.dt == 0.08
+    np.testing.assert_allclose(response.outputs.T, expected[known - 1 : -1], atol=EXACT)
+
+
+def test_a_free_run_restarts_with_each_experiment_and_spans_batches(rng, monkeypatch):
+    monkeypatch.setattr("mcesid.gaussian.system._BAND_ENTRIES", 100)
+    runs = [run(rng, steps) for steps in (50, 1, 31)]
+    model = gaussian.fit(logs_of(*runs), lags=2)
+    expected = np.concatenate([by_hand(model, *own)[0] for own in runs])
+    np.testing.assert_allclose(model.free_run(logs_of(*runs)), expected, atol=EXACT)
+
+
+def test_the_forecast_matches_simulation(model):
+    policy = gaussian.LinearPolicy([[-0.2, 0.1]], offset=40.0, covariance=0.25)
+    weights = np.array([[2.0, 0.5], [0.5, 1.0]])
+    forecast = model.what_if(
+        policy, horizon=6, observation_cost=weights, action_cost=0.1, reference=300, discount=0.9
+    )
+    rows = model.simulate(policy, horizon=6, episodes=20_000).to_frame()
+    o = np.array(rows.observation.tolist()).reshape(-1, 7, 2)
+    u = rows.action.to_numpy(float, na_value=0).reshape(-1, 7)[:, :-1]
+    np.testing.assert_allclose(o.mean(axis=0), forecast.mean, atol=SAMPLED)
+    np.testing.assert_allclose(np.cov(o[:, -1].T), forecast.covariance[-1], atol=SAMPLED)
+    costs = np.einsum("eti,ij,etj->et", o[:, 1:] - 300, weights, o[:, 1:] - 300) + 0.1 * u**2
+    assert (costs @ 0.9 ** np.arange(6)).mean() == pytest.approx(forecast.value, rel=SAMPLED / 5)
+
+
+def test_the_covariance_settles_at_lyapunovs(record):
+    model, gain = gaussian.fit(logs_of(record)), np.array([[-0.2, 0.1]])
+    forecast = model.what_if(gaussian.LinearPolicy(gain), horizon=300, baseline="logged")
+    expected = solve_discrete_lyapunov(model.A[0] + model.B[0] @ gain, model.covariance)
+    np.testing.assert_allclose(forecast.covariance[-1], expected, atol=EXACT)
+    assert forecast.difference == pytest.approx(
+        forecast.value - model.what_if("logged", horizon=300).value
+    )
+
+
+def test_a_saved_model_is_the_same_model(model, record, tmp_path):
+    model.save(tmp_path / "rig.mcesid")
+    loaded = mcesid.load(tmp_path / "rig.mcesid")
+    assert loaded.summary() == model.summary()
+    assert loaded.log_loss(logs_of(record)) == model.log_loss(logs_of(record))
+
+
+def test_channels_are_matched_by_name(record):
+    frame = pd.DataFrame(np.column_stack([record[0][:-1], record[1]]), columns=["x", "y", "u"])
+    logs, swapped = (
+        mcesid.Logs.from_frame(frame, observation=list(own), action="u") for own in ("xy", "yx")
+    )
+    model = gaussian.fit(logs)
+    assert model.log_loss(swapped) == model.log_loss(logs)
+    with pytest.raises(InputError, match="same columns"):
+        model.log_loss(mcesid.Logs.from_frame(frame, observation="x", action="u"))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: m.predict([[1, 2]], [1, 2, 3]), "last 2 observations"),
+        (lambda m: m.what_if(np.ones(3), horizon=5), "3 steps"),
+        (lambda m: m.what_if(np.ones((5, 2))), r"\(steps, 1\)"),
+        (lambda m: m.what_if(gaussian.LinearPolicy([[50, 0]]), horizon=5000), "unstable"),
+        (lambda m: m.what_if(gaussian.LinearPolicy([[0, 0]], 0, -1)), "semidefinite"),
+        (lambda m: m.to_control(dt=0), "continuous time"),
+    ],
+)
+def test_bad_questions_are_refused(record, call, message):
+    with pytest.raises(InputError, match=message):
+        call(gaussian.fit(logs_of(record), lags=2))
