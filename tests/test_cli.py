@@ -1,8 +1,10 @@
 """The command line."""
 
 import json
+import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import linear
@@ -85,3 +87,73 @@ def test_a_gaussian_model_is_fitted_and_scored(tmp_path, capsys, rng):
     np.testing.assert_allclose(fitted["A"], linear.A, atol=0.1)
     assert main(["score", model, rig, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["log_loss"] == pytest.approx(fitted["log_loss"])
+
+
+def test_a_rule_is_costed_with_an_interval_and_a_page(run, tmp_path):
+    (tmp_path / "rule.csv").write_text("state,action\n..1,0\n2..,1\n")
+    (tmp_path / "cost.csv").write_text("state,action,cost\n3..,..,2\n..,1,1\n")
+    run(f"fit logs.csv {COLUMNS} -o m.mcesid")
+    question = (
+        "m.mcesid --policy rule.csv --baseline logged --reward cost.csv --horizon 6 --logs "
+        "logs.csv --bootstrap 20"
+    )
+    result = json.loads(run(f"what-if {question} --json").out)
+    cost = np.outer([0, 0, 0, 2, 2], [1, 1]) + np.array([0, 1])
+    expected = mcesid.load("m.mcesid").what_if(
+        [0, 0, 1, 1, 1], horizon=6, reward=cost, baseline="logged"
+    )
+    assert (result["value"], result["difference"]) == pytest.approx(
+        (expected.value, expected.difference)
+    )
+    assert result["interval"][0] < result["value"] < result["interval"][1]
+    run(f"report {question}")
+    assert "95% interval" in (tmp_path / "m.html").read_text()
+    assert "also an input" in run(f"report {question} -o rule.csv", status=2).err
+    assert (
+        len(json.loads(run(f"cross-validate logs.csv {COLUMNS} --folds 2 --json").out)["methods"])
+        == 3
+    )
+
+
+@pytest.mark.parametrize("output", ["simulated.csv", "simulated.parquet"])
+def test_simulated_logs_keep_labels_as_text_and_score_as_they_are(run, rng, tmp_path, output):
+    labels = np.array(["=1+1", "@x", "'=y", "-", "plain"])
+    frame = pd.DataFrame(
+        {
+            "unit": np.arange(300) // 10,
+            "mode": rng.choice(labels, 300),
+            "speed": rng.normal(size=300),
+            "push": rng.integers(-1, 2, 300),
+        }
+    )
+    frame.to_parquet("modes.parquet")
+    run(
+        "fit modes.parquet --episode unit --observation mode speed --bins speed=3 --action push "
+        "-o m.mcesid"
+    )
+    run(f"simulate m.mcesid --horizon 9 --episodes 40 --seed 3 -o {output}")
+    model = mcesid.load("m.mcesid")
+    expected = model.log_loss(model.simulate("logged", horizon=9, episodes=40, seed=3))
+    assert json.loads(run(f"score m.mcesid {output} --json").out)["log_loss"] == pytest.approx(
+        expected
+    )
+    assert not re.search(r"(?m)(^|,)[=@]", run("simulate m.mcesid").out)
+
+
+def test_a_gaussian_model_runs_gains_or_inputs(run, rng, tmp_path):
+    o, u = linear.run(rng)
+    pd.DataFrame(np.column_stack([o[:-1], u]), columns=["x", "y", "u"]).to_csv("rig.csv")
+    run("fit rig.csv --gaussian --observation x y --action u -o m.mcesid")
+    (tmp_path / "gains.csv").write_text("y,x,offset\n0.1,-0.3,2\n")
+    (tmp_path / "inputs.csv").write_text("u\n1\n0\n2\n")
+    for name, policy in (
+        ("gains", mcesid.gaussian.LinearPolicy([-0.3, 0.1], 2)),
+        ("inputs", [1, 0, 2]),
+    ):
+        result = json.loads(
+            run(f"what-if m.mcesid --policy {name}.csv --initial 1 2 --action-cost 3 --json").out
+        )
+        assert result["value"] == pytest.approx(
+            mcesid.load("m.mcesid").what_if(policy, initial=[1, 2], action_cost=3).value
+        )
+    assert run("simulate m.mcesid --horizon 2 --episodes 1").out.startswith("episode,step,x,y,u,")

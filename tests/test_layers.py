@@ -13,6 +13,7 @@ PACKAGE = Path(mcesid.__file__).parent
 LAYERS = [
     "errors",
     "extras",
+    "cluster",
     "arrays",
     "checks",
     "kernels",
@@ -25,6 +26,8 @@ LAYERS = [
     "estimators",
     "gaussian",
     "loading",
+    "validation",
+    "plots",
     "__init__",
     "cli",
     "__main__",

@@ -124,13 +124,3 @@ def test_lines_long_enough_to_be_cut_into_runs(core, kind, rng):
         core, kind, (2, 83) if "bare" in kind else (83,), 7 if "bare" in kind else 1, rng
     )
     check(core, core.Team(3, grain=1), case, rng.normal(size=(1, case.operator.size)), rng, steps=2)
-
-
-@pytest.mark.parametrize("largest", [1, 50, 10**6, 2**62])
-@pytest.mark.parametrize("size", [0, 1, 3000])
-def test_keys_are_ranked_as_numpy_ranks_them(core, team, rng, size, largest):
-    keys = rng.choice(rng.integers(largest, size=1000), size)
-    for ours, theirs in zip(
-        core.rank_keys(keys, team), np.unique(keys, return_inverse=True), strict=True
-    ):
-        np.testing.assert_array_equal(ours, theirs)

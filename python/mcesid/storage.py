@@ -10,9 +10,10 @@ import os
 import secrets
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -100,16 +101,14 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
     return value
 
 
-def write(content: object, path: PathLike) -> None:
-    """Replace the file only once the whole of the new one is on disk."""
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A stream that replaces the file only once the whole of the new one is on disk."""
     target = Path(os.path.realpath(path))
     draft = target.parent / f".mcesid-{secrets.token_hex(8)}.part"
     try:
         with draft.open("xb") as stream:
-            with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                manifest = {"format": FORMAT_NAME, "version": FORMAT_VERSION}
-                manifest["content"] = _encode(content, archive)
-                archive.writestr(_MANIFEST, json.dumps(manifest))
+            yield stream
             stream.flush()
             os.fsync(stream.fileno())
         os.replace(draft, target)
@@ -118,6 +117,16 @@ def write(content: object, path: PathLike) -> None:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def write(content: object, path: PathLike) -> None:
+    with (
+        replacing(path) as stream,
+        zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        manifest = {"format": FORMAT_NAME, "version": FORMAT_VERSION}
+        manifest["content"] = _encode(content, archive)
+        archive.writestr(_MANIFEST, json.dumps(manifest))
 
 
 _DAMAGE = (

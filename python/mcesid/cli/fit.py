@@ -1,6 +1,8 @@
 """Fit a model to a log file, and print its summary."""
 
 import argparse
+import os
+from typing import Any
 
 import mcesid
 from mcesid.cli import options
@@ -8,8 +10,15 @@ from mcesid.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("logs", help="a CSV or similar text file, or a Parquet file")
     parser.add_argument("-o", "--output", metavar="MODEL", help="where to save the model")
+    add_fitting(parser)
+
+
+def add_fitting(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("logs", help="a CSV or similar text file, or a Parquet file or folder")
+    parser.add_argument(
+        "--reduce", action="store_true", help="count Parquet a part at a time; implied by a folder"
+    )
     options.add_reading(parser)
     group = parser.add_argument_group("the fit")
     group.add_argument("--lookahead", type=options.number_or_auto, default="auto")
@@ -25,21 +34,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_gaussian(parser)
 
 
-def run(arguments: argparse.Namespace) -> options.Result:
+def read(arguments: argparse.Namespace) -> mcesid.Logs:
     if arguments.observation is None:
         raise InputError("Name the column that holds the state, with --observation.")
-    options.require_writable(arguments.output, arguments.logs, arguments.target)
-    logs = mcesid.read_logs(arguments.logs, **options.reading(arguments))
-    keywords = options.given(
-        arguments, "lookahead", "penalty", "max_iterations", "threads", "progress"
+    if not (arguments.reduce or os.path.isdir(arguments.logs)):
+        return mcesid.read_logs(arguments.logs, **options.reading(arguments))
+    options.refuse(
+        options.given(arguments, "delimiter", "header", "decimal", "encoding"),
+        "a text file. Omit it",
     )
-    model: mcesid.DiscreteModel | mcesid.gaussian.GaussianModel
-    if linear := options.gaussian(arguments, "terminal", "target"):
-        model = mcesid.gaussian.fit(logs, **keywords, **linear)
-    else:
-        model = mcesid.fit(
-            logs, **keywords, **options.given(arguments, "terminal", "target", "seed")
-        )
+    return mcesid.reduce_logs(arguments.logs, **options.reading(arguments))
+
+
+def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    shared = "lookahead", "penalty", "max_iterations", "threads", "progress"
+    own = () if arguments.gaussian else ("terminal", "target", "seed")
+    return options.given(arguments, *shared, *own) | options.gaussian(
+        arguments, "terminal", "target"
+    )
+
+
+def run(arguments: argparse.Namespace) -> options.Result:
+    options.require_writable(arguments.output, arguments.logs, arguments.target)
+    chosen, logs = keywords(arguments), read(arguments)
+    model = (
+        mcesid.gaussian.fit(logs, **chosen) if arguments.gaussian else mcesid.fit(logs, **chosen)
+    )
     ending = "The model was not saved; give -o to keep it."
     if arguments.output is not None:
         model.save(arguments.output)

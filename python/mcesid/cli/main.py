@@ -14,11 +14,19 @@ import pandas as pd
 from tqdm import tqdm
 
 from mcesid import __version__
-from mcesid.cli import demo, fit, score
+from mcesid.cli import cross_validate, demo, fit, report, score, simulate, what_if
 from mcesid.errors import InputError, McesidWarning
 from mcesid.extras import MissingExtraError
 
-_COMMANDS = {"demo": demo, "fit": fit, "score": score}
+_COMMANDS = {
+    "demo": demo,
+    "fit": fit,
+    "score": score,
+    "what-if": what_if,
+    "simulate": simulate,
+    "cross-validate": cross_validate,
+    "report": report,
+}
 _USER_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
 

@@ -31,7 +31,7 @@ class Result:
     fields: dict[str, Any]  # the same, for --json
 
 
-def _flag(keyword: str) -> str:
+def flag(keyword: str) -> str:
     return "--" + keyword.replace("_", "-")
 
 
@@ -39,10 +39,10 @@ def add_reading(parser: argparse.ArgumentParser, description: str | None = None)
     group = parser.add_argument_group("columns, by name or by position from 0", description)
     for keyword, meaning in _COLUMN_LISTS.items():
         group.add_argument(
-            _flag(keyword), nargs="+", action="extend", metavar="COLUMN", help=meaning
+            flag(keyword), nargs="+", action="extend", metavar="COLUMN", help=meaning
         )
     for keyword, meaning in _COLUMNS.items():
-        group.add_argument(_flag(keyword), metavar="COLUMN", help=meaning)
+        group.add_argument(flag(keyword), metavar="COLUMN", help=meaning)
     group = parser.add_argument_group("reading the file")
     group.add_argument(
         "--bins",
@@ -56,7 +56,7 @@ def add_reading(parser: argparse.ArgumentParser, description: str | None = None)
     )
     for keyword in _SPACES:
         group.add_argument(
-            _flag(keyword), nargs="+", metavar="LABEL", help="a count, or every label in order"
+            flag(keyword), nargs="+", metavar="LABEL", help="a count, or every label in order"
         )
     group.add_argument(
         "--delimiter",
@@ -125,20 +125,21 @@ def add_gaussian(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--intercept", action=argparse.BooleanOptionalAction)
 
 
-def gaussian(arguments: argparse.Namespace, *discrete_only: str) -> dict[str, Any] | None:
-    """The keywords of gaussian.fit, or None if the model is discrete."""
+def gaussian(arguments: argparse.Namespace, *discrete_only: str) -> dict[str, Any]:
+    """The keywords that are for gaussian.fit alone."""
     keywords = given(arguments, "lags", "delay", "method", "intercept")
     if not arguments.gaussian:
         refuse(keywords, "a Gaussian model. Add --gaussian")
-        return None
+        return {}
     refuse(given(arguments, *discrete_only), "a discrete model. Omit it")
-    lags = keywords.get("lags", [1])
-    return keywords | {"lags": lags[0] if len(lags) == 1 else tuple(lags)}
+    if lags := keywords.get("lags"):
+        keywords["lags"] = lags[0] if len(lags) == 1 else tuple(lags)
+    return keywords
 
 
 def refuse(keywords: dict[str, Any], reason: str) -> None:
     if keywords:
-        raise InputError(f"{_flag(next(iter(keywords)))} applies only to {reason}.")
+        raise InputError(f"{flag(next(iter(keywords)))} applies only to {reason}.")
 
 
 def running(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -24,6 +24,7 @@ _WHOLE_NUMBER = re.compile(r"([+-]?(?:0|[1-9]\d*))(?:\.0*)?")
 _COMMA_DECIMAL = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][+-]?\d+)?")
 _COMMA_THOUSANDS = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?")
 _SPACED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([ '\u00a0\u202f\u2019]\d{3})+([.,]\d+)?")
+_FORMULA = re.compile(r"'*\s*[=+@-]|'*[\t\r]")
 _FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(
     ("0", "false", "f", "no", "n"), False
 )
@@ -65,6 +66,11 @@ def identity(label: Label) -> Hashable:
     if whole := _WHOLE_NUMBER.fullmatch(number):
         return int(whole[1])
     return plain(float(number)) if _PLAIN_NUMBER.fullmatch(number) else text
+
+
+def as_cell(label: Label) -> Label:
+    """A label for a CSV file. A leading apostrophe keeps a spreadsheet from running a formula."""
+    return f"'{label}" if isinstance(label, str) and _FORMULA.match(label) else label
 
 
 def sort_key(label: Label) -> tuple[int, Any]:
@@ -115,6 +121,7 @@ def _distinct(
     codes, distinct = pd.factorize(series, sort=bool(is_ordered))
     values = [plain(value) for value in distinct.tolist()]
     if table.delimiter:
+        values = [v[1:] if v[:1] == "'" and _FORMULA.match(v) else v for v in values]
         values = _standard_numbers(values, table, series.name, is_number)  # type: ignore[arg-type]
     absent = {"", "nan", "NaN", "NAN", *(identity(plain(label)) for label in missing)}
     return codes, [None if identity(value) in absent else value for value in values]

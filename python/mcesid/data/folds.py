@@ -1,5 +1,6 @@
 """Dividing a record for validation."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from mcesid.errors import InputError
 
 # Blocks of a long episode that each fold receives, so that every fold sees every period.
 _BLOCKS_A_FOLD = 4
+_FEWEST_EPISODES = 20
 
 
 def _shuffled_by_content(record: Record, groups: Ints, seed: int) -> Ints:
@@ -78,3 +80,32 @@ def split(record: Record, test_share: float, seed: int) -> tuple[Record, Record]
     order = _shuffled_by_content(record, np.searchsorted(moving, record.episode[record.run]), seed)
     is_test = np.isin(record.episode, moving[order[:size]])
     return record.take(~is_test), record.take(is_test)
+
+
+def resampling_units(record: Record) -> tuple[Record, Ints | None]:
+    """The record, and the independent unit that each run is in; None if runs have counts.
+
+    Units are episodes. Too few of those are cut into blocks of time.
+    """
+    if (record.weight != 1).any():
+        return record, None
+    episodes, units = distinct(record.episode)
+    if len(episodes) >= _FEWEST_EPISODES:
+        return record, units
+    blocks = record.windows(max(math.isqrt(len(record.source)), 1))
+    return blocks, np.arange(len(blocks.lengths))
+
+
+def resampled(record: Record, units: Ints | None, rng: np.random.Generator) -> Record:
+    """The same runs, weighted by how often a bootstrap draws them."""
+    if units is None:
+        total = record.weight.sum()
+        draws = max(round(total), 1)
+        return replace(
+            record, weight=rng.multinomial(draws, record.weight / total) * (total / draws)
+        )
+    size = int(units.max()) + 1
+    return replace(
+        record,
+        weight=np.bincount(rng.integers(size, size=size), minlength=size)[units].astype(float),
+    )

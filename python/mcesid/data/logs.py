@@ -70,7 +70,7 @@ class Logs:
 
     @property
     def n_episodes(self) -> int:
-        return len(np.unique(self._record.episode))
+        return self._record.episodes
 
     @property
     def n_transitions(self) -> int:

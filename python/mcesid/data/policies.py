@@ -1,6 +1,5 @@
 """Policies in any form that users give them, as arrays [1 or steps, states, actions]."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +9,10 @@ import pandas as pd
 
 from mcesid.arrays import Bools, Floats, Ints, ratio
 from mcesid.checks import ROUNDING, as_floats
-from mcesid.data.cells import plain, read_numbers
-from mcesid.data.columns import Columns
+from mcesid.data.cells import plain
+from mcesid.data.keyed_tables import is_table, read_keyed
 from mcesid.data.spaces import Space
-from mcesid.data.table import FileOptions, Table, read_table
-from mcesid.errors import InputError, listing
+from mcesid.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -89,15 +87,20 @@ class Domain:
 
     def _unchecked(self, policy: Any, name: str) -> Floats:
         states, actions = len(self.states), len(self.actions)
-        if isinstance(policy, str | os.PathLike):
-            return self._from_table(read_table(policy, [], FileOptions(header=True), []), name)
+        if is_table(policy):
+            keyed = read_keyed(policy, self.states, self.actions, name, is_policy=True)
+            table = np.zeros((1, states, actions))
+            np.add.at(
+                table[0],
+                (keyed.keys["state"], keyed.keys["action"]),
+                1.0 if keyed.values is None else keyed.values,
+            )
+            return table
         if isinstance(policy, Mapping | pd.Series):
             table = np.zeros((1, states, actions))
             for state, choice in policy.items():
                 table[0, self.states.index(state)] = self._row(choice, name)
             return table
-        if hasattr(policy, "columns"):
-            return self._from_table(Table.from_frame(policy), name)
         if callable(policy):
             return self._from_function(policy, name)
         shape = (
@@ -153,49 +156,6 @@ class Domain:
             # Not vectorised, such as `lambda s: 1 if s > 3 else 0`.
             table[0, live] = [self._row(function(self.states.label(s)), name) for s in live]
         return table
-
-    def _from_table(self, table: Table, name: str) -> Floats:
-        """State, action and optionally probability; or state and a column for each action."""
-        states, actions, frame = self.states, self.actions, table.frame
-        spaces: dict[str, Any] = {"state_space": states.labels(), "action_space": actions.labels()}
-        chosen = [actions.find(column) for column in frame.columns]
-        others = [index for index, action in enumerate(chosen) if action < 0]
-        result = np.zeros((1, len(states), len(actions)))
-        if len(others) in (0, states.width) and len(others) < len(chosen):
-            rows = np.arange(len(frame))
-            if others:
-                rows = Columns(others, **spaces).read_space(table, "state")[1]
-            elif len(frame) != len(states):
-                raise InputError(
-                    f"{name} has {len(frame)} rows for {len(states)} states. Add a state column."
-                )
-            for index, action in enumerate(chosen):
-                if action >= 0:
-                    np.add.at(
-                        result[0, :, action], rows, read_numbers(table, frame.columns[index], ())
-                    )
-            return result
-        roles = {"state": 0, "observation": 0, "action": 2, "probability": 3}
-        order = sorted(
-            range(frame.shape[1]), key=lambda i: roles.get(str(frame.columns[i]).lower(), 1)
-        )
-        width = states.width + actions.width
-        if len(order) not in (width, width + 1):
-            raise InputError(
-                f"{name} has the columns {listing(frame.columns)}. It needs the state, then the "
-                "action and optionally its probability; or the state and a column for each action."
-            )
-        if not {"state", "observation"} & {str(column).lower() for column in frame.columns}:
-            order = list(range(frame.shape[1]))
-        columns = Columns(order[: states.width], order[states.width : width], **spaces)
-        rows, taken = (columns.read_space(table, role)[1] for role in ("state", "action"))
-        chances = read_numbers(table, order[width], ()) if len(order) > width else 1.0
-        if (is_blank := (rows < 0) | (taken < 0)).any():
-            raise InputError(
-                f"{name} has an empty cell in {table.place(int(is_blank.argmax()))}. Fill it in."
-            )
-        np.add.at(result[0], (rows, taken), chances)
-        return result
 
 
 def normalised(

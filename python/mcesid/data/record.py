@@ -38,6 +38,9 @@ class Record:
     episode_names: list[Label]
     logger_names: list[Label]  # [None] if the logging policy is not named
     reading: dict[str, Any] | None = None  # the keywords that read another table like this one
+    is_tallied: bool = (
+        False  # runs are distinct transitions, with first_step 0 if they open episodes
+    )
 
     @classmethod
     def of_runs(
@@ -126,10 +129,19 @@ class Record:
         weights = self.count if weights is None else weights
         return totals(self.row, weights, shape[0] * shape[1]).reshape(shape)
 
+    @cached_property
+    def openers(self) -> Ints:
+        """The runs that begin episodes. One that follows a gap does not."""
+        if self.is_tallied and (self.first_step == 0).any():
+            return np.flatnonzero(self.first_step == 0)
+        return np.unique(self.episode, return_index=True)[1]
+
+    @property
+    def episodes(self) -> int:
+        return round(float(self.weight[self.openers].sum()))
+
     def initial(self) -> Floats:
-        """Where episodes begin. A run that follows a gap is not a beginning."""
-        _, openers = np.unique(self.episode, return_index=True)
-        counts = totals(self.first_state[openers], self.weight[openers], len(self.states))
+        counts = totals(self.first_state[self.openers], self.weight[self.openers], len(self.states))
         return counts / counts.sum()
 
     def pieces(self, runs: Ints, offsets: Ints, lengths: Ints) -> "Record":
@@ -159,10 +171,14 @@ class Record:
             return self
         return self.pieces(runs, np.zeros_like(runs), self.lengths[runs])
 
-    def only(self, is_kept: Bools) -> "Record":
-        """Some of the transitions, each as a run of its own."""
-        runs = self.run[is_kept]
-        return self.pieces(runs, self.position[is_kept], np.ones_like(runs))
+    def part(self, shares: AnyArray) -> "Record":
+        """A share of each transition's count. Within a run, those above 0 must be equal."""
+        is_kept = shares > 0
+        continues = is_kept & np.append(False, is_kept[:-1]) & (self.position > 0)
+        firsts = np.flatnonzero(is_kept & ~continues)
+        lasts = np.flatnonzero(is_kept & ~np.append(continues[1:], False))
+        kept = self.pieces(self.run[firsts], self.position[firsts], lasts - firsts + 1)
+        return replace(kept, weight=kept.weight * shares[firsts])
 
     def windows(self, size: int) -> "Record":
         """Every run cut into consecutive runs of at most `size` transitions."""

@@ -1,6 +1,7 @@
 """Rewards as users give them or as the logs show them."""
 
 import inspect
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,10 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from mcesid.arrays import Floats, Ints
-from mcesid.checks import as_floats, require_finite
+from mcesid.checks import as_floats, require_finite, require_memory
 from mcesid.data import functions
 from mcesid.data.counting import distinct
+from mcesid.data.keyed_tables import is_table, read_keyed
 from mcesid.data.policies import Domain
 from mcesid.data.record import Record
 from mcesid.errors import InputError
@@ -25,6 +27,9 @@ class SeparableReward(Fields):
 
     for_row: Floats
     on_arrival: Floats
+
+    def at(self, rows: Ints, next_states: Ints) -> Floats:
+        return self.for_row.ravel()[rows] + self.on_arrival[next_states]
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,35 @@ def _from_function(function: Any, domain: Domain) -> Reward:
     return PairwiseReward(domain, of_transition)
 
 
+def _from_table(source: Any, domain: Domain) -> Reward:
+    """Rows add up, and what no row names pays nothing."""
+    keyed = read_keyed(source, domain.states, domain.actions, "The reward table", is_policy=False)
+    states, actions = len(domain.states), len(domain.actions)
+    shape = [
+        size if role in keyed.keys else 1
+        for role, size in (("state", states), ("action", actions), ("next", states))
+    ]
+    require_memory(8 * math.prod(shape), "A reward for every transition", "Give it as a function.")
+    amounts = np.zeros(shape)
+    values = np.asarray(keyed.values)
+    o, a, n = (
+        keyed.keys.get(role, np.zeros(len(values), int)) for role in ("state", "action", "next")
+    )
+    np.add.at(amounts, (o, a, n), values)
+    if set(keyed.keys) == {"state"}:
+        return _for_states(amounts.ravel(), domain)
+    if set(keyed.keys) == {"next"}:
+        return SeparableReward(np.zeros((states, actions)), amounts.ravel())
+    if "next" not in keyed.keys:
+        return SeparableReward(
+            np.broadcast_to(amounts[..., 0], (states, actions)).copy(), np.zeros(states)
+        )
+    return PairwiseReward(domain, np.broadcast_to(amounts, (states, actions, states)))
+
+
 def as_reward(reward: Any, domain: Domain) -> Reward:
+    if is_table(reward):
+        return _from_table(reward, domain)
     if callable(reward):
         return _from_function(reward, domain)
     states, actions = len(domain.states), len(domain.actions)

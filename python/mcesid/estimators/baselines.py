@@ -1,15 +1,26 @@
 """What people use instead of this package, so that a fit can be set beside it."""
 
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import minimize_scalar
 
 from mcesid.arrays import Floats, Ints, totals
+from mcesid.data.counting import distinct
 from mcesid.data.folds import held_out_shares
+from mcesid.data.logs import Logs, record_of
 from mcesid.data.record import Record
+from mcesid.estimators.fit import fit
+from mcesid.features.blocks import Block
+from mcesid.features.terms import Setting, Term, for_all_actions, for_each_action
+from mcesid.models.model import DiscreteModel
 
 _FOLDS = 5
+_MOST_WEIGHTS = 2_000_000
+_TOLERANCE = 2e-3
 _LOG_PSEUDO_COUNTS = math.log(1e-9), math.log(1e3)
 
 
@@ -33,7 +44,7 @@ class SmoothedCounts:
         """The weighted count of each asked transition, and of its row."""
 
         def counts(known: Ints, wanted: Ints) -> Floats:
-            keys, codes = np.unique(np.concatenate([known, wanted]), return_inverse=True)
+            keys, codes = distinct(np.concatenate([known, wanted]))
             return totals(codes[: len(known)], weights, len(keys))[codes[len(known) :]]
 
         own = self._record
@@ -46,3 +57,38 @@ class SmoothedCounts:
     def losses(self, record: Record) -> Floats:
         """-log T for each transition."""
         return self._losses(*self._seen(record, self._record.count), self.pseudo_count)
+
+
+def logistic_regression(
+    logs: Logs, most_weights: int = _MOST_WEIGHTS, **options: Any
+) -> DiscreteModel:
+    """Multinomial, on indicators of the state and of the action, with a cross-validated penalty.
+
+    Past `most_weights` for states and actions together, only logged pairs of states get a weight.
+    """
+    record = record_of(logs)
+    states, actions = len(record.states), len(record.actions)
+    is_whole = states * states * actions <= most_weights
+    links = (
+        np.arange(states * states)
+        if is_whole
+        else distinct(record.source * states + record.next)[0]
+    )
+    each_state, columns = sparse.eye_array(states, format="csr"), np.arange(states * actions)
+    terms = [
+        Term("intercept", "column", for_all_actions(each_state, actions), columns),
+        Term("action", "column", for_each_action(each_state, actions), columns),
+        Term(
+            "state",
+            "link",
+            sparse.eye_array(len(links), format="csr"),
+            links,
+            logged_only=not is_whole,
+        ),
+    ]
+    blocks = [Block(partial(_given, term)) for term in terms]
+    return fit(logs, blocks, lookahead=0, tolerance=_TOLERANCE, **options)
+
+
+def _given(term: Term, _: Setting) -> Term:
+    return term

@@ -17,14 +17,15 @@ from mcesid.data.policies import markov
 from mcesid.errors import InputError, listing, warn
 from mcesid.estimators.pilot import plan
 from mcesid.estimators.preparation import check_logs, make_setting
-from mcesid.estimators.selection import as_loss, choose, is_large
+from mcesid.estimators.selection import choose, is_large
 from mcesid.features.automatic import automatic_terms
 from mcesid.features.feature_map import compile_terms, make_feature_map
 from mcesid.features.terms import Term
 from mcesid.kernels import core, make_team
 from mcesid.models.markov import MarkovDynamics
 from mcesid.models.model import DiscreteModel
-from mcesid.models.parts import Parts
+from mcesid.models.parts import Parts, Recipe
+from mcesid.models.refitting import as_loss
 from mcesid.objectives.likelihood import Likelihood
 from mcesid.solvers.progress import working
 from mcesid.solvers.report import Report
@@ -33,6 +34,7 @@ from mcesid.solvers.tuning import FOLD_ITERATIONS, FOLD_TOLERANCE
 
 # In standard errors. Users read their own features' θ, but only predictions of the automatic ones.
 _TOLERANCE, _AUTOMATIC_TOLERANCE = 1e-6, 2e-3
+_ROUNDING = 3e-10  # of the scaled gradient, for each transition
 # Nats a transition. On large logs, a fraction of a standard error is far below any use.
 _LEAST_GAIN = 1e-5
 
@@ -74,7 +76,7 @@ def fit(
     if tolerance is not None:
         tolerance = number_in(tolerance, "tolerance", 0)
 
-    policy, weights, reweighting = checked.kept.policy, record.count, None
+    policy, weights, reweighting, wanted = checked.kept.policy, record.count, None, None
     if target is not None:
         wanted = markov(domain.policy(target, "target"))
         reweighting = reweight(record, checked.policies, wanted, domain)
@@ -94,7 +96,9 @@ def fit(
         likelihood = Likelihood(feature_map, record, policy, team)
         if tolerance is None:
             tolerance = (
-                _AUTOMATIC_TOLERANCE if any(term.logged_only for term in terms) else _TOLERANCE
+                _AUTOMATIC_TOLERANCE
+                if any(term.logged_only for term in terms)
+                else float(np.clip(_ROUNDING * weights.sum(), _TOLERANCE, _AUTOMATIC_TOLERANCE))
             )
             least_gain = least_gain if choice is None else _LEAST_GAIN * weights.sum()
         if choice is None:
@@ -157,6 +161,13 @@ def fit(
             theta=solution.x,
             report=report,
             logged=checked.kept,
+            recipe=Recipe(
+                replace(feature_map),
+                choice.penalties,
+                choice.lookahead,
+                logging_policy is not None,
+                wanted,
+            ),
         )
     )
 

@@ -63,11 +63,13 @@ def plan(
     tick: Tick,
 ) -> Plan:
     is_kept = _central_transitions(record)
-    pilot = record.only(is_kept)
+    pilot = record.part(is_kept)
     used, codes = distinct(np.concatenate([pilot.source, pilot.next]))
     states, places = _shrunk(setting, used)
     source, reached = np.split(places[codes], 2)
-    pilot = replace(pilot, states=states, source=source, next=reached, first_state=source)
+    pilot = replace(
+        pilot, states=states, source=source, next=reached, first_state=source[pilot.starts[:-1]]
+    )
     own_policy = np.tile(policy.mean(axis=0), (math.prod(states.shape), 1))
     own_policy[places] = policy[used]
 

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from mcesid.checks import require_memory
 from mcesid.data import loggers
 from mcesid.data.endings import terminal_states
@@ -50,7 +48,7 @@ def check_logs(
     record.require_transitions()
     policies = loggers.logging_policies(record, logging_policy, domain)
     kept = Logged(
-        episodes=len(np.unique(record.episode)),
+        episodes=record.episodes,
         visits=record.visits(),
         policy=loggers.average_policy(record, policies, domain),
         policies=loggers.by_name(record, policies),

@@ -10,9 +10,9 @@ import numpy as np
 from mcesid.arrays import Floats
 from mcesid.data.folds import held_out_shares
 from mcesid.data.record import Record
+from mcesid.models.refitting import as_loss
 from mcesid.objectives.likelihood import Counts, Likelihood
 from mcesid.solvers.progress import Tick
-from mcesid.solvers.ridge import Loss
 from mcesid.solvers.tuning import Fold, tune_penalties
 
 _FOLDS = 5
@@ -23,8 +23,7 @@ PREFERRED_LOOKAHEAD = 3
 _LONG_LOOKAHEAD = 10
 # Retuning at a lookahead is worth its cost only for few features.
 _FEW_FEATURES = 200
-# In nats. A wild trial step on listed entries makes their rows be summed over every state.
-_LONGEST_LISTED_MOVE = 10.0
+
 # Past this many rows and distinct transitions, a fold's fit takes seconds.
 _LARGE_SIZE = 600_000
 # An optional block must save this many nats a held-out transition.
@@ -42,17 +41,6 @@ class Choice:
     theta: Floats | None = None  # a good start at that lookahead
     validation: dict[int, float] = field(default_factory=dict)  # bits a transition, by lookahead
     dropped: tuple[int, ...] = ()  # blocks
-
-
-def as_loss(likelihood: Likelihood, counts: Counts, lookahead: int) -> Loss:
-    return Loss(
-        partial(likelihood.loss, counts=counts, lookahead=lookahead),
-        partial(likelihood.curvature, counts=counts, lookahead=lookahead),
-        likelihood.is_free(counts),
-        _LONGEST_LISTED_MOVE
-        if any(term.kind == "listed" or term.logged_only for term in likelihood.features.terms)
-        else math.inf,
-    )
 
 
 def _starting_penalties(likelihood: Likelihood, counts: Counts) -> Floats:

@@ -10,6 +10,7 @@ from mcesid.errors import InputError
 from mcesid.gaussian.parts import GaussianParts, Rollout
 from mcesid.gaussian.policy import square_root
 from mcesid.gaussian.signals import Signals
+from mcesid.solvers.report import aligned, number
 
 _OVERFLOW = (
     "The run overflows, since the loop is unstable. Shorten the horizon, or change the gain."
@@ -30,6 +31,21 @@ class Forecast:
 
     def __repr__(self) -> str:
         return f"<Forecast of {len(self.action_mean):,} steps: value {self.value:.6g}>"
+
+    def _lines(self) -> list[tuple[str, str]]:
+        lines = [("Steps", f"{len(self.action_mean):,}"), ("Value", number(self.value))]
+        if self.difference is not None:
+            lines.append(("Difference", number(self.difference)))
+        spreads = np.sqrt(self.covariance[-1].diagonal().clip(min=0))
+        return lines + [
+            (f"Final {name}", f"{mean:.6g}, with standard deviation {spread:.3g}")
+            for name, mean, spread in zip(self.outputs, self.mean[-1], spreads, strict=True)
+        ]
+
+    def summary(self) -> str:
+        return "\n".join(
+            ["Forecast: the value is the expected total cost", *aligned(self._lines())]
+        )
 
 
 @dataclass(frozen=True)

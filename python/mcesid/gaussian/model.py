@@ -13,7 +13,7 @@ from mcesid.checks import number_in, whole_number
 from mcesid.data.logs import Logs, read_like, record_of
 from mcesid.errors import InputError, warn
 from mcesid.extras import require
-from mcesid.gaussian.diagnostics import diagnose
+from mcesid.gaussian.diagnostics import Diagnostics, diagnose
 from mcesid.gaussian.forecast import Cost, Forecast, forecast, simulate
 from mcesid.gaussian.parts import GaussianParts, as_series
 from mcesid.gaussian.policy import LinearPolicy, as_square, as_vector
@@ -181,8 +181,7 @@ class GaussianModel:
         """The one-step errors, in the same rows. NaN where the lags are not yet known."""
         return self._parts.system.errors(self._signals(logs))
 
-    def diagnose(self, logs: Logs | None = None) -> pd.DataFrame:
-        """Fit and residual tests for each output, by default on the training logs."""
+    def _diagnostics(self, logs: Logs | None) -> Diagnostics:
         found = (
             self._parts.diagnostics
             if logs is None
@@ -190,7 +189,11 @@ class GaussianModel:
         )
         if found is None:
             raise InputError("This model was not fitted to logs. Give some to diagnose it on.")
-        return found.table(self._parts.channels.outputs)
+        return found
+
+    def diagnose(self, logs: Logs | None = None) -> pd.DataFrame:
+        """Fit and residual tests for each output, by default on the training logs."""
+        return self._diagnostics(logs).table(self._parts.channels.outputs)
 
     def simulate(
         self,

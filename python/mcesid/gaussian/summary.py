@@ -5,6 +5,7 @@ import numpy as np
 from mcesid.arrays import AnyArray
 from mcesid.errors import listing
 from mcesid.gaussian.parts import GaussianParts
+from mcesid.solvers.report import aligned
 
 _SHOWN_POLES = 6
 _SHOWN_COEFFICIENTS = 40
@@ -97,7 +98,7 @@ def _coefficient_lines(parts: GaussianParts) -> list[str]:
 
 
 def summarise(parts: GaussianParts) -> str:
-    facts = [f"  {name:<14} {text}" for name, text in _facts(parts)]
+    facts = aligned(_facts(parts))
     return "\n".join(
         [
             f"Gaussian model: {parts.report.method}",

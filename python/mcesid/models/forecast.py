@@ -8,20 +8,19 @@ import pandas as pd
 
 from mcesid.arrays import Floats, owners_of, read_only, totals
 from mcesid.checks import require_memory
-from mcesid.data.logs import label_column
 from mcesid.data.rewards import PairwiseReward, Reward, SeparableReward
-from mcesid.errors import InputError, warn
+from mcesid.errors import InputError
 from mcesid.kernels import core, make_team
 from mcesid.models.dynamics import Flow, Rollout
+from mcesid.models.evidence import evidence_table, thin_evidence
 from mcesid.models.markov import MarkovDynamics
 from mcesid.models.parts import Parts
 from mcesid.solvers.progress import Tick
+from mcesid.solvers.report import aligned, number
 
+_INTERVAL = 0.025, 0.975
 _ENTRIES_AT_ONCE = 1 << 21
 _MOST_REWARD_EVALUATIONS = 10**9
-# A forecast rests on a pair that it visits this often, or for this share of its steps.
-_RELIED_ON_VISITS, _RELIED_ON_SHARE = 0.5, 0.05
-_THIN_PAIR, _THIN_ACTION = 1, 3  # times logged
 
 
 class Forecast:
@@ -54,6 +53,7 @@ class Forecast:
             value += discount**step * payoff(step, flow)
             self._visits += flow.mass
             alive = flow.alive
+        self._replicates: Floats | None = None  # of the value and the difference
         self._value = None if reward is None else value
         self._unfinished = min(float(alive.sum()), 1.0)
 
@@ -61,6 +61,44 @@ class Forecast:
         value = "" if self._value is None else f"value {self._value:.6g}, "
         return (
             f"<Forecast of {self._rollout.steps:,} steps: {value}unfinished {self._unfinished:.4g}>"
+        )
+
+    @property
+    def _has_value(self) -> bool:
+        return self._value is not None
+
+    def _lines(self) -> list[tuple[str, str]]:
+        def amount(value: float, interval: tuple[float, float] | None) -> str:
+            return number(value) + (
+                ""
+                if interval is None
+                else " (95% interval {} to {})".format(*map(number, interval))
+            )
+
+        lines = [("Steps", f"{self._rollout.steps:,}")]
+        lines.append(
+            (
+                "Value",
+                amount(self.value, self.interval)
+                if self._has_value
+                else "none, since there is no reward",
+            )
+        )
+        if self._has_value and self._baseline is not None:
+            lines.append(("Baseline", number(self._baseline.value)))
+            lines.append(
+                ("Difference", amount(self.value - self._baseline.value, self.difference_interval))
+            )
+        if (self._parts.survival < 1).any():
+            lines.append(("Unfinished", f"{self._unfinished:.2%} of episodes"))
+        return lines
+
+    def summary(self) -> str:
+        return "\n".join(
+            [
+                "Forecast: the value is the expected total of the reward or cost",
+                *aligned(self._lines()),
+            ]
         )
 
     @property
@@ -77,6 +115,21 @@ class Forecast:
     def difference(self) -> float | None:
         """The value minus the baseline's, if there is a baseline."""
         return None if self._baseline is None else self.value - self._baseline.value
+
+    def _interval(self, column: int) -> tuple[float, float] | None:
+        if self._replicates is None:
+            return None
+        low, high = np.quantile(self._replicates[:, column], _INTERVAL, method="weibull")
+        return float(low), float(high)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The value's 95% interval, if a bootstrap was asked for."""
+        return self._interval(0)
+
+    @property
+    def difference_interval(self) -> tuple[float, float] | None:
+        return None if self._baseline is None else self._interval(1)
 
     @property
     def unfinished(self) -> float:
@@ -101,41 +154,16 @@ class Forecast:
     @property
     def evidence(self) -> pd.DataFrame:
         """The pairs that the policy visits, with the fewest logged uses for each visit first."""
-        parts = self._parts
-        states, actions = np.nonzero(self._visits > 0)
-        visits = self._visits[states, actions]
-        logged = (
-            np.zeros(len(visits)) if parts.logged is None else parts.logged.visits[states, actions]
-        )
-        table = pd.DataFrame(
-            {
-                "state": label_column(parts.states, states),
-                "action": label_column(parts.actions, actions),
-                "expected_visits": visits,
-                "times_logged": logged,
-            }
-        )
-        return table.iloc[np.argsort(-visits / (logged + 1), kind="stable")].reset_index(drop=True)
+        return evidence_table(self._parts, self._visits)
 
-    def _warn_if_thin(self) -> None:
-        parts, visits = self._parts, self._visits
-        if parts.logged is None or not visits.any():
-            return
-        logged = parts.logged.visits
-        least = min(_RELIED_ON_VISITS, _RELIED_ON_SHARE * visits.sum())
-        rare_action = (logged.sum(axis=0) <= _THIN_ACTION) & (visits.sum(axis=0) >= least / 10)
-        is_thin = ((logged <= _THIN_PAIR) & (visits >= least)) | (rare_action & (visits > 0))
-        if not is_thin.any():
-            return
-        is_named = is_thin & rare_action if rare_action.any() else is_thin
-        state, action = np.unravel_index(np.argmax(visits * is_named), visits.shape)
-        warn(
-            "The forecast rests on thin evidence: it expects action "
-            f"{parts.actions.label(action)!r} "
-            f"in state {parts.states.label(state)!r} {visits[state, action]:.2g} times an episode. "
-            f"Times logged: {logged[state, action]:g} in that state, {logged[:, action].sum():g} "
-            "in "
-            "any. See forecast.evidence."
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What the forecast, or its baseline, leans on that the logs hardly show."""
+        own = thin_evidence(self._parts, self._visits, "The forecast")
+        return own + (
+            []
+            if self._baseline is None
+            else thin_evidence(self._parts, self._baseline._visits, "The baseline")
         )
 
 

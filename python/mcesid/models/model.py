@@ -13,20 +13,22 @@ from mcesid.checks import number_in, require_memory, whole_number
 from mcesid.data.cells import Label
 from mcesid.data.logs import Logs, read_like, record_of
 from mcesid.data.record import Record
-from mcesid.data.rewards import as_reward
-from mcesid.errors import InputError
+from mcesid.data.rewards import Reward, as_reward
+from mcesid.errors import InputError, warn
 from mcesid.kernels import make_team
+from mcesid.models import exports
 from mcesid.models.forecast import Forecast
 from mcesid.models.known import known_system
 from mcesid.models.markov import MarkovDynamics
 from mcesid.models.parts import Parts
+from mcesid.models.questions import FORECAST_STEPS, Question
 from mcesid.models.simulation import simulate
 from mcesid.models.summary import summarise
 from mcesid.solvers.progress import working
 from mcesid.solvers.report import Report
 
 _SIMULATION_STEPS = 50
-_FORECAST_STEPS = 120
+_MOST_REPLICATES = 100_000
 
 
 class DiscreteModel:
@@ -124,8 +126,7 @@ class DiscreteModel:
 
     def read_logs(self, path: storage.PathLike, **changes: Any) -> Logs:
         """Another file, read with the columns and bins of the one that the model was fitted to."""
-        logged = self._parts.logged
-        return read_like(None if logged is None else logged.reading, path, changes)
+        return read_like(self._parts.reading, path, changes)
 
     def predict(
         self,
@@ -250,27 +251,74 @@ class DiscreteModel:
         discount: float = 1.0,
         initial: Any = None,
         baseline: Any = None,
+        logs: Logs | None = None,
+        bootstrap: int = 0,
+        seed: int = 0,
+        client: Any = None,
         threads: int | None = None,
         progress: bool | None = None,
     ) -> Forecast:
         """The exact forecast for a policy. `horizon` is by default the model's own, or 120.
 
-        `reward` is [S], [S, A], [S, A, S] or a function; by default it is learnt from the logs'.
-        `baseline` is a policy to compare with, or "logged".
+        `reward` is [S], [S, A], [S, A, S], a function or a table; by default it is learnt from the
+        logs'. `baseline` is a policy to compare with, or "logged". Intervals come from `bootstrap`
+        fits to episodes resampled from `logs`, which run on `client` if one is given.
         """
-        parts, team = self._parts, make_team(threads)
-        discount = number_in(discount, "discount", 0, 1)
-        learnt = None if parts.logged is None else parts.logged.reward
-        payoff = learnt if reward is None else as_reward(reward, parts.domain)
+        parts, seed = self._parts, whole_number(seed, "seed", 0)
+        if whole_number(bootstrap, "bootstrap", 0, _MOST_REPLICATES) and logs is None:
+            raise InputError(
+                "An interval needs the logs that the model was fitted to. Give them as logs= "
+                "(--logs)."
+            )
+        payoff = None if reward is None else as_reward(reward, parts.domain)
+        question = Question(
+            policy,
+            baseline,
+            horizon,
+            initial,
+            payoff,
+            number_in(discount, "discount", 0, 1),
+            threads,
+        )
         with working("what_if", progress) as tick:
+            forecast = question.ask(parts, tick)
+            if bootstrap and logs is not None:
+                forecast._replicates = question.bootstrap(
+                    parts, record_of(logs), bootstrap, seed, client, tick
+                )
+        for message in forecast.warnings:
+            warn(message)
+        return forecast
 
-            def forecast(rule: Any, against: Forecast | None) -> Forecast:
-                rollout = parts.rollout(rule, horizon, initial, _FORECAST_STEPS)
-                return Forecast(parts, rollout, payoff, discount, against, team, tick)
+    def _reward(self, reward: Any) -> Reward:
+        logged = self._parts.logged
+        if reward is not None:
+            return as_reward(reward, self._parts.domain)
+        if logged is None or logged.reward is None:
+            raise InputError(
+                "There is no reward. Pass reward=, or fit to logs that have a reward column."
+            )
+        return logged.reward
 
-            result = forecast(policy, None if baseline is None else forecast(baseline, None))
-        result._warn_if_thin()
-        return result
+    def to_gymnasium(
+        self, *, reward: Any = None, horizon: int | None = None, initial: Any = None
+    ) -> Any:
+        """An environment that samples this model, and truncates at `horizon`."""
+        parts = self._parts
+        rollout = parts.rollout(
+            np.full((len(parts.states), len(parts.actions)), 1 / len(parts.actions)),
+            horizon,
+            initial,
+            FORECAST_STEPS,
+        )
+        return exports.to_gymnasium(parts, self._reward(reward), rollout.steps, rollout.initial)
+
+    def to_quantecon(self, *, reward: Any = None, discount: float) -> Any:
+        """A `DiscreteDP` whose terminal states absorb, and pay nothing after the arrival."""
+        discount = number_in(discount, "discount", 0, 1)
+        return exports.to_quantecon(
+            self._parts, self.transition_matrix(sparse=True), self._reward(reward), discount
+        )
 
     def expected_features(
         self, policy: Any, *, initial: Any = None, threads: int | None = None

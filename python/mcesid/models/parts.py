@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from mcesid.arrays import Bools, Floats
-from mcesid.checks import whole_number
+from mcesid.checks import LONGEST_HORIZON, whole_number
 from mcesid.data.cells import Label
 from mcesid.data.policies import Domain
 from mcesid.data.rewards import SeparableReward
@@ -32,6 +32,18 @@ class Logged(Fields):
     policies: dict[Label, Floats] = field(default_factory=dict)
     reward: SeparableReward | None = None
     reading: dict[str, Any] | None = None
+
+
+@saved("recipe")
+@dataclass(frozen=True, eq=False)
+class Recipe(Fields):
+    """What `fit` settled on, so that the same model can be fitted to resampled logs."""
+
+    features: FeatureMap
+    penalties: Floats  # one a block
+    lookahead: int
+    is_logger_given: bool
+    target: Floats | None = None
 
 
 @saved("guarantee")
@@ -64,10 +76,15 @@ class Parts(Fields):
     report: Report
     logged: Logged | None = None
     guarantee: Guarantee | None = None
+    recipe: Recipe | None = None
 
     @cached_property
     def domain(self) -> Domain:
         return Domain(self.states, self.actions, self.terminal)
+
+    @property
+    def reading(self) -> dict[str, Any] | None:
+        return None if self.logged is None else self.logged.reading
 
     def require_within_horizon(self, steps: int, what: str) -> None:
         horizon = self.dynamics.horizon
@@ -90,7 +107,7 @@ class Parts(Fields):
         steps = (
             (self.dynamics.horizon or default_steps)
             if horizon is None
-            else whole_number(horizon, "horizon", 0)
+            else whole_number(horizon, "horizon", 0, LONGEST_HORIZON)
         )
         self.require_within_horizon(steps, "The run")
         start = self.initial if initial is None else self.domain.initial(initial)

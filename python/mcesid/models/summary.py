@@ -5,6 +5,7 @@ import numpy as np
 from mcesid.data.spaces import Space
 from mcesid.errors import listing
 from mcesid.models.parts import Parts
+from mcesid.solvers.report import aligned
 
 
 def _counted(count: float, noun: str) -> str:
@@ -101,5 +102,5 @@ def _block_lines(parts: Parts) -> list[str]:
 
 
 def summarise(parts: Parts) -> str:
-    facts = [f"  {name:<14} {text}" for name, text in _system_lines(parts) + _fit_lines(parts)]
+    facts = aligned(_system_lines(parts) + _fit_lines(parts))
     return "\n".join([f"Discrete model: {parts.report.method}", *facts, *_block_lines(parts)])

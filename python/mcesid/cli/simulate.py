@@ -1,0 +1,97 @@
+"""Sample episodes from a model, as a table of logs."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+import mcesid
+from mcesid import storage
+from mcesid.cli import options, questions
+from mcesid.data.cells import as_cell
+from mcesid.data.columns import as_list
+from mcesid.data.logs import record_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    questions.add_run(parser)
+    parser.add_argument("--episodes", type=int, default=100)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="CSV or .parquet; default: standard output"
+    )
+
+
+def _table(logs: mcesid.Logs, reading: dict[str, Any]) -> pd.DataFrame:
+    """With the column names of the model's own logs where it has them, and a bin's midpoint."""
+    rows, record = logs.to_frame(), record_of(logs)
+    table = rows[["episode", "step"]].copy()
+    for role, space in (("observation", record.states), ("action", record.actions)):
+        names = space.names or (
+            [role] if space.width == 1 else [f"{role} {i}" for i in range(space.width)]
+        )
+        for index, name in enumerate(
+            names if len(space) > 1 or space.names or role == "observation" else ()
+        ):
+            column = (
+                rows[role]
+                if space.width == 1
+                else rows[role]
+                .map(lambda label, i=index: label[i], na_action="ignore")
+                .convert_dtypes()
+            )
+            if len(space.axes) == space.width and (edges := space.axes[index].edges) is not None:
+                column = column.map(dict(enumerate(_midpoints(edges))))
+            table[name if name not in table else f"{role} {name}"] = column
+    table["terminated"] = rows["terminated"]
+    known = {role: as_list(reading.get(role)) for role in ("episode", "step", "terminated")}
+    return table.rename(
+        columns={
+            role: own[0]
+            for role, own in known.items()
+            if len(own) == 1
+            and isinstance(own[0], str)
+            and own[0] not in table
+            and not own[0].isdecimal()
+        }
+    )
+
+
+def _midpoints(edges: Any) -> Any:
+    """An open-ended bin gets a value just inside its one edge."""
+    lows, highs = edges[:-1], edges[1:]
+    lows = np.where(np.isinf(lows), np.nan_to_num(highs, posinf=1.0) - 2, lows)
+    return (lows + np.where(np.isinf(highs), lows + 2, highs)) / 2
+
+
+def run(arguments: argparse.Namespace) -> options.Result:
+    model, output = mcesid.load(arguments.model), arguments.output
+    options.require_writable(output, *questions.inputs(arguments))
+    is_discrete = isinstance(model, mcesid.DiscreteModel)
+    running = options.running(arguments) if is_discrete else {}
+    logs = model.simulate(
+        **questions.run_keywords(arguments, model),
+        episodes=arguments.episodes,
+        seed=arguments.seed,
+        **running,
+    )
+    table = _table(logs, model._parts.reading or {})
+    fields = {"episodes": logs.n_episodes, "transitions": logs.n_transitions, "output": output}
+    if output is not None and Path(output).suffix.lower() == ".parquet":
+        content = table.to_parquet(index=False)
+    else:
+        cells = table.apply(
+            lambda own: own if is_numeric_dtype(own) else own.map(as_cell, na_action="ignore")
+        )
+        text = cells.rename(columns=as_cell).to_csv(index=False, lineterminator="\n")
+        if output is None:
+            return options.Result(
+                text.removesuffix("\n"),
+                fields | {"rows": table.astype(object).where(table.notna(), None)},
+            )
+        content = text.encode()
+    with storage.replacing(output) as stream:
+        stream.write(content)
+    return options.Result(f"Wrote {logs.n_transitions:,} simulated transitions to {output}", fields)

@@ -1,0 +1,38 @@
+"""Forecast a policy, and compare it with another."""
+
+import argparse
+
+import mcesid
+from mcesid.cli import options, questions
+from mcesid.errors import InputError
+
+_EVIDENCE_ROWS, _JSON_EVIDENCE_ROWS = 5, 100
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    questions.add_question(parser)
+
+
+def run(arguments: argparse.Namespace) -> options.Result:
+    if arguments.policy is None:
+        raise InputError("Give the policy to forecast: --policy TABLE, or --policy logged.")
+    model = mcesid.load(arguments.model)
+    logs = None if arguments.logs is None else model.read_logs(arguments.logs)
+    forecast = questions.ask(arguments, model, logs)
+    if not isinstance(forecast, mcesid.Forecast):
+        names = "value", "difference", "mean", "covariance"
+        return options.Result(forecast.summary(), {name: getattr(forecast, name) for name in names})
+    names_with_reward = "value", "interval", "difference", "difference_interval"
+    fields = {
+        name: getattr(forecast, name) if forecast._has_value else None for name in names_with_reward
+    }
+    evidence = forecast.evidence
+    table = evidence.head(_EVIDENCE_ROWS).to_string(index=False, float_format="{:,.4g}".format)
+    text = forecast.summary() + f"\n\nThinnest evidence\n{table}" * (
+        model.logging_policy is not None and len(evidence) > 0
+    )
+    return options.Result(
+        text,
+        fields
+        | {"unfinished": forecast.unfinished, "evidence": evidence.head(_JSON_EVIDENCE_ROWS)},
+    )

@@ -1,0 +1,181 @@
+"""What a discrete model has learnt, how much evidence it had, and how a fit converged."""
+
+from typing import Any
+
+import numpy as np
+
+from mcesid.arrays import Floats, Ints, owners_of, ratio, totals
+from mcesid.data.counting import distinct
+from mcesid.data.logs import Logs, record_of
+from mcesid.errors import InputError
+from mcesid.kernels import make_team
+from mcesid.models.forecast import Forecast
+from mcesid.models.markov import MarkovDynamics
+from mcesid.models.model import DiscreteModel, parts_of
+from mcesid.models.parts import Parts
+from mcesid.plots.canvas import BLUE, GREY, MOST_PANELS, label_ticks, panels, text, title_of
+
+_MOST_CELLS = 200  # along a side of a map
+_MOST_ENTRIES = 10_000_000
+_LEAST_SHOWN = 1e-3
+_CALIBRATION_EDGES = np.array([0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9])
+_FEWEST_CASES = 10
+
+
+def _markov(model: DiscreteModel) -> tuple[Parts, MarkovDynamics]:
+    parts = parts_of(model, "model")
+    if not isinstance(parts.dynamics, MarkovDynamics):
+        raise InputError(
+            "This model depends on the history, so it has no matrix to draw. Plot a forecast "
+            "instead."
+        )
+    return parts, parts.dynamics
+
+
+def _cells(size: int) -> Ints:
+    """The cell of a map that each state or action falls in."""
+    return np.arange(size) * min(size, _MOST_CELLS) // size
+
+
+def transitions(model: DiscreteModel) -> Any:
+    """T(next | state) for the most used actions. A large space is shown in blocks of states."""
+    parts, dynamics = _markov(model)
+    size, actions, cells = len(parts.states), len(parts.actions), _cells(len(parts.states))
+    uses = np.zeros(actions) if parts.logged is None else parts.logged.visits.sum(axis=0)
+    shown = np.sort(np.argsort(-uses, kind="stable")[:MOST_PANELS])
+    columns, side = min(len(shown), 3), int(cells[-1]) + 1
+    figure, axes = panels(
+        -(-len(shown) // columns), columns, 3.0 if columns == 3 else 4.0, sharey=True
+    )
+    sources = np.searchsorted(cells, np.arange(side))
+    for own, action in zip(axes.flat, shown, strict=False):
+        image = np.full((side, side), np.nan)
+        for cell in np.flatnonzero(~parts.terminal[sources]):
+            _, reached, chances = dynamics.rows(0, sources[[cell]] * actions + action, make_team(1))
+            image[:, cell] = totals(cells[reached], chances, side).clip(min=_LEAST_SHOWN)
+        drawn = own.imshow(
+            image,
+            "Blues",
+            "log",
+            vmin=_LEAST_SHOWN,
+            vmax=1,
+            origin="lower",
+            extent=(-0.5, size - 0.5) * 2,
+            interpolation="nearest",
+        )
+        own.set(
+            title=f"{title_of(parts.actions)}: {text(parts.actions.label(action))}" * (actions > 1),
+            xlabel=title_of(parts.states),
+        )
+        for axis in (own.xaxis, own.yaxis):
+            label_ticks(axis, parts.states.label, size)
+        own.tick_params("x", rotation=45 * (len(str(parts.states.label(size - 1))) > 3))
+    for own in axes.flat[len(shown) :]:
+        own.remove()
+    axes[0, 0].set_ylabel(f"next {title_of(parts.states)}")
+    figure.colorbar(drawn, ax=axes.flat[: len(shown)], label="probability", shrink=0.8)
+    return figure
+
+
+def evidence(model: DiscreteModel, forecast: Forecast | None = None) -> Any:
+    """How often each pair was logged, above how often a forecast uses it. White is never."""
+    parts = parts_of(model, "model")
+    if parts.logged is None:
+        raise InputError("This model was not fitted to logs, so it has no evidence to show.")
+    maps: dict[str, tuple[Floats, float, str]] = {
+        "times logged": (parts.logged.visits, 1.0, "viridis_r")
+    }
+    if forecast is not None:
+        maps["forecast visits"] = forecast._visits, _LEAST_SHOWN, "plasma_r"
+    figure, axes = panels(len(maps), height=2.2, sharex=True)
+    states, actions = parts.logged.visits.shape
+    for own, (name, (values, least, colours)) in zip(axes.flat, maps.items(), strict=True):
+        image = np.zeros((min(actions, _MOST_CELLS), min(states, _MOST_CELLS)))
+        np.add.at(image, (_cells(actions), _cells(states)[:, None]), values)
+        drawn = own.imshow(
+            np.where(image >= least, image, np.nan),
+            colours,
+            "log",
+            aspect="auto",
+            vmin=least,
+            vmax=max(image.max(), 10 * least),
+            origin="lower",
+            extent=(-0.5, states - 0.5, -0.5, actions - 0.5),
+            interpolation="nearest",
+        )
+        figure.colorbar(drawn, label=name)
+        own.set_ylabel(title_of(parts.actions))
+        label_ticks(own.yaxis, parts.actions.label, actions)
+    label_ticks(own.xaxis, parts.states.label, states)
+    own.set_xlabel(title_of(parts.states))
+    return figure
+
+
+def reliability(model: DiscreteModel, logs: Logs) -> tuple[Floats, Floats, Floats]:
+    """For bins of predicted probability: its mean, the observed frequency, and the cases."""
+    parts, dynamics = _markov(model)
+    record = record_of(logs).in_spaces(parts.states, parts.actions).stopped_at(parts.terminal)
+    record.require_transitions()
+    parts.require_within_horizon(int(record.lengths.max()), "The longest episode")
+    stages = record.position * (dynamics.horizon is not None)
+    predicted = np.exp(model._score(record, None)[0])
+    # Whole rows are left out of a large problem, so that what is kept stays calibrated.
+    keys, codes = distinct(stages * dynamics.layout.support.rows + record.row)
+    steps, rows = np.divmod(keys, dynamics.layout.support.rows)
+    is_kept = (
+        np.arange(len(keys)) % (dynamics.layout.support.lengths[rows].sum() // _MOST_ENTRIES + 1)
+        == 0
+    )
+    visits, size = totals(codes, record.count, len(keys)), len(_CALIBRATION_EDGES) + 1
+    hits = totals(np.digitize(predicted, _CALIBRATION_EDGES), record.count * is_kept[codes], size)
+    cases, expected = np.zeros((2, size))
+    for step in np.unique(steps[is_kept]):
+        now = is_kept & (steps == step)
+        starts, _, chances = dynamics.rows(int(step), rows[now], make_team())
+        bins, weights = (
+            np.digitize(chances, _CALIBRATION_EDGES),
+            visits[now][owners_of(np.diff(starts))],
+        )
+        cases += totals(bins, weights, size)
+        expected += totals(bins, weights * chances, size)
+    return ratio(expected, cases), ratio(hits, cases), cases
+
+
+def calibration(model: DiscreteModel, logs: Logs) -> Any:
+    """How often next states came about, against the probability that the model gave them."""
+    predicted, observed, cases = reliability(model, logs)
+    predicted, observed, cases = (
+        own[cases >= _FEWEST_CASES] for own in (predicted, observed, cases)
+    )
+    figure, axes = panels(1, height=3.8)
+    axes[0, 0].plot([0, 1], [0, 1], color=GREY, lw=1, label="calibrated")
+    errors = 2 * np.sqrt((predicted * (1 - predicted)).clip(min=0) / cases)
+    axes[0, 0].errorbar(
+        predicted,
+        observed,
+        errors,
+        fmt="o",
+        ms=4,
+        color=BLUE,
+        label="logs, with two standard errors",
+    )
+    axes[0, 0].set(xlabel="predicted probability", ylabel="observed frequency")
+    axes[0, 0].legend(frameon=False)
+    return figure
+
+
+def convergence(model: Any) -> Any:
+    """The objective, and the measure that is held to the tolerance, at each final iteration."""
+    trace = model.report.trace
+    if len(trace) == 0:
+        raise InputError(f"There are no iterations to draw: {model.report.reason}.")
+    figure, axes = panels(1, 2, 2.8)
+    for own, values, name in zip(
+        axes.flat, trace.T, ("objective", "stopping measure"), strict=True
+    ):
+        own.plot(values, color=BLUE, marker="." * (len(trace) < _MOST_CELLS // 4))
+        own.set(xlabel="iteration", ylabel=name)
+        label_ticks(own.xaxis, int, len(trace))
+    axes[0, 0].ticklabel_format(axis="y", useOffset=False)
+    axes[0, 1].set_yscale("log" if (trace[:, 1] > 0).any() else "linear")
+    return figure

@@ -1,0 +1,113 @@
+"""Forecasts with bands."""
+
+from typing import Any
+
+import numpy as np
+
+from mcesid import gaussian
+from mcesid.arrays import Floats
+from mcesid.errors import InputError
+from mcesid.models.forecast import Forecast
+from mcesid.plots.canvas import BLUE, MOST_PANELS, ORANGE, label_ticks, panels, text, title_of
+
+_BANDS = {"90% of runs": (0.05, 0.95, 0.15), "50% of runs": (0.25, 0.75, 0.3)}
+_NORMAL_95 = 1.96
+
+
+def forecast(result: Forecast | gaussian.Forecast) -> Any:
+    """Where the system will be at each step. The bands are its own randomness."""
+    if isinstance(result, gaussian.Forecast):
+        return _gaussian(result)
+    if not isinstance(result, Forecast):
+        raise InputError(f"Expected the result of what_if, not {type(result).__name__}.")
+    return (
+        _ordered(result)
+        if result._parts.states.is_ordered and not result._parts.terminal.any()
+        else _likeliest(result)
+    )
+
+
+def _gaussian(result: gaussian.Forecast) -> Any:
+    names = result.outputs[:MOST_PANELS]
+    figure, axes = panels(len(names), height=2.6, sharex=True)
+    for index, (own, name) in enumerate(zip(axes.flat, names, strict=True)):
+        mean, spread = (
+            result.mean[:, index],
+            _NORMAL_95 * np.sqrt(result.covariance[:, index, index].clip(min=0)),
+        )
+        own.plot(mean, color=BLUE, label="mean")
+        own.fill_between(
+            range(len(mean)),
+            mean - spread,
+            mean + spread,
+            color=BLUE,
+            alpha=0.2,
+            lw=0,
+            label="95% of runs",
+        )
+        own.set_ylabel(text(name))
+    return _finished(figure, axes)
+
+
+def _finished(figure: Any, axes: Any) -> Any:
+    axes[-1, 0].set_xlabel("step")
+    figure.legend(
+        *axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
+    )
+    return figure
+
+
+def _marginal(result: Forecast, axis: int) -> Floats:
+    shape = result._parts.states.shape
+    return (
+        np.moveaxis(result.occupancy.reshape(-1, *shape), axis + 1, 1)
+        .reshape(len(result.occupancy), shape[axis], -1)
+        .sum(axis=2)
+    )
+
+
+def _ordered(result: Forecast) -> Any:
+    states = result._parts.states
+    figure, axes = panels(min(len(states.shape), MOST_PANELS), height=3.4, sharex=True)
+    for axis, own in enumerate(axes.flat):
+        chances, positions = _marginal(result, axis), np.arange(states.shape[axis])
+        own.plot(chances @ positions, color=BLUE, label="mean")
+        for name, (low, high, alpha) in _BANDS.items():
+            bounds = [(chances.cumsum(axis=1) < share).sum(axis=1) for share in (low, high)]
+            own.fill_between(
+                range(len(chances)), *bounds, color=BLUE, alpha=alpha, lw=0, step="mid", label=name
+            )
+        if result._baseline is not None:
+            own.plot(
+                _marginal(result._baseline, axis) @ positions,
+                color=ORANGE,
+                ls="--",
+                label="baseline's mean",
+            )
+        if states.grid is None:
+            label_ticks(own.yaxis, states.axes[axis].labels.__getitem__, len(positions))
+        own.set_ylabel(
+            title_of(states)
+            if len(states.shape) == 1
+            else text(
+                states.names[axis] if len(states.names) == len(states.shape) else f"axis {axis}"
+            )
+        )
+    return _finished(figure, axes)
+
+
+def _likeliest(result: Forecast) -> Any:
+    figure, axes = panels(1, height=3.8)
+    for state in np.argsort(-result.occupancy[1:].sum(axis=0))[:MOST_PANELS]:
+        (line,) = axes[0, 0].plot(
+            result.occupancy[:, state], label=text(result._parts.states.label(state))
+        )
+        if result._baseline is not None:
+            axes[0, 0].plot(
+                result._baseline.occupancy[:, state], color=line.get_color(), ls="--", lw=1
+            )
+    axes[0, 0].set(
+        ylabel="probability" + " (dashed: baseline)" * (result._baseline is not None),
+        ylim=(0, None),
+    )
+    return _finished(figure, axes)

@@ -1,0 +1,129 @@
+"""One self-contained HTML page of a model, and of a forecast if there is one."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from html import escape
+from typing import Any
+
+from mcesid import gaussian, storage
+from mcesid.data.logs import Logs
+from mcesid.models.forecast import Forecast
+from mcesid.models.model import DiscreteModel
+from mcesid.plots import fits, forecasts, signals
+
+_EVIDENCE_ROWS = 10
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 56rem;
+       margin: 2rem auto; padding: 0 1rem }
+h2 { margin-top: 2.5rem; border-bottom: 1px solid #ddd }
+img { width: 100% }
+pre { background: #f6f6f6; padding: 1rem; overflow-x: auto; font-size: 13px }
+table { border-collapse: collapse; margin: 1rem 0; overflow-wrap: anywhere }
+th, td { padding: .2rem .8rem; text-align: right; border-bottom: 1px solid #eee }
+figure { margin: 1rem 0 } figcaption { color: #555; font-size: 14px }
+.warning { background: #fff4e0; border-left: 4px solid #d9730d; padding: .6rem 1rem }
+"""
+
+
+def _figure(figure: Any, caption: str) -> str:
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        # A label in a script that the font lacks is still spelt out in the page's text.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(image, format="png", dpi=140)
+    source = base64.b64encode(image.getvalue()).decode()
+    return (
+        f'<figure><img alt="{escape(caption)}" src="data:image/png;base64,{source}">'
+        f"<figcaption>{escape(caption)}</figcaption></figure>"
+    )
+
+
+def _forecast_parts(model: Any, result: Forecast | gaussian.Forecast) -> Iterator[str]:
+    yield "<h2>What if?</h2>"
+    yield (
+        "<table>"
+        + "".join(
+            f"<tr><th>{escape(name)}</th><td>{escape(value)}</td></tr>"
+            for name, value in result._lines()
+        )
+        + "</table>"
+    )
+    if isinstance(result, Forecast):
+        yield from (f'<p class="warning">{escape(message)}</p>' for message in result.warnings)
+    yield _figure(
+        forecasts.forecast(result),
+        "Where the system will be. Any bands show its own randomness, not doubt about the model.",
+    )
+    if isinstance(result, Forecast) and model.logging_policy is not None:
+        yield "<p>The pairs that the policy leans on most for each time that they were logged:</p>"
+        yield result.evidence.head(_EVIDENCE_ROWS).to_html(
+            index=False, border=0, float_format="{:,.4g}".format
+        )
+
+
+def _discrete_parts(model: DiscreteModel, logs: Logs | None, result: Any) -> Iterator[str]:
+    if model.logging_policy is not None:
+        yield "<h2>Evidence</h2>"
+        yield _figure(
+            fits.evidence(model, result),
+            "White is never. Where the logs are white, the model extrapolates.",
+        )
+    if model.is_markov:
+        yield "<h2>Dynamics</h2>"
+        yield _figure(fits.transitions(model), "Each column is the distribution of the next state.")
+        if logs is not None:
+            yield _figure(
+                fits.calibration(model, logs),
+                f"Calibration on {logs.n_transitions:,} transitions. Logs that the model was "
+                "fitted to flatter it.",
+            )
+
+
+def _gaussian_parts(model: gaussian.GaussianModel, logs: Logs | None) -> Iterator[str]:
+    if logs is None and model._parts.diagnostics is None:
+        return
+    yield "<h2>Fit</h2>"
+    if logs is not None:
+        yield _figure(
+            signals.free_run(model, logs),
+            "The model's response to the logged inputs, with no help from measured outputs.",
+        )
+    yield _figure(
+        signals.residuals(model, logs), "The residuals of an adequate model stay within the band."
+    )
+
+
+def report(
+    model: DiscreteModel | gaussian.GaussianModel,
+    path: storage.PathLike,
+    *,
+    logs: Logs | None = None,
+    forecast: Forecast | gaussian.Forecast | None = None,
+    title: str = "mcesid report",
+) -> None:
+    """Writes every figure that applies into one page, which needs no network and no script."""
+    parts = [f"<h1>{escape(title)}</h1>"]
+    if not model.report.converged:
+        parts.append(
+            f'<p class="warning">The fit did not converge: {escape(model.report.reason)}.</p>'
+        )
+    if forecast is not None:
+        parts += _forecast_parts(model, forecast)
+    parts += (
+        _discrete_parts(model, logs, forecast)
+        if isinstance(model, DiscreteModel)
+        else _gaussian_parts(model, logs)
+    )
+    parts.append(f"<h2>Model</h2><pre>{escape(model.summary())}</pre>")
+    if len(model.report.trace):
+        parts.append(_figure(fits.convergence(model), "Convergence of the final fit."))
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        f"<title>{escape(title)}</title><style>{_STYLE}</style>"
+    )
+    with storage.replacing(path) as stream:
+        stream.write(
+            "\n".join(['<!doctype html><html lang="en">', head, *parts, "</html>"]).encode()
+        )

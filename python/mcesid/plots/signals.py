@@ -1,0 +1,82 @@
+"""How a Gaussian model follows its logs."""
+
+from typing import Any
+
+import numpy as np
+
+from mcesid.data.logs import Logs
+from mcesid.errors import InputError
+from mcesid.gaussian.diagnostics import diagnose
+from mcesid.gaussian.model import GaussianModel
+from mcesid.plots.canvas import BLUE, GREY, MOST_PANELS, ORANGE, label_ticks, panels, text
+
+_MOST_SAMPLES = 30_000
+_NORMAL_99 = 2.58
+
+
+def _require_gaussian(model: Any) -> None:
+    if not isinstance(model, GaussianModel):
+        raise InputError(
+            f"This figure is for a Gaussian model, not {type(model).__name__}. Use "
+            "plots.calibration."
+        )
+
+
+def free_run(model: GaussianModel, logs: Logs) -> Any:
+    """The first outputs, beside the model's response to the logged inputs alone."""
+    _require_gaussian(model)
+    signals, system = model._signals(logs).head(_MOST_SAMPLES), model._parts.system
+    fits, simulated = diagnose(system, signals).fits, system.free_run(signals)
+    figure, axes = panels(min(len(model.outputs), MOST_PANELS), height=2.6, sharex=True)
+    for index, own in enumerate(axes.flat):
+        measured = signals.observations[:, index]
+        own.plot(measured, color=GREY, lw=1, label="measured")
+        margin = np.ptp(measured) or 1.0
+        own.plot(
+            simulated[:, index].clip(measured.min() - margin, measured.max() + margin),
+            color=BLUE,
+            lw=1,
+            label="free run",
+        )
+        own.set_ylabel(text(model.outputs[index]))
+        own.set_title(
+            "Fit: free run {1:.4g}%, one step {0:.4g}%, no change {2:.4g}%".format(*fits[:, index]),
+            loc="left",
+            fontsize="medium",
+        )
+    own.set_xlabel("sample")
+    figure.legend(
+        *own.get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False
+    )
+    return figure
+
+
+def residuals(model: GaussianModel, logs: Logs | None = None) -> Any:
+    """The residuals' correlation with their own past and with past inputs, in a 99% band."""
+    _require_gaussian(model)
+    found = model._diagnostics(logs)
+    figure, axes = panels(
+        min(len(model.outputs), MOST_PANELS), 1 + bool(model.inputs), 2.4, sharex=True
+    )
+    lags, band = np.arange(len(found.autocorrelation)), _NORMAL_99 / np.sqrt(found.transitions)
+    for index, row in enumerate(axes):
+        row[0].bar(lags + 1, found.autocorrelation[:, index], 0.5, color=BLUE)
+        row[0].set_ylabel(text(model.outputs[index]))
+        for column, name in enumerate(model.inputs[:MOST_PANELS]):
+            row[1].plot(
+                lags + 1, found.input_correlation[:, index, column], ".-", lw=1, label=text(name)
+            )
+        for own in row:
+            own.axhspan(-band, band, color=ORANGE, alpha=0.15, lw=0)
+    for top, bottom, title in zip(
+        axes[0],
+        axes[-1],
+        ("Correlation with earlier residuals", "Correlation with earlier inputs"),
+        strict=False,
+    ):
+        top.set_title(title, fontsize="medium")
+        bottom.set_xlabel("lag")
+        label_ticks(bottom.xaxis, int, len(lags) + 1)
+    if model.inputs:
+        axes[0, 1].legend(frameon=False)
+    return figure

@@ -1,0 +1,136 @@
+"""Bootstrap intervals, the warning of thin evidence, and policies and rewards as tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mcesid
+from helpers import random_logs
+from mcesid import InputError, McesidWarning
+
+WIDTH = 0.2  # relative error of an interval's width from 400 replicates
+EXACT = 1e-12
+
+
+def coin_logs(rng, episodes, steps, chances):
+    """The next state is a toss, whose chance is drawn once an episode."""
+    tosses = rng.random((episodes, steps + 1)) < rng.choice(chances, (episodes, 1))
+    return mcesid.Logs.from_arrays(tosses.astype(int)), tosses[:, 1:]
+
+
+def heads(logs, **options):
+    model = mcesid.fit(
+        logs, mcesid.features.indicators(lambda o, a, n: n == 1), lookahead=0, penalty=0
+    )
+    return model.what_if("logged", horizon=1, reward=lambda o, a, n: n, logs=logs, **options)
+
+
+def test_the_interval_has_the_width_of_the_episodes_not_of_the_transitions(rng):
+    logs, tosses = coin_logs(rng, 200, 30, [0.1, 0.9])
+    forecast = heads(logs, bootstrap=400)
+    low, high = forecast.interval
+    assert low < forecast.value < high
+    assert high - low == pytest.approx(2 * 1.96 * tosses.mean(axis=1).std() / 200**0.5, rel=WIDTH)
+    assert heads(logs).interval is None
+
+
+def test_one_record_and_aggregated_counts_are_resampled_too(rng):
+    record, tosses = coin_logs(rng, 1, 10_000, [0.3])
+    table = {"o": [0, 0], "n": [0, 1], "times": [7000, 3000]}
+    counted = mcesid.Logs.from_frame(table, observation="o", next_observation="n", count="times")
+    for logs in (record, counted):
+        assert np.ptp(heads(logs, bootstrap=400).interval) == pytest.approx(
+            2 * 1.96 * tosses.std() / 100, rel=WIDTH
+        )
+
+
+def test_a_saved_model_gives_the_same_intervals_and_a_difference_is_paired(rng, tmp_path):
+    logs = random_logs(rng, episodes=100)
+    model = mcesid.fit(logs)
+    model.save(tmp_path / "model.mcesid")
+    policy = 0.9 * model.logging_policy + 0.05
+    ours, loaded = (
+        own.what_if(
+            policy, horizon=10, reward=np.arange(5), baseline="logged", logs=logs, bootstrap=30
+        )
+        for own in (model, mcesid.load(tmp_path / "model.mcesid"))
+    )
+    assert ours.interval == loaded.interval
+    assert ours.difference_interval[0] < ours.difference < ours.difference_interval[1]
+    assert np.ptp(ours.difference_interval) < np.ptp(ours.interval) / 2
+
+
+def test_doubt_about_a_learnt_reward_widens_the_interval(rng):
+    rewards = rng.normal(1.0, 2.0, (100, 4))
+    logs = mcesid.Logs.from_arrays(np.zeros((100, 5), dtype=int), rewards=rewards)
+    forecast = mcesid.fit(logs).what_if("logged", horizon=1, logs=logs, bootstrap=400)
+    assert np.ptp(forecast.interval) == pytest.approx(2 * 1.96 * 2 / 400**0.5, rel=WIDTH)
+
+
+def test_what_an_interval_needs_is_named(rng):
+    logs, question = random_logs(rng), {"reward": np.ones(5), "bootstrap": 20}
+    model = mcesid.fit(logs)
+    with pytest.raises(InputError, match="needs the logs"):
+        model.what_if("logged", **question)
+    with pytest.warns(McesidWarning, match="not the logs"):
+        model.what_if("logged", horizon=2, logs=logs.split()[0], **question)
+    known = mcesid.DiscreteModel.from_matrix(model.transition_matrix())
+    with pytest.raises(InputError, match=r"from mcesid\.fit"):
+        known.what_if(model.logging_policy, logs=logs, **question)
+
+
+def test_many_scarcely_logged_pairs_add_up_to_a_warning(rng):
+    states = np.tile(np.arange(100), (300, 1))
+    actions = (np.arange(300) < 3)[:, None].repeat(99, axis=1).astype(int)
+    model = mcesid.fit(mcesid.Logs.from_arrays(states, actions), mcesid.features.displacement(1))
+    assert model.what_if("logged", horizon=50).warnings == []
+    with pytest.warns(McesidWarning, match="action 1 in state .*logged 3 times there.*more pairs"):
+        model.what_if(np.tile([0.7, 0.3], (100, 1)), horizon=50)
+
+
+@pytest.fixture
+def system(rng):
+    matrix = rng.dirichlet(np.ones(4), (4, 2))
+    return mcesid.DiscreteModel.from_matrix(matrix, action_space=["keep", "fix"])
+
+
+COST = np.array([[0, 9], [0, 9], [2, 11], [2, 11]])
+ON_ARRIVAL = np.broadcast_to([0, 0, 0, 5], (4, 2, 4))
+
+
+@pytest.mark.parametrize(
+    ("text", "reward"),
+    [
+        ("state,action,cost\n..,fix,9\n2..,..,2", COST),
+        ("cost;Action;State\n9;fix;..\n2,0;..;2..3", COST),
+        ("level,keep,fix\n..1,0,9\n2,2,11\n3,2,11", COST),
+        ("level,reward\n1,4", [0, 4, 0, 0]),
+        ("action,reward\nfix,3", np.tile([0, 3], (4, 1))),
+        ("next_state,reward\n3,5", ON_ARRIVAL),
+        ("from,by,to,reward\n..,..,3,5", ON_ARRIVAL),
+    ],
+)
+def test_a_reward_table_is_its_array(system, tmp_path, text, reward):
+    (tmp_path / "reward.csv").write_text(text)
+    (tmp_path / "rule.csv").write_text("state,action,probability\n..1,keep,1\n2..,..,0.5\n")
+    ours = system.what_if(tmp_path / "rule.csv", reward=tmp_path / "reward.csv")
+    policy = [[1, 0], [1, 0], [0.5, 0.5], [0.5, 0.5]]
+    assert ours.value == pytest.approx(system.what_if(policy, reward=reward).value, rel=EXACT)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("state,cost\n3..1,2", "must run upward"),
+        ("state,cost\n7,2", "7 is unknown"),
+        ("state,cost\n1,", "empty cell in line 2"),
+        ("0,5\n1,2", "header"),
+        ("cost\n1", "has the columns"),
+    ],
+)
+def test_a_bad_table_is_refused(system, tmp_path, text, message):
+    (tmp_path / "reward.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        system.what_if(
+            pd.DataFrame({"state": [".."], "action": "keep"}), reward=tmp_path / "reward.csv"
+        )

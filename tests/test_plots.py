@@ -1,0 +1,64 @@
+import io
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import linear
+import mcesid
+from helpers import random_system, ring_logs
+from mcesid import plots
+from mcesid.plots.fits import reliability
+
+HOSTILE = ["=1+1", "<b>", r"$\bad{$", "_x", "日本"]
+
+
+def tags_and_text(path):
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = texts.append
+    parser.feed(path.read_text(encoding="utf-8"))
+    return tags, "".join(texts)
+
+
+def test_a_page_is_self_contained_and_labels_stay_text(rng, tmp_path):
+    truth = random_system(rng, state_space=HOSTILE, action_space=["<script>", "$"])
+    logs = truth.simulate(np.full((5, 2), 0.5), horizon=5)
+    model = mcesid.fit(logs)
+    forecast = model.what_if("logged", horizon=5, reward=np.ones(5), baseline="logged")
+    plots.report(model, tmp_path / "page.html", logs=logs, forecast=forecast, title="<i>")
+    tags, text = tags_and_text(tmp_path / "page.html")
+    assert not {"b", "i", "script", "link"} & {tag for tag, _ in tags}
+    assert [own["src"][:10] for tag, own in tags if tag == "img"] == ["data:image"] * 5
+    assert all(label in text for label in ("<b>", "<script>", "=1+1", "日本"))
+
+
+def test_a_gaussian_page_and_its_bands(rng, tmp_path):
+    logs = linear.logs_of(linear.run(rng))
+    model = mcesid.gaussian.fit(logs)
+    forecast = model.what_if(np.ones(20))
+    plots.report(model, tmp_path / "page.html", logs=logs, forecast=forecast)
+    assert [tag for tag, _ in tags_and_text(tmp_path / "page.html")[0]].count("img") == 3
+    np.testing.assert_array_equal(
+        plots.forecast(forecast).axes[1].lines[0].get_ydata(), forecast.mean[:, 1]
+    )
+
+
+def test_the_true_system_is_calibrated_and_another_is_not(rng):
+    truth, other = random_system(rng), random_system(rng)
+    logs = truth.simulate(np.full((5, 2), 0.5), episodes=2000)
+    predicted, observed, cases = reliability(truth, logs)
+    assert cases.sum() == 5 * logs.n_transitions
+    np.testing.assert_allclose(observed, predicted, atol=0.02)
+    assert np.abs(np.subtract(*reliability(other, logs)[:2])).max() > 0.1
+
+
+def test_a_large_space_is_drawn_in_blocks(rng):
+    logs = ring_logs(5000, 100, rng)
+    model = mcesid.fit(logs, mcesid.features.displacement(2), lookahead=0)
+    figure = plots.transitions(model)
+    figure.savefig(io.BytesIO())
+    np.testing.assert_allclose(figure.axes[0].images[0].get_array().max(axis=0), 1, atol=0.6)
+    assert np.nansum(plots.evidence(model).axes[0].images[0].get_array()) == pytest.approx(
+        logs.n_transitions
+    )
