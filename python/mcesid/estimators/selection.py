@@ -13,11 +13,12 @@ from mcesid.data.record import Record
 from mcesid.models.refitting import as_loss
 from mcesid.objectives.likelihood import Counts, Likelihood
 from mcesid.solvers.progress import Tick
-from mcesid.solvers.tuning import Fold, tune_penalties
+from mcesid.solvers.tuning import CHEAP_FEATURES, Fold, tune_penalties
 
 _FOLDS = 5
 # Further folds add little once this many transitions have been held out.
 _ENOUGH_HELD_OUT = 15_000
+_PLENTY = 1_000_000  # transitions, past which even cheap folds are not all run
 # The logs often cannot tell lookaheads apart. A short one then does best after a change of policy.
 PREFERRED_LOOKAHEAD = 3
 _LONG_LOOKAHEAD = 10
@@ -66,7 +67,12 @@ class _Validation:
         self._likelihood = likelihood
         shares = held_out_shares(record, _FOLDS, seed)
         held_out = np.cumsum([share @ record.count for share in shares])
-        shares = shares[: np.searchsorted(held_out, _ENOUGH_HELD_OUT) + 1]
+        if (
+            likelihood.features.size > CHEAP_FEATURES
+            or is_large(record)
+            or held_out[-1:].sum() > _PLENTY
+        ):
+            shares = shares[: np.searchsorted(held_out, _ENOUGH_HELD_OUT) + 1]
         self._weights = [weights * share for share in shares]
         self._counts = [
             (likelihood.counts(weights * (1 - share)), likelihood.counts(weights * share))

@@ -27,6 +27,8 @@ _FEWEST_OFFSETS = 16
 _MOST_OFFSETS = 256
 # An offset is informative if this many standard deviations more states use it than chance.
 _INFORMATIVE_DEVIATIONS = 4.0
+# What well-known states need, such as a move ruled out, must not loosen the prior on the others.
+_RARE_VISITS = 20
 _KNOT_GROWTH = 1.5
 _KNOTS_AN_AXIS = 7
 _INTERIOR_STATES = 4  # for each edge state, in a grid whose edges get features
@@ -36,6 +38,8 @@ _INTERIOR_STATES = 4  # for each edge state, in a grid whose edges get features
 COSTLY_BLOCKS = (
     "state, action and next state",
     "state and next state",
+    "rare state and next state",
+    "state, action and staying put",
     "action and next state",
     "position on each axis",
     "next state",
@@ -67,7 +71,9 @@ def automatic_terms(
 
     add("next state", "column", columns, lambda: for_all_actions(each_state, actions))
     add("staying put", "offset", stay, lambda: _shared_and_own(np.ones((1, 1)), actions))
-    add("state and next state", "link", links, None)
+    is_rare = (record.visits().sum(axis=1) < _RARE_VISITS)[links // states]
+    add("state and next state", "link", links[~is_rare], None, not is_rare.all())
+    add("rare state and next state", "link", links[is_rare], None, bool(is_rare.any()))
     add(
         "action and next state",
         "column",
@@ -76,6 +82,13 @@ def automatic_terms(
         has_actions,
     )
     add("state, action and next state", "listed", record.entries[0], None, has_actions)
+    add(
+        "state, action and staying put",
+        "listed",
+        columns * states + columns // actions,
+        lambda: sparse.eye_array(len(columns), format="csr"),
+        has_actions,
+    )
     add("displacement", "offset", moves, lambda: for_all_actions(each_offset, actions), has_band)
     add(
         "action and displacement",

@@ -18,12 +18,14 @@ FOLD_TOLERANCE = 0.02
 FOLD_ITERATIONS = 150
 _SOLVE_TOLERANCE = 0.05
 _SOLVE_ITERATIONS = 40
-_MOST_ROUNDS = 12
+_MOST_ROUNDS = 16
 _FIRST_STEP, _LONGEST_STEP = 1.0, 2.5  # in log λ
 _LEAST_FACTOR, _GREATEST_FACTOR = 1e-3, 1e6  # on the starting penalty
 # Tuning stops when a step promises less than this, in nats in all and as a share of the loss.
 _WORTHWHILE_GAIN = 0.05
 _WORTHWHILE_SHARE = 1e-4
+# With so few features a round is cheap, and small gains in rarely seen states are worth having.
+CHEAP_FEATURES = 5000
 
 
 @dataclass
@@ -87,7 +89,9 @@ def tune_penalties(
             position - np.sign(slopes) * steps, np.log(_LEAST_FACTOR), np.log(_GREATEST_FACTOR)
         )
         gains = slopes * (position - moved)
-        if gains.sum() < max(_WORTHWHILE_GAIN, _WORTHWHILE_SHARE * loss):
+        if gains.sum() < max(
+            _WORTHWHILE_GAIN, _WORTHWHILE_SHARE * loss * (len(block_of) > CHEAP_FEATURES)
+        ):
             break
         position, previous = moved, slopes
     for fold, theta in zip(folds, best_thetas, strict=True):
