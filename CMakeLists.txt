@@ -10,7 +10,7 @@ set(MCESID_EIGEN_INCLUDE_DIR "" CACHE PATH "Eigen 5 headers; by default, those e
 # Every level is a whole binary of its own. If levels shared one, the linker could keep the
 # AVX-512 copy of an inline function and call it on a CPU that lacks it.
 set(all_levels baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT MSVC)
   list(APPEND all_levels v3 v4)
 endif()
 set(MCESID_LEVELS "${all_levels}" CACHE STRING "The instruction sets to build for")
@@ -45,8 +45,7 @@ endif()
 
 if(MSVC)
   set(warnings /W3 /bigobj $<$<BOOL:${MCESID_WERROR}>:/WX>)
-  set(flags_v3 /arch:AVX2)
-  set(flags_v4 /arch:AVX512)
+  set(CMAKE_MSVC_RUNTIME_LIBRARY MultiThreaded)
 else()
   set(warnings -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${MCESID_WERROR}>:-Werror>)
   set(flags_v3 -march=x86-64-v3)

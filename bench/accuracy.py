@@ -97,14 +97,19 @@ def trial(name: str, data: Path | None, size: int, seed: int) -> np.ndarray:
     return np.transpose(scores)
 
 
-def bus_losses(data: Path) -> list[float]:
+def bus_logs(data: Path) -> list[mcesid.Logs]:
+    """For training and for testing."""
     logs = mcesid.read_logs(
         data / "bus/bus.csv", observation="state", action="replace", episode="bus"
     )
-    train, test = (
+    return [
         logs.select(episodes=[bus for bus in logs.episodes if (bus % 4 == 0) == held])
         for held in (False, True)
-    )
+    ]
+
+
+def bus_losses(data: Path) -> list[float]:
+    train, test = bus_logs(data)
     found, held_out = matrices(train, None), record_of(test)
     at = held_out.source, held_out.action, held_out.next
     return [-np.log2(found[method][at]).mean() if method in found else np.nan for method in METHODS]

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 import mcesid
-from systems import QUEUE_SHIFTS, Queue, expected_loss
+from systems import QUEUE_SHIFTS, QUEUES, Queue, expected_loss
 
 EPISODES, HORIZON, TEST_EPISODES = 300, 20, 4000
 NEAR_ZERO = 1e-6
@@ -40,10 +40,13 @@ def trial(queue: Queue, seed: int) -> tuple[float, float, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=100)
-    seeds = parser.parse_args().seeds
-    print("| Features | Holds | Certificate | True loss | Guessing | Markov excess, mean (worst) |")
+    parser.add_argument("--queues", nargs="+", choices=QUEUES, default=list(QUEUES))
+    arguments = parser.parse_args()
+    seeds = arguments.seeds
+    print("| Queue | Holds | Certificate | True loss | Guessing | Markov excess, mean (worst) |")
     print("| --- " * 6 + "|")
-    for name, queue in (("Right", Queue(wrong=False)), ("Wrong", Queue(wrong=True))):
+    for name in arguments.queues:
+        queue = QUEUES[name]
         bound, loss, guessing, excess = np.transpose([trial(queue, seed) for seed in range(seeds)])
         print(
             f"| {name} | {(loss <= bound).sum()} of {seeds} | {bound.mean():.3f} | "

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 import mcesid
-from systems import QUEUE_SHIFTS, QUEUE_STATES, Queue
+from systems import QUEUE_SHIFTS, QUEUE_STATES, QUEUES, Queue
 
 EPISODES, HORIZON = 300, 20
 QUESTION = {"horizon": HORIZON, "reward": np.arange(QUEUE_STATES), "threads": 1}
@@ -34,6 +34,7 @@ def trial(queue: Queue, replicates: int, seed: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=100)
+    parser.add_argument("--queues", nargs="+", choices=QUEUES, default=list(QUEUES))
     parser.add_argument("--replicates", type=int, default=100)
     arguments = parser.parse_args()
     print(
@@ -41,7 +42,8 @@ def main() -> None:
     )
     print("| --- " * 5 + "|")
     with ProcessPoolExecutor() as pool:
-        for name, queue in (("Plain", Queue(wrong=False)), ("Varying", Queue(wrong=True))):
+        for name in arguments.queues:
+            queue = QUEUES[name]
             found = np.sum(
                 list(pool.map(partial(trial, queue, arguments.replicates), range(arguments.seeds))),
                 axis=0,

@@ -46,6 +46,9 @@ class Queue:
         return 0.8 * softmax(np.outer(push, [-1, 0, 1]), axis=1) + 0.2 / 3
 
 
+QUEUES = {"plain": Queue(wrong=False), "varying": Queue(wrong=True)}
+
+
 def random_sparse(states: int, actions: int, successors: int, rng: np.random.Generator):
     """A CSR pattern [S * A, S] with successors scattered over all states."""
     rows = states * actions

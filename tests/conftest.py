@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mcesid import _core_baseline
+from mcesid.kernels import available_levels
 
 CASES = Path(__file__).parent / "cases"
 
@@ -15,7 +15,7 @@ def cases(name):
     return [pytest.param(case, id=case.get("name", str(i))) for i, case in enumerate(loaded)]
 
 
-@pytest.fixture(params=_core_baseline.supported_levels())
+@pytest.fixture(params=available_levels())
 def core(request):
     """The extension module of each instruction set that this CPU runs."""
     return importlib.import_module(f"mcesid._core_{request.param}")

@@ -3,12 +3,15 @@
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import mcesid
 from reference import random_policy
+
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def transitions(logs):

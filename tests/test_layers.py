@@ -6,7 +6,7 @@ from pathlib import Path
 
 import mcesid
 from helpers import run_python
-from mcesid import _core_baseline
+from mcesid.kernels import available_levels
 
 PACKAGE = Path(mcesid.__file__).parent
 # A module imports only from its own layer and those before it.
@@ -60,6 +60,6 @@ def test_one_module_imports_the_extension():
 
 def test_each_level_is_compiled_as_itself_and_can_be_forced():
     program = "from mcesid.kernels import core; print(core.level)"
-    levels = _core_baseline.supported_levels()
+    levels = available_levels()
     for asked, level in [("", levels[-1]), *zip(levels, levels, strict=True)]:
         assert run_python(program, env=os.environ | {"MCESID_KERNELS": asked}) == level

@@ -134,3 +134,33 @@ def test_broken_files(read, content, message):
 def test_a_missing_file(tmp_path):
     with pytest.raises(mcesid.InputError, match="Check the path"):
         mcesid.read_logs(tmp_path / "absent.csv", observation=0)
+
+
+def read_text(tmp_path, text, **columns):
+    (tmp_path / "typed.csv").write_text(text, encoding="utf-8")
+    return mcesid.read_logs(tmp_path / "typed.csv", observation="o", **columns)
+
+
+def test_points_are_thousands_in_a_file_with_decimal_commas(tmp_path):
+    logs = read_text(tmp_path, "o;r\n999;0,5\n1.000;1,5\n1.001;2\n", reward="r")
+    assert logs.states == [999, 1000, 1001]
+
+
+def test_a_row_of_totals_is_left_out(tmp_path):
+    with pytest.warns(mcesid.McesidWarning, match="Line 5.*totals"):
+        logs = read_text(tmp_path, "run,o\nx,1\nx,2\nx,2\nTotal,5\n", episode="run")
+    assert logs.states == [1, 2]
+
+
+@pytest.mark.parametrize("slip", ["Worn out", "worn out.", "worn\u00a0out"])
+def test_a_rare_spelling_of_a_common_label_is_pointed_out(tmp_path, slip):
+    with pytest.warns(mcesid.McesidWarning, match="kept apart"):
+        logs = read_text(tmp_path, "o,r\n" + "worn out,1\n" * 10 + f"{slip},1\n")
+    assert len(logs.states) == 2
+
+
+def test_a_mark_among_numbers_is_no_value_and_an_empty_column_is_named(tmp_path):
+    with pytest.warns(mcesid.McesidWarning, match="1 transitions have no reward"):
+        assert read_text(tmp_path, "o,r\n0,n/a\n1,2\n0,3\n", reward="r").n_transitions == 2
+    with pytest.raises(mcesid.InputError, match="'t' is empty"):
+        read_text(tmp_path, "o,t\n0,\n1,\n", step="t")

@@ -1,6 +1,7 @@
 """Saving, loading, pickling and copying."""
 
 import copy
+import dataclasses
 import io
 import json
 import os
@@ -11,8 +12,11 @@ import numpy as np
 import pytest
 
 import mcesid
-from helpers import random_logs, run_python
-from mcesid import InputError
+from fixtures.make import answers
+from helpers import FIXTURES, random_logs, run_python
+from mcesid import InputError, storage
+
+SAME = 1e-10
 
 
 @pytest.fixture
@@ -94,3 +98,32 @@ def test_a_failed_save_leaves_the_old_file_whole(model, path, monkeypatch):
         model.save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("saved", sorted(FIXTURES.glob("*.mcesid")), ids=lambda path: path.stem)
+def test_a_model_of_every_kind_and_format_version_still_opens(saved):
+    version, kind = saved.stem.split("-", 1)
+    expected, found = (
+        json.loads((FIXTURES / f"{version}.json").read_text())[kind],
+        answers(mcesid.load(saved)),
+    )
+    assert found["labels"] == expected["labels"]
+    np.testing.assert_allclose(found["figures"], expected["figures"], atol=SAME)
+
+
+def test_the_fixtures_hold_every_saved_class_with_its_present_fields():
+    """If this fails, the format has changed: see docs/format.md."""
+    found = {}
+
+    def note(node):
+        if "class" in node:
+            found[node["class"]] = list(node["fields"])
+        return node
+
+    for saved in FIXTURES.glob(f"v{storage.FORMAT_VERSION}-*.mcesid"):
+        with zipfile.ZipFile(saved) as archive:
+            json.loads(archive.read("manifest.json"), object_hook=note)
+    assert found == {
+        tag: [field.name for field in dataclasses.fields(cls)]
+        for tag, cls in storage._classes.items()
+    }

@@ -14,6 +14,7 @@ class BoundRays {
         corner_rays_(std::move(corner_rays)),
         corner_weights_(std::move(corner_weights)),
         row_patterns_(std::move(row_patterns)) {
+    require(support_ != nullptr, "the support is missing");
     transfer_.corner_rays = checked(corner_rays_, {kAny, kAny, kAny}, "corner_rays");
     const Index patterns = corner_rays_.shape(0);
     transfer_.corners = corner_rays_.shape(1);
@@ -30,7 +31,7 @@ class BoundRays {
 
   Doubles backward(const Doubles& potentials, const Doubles& loadings, const Doubles& temperatures,
                    Index steps, const Team& team) const {
-    require(steps > 0, "a pass needs a step");
+    require(steps > 0 && steps < std::numeric_limits<State>::max(), "bad number of steps");
     const RayProblem problem = make_problem(potentials, loadings, temperatures);
     Doubles values = output({steps + 1, support_->states(), rays_});
     double* out = values.mutable_data();
@@ -45,7 +46,7 @@ class BoundRays {
     const RayProblem problem = make_problem(potentials, loadings, temperatures);
     const Index states = support_->states();
     const double* table = checked(values, {kAny, states, rays_}, "values");
-    require(first_step >= 0 && steps > 0 && first_step + steps < values.shape(0), "no such step");
+    require(first_step >= 0 && steps > 0 && steps < values.shape(0) - first_step, "no such step");
     RayForward request;
     request.first_step = first_step;
     request.steps = steps;

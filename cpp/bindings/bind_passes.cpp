@@ -112,8 +112,9 @@ class BoundPasses {
 
 void bind_passes(py::module_& module) {
   py::class_<BoundPasses>(module, "Passes", py::module_local())
-      .def(py::init<std::shared_ptr<Operator>, const Team&, Index>(), py::arg("operator"),
-           py::arg("team"), py::arg("cache_bytes") = Passes::kDefaultCacheBytes)
+      .def(py::init<std::shared_ptr<Operator>, const Team&, Index>(),
+           py::arg("operator").none(false), py::arg("team"),
+           py::arg("cache_bytes") = Passes::kDefaultCacheBytes)
       .def("backward", &BoundPasses::backward, py::arg("potentials"), py::arg("policy"),
            py::arg("steps"), py::arg("final_w") = py::none())
       .def("forward", &BoundPasses::forward, py::arg("first_mass"), py::arg("policies"),

@@ -45,7 +45,8 @@ void check_signals() {
 }
 
 Team make_team(int threads, Index grain) {
-  require(threads > 0 && grain > 0, "threads and grain must be positive");
+  constexpr int kMostThreads = 1024;
+  require(threads > 0 && threads <= kMostThreads && grain > 0, "bad threads or grain");
   return {threads, grain, check_signals};
 }
 

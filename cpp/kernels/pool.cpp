@@ -1,6 +1,8 @@
 #include "kernels/pool.hpp"
 
+#if !defined(_WIN32)
 #include <pthread.h>
+#endif
 
 #include <atomic>
 #include <chrono>
@@ -130,7 +132,11 @@ class Pool {
 // Never freed: detached workers outlive static destructors, and a forked child has no workers to
 // join, so it just starts a new pool.
 Pool* current_pool = [] {
+
+#if !defined(_WIN32)
   pthread_atfork(nullptr, nullptr, [] { current_pool = new Pool; });
+#endif
+
   return new Pool;
 }();
 

@@ -67,3 +67,13 @@ def draw(probabilities: Floats, rng: np.random.Generator) -> Ints:
 def triangle_of(*blocks: Floats) -> Floats:
     """A triangular R with R'R = X'X, where X is the blocks one above another."""
     return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
+
+
+def shape_of(values: Any) -> tuple[int, ...]:
+    """Of anything that a user may give as an array. Ragged lists stop where they stop agreeing."""
+    if hasattr(values, "shape"):
+        return tuple(values.shape)
+    if not isinstance(values, list | tuple | range):
+        return ()
+    inner = () if isinstance(values, range) else set(map(shape_of, values))
+    return (len(values), *(next(iter(inner)) if len(inner) == 1 else ()))

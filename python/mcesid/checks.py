@@ -2,7 +2,12 @@
 
 import math
 import os
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,13 +19,36 @@ MEMORY_VARIABLE = "MCESID_MEMORY_GB"
 # Rows given in single precision, or printed to four places, still count as summing to 1.
 ROUNDING = 1e-3
 LONGEST_HORIZON = 10_000_000
+MOST_THREADS = 1024
+MOST_PAIRS = 2**31 - 1  # of a state and an action: the kernels index them in 32 bits
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_ASSUMED_MEMORY = 16e9
+
+
+@cache
+def _machine_memory() -> float:
+    if sys.platform == "win32":
+        return _ASSUMED_MEMORY
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with suppress(OSError, ValueError):  # no container, or one with no limit
+        return min(physical, int(_CONTAINER_LIMIT.read_text()))
+    return physical
+
+
+def _process_memory() -> float:
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min((cap for cap in caps if cap > 0), default=math.inf)
 
 
 def memory_limit() -> float:
     """The most bytes that one result or working table may take."""
     setting = os.environ.get(MEMORY_VARIABLE)
     if setting is None:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2
+        return min(_machine_memory(), _process_memory()) / 2
     try:
         return float(setting) * 1e9
     except ValueError:
@@ -31,7 +59,7 @@ def require_memory(size_bytes: float, what: str, remedy: str) -> None:
     limit = memory_limit()
     if size_bytes > limit:
         raise InputError(
-            f"{what} needs {size_bytes / 1e9:.3g} GB of memory, and the limit is "
+            f"{what} needs {min(size_bytes, 1e300) / 1e9:.3g} GB of memory, and the limit is "
             f"{limit / 1e9:.3g} GB (set by {MEMORY_VARIABLE}). {remedy}"
         )
 
@@ -57,9 +85,14 @@ def number_in(value: object, name: str, low: float, high: float = math.inf) -> f
 
 def as_floats(values: Any, name: str) -> Floats:
     """A C-ordered copy in double precision, so that the caller's array stays the caller's."""
+    if isinstance(values, np.ndarray | range):
+        size = values.size if isinstance(values, np.ndarray) else abs(values.stop - values.start)
+        require_memory(8 * size, f"A copy of {name}", "Give a smaller one.")
     try:
+        if getattr(values, "dtype", None) in (np.complex64, np.complex128):
+            raise TypeError("they are complex")
         return np.array(values, dtype=np.float64, order="C")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
 
 
@@ -71,3 +104,9 @@ def require_finite(values: Floats, name: str) -> None:
             f"{name} has {values[place]} at index {[int(i) for i in place]}. "
             "Replace it with a finite number."
         )
+
+
+def one_of(value: object, name: str, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+    return value

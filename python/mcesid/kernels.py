@@ -1,17 +1,23 @@
 """The only module that imports the extension: it picks the build that suits this CPU."""
 
-import importlib
+import importlib.util
 import os
 from typing import TYPE_CHECKING
 
 from mcesid import _core_baseline
-from mcesid.checks import whole_number
+from mcesid.checks import MOST_THREADS, whole_number
 
 LEVEL_VARIABLE = "MCESID_KERNELS"
 
 
+def available_levels() -> list[str]:
+    """Those that were built and that this CPU runs, slowest first."""
+    levels = _core_baseline.supported_levels()
+    return [level for level in levels if importlib.util.find_spec(f"mcesid._core_{level}")]
+
+
 def _choose_level() -> str:
-    supported = _core_baseline.supported_levels()
+    supported = available_levels()
     level = os.environ.get(LEVEL_VARIABLE) or supported[-1]
     if level not in supported:
         raise ImportError(
@@ -32,7 +38,7 @@ __all__ = ["core", "make_team"]
 def make_team(threads: int | None = None) -> "core.Team":
     """By default, a thread for each CPU that this process may run on."""
     if threads is not None:
-        return core.Team(whole_number(threads, "threads"))
+        return core.Team(whole_number(threads, "threads", 1, MOST_THREADS))
     if hasattr(os, "sched_getaffinity"):
-        return core.Team(len(os.sched_getaffinity(0)))
+        return core.Team(min(len(os.sched_getaffinity(0)), MOST_THREADS))
     return core.Team(os.cpu_count() or 1)

@@ -6,10 +6,10 @@ field names are the format: changing one needs a new FORMAT_VERSION, a migration
 
 import dataclasses
 import json
+import math
 import os
 import secrets
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import Any, BinaryIO, TypeVar
 import numpy as np
 from scipy import sparse
 
+from mcesid.checks import require_memory
 from mcesid.errors import InputError
 
 FORMAT_NAME = "mcesid-model"
@@ -88,6 +89,14 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
             return dict(_decode(pairs, archive))
         case {"array": name}:
             with archive.open(name) as member:
+                np.lib.format.read_magic(member)
+                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+                if (
+                    dtype.kind not in "biuf"
+                    or math.prod(shape) * dtype.itemsize > archive.getinfo(name).file_size
+                ):
+                    raise ValueError(f"{name} does not hold the numbers that it declares")
+                member.seek(0)
                 return np.lib.format.read_array(member, allow_pickle=False)
         case {"csr": parts}:
             data, indices, starts, shape = _decode(parts, archive)
@@ -129,26 +138,21 @@ def write(content: object, path: PathLike) -> None:
         archive.writestr(_MANIFEST, json.dumps(manifest))
 
 
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    OSError,
-    KeyError,
-    TypeError,
-    ValueError,
-    RuntimeError,
-    MemoryError,
-)
+# A manifest is parsed into Python objects, which take many times its length.
+_BYTES_A_MANIFEST_BYTE = 20
 
 
-def read(path: PathLike, expected: tuple[type, ...]) -> Any:
+def read(path: PathLike, check: Callable[[Any], T]) -> T:
+    """`check` makes the content into a model, and raises if it is not a whole one."""
     try:
         stream = open(path, "rb")  # noqa: SIM115
     except OSError as error:
         raise InputError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
     try:
         with stream, zipfile.ZipFile(stream) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+            size += _BYTES_A_MANIFEST_BYTE * archive.getinfo(_MANIFEST).file_size
+            require_memory(size, f"Unpacking {path}", "Raise the limit if you trust the file.")
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["format"] != FORMAT_NAME:
                 raise ValueError("another program's manifest")
@@ -157,13 +161,13 @@ def read(path: PathLike, expected: tuple[type, ...]) -> Any:
                     f"{path} has format version {manifest['version']}, newer than the "
                     f"{FORMAT_VERSION} that this release reads. Upgrade mcesid."
                 )
-            content = _decode(manifest["content"], archive)
-            if not isinstance(content, expected):
-                raise ValueError("it holds no model")
-            return content
+            try:
+                return check(_decode(manifest["content"], archive))
+            except InputError as error:
+                raise ValueError(error) from error
     except InputError:
         raise
-    except _DAMAGE as error:
+    except Exception as error:  # damage can surface as any kind
         raise InputError(
             f"{path} is not an mcesid model, or is damaged or truncated ({error}). "
             "Give a whole file written by model.save or `mcesid fit`."

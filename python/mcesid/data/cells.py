@@ -14,7 +14,7 @@ import pyarrow
 
 from mcesid.arrays import Bools, Floats, Ints
 from mcesid.data.table import Column, Table
-from mcesid.errors import InputError
+from mcesid.errors import InputError, warn
 
 Label = Any  # a string, a number or a tuple of them
 
@@ -32,6 +32,7 @@ _FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(
 
 MISSING_MARKS = {"na", "n/a", "#n/a", "null", "none", "-", "?", "."}
 _PROBED_ROWS = 1000
+_RARE_SPELLING = 10  # times fewer uses
 
 
 @dataclass(frozen=True)
@@ -118,13 +119,23 @@ def _distinct(
             lambda cell: plain(cell) if isinstance(cell, list | np.ndarray) else cell
         )
     is_ordered = isinstance(series.dtype, pd.CategoricalDtype) and series.cat.ordered
-    codes, distinct = pd.factorize(series, sort=bool(is_ordered))
+    try:
+        codes, distinct = pd.factorize(series, sort=bool(is_ordered))
+    except TypeError as error:
+        raise InputError(
+            f"Column {series.name!r} has a cell that cannot be a label ({error}). Use numbers, "
+            "text or tuples."
+        ) from None
     values = [plain(value) for value in distinct.tolist()]
     if table.delimiter:
         values = [v[1:] if v[:1] == "'" and _FORMULA.match(v) else v for v in values]
         values = _standard_numbers(values, table, series.name, is_number)  # type: ignore[arg-type]
     absent = {"", "nan", "NaN", "NAN", *(identity(plain(label)) for label in missing)}
-    return codes, [None if identity(value) in absent else value for value in values]
+    marks = MISSING_MARKS if is_number else set()
+    return codes, [
+        None if identity(value) in absent or str(value).strip().lower() in marks else value
+        for value in values
+    ]
 
 
 def _as_integers(series: "pd.Series[Any]", table: Table) -> Cells | None:
@@ -137,6 +148,27 @@ def _as_integers(series: "pd.Series[Any]", table: Table) -> Cells | None:
     else:
         is_whole = (values == np.trunc(values)) & (np.abs(values) < 2**53)
     return Cells(codes, values.astype(np.int64).tolist()) if np.all(is_whole) else None
+
+
+def _warn_of_lookalikes(labels: list[str], codes: Ints, title: str) -> None:
+    """A rare label that differs from a common one only as typing does."""
+    uses = np.bincount(codes[codes >= 0], minlength=len(labels))
+    commonest: dict[str, int] = {}
+    for code in np.argsort(-uses, kind="stable").tolist():
+        folded = (
+            " ".join(unicodedata.normalize("NFKC", labels[code]).split()).casefold().rstrip(".")
+        )
+        other = commonest.setdefault(folded, code)
+        if (
+            len(folded) > 2
+            and _RARE_SPELLING * uses[code] <= uses[other]
+            and folded not in MISSING_MARKS
+        ):
+            warn(
+                f"Column {title!r} has both {labels[other]!r} and {labels[code]!r}, which are "
+                "kept apart. If they mean the same, spell them alike."
+            )
+            return
 
 
 def read_labels(table: Table, column: Column, missing: Collection[Label]) -> Cells:
@@ -161,6 +193,8 @@ def read_labels(table: Table, column: Column, missing: Collection[Label]) -> Cel
             positions[key] = len(labels)
             labels.append(value if isinstance(value, tuple) else key)
         recoded[index] = positions[key]
+    if is_text:
+        _warn_of_lookalikes(labels, recoded[codes], table.title(column))
     dtype = table.column(column).dtype
     return Cells(
         recoded[codes], labels, isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
@@ -207,12 +241,9 @@ def real_levels(table: Table, column: Column, missing: Collection[Label]) -> int
 
 
 def read_readings(table: Table, column: Column, missing: Collection[Label]) -> Floats | None:
-    """Measurements, among which a mark such as NA is no label. None if there is other text."""
+    """As read_numbers, but None if the column holds text."""
     numbers, is_bad = _numbers(table, column, missing)
-    cells = table.column(column)[is_bad]
-    if not all(str(cell).strip().lower() in MISSING_MARKS for cell in set(map(plain, cells))):
-        return None
-    return numbers
+    return None if is_bad.any() else numbers
 
 
 def read_flags(table: Table, column: Column, missing: Collection[Label]) -> Bools:

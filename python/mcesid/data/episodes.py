@@ -46,6 +46,15 @@ def to_record(table: Table, columns: Columns) -> Record:
             table.locate(column)
     if len(table.frame) == 0:
         raise InputError("The table has no rows. Give one with a row for each observation.")
+    for column in (
+        *as_list(columns.observation),
+        *as_list(columns.episode),
+        *as_list(columns.step),
+    ):
+        if table.column(column).isna().all():
+            raise InputError(
+                f"Column {table.title(column)!r} is empty. Fill it in, or name another."
+            )
     flags = np.zeros(len(table.frame), dtype=bool)
     if columns.terminated is not None:
         flags = read_flags(table, columns.terminated, columns.absent)

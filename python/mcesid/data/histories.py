@@ -51,7 +51,7 @@ def count_edges(support: Support, terminal: Bools, horizon: int, most: float = 1
             np.full(support.states, live.sum() * support.actions) if links is None else links @ live
         )
         edges += float(histories.sum())
-        if edges > most:
+        if edges > most or not histories.any():
             break
     return edges
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.arrays import Bools, Floats, Ints, ratio
+from mcesid.arrays import Bools, Floats, Ints, ratio, shape_of
 from mcesid.checks import ROUNDING, as_floats
 from mcesid.data.cells import plain
 from mcesid.data.keyed_tables import is_table, read_keyed
@@ -103,9 +103,7 @@ class Domain:
             return table
         if callable(policy):
             return self._from_function(policy, name)
-        shape = (
-            np.shape(policy) if isinstance(policy, np.ndarray) else np.array(policy, object).shape
-        )
+        shape = shape_of(policy)
         if shape[-2:] == (states, actions) and len(shape) <= 3 and 0 not in shape:
             return as_floats(policy, name).reshape(-1, states, actions)
         if shape == ((states,) if self.actions.width == 1 else (states, self.actions.width)):

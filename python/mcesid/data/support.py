@@ -1,6 +1,7 @@
 """Which next states each row allows. Row o * actions + a is the pair (o, a)."""
 
 import math
+import operator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mcesid.arrays import AnyArray, Bools, Ints, find, owners_of, starts_of
-from mcesid.checks import require_memory
+from mcesid.arrays import AnyArray, Bools, Ints, find, owners_of, shape_of, starts_of
+from mcesid.checks import MOST_PAIRS, require_memory, whole_number
 from mcesid.data.spaces import Space
 from mcesid.errors import InputError
 from mcesid.storage import Fields, saved
@@ -34,17 +35,23 @@ class Lattice(Fields):
     offsets: Any
 
     def __post_init__(self) -> None:
-        shape = np.atleast_1d(self.shape)
-        offsets = np.array(list(self.offsets) if np.iterable(self.offsets) else [])
+        try:
+            require_memory(
+                100 * operator.length_hint(self.offsets), "That many offsets", "Give fewer."
+            )
+            shape, offsets = np.atleast_1d(self.shape), np.array(list(self.offsets))
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"A lattice needs a shape and a list of offsets: {error}") from None
         if len(shape) == 1 and offsets.ndim == 1:
             offsets = offsets[:, None]
-        if shape.ndim != 1 or shape.dtype.kind not in "iu" or shape.min() < 1:
+        if shape.ndim != 1 or shape.dtype.kind not in "iu" or not shape.size or shape.min() < 1:
             raise InputError(f"A lattice's shape must be positive integers, not {self.shape!r}.")
         if offsets.dtype.kind not in "iu" or offsets.shape[1:] != shape.shape:
             raise InputError(
                 f"A lattice of shape {tuple(shape.tolist())} needs integer offsets of shape "
                 f"[count, {len(shape)}], not {offsets.shape}."
             )
+        whole_number(math.prod(shape.tolist()), "The number of states in a lattice", 1, MOST_PAIRS)
         possible = offsets[(np.abs(offsets) < shape).all(axis=1)].astype(np.int64)
         object.__setattr__(self, "shape", tuple(shape.tolist()))
         object.__setattr__(self, "offsets", np.unique(possible, axis=0))
@@ -110,6 +117,11 @@ class Support(Fields):
             return self.pattern[0]
         if self.lattice is None:
             return np.arange(self.rows + 1) * self.states
+        require_memory(
+            24 * self.states * len(self.lattice.offsets),
+            "A lattice of that size",
+            "Give it fewer offsets.",
+        )
         allowed, _ = self.lattice.steps(np.arange(self.states))
         return starts_of(np.repeat(allowed.sum(axis=1), self.actions))
 
@@ -197,12 +209,17 @@ def as_support(support: Any, states: int, actions: int) -> Support:
 
 def as_rows(values: Any, states: int, actions: int, name: str) -> Any:
     """[S, A, S] or sparse [S * A, S], as a canonical CSR copy with no stored zeros."""
-    shape = values.shape if sparse.issparse(values) else np.shape(values)
+    shape = shape_of(values)
     if shape not in ((states, actions, states), (states * actions, states)):
         raise InputError(
             f"{name} has shape {shape}; it must be {(states, actions, states)}, or sparse with "
             f"shape {(states * actions, states)}."
         )
+    require_memory(
+        32 * (values.nnz if sparse.issparse(values) else math.prod(shape)) + 32 * states * actions,
+        f"A copy of {name}",
+        "Give a sparse one.",
+    )
     if not sparse.issparse(values):
         values = np.asarray(values)
         if values.dtype.kind not in "biuf":

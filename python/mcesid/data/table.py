@@ -4,7 +4,7 @@ import csv
 import fileinput
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from mcesid.errors import InputError, listing
+from mcesid.errors import InputError, listing, warn
 from mcesid.storage import PathLike
 
 Column = str | int
@@ -21,6 +21,8 @@ _SPACES = " "
 _DELIMITERS = ("\t", ";", ",", "|", _SPACES)
 _OTHER_FORMATS = {".xls", ".xlsx", ".ods", ".mat", ".npz", ".json", ".jsonl", ".zip", ".xz", ".zst"}
 _PREVIEW_LINES = 200
+_WITH_COMMA = re.compile(r"[+-]?(\d+|\d{1,3}(\.\d{3})+),\d+")
+_TOTALS = {"total", "totals", "grand total", "sum"}
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?|nan", re.IGNORECASE)
 
 
@@ -61,6 +63,8 @@ class Table:
         return f"{'line' if self.delimiter else 'row'} {self.frame.index[position]}"
 
     def locate(self, column: Column) -> int:
+        if not isinstance(column, Hashable):
+            raise InputError(f"A column is given by its name or position, not by {column!r}.")
         names = list(self.frame.columns)
         exact = [index for index, name in enumerate(names) if name == column]
         alike = [index for index, name in enumerate(names) if _fold(name) == _fold(column)]
@@ -250,10 +254,27 @@ def _parse(
         repeated = [frame.iloc[:, index] == name for index, name in enumerate(header) if name]
         if len(repeated) > 1:
             frame = frame[~pd.concat(repeated, axis=1).all(axis=1)]
-    table = Table(frame, delimiter, options.decimal)
+    # In a file with decimal commas, 1.000 is a thousand even in a column that has no comma.
+    has_commas = delimiter == ";" and any(
+        _WITH_COMMA.fullmatch(cell) for row in rows[first_line:] for cell in row
+    )
+    table = Table(
+        _without_totals(frame), delimiter, options.decimal or ("," if has_commas else None)
+    )
     if delimiter == _SPACES:
         _require_aligned(table, text, may_be_empty)
     return table
+
+
+def _without_totals(frame: pd.DataFrame) -> pd.DataFrame:
+    if (
+        len(frame) < 3
+        or _fold(label := frame.iloc[-1, 0]) not in _TOTALS
+        or (frame.iloc[:-1, 0] == label).any()
+    ):
+        return frame
+    warn(f"Line {frame.index[-1]} begins with {label!r}, and is left out as a row of totals.")
+    return frame.iloc[:-1]
 
 
 def _require_aligned(table: Table, text: str, may_be_empty: Sequence[Column]) -> None:

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from mcesid.arrays import Floats
-from mcesid.checks import as_floats, is_auto, number_in, require_memory, whole_number
+from mcesid.checks import (
+    LONGEST_HORIZON,
+    as_floats,
+    is_auto,
+    number_in,
+    require_memory,
+    whole_number,
+)
 from mcesid.data.endings import survival
 from mcesid.data.importance import reweight
 from mcesid.data.logs import Logs
@@ -66,7 +73,11 @@ def fit(
         whole_number(max_iterations, "max_iterations"),
         whole_number(seed, "seed", 0),
     )
-    steps = None if is_auto(lookahead) else whole_number(lookahead, "lookahead, unless 'auto',", 0)
+    steps = (
+        None
+        if is_auto(lookahead)
+        else whole_number(lookahead, "lookahead, unless 'auto',", 0, LONGEST_HORIZON)
+    )
     checked = check_logs(logs, logging_policy, terminal, base)
     record, domain = checked.record, checked.domain
     require_memory(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from mcesid.checks import require_memory
+from mcesid.checks import MOST_PAIRS, require_memory, whole_number
 from mcesid.data import loggers
 from mcesid.data.endings import terminal_states
 from mcesid.data.logs import Logs, record_of
@@ -59,6 +59,7 @@ def check_logs(
 
 
 def require_room_for(states: Space, actions: Space) -> None:
+    whole_number(len(states) * len(actions), "The number of states times actions", 1, MOST_PAIRS)
     require_memory(
         len(states) * len(actions) * _BYTES_A_ROW,
         f"A model of {len(states):,} states and {len(actions):,} actions",

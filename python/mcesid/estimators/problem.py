@@ -1,6 +1,7 @@
 """The public `MaxEntProblem`: the paper's Eq. 9."""
 
 import math
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mcesid.arrays import Floats
-from mcesid.checks import as_floats, number_in, require_finite, whole_number
+from mcesid.checks import as_floats, number_in, one_of, require_finite, whole_number
 from mcesid.data.logs import Logs
 from mcesid.errors import InputError, warn
 from mcesid.estimators.constraints import Constraint, as_ball, title_of
@@ -125,7 +126,7 @@ class MaxEntProblem:
         return f"<MaxEntProblem: {sizes}, {self._recursion.kind}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_objective"}
+        return {name: value for name, value in vars(self).items() if name != "_of_thread"}
 
     @property
     def constraints(self) -> list[Constraint]:
@@ -141,8 +142,14 @@ class MaxEntProblem:
         return self._statement.notes
 
     @cached_property
+    def _of_thread(self) -> threading.local:
+        return threading.local()
+
     def _objective(self) -> Any:
-        return self._recursion.objective(make_team())
+        """It holds working arrays, so each thread has its own."""
+        if not hasattr(self._of_thread, "objective"):
+            self._of_thread.objective = self._recursion.objective(make_team())
+        return self._of_thread.objective
 
     def dual(self, theta: Any) -> tuple[float, Floats]:
         """D(θ) in nats, and its gradient. Both θ and the gradient are [constraints, K].
@@ -157,7 +164,7 @@ class MaxEntProblem:
         require_finite(theta, "theta")
         theta = theta * self._balls.is_constrained
         with working("dual", False):
-            return self._balls.dual(theta, *self._objective.evaluate(theta))
+            return self._balls.dual(theta, *self._objective().evaluate(theta))
 
     def solve(
         self,
@@ -238,7 +245,6 @@ class MaxEntProblem:
 
 
 def _check_recursion(recursion: str, rays: int | None) -> None:
-    if recursion not in ("markov", "exact"):
-        raise InputError(f"recursion must be 'markov' or 'exact', not {recursion!r}.")
+    one_of(recursion, "recursion", ("markov", "exact"))
     if recursion == "markov" and rays is not None:
         raise InputError("rays applies only to the exact recursion. Add recursion='exact'.")

@@ -27,8 +27,8 @@ _FEW_FEATURES = 200
 
 # Past this many rows and distinct transitions, a fold's fit takes seconds.
 _LARGE_SIZE = 600_000
-# An optional block must save this many nats a held-out transition.
-_WORTH_KEEPING = 1e-3
+# Bits a held-out transition that an optional block must save, and that other penalties might.
+_WORTH_KEEPING, _WORTH_RETUNING = 0.002, 0.02
 
 
 def is_large(record: Record) -> bool:
@@ -106,21 +106,23 @@ class _Validation:
 
     def drop_idle(
         self, blocks: Sequence[int], folds: list[Fold], penalties: Floats, tick: Callable[[], None]
-    ) -> tuple[list[Fold], tuple[int, ...]]:
-        """Holds at 0, in turn, each block that the others can do without. Gives the folds left."""
+    ) -> tuple[list[Fold], Floats, tuple[int, ...]]:
+        """Holds at 0, in turn, each block that the others can do without."""
         block_of, dropped = self._likelihood.features.block_of_feature, []
-        allowed = self.bits(self.losses(folds, 0)) + _WORTH_KEEPING / math.log(2)
+        allowed = self.bits(self.losses(folds, 0)) + _WORTH_KEEPING
         for block in blocks:
             self.is_kept[block_of == block] = False
-            trial = self.folds(0, folds)
+            trial, retuned = self.folds(0, folds), penalties
             for fold in trial:
                 fold.refit(penalties[block_of], tick)
+            if allowed < self.bits(self.losses(trial, 0)) < allowed + _WORTH_RETUNING:
+                retuned = tune_penalties(trial, block_of, penalties, tick)
             if self.bits(self.losses(trial, 0)) <= allowed:
-                folds = trial
+                folds, penalties = trial, retuned
                 dropped.append(block)
             else:
                 self.is_kept[block_of == block] = True
-        return folds, tuple(dropped)
+        return folds, penalties, tuple(dropped)
 
     def clearly_beats(self, losses: Floats, rival: Floats) -> bool:
         """By more than the standard error of the difference."""
@@ -173,7 +175,7 @@ def choose(
 
     myopic = attempt(0, None)
     folds, by_block, _ = tried[0]
-    folds, dropped = validation.drop_idle(
+    folds, by_block, dropped = validation.drop_idle(
         optional, folds, by_block, partial(tick, "dropping blocks")
     )
     if dropped:

@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from mcesid.arrays import Floats, totals
-from mcesid.checks import whole_number
+from mcesid.arrays import Floats, shape_of, totals
+from mcesid.checks import LONGEST_HORIZON, whole_number
 from mcesid.data.encoding import declare, declare_for
 from mcesid.data.endings import declared_terminal, survival
 from mcesid.data.histories import SequenceStatistic
@@ -72,19 +71,13 @@ def _require_target(target: Any, constraints: int, choices: str = "") -> None:
         )
 
 
-def _shape(values: Any) -> tuple[int, ...]:
-    if sparse.issparse(values) or isinstance(values, np.ndarray):
-        return tuple(values.shape)
-    return np.array(values, dtype=object).shape if isinstance(values, list | tuple) else ()
-
-
 def _spaces(
     features: Any, policies: list[Any], support: Any, declared: tuple[Any, Any]
 ) -> tuple[Space, Space]:
     """Sizes come from whichever argument is an array that shows them."""
-    found: list[tuple[int, ...]] = [shape[:2] for shape in (_shape(features),) if len(shape) == 4]
-    found += [shape[-2:] for shape in map(_shape, policies) if len(shape) in (2, 3)]
-    if len(shape := _shape(support)) in (2, 3) and shape[-1] > 0:
+    found: list[tuple[int, ...]] = [shape[:2] for shape in (shape_of(features),) if len(shape) == 4]
+    found += [shape[-2:] for shape in map(shape_of, policies) if len(shape) in (2, 3)]
+    if len(shape := shape_of(support)) in (2, 3) and shape[-1] > 0:
         found.append((shape[-1], shape[1] if len(shape) == 3 else shape[0] // shape[1]))
     roles = "state", "action"
     if found:
@@ -124,7 +117,7 @@ def from_statistics(
     if not constraints or not all(isinstance(own, Constraint) for own in constraints):
         raise InputError("constraints must be a list of at least one mcesid.Constraint.")
     _require_target(target, len(constraints))
-    horizon = whole_number(horizon, "horizon")
+    horizon = whole_number(horizon, "horizon", 1, LONGEST_HORIZON)
     known = None if base is None else parts_of(base, "base")
     if known is not None and all(space is None for space in declared):
         states, actions = known.states, known.actions
@@ -184,7 +177,7 @@ def from_logs(
     _require_target(target, len(codes), ", or 'logged' for their average")
     if horizon is None:
         horizon = statistics.default_horizon([record.take(record.logger == code) for code in codes])
-    horizon = whole_number(horizon, "horizon")
+    horizon = whole_number(horizon, "horizon", 1, LONGEST_HORIZON)
     can_restart = statistic is None and not any(_varies(checked.policies[code]) for code in codes)
     windows, notes = statistics.windows_of(record, horizon, can_restart)
     going_on = survival(record, domain.terminal, by_action=False)[0]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcesid.arrays import Bools, Floats, Ints
-from mcesid.checks import LONGEST_HORIZON, is_auto, number_in, whole_number
+from mcesid.checks import LONGEST_HORIZON, is_auto, number_in, one_of, whole_number
 from mcesid.data.logs import Logs, record_of
 from mcesid.errors import InputError, warn
 from mcesid.gaussian import least_squares
@@ -71,8 +71,7 @@ def fit(
     With no `structure` and no `penalty` it is least squares, or Yule-Walker by `method="moments"`.
     """
     began, record = time.perf_counter(), record_of(logs)
-    if method not in _METHODS:
-        raise InputError(f"method must be 'likelihood' or 'moments', not {method!r}.")
+    one_of(method, "method", _METHODS)
     steps = (
         None
         if is_auto(lookahead)

@@ -167,7 +167,9 @@ def given_policies(
                 f"{listing(absent)}. Give a policy, or None to estimate it, for each."
             )
     return {
-        code: policies[code] and checked_policy(policies[code], channels, "logging_policy")
+        code: None
+        if policies[code] is None
+        else checked_policy(policies[code], channels, "logging_policy")
         for code in loggers
     }
 

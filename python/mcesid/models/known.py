@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from mcesid.arrays import owners_of, totals
+from mcesid.arrays import owners_of, shape_of, totals
 from mcesid.checks import ROUNDING
 from mcesid.data.encoding import declare_for
 from mcesid.data.endings import declared_terminal
@@ -21,7 +20,7 @@ from mcesid.solvers.report import Report
 def known_system(
     matrix: Any, initial: Any, terminal: Any, state_space: Any, action_space: Any
 ) -> Parts:
-    shape = matrix.shape if sparse.issparse(matrix) else np.shape(matrix)
+    shape = shape_of(matrix)
     is_cube = len(shape) == 3 and shape[0] == shape[2]
     if 0 in shape or not (is_cube or (len(shape) == 2 and shape[0] % shape[1] == 0)):
         raise InputError(

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from mcesid import storage
-from mcesid.arrays import Floats, read_only, starts_of
+from mcesid.arrays import Floats, read_only, shape_of, starts_of
 from mcesid.checks import number_in, require_memory, whole_number
 from mcesid.data.cells import Label
 from mcesid.data.logs import Logs, read_like, record_of
@@ -144,6 +144,12 @@ class DiscreteModel:
         parts, dynamics = self._parts, self._parts.dynamics
         if action is None and len(parts.actions) == 1:
             action = parts.actions.label(0)
+        if not isinstance(history, list | tuple | np.ndarray) or any(
+            shape_of(pair)[:1] != (2,) for pair in history
+        ):
+            raise InputError(
+                f"history must be a list of (observation, action) pairs, not {history!r}."
+            )
         states = parts.states.indices([*(pair[0] for pair in history), observation])
         actions = parts.actions.indices([*(pair[1] for pair in history), action])
         step = len(history) if step is None else whole_number(step, "step", 0)

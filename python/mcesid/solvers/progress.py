@@ -1,22 +1,52 @@
 """The surroundings of a long computation: a progress line, and BLAS held to one thread."""
 
+import os
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
-from mcesid.checks import whole_number
+from mcesid.checks import MOST_THREADS, whole_number
 
 Tick = Callable[[str], None]
 
 _QUIET_SECONDS = 0.5
 
 
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+class _Blas:
+    """BLAS's thread count is the process's: the first fit sets it, and the last restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
+
+    @cached_property
+    def _pools(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    @contextmanager
+    def held_to(self, threads: int) -> Iterator[None]:
+        with self._lock:
+            if self._users == 0:
+                self._limit.enter_context(self._pools.limit(limits=threads, user_api="blas"))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    self._limit.close()
+
+    def unlock(self) -> None:
+        self._lock = threading.Lock()
+
+
+_blas = _Blas()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_blas.unlock)
 
 
 @contextmanager
@@ -39,5 +69,5 @@ def working(title: str, progress: bool | None, blas_threads: int = 1) -> Iterato
         line.update()
 
     # BLAS's idle threads spin, and take the cores from the kernels'.
-    with line, _thread_pools().limit(limits=whole_number(blas_threads, "threads"), user_api="blas"):
+    with line, _blas.held_to(whole_number(blas_threads, "threads", 1, MOST_THREADS)):
         yield tick

@@ -1,0 +1,59 @@
+"""Counting 100 million simulated rows of Parquet, whose episodes span the files."""
+
+import multiprocessing
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import mcesid
+from mcesid.data.logs import record_of
+
+FILES, ROWS_A_FILE, EPISODE, STATES = 50, 2_000_000, 37, 1000
+COLUMNS = {"observation": "state", "action": "action", "episode": "episode", "step": "step"}
+
+
+def write(folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    for index in range(FILES):
+        episode, step = np.divmod(index * ROWS_A_FILE + np.arange(ROWS_A_FILE), EPISODE)
+        action = rng.integers(4, size=ROWS_A_FILE)
+        state = (action + rng.integers(-5, 4, ROWS_A_FILE)).cumsum() % STATES
+        pd.DataFrame(
+            {"episode": episode, "step": step, "state": state, "action": action}
+        ).to_parquet(folder / f"part.{index}.parquet")
+
+
+def reduce(folder: Path) -> str:
+    began = time.perf_counter()
+    logs = mcesid.reduce_logs(folder, **COLUMNS)
+    seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return f"{logs}: {seconds:.0f} s, with a peak of {peak * 1024 / 1e9:.2f} GB"
+
+
+def compare(files: list[Path]) -> str:
+    whole = mcesid.Logs.from_frame(pd.concat(map(pd.read_parquet, files)), **COLUMNS)
+    records = map(record_of, (whole, mcesid.reduce_logs(files, **COLUMNS)))
+    np.testing.assert_equal(
+        *((own.entries[0], np.bincount(own.entries[1], own.count)) for own in records)
+    )
+    return f"{len(files)} files give exactly the counts of the in-memory path."
+
+
+def main() -> None:
+    spawning = multiprocessing.get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as name,
+        ProcessPoolExecutor(1, spawning, max_tasks_per_child=1) as pool,
+    ):
+        pool.submit(write, Path(name)).result()
+        print(pool.submit(reduce, Path(name)).result())
+        print(compare([Path(name) / f"part.{index}.parquet" for index in range(3)]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,215 @@
+"""Whatever is given to the public interface or the loader, it gives a result or an InputError."""
+
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+import linear
+import mcesid
+from helpers import FIXTURES, random_logs
+from malformed import spoilt, with_one_spoilt
+from mcesid import InputError, gaussian
+
+TRIALS = 250
+
+pytestmark = pytest.mark.filterwarnings("ignore::mcesid.McesidWarning", "ignore::RuntimeWarning")
+
+_rng = np.random.default_rng(0)
+LOGS, SIGNALS = random_logs(_rng, 3), linear.logs_of(linear.run(_rng, 60))
+MATRIX, POLICY = _rng.dirichlet(np.ones(3), (3, 2)), np.full((3, 2), 0.5)
+FEATURES, INITIAL = _rng.normal(size=(3, 2, 3, 2)), np.full(3, 1 / 3)
+MODEL, LINEAR = mcesid.fit(LOGS, FEATURES), gaussian.fit(SIGNALS, lags=2)
+RUN = {"policy": POLICY, "horizon": 3, "initial": INITIAL, "threads": 1}
+ROWS = {
+    "o": np.array([0, 1, 2, 1]),
+    "a": np.array([0, 1, 0, 1]),
+    "r": np.ones(4),
+    "t": np.arange(4),
+}
+
+
+def program(policy, mean, epsilon, norm, **options):
+    constraint = mcesid.Constraint(policy, mean, epsilon, norm)
+    return mcesid.MaxEntProblem(constraints=[constraint], **options).solve(max_iterations=3)
+
+
+def frame(o, a, r, t, **options):
+    return mcesid.Logs.from_frame({"o": o, "a": a, "r": r, "t": t}, reward="r", step="t", **options)
+
+
+CALLS = {
+    "from_arrays": (
+        mcesid.Logs.from_arrays,
+        {
+            "observations": np.array([[0, 1, 2], [2, 1, 0]]),
+            "actions": np.array([[0, 1], [1, 0]]),
+            "rewards": np.ones((2, 2)),
+            "terminated": np.array([0, 1]),
+            "logged_by": ["x", "y"],
+            "state_space": 3,
+            "action_space": [0, 1],
+        },
+    ),
+    "from_frame": (
+        frame,
+        ROWS | {"observation": "o", "action": ["a"], "bins": None, "missing": ["?"]},
+    ),
+    "from_matrix": (
+        mcesid.DiscreteModel.from_matrix,
+        {"matrix": MATRIX, "initial": INITIAL, "terminal": [2], "state_space": 3},
+    ),
+    "lattice": (mcesid.Lattice, {"shape": np.array([3, 3]), "offsets": np.array([[0, 1], [1, 0]])}),
+    "fit": (
+        mcesid.fit,
+        {
+            "logs": LOGS,
+            "features": FEATURES,
+            "support": np.ones((3, 2, 3), int),
+            "logging_policy": POLICY,
+            "target": POLICY,
+            "lookahead": 1,
+            "penalty": 1.0,
+            "base": None,
+            "terminal": None,
+            "max_iterations": 3,
+            "seed": 0,
+        },
+    ),
+    "what_if": (
+        MODEL.what_if,
+        RUN | {"reward": MATRIX, "discount": 0.9, "baseline": POLICY, "bootstrap": 0},
+    ),
+    "simulate": (MODEL.simulate, RUN | {"episodes": 2, "seed": 0}),
+    "predict": (MODEL.predict, {"observation": 0, "action": 1, "step": 0, "history": [(0, 1)]}),
+    "program": (
+        program,
+        {
+            "policy": POLICY,
+            "mean": np.zeros(2),
+            "epsilon": 5.0,
+            "norm": 2,
+            "features": FEATURES,
+            "horizon": 2,
+            "initial": INITIAL,
+            "target": np.tile([0.4, 0.6], (3, 1)),
+            "recursion": "exact",
+            "rays": 9,
+            "support": "full",
+        },
+    ),
+    "gaussian fit": (
+        gaussian.fit,
+        {
+            "logs": SIGNALS,
+            "lags": [1, 1],
+            "delay": 0,
+            "method": "likelihood",
+            "structure": np.ones((6, 6)),
+            "lookahead": 1,
+            "penalty": 1.0,
+            "logging_policy": None,
+            "target": None,
+            "max_iterations": 2,
+        },
+    ),
+    "linear policy": (
+        gaussian.LinearPolicy,
+        {"gain": np.ones((2, 2)), "offset": np.ones(2), "covariance": np.eye(2)},
+    ),
+    "gaussian what_if": (
+        LINEAR.what_if,
+        {
+            "policy": np.ones((3, 1)),
+            "horizon": 3,
+            "initial": np.ones(2),
+            "observation_cost": np.eye(2),
+            "reference": np.ones(2),
+            "baseline": "logged",
+        },
+    ),
+    "gaussian predict": (
+        LINEAR.predict,
+        {"past_observations": np.ones((2, 2)), "past_actions": np.ones((2, 1))},
+    ),
+}
+SLOW_IF_LARGE = "horizon", "lookahead", "episodes", "rays", "state_space"
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_spoilt_argument_ends_in_a_result_or_an_input_error(rng, name):
+    (call, arguments), faults = CALLS[name], {}
+    call(**arguments)
+    for _ in range(TRIALS):
+        changed, spoilt_name = with_one_spoilt(arguments, rng)
+        if spoilt_name in SLOW_IF_LARGE and repr(changed[spoilt_name]) == repr(10**6):
+            continue
+        try:
+            call(**changed)
+        except InputError:
+            pass
+        except Exception as error:
+            faults[spoilt_name, repr(error)] = changed[spoilt_name]
+    assert not faults, faults
+
+
+def leaves(node):
+    """Each place in a manifest, as its container and key."""
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield node, key
+        if isinstance(child, dict | list):
+            yield from leaves(child)
+
+
+def damaged(path, rng):
+    """A whole zip with a spoilt array or manifest, or else a file with spoilt bytes."""
+    if rng.random() < 0.2:
+        content = np.frombuffer(path.read_bytes(), np.uint8).copy()
+        content[rng.integers(len(content), size=3)] = rng.integers(256, size=3)
+        return content.tobytes()
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    if rng.random() < 0.5:
+        manifest = json.loads(members["manifest.json"])
+        places = list(leaves(manifest))
+        (node, key), (other, other_key) = (places[i] for i in rng.integers(len(places), size=2))
+        node[key] = json.loads(
+            json.dumps(other[other_key] if rng.random() < 0.3 else spoilt(0, rng), default=str)
+        )
+        members["manifest.json"] = json.dumps(manifest)
+    else:
+        name, stream = f"{rng.integers(len(members) - 1)}.npy", io.BytesIO()
+        np.save(stream, as_array(spoilt(np.load(io.BytesIO(members[name])), rng)))
+        members[name] = stream.getvalue()
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return stream.getvalue()
+
+
+def as_array(value):
+    return value if isinstance(value, np.ndarray) else np.array(value, dtype=object)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.mcesid")), ids=lambda path: path.stem)
+def test_a_damaged_model_is_refused_or_runs(rng, tmp_path, path):
+    faults, refused = set(), 0
+    for _ in range(TRIALS):
+        (tmp_path / "damaged").write_bytes(damaged(path, rng))
+        try:
+            model = mcesid.load(tmp_path / "damaged")
+            policy = (
+                "logged"
+                if isinstance(model, gaussian.GaussianModel)
+                else lambda _, m=model: m.actions[0]
+            )
+            model.what_if(policy, horizon=2)
+            model.log_loss(model.simulate(policy, horizon=3, episodes=3))
+        except InputError:
+            refused += 1
+        except Exception as error:
+            faults.add(repr(error))
+    assert not faults, faults
+    assert refused > TRIALS / 4
