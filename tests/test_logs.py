@@ -144,3 +144,9 @@ def test_select():
 def test_mismatched_arrays():
     with pytest.raises(InputError, match="Episode 1 has 3 observations and 3 actions"):
         Logs.from_arrays([[0, 1], [0, 1, 2]], [[0], [0, 0, 0]])
+
+
+def test_equal_episodes_are_split_at_random():
+    logs = mcesid.Logs.from_arrays(np.tile([[0, 0], [0, 1]], (1000, 1)))
+    _, test = logs.split(0.5)
+    assert 450 < transitions(test).count((0, 0, 1)) < 550

@@ -22,7 +22,11 @@ def _shuffled_by_content(record: Record, groups: Ints, seed: int) -> Ints:
     hashes = pd.util.hash_pandas_object(pd.DataFrame(columns), index=False).to_numpy()
     sums = np.zeros(int(groups.max()) + 1, dtype=np.uint64)
     np.add.at(sums, groups, hashes)
-    return np.argsort(sums, kind="stable")
+    order = np.argsort(sums, kind="stable")
+    # Left side by side, equal episodes would be dealt out evenly, and memorising would score well.
+    repeats = np.flatnonzero(np.diff(sums[order]) == 0) + 1
+    order[repeats] = np.random.default_rng(seed).permutation(order[repeats])
+    return order
 
 
 def _thin(counts: Floats, shares: Floats, order: Ints, seed: int) -> Floats:
