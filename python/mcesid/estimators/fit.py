@@ -37,13 +37,11 @@ from mcesid.objectives.likelihood import Likelihood
 from mcesid.solvers.progress import working
 from mcesid.solvers.report import Report
 from mcesid.solvers.ridge import minimise
-from mcesid.solvers.tuning import FOLD_ITERATIONS, FOLD_TOLERANCE
+from mcesid.solvers.tuning import CHEAP_FEATURES, FOLD_ITERATIONS, FOLD_TOLERANCE, LEAST_GAIN
 
 # In standard errors. Users read their own features' θ, but only predictions of the automatic ones.
 _TOLERANCE, _AUTOMATIC_TOLERANCE = 1e-6, 2e-3
 _ROUNDING = 3e-10  # of the scaled gradient, for each transition
-# Nats a transition. On large logs, a fraction of a standard error is far below any use.
-_LEAST_GAIN = 1e-5
 
 
 def fit(
@@ -111,7 +109,8 @@ def fit(
                 if any(term.logged_only for term in terms)
                 else float(np.clip(_ROUNDING * weights.sum(), _TOLERANCE, _AUTOMATIC_TOLERANCE))
             )
-            least_gain = least_gain if choice is None else _LEAST_GAIN * weights.sum()
+            if choice is not None or (is_auto(features) and feature_map.size > CHEAP_FEATURES):
+                least_gain = LEAST_GAIN * weights.sum()
         if choice is None:
             choice = choose(
                 likelihood, record, weights, _penalties(penalty, terms), steps, seed, tick

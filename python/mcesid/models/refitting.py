@@ -19,6 +19,7 @@ from mcesid.models.markov import MarkovDynamics
 from mcesid.models.parts import Logged, Parts, Recipe
 from mcesid.objectives.likelihood import Counts, Likelihood
 from mcesid.solvers.ridge import Loss, minimise
+from mcesid.solvers.tuning import CHEAP_FEATURES, LEAST_GAIN
 
 # In nats. A wild trial step on listed entries makes their rows be summed over every state.
 _LONGEST_LISTED_MOVE = 10.0
@@ -66,10 +67,15 @@ def replicates(
         team,
     )
     penalties = recipe.penalties[recipe.features.block_of_feature]
+    least_gain = (
+        LEAST_GAIN * record.count.sum() if recipe.features.size > CHEAP_FEATURES else -math.inf
+    )
     for seed in seeds:
         sample = resampled(record, units, np.random.default_rng(seed))
         loss = as_loss(likelihood, likelihood.counts(sample.count * factors), recipe.lookahead)
-        solution = minimise(loss, penalties, parts.theta, _TOLERANCE, _ITERATIONS, lambda: None)
+        solution = minimise(
+            loss, penalties, parts.theta, _TOLERANCE, _ITERATIONS, lambda: None, least_gain
+        )
         potentials, w, _ = likelihood.look_ahead(solution.x, recipe.lookahead)
         sample = sample.take(sample.weight > 0)
         policy = (

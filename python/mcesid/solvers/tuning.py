@@ -18,7 +18,7 @@ FOLD_TOLERANCE = 0.02
 FOLD_ITERATIONS = 150
 _SOLVE_TOLERANCE = 0.05
 _SOLVE_ITERATIONS = 40
-_MOST_ROUNDS = 16
+_MOST_ROUNDS, _MOST_CHEAP_ROUNDS = 10, 16
 _FIRST_STEP, _LONGEST_STEP = 1.0, 2.5  # in log λ
 _LEAST_FACTOR, _GREATEST_FACTOR = 1e-3, 1e6  # on the starting penalty
 # Tuning stops when a step promises less than this, in nats in all and as a share of the loss.
@@ -26,6 +26,8 @@ _WORTHWHILE_GAIN = 0.05
 _WORTHWHILE_SHARE = 1e-4
 # With so few features a round is cheap, and small gains in rarely seen states are worth having.
 CHEAP_FEATURES = 5000
+# Nats a transition. With more automatic features, slower progress changes no prediction.
+LEAST_GAIN = 1e-5
 
 
 @dataclass
@@ -70,7 +72,8 @@ def tune_penalties(
     position, steps = np.zeros(len(start)), np.full(len(start), _FIRST_STEP)
     previous = np.zeros(len(start))
     best_loss, best, best_thetas = np.inf, start, [fold.theta for fold in folds]
-    for _ in range(_MOST_ROUNDS):
+    is_cheap = len(block_of) <= CHEAP_FEATURES
+    for _ in range(_MOST_CHEAP_ROUNDS if is_cheap else _MOST_ROUNDS):
         by_block = start * np.exp(position)
         penalties, loss, slopes = by_block[block_of], 0.0, np.zeros(len(start))
         for fold in folds:
@@ -89,9 +92,7 @@ def tune_penalties(
             position - np.sign(slopes) * steps, np.log(_LEAST_FACTOR), np.log(_GREATEST_FACTOR)
         )
         gains = slopes * (position - moved)
-        if gains.sum() < max(
-            _WORTHWHILE_GAIN, _WORTHWHILE_SHARE * loss * (len(block_of) > CHEAP_FEATURES)
-        ):
+        if gains.sum() < max(_WORTHWHILE_GAIN, 0 if is_cheap else _WORTHWHILE_SHARE * loss):
             break
         position, previous = moved, slopes
     for fold, theta in zip(folds, best_thetas, strict=True):
