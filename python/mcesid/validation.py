@@ -22,6 +22,7 @@ from mcesid.estimators.fit import fit
 from mcesid.gaussian.least_squares import floored
 from mcesid.gaussian.policy import log_densities, spreads
 from mcesid.gaussian.signals import Signals
+from mcesid.models.queries import score
 from mcesid.solvers.progress import working
 
 _MOST_FOLDS = 1000
@@ -34,7 +35,7 @@ def _discrete_losses(train: Record, test: Record, options: dict[str, Any]) -> _L
         "mcesid": fit(Logs(train), **options),
         "logistic regression": logistic_regression(Logs(train), **shared),
     }
-    ours, theirs = (-model._score(test, options["threads"])[0] for model in models.values())
+    ours, theirs = (-score(model._parts, test, options["threads"])[0] for model in models.values())
     return {
         "mcesid": ours,
         "smoothed counts": SmoothedCounts(train).losses(test),

@@ -11,8 +11,8 @@ from pandas.api.types import is_numeric_dtype
 import mcesid
 from mcesid import storage
 from mcesid.cli import options, questions
-from mcesid.data.cells import as_cell
 from mcesid.data.columns import as_list
+from mcesid.data.labels import as_cell
 from mcesid.data.logs import record_of
 
 

@@ -13,18 +13,13 @@ import pandas as pd
 import pyarrow
 
 from mcesid.arrays import Bools, Floats, Ints
+from mcesid.data.labels import Label, from_cell, identity, plain
 from mcesid.data.table import Column, Table
 from mcesid.errors import InputError, warn
 
-Label = Any  # a string, a number or a tuple of them
-
-# A leading zero makes a code, such as 007, and not a number.
-_PLAIN_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d\d+|[eE][+-]\d)?")
-_WHOLE_NUMBER = re.compile(r"([+-]?(?:0|[1-9]\d*))(?:\.0*)?")
 _COMMA_DECIMAL = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][+-]?\d+)?")
 _COMMA_THOUSANDS = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?")
 _SPACED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([ '\u00a0\u202f\u2019]\d{3})+([.,]\d+)?")
-_FORMULA = re.compile(r"'*\s*[=+@-]|'*[\t\r]")
 _FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(
     ("0", "false", "f", "no", "n"), False
 )
@@ -40,44 +35,6 @@ class Cells:
     codes: Ints  # into labels; -1 where there is no value
     labels: list[Label]
     is_ordered: bool = False  # the labels are in an order that the user chose
-
-
-def plain(value: Any) -> Label:
-    """The built-in form of a label, which can be saved and compared."""
-    if isinstance(value, np.generic):
-        value = str(value) if isinstance(value, np.datetime64) else value.item()
-    if isinstance(value, tuple | list | np.ndarray):
-        return tuple(plain(part) for part in value)
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    for kind in (bool, int, float, str):
-        if isinstance(value, kind):
-            return value if type(value) is kind else kind(getattr(value, "value", value))
-    return str(value)
-
-
-def identity(label: Label) -> Hashable:
-    """What two spellings of one label, such as 3, "3.0" and " 3", have in common."""
-    if isinstance(label, tuple):
-        return tuple(map(identity, label))
-    if not isinstance(label, str):
-        return label
-    text = unicodedata.normalize("NFC", label.strip())
-    number = text.replace("\u2212", "-")
-    if whole := _WHOLE_NUMBER.fullmatch(number):
-        return int(whole[1])
-    return plain(float(number)) if _PLAIN_NUMBER.fullmatch(number) else text
-
-
-def as_cell(label: Label) -> Label:
-    """A label for a CSV file. A leading apostrophe keeps a spreadsheet from running a formula."""
-    return f"'{label}" if isinstance(label, str) and _FORMULA.match(label) else label
-
-
-def sort_key(label: Label) -> tuple[int, Any]:
-    if isinstance(label, tuple):
-        return 2, tuple(map(sort_key, label))
-    return (1, label) if isinstance(label, str) else (0, label)
 
 
 def _standard_numbers(texts: list[str], table: Table, name: Column, is_number: bool) -> list[str]:
@@ -128,7 +85,7 @@ def _distinct(
         ) from None
     values = [plain(value) for value in distinct.tolist()]
     if table.delimiter:
-        values = [v[1:] if v[:1] == "'" and _FORMULA.match(v) else v for v in values]
+        values = list(map(from_cell, values))
         values = _standard_numbers(values, table, series.name, is_number)  # type: ignore[arg-type]
     absent = {"", "nan", "NaN", "NAN", *(identity(plain(label)) for label in missing)}
     marks = MISSING_MARKS if is_number else set()

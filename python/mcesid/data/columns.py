@@ -8,16 +8,9 @@ from typing import Any
 import numpy as np
 
 from mcesid.arrays import Ints
-from mcesid.data.cells import (
-    Cells,
-    Label,
-    plain,
-    read_labels,
-    read_numbers,
-    read_readings,
-    real_levels,
-)
+from mcesid.data.cells import Cells, read_labels, read_numbers, read_readings, real_levels
 from mcesid.data.encoding import MOST_REAL_LEVELS, Part, binned, encode
+from mcesid.data.labels import Label, plain
 from mcesid.data.spaces import Axis, Readings, Space
 from mcesid.data.table import Column, Table
 from mcesid.errors import InputError, listing

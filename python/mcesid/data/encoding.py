@@ -10,8 +10,9 @@ import numpy as np
 
 from mcesid.arrays import Floats, Ints
 from mcesid.checks import as_floats, require_memory, whole_number
-from mcesid.data.cells import MISSING_MARKS, Cells, Label, plain, sort_key
+from mcesid.data.cells import MISSING_MARKS, Cells
 from mcesid.data.counting import distinct
+from mcesid.data.labels import Label, plain, sort_key
 from mcesid.data.spaces import Axis, Space
 from mcesid.errors import InputError, listing, warn
 

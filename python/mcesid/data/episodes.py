@@ -5,16 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mcesid.arrays import Bools, Floats, Ints, totals
-from mcesid.data.cells import (
-    Label,
-    plain,
-    read_flags,
-    read_labels,
-    read_numbers,
-    read_steps,
-    sort_key,
-)
+from mcesid.data.cells import read_flags, read_labels, read_numbers, read_steps
 from mcesid.data.columns import Columns, as_list
+from mcesid.data.labels import Label, plain, sort_key
 from mcesid.data.record import Record
 from mcesid.data.table import Table
 from mcesid.errors import InputError, warn

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mcesid.arrays import Floats, Ints
-from mcesid.data.cells import identity, read_labels, read_numbers
+from mcesid.data.cells import read_labels, read_numbers
+from mcesid.data.labels import identity
 from mcesid.data.ranges import expand_ranges
 from mcesid.data.spaces import Space
 from mcesid.data.table import FileOptions, Table, read_table

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mcesid.arrays import Floats, Ints, ratio, spans
-from mcesid.data.cells import Label, plain
+from mcesid.data.labels import Label, plain
 from mcesid.data.policies import Domain, HistoryPolicy, Policy
 from mcesid.data.record import Record
 from mcesid.data.spaces import Axis

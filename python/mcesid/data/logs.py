@@ -9,9 +9,9 @@ import pandas as pd
 from mcesid.arrays import AnyArray, Bools, Ints, owners_of, spans
 from mcesid.checks import number_in, whole_number
 from mcesid.data import folds
-from mcesid.data.cells import Label, plain
 from mcesid.data.columns import ColumnList, Columns, as_list
 from mcesid.data.episodes import to_record
+from mcesid.data.labels import Label, plain
 from mcesid.data.record import Record
 from mcesid.data.sequences import to_table
 from mcesid.data.spaces import Axis, Space

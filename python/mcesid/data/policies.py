@@ -9,8 +9,8 @@ import pandas as pd
 
 from mcesid.arrays import Bools, Floats, Ints, ratio, shape_of
 from mcesid.checks import ROUNDING, as_floats
-from mcesid.data.cells import plain
 from mcesid.data.keyed_tables import is_table, read_keyed
+from mcesid.data.labels import plain
 from mcesid.data.spaces import Space
 from mcesid.errors import InputError
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mcesid.arrays import AnyArray, Bools, Floats, Ints, owners_of, spans, starts_of, totals
-from mcesid.data.cells import Label
 from mcesid.data.counting import distinct
+from mcesid.data.labels import Label
 from mcesid.data.spaces import Space
 from mcesid.data.support import Support
 from mcesid.errors import InputError

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from mcesid.arrays import AnyArray, Floats, Ints
-from mcesid.data.cells import Label, identity, plain
 from mcesid.data.counting import distinct
+from mcesid.data.labels import Label, identity, plain
 from mcesid.errors import InputError, listing
 from mcesid.storage import Fields, saved
 
@@ -156,8 +156,8 @@ class Space(Fields):
             known = listing(self.label(index) for index in range(len(self)))
             raise InputError(
                 f"The {self.role} {plain(label)!r} is unknown; the {len(self):,} known are "
-                f"{known}. "
-                f"To include it, declare it with {self.role}_space= when reading the logs to fit."
+                f"{known}. To include it, declare it with {self.role}_space= when reading the "
+                "logs to fit."
             )
         return position
 

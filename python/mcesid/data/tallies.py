@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from mcesid.arrays import Bools, Floats
-from mcesid.data.cells import plain, read_flags, read_numbers
+from mcesid.data.cells import read_flags, read_numbers
+from mcesid.data.labels import plain
 from mcesid.data.table import Table
 from mcesid.errors import InputError
 

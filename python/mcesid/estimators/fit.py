@@ -24,7 +24,7 @@ from mcesid.data.policies import markov
 from mcesid.errors import InputError, listing, warn
 from mcesid.estimators.pilot import plan
 from mcesid.estimators.preparation import check_logs, make_setting
-from mcesid.estimators.selection import choose, is_large
+from mcesid.estimators.selection import Choice, choose, is_large
 from mcesid.features.automatic import automatic_terms
 from mcesid.features.feature_map import compile_terms, make_feature_map
 from mcesid.features.terms import Term
@@ -34,8 +34,8 @@ from mcesid.models.model import DiscreteModel
 from mcesid.models.parts import Parts, Recipe
 from mcesid.models.refitting import as_loss
 from mcesid.objectives.likelihood import Likelihood
-from mcesid.solvers.progress import working
-from mcesid.solvers.report import Report
+from mcesid.solvers.progress import Tick, working
+from mcesid.solvers.report import Report, Solution
 from mcesid.solvers.ridge import minimise
 from mcesid.solvers.tuning import CHEAP_FEATURES, FOLD_ITERATIONS, FOLD_TOLERANCE, LEAST_GAIN
 
@@ -104,36 +104,14 @@ def fit(
         feature_map = make_feature_map(terms, base_terms, setting)
         likelihood = Likelihood(feature_map, record, policy, team)
         if tolerance is None:
-            tolerance = (
-                _AUTOMATIC_TOLERANCE
-                if any(term.logged_only for term in terms)
-                else float(np.clip(_ROUNDING * weights.sum(), _TOLERANCE, _AUTOMATIC_TOLERANCE))
-            )
+            tolerance = _default_tolerance(terms, weights)
             if choice is not None or (is_auto(features) and feature_map.size > CHEAP_FEATURES):
                 least_gain = LEAST_GAIN * weights.sum()
         if choice is None:
             choice = choose(
                 likelihood, record, weights, _penalties(penalty, terms), steps, seed, tick
             )
-        counts = likelihood.counts(weights)
-        solve = partial(
-            minimise,
-            penalties=choice.penalties[feature_map.block_of_feature],
-            tick=partial(tick, "final fit"),
-            least_gain=least_gain,
-        )
-        theta = np.zeros(feature_map.size) if choice.theta is None else choice.theta
-        if choice.theta is None and choice.lookahead > 0:
-            # Only lookahead 0 is convex, so its solution is the safe start.
-            myopic = as_loss(likelihood, counts, 0)
-            theta = solve(
-                myopic,
-                theta=theta,
-                tolerance=FOLD_TOLERANCE,
-                max_iterations=min(max_iterations, FOLD_ITERATIONS),
-            ).x
-        loss = as_loss(likelihood, counts, choice.lookahead)
-        solution = solve(loss, theta=theta, tolerance=tolerance, max_iterations=max_iterations)
+        solution = _solve(likelihood, weights, choice, tolerance, max_iterations, least_gain, tick)
         potentials, w, _ = likelihood.look_ahead(solution.x, choice.lookahead)
         nats = np.average(
             likelihood.transition_losses(solution.x, choice.lookahead), weights=record.count
@@ -180,6 +158,37 @@ def fit(
             ),
         )
     )
+
+
+def _default_tolerance(terms: list[Term], weights: Floats) -> float:
+    if any(term.logged_only for term in terms):
+        return _AUTOMATIC_TOLERANCE
+    return float(np.clip(_ROUNDING * weights.sum(), _TOLERANCE, _AUTOMATIC_TOLERANCE))
+
+
+def _solve(
+    likelihood: Likelihood,
+    weights: Floats,
+    choice: Choice,
+    tolerance: float,
+    max_iterations: int,
+    least_gain: float,
+    tick: Tick,
+) -> Solution:
+    counts, features = likelihood.counts(weights), likelihood.features
+    penalties = choice.penalties[features.block_of_feature]
+
+    def solve(lookahead: int, start: Floats, within: float, limit: int) -> Solution:
+        loss = as_loss(likelihood, counts, lookahead)
+        return minimise(
+            loss, penalties, start, within, limit, partial(tick, "final fit"), least_gain
+        )
+
+    theta = np.zeros(features.size) if choice.theta is None else choice.theta
+    if choice.theta is None and choice.lookahead > 0:
+        # Only lookahead 0 is convex, so its solution is the safe start.
+        theta = solve(0, theta, FOLD_TOLERANCE, min(max_iterations, FOLD_ITERATIONS)).x
+    return solve(choice.lookahead, theta, tolerance, max_iterations)
 
 
 def _penalties(penalty: Any, terms: list[Term]) -> Floats | None:

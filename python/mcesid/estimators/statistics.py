@@ -64,8 +64,7 @@ def _step_weights(record: Record, horizon: int, title: str) -> Floats:
     if chances[-1] <= 0:
         raise InputError(
             f"Every episode of {title} is cut off by step {int((chances > 0).sum()):,}, so the "
-            "logs "
-            f"say nothing of a horizon of {horizon:,}. Give a shorter one."
+            f"logs say nothing of a horizon of {horizon:,}. Give a shorter one."
         )
     return 1 / chances
 

@@ -5,18 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from mcesid import storage
-from mcesid.arrays import Floats, read_only, shape_of, starts_of
-from mcesid.checks import number_in, require_memory, whole_number
-from mcesid.data.cells import Label
+from mcesid.arrays import Floats, read_only
+from mcesid.checks import number_in, whole_number
+from mcesid.data.labels import Label
 from mcesid.data.logs import Logs, read_like, record_of
-from mcesid.data.record import Record
 from mcesid.data.rewards import Reward, as_reward
 from mcesid.errors import InputError, warn
 from mcesid.kernels import make_team
-from mcesid.models import exports
+from mcesid.models import exports, queries
 from mcesid.models.forecast import Forecast
 from mcesid.models.known import known_system
 from mcesid.models.markov import MarkovDynamics
@@ -141,93 +139,15 @@ class DiscreteModel:
         A model with a horizon also needs the `step`, by default 0. One that is not Markov needs
         the `history` instead: the episode's earlier (observation, action) pairs.
         """
-        parts, dynamics = self._parts, self._parts.dynamics
-        if action is None and len(parts.actions) == 1:
-            action = parts.actions.label(0)
-        if not isinstance(history, list | tuple | np.ndarray) or any(
-            shape_of(pair)[:1] != (2,) for pair in history
-        ):
-            raise InputError(
-                f"history must be a list of (observation, action) pairs, not {history!r}."
-            )
-        states = parts.states.indices([*(pair[0] for pair in history), observation])
-        actions = parts.actions.indices([*(pair[1] for pair in history), action])
-        step = len(history) if step is None else whole_number(step, "step", 0)
-        parts.require_within_horizon(step + 1, "The prediction")
-        chances, row = np.zeros(len(parts.states)), states[-1:] * len(parts.actions) + actions[-1]
-        if parts.terminal[states[-1]]:
-            chances[states[-1]] = 1.0
-        elif isinstance(dynamics, MarkovDynamics):
-            _, next_states, chances_there = dynamics.rows(step, row, make_team(1))
-            chances[next_states] = chances_there
-        elif step != len(history):
-            raise InputError(
-                f"This model depends on the history. Give the {step} earlier pairs as history=."
-            )
-        else:
-            # Score the history once with each possible ending.
-            support = dynamics.layout.support
-            endings = np.flatnonzero(
-                support.contains(row.repeat(len(chances)), np.arange(len(chances)))
-            )
-            paths = np.column_stack([np.tile(states, (len(endings), 1)), endings])
-            moves = paths[:, :-1].ravel(), np.tile(actions, len(endings)), paths[:, 1:].ravel()
-            record = Record.of_runs(
-                parts.states,
-                parts.actions,
-                moves,
-                np.full(len(endings), step + 1),
-                paths[:, 0],
-                np.zeros(len(endings), dtype=bool),
-            )
-            chances[endings] = np.exp(self._score(record, 1)[0][step :: step + 1])
-        return chances
+        return queries.predict(self._parts, observation, action, step, history)
 
     def transition_matrix(self, *, sparse: bool = False, step: int = 0) -> Any:
         """[S, A, S], or CSR [S * A, S]. Terminal states absorb."""
-        parts, dynamics = self._parts, self._parts.dynamics
-        if not isinstance(dynamics, MarkovDynamics):
-            raise InputError(
-                "This model depends on the history, so it has no transition matrix. Use "
-                "predict(history=...), simulate or what_if, or solve with recursion='markov'."
-            )
-        parts.require_within_horizon(whole_number(step, "step", 0) + 1, "The matrix")
-        support = dynamics.layout.support
-        shape = support.states, support.actions, support.states
-        require_memory(
-            24 * support.size if sparse else 8 * math.prod(shape),
-            f"A matrix of {support.size:,} entries"
-            if sparse
-            else f"A dense matrix of shape {shape}",
-            "Use predict or what_if, or sparse=True on a model with a Lattice or a sparse support.",
-        )
-        is_live = np.repeat(~parts.terminal, support.actions)
-        starts, next_states, chances = dynamics.rows(step, np.flatnonzero(is_live), make_team())
-        lengths = np.ones(support.rows, dtype=np.int64)
-        lengths[is_live] = np.diff(starts)
-        ended = np.flatnonzero(~is_live)
-        gaps = starts[ended - np.arange(len(ended))]
-        entries = (
-            np.insert(chances, gaps, 1.0),
-            np.insert(next_states, gaps, ended // support.actions),
-        )
-        matrix = scipy.sparse.csr_array(
-            (*entries, starts_of(lengths)), (support.rows, support.states)
-        )
-        return matrix if sparse else matrix.toarray().reshape(shape)
-
-    def _score(self, record: Record, threads: int | None) -> tuple[Floats, Floats]:
-        """Each transition's log probability, and its count."""
-        parts = self._parts
-        record = record.in_spaces(parts.states, parts.actions).stopped_at(parts.terminal)
-        record.require_transitions()
-        parts.require_within_horizon(int(record.lengths.max()), "The longest episode")
-        record.require_within(parts.dynamics.layout.support)
-        return parts.dynamics.log_probabilities(record, make_team(threads)), record.count
+        return queries.transition_matrix(self._parts, sparse, step)
 
     def log_loss(self, logs: Logs, *, threads: int | None = None) -> float:
         """The mean of -log2 T(next | what came before), in bits a transition."""
-        log_probabilities, counts = self._score(record_of(logs), threads)
+        log_probabilities, counts = queries.score(self._parts, record_of(logs), threads)
         return abs(float(np.average(log_probabilities, weights=counts))) / math.log(2)
 
     def simulate(

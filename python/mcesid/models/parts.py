@@ -8,7 +8,7 @@ import numpy as np
 
 from mcesid.arrays import Bools, Floats
 from mcesid.checks import LONGEST_HORIZON, whole_number
-from mcesid.data.cells import Label
+from mcesid.data.labels import Label
 from mcesid.data.policies import Domain
 from mcesid.data.rewards import SeparableReward
 from mcesid.data.spaces import Space
@@ -91,8 +91,7 @@ class Parts(Fields):
         if horizon is not None and steps > horizon:
             raise InputError(
                 f"{what} takes {steps:,} steps, past this model's horizon of {horizon:,}. Solve "
-                "the "
-                "problem with a longer horizon, or use mcesid.fit for a stationary model."
+                "the problem with a longer horizon, or use mcesid.fit for a stationary model."
             )
 
     def rollout(

@@ -13,6 +13,7 @@ from mcesid.models.forecast import Forecast
 from mcesid.models.markov import MarkovDynamics
 from mcesid.models.model import DiscreteModel, parts_of
 from mcesid.models.parts import Parts
+from mcesid.models.queries import score
 from mcesid.plots.canvas import BLUE, GREY, MOST_PANELS, label_ticks, panels, text, title_of
 
 _MOST_CELLS = 200  # along a side of a map
@@ -118,7 +119,7 @@ def reliability(model: DiscreteModel, logs: Logs) -> tuple[Floats, Floats, Float
     record.require_transitions()
     parts.require_within_horizon(int(record.lengths.max()), "The longest episode")
     stages = record.position * (dynamics.horizon is not None)
-    predicted = np.exp(model._score(record, None)[0])
+    predicted = np.exp(score(parts, record, None)[0])
     # Whole rows are left out of a large problem, so that what is kept stays calibrated.
     keys, codes = distinct(stages * dynamics.layout.support.rows + record.row)
     steps, rows = np.divmod(keys, dynamics.layout.support.rows)
