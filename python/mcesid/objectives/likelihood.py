@@ -34,6 +34,7 @@ class Likelihood:
         self.features, self.team = features, team
         self._policy = policy[None]
         self._passes = core.Passes(features.layout.operator, team)
+        self._last: tuple[int, Floats, tuple[Floats, Floats, Floats]] | None = None
         states = len(record.states)
         keys, self._entry = record.entries
         self._rows, self._next = np.divmod(keys, states)
@@ -62,10 +63,17 @@ class Likelihood:
         return ~logged_only | (counts.features > 0)
 
     def look_ahead(self, theta: Floats, lookahead: int) -> tuple[Floats, Floats, Floats]:
-        """The potentials, W^L and V^L."""
-        potentials = self.features.potentials(theta, self.team)
-        w, values = self._passes.backward(potentials, self._policy, lookahead + 1)
-        return potentials, w[1], values
+        """The potentials, W^L and V^L. Asked again for the same θ, it repeats nothing."""
+        if (
+            self._last is None
+            or self._last[0] != lookahead
+            or not np.array_equal(self._last[1], theta)
+        ):
+            self._last = None
+            potentials = self.features.potentials(theta, self.team)
+            w, values = self._passes.backward(potentials, self._policy, lookahead + 1)
+            self._last = lookahead, theta.copy(), (potentials, w[1], values)
+        return self._last[2]
 
     def _expected(self, counts: Counts, lookahead: int) -> Floats:
         _, expected = self._passes.forward(
