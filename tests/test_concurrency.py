@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_info
 
 import mcesid
 from helpers import ring_logs
+from mcesid.solvers.progress import working
 
 
 def fitted(seed):
@@ -40,6 +41,20 @@ def test_in_a_child_forked_after_a_fit(alone):
 
 def test_under_joblib(alone):
     assert joblib.Parallel(2)(joblib.delayed(fitted)(seed) for seed in range(3)) == alone
+
+
+def test_blas_is_restored_by_whichever_thread_finishes_last():
+    def counts():
+        return [pool["num_threads"] for pool in threadpool_info()]
+
+    before, first, second = counts(), working("a", False), working("b", False)
+    with ThreadPoolExecutor(1) as other:
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        assert 1 in counts()
+        other.submit(second.__exit__, None, None, None).result()
+    assert counts() == before
 
 
 def test_one_problem_serves_several_threads(rng):

@@ -166,11 +166,7 @@ def test_a_spoilt_argument_ends_in_a_result_or_an_exception(core, rng, name):
     call(core, team, arguments)
     for _ in range(TRIALS):
         changed, spoilt = with_one_spoilt(arguments, rng)
-        if (
-            spoilt == "steps"
-            and changed[spoilt] is not None
-            and np.array_equal(changed[spoilt], 10**6)
-        ):
+        if spoilt == "steps" and repr(changed[spoilt]) == repr(10**6):
             continue  # valid, and slow
         try:
             call(core, team, changed)

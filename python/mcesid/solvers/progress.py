@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 
 from threadpoolctl import ThreadpoolController
@@ -20,17 +20,18 @@ class _Blas:
     """BLAS's thread count is the process's: the first fit sets it, and the last restores it."""
 
     def __init__(self) -> None:
-        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
+        self._lock, self._users = threading.Lock(), 0
 
     @cached_property
     def _pools(self) -> ThreadpoolController:
-        return ThreadpoolController()
+        return ThreadpoolController().select(user_api="blas")
 
     @contextmanager
     def held_to(self, threads: int) -> Iterator[None]:
         with self._lock:
             if self._users == 0:
-                self._limit.enter_context(self._pools.limit(limits=threads, user_api="blas"))
+                self._limit = self._pools.limit(limits=threads)
+                self._let_go()
             self._users += 1
         try:
             yield
@@ -38,7 +39,13 @@ class _Blas:
             with self._lock:
                 self._users -= 1
                 if self._users == 0:
-                    self._limit.close()
+                    self._limit.restore_original_limits()
+                    self._let_go()
+
+    def _let_go(self) -> None:
+        """threadpoolctl ignores other threads until the one that set a limit leaves a context."""
+        with self._pools.limit():
+            pass
 
     def unlock(self) -> None:
         self._lock = threading.Lock()
