@@ -55,7 +55,9 @@ def action_keys(codes: Ints, actions: int) -> Ints:
 
 def for_all_actions(design: Matrix, actions: int) -> Matrix:
     """A design over codes, as one over action_keys in which the actions share each feature."""
-    return sparse.csr_array(sparse.kron(design, np.ones((actions, 1)), format="csr"))
+    return sparse.csr_array(
+        sparse.kron(sparse.csr_array(design), sparse.csr_array(np.ones((actions, 1))), format="csr")
+    )
 
 
 def for_each_action(design: Matrix, actions: int) -> Matrix:
