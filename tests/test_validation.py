@@ -10,6 +10,7 @@ from mcesid.estimators.baselines import logistic_regression
 SOLVED = 1e-3
 
 
+@pytest.mark.filterwarnings("ignore:.C. was deprecated:FutureWarning")
 def test_the_baseline_is_scikit_learns_logistic_regression(rng):
     logs = random_logs(rng)
     o, a, n = np.transpose(transitions(logs))
