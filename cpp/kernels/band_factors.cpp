@@ -14,7 +14,7 @@ class BandFactors final : public StreamedFactors {
       : layout_(layout),
         band_(layout.band()),
         actions_(layout.actions()),
-        run_states_(block_states(actions_)),
+        run_states_(layout.block_states()),
         offsets_(layout) {}
 
   void exponentiate(const double* potentials, const Team&) override {

@@ -60,7 +60,9 @@ inline void interleave(const double* __restrict by_action, Index states, Index a
       for (Index a = 0; a < width; ++a) out[o * width + a] = by_action[a * states + o];
     }
   });
-}  // out[a, o] = by_row[o, a]
+}
+
+// out[a, o] = by_row[o, a]
 inline void deinterleave(const double* __restrict by_row, Index states, Index actions,
                          double* __restrict out) {
   with_constant(actions, [=](auto width) {

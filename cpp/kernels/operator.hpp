@@ -8,9 +8,6 @@
 
 namespace mcesid {
 
-// The passes work on blocks of states whose rows stay in the first-level cache.
-inline Index block_states(Index actions) { return std::max<Index>(512 / actions, 1); }
-
 // Vectors over rows, `stride` apart. The last may be read up to a lane past its end.
 struct RowVectors {
   const double* data;
@@ -82,6 +79,8 @@ class Operator {
   // The multiply-adds in E u, and a run of source states that holds an even share of them.
   virtual Index work() const { return size(); }
   virtual Range state_share(int part, int parts) const { return even_share(states_, part, parts); }
+  // The passes cut a share into blocks of states whose rows stay in the first-level cache.
+  virtual Index block_states() const { return std::max<Index>(512 / actions_, 1); }
   // Whether `accumulate` is much cheaper for many steps at once.
   virtual bool accumulates_in_batches() const { return true; }
 

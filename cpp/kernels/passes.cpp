@@ -33,7 +33,7 @@ Passes::Passes(std::shared_ptr<const Operator> layout, Team team, Index cache_by
     cache_bytes_ = std::max(cache_bytes, kCachesForSize * layout_->size() * Index{sizeof(double)});
   }
   for (Part& part : parts_) {
-    part.z.resize(block_states(layout_->actions()) * layout_->actions());
+    part.z.resize(layout_->block_states() * layout_->actions());
     part.scratch.resize(part.z.size());
     part.values.resize(part.z.size());
   }
@@ -67,7 +67,7 @@ void Passes::step_back(Index step, const double* potentials, Range states, Part&
   RowSoftmax redo(*layout_, potentials, w(step + 1),
                   [&](const SoftmaxRow& row) { values[row.row - first] = row.value(); });
   part.largest_w = -kInfinity;
-  for_each_block(states, block_states(actions), [&](Range block) {
+  for_each_block(states, layout_->block_states(), [&](Range block) {
     const Index size = block.size() * actions;
     first = block.begin * actions;
     values = step == 0 ? last_.first_values + first : part.values.data();
@@ -190,7 +190,7 @@ void Passes::sweep(const ForwardRequest& request, Index step, Index batch, Swept
   const double* u = &future_batch_(slot, 0);
   if (z_.size() == 0) factors.load(u, team_);
   for_each_part([&](Range share, Part& part) {
-    for_each_block(share, block_states(actions), [&](Range block) {
+    for_each_block(share, layout_->block_states(), [&](Range block) {
       scale_mass(request, step, block, s + block.begin * actions, batch * rows, part);
     });
   });
@@ -221,7 +221,7 @@ void Passes::stream(const ForwardRequest& request, Index step, StreamedFactors& 
         const Index stride = part.z.size();
         part.scaled.resize(request.policies * stride);
         for_each_block(
-            layout_->state_share(index, parts), block_states(layout_->actions()), [&](Range block) {
+            layout_->state_share(index, parts), layout_->block_states(), [&](Range block) {
               scale_mass(request, step, block, part.scaled.data(), stride, part);
               for (Index policy = 0; policy < request.policies; ++policy) {
                 double* own = mine + policy * width;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/operator.hpp"
+#include "kernels/slices.hpp"
 
 namespace mcesid {
 
@@ -12,6 +13,8 @@ class SparseOperator final : public Operator {
 
   Index size() const override { return length(next_states_); }
   Index longest_row() const override { return longest_row_; }
+  Index block_states() const override { return block_states_; }
+  Range state_share(int part, int parts) const override;
   Index read_row(const double* potentials, Index row, State* next, double* out) const override;
   void add_row(Index row, const State* next, const double* flow, Index entries, double* counts,
                double* shared) const override;
@@ -19,22 +22,14 @@ class SparseOperator final : public Operator {
 
   Range entries(Index row) const { return {row_starts_[row], row_starts_[row + 1]}; }
   const State* next_states() const { return next_states_.data(); }
-
-  // Calls task(indices, is_relative). Where every move is short, the indices are the 16-bit
-  // differences from the source state, which saves a sixth of a sweep's bytes.
-  template <typename Task>
-  void with_indices(const Task& task) const {
-    moves_.empty() ? task(next_states_.data(), false) : task(moves_.data(), true);
-  }
-  Range state_share(int part, int parts) const override {
-    return weighted_share(cost_before_, part, parts);
-  }
+  const Slices& slices() const { return slices_; }
 
  private:
   std::vector<Index> row_starts_;
   std::vector<State> next_states_;
-  std::vector<std::int16_t> moves_;
-  std::vector<Index> cost_before_;
+  Slices slices_;
+  std::vector<Index> cost_before_{0};  // by block
+  Index block_states_ = 1;
   Index longest_row_ = 0;
 };
 

@@ -13,7 +13,7 @@ class StructuredFactors final : public SweptFactors {
       : layout_(layout),
         band_(layout.band()),
         actions_(layout.actions()),
-        run_states_(std::min(block_states(actions_), layout.states())),
+        run_states_(std::min(layout.block_states(), layout.states())),
         tile_size_(run_states_ * actions_),
 
         convolution_(band_, actions_, run_states_),
