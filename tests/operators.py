@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 KINDS = (
     "dense",
@@ -20,14 +21,15 @@ KINDS = (
 @dataclass
 class Case:
     operator: object
-    incidence: np.ndarray  # [S, A, S, size]: the potentials that add up to each transition's
+    incidence: sparse.csr_array  # [S·A·S, size]: the potentials that add up to each transition's
     allowed: np.ndarray  # [S, A, S]
 
     def cube(self, potentials):
-        return np.where(self.allowed, self.incidence @ potentials, -np.inf)
+        totals = (self.incidence @ potentials).reshape(self.allowed.shape)
+        return np.where(self.allowed, totals, -np.inf)
 
     def slots(self, counts):
-        return np.tensordot(counts, self.incidence, 3)
+        return counts.ravel() @ self.incidence
 
 
 def make(core, kind, shape, actions, rng):
@@ -41,8 +43,7 @@ def make(core, kind, shape, actions, rng):
         allowed[np.arange(states), :, rng.integers(states, size=states)] = True
         starts = np.append(0, allowed.sum(axis=2).cumsum())
         operator = core.SparseOperator(states, actions, starts, np.nonzero(allowed)[2])
-    incidence = np.zeros((*allowed.shape, allowed.sum()))
-    incidence[allowed] = np.eye(allowed.sum())
+    incidence = sparse.eye_array(allowed.size, format="csr")[:, np.flatnonzero(allowed)]
     return Case(operator, incidence, allowed)
 
 
@@ -70,6 +71,5 @@ def _structured(core, shape, actions, kind, rng):
     table = np.array(offsets, dtype=np.int64).reshape(-1, len(shape))
     flags = has_background, bool(has_columns), bool(has_rows)
     operator = core.StructuredOperator(shape, actions, table, flags, links, listed)
-    return Case(
-        operator, np.moveaxis(np.reshape(parts, (len(parts), *o.shape)), 0, -1) * 1.0, allowed
-    )
+    incidence = sparse.csr_array(np.reshape(parts, (len(parts), o.size)).T, dtype=float)
+    return Case(operator, incidence, allowed)

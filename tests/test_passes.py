@@ -2,47 +2,14 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import operators
 import reference
+from agreement import assert_agrees, check
 
-AGREEMENT = 1e-9
 FINITE_DIFFERENCE = 1e-6
 
 pytestmark = pytest.mark.parametrize("kind", operators.KINDS)
-
-
-def assert_agrees(actual, expected):
-    assert np.isfinite(actual).all()
-    assert_allclose(actual, expected, rtol=0, atol=AGREEMENT * max(np.abs(expected).max(), 1))
-
-
-def check(core, team, case, potentials, rng, steps=4, timed=False, ends=False, **options):
-    """Both passes, with three policies and signed masses. `potentials` is [1 or steps, size]."""
-    states, actions, _ = case.allowed.shape
-    policies = reference.random_policy(rng, 4, steps if timed else 1, states, actions)
-    policies[1][..., 0] = 0
-    if ends:
-        policies[:, :, rng.random(states) < 0.3] = 0
-    final_w = rng.normal(size=states)
-    cubes = np.array([case.cube(row) for row in potentials])
-    w, v, t = reference.backward(cubes, policies[0], steps, final_w)
-
-    passes = core.Passes(case.operator, team, **options)
-    given = potentials[0] if len(potentials) == 1 else potentials.__getitem__
-    actual_w, actual_v = passes.backward(given, policies[0], steps, final_w)
-    assert_agrees(actual_w, w)
-    assert_agrees(actual_v, v[0])
-
-    masses, inflows = rng.normal(size=(3, states, actions)), rng.normal(size=(3, states))
-    arrivals, counts = passes.forward(
-        masses, list(policies[1:]), steps, inflow=inflows, arrivals=True, counts=True
-    )
-    for index in range(3):
-        expected = reference.forward(t, masses[index], policies[index + 1], inflows[index])
-        assert_agrees(arrivals[:, index], expected[0])
-        assert_agrees(counts[index], case.slots(expected[1]))
 
 
 def test_every_small_size(core, team, kind, rng):

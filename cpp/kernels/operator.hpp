@@ -44,6 +44,26 @@ class SweptFactors : public Factors {
   virtual void accumulate(RowVectors s, const double* u, double* counts, const Team& team) = 0;
 };
 
+// Whether the last step did a part of this one's product, and whether this one may do the next's.
+struct Overlap {
+  bool was_begun = false;
+  bool begins_next = false;
+};
+
+// Factors that finish a step one panel of states at a time, so that one read can serve two steps.
+class PanelledFactors : public SweptFactors {
+ public:
+  // Calls finish(panel) for each, which must `multiply` its blocks and leave their W in `w`.
+  using Finish = std::function<void(Range panel)>;
+  virtual void multiply_in_panels(Overlap overlap, const double* w, const Finish& finish) = 0;
+
+  // May call preview(panel, next_s) once the panel's states are final in `out`. That must write
+  // their rows of the next step's s, which is [vectors, rows].
+  using Preview = std::function<void(Range panel, double* next_s)>;
+  virtual void multiply_transposed_in_panels(Overlap overlap, RowVectors s, double* out,
+                                             const Preview& preview, const Team& team) = 0;
+};
+
 // Factors so small that writing s to memory would cost more than the product. They take each
 // block's while it is in cache.
 class StreamedFactors : public Factors {

@@ -26,6 +26,7 @@ void log_sums(const double* __restrict z, const double* __restrict row_shift, do
 Passes::Passes(std::shared_ptr<const Operator> layout, Team team, Index cache_bytes)
     : layout_(std::move(layout)),
       factors_(layout_->make_factors()),
+      panelled_(dynamic_cast<PanelledFactors*>(factors_.get())),
       team_(std::move(team)),
       cache_bytes_(cache_bytes),
       parts_(team_.parts(layout_->work() + layout_->rows() * Team::kExpCost)) {
@@ -66,7 +67,6 @@ void Passes::step_back(Index step, const double* potentials, Range states, Part&
   Index first = 0;
   RowSoftmax redo(*layout_, potentials, w(step + 1),
                   [&](const SoftmaxRow& row) { values[row.row - first] = row.value(); });
-  part.largest_w = -kInfinity;
   for_each_block(states, layout_->block_states(), [&](Range block) {
     const Index size = block.size() * actions;
     first = block.begin * actions;
@@ -103,7 +103,16 @@ void Passes::backward(BackwardRequest request) {
   for (Index step = steps - 1; step >= 0; --step) {
     const double* potentials = prepare(step, future_batch_.data());
     factors_->load(future_batch_.data(), team_);
-    for_each_part([&](Range share, Part& part) { step_back(step, potentials, share, part); });
+    for (Part& part : parts_) part.largest_w = -kInfinity;
+    const auto finish = [&](Range share, Part& part) { step_back(step, potentials, share, part); };
+    if (panelled_ && !last_.potentials.varies) {
+      const int count = static_cast<int>(parts_.size());
+      panelled_->multiply_in_panels({step + 1 < steps, step > 0}, w(step), [&](Range panel) {
+        team_.run(count, [&](int part) { finish(even_share(panel, part, count), parts_[part]); });
+      });
+    } else {
+      for_each_part(finish);
+    }
     largest_w_[step] = -kInfinity;
     for (const Part& part : parts_) largest_w_[step] = std::max(largest_w_[step], part.largest_w);
   }
@@ -147,10 +156,14 @@ void Passes::scale_mass(const ForwardRequest& request, Index step, Range block, 
   }
 }
 
+bool Passes::has_untrusted_rows() const {
+  return std::any_of(parts_.begin(), parts_.end(),
+                     [](const Part& part) { return !part.untrusted_rows.empty(); });
+}
+
 void Passes::push_untrusted_rows(const ForwardRequest& request, Index step,
                                  const double* potentials) {
-  const auto is_clear = [](const Part& part) { return part.untrusted_rows.empty(); };
-  if (std::all_of(parts_.begin(), parts_.end(), is_clear)) return;
+  if (!has_untrusted_rows()) return;
   const Index states = layout_->states();
   const Index shared = request.counts ? layout_->shared_size() : 0;
   const auto push = [&](int part, double* mine) {
@@ -182,6 +195,26 @@ void Passes::push_untrusted_rows(const ForwardRequest& request, Index step,
   }
 }
 
+// Leaves E' s in arrived_, and begins the next step's product if its s follows from this one's.
+void Passes::push_in_panels(const ForwardRequest& request, Index step, RowVectors s,
+                            const double* u) {
+  const Index actions = layout_->actions(), products = request.steps - (request.arrivals ? 0 : 1);
+  const bool gains_more = has_untrusted_rows() || (step == 0 && request.inflow);
+  overlap_ = {step > 0 && overlap_.begins_next, step + 1 < products && !gains_more};
+  const auto preview = [&](Range panel, double* next_s) {
+    const Range rows{panel.begin * actions, panel.end * actions};
+    const auto z = view(&z_(step + 1, 0), rows);
+    for (Index policy = 0; policy < request.policies; ++policy) {
+      const Array arrived = view(&arrived_(policy, 0), panel) * view(u, panel);
+      auto mass = view(next_s + policy * layout_->rows(), rows);
+      scale_by_state(arrived.data(), request.later_policies[policy].at(step + 1) + rows.begin,
+                     panel.size(), actions, mass.data());
+      mass = (z < kLeastTrustedSum).select(0.0, mass / z.max(kLeastTrustedSum));
+    }
+  };
+  panelled_->multiply_transposed_in_panels(overlap_, s, arrived_.data(), preview, team_);
+}
+
 // Moves arrived_ on by the trusted rows of a step, whose counts wait for the end of their batch.
 void Passes::sweep(const ForwardRequest& request, Index step, Index batch, SweptFactors& factors) {
   const Index rows = layout_->rows(), actions = layout_->actions(), slot = step % batch;
@@ -195,7 +228,12 @@ void Passes::sweep(const ForwardRequest& request, Index step, Index batch, Swept
     });
   });
   if (!is_last || request.arrivals) {
-    factors.multiply_transposed({s, request.policies, batch * rows}, arrived_.data(), team_);
+    const RowVectors scaled{s, request.policies, batch * rows};
+    if (panelled_ && !last_.potentials.varies && z_.size() > 0) {
+      push_in_panels(request, step, scaled, u);
+    } else {
+      factors.multiply_transposed(scaled, arrived_.data(), team_);
+    }
     team_.share(layout_->states(), request.policies, [&](Range share) {
       for (Index policy = 0; policy < request.policies; ++policy)
         view(&arrived_(policy, 0), share) *= view(u, share);

@@ -70,12 +70,15 @@ class Passes {
   void step_back(Index step, const double* potentials, Range states, Part& part);
   void scale_mass(const ForwardRequest& request, Index step, Range block, double* s, Index stride,
                   Part& part);
+  void push_in_panels(const ForwardRequest& request, Index step, RowVectors s, const double* u);
   void sweep(const ForwardRequest& request, Index step, Index batch, SweptFactors& factors);
   void stream(const ForwardRequest& request, Index step, StreamedFactors& factors);
+  bool has_untrusted_rows() const;
   void push_untrusted_rows(const ForwardRequest& request, Index step, const double* potentials);
 
   std::shared_ptr<const Operator> layout_;
   std::unique_ptr<Factors> factors_;
+  PanelledFactors* panelled_;  // the same, or null
   Team team_;
   Index cache_bytes_;
   std::vector<Part> parts_;
@@ -85,6 +88,7 @@ class Passes {
   Array largest_w_;  // by step
   RowMatrix z_;      // by step, or empty
 
+  Overlap overlap_;
   RowMatrix arrived_;
   Array scaled_batch_;
   RowMatrix future_batch_;

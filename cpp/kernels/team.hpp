@@ -13,6 +13,11 @@ inline Range even_share(Index size, int part, int parts) {
   return {size * part / parts, size * (part + 1) / parts};
 }
 
+inline Range even_share(Range items, int part, int parts) {
+  const Range share = even_share(items.size(), part, parts);
+  return {items.begin + share.begin, items.begin + share.end};
+}
+
 // A share of the items, where cost_before[i] is the total cost of the items before i.
 inline Range weighted_share(const std::vector<Index>& cost_before, int part, int parts) {
   const auto boundary = [&](int share) {
