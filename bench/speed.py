@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from peers import with_jax, with_numpy
-from timing import best_seconds, give_blas_its_best
+from timing import give_blas_its_best, seconds_by_turns
 from workloads import WORKLOADS, Workload
 
 AGREEMENT = 1e-8  # relative to the largest entry
@@ -14,15 +14,11 @@ CONTENDERS = Workload.ours, with_jax.evaluator, with_numpy.evaluator
 
 
 def measure(workload: Workload) -> list[float]:
-    answers, seconds = [], []
-    for make in CONTENDERS:
-        evaluate = partial(make(workload), workload.theta)
-        answers.append(np.append(*evaluate()))
-        np.testing.assert_allclose(
-            answers[-1], answers[0], rtol=0, atol=AGREEMENT * np.abs(answers[0]).max()
-        )
-        seconds.append(best_seconds(evaluate))
-    return seconds
+    tasks = [partial(make(workload), workload.theta) for make in CONTENDERS]
+    ours, *others = (np.append(*task()) for task in tasks)
+    for answer in others:
+        np.testing.assert_allclose(answer, ours, rtol=0, atol=AGREEMENT * np.abs(ours).max())
+    return seconds_by_turns(tasks)
 
 
 def main() -> None:

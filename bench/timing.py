@@ -1,6 +1,7 @@
 """Timing, with each contender given the machine to itself."""
 
 import os
+import statistics
 import sys
 import time
 
@@ -32,3 +33,16 @@ def best_seconds(task, budget: float = 2.0, fewest: int = 3) -> float:
         task()
         times.append(time.perf_counter() - began)
     return min(times)
+
+
+def seconds_by_turns(tasks, rounds: int = 9, patience: float = 60.0) -> list[float]:
+    """Each task's median over rounds, so that a busy spell of the machine falls on all of them.
+
+    A task sits out once its times add up to `patience` seconds.
+    """
+    times = [[] for _ in tasks]
+    for _ in range(rounds):
+        for task, own in zip(tasks, times, strict=True):
+            if sum(own) < patience:
+                own.append(best_seconds(task, budget=1.0, fewest=1))
+    return [statistics.median(own) for own in times]

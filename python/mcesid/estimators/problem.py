@@ -22,7 +22,7 @@ from mcesid.kernels import core, make_team
 from mcesid.models.model import DiscreteModel
 from mcesid.models.parts import Guarantee, Parts
 from mcesid.solvers.balls import Balls
-from mcesid.solvers.progress import working
+from mcesid.solvers.progress import blas_held_to, working
 from mcesid.solvers.report import Report
 
 _METHODS = {
@@ -163,7 +163,7 @@ class MaxEntProblem:
             raise InputError(f"theta has shape {theta.shape}; it must be {shape}.")
         require_finite(theta, "theta")
         theta = theta * self._balls.is_constrained
-        with working("dual", False):
+        with blas_held_to():
             return self._balls.dual(theta, *self._objective().evaluate(theta))
 
     def solve(

@@ -20,7 +20,7 @@ from mcesid.gaussian.policy import LinearPolicy, as_square, as_vector
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.summary import poles, summarise
 from mcesid.gaussian.system import Coefficients
-from mcesid.solvers.progress import working
+from mcesid.solvers.progress import blas_held_to
 from mcesid.solvers.report import Report
 
 _SIMULATION_STEPS = 50
@@ -165,7 +165,7 @@ class GaussianModel:
     def log_loss(self, logs: Logs, *, threads: int | None = None) -> float:
         """The mean of -log2 of the density, over the transitions that have all their lags."""
         signals = self._signals(logs)
-        with working("score", False, threads or 1):
+        with blas_held_to(threads or 1):
             losses = self._parts.system.losses(signals)
         is_scored = ~np.isnan(losses)
         return float(np.average(losses[is_scored], weights=signals.weight[is_scored])) / math.log(2)

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 
 from threadpoolctl import ThreadpoolController
@@ -56,6 +56,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_blas.unlock)
 
 
+def blas_held_to(threads: int = 1) -> AbstractContextManager[None]:
+    """BLAS's idle threads spin, and take the cores from the kernels'."""
+    return _blas.held_to(whole_number(threads, "threads", 1, MOST_THREADS))
+
+
 @contextmanager
 def working(title: str, progress: bool | None, blas_threads: int = 1) -> Iterator[Tick]:
     """Gives a function to call at each iteration, with what is being done.
@@ -75,6 +80,5 @@ def working(title: str, progress: bool | None, blas_threads: int = 1) -> Iterato
         line.set_postfix_str(stage, refresh=False)
         line.update()
 
-    # BLAS's idle threads spin, and take the cores from the kernels'.
-    with line, _blas.held_to(whole_number(blas_threads, "threads", 1, MOST_THREADS)):
+    with line, blas_held_to(blas_threads):
         yield tick
