@@ -103,9 +103,9 @@ class Likelihood:
     def curvature(self, theta: Floats, counts: Counts, lookahead: int) -> Floats:
         """An estimate of the Hessian's diagonal, for scaling θ."""
         doubt = -np.expm1(-self._entry_losses(theta, lookahead).clip(min=0))
-        observed = self._incidence.T @ (counts.by_entry * doubt)
-        _, expected = self._passes.forward(counts.visits, [], 1, counts=True)
         # Where the model expects more than was seen, that surplus has curvature too.
-        return self.features.pull_back(
-            observed + (expected[0] - counts.slots).clip(min=0), self.team, squared=True
-        )
+        weights = self._passes.forward(counts.visits, [], 1, counts=True)[1][0]
+        weights -= counts.slots
+        np.maximum(weights, 0, out=weights)
+        weights += self._incidence.T @ (counts.by_entry * doubt)
+        return self.features.pull_back(weights, self.team, squared=True)
