@@ -14,6 +14,10 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT MSVC)
   list(APPEND all_levels v3 v4)
 endif()
 set(MCESID_LEVELS "${all_levels}" CACHE STRING "The instruction sets to build for")
+if(MCESID_PYTHON AND NOT "baseline" IN_LIST MCESID_LEVELS)
+  message(FATAL_ERROR "The package needs the baseline module to choose an instruction set. "
+                      "Add baseline to MCESID_LEVELS.")
+endif()
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
