@@ -12,9 +12,10 @@ namespace {
 class DenseFactors final : public PanelledFactors {
  public:
   explicit DenseFactors(const DenseOperator& layout)
-      : rows_(layout.rows()),
+      : layout_(layout),
+        rows_(layout.rows()),
         states_(layout.states()),
-        panels_(states_, layout.actions()),
+        panels_(layout),
         row_shift_(rows_),
         next_u_(states_),
         begun_z_(rows_) {}
@@ -40,7 +41,7 @@ class DenseFactors final : public PanelledFactors {
   }
 
   const double* row_shift(Range block) const override {
-    return &row_shift_[panels_.rows(block).begin];
+    return &row_shift_[layout_.rows_of(block).begin];
   }
 
   void load(const double* u, const Team&) override {
@@ -65,7 +66,7 @@ class DenseFactors final : public PanelledFactors {
   }
 
   void multiply(Range block, double* z, double*) const override {
-    const Range rows = panels_.rows(block);
+    const Range rows = layout_.rows_of(block);
     view(z, rows.size()).setZero();
     if (overlap_.was_begun && begun_scale_ != 0.0)
       view(z, rows.size()) = begun_scale_ * view(begun_z_.data(), rows);
@@ -92,7 +93,7 @@ class DenseFactors final : public PanelledFactors {
     senders_.resize(parts);
     for (Sender& sender : senders_) sender.start(s, next_s_, states_, overlap.was_begun);
     const auto send = [&](int part, Index panel, Side side) {
-      const Range rows = panels_.rows(panels_.states(panel));
+      const Range rows = layout_.rows_of(panels_.states(panel));
       const Index vectors = s.count * (overlap.begins_next && side == ahead() ? 2 : 1);
       panels_.for_each_tile(even_share(rows, part, parts), [&](const Tile& tile) {
         if (tile.side == side) push_through(tile, senders_[part].pushes.data(), vectors);
@@ -169,6 +170,7 @@ class DenseFactors final : public PanelledFactors {
   Side ahead() const { return is_rising_ ? Side::kAfter : Side::kBefore; }
   Index height(Index entries) const { return std::max<Index>(entries / states_, 1); }
 
+  const DenseOperator& layout_;
   Index rows_;
   Index states_;
   mutable Panels panels_;  // its tiles are writable, though `multiply` only reads them

@@ -89,6 +89,7 @@ class Operator {
   Index states() const { return states_; }
   Index actions() const { return actions_; }
   Index rows() const { return states_ * actions_; }
+  Range rows_of(Range states) const { return {states.begin * actions_, states.end * actions_}; }
 
   // The length of the potentials, and of the expected counts.
   virtual Index size() const = 0;

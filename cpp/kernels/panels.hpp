@@ -2,7 +2,7 @@
 // the states before it, of its own, and of those after it.
 #pragma once
 
-#include "kernels/types.hpp"
+#include "kernels/operator.hpp"
 
 namespace mcesid {
 
@@ -19,16 +19,16 @@ struct Tile {
 
 class Panels {
  public:
-  Panels(Index states, Index actions) : states_(states), actions_(actions), width_(states) {
-    resize_large(values_, states * actions * states);
+  explicit Panels(const Operator& layout)
+      : layout_(layout), states_(layout.states()), width_(states_) {
+    resize_large(values_, layout.size());
   }
 
   // The values are meaningless after a change.
   void cut_into_at_most(Index count) { width_ = round_up_to_lanes((states_ + count - 1) / count); }
 
   Index count() const { return (states_ + width_ - 1) / width_; }
-  Index panel_of(Index row) const { return row / (width_ * actions_); }
-  Range rows(Range states) const { return {states.begin * actions_, states.end * actions_}; }
+  Index panel_of(Index row) const { return row / (width_ * layout_.actions()); }
 
   Range states(Index panel, Side side = Side::kOwn) const {
     const Index begin = panel * width_, end = std::min(begin + width_, states_);
@@ -41,7 +41,7 @@ class Panels {
   void for_each_tile(Range wanted, const Task& task) {
     for (Index begin = wanted.begin; begin < wanted.end;) {
       const Index panel = panel_of(begin);
-      const Range all = rows(states(panel)), some{begin, std::min(all.end, wanted.end)};
+      const Range all = layout_.rows_of(states(panel)), some{begin, std::min(all.end, wanted.end)};
       for (const Side side : {Side::kBefore, Side::kOwn, Side::kAfter}) {
         const Range columns = states(panel, side);
         if (columns.size() == 0) continue;
@@ -53,8 +53,8 @@ class Panels {
   }
 
  private:
+  const Operator& layout_;
   Index states_;
-  Index actions_;
   Index width_;
   Array values_;
 };

@@ -123,7 +123,7 @@ void Passes::backward(BackwardRequest request) {
 void Passes::scale_mass(const ForwardRequest& request, Index step, Range block, double* s,
                         Index stride, Part& part) {
   const Index actions = layout_->actions();
-  const Range rows{block.begin * actions, block.end * actions};
+  const Range rows = layout_->rows_of(block);
   double* z = z_of(step, block, part);
   if (step > 0) prefetch(request.later_policies[0].at(step), rows.end, rows.size());
   prefetch(arrived_.data(), block.end, block.size());
@@ -202,7 +202,7 @@ void Passes::push_in_panels(const ForwardRequest& request, Index step, RowVector
   const bool gains_more = has_untrusted_rows() || (step == 0 && request.inflow);
   overlap_ = {step > 0 && overlap_.begins_next, step + 1 < products && !gains_more};
   const auto preview = [&](Range panel, double* next_s) {
-    const Range rows{panel.begin * actions, panel.end * actions};
+    const Range rows = layout_->rows_of(panel);
     const auto z = view(&z_(step + 1, 0), rows);
     for (Index policy = 0; policy < request.policies; ++policy) {
       const Array arrived = view(&arrived_(policy, 0), panel) * view(u, panel);

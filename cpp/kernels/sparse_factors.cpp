@@ -18,20 +18,22 @@ class SparseFactors final : public SweptFactors {
         const double shift = row_shift_[row] = shift_for(own.size() > 0 ? own.maxCoeff() : 0.0);
         places.for_each([&](Index k, Index place) { factors_[place] = own[k] - shift; });
       });
-      const Range rows = rows_of(block);
+      const Range rows = layout_.rows_of(block);
       auto shifted = view(factors_.data(),
                           {layout_.entries(rows.begin).begin, layout_.entries(rows.end - 1).end});
       shifted = shifted.exp();
     });
   }
 
-  const double* row_shift(Range block) const override { return &row_shift_[rows_of(block).begin]; }
+  const double* row_shift(Range block) const override {
+    return &row_shift_[layout_.rows_of(block).begin];
+  }
 
   void load(const double* u, const Team&) override { u_ = u; }
 
   void multiply(Range block, double* z, double*) const override {
     const double* factor = factors_.data();
-    const Index first_row = rows_of(block).begin;
+    const Index first_row = layout_.rows_of(block).begin;
     slices_.with_indices(block, [&](const auto* next, State origin) {
       const double* u = u_ + origin;
       slices_.for_each_slice(block, [&](const Slices::Slice& slice) {
@@ -85,10 +87,6 @@ class SparseFactors final : public SweptFactors {
   static constexpr Index kTransposedStates = 64;
   // An entry takes too many instructions for the processor to see later ones coming.
   static constexpr Index kAhead = 512;
-
-  Range rows_of(Range states) const {
-    return {states.begin * layout_.actions(), states.end * layout_.actions()};
-  }
 
   template <typename Task>
   void share_blocks(const Team& team, Index cost_of_entry, const Task& task) const {
@@ -160,7 +158,7 @@ class SparseFactors final : public SweptFactors {
     const State* next = layout_.next_states();
     const double *factor = factors_.data(), *futures = futures_.data();
     share_blocks(team, 2, [&](Range block) {
-      const Range rows = rows_of(block);
+      const Range rows = layout_.rows_of(block);
       Array by_row(rows.size() * Width);
       transpose(s, rows, by_row.data());
       for_each_row(block, [&](Index row, const Slices::Places& places) {
