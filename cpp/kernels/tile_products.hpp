@@ -11,15 +11,6 @@ namespace mcesid {
 // Rows that share each load of a vector.
 constexpr Index kStripRows = 4;
 
-// Calls task(first row, a constant height) on strips that cover a tile, counting from its top.
-template <typename Task>
-void for_each_strip(const Tile& tile, const Task& task) {
-  Index row = 0;
-  for (; row + kStripRows <= tile.rows.size(); row += kStripRows)
-    task(row, std::integral_constant<Index, kStripRows>());
-  for (; row < tile.rows.size(); ++row) task(row, std::integral_constant<Index, 1>());
-}
-
 // A strip is read across its rows, which the processor cannot foresee. This asks for memory in
 // order, as fast as it is used.
 inline void prefetch_past_strip(const double* strip, Index height, Index width, Index column) {
@@ -33,7 +24,7 @@ inline void multiply_twice(const Tile& tile, const double* u, const double* othe
   const Index width = tile.columns.size();
   u += tile.columns.begin;
   other_u += tile.columns.begin;
-  for_each_strip(tile, [&](Index row, auto height) {
+  in_chunks<kStripRows>(tile.rows.size(), [&](Index row, auto height) {
     const double* strip = tile.data + row * width;
     std::array<Lanes, height> ones, others;
     ones.fill(Lanes::Zero());
@@ -68,7 +59,7 @@ struct Push {
 
 template <Index Count>
 void push_few(const Tile& tile, const Push* pushes) {
-  for_each_strip(tile, [&](Index row, auto height) {
+  in_chunks<kStripRows>(tile.rows.size(), [&](Index row, auto height) {
     // These are locals, or each store would make the compiler read them again.
     const Index width = tile.columns.size();
     std::array<double*, Count> sums;

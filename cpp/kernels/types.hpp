@@ -60,7 +60,9 @@ template <Index Widest, typename Task>
 void in_chunks(Index size, const Task& task) {
   Index e = 0;
   for (; e + Widest <= size; e += Widest) task(e, std::integral_constant<int, Widest>());
-  for (; e + kLanes <= size; e += kLanes) task(e, std::integral_constant<int, kLanes>());
+  if constexpr (Widest > kLanes) {
+    for (; e + kLanes <= size; e += kLanes) task(e, std::integral_constant<int, kLanes>());
+  }
   for (; e < size; ++e) task(e, std::integral_constant<int, 1>());
 }
 
