@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import manual
 from mcesid.kernels import available_levels
 
 CASES = Path(__file__).parent / "cases"
@@ -30,3 +31,9 @@ def team(request, core):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def manual_files(tmp_path, monkeypatch, rng):
+    monkeypatch.chdir(tmp_path)
+    manual.write_files(rng)

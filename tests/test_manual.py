@@ -1,57 +1,27 @@
 """The manual's snippets and commands run, on simulated stand-ins for the files that they name."""
 
 import re
-import shlex
-import shutil
-from pathlib import Path
 
 import gymnasium
 import minari
 import numpy as np
-import pandas as pd
 import pytest
 from minari.data_collector import EpisodeBuffer
 
-import linear
 from helpers import transitions
-from mcesid.cli.main import main
+from manual import ROOT, run_snippets
+from release.surface import pages, snippets
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = pages(ROOT)
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*thin evidence:mcesid.McesidWarning")
-
-
-@pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch, rng):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "examples", "examples")
-    rows = []
-    for bus in range(30):
-        state = 0
-        for _ in range(60):
-            replace = int(rng.random() < (state - 45) / 10)
-            rows.append((bus, state, replace))
-            state = 0 if replace else state + rng.integers(3)
-    pd.DataFrame(rows, columns=["bus", "state", "replace"]).to_csv("bus.csv", index=False)
-    o, u = linear.run(rng)
-    pd.DataFrame(np.column_stack([o[:-1], u]), columns=["level", "flow", "valve"]).to_csv("rig.csv")
-
-
-def blocks(page):
-    # Fewer replicates, to keep the tests quick.
-    text = re.sub(r"(bootstrap[= ])200", r"\g<1>20", page.read_text(encoding="utf-8"))
-    return re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text.replace("\\\n", " "))
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*thin evidence:mcesid.McesidWarning"),
+    pytest.mark.usefixtures("manual_files"),
+]
 
 
 def run_page(page):
-    names = {}
-    for language, code in blocks(page):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), names)
-        for command in re.findall(r"(?m)^mcesid (.*)", code) if language == "sh" else ():
-            assert main(shlex.split(command)) == 0, command
-    return names
+    return run_snippets(snippets(page), page.name)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
