@@ -61,7 +61,7 @@ if(MCESID_SANITIZE)
   add_link_options(-fsanitize=${MCESID_SANITIZE})
 endif()
 
-file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/kernels/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/runtime/*.cpp cpp/operators/*.cpp cpp/passes/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 
 foreach(level ${MCESID_LEVELS})

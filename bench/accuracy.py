@@ -17,8 +17,8 @@ import gymnasium
 import numpy as np
 
 import mcesid
-from mcesid.data.logs import record_of
-from mcesid.estimators.baselines import SmoothedCounts, logistic_regression
+from mcesid.api.baselines import SmoothedCounts, logistic_regression
+from mcesid.api.logs import record_of
 from peers.backoff import backoff_matrix, smoothed_matrix
 from systems import QUEUE_SHIFTS, QUEUE_STATES, Queue, expected_loss
 

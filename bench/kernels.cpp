@@ -7,10 +7,10 @@
 #include <map>
 #include <random>
 
-#include "kernels/dense_operator.hpp"
-#include "kernels/passes.hpp"
-#include "kernels/sparse_operator.hpp"
-#include "kernels/structured_operator.hpp"
+#include "operators/dense_operator.hpp"
+#include "operators/sparse_operator.hpp"
+#include "operators/structured_operator.hpp"
+#include "passes/passes.hpp"
 
 namespace mcesid {
 namespace {

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import mcesid
-from mcesid.data.logs import record_of
+from mcesid.api.logs import record_of
 
 FILES, ROWS_A_FILE, EPISODE, STATES = 50, 2_000_000, 37, 1000
 COLUMNS = {"observation": "state", "action": "action", "episode": "episode", "step": "step"}

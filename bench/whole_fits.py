@@ -12,9 +12,9 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 import mcesid
-from mcesid.data.logs import record_of
-from mcesid.solvers.ridge import Loss, minimise
-from mcesid.solvers.tuning import FOLD_ITERATIONS, FOLD_TOLERANCE
+from mcesid.api.logs import record_of
+from mcesid.optimise.ridge import Loss, minimise
+from mcesid.optimise.tuning import FOLD_ITERATIONS, FOLD_TOLERANCE
 from peers.with_jax import backward
 from timing import give_blas_its_best
 from workloads import STEPS, dense

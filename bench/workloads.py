@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 import mcesid
-from mcesid.kernels import make_team
+from mcesid.base.kernels import make_team
 
 STEPS, FEATURES = 64, 8
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import manual
-from mcesid.kernels import available_levels
+from mcesid.base.kernels import available_levels
 
 CASES = Path(__file__).parent / "cases"
 

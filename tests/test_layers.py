@@ -6,7 +6,7 @@ from pathlib import Path
 
 import mcesid
 from helpers import run_python
-from mcesid.kernels import available_levels
+from mcesid.base.kernels import available_levels
 
 PACKAGE = Path(mcesid.__file__).parent
 # A module imports only from its own layer and those before it.
@@ -59,7 +59,7 @@ def test_one_module_imports_the_extension():
 
 
 def test_each_level_is_compiled_as_itself_and_can_be_forced():
-    program = "from mcesid.kernels import core; print(core.level)"
+    program = "from mcesid.base.kernels import core; print(core.level)"
     levels = available_levels()
     for asked, level in [("", levels[-1]), *zip(levels, levels, strict=True)]:
         assert run_python(program, env=os.environ | {"MCESID_KERNELS": asked}) == level

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from mcesid.data.folds import held_out_shares
+from mcesid.logs.folds import held_out_shares
 
 
 def _counts(record, weights):

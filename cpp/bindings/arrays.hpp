@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "kernels/types.hpp"
+#include "runtime/types.hpp"
 
 namespace mcesid {
 

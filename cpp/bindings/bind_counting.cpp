@@ -1,5 +1,5 @@
 #include "bindings/arrays.hpp"
-#include "kernels/counting.hpp"
+#include "runtime/counting.hpp"
 
 namespace mcesid {
 

@@ -1,6 +1,6 @@
 #include "bindings/arrays.hpp"
-#include "kernels/rays.hpp"
-#include "kernels/tree.hpp"
+#include "passes/rays.hpp"
+#include "passes/tree.hpp"
 
 namespace mcesid {
 namespace {

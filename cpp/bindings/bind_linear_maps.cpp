@@ -1,5 +1,5 @@
 #include "bindings/arrays.hpp"
-#include "kernels/linear_maps.hpp"
+#include "operators/linear_maps.hpp"
 
 namespace mcesid {
 namespace {

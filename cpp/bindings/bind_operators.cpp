@@ -1,8 +1,8 @@
 #include "bindings/arrays.hpp"
-#include "kernels/dense_operator.hpp"
-#include "kernels/row_softmax.hpp"
-#include "kernels/sparse_operator.hpp"
-#include "kernels/structured_operator.hpp"
+#include "operators/dense_operator.hpp"
+#include "operators/row_softmax.hpp"
+#include "operators/sparse_operator.hpp"
+#include "operators/structured_operator.hpp"
 
 namespace mcesid {
 namespace {

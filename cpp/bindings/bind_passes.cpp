@@ -1,5 +1,5 @@
 #include "bindings/arrays.hpp"
-#include "kernels/passes.hpp"
+#include "passes/passes.hpp"
 
 namespace mcesid {
 namespace {

@@ -2,7 +2,7 @@
 #include <chrono>
 
 #include "bindings/arrays.hpp"
-#include "kernels/team.hpp"
+#include "runtime/team.hpp"
 
 namespace mcesid {
 namespace {

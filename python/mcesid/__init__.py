@@ -1,19 +1,19 @@
 """System identification by maximum causal entropy."""
 
 from mcesid import features, gaussian, plots
-from mcesid.data.histories import SequenceStatistic
-from mcesid.data.logs import Logs, read_logs
-from mcesid.data.policies import HistoryPolicy
-from mcesid.data.reduction import reduce_logs
-from mcesid.data.support import Lattice
-from mcesid.errors import InfeasibleError, InputError, McesidWarning
-from mcesid.estimators.constraints import Constraint
-from mcesid.estimators.fit import fit
-from mcesid.estimators.problem import MaxEntProblem
-from mcesid.loading import load
-from mcesid.models.forecast import Forecast
-from mcesid.models.model import DiscreteModel
-from mcesid.validation import cross_validate
+from mcesid.api.discrete import DiscreteModel
+from mcesid.api.fit import fit
+from mcesid.api.loading import load
+from mcesid.api.logs import Logs, read_logs
+from mcesid.api.problem import MaxEntProblem
+from mcesid.api.reduction import reduce_logs
+from mcesid.api.validation import cross_validate
+from mcesid.base.errors import InfeasibleError, InputError, McesidWarning
+from mcesid.decisions.forecast import Forecast
+from mcesid.spaces.support import Lattice
+from mcesid.specs.policies import HistoryPolicy
+from mcesid.tabular.dynamics.histories import SequenceStatistic
+from mcesid.tabular.maxent.constraints import Constraint
 
 __version__ = "0.1.0"
 

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 
-from mcesid.arrays import AnyArray, Floats, Ints
+from mcesid.base.arrays import AnyArray, Floats, Ints
 
 level: str
 lanes: int

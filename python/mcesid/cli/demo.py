@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import expit, softmax
 
 import mcesid
-from mcesid.arrays import Floats
+from mcesid.api.baselines import SmoothedCounts
+from mcesid.api.logs import record_of
+from mcesid.base.arrays import Floats
 from mcesid.cli import options
-from mcesid.data.logs import record_of
-from mcesid.estimators.baselines import SmoothedCounts
 
 _WEAR = np.arange(60)
 _ACTIONS = ["run", "service", "replace"]

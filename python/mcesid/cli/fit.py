@@ -5,8 +5,8 @@ import os
 from typing import Any
 
 import mcesid
+from mcesid.base.errors import InputError
 from mcesid.cli import options
-from mcesid.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,9 +14,9 @@ import pandas as pd
 from tqdm import tqdm
 
 from mcesid import __version__
+from mcesid.base.errors import InputError, McesidWarning
+from mcesid.base.extras import MissingExtraError
 from mcesid.cli import cross_validate, demo, fit, report, score, simulate, what_if
-from mcesid.errors import InputError, McesidWarning
-from mcesid.extras import MissingExtraError
 
 _COMMANDS = {
     "demo": demo,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mcesid.errors import InputError
+from mcesid.base.errors import InputError
 
 _COLUMN_LISTS = {
     "observation": "the state; several make a grid",

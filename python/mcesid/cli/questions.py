@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 import mcesid
+from mcesid.base.errors import InputError, listing
 from mcesid.cli import options
-from mcesid.data.cells import read_numbers
-from mcesid.data.table import FileOptions, read_table
-from mcesid.errors import InputError, listing
 from mcesid.gaussian import GaussianModel, LinearPolicy
+from mcesid.logs.read.cells import read_numbers
+from mcesid.logs.read.table import FileOptions, read_table
 
 _DISCRETE_ONLY = "reward", "bootstrap"
 _GAUSSIAN_ONLY = "observation_cost", "action_cost", "reference"

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 import mcesid
+from mcesid.base.extras import require
 from mcesid.cli import options, questions
-from mcesid.extras import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

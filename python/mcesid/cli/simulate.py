@@ -9,11 +9,11 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 import mcesid
-from mcesid import storage
+from mcesid.api.logs import record_of
+from mcesid.base import storage
 from mcesid.cli import options, questions
-from mcesid.data.columns import as_list
-from mcesid.data.labels import as_cell
-from mcesid.data.logs import record_of
+from mcesid.logs.read.columns import as_list
+from mcesid.spaces.labels import as_cell
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,8 @@
 import argparse
 
 import mcesid
+from mcesid.base.errors import InputError
 from mcesid.cli import options, questions
-from mcesid.errors import InputError
 
 _EVIDENCE_ROWS, _JSON_EVIDENCE_ROWS = 5, 100
 

@@ -1,9 +1,9 @@
 """Linear systems with Gaussian noise, where the recursion has a closed form."""
 
-from mcesid.gaussian.fit import fit
+from mcesid.api.gaussian.fit import fit
+from mcesid.api.gaussian.model import GaussianModel
+from mcesid.api.gaussian.problem import MaxEntProblem
 from mcesid.gaussian.forecast import Forecast
-from mcesid.gaussian.model import GaussianModel
 from mcesid.gaussian.policy import LinearPolicy
-from mcesid.gaussian.problem import MaxEntProblem
 
 __all__ = ["Forecast", "GaussianModel", "LinearPolicy", "MaxEntProblem", "fit"]

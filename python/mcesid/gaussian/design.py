@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg.lapack import dtpqrt
 
-from mcesid.arrays import Floats, Ints, spans, starts_of, triangle_of
-from mcesid.checks import require_memory
-from mcesid.errors import InputError
+from mcesid.base.arrays import Floats, Ints, spans, starts_of, triangle_of
+from mcesid.base.checks import require_memory
+from mcesid.base.errors import InputError
+from mcesid.base.storage import Fields, saved
 from mcesid.gaussian.signals import Signals
-from mcesid.storage import Fields, saved
 
 _ENTRIES_AT_ONCE = 1 << 16
 _QR_BLOCK = 16

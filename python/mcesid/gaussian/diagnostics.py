@@ -7,10 +7,10 @@ import pandas as pd
 from scipy.linalg import toeplitz
 from scipy.special import chdtrc
 
-from mcesid.arrays import Bools, Floats, ratio
+from mcesid.base.arrays import Bools, Floats, ratio
+from mcesid.base.storage import Fields, saved
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import System
-from mcesid.storage import Fields, saved
 
 _TESTED_LAGS = 20
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mcesid.arrays import Floats, triangle_of
+from mcesid.base.arrays import Floats, triangle_of
 from mcesid.gaussian.passes import Chain, Stage
 from mcesid.gaussian.policy import square_root
 from mcesid.gaussian.structure import Basis
-from mcesid.solvers.newton import newton
-from mcesid.solvers.report import Solution
+from mcesid.optimise.newton import newton
+from mcesid.optimise.report import Solution
 
 _FIXED_SINGULAR_SHARE = 1e-7
 _DECREMENT = 1e-6

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mcesid.arrays import Bools, Floats, Ints
-from mcesid.errors import listing
+from mcesid.base.arrays import Bools, Floats, Ints
+from mcesid.base.errors import listing
 from mcesid.gaussian.design import Lags
 from mcesid.gaussian.least_squares import split
 from mcesid.gaussian.signals import Signals

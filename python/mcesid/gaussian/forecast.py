@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcesid.arrays import Floats
-from mcesid.checks import require_memory
-from mcesid.errors import InputError
-from mcesid.gaussian.parts import GaussianParts, Rollout
+from mcesid.base.arrays import Floats
+from mcesid.base.checks import require_memory
+from mcesid.base.errors import InputError
+from mcesid.gaussian.model_data import GaussianParts, Rollout
 from mcesid.gaussian.policy import square_root
 from mcesid.gaussian.signals import Signals
-from mcesid.solvers.report import aligned, number
+from mcesid.optimise.report import aligned, number
 
 _OVERFLOW = (
     "The run overflows, since the loop is unstable. Shorten the horizon, or change the gain."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcesid.arrays import Floats, triangle_of
+from mcesid.base.arrays import Floats, triangle_of
 from mcesid.gaussian.design import Lags, Units, factor, usable_rows
 from mcesid.gaussian.signals import Signals
 

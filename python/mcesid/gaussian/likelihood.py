@@ -7,14 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from mcesid.arrays import Bools, Floats, triangle_of
+from mcesid.base.arrays import Bools, Floats, triangle_of
 from mcesid.gaussian.design import Lags, Units
 from mcesid.gaussian.least_squares import Estimate
 from mcesid.gaussian.passes import Chain, Stage
 from mcesid.gaussian.policy import LinearPolicy, mean_loss, square_root
 from mcesid.gaussian.structure import Basis
-from mcesid.solvers.newton import inverse_root, newton
-from mcesid.solvers.report import Solution
+from mcesid.optimise.newton import inverse_root, newton
+from mcesid.optimise.report import Solution
 
 # The likelihood of noise-free logs has no maximum, so this variance is added, in working units.
 _ADDED_VARIANCE = 1e-12

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mcesid.arrays import Floats, Ints
+from mcesid.base.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.arrays import Floats, read_only
-from mcesid.checks import as_floats, require_finite
-from mcesid.data.importance import Reweighting, temper
-from mcesid.data.record import Record
-from mcesid.data.spaces import Axis
-from mcesid.errors import InputError, listing
+from mcesid.base.arrays import Floats, read_only
+from mcesid.base.checks import as_floats, require_finite
+from mcesid.base.errors import InputError, listing
+from mcesid.base.storage import Fields, saved
 from mcesid.gaussian.signals import Channels, Signals
-from mcesid.storage import Fields, saved
+from mcesid.logs.record import Record
+from mcesid.spaces.space import Axis
+from mcesid.tabular.importance import Reweighting, temper
 
 _ROUNDING = 1e-9
 # Noise below this share of an action's own spread is no noise.

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.arrays import Floats
-from mcesid.checks import whole_number
-from mcesid.data.record import Record
-from mcesid.errors import InputError, warn
-from mcesid.estimators.statistics import default_horizon
+from mcesid.base.arrays import Floats
+from mcesid.base.checks import whole_number
+from mcesid.base.errors import InputError, warn
 from mcesid.gaussian.policy import (
     LinearPolicy,
     checked_policy,
@@ -19,6 +17,8 @@ from mcesid.gaussian.policy import (
 )
 from mcesid.gaussian.signals import Channels, Signals
 from mcesid.gaussian.structure import Basis
+from mcesid.logs.record import Record
+from mcesid.tabular.maxent.statistics import default_horizon
 
 _REPLICATES = 1000
 # More windows than this are resampled in groups, which gives the same variance.

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from mcesid.arrays import Floats, Ints, spans
-from mcesid.data.record import Record
-from mcesid.data.spaces import Axis, Readings, Space
-from mcesid.errors import InputError, listing
-from mcesid.storage import Fields, saved
+from mcesid.base.arrays import Floats, Ints, spans
+from mcesid.base.errors import InputError, listing
+from mcesid.base.storage import Fields, saved
+from mcesid.logs.record import Record
+from mcesid.spaces.space import Axis, Readings, Space
 
 # The square of a larger reading overflows when summed.
 _LARGEST_READING = 1e140

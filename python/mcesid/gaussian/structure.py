@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.arrays import Bools, Floats, Ints
-from mcesid.checks import as_floats, require_memory
-from mcesid.errors import InputError
+from mcesid.base.arrays import Bools, Floats, Ints
+from mcesid.base.checks import as_floats, require_memory
+from mcesid.base.errors import InputError
 
 _WORKING_COPIES = 6
 

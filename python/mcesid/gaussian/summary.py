@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from mcesid.arrays import AnyArray
-from mcesid.errors import listing
-from mcesid.gaussian.parts import GaussianParts
-from mcesid.solvers.report import aligned
+from mcesid.base.arrays import AnyArray
+from mcesid.base.errors import listing
+from mcesid.gaussian.model_data import GaussianParts
+from mcesid.optimise.report import aligned
 
 _SHOWN_POLES = 6
 _SHOWN_COEFFICIENTS = 40

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.blas import dtbsv
 
-from mcesid.arrays import Floats, Ints
-from mcesid.errors import InputError
+from mcesid.base.arrays import Floats, Ints
+from mcesid.base.errors import InputError
+from mcesid.base.storage import Fields, saved
 from mcesid.gaussian.design import Lags
 from mcesid.gaussian.policy import log_densities
 from mcesid.gaussian.signals import Signals
-from mcesid.storage import Fields, saved
 
 _BAND_ENTRIES = 1 << 18
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from mcesid.data.spaces import Space
-from mcesid.extras import require
+from mcesid.base.extras import require
+from mcesid.spaces.space import Space
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d9730d", "#6b6b6b"
 MOST_PANELS = 6

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.arrays import Floats, Ints, owners_of, ratio, totals
-from mcesid.data.counting import distinct
-from mcesid.data.logs import Logs, record_of
-from mcesid.errors import InputError
-from mcesid.kernels import make_team
-from mcesid.models.forecast import Forecast
-from mcesid.models.markov import MarkovDynamics
-from mcesid.models.model import DiscreteModel, parts_of
-from mcesid.models.parts import Parts
-from mcesid.models.queries import score
+from mcesid.api.discrete import DiscreteModel, parts_of
+from mcesid.api.logs import Logs, record_of
+from mcesid.base.arrays import Floats, Ints, owners_of, ratio, totals
+from mcesid.base.counting import distinct
+from mcesid.base.errors import InputError
+from mcesid.base.kernels import make_team
+from mcesid.decisions.forecast import Forecast
 from mcesid.plots.canvas import BLUE, GREY, MOST_PANELS, label_ticks, panels, text, title_of
+from mcesid.tabular.dynamics.markov import MarkovDynamics
+from mcesid.tabular.model_data import Parts
+from mcesid.tabular.probabilities import score
 
 _MOST_CELLS = 200  # along a side of a map
 _MOST_ENTRIES = 10_000_000

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from mcesid import gaussian
-from mcesid.arrays import Floats
-from mcesid.errors import InputError
-from mcesid.models.forecast import Forecast
+from mcesid.base.arrays import Floats
+from mcesid.base.errors import InputError
+from mcesid.decisions.forecast import Forecast
 from mcesid.plots.canvas import BLUE, MOST_PANELS, ORANGE, label_ticks, panels, text, title_of
 
 _BANDS = {"90% of runs": (0.05, 0.95, 0.15), "50% of runs": (0.25, 0.75, 0.3)}

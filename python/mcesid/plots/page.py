@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from html import escape
 from typing import Any
 
-from mcesid import gaussian, storage
-from mcesid.data.logs import Logs
-from mcesid.models.forecast import Forecast
-from mcesid.models.model import DiscreteModel
+from mcesid import gaussian
+from mcesid.api.discrete import DiscreteModel
+from mcesid.api.logs import Logs
+from mcesid.base import storage
+from mcesid.decisions.forecast import Forecast
 from mcesid.plots import fits, forecasts, signals
 
 _EVIDENCE_ROWS = 10

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.data.logs import Logs
-from mcesid.errors import InputError
+from mcesid.api.gaussian.model import GaussianModel
+from mcesid.api.logs import Logs
+from mcesid.base.errors import InputError
 from mcesid.gaussian.diagnostics import diagnose
-from mcesid.gaussian.model import GaussianModel
 from mcesid.plots.canvas import BLUE, GREY, MOST_PANELS, ORANGE, label_ticks, panels, text
 
 _MOST_SAMPLES = 30_000

@@ -1,0 +1,103 @@
+#include "operators/linear_maps.hpp"
+
+namespace mcesid {
+namespace {
+
+constexpr Index kChunkEntries = 1024;
+
+auto chunk_of(Design design, Range chunk) {
+  const Eigen::Map<const RowMatrix> whole(design.values, design.features, design.entries);
+  return whole.middleCols(chunk.begin, chunk.size());
+}
+
+}  // namespace
+
+void combine(Design design, const double* thetas, Index count, double* layers, const Team& team) {
+  team.share(design.entries, design.features * count, [&](Range share) {
+    for_each_block(share, kChunkEntries, [&](Range chunk) {
+      for (Index layer = 0; layer < count; ++layer) {
+        const auto theta = view(thetas + layer * design.features, design.features).matrix();
+        view(layers + layer * design.entries, chunk).matrix().noalias() =
+            chunk_of(design, chunk).transpose() * theta;
+      }
+    });
+  });
+}
+
+void contract(Design design, const double* counts, Index count, bool squared, double* sums,
+              const Team& team) {
+  const int parts = team.parts(design.entries * design.features * count);
+  PartialSums().gather(team, parts, sums, count * design.features, [&](int part, double* mine) {
+    const Range share = even_share(design.entries, part, parts);
+    // Sums of a thread's own keep the threads off each other's cache lines.
+    RowMatrix own = RowMatrix::Zero(count, design.features);
+    for_each_block(share, kChunkEntries, [&](Range chunk) {
+      for (Index layer = 0; layer < count; ++layer) {
+        const auto weights = view(counts + layer * design.entries, chunk).matrix();
+        auto total = own.row(layer).transpose();
+        if (squared) {
+          total += chunk_of(design, chunk).cwiseAbs2().lazyProduct(weights);
+        } else {
+          total.noalias() += chunk_of(design, chunk) * weights;
+        }
+      }
+    });
+    std::copy_n(own.data(), own.size(), mine);
+  });
+}
+
+void mix_layers(Design layers, const double* ratios, const Index* row_starts, Index rows,
+                double* out, const Team& team) {
+  team.share(rows, layers.features * (layers.entries / rows + 1), [&](Range share) {
+    for (Index row = share.begin; row < share.end; ++row) {
+      const Range entries{row_starts[row], row_starts[row + 1]};
+      view(out, entries) = ratios[row] * view(layers.values, entries);
+      for (Index layer = 1; layer < layers.features; ++layer) {
+        view(out, entries) +=
+            ratios[layer * rows + row] * view(layers.values + layer * layers.entries, entries);
+      }
+    }
+  });
+}
+
+SparseDesign::SparseDesign(Index features, std::vector<Index> starts, std::vector<State> columns,
+                           std::vector<double> values)
+    : features_(features),
+      starts_(std::move(starts)),
+      columns_(std::move(columns)),
+      values_(std::move(values)) {
+  require(features >= 0 && !starts_.empty() && starts_.front() == 0 &&
+              starts_.back() == length(columns_) && columns_.size() == values_.size() &&
+              std::is_sorted(starts_.begin(), starts_.end()),
+          "row starts must rise from 0 to the number of entries");
+  for (const State column : columns_) require(column >= 0 && column < features, "no such feature");
+}
+
+void SparseDesign::combine(const double* theta, double* potentials, const Team& team) const {
+  const int parts = team.parts(length(values_));
+  team.run(parts, [&](int part) {
+    const Range share = weighted_share(starts_, part, parts);
+    for (Index slot = share.begin; slot < share.end; ++slot) {
+      double sum = 0.0;
+      for (Index e = starts_[slot]; e < starts_[slot + 1]; ++e)
+        sum += values_[e] * theta[columns_[e]];
+      potentials[slot] = sum;
+    }
+  });
+}
+
+void SparseDesign::contract(const double* counts, bool squared, double* sums,
+                            const Team& team) const {
+  // Another thread pays only if it saves more than its private sums cost.
+  const int parts = team.parts(length(values_) - 2 * features_);
+  PartialSums().gather(team, parts, sums, features_, [&](int part, double* mine) {
+    const Range share = weighted_share(starts_, part, parts);
+    for (Index slot = share.begin; slot < share.end; ++slot) {
+      for (Index e = starts_[slot]; e < starts_[slot + 1]; ++e) {
+        mine[columns_[e]] += counts[slot] * (squared ? values_[e] * values_[e] : values_[e]);
+      }
+    }
+  });
+}
+
+}  // namespace mcesid

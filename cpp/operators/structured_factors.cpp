@@ -1,0 +1,332 @@
+// Products with the structured operator. Each part corrects the one before it: the background
+// counts every next state alike, the band replaces that weight at its offsets, and links and then
+// listed entries multiply what is there by their gain.
+#include "operators/convolution.hpp"
+#include "operators/offset_factors.hpp"
+
+namespace mcesid {
+namespace {
+
+class StructuredFactors final : public SweptFactors {
+ public:
+  explicit StructuredFactors(const StructuredOperator& layout)
+      : layout_(layout),
+        band_(layout.band()),
+        actions_(layout.actions()),
+        run_states_(std::min(layout.block_states(), layout.states())),
+        tile_size_(run_states_ * actions_),
+
+        convolution_(band_, actions_, run_states_),
+        columns_(Array::Ones(layout.rows())),
+        row_shift_(layout.parts().rows ? layout.rows() : tile_size_),
+        offsets_(layout),
+        link_gains_(Array::Ones(layout.link_count() + 1)),
+        listed_factors_(layout.listed_count()),
+        listed_changes_(layout.listed_count()),
+        weighted_(Array::Zero(layout.rows() + kLanes)) {}
+
+  void exponentiate(const double* potentials, const Team& team) override {
+    const bool has_columns = layout_.parts().columns;
+    const Array column_shift = has_columns ? largest_columns(potentials) : Array::Zero(actions_);
+    const Array column_tile = tile(column_shift);
+    const Array shift_tile = tile(column_shift + offsets_.exponentiate(potentials));
+    const Array background = offsets_.background();
+    for (Index offset = 0; offset < band_.size(); ++offset) {
+      convolution_.set_factors(offset,
+                               offsets_.values.segment(offset * actions_, actions_) - background);
+    }
+    row_shift_.head(tile_size_) = shift_tile;
+    const int parts = team.parts(layout_.work());
+    team.run(parts, [&](int part) {
+      const Range states = layout_.state_share(part, parts);
+      for_each_tile(states, [&](Index first, Index size) {
+        if (has_columns)
+          columns_.segment(first, size) =
+              (view(potentials + first, size) - column_tile.head(size)).exp();
+        if (!layout_.parts().rows) return;
+        row_shift_.segment(first, size) =
+            view(potentials + layout_.row_start() + first, size) + shift_tile.head(size);
+      });
+      exponentiate_entries(potentials, states);
+    });
+    find_steep_rows(potentials);
+  }
+
+  const double* row_shift(Range block) const override {
+    return &row_shift_[layout_.parts().rows ? block.begin * actions_ : 0];
+  }
+
+  void load(const double* u, const Team& team) override {
+    totals_ = background_sums(team, weighted_.data(), [&](Index first, Index size) {
+      scale_by_state(u + first / actions_, &columns_[first], size / actions_, actions_,
+                     &weighted_[first]);
+    });
+  }
+
+  void multiply(Range block, double* z, double* scratch) const override {
+    band_.for_each_run(block, run_states_, [&](Range run) {
+      multiply_run(run, z + (run.begin - block.begin) * actions_, scratch);
+    });
+    const Index first = block.begin * actions_;
+    auto steep = std::lower_bound(steep_rows_.begin(), steep_rows_.end(), first);
+    for (; steep != steep_rows_.end() && *steep < block.end * actions_; ++steep)
+      z[*steep - first] = 0.0;
+  }
+
+  void multiply_transposed(RowVectors s, double* out, const Team& team) override {
+    for (Index vector = 0; vector < s.count; ++vector) {
+      push<false>(s[vector], nullptr, out + vector * layout_.states(), team);
+    }
+  }
+
+  void accumulate(RowVectors s, const double* u, double* counts, const Team& team) override {
+    for (Index step = 0; step < s.count; ++step)
+      push<true>(s[step], u + step * layout_.states(), counts, team);
+  }
+
+ private:
+  // A larger gain could lift a term that has underflowed into significance.
+  static constexpr double kLargestLogGain = 50.0;
+
+  // Values for each action are repeated along a tile, so that [state, action] arrays are flat.
+  Array tile(const Array& by_action) const { return by_action.replicate(run_states_, 1); }
+
+  template <typename Task>
+  void for_each_tile(Range states, const Task& task) const {
+    for_each_block(states, run_states_,
+                   [&](Range block) { task(block.begin * actions_, block.size() * actions_); });
+  }
+
+  Array largest_columns(const double* values) const {
+    Array most = Array::Constant(tile_size_, -kInfinity);
+    for_each_tile({0, layout_.states()}, [&](Index first, Index size) {
+      most.head(size) = most.head(size).max(view(values + first, size));
+    });
+    return most.reshaped(actions_, run_states_).rowwise().maxCoeff();
+  }
+
+  void exponentiate_entries(const double* potentials, Range states) {
+    const auto gains = [](const double* values, Range range) {
+      return view(values, range).min(kLargestLogGain).exp();
+    };
+    const Range links = layout_.by_source().links.of(states);
+    view(link_gains_.data(), links) = gains(potentials + layout_.link_start(), links);
+    const Range listed = layout_.by_source().listed.of(states);
+    view(listed_factors_.data(), listed) = gains(potentials + layout_.listed_start(), listed);
+    for (Index index = listed.begin; index < listed.end; ++index) {
+      const auto& entry = layout_.by_source().listed.entries[index];
+      const double before = offsets_.values[entry.offset] * link_gains_[entry.link];
+      listed_factors_[index] *= before;
+      listed_changes_[index] = listed_factors_[index] - before;
+    }
+  }
+
+  void find_steep_rows(const double* potentials) {
+    steep_rows_.clear();
+    const auto gains =
+        view(potentials + layout_.link_start(), layout_.size() - layout_.link_start());
+    if (gains.size() == 0 || gains.maxCoeff() <= kLargestLogGain) return;
+    for (const auto& link : layout_.by_source().links.entries) {
+      if (gains[link.index] <= kLargestLogGain) continue;
+      for (Index action = 0; action < actions_; ++action)
+        steep_rows_.push_back(link.source * actions_ + action);
+    }
+    for (const auto& entry : layout_.by_source().listed.entries) {
+      if (gains[layout_.link_count() + entry.index] > kLargestLogGain)
+        steep_rows_.push_back(entry.row);
+    }
+    std::sort(steep_rows_.begin(), steep_rows_.end());
+  }
+
+  // The background's tile of sums of `values`, each tile of which `fill` may write first.
+  template <typename Fill>
+  Array background_sums(const Team& team, const double* values, const Fill& fill) {
+    const int parts = team.parts(layout_.rows());
+    Array sums(tile_size_);
+    sums_.gather(team, parts, sums.data(), sums.size(), [&](int part, double* mine) {
+      for_each_tile(even_share(layout_.states(), part, parts), [&](Index first, Index size) {
+        fill(first, size);
+        view(mine, size) += view(values + first, size);
+      });
+    });
+    return tile(sums.reshaped(actions_, run_states_).rowwise().sum() * offsets_.background());
+  }
+
+  void multiply_run(Range run, double* z, double* scratch) const {
+    const Index first = run.begin * actions_, size = run.size() * actions_;
+    const auto& links = layout_.by_source().links;
+    const auto& listed = layout_.by_source().listed;
+    auto sums = view(z, size), largest = view(scratch, size);
+    sums = totals_.head(size);
+    convolution_.add(run, Band::kOutgoing, weighted_.data(), z);
+    largest = sums.max(totals_.head(size));
+    for (Index state = run.begin; links.of(run).size() > 0 && state < run.end; ++state) {
+      const Range own = links.of(state);
+      for (Index action = 0; own.size() > 0 && action < actions_; action += kLanes) {
+        Lanes change = Lanes::Zero();
+        for (Index index = own.begin; index < own.end; ++index) {
+          const auto& link = links.entries[index];
+          const Lanes ahead = lanes(&weighted_[link.next * actions_ + action]);
+          change += (link_gains_[index] - 1.0) * ahead * band_lanes(link.offset, action);
+        }
+        add_lanes(change, action, z + (state - run.begin) * actions_);
+      }
+    }
+    largest = largest.max(sums);
+    for (auto [index, end] = listed.of(run); index < end; ++index) {
+      const auto& entry = listed.entries[index];
+      z[entry.row - first] += listed_changes_[index] * weighted_[entry.column];
+    }
+    sums = (sums >= kLeastSurvivingShare * largest).select(sums, 0.0);
+  }
+
+  // Lanes past the last action hold other values, which callers discard.
+  Lanes band_lanes(Index offset, Index action) const {
+    return lanes(&offsets_.values[offset * actions_ + action]);
+  }
+
+  void add_lanes(const Lanes& values, Index action, double* by_action) const {
+    if (actions_ - action >= kLanes) {
+      lanes(by_action + action) += values;
+      return;
+    }
+    for (Index lane = 0; lane < kLanes; ++lane) {
+      if (action + lane < actions_) by_action[action + lane] += values[lane];
+    }
+  }
+
+  // What a run of next states receives, and where the counts of that go.
+  struct Arrival {
+    const double* s;
+    double* inflow;          // by (next state, action) of the run, before the column's factor
+    const double* weighted;  // the same: the column's factor times u
+    double* counts;
+    double* offset_counts;
+  };
+
+  // Sends s along every row. With Count, `out` is the counts; without, it is E' s.
+  template <bool Count>
+  void push(const double* s, const double* u, double* out, const Team& team) {
+    const bool needs_inflow = !Count || layout_.parts().columns;
+    const Array totals = needs_inflow && layout_.parts().background
+                             ? background_sums(team, s, [](Index, Index) {})
+                             : Array::Zero(tile_size_);
+    const int parts = team.parts(layout_.work());
+    // The corrections to each offset's count, then a tile of the band's own flow for each.
+    const Index period = convolution_.period();
+    offset_sums_.resize(Count ? offsets_.values.size() + band_.size() * period : 0);
+    sums_.gather(
+        team, parts, offset_sums_.data(), offset_sums_.size(), [&](int part, double* mine) {
+          Array inflow = Array::Zero(tile_size_), weighted = Array::Zero(tile_size_ + kLanes);
+          const Arrival arrival{s, inflow.data(), weighted.data(), out, mine};
+          const Range states = weighted_share(layout_.by_next().cost_before, part, parts);
+          band_.for_each_run(states, run_states_, [&](Range run) {
+            const Index first = run.begin * actions_, size = run.size() * actions_;
+            const double* columns = &columns_[first];
+            if (needs_inflow) {
+              inflow.head(size) = totals.head(size);
+              convolution_.add(run, Band::kIncoming, s, inflow.data());
+            }
+            if constexpr (Count) {
+              scale_by_state(u + run.begin, columns, run.size(), actions_, weighted.data());
+              convolution_.correlate(run, s, weighted.data(), mine + offsets_.values.size());
+            }
+            if (layout_.link_count() > 0) push_links<Count>(run, arrival);
+            if (layout_.listed_count() > 0) push_listed<Count>(run, arrival);
+            if constexpr (!Count) {
+              sum_over_actions(inflow.data(), columns, run.size(), actions_, out + run.begin);
+            } else if (needs_inflow) {
+              view(out + first, size) += inflow.head(size) * weighted.head(size);
+            }
+          });
+        });
+    for (Index offset = 0; Count && offset < band_.size(); ++offset) {
+      const Index first = offset * actions_;
+      const auto flows = offset_sums_.segment(offsets_.values.size() + offset * period, period);
+      view(out + layout_.offset_start() + first, actions_) +=
+          offset_sums_.segment(first, actions_) +
+          offsets_.values.segment(first, actions_) *
+              flows.reshaped(actions_, period / actions_).rowwise().sum();
+    }
+  }
+
+  template <bool Count>
+  void push_links(Range run, const Arrival& arrival) const {
+    const auto& links = layout_.by_next().links;
+    const Lanes lane = Lanes::LinSpaced(0.0, kLanes - 1.0);
+    for (Index state = run.begin; state < run.end; ++state) {
+      const Range own = links.of(state);
+      const Index first = (state - run.begin) * actions_;
+      for (Index action = 0; own.size() > 0 && action < actions_; action += kLanes) {
+        const auto is_action = lane < double(actions_ - action);
+        const Lanes received = lanes(arrival.weighted + first + action);
+        Lanes change = Lanes::Zero();
+        for (Index index = own.begin; index < own.end; ++index) {
+          const auto& link = links.entries[index];
+          const double gain = link_gains_[link.index];
+          const Lanes sent =
+              is_action.select(lanes(arrival.s + link.source * actions_ + action), 0.0) *
+              band_lanes(link.offset, action);
+          change += (gain - 1.0) * sent;
+          if constexpr (Count) {
+            const Lanes flow = sent * received;
+            arrival.counts[layout_.link_start() + link.index] += gain * flow.sum();
+            if (link.offset < band_.size()) {
+              lanes(arrival.offset_counts + link.offset * actions_ + action) += (gain - 1.0) * flow;
+            }
+          }
+        }
+        add_lanes(change, action, arrival.inflow + first);
+      }
+    }
+  }
+
+  template <bool Count>
+  void push_listed(Range run, const Arrival& arrival) const {
+    const auto& listed = layout_.by_next().listed;
+    const Index band_slots = band_.size() * actions_;
+    for (auto [index, end] = listed.of(run); index < end; ++index) {
+      const auto& entry = listed.entries[index];
+      const Index column = entry.column - run.begin * actions_;
+      const double sent = arrival.s[entry.row], change = sent * listed_changes_[entry.index];
+      arrival.inflow[column] += change;
+      if constexpr (Count) {
+        const double received = arrival.weighted[column], extra = change * received;
+        arrival.counts[layout_.listed_start() + entry.index] +=
+            sent * listed_factors_[entry.index] * received;
+        if (entry.link < layout_.link_count())
+          arrival.counts[layout_.link_start() + entry.link] += extra;
+        if (entry.offset < band_slots) arrival.offset_counts[entry.offset] += extra;
+      }
+    }
+  }
+
+  const StructuredOperator& layout_;
+  const Band& band_;
+  Index actions_;
+  Index run_states_;
+  Index tile_size_;
+
+  Convolution convolution_;  // with the band's factors less the background
+  Array columns_;
+  Array row_shift_;  // or one tile
+  OffsetFactors offsets_;
+  Array link_gains_;  // ends with 1, for listed entries that have no link
+  Array listed_factors_;
+  Array listed_changes_;
+  std::vector<Index> steep_rows_;
+
+  Array weighted_;  // the column's factor times u, with room for a lane to overrun
+  Array totals_;    // a tile of the background's product with u
+  Array offset_sums_;
+  PartialSums sums_;
+};
+
+}  // namespace
+
+std::unique_ptr<Factors> StructuredOperator::make_factors() const {
+  if (size() == band_.size() * actions()) return make_band_factors(*this);
+  return std::make_unique<StructuredFactors>(*this);
+}
+
+}  // namespace mcesid

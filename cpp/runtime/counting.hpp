@@ -1,0 +1,12 @@
+// Counting logs: which distinct transitions there are, and which each logged one is.
+#pragma once
+
+#include "runtime/team.hpp"
+
+namespace mcesid {
+
+// Returns the distinct keys, ascending, and sets codes[i] to the position of keys[i] among them.
+// No key may be negative.
+std::vector<Index> rank_keys(const Index* keys, Index size, Index* codes, const Team& team);
+
+}  // namespace mcesid

@@ -1,0 +1,1 @@
+"""The public classes and entry points, which put the layers below together."""

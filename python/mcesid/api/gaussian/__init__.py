@@ -1,0 +1,1 @@
+"""The public classes and entry points of mcesid.gaussian."""

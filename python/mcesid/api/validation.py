@@ -1,0 +1,149 @@
+"""`cross_validate`: held-out log loss, beside what people would use instead."""
+
+import math
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mcesid import gaussian as linear
+from mcesid.api.baselines import SmoothedCounts, logistic_regression
+from mcesid.api.fit import fit
+from mcesid.api.logs import Logs, record_of
+from mcesid.base.arrays import Floats, totals
+from mcesid.base.checks import whole_number
+from mcesid.base.errors import InputError, McesidWarning, warn
+from mcesid.base.progress import working
+from mcesid.base.tasks import run_each
+from mcesid.gaussian.least_squares import floored
+from mcesid.gaussian.policy import log_densities, spreads
+from mcesid.gaussian.signals import Signals
+from mcesid.logs.folds import held_out_shares, resampling_units
+from mcesid.logs.record import Record
+from mcesid.tabular.endings import terminal_states
+from mcesid.tabular.probabilities import score
+
+_MOST_FOLDS = 1000
+_Losses = dict[str, Floats]  # nats for each held-out transition; NaN where it has none
+
+
+def _discrete_losses(train: Record, test: Record, options: dict[str, Any]) -> _Losses:
+    shared = {name: options[name] for name in ("terminal", "threads", "progress")}
+    models = {
+        "mcesid": fit(Logs(train), **options),
+        "logistic regression": logistic_regression(Logs(train), **shared),
+    }
+    ours, theirs = (-score(model._parts, test, options["threads"])[0] for model in models.values())
+    return {
+        "mcesid": ours,
+        "smoothed counts": SmoothedCounts(train).losses(test),
+        "logistic regression": theirs,
+    }
+
+
+def _gaussian_losses(train: Record, test: Record, options: dict[str, Any]) -> _Losses:
+    known, held_out = Signals.of(train), Signals.of(test)
+    models = {
+        "mcesid": linear.fit(Logs(train), **options),
+        "least squares": linear.fit(Logs(train), progress=False),
+    }
+    losses = {}
+    for name, model in models.items():
+        system = model._parts.system
+        is_long_enough = held_out.lengths.max() > system.lags.memory
+        losses[name] = (system.losses(held_out) if is_long_enough else held_out.weight * np.nan)[
+            held_out.departures()
+        ]
+    steps, changes = (
+        np.diff(own.observations, axis=0)[own.departures()] for own in (known, held_out)
+    )
+    scale = spreads(np.atleast_2d(np.cov(known.observations.T)))
+    covariance = floored((steps / scale).T @ (steps / scale) / len(steps)) * scale * scale[:, None]
+    return losses | {"no change": -log_densities(changes, covariance)}
+
+
+def _fold(
+    record: Record, is_gaussian: bool, options: dict[str, Any], share: Any
+) -> tuple[_Losses, list[str]]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", McesidWarning)
+        losses = (_gaussian_losses if is_gaussian else _discrete_losses)(
+            record.part(1 - share), record.part(share), options
+        )
+    return losses, [str(warning.message) for warning in caught]
+
+
+def cross_validate(
+    logs: Logs,
+    *,
+    folds: int = 5,
+    gaussian: bool | None = None,
+    seed: int = 0,
+    client: Any = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Bits a held-out transition for each method, and its difference from mcesid's.
+
+    `options` go to `fit`, or to `gaussian.fit` with lags="auto" if the observations are
+    real-valued or `gaussian` is true. Standard errors allow for dependence within episodes.
+    """
+    record = record_of(logs)
+    record.require_transitions()
+    is_gaussian = record.states.is_real_valued if gaussian is None else gaussian
+    options |= {"threads": threads, "progress": False}
+    if is_gaussian:
+        options.setdefault("lags", "auto")
+    else:
+        options["terminal"] = terminal_states(record, options.get("terminal"))
+        record = record.stopped_at(options["terminal"])
+    shares = held_out_shares(
+        record, whole_number(folds, "folds", 2, _MOST_FOLDS), whole_number(seed, "seed", 0)
+    )
+    if len(shares) < 2:
+        raise InputError("The logs are too few to divide into folds. Give more transitions.")
+    results, notes = [], []
+    with working("cross_validate", progress) as tick:
+        for losses, warned in run_each(
+            partial(_fold, record, is_gaussian, options), shares, client
+        ):
+            results.append(pd.DataFrame(losses) / math.log(2))
+            notes += warned
+            tick(f"{len(results)} of {len(shares)} folds")
+    for note in dict.fromkeys(notes):
+        warn(f"In a fold: {note}")
+
+    bits = pd.concat(results, ignore_index=True)
+    scored = np.concatenate([np.flatnonzero(share) for share in shares])
+    weights = (
+        np.concatenate([(record.count * share)[share > 0] for share in shares])
+        * bits.notna().all(axis=1).to_numpy()
+    )
+    if not weights.any():
+        raise InputError(
+            "No held-out run is longer than the lags. Give longer logs, fewer lags or fewer folds."
+        )
+    pieces, units = resampling_units(record)
+
+    def mean_and_error(values: Floats) -> tuple[float, float]:
+        mean = float(np.average(values := np.nan_to_num(values), weights=weights))
+        if units is None:
+            return mean, math.sqrt(weights @ (values - mean) ** 2) / weights.sum()
+        sums = totals(units[pieces.run[scored]], weights * (values - mean), 0)
+        return mean, math.sqrt(sums @ sums * len(sums) / max(len(sums) - 1, 1)) / weights.sum()
+
+    rows = [
+        (
+            *mean_and_error(bits[name].to_numpy()),
+            *mean_and_error((bits[name] - bits["mcesid"]).to_numpy()),
+        )
+        for name in bits
+    ]
+    return pd.DataFrame(
+        rows,
+        pd.Index(bits.columns, name="method"),
+        ["log_loss", "standard_error", "difference", "difference_error"],
+    )

@@ -1,0 +1,1 @@
+"""Errors, limits, arrays, the extension, progress and tasks."""

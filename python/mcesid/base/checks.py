@@ -1,0 +1,112 @@
+"""Checks on arguments and sizes, made before anything large is allocated."""
+
+import math
+import os
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mcesid.base.arrays import Floats
+from mcesid.base.errors import InputError
+
+MEMORY_VARIABLE = "MCESID_MEMORY_GB"
+# Rows given in single precision, or printed to four places, still count as summing to 1.
+ROUNDING = 1e-3
+LONGEST_HORIZON = 10_000_000
+MOST_THREADS = 1024
+MOST_PAIRS = 2**31 - 1  # of a state and an action: the kernels index them in 32 bits
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_ASSUMED_MEMORY = 16e9
+
+
+@cache
+def _machine_memory() -> float:
+    if sys.platform == "win32":
+        return _ASSUMED_MEMORY
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with suppress(OSError, ValueError):  # no container, or one with no limit
+        return min(physical, int(_CONTAINER_LIMIT.read_text()))
+    return physical
+
+
+def _process_memory() -> float:
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min((cap for cap in caps if cap > 0), default=math.inf)
+
+
+def memory_limit() -> float:
+    """The most bytes that one result or working table may take."""
+    setting = os.environ.get(MEMORY_VARIABLE)
+    if setting is None:
+        return min(_machine_memory(), _process_memory()) / 2
+    try:
+        return float(setting) * 1e9
+    except ValueError:
+        raise InputError(f"{MEMORY_VARIABLE} is {setting!r}; set it to a number of GB.") from None
+
+
+def require_memory(size_bytes: float, what: str, remedy: str) -> None:
+    limit = memory_limit()
+    if size_bytes > limit:
+        raise InputError(
+            f"{what} needs {min(size_bytes, 1e300) / 1e9:.3g} GB of memory, and the limit is "
+            f"{limit / 1e9:.3g} GB (set by {MEMORY_VARIABLE}). {remedy}"
+        )
+
+
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def whole_number(value: object, name: str, least: int = 1, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > most:
+        raise InputError(f"{name} is {value:,}, past the limit of {most:,}. Give a smaller one.")
+    return int(value)
+
+
+def number_in(value: object, name: str, low: float, high: float = math.inf) -> float:
+    if not isinstance(value, Real) or not low <= float(value) <= high or math.isinf(value):
+        span = f"of at least {low:g}" if math.isinf(high) else f"from {low:g} to {high:g}"
+        raise InputError(f"{name} must be a finite number {span}, not {value!r}.")
+    return float(value)
+
+
+def as_floats(values: Any, name: str) -> Floats:
+    """A C-ordered copy in double precision, so that the caller's array stays the caller's."""
+    if isinstance(values, np.ndarray | range):
+        size = values.size if isinstance(values, np.ndarray) else abs(values.stop - values.start)
+        require_memory(8 * size, f"A copy of {name}", "Give a smaller one.")
+    try:
+        if getattr(values, "dtype", None) in (np.complex64, np.complex128):
+            raise TypeError("they are complex")
+        return np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
+
+
+def require_finite(values: Floats, name: str) -> None:
+    finite = np.isfinite(values)
+    if not finite.all():
+        place = np.unravel_index(int(finite.argmin()), values.shape)
+        raise InputError(
+            f"{name} has {values[place]} at index {[int(i) for i in place]}. "
+            "Replace it with a finite number."
+        )
+
+
+def one_of(value: object, name: str, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+    return value

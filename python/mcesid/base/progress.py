@@ -1,0 +1,84 @@
+"""The surroundings of a long computation: a progress line, and BLAS held to one thread."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from mcesid.base.checks import MOST_THREADS, whole_number
+
+Tick = Callable[[str], None]
+
+_QUIET_SECONDS = 0.5
+
+
+class _Blas:
+    """BLAS's thread count is the process's: the first fit sets it, and the last restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @cached_property
+    def _pools(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    @contextmanager
+    def held_to(self, threads: int) -> Iterator[None]:
+        with self._lock:
+            if self._users == 0:
+                self._limit = self._pools.limit(limits=threads)
+                self._let_go()
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    self._limit.restore_original_limits()
+                    self._let_go()
+
+    def _let_go(self) -> None:
+        """threadpoolctl ignores other threads until the one that set a limit leaves a context."""
+        with self._pools.limit():
+            pass
+
+    def unlock(self) -> None:
+        self._lock = threading.Lock()
+
+
+_blas = _Blas()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_blas.unlock)
+
+
+def blas_held_to(threads: int = 1) -> AbstractContextManager[None]:
+    """BLAS's idle threads spin, and take the cores from the kernels'."""
+    return _blas.held_to(whole_number(threads, "threads", 1, MOST_THREADS))
+
+
+@contextmanager
+def working(title: str, progress: bool | None, blas_threads: int = 1) -> Iterator[Tick]:
+    """Gives a function to call at each iteration, with what is being done.
+
+    With `progress` None, the line shows on a terminal, once the work has taken a moment.
+    """
+    line = tqdm(
+        desc=title,
+        bar_format="{desc}: {n_fmt} iterations, {elapsed}{postfix}",
+        disable=None if progress is None else not progress,
+        delay=_QUIET_SECONDS if progress is None else 0,
+        miniters=1,
+        leave=False,
+    )
+
+    def tick(stage: str) -> None:
+        line.set_postfix_str(stage, refresh=False)
+        line.update()
+
+    with line, blas_held_to(blas_threads):
+        yield tick

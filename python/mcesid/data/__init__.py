@@ -1,1 +1,0 @@
-"""Tables, logs, spaces, policies and supports: what is known before any model."""

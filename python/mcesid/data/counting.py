@@ -1,9 +1,0 @@
-"""Grouping equal keys, in compiled code."""
-
-from mcesid.arrays import Ints
-from mcesid.kernels import core, make_team
-
-
-def distinct(keys: Ints) -> tuple[Ints, Ints]:
-    """The distinct keys, ascending, and each key's position among them. None may be negative."""
-    return core.rank_keys(keys, make_team())

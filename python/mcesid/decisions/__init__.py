@@ -1,0 +1,1 @@
+"""Forecasts, their intervals and evidence, and exports to planners."""

@@ -1,0 +1,55 @@
+"""A discrete model in the forms that other tools take."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mcesid.base.arrays import owners_of, totals
+from mcesid.base.errors import InputError
+from mcesid.base.extras import require
+from mcesid.specs.rewards import Reward
+from mcesid.tabular.model_data import Parts
+
+
+def to_quantecon(parts: Parts, matrix: Any, reward: Reward, discount: float) -> Any:
+    """`matrix` is CSR [S * A, S]. Episodes that end by chance move to one extra, last state."""
+    if parts.dynamics.horizon is not None:
+        raise InputError(
+            "DiscreteDP needs a stationary model. Use one from mcesid.fit, or use to_gymnasium."
+        )
+    actions, rows = len(parts.actions), owners_of(np.diff(matrix.indptr))
+    is_live = np.repeat(~parts.terminal, actions)
+    expected = totals(rows, matrix.data * reward.at(rows, matrix.indices), len(is_live)) * is_live
+    goes_on = np.where(parts.terminal, 1.0, parts.survival)[
+        rows % actions % len(parts.survival), matrix.indices
+    ]
+    if (goes_on < 1).any():
+        ended = totals(rows, matrix.data * (1 - goes_on), len(is_live))
+        kept = sparse.csr_array(
+            (matrix.data * goes_on, matrix.indices, matrix.indptr), matrix.shape
+        )
+        matrix = sparse.block_array(
+            [
+                [kept, sparse.csr_array(ended[:, None])],
+                [None, sparse.csr_array(np.ones((actions, 1)))],
+            ]
+        )
+        expected = np.append(expected, np.zeros(actions))
+    program, states = require("quantecon.markov", "quantecon").DiscreteDP, matrix.shape[1]
+    if 2 * matrix.nnz > matrix.shape[0] * states:
+        return program(
+            expected.reshape(states, actions),
+            matrix.toarray().reshape(states, actions, states),
+            discount,
+        )
+    return program(
+        expected, sparse.csr_matrix(matrix), discount, *np.divmod(np.arange(len(expected)), actions)
+    )
+
+
+def to_gymnasium(parts: Parts, reward: Reward, horizon: int, initial: Any) -> Any:
+    require("gymnasium", "gymnasium")
+    from mcesid.decisions.environment import Environment
+
+    return Environment.specified(parts, reward, horizon, initial)

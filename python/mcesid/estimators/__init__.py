@@ -1,1 +1,0 @@
-"""From logs or statistics to a model."""

@@ -1,5 +1,0 @@
-"""Feature blocks, for the `features` argument of `fit` and `MaxEntProblem`."""
-
-from mcesid.features.blocks import Block, bilinear, displacement, function, indicators
-
-__all__ = ["Block", "bilinear", "displacement", "function", "indicators"]

@@ -1,0 +1,1 @@
+"""Episodes as typed columns, and their folds."""

@@ -1,0 +1,1 @@
+"""Text, frames, arrays and Parquet to episodes."""

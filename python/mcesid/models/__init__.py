@@ -1,1 +1,0 @@
-"""Dynamics, the model that wraps them, and forecasts."""

@@ -1,1 +1,0 @@
-"""Functions of θ, evaluated by the kernels."""

@@ -1,0 +1,1 @@
+"""Solvers that see only vectors, the tuning of penalties, and the report."""

@@ -1,1 +1,0 @@
-"""Optimisation loops that see only vectors, and their report."""

@@ -1,0 +1,1 @@
+"""Labels, axes, bins and supports."""

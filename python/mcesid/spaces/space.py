@@ -1,0 +1,208 @@
+"""The labels of states or actions, and their order in arrays."""
+
+import itertools
+import math
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mcesid.base.arrays import AnyArray, Floats, Ints
+from mcesid.base.counting import distinct
+from mcesid.base.errors import InputError, listing
+from mcesid.base.storage import Fields, saved
+from mcesid.spaces.labels import Label, identity, plain
+
+
+class Readings(Sequence[Label]):
+    """Real-valued rows [N, channels] as labels. Each is a position of its own, even if repeated."""
+
+    def __init__(self, numbers: Floats) -> None:
+        self.numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Label:
+        row = self.numbers[index]
+        return plain(row if len(row) > 1 else row[0])
+
+
+@saved("axis")
+@dataclass(frozen=True, eq=False)
+class Axis(Fields):
+    labels: Sequence[Label]
+    is_ordered: bool = False
+    edges: Floats | None = None  # where the labels number the bins of a numeric column
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def _positions(self) -> dict[Hashable, int]:
+        spellings = {identity(label): index for index, label in enumerate(self.labels)}
+        # As a text file gives them back.
+        spellings |= {
+            str(label): index
+            for index, label in enumerate(self.labels)
+            if isinstance(label, bool | tuple)
+        }
+        return spellings | {label: index for index, label in enumerate(self.labels)}
+
+    def find(self, label: Label) -> int:
+        """The label's position, or -1."""
+        key = identity(label)
+        if isinstance(self.labels, range):
+            return (
+                self.labels.index(int(key)) if isinstance(key, int) and key in self.labels else -1
+            )
+        return self._positions.get(label, self._positions.get(key, -1))
+
+    @cached_property
+    def values(self) -> AnyArray:
+        kinds = {int} if isinstance(self.labels, range) else set(map(type, self.labels))
+        if kinds <= {int, float} or kinds in ({str}, {bool}):
+            return np.array(self.labels)
+        return np.fromiter(self.labels, dtype=object, count=len(self))
+
+
+@saved("space")
+@dataclass(frozen=True, eq=False)
+class Space(Fields):
+    """The product of its axes in C order. With several axes, a label is a tuple."""
+
+    role: str  # "state" or "action"
+    axes: tuple[Axis, ...]
+    grid: tuple[int, ...] | None = None  # where a single axis numbers the cells of a grid
+    is_real_valued: bool = False
+    names: tuple[str, ...] = ()  # of the columns that it was read from
+
+    @classmethod
+    def of_size(cls, role: str, size: int) -> "Space":
+        return cls(role, (Axis(range(size), is_ordered=True),))
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self.axes))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.grid or tuple(map(len, self.axes))
+
+    @property
+    def is_ordered(self) -> bool:
+        return any(axis.is_ordered for axis in self.axes)
+
+    def labels(self) -> list[Label]:
+        if len(self.axes) == 1:
+            return list(self.axes[0].labels)
+        return list(itertools.product(*(axis.labels for axis in self.axes)))
+
+    def label(self, index: Any) -> Label:
+        parts = np.unravel_index(int(index), [len(axis) for axis in self.axes])
+        labels = tuple(axis.labels[int(part)] for axis, part in zip(self.axes, parts, strict=True))
+        return labels if len(labels) > 1 else labels[0]
+
+    def values(self, indices: Ints) -> Any:
+        """Labels for a user's vectorised function: an array, or a tuple of one array a column."""
+        if len(self.axes) > 1:
+            parts = np.unravel_index(indices.ravel(), [len(axis) for axis in self.axes])
+            return tuple(
+                axis.values[part].reshape(indices.shape)
+                for axis, part in zip(self.axes, parts, strict=True)
+            )
+        return (
+            self._columns[0][indices]
+            if self.width == 1
+            else tuple(column[indices] for column in self._columns)
+        )
+
+    @cached_property
+    def _columns(self) -> list[AnyArray]:
+        labels = self.axes[0].labels
+        if isinstance(labels, Readings):
+            return list(labels.numbers.T)
+        if isinstance(labels, range) or not all(
+            isinstance(label, tuple) and len(label) == len(labels[0]) > 1 for label in labels
+        ):
+            return [self.axes[0].values]
+        return [Axis(column).values for column in zip(*labels, strict=True)]
+
+    @property
+    def width(self) -> int:
+        """The number of table columns that a label takes."""
+        return len(self.axes) if len(self.axes) > 1 else len(self._columns)
+
+    def find(self, label: Any) -> int:
+        """The label's position, or -1."""
+        label = plain(label)
+        if len(self.axes) == 1:
+            return self.axes[0].find(label)
+        if not isinstance(label, tuple) or len(label) != len(self.axes):
+            return -1
+        index = 0
+        for axis, part in zip(self.axes, label, strict=True):
+            position = axis.find(part)
+            if position < 0:
+                return -1
+            index = index * len(axis) + position
+        return index
+
+    def index(self, label: Any) -> int:
+        position = self.find(label)
+        if position < 0:
+            known = listing(self.label(index) for index in range(len(self)))
+            raise InputError(
+                f"The {self.role} {plain(label)!r} is unknown; the {len(self):,} known are "
+                f"{known}. To include it, declare it with {self.role}_space= when reading the "
+                "logs to fit."
+            )
+        return position
+
+    def indices(self, labels: Any) -> Ints:
+        return np.array([self.index(label) for label in labels], dtype=np.int64)
+
+    def indices_of_columns(self, columns: Sequence[Sequence[Label]]) -> Ints:
+        """The positions of labels that are given a column at a time."""
+        if len(columns) == len(self.axes) and all(
+            isinstance(a.labels, range) and a.labels.step == 1 for a in self.axes
+        ):
+            arrays = [
+                np.asarray(c) if set(map(type, c)) <= {int, np.int64} else np.zeros(0)
+                for c in columns
+            ]
+            if all(array.dtype.kind == "i" for array in arrays):
+                places = [
+                    array - axis.labels[0] for array, axis in zip(arrays, self.axes, strict=True)
+                ]
+                with suppress(ValueError):  # an unknown label, which `indices` names
+                    return np.asarray(np.ravel_multi_index(places, [len(a) for a in self.axes]))
+        return self.indices(zip(*columns, strict=True) if len(columns) > 1 else columns[0])
+
+    def translate(self, indices: Ints, source: "Space") -> Ints:
+        """Positions in another space, as positions in this one."""
+        if source is self:
+            return indices
+        for mine, theirs in zip(self.axes, source.axes, strict=False):
+            binned = mine.edges is not None and theirs.edges is not None
+            if binned and not np.array_equal(mine.edges, theirs.edges):  # type: ignore[arg-type]
+                raise InputError(
+                    f"These logs' {self.role}s were binned at other edges than the model's. Read "
+                    "them with model.read_logs(path), or with the same edges in bins=."
+                )
+        used, codes = distinct(indices)
+        columns = source.values(used)
+        columns = columns if isinstance(columns, tuple) else (columns,)
+        return self.indices_of_columns([column.tolist() for column in columns])[codes]
+
+    def require_discrete(self) -> None:
+        if self.is_real_valued:
+            noun = "observations" if self.role == "state" else "actions"
+            labels = (self.label(index) for index in range(len(self)))
+            raise InputError(
+                f"The {noun} are real-valued ({listing(labels, 3)}), and this fit is discrete. "
+                f"Put them on a grid with bins= (--bins), list them in {self.role}_space= if they "
+                "are labels, or fit linear dynamics with mcesid.gaussian.fit (--gaussian)."
+            )

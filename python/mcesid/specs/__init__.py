@@ -1,0 +1,1 @@
+"""What a user states: policies, rewards and starts."""

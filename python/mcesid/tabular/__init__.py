@@ -1,0 +1,1 @@
+"""Systems whose states and actions are enumerated."""

@@ -1,0 +1,1 @@
+"""How the next state is drawn: with no memory, on a tree of histories, or with rays."""

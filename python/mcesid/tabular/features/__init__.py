@@ -1,0 +1,1 @@
+"""Feature blocks to terms, and terms to an operator's layout."""

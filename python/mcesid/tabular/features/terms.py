@@ -1,0 +1,87 @@
+"""Feature blocks compiled to plain arrays."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from mcesid.base.arrays import Floats, Ints, Matrix
+from mcesid.base.storage import Fields, saved
+from mcesid.logs.record import Record
+from mcesid.spaces.space import Space
+from mcesid.spaces.support import Support
+
+# What a term's values depend on, and the key that says so:
+#   row       (o, a)         o * A + a
+#   column    (a, o')        o' * A + a
+#   offset    (a, o' - o)    offset code * A + a
+#   link      (o, o')        o * S + o'
+#   listed    (o, a, o')     (o * A + a) * S + o'
+#   pairwise  (o, a, o')     none: there is a value for every entry of the support
+#   bilinear  (o, a, o')     none: row attributes times next-state attributes
+Kind = Literal["row", "column", "offset", "link", "listed", "pairwise", "bilinear"]
+
+
+@saved("term")
+@dataclass(frozen=True, eq=False)
+class Term(Fields):
+    """One block of features. A transition whose key is not among `keys` has zeros."""
+
+    name: str
+    kind: Kind
+    design: Matrix  # [keys, features], [entries, features], or the row attributes
+    keys: Ints | None = None
+    next_attributes: Floats | None = None
+    # Each feature exists only because the logs hold its transition.
+    logged_only: bool = False
+
+    @property
+    def size(self) -> int:
+        width: int = self.design.shape[1]
+        return width if self.next_attributes is None else width * self.next_attributes.shape[1]
+
+
+def one_hot(columns: Ints, width: int) -> Matrix:
+    """A row for each of `columns`, with a 1 there; -1 leaves the row empty."""
+    is_set = columns >= 0
+    starts = np.concatenate([[0], np.cumsum(is_set)])
+    return sparse.csr_array((np.ones(starts[-1]), columns[is_set], starts), (len(columns), width))
+
+
+def action_keys(codes: Ints, actions: int) -> Ints:
+    return (codes[:, None] * actions + np.arange(actions)).ravel()
+
+
+def for_all_actions(design: Matrix, actions: int) -> Matrix:
+    """A design over codes, as one over action_keys in which the actions share each feature."""
+    return sparse.csr_array(
+        sparse.kron(sparse.csr_array(design), sparse.csr_array(np.ones((actions, 1))), format="csr")
+    )
+
+
+def for_each_action(design: Matrix, actions: int) -> Matrix:
+    """The same, with a copy of the features for each action, action by action."""
+    copies = sparse.kron(sparse.eye_array(actions), sparse.csr_array(design), format="csr")
+    order = np.arange(copies.shape[0]).reshape(actions, -1).T.ravel()
+    return sparse.csr_array(copies)[order]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a block may look at when it compiles."""
+
+    states: Space
+    actions: Space
+    support: Support
+    given_support: Support  # before a base model narrowed it
+    record: Record | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        lattice = self.support.lattice or self.given_support.lattice
+        return self.states.shape if lattice is None else lattice.shape
+
+    @property
+    def is_ordered(self) -> bool:
+        return bool(self.support.lattice or self.given_support.lattice) or self.states.is_ordered

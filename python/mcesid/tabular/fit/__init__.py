@@ -1,0 +1,1 @@
+"""The penalised likelihood, and the choice of its settings."""

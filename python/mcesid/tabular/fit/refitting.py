@@ -1,0 +1,97 @@
+"""Fitting a model again to resampled logs, with its features, penalties and lookahead held."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from mcesid.base.errors import InputError
+from mcesid.base.kernels import core
+from mcesid.logs.folds import resampled, resampling_units
+from mcesid.logs.record import Record
+from mcesid.optimise.ridge import Loss, minimise
+from mcesid.optimise.tuning import CHEAP_FEATURES, LEAST_GAIN
+from mcesid.specs.rewards import learn_reward
+from mcesid.tabular.dynamics.markov import MarkovDynamics
+from mcesid.tabular.endings import survival
+from mcesid.tabular.fit.likelihood import Counts, Likelihood
+from mcesid.tabular.importance import reweight
+from mcesid.tabular.loggers import estimate_policy, logging_policies
+from mcesid.tabular.model_data import Logged, Parts, Recipe
+
+# In nats. A wild trial step on listed entries makes their rows be summed over every state.
+_LONGEST_LISTED_MOVE = 10.0
+_TOLERANCE, _ITERATIONS = 0.01, 500
+
+
+def as_loss(likelihood: Likelihood, counts: Counts, lookahead: int) -> Loss:
+    is_listed = any(term.kind == "listed" or term.logged_only for term in likelihood.features.terms)
+    return Loss(
+        partial(likelihood.loss, counts=counts, lookahead=lookahead),
+        partial(likelihood.curvature, counts=counts, lookahead=lookahead),
+        likelihood.is_free(counts),
+        _LONGEST_LISTED_MOVE if is_listed else math.inf,
+    )
+
+
+def recipe_of(parts: Parts) -> tuple[Recipe, Logged]:
+    if parts.recipe is None or parts.logged is None:
+        raise InputError(
+            "An interval needs a model from mcesid.fit, which can be fitted again. Omit bootstrap."
+        )
+    return parts.recipe, parts.logged
+
+
+def replicates(
+    parts: Parts,
+    record: Record,
+    seeds: list[tuple[int, int]],
+    learns_reward: bool,
+    team: "core.Team",
+) -> Iterator[tuple[Parts, bool]]:
+    """For each seed, the model of one resample, and whether its fit converged."""
+    (recipe, logged), domain = recipe_of(parts), parts.domain
+    record, units = resampling_units(record)
+    factors = np.ones(len(record.source))
+    if recipe.target is not None:
+        given = (logged.policies or logged.policy) if recipe.is_logger_given else None
+        factors = reweight(
+            record, logging_policies(record, given, domain), recipe.target, domain
+        ).weights
+    likelihood = Likelihood(
+        recipe.features,
+        record,
+        logged.policy if recipe.target is None else recipe.target.mean(axis=0),
+        team,
+    )
+    penalties = recipe.penalties[recipe.features.block_of_feature]
+    least_gain = (
+        LEAST_GAIN * record.count.sum() if recipe.features.size > CHEAP_FEATURES else -math.inf
+    )
+    for seed in seeds:
+        sample = resampled(record, units, np.random.default_rng(seed))
+        loss = as_loss(likelihood, likelihood.counts(sample.count * factors), recipe.lookahead)
+        solution = minimise(
+            loss, penalties, parts.theta, _TOLERANCE, _ITERATIONS, lambda: None, least_gain
+        )
+        potentials, w, _ = likelihood.look_ahead(solution.x, recipe.lookahead)
+        sample = sample.take(sample.weight > 0)
+        policy = (
+            logged.policy if recipe.is_logger_given else estimate_policy(sample.visits(), domain)[0]
+        )
+        # A few long episodes are resampled in blocks, which say nothing of where episodes begin.
+        has_many_starts = len(sample.openers) > len(sample.lengths) / 2
+        yield (
+            replace(
+                parts,
+                dynamics=MarkovDynamics(recipe.features.layout, potentials, w[None].copy()),
+                initial=sample.initial() if has_many_starts else parts.initial,
+                survival=survival(sample, parts.terminal, by_action=True),
+                logged=replace(
+                    logged, policy=policy, reward=learn_reward(sample) if learns_reward else None
+                ),
+            ),
+            solution.converged,
+        )

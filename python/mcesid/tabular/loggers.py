@@ -1,0 +1,117 @@
+"""The policies that produced the logs: as given, or estimated."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mcesid.base.arrays import Floats, Ints, ratio, spans
+from mcesid.base.errors import InputError, listing
+from mcesid.logs.record import Record
+from mcesid.spaces.labels import Label, plain
+from mcesid.spaces.space import Axis
+from mcesid.specs.policies import Domain, HistoryPolicy, Policy
+
+# Imagined visits to each state, spread over the actions as they are used overall.
+_PRIOR_VISITS = 0.5
+
+
+def estimate_policy(visits: Floats, domain: Domain) -> Floats:
+    overall = visits.sum(axis=0) + _PRIOR_VISITS
+    smoothed = visits + _PRIOR_VISITS * overall / overall.sum()
+    policy: Floats = smoothed / smoothed.sum(axis=1, keepdims=True) * ~domain.terminal[:, None]
+    return policy[None]
+
+
+def _names_policies(given: Any, domain: Domain, names: Axis) -> bool:
+    """Whether a mapping is from logger to policy, and not itself a policy."""
+    if not isinstance(given, Mapping):
+        return False
+    holds_policy = any(
+        value is None or callable(value) or isinstance(value, HistoryPolicy) or np.ndim(value) > 1
+        for value in given.values()
+    )
+    names_logger = any(names.find(plain(key)) >= 0 for key in given)
+    all_states = all(domain.states.find(key) >= 0 for key in given)
+    return holds_policy or (
+        names_logger and (not all_states or len(given) < (~domain.terminal).sum())
+    )
+
+
+def logging_policies(record: Record, given: Any, domain: Domain) -> dict[int, Policy]:
+    """A policy for each logger in the record, checked against the actions that it logged."""
+    names = Axis(record.logger_names)
+    loggers: list[int] = np.unique(record.logger).tolist()
+    specifications = dict.fromkeys(loggers, given)
+    if _names_policies(given, domain, names):
+        specifications = {names.find(plain(key)): value for key, value in given.items()}
+        if record.logger_names == [None] and len(given) == 1:
+            specifications = {0: next(iter(given.values()))}
+        if absent := [names.labels[code] for code in loggers if code not in specifications]:
+            raise InputError(
+                f"logging_policy names {listing(given)}, but the logs' logged_by has "
+                f"{listing(absent)}. Give a policy, or None to estimate it, for each."
+            )
+    policies: dict[int, Policy] = {}
+    for code in loggers:
+        own = record.take(record.logger == code)
+        if specifications[code] is None:
+            policies[code] = estimate_policy(own.visits(), domain)
+            continue
+        name = "logging_policy" + (
+            "" if names.labels[code] is None else f"[{names.labels[code]!r}]"
+        )
+        policies[code] = domain.policy(specifications[code], name)
+        own.refuse(
+            action_probabilities(own, policies[code], domain, name) == 0,
+            f"has an action that {name} never takes. Correct the policy, or omit it to have it "
+            "estimated.",
+        )
+    return policies
+
+
+def histories(record: Record, runs: Ints, steps: int) -> tuple[Ints, Ints]:
+    """The first `steps` transitions of runs, as observations [N, steps + 1] and actions."""
+    indices = spans(record.starts[runs], np.full(len(runs), steps)).reshape(len(runs), steps)
+    return np.column_stack([record.first_state[runs], record.next[indices]]), record.action[indices]
+
+
+def action_probabilities(record: Record, policy: Policy, domain: Domain, name: str) -> Floats:
+    """The policy's probability of each logged action."""
+    if isinstance(policy, HistoryPolicy):
+        chances = np.empty(len(record.source))
+        for step, (runs, now) in enumerate(record.steps()):
+            rows = domain.after_histories(policy, *histories(record, runs, step))
+            chances[now] = rows[np.arange(len(runs)), record.action[now]]
+        return chances
+    if len(policy) == 1:
+        return policy[0, record.source, record.action]
+    record.refuse(
+        record.step >= len(policy), f"is past the {len(policy)} steps of {name}. Extend it."
+    )
+    return policy[record.step, record.source, record.action]
+
+
+def average_policy(record: Record, policies: dict[int, Policy], domain: Domain) -> Floats:
+    """[S, A]: the loggers' average at each state, weighted by their visits to it."""
+    total = np.zeros((len(record.states), len(record.actions)))
+    unweighted = np.zeros_like(total)
+    for code, policy in policies.items():
+        own = record.take(record.logger == code)
+        if isinstance(policy, HistoryPolicy):
+            policy = estimate_policy(own.visits(), domain)
+        visits = np.zeros(policy.shape[:2])
+        np.add.at(visits, (own.step * (len(policy) > 1), own.source), own.count)
+        total += np.einsum("ts,tsa->sa", visits, policy)
+        unweighted += policy.mean(axis=0) * max(own.count.sum(), 1.0)
+    total = np.where(total.any(axis=1, keepdims=True), total, unweighted)
+    return ratio(total, total.sum(axis=1, keepdims=True))
+
+
+def by_name(record: Record, policies: dict[int, Policy]) -> dict[Label, Floats]:
+    """The named loggers' policies that are arrays, without a time axis unless they vary."""
+    return {
+        record.logger_names[code]: policy if len(policy) > 1 else policy[0]
+        for code, policy in policies.items()
+        if record.logger_names[code] is not None and not isinstance(policy, HistoryPolicy)
+    }

@@ -1,0 +1,223 @@
+"""A program and its constraints, from summary statistics or from logs."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mcesid.api.discrete import DiscreteModel, parts_of
+from mcesid.api.logs import Logs
+from mcesid.base.arrays import Floats, shape_of, totals
+from mcesid.base.checks import LONGEST_HORIZON, whole_number
+from mcesid.base.errors import InputError
+from mcesid.logs.read.encoding import declare, declare_for
+from mcesid.logs.record import Record
+from mcesid.spaces.space import Space
+from mcesid.specs.policies import Domain, HistoryPolicy, Policy
+from mcesid.tabular.dynamics.histories import SequenceStatistic
+from mcesid.tabular.endings import declared_terminal, survival
+from mcesid.tabular.features.feature_map import compile_terms, make_feature_map
+from mcesid.tabular.maxent import statistics
+from mcesid.tabular.maxent.constraints import Constraint, title_of
+from mcesid.tabular.maxent.program import Behaviour, Program, distinct_behaviours
+from mcesid.tabular.model_data import Logged
+from mcesid.tabular.preparation import check_logs, make_setting, require_room_for
+
+
+@dataclass(frozen=True)
+class Statement:
+    program: Program
+    constraints: list[Constraint]
+    statistic: SequenceStatistic | None
+    logged: Logged | None = None
+    notes: tuple[str, ...] = ()
+
+
+def _program(
+    domain: Domain,
+    features: Any,
+    horizon: int,
+    target: Behaviour,
+    loggers: list[Behaviour],
+    support: Any,
+    base: DiscreteModel | None,
+    going_on: Floats,
+    record: Record | None,
+) -> Program:
+    behaviours, places = distinct_behaviours(target, loggers)
+    setting, base_terms = make_setting(domain, support, base, record)
+    is_statistic = isinstance(features, SequenceStatistic)
+    terms = [] if is_statistic else compile_terms(features, setting)
+    by_entry = len(behaviours) > 1 or is_statistic or isinstance(target.policy, HistoryPolicy)
+    return Program(
+        domain,
+        make_feature_map(terms, base_terms, setting, by_entry),
+        horizon,
+        behaviours,
+        places,
+        going_on,
+    )
+
+
+def _statistic(features: Any) -> SequenceStatistic | None:
+    return features if isinstance(features, SequenceStatistic) else None
+
+
+def _require_target(target: Any, constraints: int, choices: str = "") -> None:
+    if target is None and constraints > 1:
+        raise InputError(
+            f"With {constraints} logging policies, target is required: give the policy under which "
+            f"the model will be judged{choices}."
+        )
+
+
+def _spaces(
+    features: Any, policies: list[Any], support: Any, declared: tuple[Any, Any]
+) -> tuple[Space, Space]:
+    """Sizes come from whichever argument is an array that shows them."""
+    found: list[tuple[int, ...]] = [shape[:2] for shape in (shape_of(features),) if len(shape) == 4]
+    found += [shape[-2:] for shape in map(shape_of, policies) if len(shape) in (2, 3)]
+    if len(shape := shape_of(support)) in (2, 3) and shape[-1] > 0:
+        found.append((shape[-1], shape[1] if len(shape) == 3 else shape[0] // shape[1]))
+    roles = "state", "action"
+    if found:
+        states, actions = map(declare_for, roles, declared, found[0])
+    elif any(space is None for space in declared):
+        raise InputError(
+            "No argument shows how many states and actions there are. Give a policy as an array "
+            "[S, A], or state_space and action_space."
+        )
+    else:
+        states, actions = (
+            declare(
+                role,
+                space,
+                [(0,) * len(space)]
+                if isinstance(space, tuple)
+                and all(isinstance(size, int) and size > 0 for size in space)
+                else (),
+            )
+            for role, space in zip(roles, declared, strict=True)
+        )
+    return states, actions
+
+
+def from_statistics(
+    features: Any,
+    constraints: Any,
+    horizon: int,
+    initial: Any,
+    target: Any,
+    support: Any,
+    terminal: Any,
+    base: DiscreteModel | None,
+    declared: tuple[Any, Any],
+) -> Statement:
+    constraints = list(constraints) if isinstance(constraints, list | tuple) else [constraints]
+    if not constraints or not all(isinstance(own, Constraint) for own in constraints):
+        raise InputError("constraints must be a list of at least one mcesid.Constraint.")
+    _require_target(target, len(constraints))
+    horizon = whole_number(horizon, "horizon", 1, LONGEST_HORIZON)
+    known = None if base is None else parts_of(base, "base")
+    if known is not None and all(space is None for space in declared):
+        states, actions = known.states, known.actions
+    else:
+        states, actions = _spaces(
+            features, [target, *(own.policy for own in constraints)], support, declared
+        )
+    require_room_for(states, actions)
+    is_terminal = declared_terminal(states, terminal)
+    if known is not None and len(known.states) == len(states):
+        is_terminal |= known.terminal
+    domain = Domain(states, actions, is_terminal)
+    start = domain.initial(initial)
+    loggers = [
+        Behaviour(
+            domain.policy(own.policy, f"The policy of {title_of(own, index)}", horizon),
+            start
+            if own.initial is None
+            else domain.initial(own.initial, f"The initial of {title_of(own, index)}"),
+        )
+        for index, own in enumerate(constraints)
+    ]
+    wanted = Behaviour(
+        loggers[0].policy if target is None else domain.policy(target, "target", horizon), start
+    )
+    going_on = np.where(is_terminal, 0.0, 1.0)
+    program = _program(domain, features, horizon, wanted, loggers, support, base, going_on, None)
+    return Statement(program, constraints, _statistic(features))
+
+
+def _starts(record: Record) -> Floats:
+    return totals(record.first_state, record.weight, len(record.states)) / record.weight.sum()
+
+
+def _varies(policy: Policy) -> bool:
+    return isinstance(policy, HistoryPolicy) or len(policy) > 1
+
+
+def from_logs(
+    logs: Logs,
+    features: Any,
+    logging_policy: Any,
+    target: Any,
+    horizon: int | None,
+    initial: Any,
+    support: Any,
+    terminal: Any,
+    base: DiscreteModel | None,
+    confidence: float,
+    epsilon: float | None,
+    seed: int,
+) -> Statement:
+    checked, statistic = check_logs(logs, logging_policy, terminal, base), _statistic(features)
+    domain, record = checked.domain, checked.record.take(checked.record.lengths > 0)
+    record = replace(record, terminated=record.terminated | domain.terminal[record.last_state])
+    codes = np.unique(record.logger).tolist()
+    _require_target(target, len(codes), ", or 'logged' for their average")
+    if horizon is None:
+        horizon = statistics.default_horizon([record.take(record.logger == code) for code in codes])
+    horizon = whole_number(horizon, "horizon", 1, LONGEST_HORIZON)
+    can_restart = statistic is None and not any(_varies(checked.policies[code]) for code in codes)
+    windows, notes = statistics.windows_of(record, horizon, can_restart)
+    going_on = survival(record, domain.terminal, by_action=False)[0]
+    if statistic is not None and (going_on[~domain.terminal] < 1).any():
+        raise InputError(
+            "Some episodes end at states that others pass through, so a whole sequence does not "
+            "show that it is whole. Log the ending as a state of its own, or use additive features."
+        )
+
+    owns = [windows.take(windows.logger == code) for code in codes]
+    loggers = [
+        Behaviour(domain.policy(checked.policies[code], "logging_policy", horizon), _starts(own))
+        for code, own in zip(codes, owns, strict=True)
+    ]
+    target = checked.kept.policy if isinstance(target, str) and target == "logged" else target
+    wanted = Behaviour(
+        loggers[0].policy if target is None else domain.policy(target, "target", horizon),
+        _starts(windows) if initial is None else domain.initial(initial),
+    )
+    program = _program(domain, features, horizon, wanted, loggers, support, base, going_on, record)
+
+    rng, constraints = np.random.default_rng(whole_number(seed, "seed", 0)), []
+    for code, own, logger in zip(codes, owns, loggers, strict=True):
+        name = record.logger_names[code]
+        title = "the logs" if name is None else repr(name)
+        if statistic is None:
+            table = statistics.feature_totals(own, program.features, horizon, title)
+            low, high = program.features.extremes()
+            ranges = high.clip(min=0) - low.clip(max=0)
+        else:
+            table = statistics.statistic_totals(own, statistic, domain, horizon, title)
+            # Its range is unknown before the tree is built, so its size stands in.
+            ranges = abs(table).max(axis=0).toarray().ravel().clip(min=1)
+        slack = (
+            statistics.bootstrap_radius(own, table, ranges, confidence, rng)
+            if epsilon is None
+            else epsilon
+        )
+        policy = logger.policy if _varies(logger.policy) else np.asarray(logger.policy)[0]
+        constraints.append(
+            Constraint(policy, statistics.mean_of(own, table), slack, 2, logger.initial, name)
+        )
+    return Statement(program, constraints, statistic, checked.kept, tuple(notes))

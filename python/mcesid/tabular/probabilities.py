@@ -1,0 +1,98 @@
+"""A discrete model's probabilities: of one row, of all rows, and of logged transitions."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from mcesid.base.arrays import Floats, shape_of, starts_of
+from mcesid.base.checks import require_memory, whole_number
+from mcesid.base.errors import InputError
+from mcesid.base.kernels import make_team
+from mcesid.logs.record import Record
+from mcesid.spaces.labels import Label
+from mcesid.tabular.dynamics.markov import MarkovDynamics
+from mcesid.tabular.model_data import Parts
+
+
+def predict(
+    parts: Parts, observation: Label, action: Label, step: int | None, history: Any
+) -> Floats:
+    dynamics = parts.dynamics
+    if action is None and len(parts.actions) == 1:
+        action = parts.actions.label(0)
+    if not isinstance(history, list | tuple | np.ndarray) or any(
+        shape_of(pair)[:1] != (2,) for pair in history
+    ):
+        raise InputError(f"history must be a list of (observation, action) pairs, not {history!r}.")
+    states = parts.states.indices([*(pair[0] for pair in history), observation])
+    actions = parts.actions.indices([*(pair[1] for pair in history), action])
+    step = len(history) if step is None else whole_number(step, "step", 0)
+    parts.require_within_horizon(step + 1, "The prediction")
+    chances, row = np.zeros(len(parts.states)), states[-1:] * len(parts.actions) + actions[-1]
+    if parts.terminal[states[-1]]:
+        chances[states[-1]] = 1.0
+    elif isinstance(dynamics, MarkovDynamics):
+        _, next_states, chances_there = dynamics.rows(step, row, make_team(1))
+        chances[next_states] = chances_there
+    elif step != len(history):
+        raise InputError(
+            f"This model depends on the history. Give the {step} earlier pairs as history=."
+        )
+    else:
+        # Score the history once with each possible ending.
+        support = dynamics.layout.support
+        endings = np.flatnonzero(
+            support.contains(row.repeat(len(chances)), np.arange(len(chances)))
+        )
+        paths = np.column_stack([np.tile(states, (len(endings), 1)), endings])
+        moves = paths[:, :-1].ravel(), np.tile(actions, len(endings)), paths[:, 1:].ravel()
+        record = Record.of_runs(
+            parts.states,
+            parts.actions,
+            moves,
+            np.full(len(endings), step + 1),
+            paths[:, 0],
+            np.zeros(len(endings), dtype=bool),
+        )
+        chances[endings] = np.exp(score(parts, record, 1)[0][step :: step + 1])
+    return chances
+
+
+def transition_matrix(parts: Parts, sparse: bool, step: int) -> Any:
+    dynamics = parts.dynamics
+    if not isinstance(dynamics, MarkovDynamics):
+        raise InputError(
+            "This model depends on the history, so it has no transition matrix. Use "
+            "predict(history=...), simulate or what_if, or solve with recursion='markov'."
+        )
+    parts.require_within_horizon(whole_number(step, "step", 0) + 1, "The matrix")
+    support = dynamics.layout.support
+    shape = support.states, support.actions, support.states
+    require_memory(
+        24 * support.size if sparse else 8 * math.prod(shape),
+        f"A matrix of {support.size:,} entries" if sparse else f"A dense matrix of shape {shape}",
+        "Use predict or what_if, or sparse=True on a model with a Lattice or a sparse support.",
+    )
+    is_live = np.repeat(~parts.terminal, support.actions)
+    starts, next_states, chances = dynamics.rows(step, np.flatnonzero(is_live), make_team())
+    lengths = np.ones(support.rows, dtype=np.int64)
+    lengths[is_live] = np.diff(starts)
+    ended = np.flatnonzero(~is_live)
+    gaps = starts[ended - np.arange(len(ended))]
+    entries = (
+        np.insert(chances, gaps, 1.0),
+        np.insert(next_states, gaps, ended // support.actions),
+    )
+    matrix = scipy.sparse.csr_array((*entries, starts_of(lengths)), (support.rows, support.states))
+    return matrix if sparse else matrix.toarray().reshape(shape)
+
+
+def score(parts: Parts, record: Record, threads: int | None) -> tuple[Floats, Floats]:
+    """Each transition's log probability, and its count."""
+    record = record.in_spaces(parts.states, parts.actions).stopped_at(parts.terminal)
+    record.require_transitions()
+    parts.require_within_horizon(int(record.lengths.max()), "The longest episode")
+    record.require_within(parts.dynamics.layout.support)
+    return parts.dynamics.log_probabilities(record, make_team(threads)), record.count

@@ -1,0 +1,281 @@
+"""The stationary fit."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import mcesid
+import reference
+from conftest import cases
+from helpers import random_logs, random_system, ring_logs, run_python
+from mcesid import InputError, Logs, McesidWarning
+
+CASE_AGREEMENT = 1e-5
+STATIONARY = 1e-5  # the slope of the objective at the optimum
+SAME_FIT = 1e-6
+ROUNDING = 1e-12
+FIXED = {"lookahead": 2, "penalty": 0.5}
+
+
+@pytest.mark.parametrize("case", cases("likelihood"))
+def test_reference_cases(case):
+    features = np.array(case["features"])
+    states, actions = features.shape[:2]
+    logs = Logs.from_arrays(
+        case["observations"],
+        case["actions"],
+        terminated=case["terminated"],
+        state_space=states,
+        action_space=actions,
+    )
+    model = mcesid.fit(
+        logs,
+        features,
+        logging_policy=case["policy"],
+        lookahead=case["lookahead"],
+        penalty=case["penalty"],
+    )
+    live = ~np.isin(model.states, model.terminal)
+    assert model.report.converged
+    assert_allclose(model.theta, case["theta"], atol=CASE_AGREEMENT)
+    assert_allclose(
+        model.transition_matrix()[live],
+        np.array(case["transition_matrix"])[live],
+        atol=CASE_AGREEMENT,
+    )
+    assert model.log_loss(logs) == pytest.approx(case["log_loss_bits"], abs=CASE_AGREEMENT)
+
+
+def counts_of(logs):
+    rows = logs.to_frame().assign(following=lambda rows: rows.observation.shift(-1))
+    rows = rows.dropna(subset="action")[["observation", "action", "following"]].astype(int)
+    counts = np.zeros((len(logs.states), len(logs.actions), len(logs.states)))
+    np.add.at(counts, tuple(rows.to_numpy().T), 1)
+    return counts
+
+
+@pytest.mark.parametrize("has_base", [False, True])
+def test_theta_minimises_the_stated_objective(rng, has_base):
+    logs, features = random_logs(rng), rng.normal(size=(5, 2, 5, 4))
+    base = random_system(rng) if has_base else None
+    model = mcesid.fit(logs, features, base=base, **FIXED)
+    log_base = np.log(base.transition_matrix()) if has_base else 0.0
+
+    def objective(theta):
+        matrix = reference.stationary_matrix(features @ theta + log_base, model.logging_policy, 2)
+        return -np.vdot(counts_of(logs), np.log(matrix)) + 0.25 * theta @ theta
+
+    slopes = [reference.slope(objective, model.theta, axis) for axis in np.eye(4)]
+    assert_allclose(slopes, 0, atol=STATIONARY)
+
+
+O, A, N = np.indices((6, 2, 6))  # noqa: E741
+LEFT, RIGHT = np.sin(np.arange(24.0)).reshape(6, 2, 2), np.cos(np.arange(18.0)).reshape(6, 3)
+BLOCKS = {
+    "next": (mcesid.features.indicators(lambda o, a, n: n // 2), np.eye(3)[N // 2]),
+    "action and next": (
+        mcesid.features.indicators(lambda o, a, n: (a, n % 2)),
+        np.eye(4)[2 * A + N % 2],
+    ),
+    "staying": (mcesid.features.indicators(lambda o, a, n: o == n), (O == N)[..., None]),
+    "row": (mcesid.features.function(lambda o, a, n: o * a), (O * A)[..., None]),
+    "function": (
+        mcesid.features.function(lambda o, a, n: (n * a, np.abs(n - o))),
+        np.stack([N * A, np.abs(N - O)], -1),
+    ),
+    "displacement": (
+        mcesid.features.displacement(1),
+        np.stack([(a == A) & (d == N - O) for a in range(2) for d in (-1, 0, 1)], -1),
+    ),
+    "shaped displacement": (
+        mcesid.features.displacement(values=lambda d: d**2, by_action=False),
+        ((N - O) ** 2)[..., None],
+    ),
+    "bilinear": (
+        mcesid.features.bilinear(LEFT, RIGHT),
+        np.einsum("oap,nq->oanpq", LEFT, RIGHT).reshape(6, 2, 6, 6),
+    ),
+}
+NEARBY = np.abs(N - O) <= 2
+
+
+@pytest.mark.parametrize(
+    "support", ["full", mcesid.Lattice(6, range(-2, 3)), NEARBY], ids=["full", "lattice", "pattern"]
+)
+@pytest.mark.parametrize("names", [*((name,) for name in BLOCKS), tuple(BLOCKS)], ids=" + ".join)
+def test_blocks_equal_their_arrays(rng, names, support):
+    weights = rng.uniform(0.2, 1, NEARBY.shape) * NEARBY
+    truth = mcesid.DiscreteModel.from_matrix(weights / weights.sum(2, keepdims=True))
+    logs = truth.simulate(np.full((6, 2), 0.5), horizon=6, episodes=30)
+    model = mcesid.fit(logs, [BLOCKS[name][0] for name in names], support=support, **FIXED)
+    array = np.concatenate([BLOCKS[name][1] for name in names], axis=-1)
+    expected = mcesid.fit(
+        logs,
+        array,
+        support="full" if support is not NEARBY and support == "full" else NEARBY,
+        **FIXED,
+    )
+    assert_allclose(model.theta, expected.theta, atol=10 * SAME_FIT)
+    assert_allclose(model.transition_matrix(), expected.transition_matrix(), atol=SAME_FIT)
+
+
+def test_every_form_of_support_and_features(rng):
+    logs = Logs.from_arrays([[0, 1, 3, 2, 2, 4, 5, 5, 3]], [[0, 1, 1, 0, 0, 1, 0, 1]])
+    features = rng.normal(size=(6, 2, 6, 3)).astype(np.float32)
+    rows, columns = np.nonzero(NEARBY.reshape(12, 6))
+    doubled = sparse.coo_array((np.ones(2 * len(rows)), (np.tile(rows, 2), np.tile(columns, 2))))
+    frozen = np.asfortranarray(features)
+    frozen.flags.writeable = False
+    expected = mcesid.fit(logs, features.astype(float), support=NEARBY, **FIXED).transition_matrix()
+    supports = (
+        sparse.csr_matrix(doubled),
+        sparse.csr_array(doubled),
+        doubled,
+        np.asfortranarray(NEARBY),
+    )
+    forms = features, frozen, features[NEARBY], sparse.csr_array(features[NEARBY])
+    for support, form in zip(supports, forms, strict=True):
+        assert_allclose(
+            mcesid.fit(logs, form, support=support, **FIXED).transition_matrix(),
+            expected,
+            atol=SAME_FIT,
+        )
+    assert doubled.nnz == 2 * len(rows)
+    assert (features == frozen).all()
+
+
+def test_defaults_learn_a_ring_from_few_transitions(rng):
+    model = mcesid.fit(ring_logs(200, 40, rng))
+    assert model.log_loss(ring_logs(200, 200, rng)) < np.log2(3) + 0.15
+    assert model.transition_matrix().min() > 0
+
+
+def test_states_and_actions_that_never_occur():
+    logs = Logs.from_arrays([[0, 5, 9, 5]], [[0, 1, 0]], state_space=10, action_space=3)
+    model = mcesid.fit(logs)
+    assert (model.states, model.actions) == (list(range(10)), [0, 1, 2])
+    assert_allclose(model.transition_matrix().sum(axis=2), np.ones((10, 3)), atol=ROUNDING)
+    assert "27 of 30 state-action pairs" in model.summary()
+
+
+@pytest.mark.parametrize(
+    "observed",
+    [[[0, 1, 2] * 30] * 4, [[0, 1]], [[7, 7, 7]], [[0] * 2001 + [1]]],
+    ids=["deterministic", "one transition", "one state", "2,000 steps in one state"],
+)
+def test_degenerate_logs(observed):
+    model = mcesid.fit(Logs.from_arrays(observed))
+    assert np.isfinite(model.theta).all()
+    assert_allclose(model.transition_matrix().sum(axis=2), 1, atol=ROUNDING)
+    assert model.states[model.predict(observed[0][0]).argmax()] == observed[0][1]
+
+
+def test_only_real_endings_are_terminal():
+    assert mcesid.fit(Logs.from_arrays([[0, 1], [0, 1, 2]])).terminal == []
+    assert mcesid.fit(Logs.from_arrays([[0, 1], [0, 1, 2]], terminated=[False, True])).terminal == [
+        2
+    ]
+
+
+def test_ending_where_another_episode_passes_through():
+    logs = Logs.from_arrays(
+        [[0, 1]] * 50 + [[0, 1, 2, 2]] * 150, terminated=[True] * 50 + [False] * 150
+    )
+    model = mcesid.fit(logs)
+    assert (model.states, model.terminal) == ([0, 1, 2], [])
+    assert model.predict(1)[2] > 0.99
+    assert model.what_if("logged", horizon=3).unfinished == pytest.approx(0.75, abs=0.01)
+
+
+def test_impossible_transitions_name_the_episode_and_step():
+    logs = Logs.from_arrays([[0, 1], [1, 2, 5]], [[0], [0, 1]])
+    with pytest.raises(InputError, match=r"Episode 1, step 1 .* outside the support"):
+        mcesid.fit(logs, support=NEARBY)
+    with pytest.raises(InputError, match=r"Episode 1, step 1 .* never takes"):
+        mcesid.fit(logs, logging_policy=[0] * 6)
+
+
+def test_policy_rows():
+    logs = Logs.from_arrays([[0, 1, 2]], [[0, 1]], terminated=[True])
+    model = mcesid.fit(logs, logging_policy=[[0.3333, 0.6666], [0.5, 0.5], [0, 0]])
+    assert_allclose(model.logging_policy[0], [1 / 3, 2 / 3], atol=ROUNDING)
+    with pytest.raises(InputError, match=r"row 1 .* sums to 0\.9"):
+        mcesid.fit(logs, logging_policy=[[0.5, 0.5], [0.5, 0.4], [0, 0]])
+    with pytest.raises(InputError, match=r"\(2, 3\).*\(3, 2\)"):
+        mcesid.fit(logs, logging_policy=np.ones((2, 3)) / 3)
+
+
+def test_bad_features(rng):
+    logs, features = random_logs(rng), np.ones((5, 2, 5, 2))
+    features[3, 1, 4, 0] = np.nan
+    with pytest.raises(InputError, match=r"\[3, 1, 4\]"):
+        mcesid.fit(logs, features)
+    with pytest.raises(InputError, match=r"\(4, 2, 5, 2\).*\(5, 2, 5, K\)"):
+        mcesid.fit(logs, features[1:])
+
+
+def test_several_loggers_are_averaged_by_visits():
+    logs = Logs.from_arrays([[0, 0, 0, 0], [0, 0]], [[0, 0, 0], [1]], logged_by=["x", "y"])
+    model = mcesid.fit(logs, logging_policy={"x": [[1.0, 0.0]], "y": [[0.0, 1.0]]})
+    assert_allclose(model.logging_policy, [[0.75, 0.25]], atol=ROUNDING)
+
+
+def test_an_iteration_limit_is_not_convergence(rng):
+    with pytest.warns(McesidWarning, match="did not converge"):
+        model = mcesid.fit(random_logs(rng), max_iterations=1, **FIXED)
+    assert not model.report.converged
+    assert "limit of 1 " in model.report.reason
+    assert "NOT CONVERGED" in model.summary()
+
+
+def test_progress_goes_to_standard_error(rng, capsys):
+    mcesid.fit(random_logs(rng), progress=True)
+    printed = capsys.readouterr()
+    assert (printed.out, "fit" in printed.err) == ("", True)
+
+
+def test_a_ring_of_a_hundred_thousand_states(rng, tmp_path):
+    logs = ring_logs(100_000, 500, rng)
+    mcesid.fit(logs, lookahead=1, penalty=1.0).save(tmp_path / "ring.mcesid")
+    model = mcesid.load(tmp_path / "ring.mcesid")
+    assert model.log_loss(ring_logs(100_000, 50, rng)) < np.log2(3) + 0.1
+    forecast = model.what_if("logged", horizon=5, reward=np.ones(100_000))
+    assert forecast.value == pytest.approx(5)
+    with pytest.raises(InputError, match="160 GB"):
+        model.transition_matrix()
+
+
+def test_ctrl_c_ends_a_long_pass():
+    # The pass would take hours, so run_python's timeout fails the test if the signal is ignored.
+    program = """
+        import os, signal, threading, numpy as np
+        from mcesid.base.kernels import core
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        passes = core.Passes(core.DenseOperator(100, 2000), core.Team(2))
+        potentials, policy = np.zeros(100 * 2000 * 100), np.full((1, 100, 2000), 1 / 2000)
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            passes.backward(potentials, policy, 1_000_000)
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert run_python(program) == "stopped"
+
+
+def test_large_logs_are_planned_on_a_pilot_that_drops_idle_blocks(rng, monkeypatch):
+    """A reflecting walk on a grid needs only displacements, and what they do at the edges."""
+    monkeypatch.setattr("mcesid.estimators.selection._LARGE_SIZE", 1000)
+    monkeypatch.setattr("mcesid.estimators.pilot._PILOT_TRANSITIONS", 8000)
+    side, chances = 60, [0.2, 0.3, 0.5]
+    states = rng.integers(side, size=(60_000, 1, 2))
+    actions = rng.integers(2, size=(60_000, 1))
+    moves = (
+        rng.choice([-1, 0, 1], actions.shape, p=chances)[..., None] * np.eye(2, dtype=int)[actions]
+    )
+    logs = mcesid.Logs.from_arrays(np.hstack([states, (states + moves).clip(0, side - 1)]), actions)
+    model = mcesid.fit(logs)
+    assert "state, action and next state" not in dict(model.report.blocks)
+    inside, at_edge = (model.predict((row, 7), 0).reshape(side, side)[:, 7] for row in (5, 0))
+    np.testing.assert_allclose(inside[4:7], chances, atol=0.02)
+    np.testing.assert_allclose(at_edge[:2], [0.5, 0.5], atol=0.06)
