@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 from pathlib import Path
 
 import mcesid
@@ -9,53 +10,66 @@ from helpers import run_python
 from mcesid.base.kernels import available_levels
 
 PACKAGE = Path(mcesid.__file__).parent
-# A module imports only from its own layer and those before it.
+# A module imports only from its own layer and those before it. Its layer is its longest prefix.
 LAYERS = [
-    "errors",
-    "extras",
-    "cluster",
-    "arrays",
-    "checks",
-    "kernels",
-    "storage",
-    "data",
-    "features",
-    "objectives",
-    "solvers",
-    "models",
-    "estimators",
+    "base",
+    "spaces",
+    "logs",
+    "logs.read",
+    "specs",
+    "optimise",
+    "tabular",
+    "tabular.fit",
+    "tabular.maxent",
     "gaussian",
-    "loading",
-    "validation",
+    "decisions",
+    "formats",
+    "api",
+    "features",
+    "gaussian.__init__",
     "plots",
     "__init__",
     "cli",
     "__main__",
 ]
+MODULES = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}
 
 
 def imports():
-    """Pairs of an importing layer and the name that it imports from the package."""
-    for path in PACKAGE.rglob("*.py"):
-        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+    """Pairs of an importing module and the module that it imports from the package."""
+    for module, path in MODULES.items():
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "mcesid":
-                yield from (
-                    (layer, f"{node.module}.{name.name}".split(".")[1]) for name in node.names
-                )
-            elif isinstance(node, ast.Import):
-                names = (f"{name.name}.__init__".split(".") for name in node.names)
-                yield from ((layer, name[1]) for name in names if name[0] == "mcesid")
+            if isinstance(node, ast.ImportFrom | ast.Import):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for name in node.names:
+                    top, *rest = (prefix + name.name).split(".")
+                    if top == "mcesid":
+                        yield module, source_of(rest)
+
+
+def source_of(names):
+    if names and names[0].startswith("_core"):
+        return "_core"
+    candidates = names, [*names, "__init__"], names[:-1], [*names[:-1], "__init__"]
+    return next(name for name in map(".".join, candidates) if name in MODULES)
+
+
+def rank(module):
+    layers = [layer for layer in LAYERS if f"{module}.".startswith(f"{layer}.")]
+    return LAYERS.index(max(layers, key=len))
 
 
 def test_imports_go_one_way():
-    order = {name: index for index, name in enumerate(LAYERS)}
-    pairs = {pair for pair in imports() if not pair[1].startswith("_core")}
-    assert [(a, b) for a, b in pairs if order.get(b, order["__init__"]) > order[a]] == []
+    assert [(a, b) for a, b in imports() if b != "_core" and rank(b) > rank(a)] == []
 
 
 def test_one_module_imports_the_extension():
-    assert {layer for layer, name in imports() if name.startswith("_core")} == {"kernels"}
+    assert {module for module, source in imports() if source == "_core"} == {"base.kernels"}
+
+
+def test_nothing_asks_for_the_class_of_the_dynamics():
+    pattern = re.compile(r"(isinstance|cast)\([^)]*Dynamics")
+    assert [name for name, path in MODULES.items() if pattern.search(path.read_text())] == []
 
 
 def test_each_level_is_compiled_as_itself_and_can_be_forced():

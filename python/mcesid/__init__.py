@@ -5,6 +5,7 @@ from mcesid.api.discrete import DiscreteModel
 from mcesid.api.fit import fit
 from mcesid.api.loading import load
 from mcesid.api.logs import Logs, read_logs
+from mcesid.api.old_pickles import register_old_paths
 from mcesid.api.problem import MaxEntProblem
 from mcesid.api.reduction import reduce_logs
 from mcesid.api.validation import cross_validate
@@ -15,7 +16,9 @@ from mcesid.specs.policies import HistoryPolicy
 from mcesid.tabular.dynamics.histories import SequenceStatistic
 from mcesid.tabular.maxent.constraints import Constraint
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+register_old_paths()
 
 __all__ = [
     "Constraint",

@@ -265,8 +265,8 @@ def test_ctrl_c_ends_a_long_pass():
 
 def test_large_logs_are_planned_on_a_pilot_that_drops_idle_blocks(rng, monkeypatch):
     """A reflecting walk on a grid needs only displacements, and what they do at the edges."""
-    monkeypatch.setattr("mcesid.estimators.selection._LARGE_SIZE", 1000)
-    monkeypatch.setattr("mcesid.estimators.pilot._PILOT_TRANSITIONS", 8000)
+    monkeypatch.setattr("mcesid.tabular.fit.selection._LARGE_SIZE", 1000)
+    monkeypatch.setattr("mcesid.tabular.fit.pilot._PILOT_TRANSITIONS", 8000)
     side, chances = 60, [0.2, 0.3, 0.5]
     states = rng.integers(side, size=(60_000, 1, 2))
     actions = rng.integers(2, size=(60_000, 1))

@@ -16,7 +16,7 @@ from mcesid.base.counting import distinct
 from mcesid.logs.folds import held_out_shares
 from mcesid.logs.record import Record
 from mcesid.tabular.features.blocks import Block
-from mcesid.tabular.features.terms import Setting, Term, for_all_actions, for_each_action
+from mcesid.tabular.features.terms import FeatureContext, Term, for_all_actions, for_each_action
 
 _FOLDS = 5
 _MOST_WEIGHTS = 2_000_000
@@ -90,5 +90,5 @@ def logistic_regression(
     return fit(logs, blocks, lookahead=0, tolerance=_TOLERANCE, **options)
 
 
-def _given(term: Term, _: Setting) -> Term:
+def _given(term: Term, _: FeatureContext) -> Term:
     return term

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.api.logs import Logs, read_like, record_of
-from mcesid.base import storage
+from mcesid.api.logs import Logs, record_of
+from mcesid.api.saved import SavedModel
 from mcesid.base.arrays import Floats, read_only
 from mcesid.base.checks import number_in, whole_number
 from mcesid.base.errors import InputError, warn
@@ -15,14 +15,13 @@ from mcesid.base.kernels import make_team
 from mcesid.base.progress import working
 from mcesid.decisions import exports
 from mcesid.decisions.forecast import Forecast
-from mcesid.decisions.what_if import FORECAST_STEPS, Question
+from mcesid.decisions.what_if import FORECAST_STEPS, WhatIf
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
 from mcesid.specs.rewards import Reward, as_reward
 from mcesid.tabular import probabilities
-from mcesid.tabular.dynamics.markov import MarkovDynamics
 from mcesid.tabular.known import known_system
-from mcesid.tabular.model_data import Parts
+from mcesid.tabular.model_data import ModelData
 from mcesid.tabular.simulation import simulate
 from mcesid.tabular.summary import summarise
 
@@ -30,16 +29,17 @@ _SIMULATION_STEPS = 50
 _MOST_REPLICATES = 100_000
 
 
-class DiscreteModel:
+class DiscreteModel(SavedModel):
     """An immutable model of a system with finitely many states and actions.
 
     It comes from `mcesid.fit`, `MaxEntProblem.solve`, `from_matrix` or `mcesid.load`.
     """
 
-    __slots__ = ("_parts",)
+    __slots__ = ()
+    _data: ModelData
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+    def __init__(self, data: ModelData) -> None:
+        self._data = data
 
     @classmethod
     def from_matrix(
@@ -58,74 +58,67 @@ class DiscreteModel:
         return cls(known_system(matrix, initial, terminal, state_space, action_space))
 
     def __repr__(self) -> str:
-        parts = self._parts
-        sizes = f"{len(parts.states):,} states, {len(parts.actions):,} actions"
-        return f"<DiscreteModel: {sizes}, {parts.report.method}>"
+        data = self._data
+        sizes = f"{len(data.states):,} states, {len(data.actions):,} actions"
+        return f"<DiscreteModel: {sizes}, {data.report.method}>"
 
     @property
     def states(self) -> list[Label]:
-        return self._parts.states.labels()
+        return self._data.states.labels()
 
     @property
     def actions(self) -> list[Label]:
-        return self._parts.actions.labels()
+        return self._data.actions.labels()
 
     @property
     def initial(self) -> Floats:
-        return read_only(self._parts.initial)
+        return read_only(self._data.initial)
 
     @property
     def terminal(self) -> list[Label]:
-        return [self._parts.states.label(index) for index in np.flatnonzero(self._parts.terminal)]
+        return [self._data.states.label(index) for index in np.flatnonzero(self._data.terminal)]
 
     @property
     def logging_policy(self) -> Floats | None:
         """[S, A]; with several, their average at each state. None without logs."""
-        logged = self._parts.logged
+        logged = self._data.logged
         return None if logged is None else read_only(logged.policy)
 
     @property
     def logging_policies(self) -> dict[Label, Floats]:
         """The policy, given or estimated, of each name in the logs' `logged_by`."""
-        policies = {} if self._parts.logged is None else self._parts.logged.policies
+        policies = {} if self._data.logged is None else self._data.logged.policies
         return {name: read_only(policy) for name, policy in policies.items()}
 
     @property
     def theta(self) -> Floats:
-        return read_only(self._parts.theta)
+        return read_only(self._data.theta)
 
     @property
     def report(self) -> Report:
-        return self._parts.report
+        return self._data.report
 
     @property
     def horizon(self) -> int | None:
         """The steps that the model covers; None if it is stationary."""
-        return self._parts.dynamics.horizon
+        return self._data.dynamics.horizon
 
     @property
     def is_markov(self) -> bool:
-        return isinstance(self._parts.dynamics, MarkovDynamics)
+        return self._data.dynamics.is_markov
 
     @property
     def entropy(self) -> float | None:
         """A program's causal entropy under its target, in bits an episode."""
-        return None if self._parts.guarantee is None else self._parts.guarantee.entropy
+        return None if self._data.guarantee is None else self._data.guarantee.entropy
 
     @property
     def certificate(self) -> float | None:
         """Theorem 1's bound on the loss under the target, in bits an episode, where one holds."""
-        return None if self._parts.guarantee is None else self._parts.guarantee.certificate
+        return None if self._data.guarantee is None else self._data.guarantee.certificate
 
     def summary(self) -> str:
-        return summarise(self._parts)
-
-    def save(self, path: storage.PathLike) -> None:
-        storage.write(self._parts, path)
-
-    def read_logs(self, path: storage.PathLike, **changes: Any) -> Logs:
-        """Another file, read with the columns and bins of the one that the model was fitted to."""
-        return read_like(self._parts.reading, path, changes)
+        return summarise(self._data)
 
     def predict(
         self,
@@ -140,15 +133,15 @@ class DiscreteModel:
         A model with a horizon also needs the `step`, by default 0. One that is not Markov needs
         the `history` instead: the episode's earlier (observation, action) pairs.
         """
-        return probabilities.predict(self._parts, observation, action, step, history)
+        return probabilities.predict(self._data, observation, action, step, history)
 
     def transition_matrix(self, *, sparse: bool = False, step: int = 0) -> Any:
         """[S, A, S], or CSR [S * A, S]. Terminal states absorb."""
-        return probabilities.transition_matrix(self._parts, sparse, step)
+        return probabilities.transition_matrix(self._data, sparse, step)
 
     def log_loss(self, logs: Logs, *, threads: int | None = None) -> float:
         """The mean of -log2 T(next | what came before), in bits a transition."""
-        log_probabilities, counts = probabilities.score(self._parts, record_of(logs), threads)
+        log_probabilities, counts = probabilities.score(self._data, record_of(logs), threads)
         return abs(float(np.average(log_probabilities, weights=counts))) / math.log(2)
 
     def simulate(
@@ -163,11 +156,11 @@ class DiscreteModel:
         progress: bool | None = None,
     ) -> Logs:
         """Sampled episodes. `horizon` is by default the model's own, or 50."""
-        parts = self._parts
-        rollout = parts.rollout(policy, horizon, initial, _SIMULATION_STEPS)
+        data = self._data
+        rollout = data.rollout(policy, horizon, initial, _SIMULATION_STEPS)
         episodes, seed = whole_number(episodes, "episodes"), whole_number(seed, "seed", 0)
         with working("simulate", progress) as tick:
-            return Logs(simulate(parts.dynamics, rollout, episodes, seed, make_team(threads), tick))
+            return Logs(simulate(data.dynamics, rollout, episodes, seed, make_team(threads), tick))
 
     def what_if(
         self,
@@ -191,14 +184,14 @@ class DiscreteModel:
         logs'. `baseline` is a policy to compare with, or "logged". Intervals come from `bootstrap`
         fits to episodes resampled from `logs`, which run on `client` if one is given.
         """
-        parts, seed = self._parts, whole_number(seed, "seed", 0)
+        data, seed = self._data, whole_number(seed, "seed", 0)
         if whole_number(bootstrap, "bootstrap", 0, _MOST_REPLICATES) and logs is None:
             raise InputError(
                 "An interval needs the logs that the model was fitted to. Give them as logs= "
                 "(--logs)."
             )
-        payoff = None if reward is None else as_reward(reward, parts.domain)
-        question = Question(
+        payoff = None if reward is None else as_reward(reward, data)
+        question = WhatIf(
             policy,
             baseline,
             horizon,
@@ -208,19 +201,19 @@ class DiscreteModel:
             threads,
         )
         with working("what_if", progress) as tick:
-            forecast = question.ask(parts, tick)
+            forecast = question.ask(data, tick)
             if bootstrap and logs is not None:
                 forecast._replicates = question.bootstrap(
-                    parts, record_of(logs), bootstrap, seed, client, tick
+                    data, record_of(logs), bootstrap, seed, client, tick
                 )
         for message in forecast.warnings:
             warn(message)
         return forecast
 
     def _reward(self, reward: Any) -> Reward:
-        logged = self._parts.logged
+        logged = self._data.logged
         if reward is not None:
-            return as_reward(reward, self._parts.domain)
+            return as_reward(reward, self._data)
         if logged is None or logged.reward is None:
             raise InputError(
                 "There is no reward. Pass reward=, or fit to logs that have a reward column."
@@ -231,41 +224,45 @@ class DiscreteModel:
         self, *, reward: Any = None, horizon: int | None = None, initial: Any = None
     ) -> Any:
         """An environment that samples this model, and truncates at `horizon`."""
-        parts = self._parts
-        rollout = parts.rollout(
-            np.full((len(parts.states), len(parts.actions)), 1 / len(parts.actions)),
+        data = self._data
+        rollout = data.rollout(
+            np.full((len(data.states), len(data.actions)), 1 / len(data.actions)),
             horizon,
             initial,
             FORECAST_STEPS,
         )
-        return exports.to_gymnasium(parts, self._reward(reward), rollout.steps, rollout.initial)
+        return exports.to_gymnasium(data, self._reward(reward), rollout.steps, rollout.initial)
 
     def to_quantecon(self, *, reward: Any = None, discount: float) -> Any:
         """A `DiscreteDP` whose terminal states absorb, and pay nothing after the arrival."""
         discount = number_in(discount, "discount", 0, 1)
         return exports.to_quantecon(
-            self._parts, self.transition_matrix(sparse=True), self._reward(reward), discount
+            self._data, self.transition_matrix(sparse=True), self._reward(reward), discount
         )
 
     def expected_features(
         self, policy: Any, *, initial: Any = None, threads: int | None = None
     ) -> Floats:
         """E[f] over the horizon of a model solved from a `MaxEntProblem`."""
-        parts = self._parts
-        if parts.guarantee is None:
+        data = self._data
+        if data.guarantee is None:
             raise InputError(
                 "Expected features are totals over a horizon, which only models solved from a "
                 "MaxEntProblem have. Use what_if with the feature as the reward."
             )
-        return parts.guarantee.expected(
-            parts.dynamics, parts.rollout(policy, None, initial, 0), make_team(threads)
+        return data.guarantee.expected(
+            data.dynamics, data.rollout(policy, None, initial, 0), make_team(threads)
         )
 
 
-def parts_of(model: DiscreteModel, name: str) -> Parts:
+def data_of(model: DiscreteModel, name: str) -> ModelData:
     if not isinstance(model, DiscreteModel):
         raise InputError(
             f"{name} must be a DiscreteModel, not {type(model).__name__}. For a matrix, use "
             "DiscreteModel.from_matrix."
         )
-    return model._parts
+    return model._data
+
+
+def base_data(base: DiscreteModel | None) -> ModelData | None:
+    return None if base is None else data_of(base, "base")

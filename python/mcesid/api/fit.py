@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.api.discrete import DiscreteModel
-from mcesid.api.logs import Logs
+from mcesid.api.discrete import DiscreteModel, base_data
+from mcesid.api.logs import Logs, record_of
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import (
     LONGEST_HORIZON,
@@ -25,7 +25,7 @@ from mcesid.base.progress import Tick, working
 from mcesid.optimise.report import Report, Solution
 from mcesid.optimise.ridge import minimise
 from mcesid.optimise.tuning import CHEAP_FEATURES, FOLD_ITERATIONS, FOLD_TOLERANCE, LEAST_GAIN
-from mcesid.specs.policies import markov
+from mcesid.specs.policies import as_policy, markov
 from mcesid.tabular.dynamics.markov import MarkovDynamics
 from mcesid.tabular.endings import survival
 from mcesid.tabular.features.automatic import automatic_terms
@@ -36,8 +36,8 @@ from mcesid.tabular.fit.pilot import plan
 from mcesid.tabular.fit.refitting import as_loss
 from mcesid.tabular.fit.selection import Choice, choose, is_large
 from mcesid.tabular.importance import reweight
-from mcesid.tabular.model_data import Parts, Recipe
-from mcesid.tabular.preparation import check_logs, make_setting
+from mcesid.tabular.model_data import FitSettings, ModelData
+from mcesid.tabular.preparation import feature_context, training_logs
 
 # In standard errors. Users read their own features' θ, but only predictions of the automatic ones.
 _TOLERANCE, _AUTOMATIC_TOLERANCE = 1e-6, 2e-3
@@ -76,32 +76,33 @@ def fit(
         if is_auto(lookahead)
         else whole_number(lookahead, "lookahead, unless 'auto',", 0, LONGEST_HORIZON)
     )
-    checked = check_logs(logs, logging_policy, terminal, base)
-    record, domain = checked.record, checked.domain
+    known = base_data(base)
+    training = training_logs(record_of(logs), logging_policy, terminal, known)
+    record, spaces = training.record, training.spaces
     require_memory(
         8 * (steps or 0) * len(record.states), f"A lookahead of {steps}", "Use a shorter one."
     )
-    setting, base_terms = make_setting(domain, support, base, record)
+    context, base_terms = feature_context(spaces, support, known, record)
     if tolerance is not None:
         tolerance = number_in(tolerance, "tolerance", 0)
 
-    policy, weights, reweighting, wanted = checked.kept.policy, record.count, None, None
+    policy, weights, reweighting, wanted = training.summary.policy, record.count, None, None
     if target is not None:
-        wanted = markov(domain.policy(target, "target"))
-        reweighting = reweight(record, checked.policies, wanted, domain)
+        wanted = markov(as_policy(spaces, target, "target"))
+        reweighting = reweight(record, training.policies, wanted, spaces)
         policy, weights = wanted.mean(axis=0), weights * reweighting.weights
 
     with working("fit", progress) as tick:
         choice, least_gain = None, -math.inf
 
         if is_auto(features) and is_auto(penalty) and base is None and is_large(record):
-            pilot = plan(setting, record, weights, policy, steps, seed, team, tick)
-            terms = automatic_terms(setting, record, pilot.omitted, with_edges=True)
+            pilot = plan(context, record, weights, policy, steps, seed, team, tick)
+            terms = automatic_terms(context, record, pilot.omitted, with_edges=True)
             penalties = np.array([pilot.penalties.get(term.name, 1.0) for term in terms])
             choice = replace(pilot.choice, penalties=penalties)
         else:
-            terms = compile_terms(features, setting)
-        feature_map = make_feature_map(terms, base_terms, setting)
+            terms = compile_terms(features, context)
+        feature_map = make_feature_map(terms, base_terms, context)
         likelihood = Likelihood(feature_map, record, policy, team)
         if tolerance is None:
             tolerance = _default_tolerance(terms, weights)
@@ -139,17 +140,17 @@ def fit(
         effective_sample_size=None if reweighting is None else reweighting.effective_sample_size,
     )
     return DiscreteModel(
-        Parts(
+        ModelData(
             states=record.states,
             actions=record.actions,
             dynamics=MarkovDynamics(feature_map.layout, potentials, w[None].copy()),
             initial=record.initial(),
-            terminal=domain.terminal,
-            survival=survival(record, domain.terminal, by_action=True),
+            terminal=spaces.terminal,
+            survival=survival(record, spaces.terminal, by_action=True),
             theta=solution.x,
             report=report,
-            logged=checked.kept,
-            recipe=Recipe(
+            logged=training.summary,
+            settings=FitSettings(
                 replace(feature_map),
                 choice.penalties,
                 choice.lookahead,

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import AnyArray, Bools, Ints, owners_of, spans
+from mcesid.base.arrays import Bools, Ints, owners_of, spans
 from mcesid.base.checks import number_in, whole_number
 from mcesid.base.errors import InputError, listing
-from mcesid.base.storage import PathLike
+from mcesid.base.files import PathLike
 from mcesid.logs import folds
 from mcesid.logs.read.columns import ColumnList, Columns, as_list
 from mcesid.logs.read.in_memory import to_record
@@ -17,7 +17,7 @@ from mcesid.logs.read.sequences import to_table
 from mcesid.logs.read.table import Column, FileOptions, Table, read_table
 from mcesid.logs.record import Record
 from mcesid.spaces.labels import Label, plain
-from mcesid.spaces.space import Axis, Space
+from mcesid.spaces.space import Axis
 
 
 class Logs:
@@ -107,10 +107,10 @@ class Logs:
             {
                 "episode": Axis(record.episode_names).values[record.episode[run]],
                 "step": spans(record.first_step, record.lengths + 1),
-                "observation": label_column(record.states, states),
+                "observation": record.states.column(states),
             }
         )
-        actions = pd.Series(label_column(record.actions, record.action), index=departures)
+        actions = pd.Series(record.actions.column(record.action), index=departures)
         frame["action"] = actions.convert_dtypes()
         if record.reward is not None:
             frame["reward"] = pd.Series(record.reward, index=departures)
@@ -120,14 +120,6 @@ class Logs:
         if (record.weight != 1).any():
             frame["count"] = record.weight[run]
         return frame
-
-
-def label_column(space: Space, indices: Ints) -> AnyArray:
-    values = space.values(indices)
-    if isinstance(values, tuple):
-        rows = zip(*(column.tolist() for column in values), strict=True)
-        return np.fromiter(rows, dtype=object, count=len(indices))
-    return np.asarray(values)
 
 
 def _is_among(codes: Ints, names: list[Label], wanted: Any, noun: str) -> Bools:

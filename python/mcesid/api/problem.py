@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.api.discrete import DiscreteModel
-from mcesid.api.logs import Logs
+from mcesid.api.discrete import DiscreteModel, base_data
+from mcesid.api.logs import Logs, record_of
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import as_floats, number_in, one_of, require_finite, whole_number
 from mcesid.base.errors import InputError, warn
@@ -22,8 +22,8 @@ from mcesid.optimise.report import Report
 from mcesid.tabular.maxent.constraints import Constraint, as_ball, title_of
 from mcesid.tabular.maxent.recursions import Recursion
 from mcesid.tabular.maxent.solving import TOLERANCES, Solver, rollout_of
-from mcesid.tabular.maxent.statement import Statement, from_logs, from_statistics
-from mcesid.tabular.model_data import Guarantee, Parts
+from mcesid.tabular.maxent.statement import ConstrainedProgram, from_logs, from_statistics
+from mcesid.tabular.model_data import Guarantee, ModelData
 
 _METHODS = {
     "on-policy": "maximum causal entropy, on policy",
@@ -61,7 +61,15 @@ class MaxEntProblem:
         spaces = state_space, action_space
         self._adopt(
             from_statistics(
-                features, constraints, horizon, initial, target, support, terminal, base, spaces
+                features,
+                constraints,
+                horizon,
+                initial,
+                target,
+                support,
+                terminal,
+                base_data(base),
+                spaces,
             ),
             recursion,
             rays,
@@ -97,7 +105,7 @@ class MaxEntProblem:
             raise InputError("confidence must lie strictly between 0 and 1.")
         problem = cls.__new__(cls)
         statement = from_logs(
-            logs,
+            record_of(logs),
             features,
             logging_policy,
             target,
@@ -105,7 +113,7 @@ class MaxEntProblem:
             initial,
             support,
             terminal,
-            base,
+            base_data(base),
             confidence,
             epsilon,
             seed,
@@ -113,9 +121,9 @@ class MaxEntProblem:
         problem._adopt(statement, recursion, rays)
         return problem
 
-    def _adopt(self, statement: Statement, recursion: str, rays: int | None) -> None:
+    def _adopt(self, statement: ConstrainedProgram, recursion: str, rays: int | None) -> None:
         self._statement = statement
-        self._recursion = Recursion.choose(statement.program, recursion, rays, statement.statistic)
+        self._recursion = Recursion.choose(statement.program, recursion, rays)
         self._titles = [title_of(own, index) for index, own in enumerate(statement.constraints)]
         pairs = zip(statement.constraints, self._titles, strict=True)
         self._balls = Balls([as_ball(own, self._recursion.size, title) for own, title in pairs])
@@ -229,12 +237,12 @@ class MaxEntProblem:
             notes=tuple(notes),
         )
         return DiscreteModel(
-            Parts(
-                states=program.domain.states,
-                actions=program.domain.actions,
+            ModelData(
+                states=program.spaces.states,
+                actions=program.spaces.actions,
                 dynamics=outcome.dynamics,
                 initial=program.target.initial,
-                terminal=program.domain.terminal,
+                terminal=program.spaces.terminal,
                 survival=program.survival[None],
                 theta=solution.x,
                 report=replace(report, **outcome.details),

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid import gaussian as linear
 from mcesid.api.baselines import SmoothedCounts, logistic_regression
 from mcesid.api.fit import fit
+from mcesid.api.gaussian.fit import fit as fit_linear
 from mcesid.api.logs import Logs, record_of
 from mcesid.base.arrays import Floats, totals
 from mcesid.base.checks import whole_number
@@ -35,7 +35,7 @@ def _discrete_losses(train: Record, test: Record, options: dict[str, Any]) -> _L
         "mcesid": fit(Logs(train), **options),
         "logistic regression": logistic_regression(Logs(train), **shared),
     }
-    ours, theirs = (-score(model._parts, test, options["threads"])[0] for model in models.values())
+    ours, theirs = (-score(model._data, test, options["threads"])[0] for model in models.values())
     return {
         "mcesid": ours,
         "smoothed counts": SmoothedCounts(train).losses(test),
@@ -46,12 +46,12 @@ def _discrete_losses(train: Record, test: Record, options: dict[str, Any]) -> _L
 def _gaussian_losses(train: Record, test: Record, options: dict[str, Any]) -> _Losses:
     known, held_out = Signals.of(train), Signals.of(test)
     models = {
-        "mcesid": linear.fit(Logs(train), **options),
-        "least squares": linear.fit(Logs(train), progress=False),
+        "mcesid": fit_linear(Logs(train), **options),
+        "least squares": fit_linear(Logs(train), progress=False),
     }
     losses = {}
     for name, model in models.items():
-        system = model._parts.system
+        system = model._data.system
         is_long_enough = held_out.lengths.max() > system.lags.memory
         losses[name] = (system.losses(held_out) if is_long_enough else held_out.weight * np.nan)[
             held_out.departures()

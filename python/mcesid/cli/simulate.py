@@ -10,7 +10,7 @@ from pandas.api.types import is_numeric_dtype
 
 import mcesid
 from mcesid.api.logs import record_of
-from mcesid.base import storage
+from mcesid.base.files import replacing
 from mcesid.cli import options, questions
 from mcesid.logs.read.columns import as_list
 from mcesid.spaces.labels import as_cell
@@ -77,7 +77,7 @@ def run(arguments: argparse.Namespace) -> options.Result:
         seed=arguments.seed,
         **running,
     )
-    table = _table(logs, model._parts.reading or {})
+    table = _table(logs, model._data.reading or {})
     fields = {"episodes": logs.n_episodes, "transitions": logs.n_transitions, "output": output}
     if output is not None and Path(output).suffix.lower() == ".parquet":
         content = table.to_parquet(index=False)
@@ -92,6 +92,6 @@ def run(arguments: argparse.Namespace) -> options.Result:
                 fields | {"rows": table.astype(object).where(table.notna(), None)},
             )
         content = text.encode()
-    with storage.replacing(output) as stream:
+    with replacing(output) as stream:
         stream.write(content)
     return options.Result(f"Wrote {logs.n_transitions:,} simulated transitions to {output}", fields)

@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from mcesid.api.logs import label_column
 from mcesid.base.arrays import Bools, Floats
-from mcesid.tabular.model_data import Parts
+from mcesid.tabular.model_data import ModelData
 
 # A forecast rests on a pair that it visits this often, or for this share of its steps.
 _RELIED_ON_VISITS, _RELIED_ON_SHARE = 0.5, 0.05
@@ -15,14 +14,14 @@ _SCARCE, _OVERUSE = 10, 10
 _NAMED_PAIRS = 3
 
 
-def evidence_table(parts: Parts, visits: Floats) -> pd.DataFrame:
+def evidence_table(data: ModelData, visits: Floats) -> pd.DataFrame:
     states, actions = np.nonzero(visits > 0)
     expected = visits[states, actions]
-    logged = np.zeros(len(states)) if parts.logged is None else parts.logged.visits[states, actions]
+    logged = np.zeros(len(states)) if data.logged is None else data.logged.visits[states, actions]
     table = pd.DataFrame(
         {
-            "state": label_column(parts.states, states),
-            "action": label_column(parts.actions, actions),
+            "state": data.states.column(states),
+            "action": data.actions.column(actions),
             "expected_visits": expected,
             "times_logged": logged,
         }
@@ -41,17 +40,17 @@ def _thin_pairs(visits: Floats, logged: Floats) -> Bools:
     return is_thin | (is_overused & (visits[is_overused].sum() >= least))
 
 
-def thin_evidence(parts: Parts, visits: Floats, subject: str) -> list[str]:
+def thin_evidence(data: ModelData, visits: Floats, subject: str) -> list[str]:
     """A message that names what the forecast leans on and the logs hardly show, if anything."""
-    if parts.logged is None or not visits.any():
+    if data.logged is None or not visits.any():
         return []
-    logged = parts.logged.visits
+    logged = data.logged.visits
     thin = np.argwhere(_thin_pairs(visits, logged))
     if len(thin) == 0:
         return []
     expected = visits[thin[:, 0], thin[:, 1]]
     pairs = [
-        f"action {parts.actions.label(a)!r} in state {parts.states.label(s)!r} "
+        f"action {data.actions.label(a)!r} in state {data.states.label(s)!r} "
         f"({visits[s, a]:.2g} times an episode; logged {logged[s, a]:g} times there, "
         f"{logged[:, a].sum():,.0f} anywhere)"
         for s, a in thin[np.argsort(-expected, kind="stable")[:_NAMED_PAIRS]]

@@ -9,20 +9,20 @@ from mcesid.base.arrays import owners_of, totals
 from mcesid.base.errors import InputError
 from mcesid.base.extras import require
 from mcesid.specs.rewards import Reward
-from mcesid.tabular.model_data import Parts
+from mcesid.tabular.model_data import ModelData
 
 
-def to_quantecon(parts: Parts, matrix: Any, reward: Reward, discount: float) -> Any:
+def to_quantecon(data: ModelData, matrix: Any, reward: Reward, discount: float) -> Any:
     """`matrix` is CSR [S * A, S]. Episodes that end by chance move to one extra, last state."""
-    if parts.dynamics.horizon is not None:
+    if data.dynamics.horizon is not None:
         raise InputError(
             "DiscreteDP needs a stationary model. Use one from mcesid.fit, or use to_gymnasium."
         )
-    actions, rows = len(parts.actions), owners_of(np.diff(matrix.indptr))
-    is_live = np.repeat(~parts.terminal, actions)
+    actions, rows = len(data.actions), owners_of(np.diff(matrix.indptr))
+    is_live = np.repeat(~data.terminal, actions)
     expected = totals(rows, matrix.data * reward.at(rows, matrix.indices), len(is_live)) * is_live
-    goes_on = np.where(parts.terminal, 1.0, parts.survival)[
-        rows % actions % len(parts.survival), matrix.indices
+    goes_on = np.where(data.terminal, 1.0, data.survival)[
+        rows % actions % len(data.survival), matrix.indices
     ]
     if (goes_on < 1).any():
         ended = totals(rows, matrix.data * (1 - goes_on), len(is_live))
@@ -48,8 +48,8 @@ def to_quantecon(parts: Parts, matrix: Any, reward: Reward, discount: float) -> 
     )
 
 
-def to_gymnasium(parts: Parts, reward: Reward, horizon: int, initial: Any) -> Any:
+def to_gymnasium(data: ModelData, reward: Reward, horizon: int, initial: Any) -> Any:
     require("gymnasium", "gymnasium")
     from mcesid.decisions.environment import Environment
 
-    return Environment.specified(parts, reward, horizon, initial)
+    return Environment.specified(data, reward, horizon, initial)

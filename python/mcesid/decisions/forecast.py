@@ -14,9 +14,8 @@ from mcesid.base.progress import Tick
 from mcesid.decisions.evidence import evidence_table, thin_evidence
 from mcesid.optimise.report import aligned, number
 from mcesid.specs.rewards import PairwiseReward, Reward, SeparableReward
-from mcesid.tabular.dynamics.markov import MarkovDynamics
 from mcesid.tabular.dynamics.protocol import Flow, Rollout
-from mcesid.tabular.model_data import Parts
+from mcesid.tabular.model_data import ModelData
 
 _INTERVAL = 0.025, 0.975
 _ENTRIES_AT_ONCE = 1 << 21
@@ -28,7 +27,7 @@ class Forecast:
 
     def __init__(
         self,
-        parts: Parts,
+        data: ModelData,
         rollout: Rollout,
         reward: Reward | None,
         discount: float,
@@ -36,19 +35,17 @@ class Forecast:
         team: "core.Team",
         tick: Tick,
     ) -> None:
-        self._parts, self._rollout, self._baseline, self._threads = (
-            parts,
+        self._data, self._rollout, self._baseline, self._threads = (
+            data,
             rollout,
             baseline,
             team.threads,
         )
-        self._visits = np.zeros((len(parts.states), len(parts.actions)))
-        payoff = _payoff(parts, reward, team)
-        needs_counts = isinstance(reward, PairwiseReward) and not isinstance(
-            parts.dynamics, MarkovDynamics
-        )
-        value, alive = 0.0, rollout.initial * ~parts.terminal
-        for step, flow in enumerate(parts.dynamics.flows(rollout, team, needs_counts)):
+        self._visits = np.zeros((len(data.states), len(data.actions)))
+        payoff = _payoff(data, reward, team)
+        needs_counts = isinstance(reward, PairwiseReward) and not data.dynamics.is_markov
+        value, alive = 0.0, rollout.initial * ~data.terminal
+        for step, flow in enumerate(data.dynamics.flows(rollout, team, needs_counts)):
             tick("forecasting")
             value += discount**step * payoff(step, flow)
             self._visits += flow.mass
@@ -89,7 +86,7 @@ class Forecast:
             lines.append(
                 ("Difference", amount(self.value - self._baseline.value, self.difference_interval))
             )
-        if (self._parts.survival < 1).any():
+        if (self._data.survival < 1).any():
             lines.append(("Unfinished", f"{self._unfinished:.2%} of episodes"))
         return lines
 
@@ -139,14 +136,14 @@ class Forecast:
     @cached_property
     def occupancy(self) -> Floats:
         """[horizon + 1, S]. An episode that has ended stays where it ended, so rows sum to 1."""
-        parts, rollout = self._parts, self._rollout
-        shape = rollout.steps + 1, len(parts.states)
+        data, rollout = self._data, self._rollout
+        shape = rollout.steps + 1, len(data.states)
         require_memory(
             8 * shape[0] * shape[1], f"An occupancy of shape {shape}", "Shorten the horizon."
         )
         occupancy = np.empty(shape)
-        occupancy[0], ended = rollout.initial, rollout.initial * parts.terminal
-        for step, flow in enumerate(parts.dynamics.flows(rollout, make_team(self._threads)), 1):
+        occupancy[0], ended = rollout.initial, rollout.initial * data.terminal
+        for step, flow in enumerate(data.dynamics.flows(rollout, make_team(self._threads)), 1):
             occupancy[step] = ended + flow.arrivals
             ended = ended + (flow.arrivals - flow.alive)
         return read_only(occupancy)
@@ -154,22 +151,24 @@ class Forecast:
     @property
     def evidence(self) -> pd.DataFrame:
         """The pairs that the policy visits, with the fewest logged uses for each visit first."""
-        return evidence_table(self._parts, self._visits)
+        return evidence_table(self._data, self._visits)
 
     @cached_property
     def warnings(self) -> list[str]:
         """What the forecast, or its baseline, leans on that the logs hardly show."""
-        own = thin_evidence(self._parts, self._visits, "The forecast")
+        own = thin_evidence(self._data, self._visits, "The forecast")
         return own + (
             []
             if self._baseline is None
-            else thin_evidence(self._parts, self._baseline._visits, "The baseline")
+            else thin_evidence(self._data, self._baseline._visits, "The baseline")
         )
 
 
-def _payoff(parts: Parts, reward: Reward | None, team: "core.Team") -> Callable[[int, Flow], float]:
+def _payoff(
+    data: ModelData, reward: Reward | None, team: "core.Team"
+) -> Callable[[int, Flow], float]:
     """A step's expected reward."""
-    dynamics = parts.dynamics
+    dynamics = data.dynamics
     if reward is None:
         return lambda step, flow: 0.0
     if isinstance(reward, SeparableReward):
@@ -177,7 +176,7 @@ def _payoff(parts: Parts, reward: Reward | None, team: "core.Team") -> Callable[
             np.vdot(flow.mass, reward.for_row) + flow.arrivals @ reward.on_arrival
         )
     support = dynamics.layout.support
-    if not isinstance(dynamics, MarkovDynamics):
+    if not dynamics.is_markov:
         by_entry = reward.at(*support.entries())
         return lambda step, flow: float(np.vdot(np.asarray(flow.counts), by_entry))
     if support.size > _MOST_REWARD_EVALUATIONS:

@@ -14,8 +14,8 @@ from mcesid.base.tasks import run_each
 from mcesid.decisions.forecast import Forecast
 from mcesid.logs.record import Record
 from mcesid.specs.rewards import Reward
-from mcesid.tabular.fit.refitting import recipe_of, replicates
-from mcesid.tabular.model_data import Parts
+from mcesid.tabular.fit.refitting import replicates, settings_of
+from mcesid.tabular.model_data import ModelData
 
 FORECAST_STEPS = 120
 _REPLICATES_A_TASK = 10
@@ -23,7 +23,7 @@ _ENOUGH_REPLICATES = 20
 
 
 @dataclass(frozen=True)
-class Question:
+class WhatIf:
     policy: Any
     baseline: Any
     horizon: int | None
@@ -32,13 +32,13 @@ class Question:
     discount: float
     threads: int | None
 
-    def ask(self, parts: Parts, tick: Tick = lambda _: None) -> Forecast:
-        reward = self.reward or (parts.logged and parts.logged.reward)
+    def ask(self, data: ModelData, tick: Tick = lambda _: None) -> Forecast:
+        reward = self.reward or (data.logged and data.logged.reward)
 
         def forecast(policy: Any, against: Forecast | None) -> Forecast:
-            rollout = parts.rollout(policy, self.horizon, self.initial, FORECAST_STEPS)
+            rollout = data.rollout(policy, self.horizon, self.initial, FORECAST_STEPS)
             return Forecast(
-                parts,
+                data,
                 rollout,
                 reward or None,
                 self.discount,
@@ -51,23 +51,25 @@ class Question:
             self.policy, None if self.baseline is None else forecast(self.baseline, None)
         )
 
-    def _of_replicates(self, parts: Parts, record: Record, seeds: list[tuple[int, int]]) -> Floats:
+    def _of_replicates(
+        self, data: ModelData, record: Record, seeds: list[tuple[int, int]]
+    ) -> Floats:
         answers = []
         for model, converged in replicates(
-            parts, record, seeds, self.reward is None, make_team(self.threads)
+            data, record, seeds, self.reward is None, make_team(self.threads)
         ):
             forecast = self.ask(model)
             answers.append([forecast.value, forecast.difference or 0.0, converged])
         return np.array(answers)
 
     def bootstrap(
-        self, parts: Parts, record: Record, count: int, seed: int, client: Any, tick: Tick
+        self, data: ModelData, record: Record, count: int, seed: int, client: Any, tick: Tick
     ) -> Floats:
         """[count, 2]: the value and the difference, each from a resample of the episodes."""
-        _, logged = recipe_of(parts)
-        record = record.in_spaces(parts.states, parts.actions).stopped_at(parts.terminal)
+        _, logged = settings_of(data)
+        record = record.in_spaces(data.states, data.actions).stopped_at(data.terminal)
         record.require_transitions()
-        record.require_within(parts.dynamics.layout.support)
+        record.require_within(data.dynamics.layout.support)
         if self.reward is None and record.reward is None:
             raise InputError(
                 "The logs have no reward column to learn the reward from. Read them with one, or "
@@ -86,7 +88,7 @@ class Question:
             for first in range(0, count, _REPLICATES_A_TASK)
         ]
         answers: list[Floats] = []
-        for found in run_each(partial(self._of_replicates, parts, record), tasks, client):
+        for found in run_each(partial(self._of_replicates, data, record), tasks, client):
             answers.extend(found)
             tick(f"{len(answers):,} of {count:,} replicates")
         values, converged = np.split(np.array(answers), [2], axis=1)

@@ -9,7 +9,7 @@ from scipy.linalg.lapack import dtpqrt
 from mcesid.base.arrays import Floats, Ints, spans, starts_of, triangle_of
 from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 from mcesid.gaussian.signals import Signals
 
 _ENTRIES_AT_ONCE = 1 << 16
@@ -18,7 +18,6 @@ _QR_BLOCK = 16
 _CONSTANT = 1e-13
 
 
-@saved("lags")
 @dataclass(frozen=True, eq=False)
 class Lags(Fields):
     """z = [o_t, ..., o_{t-na+1}, a_{t-delay}, ..., a_{t-delay-nb+1}, o_{t+1}, 1]."""

@@ -8,14 +8,13 @@ from scipy.linalg import toeplitz
 from scipy.special import chdtrc
 
 from mcesid.base.arrays import Bools, Floats, ratio
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import System
 
 _TESTED_LAGS = 20
 
 
-@saved("diagnostics")
 @dataclass(frozen=True, eq=False)
 class Diagnostics(Fields):
     transitions: int

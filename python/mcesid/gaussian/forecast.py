@@ -7,7 +7,7 @@ import numpy as np
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
-from mcesid.gaussian.model_data import GaussianParts, Rollout
+from mcesid.gaussian.model_data import GaussianData, Rollout
 from mcesid.gaussian.policy import square_root
 from mcesid.gaussian.signals import Signals
 from mcesid.optimise.report import aligned, number
@@ -62,8 +62,8 @@ def _expected_squares(weights: Floats, means: Floats, covariances: Floats) -> Fl
     )
 
 
-def forecast(parts: GaussianParts, rollout: Rollout, cost: Cost) -> Forecast:
-    system, policy, n = parts.system, rollout.policy, parts.system.lags.outputs
+def forecast(data: GaussianData, rollout: Rollout, cost: Cost) -> Forecast:
+    system, policy, n = data.system, rollout.policy, data.system.lags.outputs
     mean, covariance, steps = rollout.mean, rollout.covariance, len(rollout.offsets)
     means, covariances = np.empty((steps + 1, n)), np.empty((steps + 1, n, n))
     means[0], covariances[0] = mean[:n], covariance[:n, :n]
@@ -87,7 +87,7 @@ def forecast(parts: GaussianParts, rollout: Rollout, cost: Cost) -> Forecast:
     if not np.isfinite(costs).all():
         raise InputError(_OVERFLOW)
     return Forecast(
-        parts.channels.outputs,
+        data.channels.outputs,
         means,
         covariances,
         actions,
@@ -96,9 +96,9 @@ def forecast(parts: GaussianParts, rollout: Rollout, cost: Cost) -> Forecast:
     )
 
 
-def simulate(parts: GaussianParts, rollout: Rollout, episodes: int, seed: int) -> Signals:
-    system, policy, n = parts.system, rollout.policy, parts.system.lags.outputs
-    steps, width = len(rollout.offsets), len(parts.channels.names)
+def simulate(data: GaussianData, rollout: Rollout, episodes: int, seed: int) -> Signals:
+    system, policy, n = data.system, rollout.policy, data.system.lags.outputs
+    steps, width = len(rollout.offsets), len(data.channels.names)
     require_memory(
         8 * episodes * ((steps + 1) * (width + 8) + 3 * len(rollout.mean)),
         f"Simulating {episodes:,} episodes of {steps:,} steps",
@@ -124,7 +124,7 @@ def simulate(parts: GaussianParts, rollout: Rollout, episodes: int, seed: int) -
     if not np.isfinite(values).all():
         raise InputError(_OVERFLOW)
     return Signals(
-        parts.channels,
+        data.channels,
         values.reshape(-1, width),
         np.full(episodes, steps + 1),
         np.ones(episodes * (steps + 1)),

@@ -1,4 +1,4 @@
-"""Everything that a Gaussian model knows, in the form that is saved."""
+"""Everything that a Gaussian model knows."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import as_floats, require_finite, require_memory, whole_number
 from mcesid.base.errors import InputError
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 from mcesid.gaussian.diagnostics import Diagnostics
 from mcesid.gaussian.policy import LinearPolicy, as_vector, checked_policy
 from mcesid.gaussian.signals import Channels
@@ -38,9 +38,8 @@ def as_series(values: Any, channels: int, name: str) -> Floats:
     return series
 
 
-@saved("gaussian model")
 @dataclass(frozen=True, eq=False)
-class GaussianParts(Fields):
+class GaussianData(Fields):
     channels: Channels
     system: System
     initial_mean: Floats  # of the stacked state

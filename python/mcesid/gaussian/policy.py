@@ -9,7 +9,7 @@ import numpy as np
 from mcesid.base.arrays import Floats, read_only
 from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError, listing
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 from mcesid.gaussian.signals import Channels, Signals
 from mcesid.logs.record import Record
 from mcesid.spaces.space import Axis
@@ -81,7 +81,6 @@ def log_densities(errors: Floats, covariance: Floats) -> Floats:
     return -0.5 * np.einsum("ij,ij->i", whitened, whitened) - constant
 
 
-@saved("linear policy")
 @dataclass(frozen=True, eq=False)
 class LinearPolicy(Fields):
     """a ~ N(gain @ o + offset, covariance), with `gain` [inputs, outputs].

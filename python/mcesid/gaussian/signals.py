@@ -7,7 +7,7 @@ import numpy as np
 
 from mcesid.base.arrays import Floats, Ints, spans
 from mcesid.base.errors import InputError, listing
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 from mcesid.logs.record import Record
 from mcesid.spaces.space import Axis, Readings, Space
 
@@ -15,7 +15,6 @@ from mcesid.spaces.space import Axis, Readings, Space
 _LARGEST_READING = 1e140
 
 
-@saved("channels")
 @dataclass(frozen=True, eq=False)
 class Channels(Fields):
     outputs: tuple[str, ...]

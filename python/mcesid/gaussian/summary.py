@@ -4,34 +4,34 @@ import numpy as np
 
 from mcesid.base.arrays import AnyArray
 from mcesid.base.errors import listing
-from mcesid.gaussian.model_data import GaussianParts
+from mcesid.gaussian.model_data import GaussianData
 from mcesid.optimise.report import aligned
 
 _SHOWN_POLES = 6
 _SHOWN_COEFFICIENTS = 40
 
 
-def poles(parts: GaussianParts) -> AnyArray:
+def poles(data: GaussianData) -> AnyArray:
     """The roots of the autoregression, largest first. A delay's poles at 0 are left out."""
-    size = parts.system.lags.na * parts.system.lags.outputs
-    roots = np.linalg.eigvals(parts.system.state_space().transition[:size, :size])
+    size = data.system.lags.na * data.system.lags.outputs
+    roots = np.linalg.eigvals(data.system.state_space().transition[:size, :size])
     return roots[np.argsort(-np.abs(roots), kind="stable")]
 
 
-def _facts(parts: GaussianParts) -> list[tuple[str, str]]:
-    lags, report, roots = parts.system.lags, parts.report, poles(parts)
+def _facts(data: GaussianData) -> list[tuple[str, str]]:
+    lags, report, roots = data.system.lags, data.report, poles(data)
     shown = [
         f"{r.real:.4f}" + (f" +/- {r.imag:.4f}j" if r.imag else "") for r in roots if r.imag >= 0
     ]
     stability = "stable" if np.abs(roots).max(initial=0) < 1 else "UNSTABLE"
     lines = [
-        ("Outputs", listing(parts.channels.outputs)),
-        ("Inputs", listing(parts.channels.inputs) or "none"),
+        ("Outputs", listing(data.channels.outputs)),
+        ("Inputs", listing(data.channels.inputs) or "none"),
     ]
-    if parts.entropy is not None:
+    if data.entropy is not None:
         lines += [
-            ("Horizon", f"{parts.system.horizon:,} steps"),
-            ("Entropy", f"{parts.entropy:.4f} bits an episode"),
+            ("Horizon", f"{data.system.horizon:,} steps"),
+            ("Entropy", f"{data.entropy:.4f} bits an episode"),
         ]
     else:
         lines += [
@@ -55,16 +55,16 @@ def _cell(value: float, style: str, width: int) -> str:
     )
 
 
-def _fit_lines(parts: GaussianParts) -> list[str]:
-    if parts.diagnostics is None:
+def _fit_lines(data: GaussianData) -> list[str]:
+    if data.diagnostics is None:
         return []
-    width = max(map(len, (*parts.channels.outputs, "Output")))
+    width = max(map(len, (*data.channels.outputs, "Output")))
     rows = zip(
-        parts.channels.outputs, parts.diagnostics.fits.T, parts.diagnostics.p_values.T, strict=True
+        data.channels.outputs, data.diagnostics.fits.T, data.diagnostics.p_values.T, strict=True
     )
     return [
         "",
-        f"  On {parts.diagnostics.transitions:,} training transitions. A p below 0.05 suggests "
+        f"  On {data.diagnostics.transitions:,} training transitions. A p below 0.05 suggests "
         "more lags, or another model.",
         f"  {'Output':<{width}}  One-step fit  Free-run fit  No-change fit  Whiteness p  Input "
         "correlation p",
@@ -76,8 +76,8 @@ def _fit_lines(parts: GaussianParts) -> list[str]:
     ]
 
 
-def _coefficient_lines(parts: GaussianParts) -> list[str]:
-    errors, lags, names = parts.standard_errors, parts.system.lags, parts.channels.names
+def _coefficient_lines(data: GaussianData) -> list[str]:
+    errors, lags, names = data.standard_errors, data.system.lags, data.channels.names
     if errors is None or errors.size > _SHOWN_COEFFICIENTS:
         return []
     regressors = zip(lags.channel[: lags.regressors], lags.age, strict=False)
@@ -86,7 +86,7 @@ def _coefficient_lines(parts: GaussianParts) -> list[str]:
     ]
     width, lines = max(map(len, terms)), []
     for name, values, spreads in zip(
-        parts.channels.outputs, parts.system.coefficients[0], errors, strict=True
+        data.channels.outputs, data.system.coefficients[0], errors, strict=True
     ):
         lines += ["", f"  {name}[t+1], with standard errors"]
         lines += [
@@ -97,13 +97,13 @@ def _coefficient_lines(parts: GaussianParts) -> list[str]:
     return lines
 
 
-def summarise(parts: GaussianParts) -> str:
-    facts = aligned(_facts(parts))
+def summarise(data: GaussianData) -> str:
+    facts = aligned(_facts(data))
     return "\n".join(
         [
-            f"Gaussian model: {parts.report.method}",
+            f"Gaussian model: {data.report.method}",
             *facts,
-            *_fit_lines(parts),
-            *_coefficient_lines(parts),
+            *_fit_lines(data),
+            *_coefficient_lines(data),
         ]
     )

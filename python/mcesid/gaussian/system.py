@@ -8,7 +8,7 @@ from scipy.linalg.blas import dtbsv
 
 from mcesid.base.arrays import Floats, Ints
 from mcesid.base.errors import InputError
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 from mcesid.gaussian.design import Lags
 from mcesid.gaussian.policy import log_densities
 from mcesid.gaussian.signals import Signals
@@ -48,7 +48,6 @@ def state_layout(lags: Lags) -> tuple[Ints, Ints]:
     return kept.channel[: kept.regressors], kept.age[: kept.regressors]
 
 
-@saved("linear system")
 @dataclass(frozen=True, eq=False)
 class System(Fields):
     lags: Lags

@@ -1,4 +1,4 @@
-"""Damped Newton steps for a function that is infinite outside its domain."""
+"""Damped Newton steps for a function that is infinite outside its spaces."""
 
 from collections.abc import Callable
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mcesid.base.arrays import Floats
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,6 @@ class Solution:
         return cls(x, error <= tolerance, reason, np.array(trace))
 
 
-@saved("report")
 @dataclass(frozen=True, eq=False)
 class Report(Fields):
     """See docs/fitting.md for the fields of `fit`, and docs/maxent.md for those of a program."""

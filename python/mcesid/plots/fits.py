@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.api.discrete import DiscreteModel, parts_of
+from mcesid.api.discrete import DiscreteModel, data_of
 from mcesid.api.logs import Logs, record_of
 from mcesid.base.arrays import Floats, Ints, owners_of, ratio, totals
 from mcesid.base.counting import distinct
@@ -12,8 +12,6 @@ from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.decisions.forecast import Forecast
 from mcesid.plots.canvas import BLUE, GREY, MOST_PANELS, label_ticks, panels, text, title_of
-from mcesid.tabular.dynamics.markov import MarkovDynamics
-from mcesid.tabular.model_data import Parts
 from mcesid.tabular.probabilities import score
 
 _MOST_CELLS = 200  # along a side of a map
@@ -23,16 +21,6 @@ _CALIBRATION_EDGES = np.array([0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 
 _FEWEST_CASES = 10
 
 
-def _markov(model: DiscreteModel) -> tuple[Parts, MarkovDynamics]:
-    parts = parts_of(model, "model")
-    if not isinstance(parts.dynamics, MarkovDynamics):
-        raise InputError(
-            "This model depends on the history, so it has no matrix to draw. Plot a forecast "
-            "instead."
-        )
-    return parts, parts.dynamics
-
-
 def _cells(size: int) -> Ints:
     """The cell of a map that each state or action falls in."""
     return np.arange(size) * min(size, _MOST_CELLS) // size
@@ -40,9 +28,10 @@ def _cells(size: int) -> Ints:
 
 def transitions(model: DiscreteModel) -> Any:
     """T(next | state) for the most used actions. A large space is shown in blocks of states."""
-    parts, dynamics = _markov(model)
-    size, actions, cells = len(parts.states), len(parts.actions), _cells(len(parts.states))
-    uses = np.zeros(actions) if parts.logged is None else parts.logged.visits.sum(axis=0)
+    data = data_of(model, "model")
+    dynamics = data.dynamics
+    size, actions, cells = len(data.states), len(data.actions), _cells(len(data.states))
+    uses = np.zeros(actions) if data.logged is None else data.logged.visits.sum(axis=0)
     shown = np.sort(np.argsort(-uses, kind="stable")[:MOST_PANELS])
     columns, side = min(len(shown), 3), int(cells[-1]) + 1
     figure, axes = panels(
@@ -51,7 +40,7 @@ def transitions(model: DiscreteModel) -> Any:
     sources = np.searchsorted(cells, np.arange(side))
     for own, action in zip(axes.flat, shown, strict=False):
         image = np.full((side, side), np.nan)
-        for cell in np.flatnonzero(~parts.terminal[sources]):
+        for cell in np.flatnonzero(~data.terminal[sources]):
             _, reached, chances = dynamics.rows(0, sources[[cell]] * actions + action, make_team(1))
             image[:, cell] = totals(cells[reached], chances, side).clip(min=_LEAST_SHOWN)
         drawn = own.imshow(
@@ -65,31 +54,31 @@ def transitions(model: DiscreteModel) -> Any:
             interpolation="nearest",
         )
         own.set(
-            title=f"{title_of(parts.actions)}: {text(parts.actions.label(action))}" * (actions > 1),
-            xlabel=title_of(parts.states),
+            title=f"{title_of(data.actions)}: {text(data.actions.label(action))}" * (actions > 1),
+            xlabel=title_of(data.states),
         )
         for axis in (own.xaxis, own.yaxis):
-            label_ticks(axis, parts.states.label, size)
-        own.tick_params("x", rotation=45 * (len(str(parts.states.label(size - 1))) > 3))
+            label_ticks(axis, data.states.label, size)
+        own.tick_params("x", rotation=45 * (len(str(data.states.label(size - 1))) > 3))
     for own in axes.flat[len(shown) :]:
         own.remove()
-    axes[0, 0].set_ylabel(f"next {title_of(parts.states)}")
+    axes[0, 0].set_ylabel(f"next {title_of(data.states)}")
     figure.colorbar(drawn, ax=axes.flat[: len(shown)], label="probability", shrink=0.8)
     return figure
 
 
 def evidence(model: DiscreteModel, forecast: Forecast | None = None) -> Any:
     """How often each pair was logged, above how often a forecast uses it. White is never."""
-    parts = parts_of(model, "model")
-    if parts.logged is None:
+    data = data_of(model, "model")
+    if data.logged is None:
         raise InputError("This model was not fitted to logs, so it has no evidence to show.")
     maps: dict[str, tuple[Floats, float, str]] = {
-        "times logged": (parts.logged.visits, 1.0, "viridis_r")
+        "times logged": (data.logged.visits, 1.0, "viridis_r")
     }
     if forecast is not None:
         maps["forecast visits"] = forecast._visits, _LEAST_SHOWN, "plasma_r"
     figure, axes = panels(len(maps), height=2.2, sharex=True)
-    states, actions = parts.logged.visits.shape
+    states, actions = data.logged.visits.shape
     for own, (name, (values, least, colours)) in zip(axes.flat, maps.items(), strict=True):
         image = np.zeros((min(actions, _MOST_CELLS), min(states, _MOST_CELLS)))
         np.add.at(image, (_cells(actions), _cells(states)[:, None]), values)
@@ -105,21 +94,22 @@ def evidence(model: DiscreteModel, forecast: Forecast | None = None) -> Any:
             interpolation="nearest",
         )
         figure.colorbar(drawn, label=name)
-        own.set_ylabel(title_of(parts.actions))
-        label_ticks(own.yaxis, parts.actions.label, actions)
-    label_ticks(own.xaxis, parts.states.label, states)
-    own.set_xlabel(title_of(parts.states))
+        own.set_ylabel(title_of(data.actions))
+        label_ticks(own.yaxis, data.actions.label, actions)
+    label_ticks(own.xaxis, data.states.label, states)
+    own.set_xlabel(title_of(data.states))
     return figure
 
 
 def reliability(model: DiscreteModel, logs: Logs) -> tuple[Floats, Floats, Floats]:
     """For bins of predicted probability: its mean, the observed frequency, and the cases."""
-    parts, dynamics = _markov(model)
-    record = record_of(logs).in_spaces(parts.states, parts.actions).stopped_at(parts.terminal)
+    data = data_of(model, "model")
+    dynamics = data.dynamics
+    record = record_of(logs).in_spaces(data.states, data.actions).stopped_at(data.terminal)
     record.require_transitions()
-    parts.require_within_horizon(int(record.lengths.max()), "The longest episode")
+    data.require_within_horizon(int(record.lengths.max()), "The longest episode")
     stages = record.position * (dynamics.horizon is not None)
-    predicted = np.exp(score(parts, record, None)[0])
+    predicted = np.exp(score(data, record, None)[0])
     # Whole rows are left out of a large problem, so that what is kept stays calibrated.
     keys, codes = distinct(stages * dynamics.layout.support.rows + record.row)
     steps, rows = np.divmod(keys, dynamics.layout.support.rows)

@@ -22,7 +22,7 @@ def forecast(result: Forecast | gaussian.Forecast) -> Any:
         raise InputError(f"Expected the result of what_if, not {type(result).__name__}.")
     return (
         _ordered(result)
-        if result._parts.states.is_ordered and not result._parts.terminal.any()
+        if result._data.states.is_ordered and not result._data.terminal.any()
         else _likeliest(result)
     )
 
@@ -58,7 +58,7 @@ def _finished(figure: Any, axes: Any) -> Any:
 
 
 def _marginal(result: Forecast, axis: int) -> Floats:
-    shape = result._parts.states.shape
+    shape = result._data.states.shape
     return (
         np.moveaxis(result.occupancy.reshape(-1, *shape), axis + 1, 1)
         .reshape(len(result.occupancy), shape[axis], -1)
@@ -67,7 +67,7 @@ def _marginal(result: Forecast, axis: int) -> Floats:
 
 
 def _ordered(result: Forecast) -> Any:
-    states = result._parts.states
+    states = result._data.states
     figure, axes = panels(min(len(states.shape), MOST_PANELS), height=3.4, sharex=True)
     for axis, own in enumerate(axes.flat):
         chances, positions = _marginal(result, axis), np.arange(states.shape[axis])
@@ -100,7 +100,7 @@ def _likeliest(result: Forecast) -> Any:
     figure, axes = panels(1, height=3.8)
     for state in np.argsort(-result.occupancy[1:].sum(axis=0))[:MOST_PANELS]:
         (line,) = axes[0, 0].plot(
-            result.occupancy[:, state], label=text(result._parts.states.label(state))
+            result.occupancy[:, state], label=text(result._data.states.label(state))
         )
         if result._baseline is not None:
             axes[0, 0].plot(

@@ -10,7 +10,7 @@ from typing import Any
 from mcesid import gaussian
 from mcesid.api.discrete import DiscreteModel
 from mcesid.api.logs import Logs
-from mcesid.base import storage
+from mcesid.base.files import PathLike, replacing
 from mcesid.decisions.forecast import Forecast
 from mcesid.plots import fits, forecasts, signals
 
@@ -83,7 +83,7 @@ def _discrete_parts(model: DiscreteModel, logs: Logs | None, result: Any) -> Ite
 
 
 def _gaussian_parts(model: gaussian.GaussianModel, logs: Logs | None) -> Iterator[str]:
-    if logs is None and model._parts.diagnostics is None:
+    if logs is None and model._data.diagnostics is None:
         return
     yield "<h2>Fit</h2>"
     if logs is not None:
@@ -98,33 +98,33 @@ def _gaussian_parts(model: gaussian.GaussianModel, logs: Logs | None) -> Iterato
 
 def report(
     model: DiscreteModel | gaussian.GaussianModel,
-    path: storage.PathLike,
+    path: PathLike,
     *,
     logs: Logs | None = None,
     forecast: Forecast | gaussian.Forecast | None = None,
     title: str = "mcesid report",
 ) -> None:
     """Writes every figure that applies into one page, which needs no network and no script."""
-    parts = [f"<h1>{escape(title)}</h1>"]
+    sections = [f"<h1>{escape(title)}</h1>"]
     if not model.report.converged:
-        parts.append(
+        sections.append(
             f'<p class="warning">The fit did not converge: {escape(model.report.reason)}.</p>'
         )
     if forecast is not None:
-        parts += _forecast_parts(model, forecast)
-    parts += (
+        sections += _forecast_parts(model, forecast)
+    sections += (
         _discrete_parts(model, logs, forecast)
         if isinstance(model, DiscreteModel)
         else _gaussian_parts(model, logs)
     )
-    parts.append(f"<h2>Model</h2><pre>{escape(model.summary())}</pre>")
+    sections.append(f"<h2>Model</h2><pre>{escape(model.summary())}</pre>")
     if len(model.report.trace):
-        parts.append(_figure(fits.convergence(model), "Convergence of the final fit."))
+        sections.append(_figure(fits.convergence(model), "Convergence of the final fit."))
     head = (
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         f"<title>{escape(title)}</title><style>{_STYLE}</style>"
     )
-    with storage.replacing(path) as stream:
+    with replacing(path) as stream:
         stream.write(
-            "\n".join(['<!doctype html><html lang="en">', head, *parts, "</html>"]).encode()
+            "\n".join(['<!doctype html><html lang="en">', head, *sections, "</html>"]).encode()
         )

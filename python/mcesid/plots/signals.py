@@ -25,7 +25,7 @@ def _require_gaussian(model: Any) -> None:
 def free_run(model: GaussianModel, logs: Logs) -> Any:
     """The first outputs, beside the model's response to the logged inputs alone."""
     _require_gaussian(model)
-    signals, system = model._signals(logs).head(_MOST_SAMPLES), model._parts.system
+    signals, system = model._signals(logs).head(_MOST_SAMPLES), model._data.system
     fits, simulated = diagnose(system, signals).fits, system.free_run(signals)
     figure, axes = panels(min(len(model.outputs), MOST_PANELS), height=2.6, sharex=True)
     for index, own in enumerate(axes.flat):

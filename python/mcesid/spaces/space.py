@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.base.arrays import AnyArray, Floats, Ints
+from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError, listing
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 from mcesid.spaces.labels import Label, identity, plain
 
 
@@ -31,7 +31,6 @@ class Readings(Sequence[Label]):
         return plain(row if len(row) > 1 else row[0])
 
 
-@saved("axis")
 @dataclass(frozen=True, eq=False)
 class Axis(Fields):
     labels: Sequence[Label]
@@ -69,7 +68,6 @@ class Axis(Fields):
         return np.fromiter(self.labels, dtype=object, count=len(self))
 
 
-@saved("space")
 @dataclass(frozen=True, eq=False)
 class Space(Fields):
     """The product of its axes in C order. With several axes, a label is a tuple."""
@@ -118,6 +116,14 @@ class Space(Fields):
             if self.width == 1
             else tuple(column[indices] for column in self._columns)
         )
+
+    def column(self, indices: Ints) -> AnyArray:
+        """Labels for one column of a frame."""
+        values = self.values(indices)
+        if isinstance(values, tuple):
+            rows = zip(*(column.tolist() for column in values), strict=True)
+            return np.fromiter(rows, dtype=object, count=len(indices))
+        return np.asarray(values)
 
     @cached_property
     def _columns(self) -> list[AnyArray]:
@@ -206,3 +212,12 @@ class Space(Fields):
                 f"Put them on a grid with bins= (--bins), list them in {self.role}_space= if they "
                 "are labels, or fit linear dynamics with mcesid.gaussian.fit (--gaussian)."
             )
+
+
+@dataclass(frozen=True, eq=False)
+class Spaces(Fields):
+    """A system's states and actions, and the states at which its episodes end."""
+
+    states: Space
+    actions: Space
+    terminal: Bools

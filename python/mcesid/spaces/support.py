@@ -12,7 +12,7 @@ from scipy import sparse
 from mcesid.base.arrays import AnyArray, Bools, Ints, find, owners_of, shape_of, starts_of
 from mcesid.base.checks import MOST_PAIRS, require_memory, whole_number
 from mcesid.base.errors import InputError
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 from mcesid.spaces.space import Space
 
 # Indices, potentials, their exponentials and counts, with room for temporaries.
@@ -23,7 +23,6 @@ _USE_FEWER_ENTRIES = (
 )
 
 
-@saved("lattice")
 @dataclass(frozen=True, eq=False)
 class Lattice(Fields):
     """A support in which states lie on a grid, in C order, and move by one of `offsets`.
@@ -85,7 +84,6 @@ def decode_offsets(shape: tuple[int, ...], codes: Ints) -> Ints:
     return offsets
 
 
-@saved("support")
 @dataclass(frozen=True, eq=False)
 class Support(Fields):
     """Every transition, a lattice's, or those of a CSR pattern. Entries are in CSR order."""

@@ -8,7 +8,8 @@ import pandas as pd
 from mcesid.base.arrays import Floats, ratio, totals
 from mcesid.base.errors import InputError, warn
 from mcesid.logs.record import Record
-from mcesid.specs.policies import Domain, Policy
+from mcesid.spaces.space import Spaces
+from mcesid.specs.policies import Policy
 from mcesid.tabular.loggers import action_probabilities
 
 _KEPT_SHARE = 0.5
@@ -40,14 +41,14 @@ def _weights(record: Record, log_ratios: Floats, power: float) -> Floats:
 
 
 def reweight(
-    record: Record, loggers: dict[int, Policy], target: Policy, domain: Domain
+    record: Record, loggers: dict[int, Policy], target: Policy, spaces: Spaces
 ) -> Reweighting:
-    wanted = action_probabilities(record, target, domain, "target")
+    wanted = action_probabilities(record, target, spaces, "target")
     logged = np.empty_like(wanted)
     for code, policy in loggers.items():
         own = record.take(record.logger == code)
         logged[record.logger[record.run] == code] = action_probabilities(
-            own, policy, domain, "policy"
+            own, policy, spaces, "policy"
         )
     with np.errstate(divide="ignore"):
         return temper(record, np.log(wanted / logged))

@@ -9,17 +9,18 @@ from mcesid.base.checks import ROUNDING
 from mcesid.base.errors import InputError
 from mcesid.logs.read.encoding import declare_for
 from mcesid.optimise.report import Report
+from mcesid.spaces.space import Spaces
 from mcesid.spaces.support import Support, as_rows
-from mcesid.specs.policies import Domain
+from mcesid.specs.starts import as_start
 from mcesid.tabular.dynamics.markov import MarkovDynamics
 from mcesid.tabular.endings import declared_terminal
 from mcesid.tabular.features.layouts import EntryLayout
-from mcesid.tabular.model_data import Parts
+from mcesid.tabular.model_data import ModelData
 
 
 def known_system(
     matrix: Any, initial: Any, terminal: Any, state_space: Any, action_space: Any
-) -> Parts:
+) -> ModelData:
     shape = shape_of(matrix)
     is_cube = len(shape) == 3 and shape[0] == shape[2]
     if 0 in shape or not (is_cube or (len(shape) == 2 and shape[0] % shape[1] == 0)):
@@ -29,10 +30,10 @@ def known_system(
         )
     states = declare_for("state", state_space, shape[-1])
     actions = declare_for("action", action_space, shape[1] if is_cube else shape[0] // shape[1])
-    domain = Domain(states, actions, declared_terminal(states, terminal))
+    spaces = Spaces(states, actions, declared_terminal(states, terminal))
     table = as_rows(matrix, len(states), len(actions), "The matrix")
 
-    is_live = np.repeat(~domain.terminal, len(actions))
+    is_live = np.repeat(~spaces.terminal, len(actions))
     rows = owners_of(np.diff(table.indptr))
     rows, next_states, chances = (part[is_live[rows]] for part in (rows, table.indices, table.data))
     sums = totals(rows, chances, len(is_live))
@@ -59,13 +60,13 @@ def known_system(
     )
     potentials = np.concatenate([np.log(chances / sums[rows]), np.zeros(len(ended))])[order]
     layout = EntryLayout(support)
-    return Parts(
+    return ModelData(
         states=states,
         actions=actions,
         dynamics=MarkovDynamics(layout, potentials, np.zeros((1, len(states)))),
-        initial=domain.initial(initial),
-        terminal=domain.terminal,
-        survival=np.where(domain.terminal[None], 0.0, 1.0),
+        initial=as_start(spaces, initial),
+        terminal=spaces.terminal,
+        survival=np.where(spaces.terminal[None], 0.0, 1.0),
         theta=np.zeros(0),
         report=Report("a known matrix", True, "nothing was fitted", operator=layout.name),
     )

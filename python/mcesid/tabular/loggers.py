@@ -9,21 +9,21 @@ from mcesid.base.arrays import Floats, Ints, ratio, spans
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.record import Record
 from mcesid.spaces.labels import Label, plain
-from mcesid.spaces.space import Axis
-from mcesid.specs.policies import Domain, HistoryPolicy, Policy
+from mcesid.spaces.space import Axis, Spaces
+from mcesid.specs.policies import HistoryPolicy, Policy, after_histories, as_policy
 
 # Imagined visits to each state, spread over the actions as they are used overall.
 _PRIOR_VISITS = 0.5
 
 
-def estimate_policy(visits: Floats, domain: Domain) -> Floats:
+def estimate_policy(visits: Floats, spaces: Spaces) -> Floats:
     overall = visits.sum(axis=0) + _PRIOR_VISITS
     smoothed = visits + _PRIOR_VISITS * overall / overall.sum()
-    policy: Floats = smoothed / smoothed.sum(axis=1, keepdims=True) * ~domain.terminal[:, None]
+    policy: Floats = smoothed / smoothed.sum(axis=1, keepdims=True) * ~spaces.terminal[:, None]
     return policy[None]
 
 
-def _names_policies(given: Any, domain: Domain, names: Axis) -> bool:
+def _names_policies(given: Any, spaces: Spaces, names: Axis) -> bool:
     """Whether a mapping is from logger to policy, and not itself a policy."""
     if not isinstance(given, Mapping):
         return False
@@ -32,18 +32,18 @@ def _names_policies(given: Any, domain: Domain, names: Axis) -> bool:
         for value in given.values()
     )
     names_logger = any(names.find(plain(key)) >= 0 for key in given)
-    all_states = all(domain.states.find(key) >= 0 for key in given)
+    all_states = all(spaces.states.find(key) >= 0 for key in given)
     return holds_policy or (
-        names_logger and (not all_states or len(given) < (~domain.terminal).sum())
+        names_logger and (not all_states or len(given) < (~spaces.terminal).sum())
     )
 
 
-def logging_policies(record: Record, given: Any, domain: Domain) -> dict[int, Policy]:
+def logging_policies(record: Record, given: Any, spaces: Spaces) -> dict[int, Policy]:
     """A policy for each logger in the record, checked against the actions that it logged."""
     names = Axis(record.logger_names)
     loggers: list[int] = np.unique(record.logger).tolist()
     specifications = dict.fromkeys(loggers, given)
-    if _names_policies(given, domain, names):
+    if _names_policies(given, spaces, names):
         specifications = {names.find(plain(key)): value for key, value in given.items()}
         if record.logger_names == [None] and len(given) == 1:
             specifications = {0: next(iter(given.values()))}
@@ -56,14 +56,14 @@ def logging_policies(record: Record, given: Any, domain: Domain) -> dict[int, Po
     for code in loggers:
         own = record.take(record.logger == code)
         if specifications[code] is None:
-            policies[code] = estimate_policy(own.visits(), domain)
+            policies[code] = estimate_policy(own.visits(), spaces)
             continue
         name = "logging_policy" + (
             "" if names.labels[code] is None else f"[{names.labels[code]!r}]"
         )
-        policies[code] = domain.policy(specifications[code], name)
+        policies[code] = as_policy(spaces, specifications[code], name)
         own.refuse(
-            action_probabilities(own, policies[code], domain, name) == 0,
+            action_probabilities(own, policies[code], spaces, name) == 0,
             f"has an action that {name} never takes. Correct the policy, or omit it to have it "
             "estimated.",
         )
@@ -76,12 +76,12 @@ def histories(record: Record, runs: Ints, steps: int) -> tuple[Ints, Ints]:
     return np.column_stack([record.first_state[runs], record.next[indices]]), record.action[indices]
 
 
-def action_probabilities(record: Record, policy: Policy, domain: Domain, name: str) -> Floats:
+def action_probabilities(record: Record, policy: Policy, spaces: Spaces, name: str) -> Floats:
     """The policy's probability of each logged action."""
     if isinstance(policy, HistoryPolicy):
         chances = np.empty(len(record.source))
         for step, (runs, now) in enumerate(record.steps()):
-            rows = domain.after_histories(policy, *histories(record, runs, step))
+            rows = after_histories(spaces, policy, *histories(record, runs, step))
             chances[now] = rows[np.arange(len(runs)), record.action[now]]
         return chances
     if len(policy) == 1:
@@ -92,14 +92,14 @@ def action_probabilities(record: Record, policy: Policy, domain: Domain, name: s
     return policy[record.step, record.source, record.action]
 
 
-def average_policy(record: Record, policies: dict[int, Policy], domain: Domain) -> Floats:
+def average_policy(record: Record, policies: dict[int, Policy], spaces: Spaces) -> Floats:
     """[S, A]: the loggers' average at each state, weighted by their visits to it."""
     total = np.zeros((len(record.states), len(record.actions)))
     unweighted = np.zeros_like(total)
     for code, policy in policies.items():
         own = record.take(record.logger == code)
         if isinstance(policy, HistoryPolicy):
-            policy = estimate_policy(own.visits(), domain)
+            policy = estimate_policy(own.visits(), spaces)
         visits = np.zeros(policy.shape[:2])
         np.add.at(visits, (own.step * (len(policy) > 1), own.source), own.count)
         total += np.einsum("ts,tsa->sa", visits, policy)

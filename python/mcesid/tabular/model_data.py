@@ -1,29 +1,27 @@
-"""Everything that a discrete model knows, in the form that is saved."""
+"""Everything that a discrete model knows."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Floats
+from mcesid.base.arrays import Floats
 from mcesid.base.checks import LONGEST_HORIZON, whole_number
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
-from mcesid.spaces.space import Space
-from mcesid.specs.policies import Domain
+from mcesid.spaces.space import Spaces
+from mcesid.specs.policies import as_policy
 from mcesid.specs.rewards import SeparableReward
+from mcesid.specs.starts import as_start
 from mcesid.tabular.dynamics.protocol import Dynamics, Rollout
-from mcesid.tabular.dynamics.tree import TreeDynamics
 from mcesid.tabular.features.feature_map import FeatureMap
 
 
-@saved("logged")
 @dataclass(frozen=True, eq=False)
-class Logged(Fields):
+class LogSummary(Fields):
     """What is kept of the logs that a model was fitted to."""
 
     episodes: int
@@ -34,9 +32,8 @@ class Logged(Fields):
     reading: dict[str, Any] | None = None
 
 
-@saved("recipe")
 @dataclass(frozen=True, eq=False)
-class Recipe(Fields):
+class FitSettings(Fields):
     """What `fit` settled on, so that the same model can be fitted to resampled logs."""
 
     features: FeatureMap
@@ -46,7 +43,6 @@ class Recipe(Fields):
     target: Floats | None = None
 
 
-@saved("guarantee")
 @dataclass(frozen=True, eq=False)
 class Guarantee(Fields):
     """What a maximum causal entropy program adds. Figures are bits an episode."""
@@ -60,27 +56,19 @@ class Guarantee(Fields):
         if isinstance(self.features, FeatureMap):
             counts = sum(np.asarray(flow.counts) for flow in dynamics.flows(rollout, team, True))
             return self.features.pull_back(np.asarray(counts), team)
-        return cast(TreeDynamics, dynamics).reach(rollout) @ self.features
+        return dynamics.reach(rollout) @ self.features
 
 
-@saved("discrete model")
-@dataclass(frozen=True, eq=False)
-class Parts(Fields):
-    states: Space
-    actions: Space
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ModelData(Spaces):
     dynamics: Dynamics
     initial: Floats
-    terminal: Bools
     survival: Floats  # [actions or 1, S]
     theta: Floats
     report: Report
-    logged: Logged | None = None
+    logged: LogSummary | None = None
     guarantee: Guarantee | None = None
-    recipe: Recipe | None = None
-
-    @cached_property
-    def domain(self) -> Domain:
-        return Domain(self.states, self.actions, self.terminal)
+    settings: FitSettings | None = None
 
     @property
     def reading(self) -> dict[str, Any] | None:
@@ -109,10 +97,10 @@ class Parts(Fields):
             else whole_number(horizon, "horizon", 0, LONGEST_HORIZON)
         )
         self.require_within_horizon(steps, "The run")
-        start = self.initial if initial is None else self.domain.initial(initial)
+        start = self.initial if initial is None else as_start(self, initial)
         return Rollout(
-            self.domain,
-            self.domain.policy(policy, "policy", max(steps, 1)),
+            self,
+            as_policy(self, policy, "policy", max(steps, 1)),
             start,
             self.survival,
             steps,

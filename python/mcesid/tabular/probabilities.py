@@ -12,28 +12,27 @@ from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.logs.record import Record
 from mcesid.spaces.labels import Label
-from mcesid.tabular.dynamics.markov import MarkovDynamics
-from mcesid.tabular.model_data import Parts
+from mcesid.tabular.model_data import ModelData
 
 
 def predict(
-    parts: Parts, observation: Label, action: Label, step: int | None, history: Any
+    data: ModelData, observation: Label, action: Label, step: int | None, history: Any
 ) -> Floats:
-    dynamics = parts.dynamics
-    if action is None and len(parts.actions) == 1:
-        action = parts.actions.label(0)
+    dynamics = data.dynamics
+    if action is None and len(data.actions) == 1:
+        action = data.actions.label(0)
     if not isinstance(history, list | tuple | np.ndarray) or any(
         shape_of(pair)[:1] != (2,) for pair in history
     ):
         raise InputError(f"history must be a list of (observation, action) pairs, not {history!r}.")
-    states = parts.states.indices([*(pair[0] for pair in history), observation])
-    actions = parts.actions.indices([*(pair[1] for pair in history), action])
+    states = data.states.indices([*(pair[0] for pair in history), observation])
+    actions = data.actions.indices([*(pair[1] for pair in history), action])
     step = len(history) if step is None else whole_number(step, "step", 0)
-    parts.require_within_horizon(step + 1, "The prediction")
-    chances, row = np.zeros(len(parts.states)), states[-1:] * len(parts.actions) + actions[-1]
-    if parts.terminal[states[-1]]:
+    data.require_within_horizon(step + 1, "The prediction")
+    chances, row = np.zeros(len(data.states)), states[-1:] * len(data.actions) + actions[-1]
+    if data.terminal[states[-1]]:
         chances[states[-1]] = 1.0
-    elif isinstance(dynamics, MarkovDynamics):
+    elif dynamics.is_markov:
         _, next_states, chances_there = dynamics.rows(step, row, make_team(1))
         chances[next_states] = chances_there
     elif step != len(history):
@@ -49,25 +48,20 @@ def predict(
         paths = np.column_stack([np.tile(states, (len(endings), 1)), endings])
         moves = paths[:, :-1].ravel(), np.tile(actions, len(endings)), paths[:, 1:].ravel()
         record = Record.of_runs(
-            parts.states,
-            parts.actions,
+            data.states,
+            data.actions,
             moves,
             np.full(len(endings), step + 1),
             paths[:, 0],
             np.zeros(len(endings), dtype=bool),
         )
-        chances[endings] = np.exp(score(parts, record, 1)[0][step :: step + 1])
+        chances[endings] = np.exp(score(data, record, 1)[0][step :: step + 1])
     return chances
 
 
-def transition_matrix(parts: Parts, sparse: bool, step: int) -> Any:
-    dynamics = parts.dynamics
-    if not isinstance(dynamics, MarkovDynamics):
-        raise InputError(
-            "This model depends on the history, so it has no transition matrix. Use "
-            "predict(history=...), simulate or what_if, or solve with recursion='markov'."
-        )
-    parts.require_within_horizon(whole_number(step, "step", 0) + 1, "The matrix")
+def transition_matrix(data: ModelData, sparse: bool, step: int) -> Any:
+    dynamics = data.dynamics
+    data.require_within_horizon(whole_number(step, "step", 0) + 1, "The matrix")
     support = dynamics.layout.support
     shape = support.states, support.actions, support.states
     require_memory(
@@ -75,7 +69,7 @@ def transition_matrix(parts: Parts, sparse: bool, step: int) -> Any:
         f"A matrix of {support.size:,} entries" if sparse else f"A dense matrix of shape {shape}",
         "Use predict or what_if, or sparse=True on a model with a Lattice or a sparse support.",
     )
-    is_live = np.repeat(~parts.terminal, support.actions)
+    is_live = np.repeat(~data.terminal, support.actions)
     starts, next_states, chances = dynamics.rows(step, np.flatnonzero(is_live), make_team())
     lengths = np.ones(support.rows, dtype=np.int64)
     lengths[is_live] = np.diff(starts)
@@ -89,10 +83,10 @@ def transition_matrix(parts: Parts, sparse: bool, step: int) -> Any:
     return matrix if sparse else matrix.toarray().reshape(shape)
 
 
-def score(parts: Parts, record: Record, threads: int | None) -> tuple[Floats, Floats]:
+def score(data: ModelData, record: Record, threads: int | None) -> tuple[Floats, Floats]:
     """Each transition's log probability, and its count."""
-    record = record.in_spaces(parts.states, parts.actions).stopped_at(parts.terminal)
+    record = record.in_spaces(data.states, data.actions).stopped_at(data.terminal)
     record.require_transitions()
-    parts.require_within_horizon(int(record.lengths.max()), "The longest episode")
-    record.require_within(parts.dynamics.layout.support)
-    return parts.dynamics.log_probabilities(record, make_team(threads)), record.count
+    data.require_within_horizon(int(record.lengths.max()), "The longest episode")
+    record.require_within(data.dynamics.layout.support)
+    return data.dynamics.log_probabilities(record, make_team(threads)), record.count

@@ -7,7 +7,7 @@ from mcesid.base.checks import require_memory
 from mcesid.base.kernels import core
 from mcesid.base.progress import Tick
 from mcesid.logs.record import Record
-from mcesid.specs.policies import HistoryPolicy, at_step
+from mcesid.specs.policies import HistoryPolicy, after_histories, at_step
 from mcesid.tabular.dynamics.protocol import Dynamics, Rollout
 
 _BYTES_A_TRANSITION = 64
@@ -16,7 +16,7 @@ _BYTES_A_TRANSITION = 64
 def simulate(
     dynamics: Dynamics, rollout: Rollout, episodes: int, seed: int, team: "core.Team", tick: Tick
 ) -> Record:
-    domain, policy, steps = rollout.domain, rollout.policy, rollout.steps
+    spaces, policy, steps = rollout.spaces, rollout.policy, rollout.steps
     require_memory(
         episodes * (steps + 1) * _BYTES_A_TRANSITION,
         f"Simulating {episodes:,} episodes of {steps:,} steps",
@@ -25,9 +25,9 @@ def simulate(
     rng = np.random.default_rng(seed)
     observed = np.zeros((episodes, steps + 1), dtype=np.int64)
     taken = np.zeros((episodes, steps), dtype=np.int64)
-    observed[:, 0] = rng.choice(len(domain.states), episodes, p=rollout.initial)
+    observed[:, 0] = rng.choice(len(spaces.states), episodes, p=rollout.initial)
     lengths = np.zeros(episodes, dtype=np.int64)
-    live = np.flatnonzero(~domain.terminal[observed[:, 0]])
+    live = np.flatnonzero(~spaces.terminal[observed[:, 0]])
     memory = dynamics.first_memory(observed[live, 0])
     for step in range(steps):
         if len(live) == 0:
@@ -35,12 +35,14 @@ def simulate(
         tick("simulating")
         states = observed[live, step]
         if isinstance(policy, HistoryPolicy):
-            chances = domain.after_histories(policy, observed[live, : step + 1], taken[live, :step])
+            chances = after_histories(
+                spaces, policy, observed[live, : step + 1], taken[live, :step]
+            )
         else:
             chances = at_step(policy, step)[states]
         actions = draw(chances, rng)
         reached, memory = dynamics.sample(
-            step, states * len(domain.actions) + actions, memory, rng, team
+            step, states * len(spaces.actions) + actions, memory, rng, team
         )
         observed[live, step + 1], taken[live, step], lengths[live] = reached, actions, step + 1
         goes_on = rng.random(len(live)) < rollout.survival[actions % len(rollout.survival), reached]
@@ -50,5 +52,5 @@ def simulate(
     transitions = observed[:, :-1][happened], taken[happened], observed[:, 1:][happened]
     terminated = ~np.isin(np.arange(episodes), live)
     return Record.of_runs(
-        domain.states, domain.actions, transitions, lengths, observed[:, 0].copy(), terminated
+        spaces.states, spaces.actions, transitions, lengths, observed[:, 0].copy(), terminated
     )

@@ -5,7 +5,7 @@ import numpy as np
 from mcesid.base.errors import listing
 from mcesid.optimise.report import aligned
 from mcesid.spaces.space import Space
-from mcesid.tabular.model_data import Parts
+from mcesid.tabular.model_data import ModelData
 
 
 def _counted(count: float, noun: str) -> str:
@@ -19,19 +19,19 @@ def _describe(space: Space) -> str:
     return f"{space.label(0)!r} to {space.label(len(space) - 1)!r}{grid}"
 
 
-def _system_lines(parts: Parts) -> list[tuple[str, str]]:
+def _system_lines(data: ModelData) -> list[tuple[str, str]]:
     lines = [
-        ("States", f"{len(parts.states):,}: {_describe(parts.states)}"),
-        ("Actions", f"{len(parts.actions):,}: {_describe(parts.actions)}"),
+        ("States", f"{len(data.states):,}: {_describe(data.states)}"),
+        ("Actions", f"{len(data.actions):,}: {_describe(data.actions)}"),
     ]
-    if parts.terminal.any():
-        lines.append(("Terminal", listing(map(parts.states.label, np.flatnonzero(parts.terminal)))))
-    if (parts.survival[:, ~parts.terminal] < 1).any():
+    if data.terminal.any():
+        lines.append(("Terminal", listing(map(data.states.label, np.flatnonzero(data.terminal)))))
+    if (data.survival[:, ~data.terminal] < 1).any():
         lines.append(("Endings", "episodes also end by chance, at states that others pass through"))
-    if parts.dynamics.horizon is not None:
-        lines.append(("Horizon", _counted(parts.dynamics.horizon, "step")))
-    if logged := parts.logged:
-        visits = logged.visits[~parts.terminal]
+    if data.dynamics.horizon is not None:
+        lines.append(("Horizon", _counted(data.dynamics.horizon, "step")))
+    if logged := data.logged:
+        visits = logged.visits[~data.terminal]
         lines += [
             (
                 "Logs",
@@ -41,10 +41,10 @@ def _system_lines(parts: Parts) -> list[tuple[str, str]]:
             (
                 "Action uses",
                 ", ".join(
-                    f"{parts.actions.label(action)!r}: {visits[:, action].sum():,.0f}"
-                    for action in range(min(len(parts.actions), 8))
+                    f"{data.actions.label(action)!r}: {visits[:, action].sum():,.0f}"
+                    for action in range(min(len(data.actions), 8))
                 )
-                + (", ..." if len(parts.actions) > 8 else ""),
+                + (", ..." if len(data.actions) > 8 else ""),
             ),
         ]
         if logged.policies:
@@ -52,10 +52,10 @@ def _system_lines(parts: Parts) -> list[tuple[str, str]]:
     return lines
 
 
-def _fit_lines(parts: Parts) -> list[tuple[str, str]]:
-    report = parts.report
+def _fit_lines(data: ModelData) -> list[tuple[str, str]]:
+    report = data.report
     lines = report.estimation_lines()
-    if guarantee := parts.guarantee:
+    if guarantee := data.guarantee:
         bound = (
             "none holds for this recursion"
             if guarantee.certificate is None
@@ -89,8 +89,8 @@ def _fit_lines(parts: Parts) -> list[tuple[str, str]]:
 _INSTRUCTIONS = {"baseline": "baseline SIMD", "v3": "x86-64-v3 (AVX2)", "v4": "x86-64-v4 (AVX-512)"}
 
 
-def _block_lines(parts: Parts) -> list[str]:
-    report = parts.report
+def _block_lines(data: ModelData) -> list[str]:
+    report = data.report
     if not report.blocks or report.penalty is None:
         return []
     width = max(len(name) for name, _ in (*report.blocks, ("Feature block", 0)))
@@ -101,6 +101,6 @@ def _block_lines(parts: Parts) -> list[str]:
     ]
 
 
-def summarise(parts: Parts) -> str:
-    facts = aligned(_system_lines(parts) + _fit_lines(parts))
-    return "\n".join([f"Discrete model: {parts.report.method}", *facts, *_block_lines(parts)])
+def summarise(data: ModelData) -> str:
+    facts = aligned(_system_lines(data) + _fit_lines(data))
+    return "\n".join([f"Discrete model: {data.report.method}", *facts, *_block_lines(data)])

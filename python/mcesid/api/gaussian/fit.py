@@ -20,7 +20,7 @@ from mcesid.gaussian.diagnostics import diagnose
 from mcesid.gaussian.excitation import RANK_TOLERANCE, ROUNDING, examine
 from mcesid.gaussian.least_squares import Estimate
 from mcesid.gaussian.likelihood import Likelihood, chain_of_logs, chain_of_policy, choose_lookahead
-from mcesid.gaussian.model_data import GaussianParts
+from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.policy import (
     LinearPolicy,
     checked_policy,
@@ -158,7 +158,7 @@ def fit(
     policy = given or regress_policy(logged.observations[rows], logged.actions[rows])
     mean, spread = _first_states(logged, chosen)
     return GaussianModel(
-        GaussianParts(
+        GaussianData(
             signals.channels,
             system,
             mean,

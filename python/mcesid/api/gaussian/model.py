@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.api.logs import Logs, read_like, record_of
-from mcesid.base import storage
+from mcesid.api.logs import Logs, record_of
+from mcesid.api.saved import SavedModel
 from mcesid.base.arrays import AnyArray, Floats, read_only
 from mcesid.base.checks import number_in, whole_number
 from mcesid.base.errors import InputError, warn
@@ -16,7 +16,7 @@ from mcesid.base.extras import require
 from mcesid.base.progress import blas_held_to
 from mcesid.gaussian.diagnostics import Diagnostics, diagnose
 from mcesid.gaussian.forecast import Cost, Forecast, forecast, simulate
-from mcesid.gaussian.model_data import GaussianParts, as_series
+from mcesid.gaussian.model_data import GaussianData, as_series
 from mcesid.gaussian.policy import LinearPolicy, as_square, as_vector
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.summary import poles, summarise
@@ -27,17 +27,18 @@ _SIMULATION_STEPS = 50
 _FORECAST_STEPS = 120
 
 
-class GaussianModel:
+class GaussianModel(SavedModel):
     """o[t+1] = Σ A[j] o[t-j] + Σ B[j] a[t-delay-j] + offset + noise. Immutable.
 
     A model solved from a `MaxEntProblem` varies with time: its matrices are those of step 0, and
     `at_step` gives the others.
     """
 
-    __slots__ = ("_parts",)
+    __slots__ = ()
+    _data: GaussianData
 
-    def __init__(self, parts: GaussianParts) -> None:
-        self._parts = parts
+    def __init__(self, data: GaussianData) -> None:
+        self._data = data
 
     def __repr__(self) -> str:
         sizes = f"{len(self.outputs)} outputs, {len(self.inputs)} inputs, lags {self.lags}"
@@ -45,7 +46,7 @@ class GaussianModel:
 
     @property
     def _coefficients(self) -> Coefficients:
-        system = self._parts.system
+        system = self._data.system
         return Coefficients.unpacked(read_only(system.coefficients[0]), system.lags)
 
     @property
@@ -64,71 +65,64 @@ class GaussianModel:
 
     @property
     def covariance(self) -> Floats:
-        return read_only(self._parts.system.covariances[0])
+        return read_only(self._data.system.covariances[0])
 
     @property
     def standard_errors(self) -> Coefficients | None:
         """With fields A, B and offset; infinite where not identified. None for a program."""
-        errors = self._parts.standard_errors
+        errors = self._data.standard_errors
         return (
             None
             if errors is None
-            else Coefficients.unpacked(read_only(errors), self._parts.system.lags)
+            else Coefficients.unpacked(read_only(errors), self._data.system.lags)
         )
 
     @property
     def outputs(self) -> list[str]:
-        return list(self._parts.channels.outputs)
+        return list(self._data.channels.outputs)
 
     @property
     def inputs(self) -> list[str]:
-        return list(self._parts.channels.inputs)
+        return list(self._data.channels.inputs)
 
     @property
     def lags(self) -> tuple[int, int]:
-        return self._parts.system.lags.na, self._parts.system.lags.nb
+        return self._data.system.lags.na, self._data.system.lags.nb
 
     @property
     def delay(self) -> int:
-        return self._parts.system.lags.delay
+        return self._data.system.lags.delay
 
     @property
     def poles(self) -> AnyArray:
         """The roots of the autoregression, largest first."""
-        return poles(self._parts)
+        return poles(self._data)
 
     @property
     def horizon(self) -> int | None:
         """The steps that the model covers; None if it is stationary."""
-        return self._parts.system.horizon
+        return self._data.system.horizon
 
     @property
     def entropy(self) -> float | None:
         """A program's causal entropy under its policy, in bits an episode."""
-        return self._parts.entropy
+        return self._data.entropy
 
     @property
     def logging_policy(self) -> LinearPolicy:
         """As given, or else the regression of the logged actions on their observations."""
-        return self._parts.policy
+        return self._data.policy
 
     @property
     def report(self) -> Report:
-        return self._parts.report
+        return self._data.report
 
     def summary(self) -> str:
-        return summarise(self._parts)
-
-    def save(self, path: storage.PathLike) -> None:
-        storage.write(self._parts, path)
-
-    def read_logs(self, path: storage.PathLike, **changes: Any) -> Logs:
-        """Another file, read with the columns of the one that the model was fitted to."""
-        return read_like(self._parts.reading, path, changes)
+        return summarise(self._data)
 
     def at_step(self, step: int) -> "GaussianModel":
         """The stationary model that repeats one step of this one."""
-        system = self._parts.system
+        system = self._data.system
         system.require_within_horizon(whole_number(step, "step", 0) + 1, "That")
         own = [system.stage(step)]
         held = replace(
@@ -137,15 +131,15 @@ class GaussianModel:
             covariances=system.covariances[own],
             horizon=None,
         )
-        return GaussianModel(replace(self._parts, system=held, entropy=None))
+        return GaussianModel(replace(self._data, system=held, entropy=None))
 
     def state(self, past_observations: Any, past_actions: Any = None) -> Floats:
         """The state of `to_control`, from observations up to now and the actions before now."""
-        return self._parts.state(past_observations, past_actions)
+        return self._data.state(past_observations, past_actions)
 
     def predict(self, past_observations: Any, past_actions: Any = None) -> Floats:
         """The mean of the next observation. Both series run oldest first, up to the present."""
-        lags, form = self._parts.system.lags, self._parts.system.state_space()
+        lags, form = self._data.system.lags, self._data.system.state_space()
         actions = (
             as_series(past_actions, lags.inputs, "past_actions")
             if lags.past_actions
@@ -160,13 +154,13 @@ class GaussianModel:
         return (form.transition @ state + form.drive @ actions[-1] + form.offset)[: lags.outputs]
 
     def _signals(self, logs: Logs) -> Signals:
-        return Signals.of(record_of(logs)).in_channels(self._parts.channels)
+        return Signals.of(record_of(logs)).in_channels(self._data.channels)
 
     def log_loss(self, logs: Logs, *, threads: int | None = None) -> float:
         """The mean of -log2 of the density, over the transitions that have all their lags."""
         signals = self._signals(logs)
         with blas_held_to(threads or 1):
-            losses = self._parts.system.losses(signals)
+            losses = self._data.system.losses(signals)
         is_scored = ~np.isnan(losses)
         return float(np.average(losses[is_scored], weights=signals.weight[is_scored])) / math.log(2)
 
@@ -175,17 +169,17 @@ class GaussianModel:
 
         Each run starts from as many of its own observations as the lags need.
         """
-        return self._parts.system.free_run(self._signals(logs))
+        return self._data.system.free_run(self._signals(logs))
 
     def residuals(self, logs: Logs) -> Floats:
         """The one-step errors, in the same rows. NaN where the lags are not yet known."""
-        return self._parts.system.errors(self._signals(logs))
+        return self._data.system.errors(self._signals(logs))
 
     def _diagnostics(self, logs: Logs | None) -> Diagnostics:
         found = (
-            self._parts.diagnostics
+            self._data.diagnostics
             if logs is None
-            else diagnose(self._parts.system, self._signals(logs))
+            else diagnose(self._data.system, self._signals(logs))
         )
         if found is None:
             raise InputError("This model was not fitted to logs. Give some to diagnose it on.")
@@ -193,7 +187,7 @@ class GaussianModel:
 
     def diagnose(self, logs: Logs | None = None) -> pd.DataFrame:
         """Fit and residual tests for each output, by default on the training logs."""
-        return self._diagnostics(logs).table(self._parts.channels.outputs)
+        return self._diagnostics(logs).table(self._data.channels.outputs)
 
     def simulate(
         self,
@@ -205,9 +199,9 @@ class GaussianModel:
         seed: int = 0,
     ) -> Logs:
         """Sampled episodes. `policy` and `initial` are as in `what_if`."""
-        rollout = self._parts.rollout(policy, horizon, initial, _SIMULATION_STEPS)
+        rollout = self._data.rollout(policy, horizon, initial, _SIMULATION_STEPS)
         episodes, seed = whole_number(episodes, "episodes"), whole_number(seed, "seed", 0)
-        return Logs(simulate(self._parts, rollout, episodes, seed).as_record())
+        return Logs(simulate(self._data, rollout, episodes, seed).as_record())
 
     def what_if(
         self,
@@ -226,23 +220,23 @@ class GaussianModel:
         Step t costs e'Qe + a[t]'R a[t], with e = o[t+1] - reference. `initial` is an observation
         at which the system rests, or (past_observations, past_actions); by default, the logs' own.
         """
-        parts, lags = self._parts, self._parts.system.lags
+        data, lags = self._data, self._data.system.lags
         cost = Cost(
             as_square(observation_cost, lags.outputs, "observation_cost"),
             as_square(action_cost, lags.inputs, "action_cost"),
             as_vector(reference, lags.outputs, "reference"),
             number_in(discount, "discount", 0, 1),
         )
-        rollout = parts.rollout(policy, horizon, initial, _FORECAST_STEPS)
-        if parts.standard_errors is not None and np.isinf(parts.standard_errors).any():
+        rollout = data.rollout(policy, horizon, initial, _FORECAST_STEPS)
+        if data.standard_errors is not None and np.isinf(data.standard_errors).any():
             warn(
                 "The forecast may rest on coefficients that the logs do not identify. "
-                f"{parts.report.notes[0]}"
+                f"{data.report.notes[0]}"
             )
-        result = forecast(parts, rollout, cost)
+        result = forecast(data, rollout, cost)
         if baseline is None:
             return result
-        other = forecast(parts, parts.rollout(baseline, len(rollout.offsets), initial, 0), cost)
+        other = forecast(data, data.rollout(baseline, len(rollout.offsets), initial, 0), cost)
         return replace(result, difference=result.value - other.value)
 
     def to_control(self, dt: float | bool = True) -> Any:
@@ -256,7 +250,7 @@ class GaussianModel:
                 "dt=0 would mean continuous time. Give the sampling period, or True if it is "
                 "unknown."
             )
-        form, outputs = self._parts.system.state_space(), len(self.outputs)
+        form, outputs = self._data.system.state_space(), len(self.outputs)
         has_offset = bool(form.offset.any()) or not self.inputs
         drive = np.column_stack([form.drive, form.offset]) if has_offset else form.drive
         # python-control reserves the full stop, and needs distinct names.

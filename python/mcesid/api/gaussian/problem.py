@@ -23,7 +23,7 @@ from mcesid.base.progress import working
 from mcesid.gaussian.design import Lags, Units
 from mcesid.gaussian.dual import Dual
 from mcesid.gaussian.likelihood import chain_of_policy
-from mcesid.gaussian.model_data import GaussianParts
+from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.policy import LinearPolicy, as_covariance, as_vector, checked_policy
 from mcesid.gaussian.sample import Sample
 from mcesid.gaussian.signals import Channels
@@ -208,7 +208,7 @@ class MaxEntProblem:
             self._lags, coefficients, units.restore_covariance(covariances), self.horizon
         )
         return GaussianModel(
-            GaussianParts(
+            GaussianData(
                 self._channels,
                 system,
                 self._mean,

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from mcesid.base.errors import InputError, listing, warn
-from mcesid.base.storage import PathLike
+from mcesid.base.files import PathLike
 
 Column = str | int
 

@@ -10,8 +10,9 @@ from scipy import sparse
 from mcesid.base.arrays import Bools, Floats, Ints, owners_of, spans, starts_of
 from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError
+from mcesid.spaces.space import Spaces
 from mcesid.spaces.support import Support
-from mcesid.specs.policies import Domain, HistoryPolicy, Policy, at_step
+from mcesid.specs.policies import HistoryPolicy, Policy, after_histories, at_step
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class SequenceStatistic:
 
     function: Callable[[Any, Any], Any]
 
-    def of(self, domain: Domain, observed: Ints, taken: Ints) -> Floats:
+    def of(self, domain: Spaces, observed: Ints, taken: Ints) -> Floats:
         result = self.function(domain.states.values(observed), domain.actions.values(taken))
         values = as_floats(result, "The sequence statistic")
         if values.shape[:1] != (len(observed),) or values.ndim > 2:
@@ -94,7 +95,7 @@ class Histories:
 
     def follow(
         self,
-        domain: Domain,
+        spaces: Spaces,
         policy: Policy,
         initial: Floats,
         survival: Floats,
@@ -110,8 +111,8 @@ class Histories:
             if isinstance(policy, HistoryPolicy):
                 choices, reached = np.zeros((len(level), self.actions)), np.flatnonzero(alive)
                 if len(reached):
-                    choices[reached] = domain.after_histories(
-                        policy, *self.paths(level[reached], step)
+                    choices[reached] = after_histories(
+                        spaces, policy, *self.paths(level[reached], step)
                     )
             else:
                 choices = at_step(policy, min(step, len(policy) - 1))[self.state[level]]
@@ -124,14 +125,14 @@ class Histories:
             yield nodes, edges
             alive = edges * survival[self.state[following]]
 
-    def tabulate(self, statistic: SequenceStatistic, domain: Domain) -> Floats:
+    def tabulate(self, statistic: SequenceStatistic, spaces: Spaces) -> Floats:
         """[histories, K]: the statistic of each that is a whole episode, and 0 for the others."""
         found = []
         for step in range(self.horizon + 1):
             level = self.level(step)
             whole = level[self.terminal[self.state[level]] | (step == self.horizon)]
             if len(whole):
-                found.append((whole, statistic.of(domain, *self.paths(whole, step))))
+                found.append((whole, statistic.of(spaces, *self.paths(whole, step))))
         widths = {values.shape[1] for _, values in found}
         if len(widths) > 1:
             raise InputError(

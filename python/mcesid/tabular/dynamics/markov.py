@@ -8,18 +8,37 @@ import numpy as np
 
 from mcesid.base.arrays import AnyArray, Floats, Ints, starts_of
 from mcesid.base.kernels import core, make_team
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 from mcesid.logs.record import Record
 from mcesid.specs.policies import at_step, markov
-from mcesid.tabular.dynamics.protocol import Flow, Rollout
+from mcesid.tabular.dynamics.protocol import Dynamics, Flow, Rollout
 from mcesid.tabular.features.layouts import Layout, StructuredLayout
-from mcesid.tabular.features.terms import Setting, Term
-from mcesid.tabular.maxent.markov import RatioPotentials
+from mcesid.tabular.features.terms import FeatureContext, Term
 
 
-@saved("markov dynamics")
 @dataclass(frozen=True, eq=False)
-class MarkovDynamics(Fields):
+class RatioPotentials(Fields):
+    """A step's Σ_i ratio_i θ_i·g + log q."""
+
+    layers: Floats  # [constraints, entries]: each θ_i·g
+    ratios: Floats  # [1 or steps, constraints, rows]
+    row_starts: Ints
+    base: Floats | None
+
+    def at(self, step: int, spare: "core.RecycledOutput", team: "core.Team") -> Floats:
+        potentials = core.mix_layers(
+            self.layers, at_step(self.ratios, step), self.row_starts, spare, team
+        )
+        if self.base is not None:
+            potentials += self.base
+        return potentials
+
+
+@dataclass(frozen=True, eq=False)
+class MarkovDynamics(Dynamics):
+    kind = "markov"
+    is_markov = True
+
     layout: Layout
     potentials: Floats | RatioPotentials
     w: Floats  # [horizon or 1, S]: W after each step
@@ -48,7 +67,6 @@ class MarkovDynamics(Fields):
         return self._prepare(core.Passes(self.layout.operator, make_team()), 0)
 
     def rows(self, step: int, rows: Ints, team: "core.Team") -> tuple[Ints, AnyArray, Floats]:
-        """T for the given rows, as CSR: row starts, next states and probabilities."""
         starts = starts_of(self.layout.support.lengths[rows])
         return starts, *self.layout.operator.probabilities(*self._stage(step), rows, starts, team)
 
@@ -95,17 +113,16 @@ class MarkovDynamics(Fields):
             alive = (arrivals * rollout.survival).sum(axis=0)
             yield Flow(mass, arrivals.sum(axis=0), alive, counted.sum(axis=0) if counts else None)
 
-    def as_base(self, setting: Setting) -> list[Term]:
-        """Terms that add up to log T on the setting's support, which lies within this one's."""
+    def as_base(self, context: FeatureContext) -> list[Term]:
         potentials, w = self._stage(0)
         layout, everything = self.layout, np.arange(self.layout.support.rows)
-        if isinstance(layout, StructuredLayout) and layout.shape == setting.shape:
+        if isinstance(layout, StructuredLayout) and layout.shape == context.shape:
             return [
                 *layout.terms_of(potentials, "base"),
                 Term("base", "column", np.repeat(w, layout.support.actions)[:, None], everything),
                 Term("base", "row", -self._first_values[:, None], everything),
             ]
-        rows, next_states = setting.support.entries()
+        rows, next_states = context.support.entries()
         logs = (
             layout.incidence(rows, next_states) @ potentials
             + w[next_states]

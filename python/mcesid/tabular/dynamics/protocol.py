@@ -1,23 +1,28 @@
 """What a model needs from its dynamics, whether they are Markov or have memory."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints
+from mcesid.base.arrays import AnyArray, Floats, Ints
+from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
+from mcesid.base.pickling import Fields
 from mcesid.logs.record import Record
-from mcesid.specs.policies import Domain, Policy
+from mcesid.spaces.space import Spaces
+from mcesid.specs.policies import Policy
 from mcesid.tabular.features.layouts import Layout
+from mcesid.tabular.features.terms import FeatureContext, Term
 
 
 @dataclass(frozen=True)
 class Rollout:
     """A policy to run, and where its episodes begin and end."""
 
-    domain: Domain
+    spaces: Spaces
     policy: Policy
     initial: Floats
     survival: Floats  # [actions or 1, S]: the chance of going on after an arrival
@@ -34,24 +39,43 @@ class Flow:
     counts: Floats | None  # of each transition, in the layout of the potentials
 
 
-class Dynamics(Protocol):
-    @property
-    def layout(self) -> Layout: ...
+class Dynamics(Fields, ABC):
+    """What one kind cannot do it refuses here, so that no caller asks which kind it has."""
 
-    @property
-    def horizon(self) -> int | None:
-        """None for a stationary model."""
+    kind: ClassVar[str]
+    is_markov: ClassVar[bool] = False
+    layout: Layout
+    horizon: int | None  # None for a stationary model
 
+    @abstractmethod
     def log_probabilities(self, record: Record, team: "core.Team") -> Floats:
         """Of each transition given its run so far. All must be in the support."""
 
+    @abstractmethod
     def first_memory(self, states: Ints) -> Ints:
         """What each episode remembers as it begins."""
 
+    @abstractmethod
     def sample(
         self, step: int, rows: Ints, memory: Ints, rng: np.random.Generator, team: "core.Team"
     ) -> tuple[Ints, Ints]:
         """Next states, and the memory that goes with them."""
 
+    @abstractmethod
     def flows(self, rollout: Rollout, team: "core.Team", counts: bool = False) -> Iterator[Flow]:
         """Each step's exact probabilities, in turn."""
+
+    def rows(self, step: int, rows: Ints, team: "core.Team") -> tuple[Ints, AnyArray, Floats]:
+        """T for the given rows, as CSR: row starts, next states and probabilities."""
+        raise InputError(
+            "This model depends on the history, so it has no transition matrix. Use "
+            "predict(history=...), simulate or what_if, or solve with recursion='markov'."
+        )
+
+    def as_base(self, context: FeatureContext) -> list[Term]:
+        """Terms that add up to log T on the context's support, which lies within this one's."""
+        raise InputError("A model that depends on the history cannot be a base. Use a fitted one.")
+
+    def reach(self, rollout: Rollout) -> Floats:
+        """The probability of each history."""
+        raise InputError("This model keeps no histories. Solve with recursion='exact' and no rays.")

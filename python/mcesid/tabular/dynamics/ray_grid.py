@@ -8,7 +8,7 @@ import numpy as np
 
 from mcesid.base.arrays import AnyArray, Floats, Ints, ratio
 from mcesid.base.kernels import core
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 
 # The reach in log ratio grows as the spacing shrinks, since the bound needs both.
 _REACH_FOR_ROOT_LEVELS = 1.0
@@ -26,7 +26,6 @@ def most_levels(rays: int, components: int) -> int:
     return (rays + 1) // 2 if components == 2 else int(0.5 + math.sqrt(12 * rays - 3) / 6)
 
 
-@saved("ray grid")
 @dataclass(frozen=True, eq=False)
 class RayGrid(Fields):
     """Each ray's components are among the levels, and its largest is 1."""
@@ -78,7 +77,6 @@ class RayGrid(Fields):
         return np.searchsorted(self._cells, cells).astype(np.int32), weights
 
 
-@saved("ray schedule")
 @dataclass(frozen=True, eq=False)
 class RaySchedule(Fields):
     """What each row multiplies v by. The first step also brings in the initial probabilities."""

@@ -9,10 +9,9 @@ from scipy.special import softmax
 
 from mcesid.base.arrays import AnyArray, Floats, Ints, draw, ratio, totals
 from mcesid.base.kernels import core, make_team
-from mcesid.base.storage import Fields, saved
 from mcesid.logs.record import Record
 from mcesid.specs.policies import at_step, markov
-from mcesid.tabular.dynamics.protocol import Flow, Rollout
+from mcesid.tabular.dynamics.protocol import Dynamics, Flow, Rollout
 from mcesid.tabular.dynamics.ray_grid import RayGrid, RaySchedule
 from mcesid.tabular.features.layouts import Layout, sparse_operator
 
@@ -20,10 +19,11 @@ _VALUES_AT_ONCE = 1 << 19
 _LEAST_CHANCE = 1e-200  # keeps the filter going after a step that every ray rules out
 
 
-@saved("ray dynamics")
 @dataclass(frozen=True, eq=False)
-class RayDynamics(Fields):
+class RayDynamics(Dynamics):
     """After each action the ray moves at random, and the next state is drawn from its softmax."""
+
+    kind = "rays"
 
     layout: Layout
     horizon: int

@@ -9,17 +9,17 @@ import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, Ints, draw, totals
 from mcesid.base.kernels import core
-from mcesid.base.storage import Fields, saved
 from mcesid.logs.record import Record
 from mcesid.tabular.dynamics.histories import Histories
-from mcesid.tabular.dynamics.protocol import Flow, Rollout
+from mcesid.tabular.dynamics.protocol import Dynamics, Flow, Rollout
 from mcesid.tabular.features.layouts import Layout
 
 
-@saved("tree dynamics")
 @dataclass(frozen=True, eq=False)
-class TreeDynamics(Fields):
+class TreeDynamics(Dynamics):
     """An episode's memory is the number of its history."""
+
+    kind = "tree"
 
     layout: Layout
     terminal: Bools
@@ -59,12 +59,11 @@ class TreeDynamics(Fields):
     def _follow(self, rollout: Rollout) -> Iterator[tuple[Floats, Floats]]:
         chances, survival = np.exp(self.edge_logs), rollout.survival[0]
         steps = self._tree.follow(
-            rollout.domain, rollout.policy, rollout.initial, survival, chances
+            rollout.spaces, rollout.policy, rollout.initial, survival, chances
         )
         return islice(steps, rollout.steps)
 
     def reach(self, rollout: Rollout) -> Floats:
-        """The probability of each history."""
         return np.concatenate([rollout.initial, *(edges for _, edges in self._follow(rollout))])
 
     def flows(self, rollout: Rollout, team: "core.Team", counts: bool = False) -> Iterator[Flow]:

@@ -11,8 +11,8 @@ from mcesid.base.counting import distinct
 from mcesid.logs.record import Record
 from mcesid.spaces.support import Lattice, decode_offsets, displacements, offset_codes
 from mcesid.tabular.features.terms import (
+    FeatureContext,
     Kind,
-    Setting,
     Term,
     action_keys,
     for_all_actions,
@@ -47,15 +47,15 @@ COSTLY_BLOCKS = (
 
 
 def automatic_terms(
-    setting: Setting, record: Record, omitted: Collection[str] = (), with_edges: bool = False
+    context: FeatureContext, record: Record, omitted: Collection[str] = (), with_edges: bool = False
 ) -> list[Term]:
     """`with_edges` adds a block that stands in for the logged transitions' at a grid's edges."""
-    states, actions, shape = len(setting.states), len(setting.actions), setting.shape
+    states, actions, shape = len(context.states), len(context.actions), context.shape
     columns, each_state = np.arange(states * actions), sparse.eye_array(states, format="csr")
     links, _ = distinct(record.source * states + record.next)
     stay = action_keys(offset_codes(shape, np.zeros((1, len(shape)), dtype=np.int64)), actions)
     is_grid = len(shape) > 1
-    codes = _band(setting, links) if setting.is_ordered or is_grid else stay[:0]
+    codes = _band(context, links) if context.is_ordered or is_grid else stay[:0]
     has_band, has_actions = len(codes) > 1, actions > 1
     moves, each_offset = action_keys(codes, actions), sparse.eye_array(len(codes), format="csr")
     offsets = decode_offsets(shape, codes)
@@ -108,11 +108,11 @@ def automatic_terms(
         "position on each axis",
         "column",
         columns,
-        lambda: _shared_and_own(_positions(setting), actions),
+        lambda: _shared_and_own(_positions(context), actions),
         is_grid or (has_band and states > 2 * _KNOTS_AN_AXIS),
     )
     if with_edges and has_band and len(edges := _edge_states(shape)) * _INTERIOR_STATES <= states:
-        terms.append(_edge_term(setting, edges, offsets))
+        terms.append(_edge_term(context, edges, offsets))
     return terms
 
 
@@ -122,12 +122,12 @@ def _edge_states(shape: tuple[int, ...]) -> Ints:
     return np.flatnonzero(is_edge)
 
 
-def _edge_term(setting: Setting, edges: Ints, offsets: Ints) -> Term:
+def _edge_term(context: FeatureContext, edges: Ints, offsets: Ints) -> Term:
     """An indicator for each face of the grid, action and offset."""
-    shape, actions = setting.shape, len(setting.actions)
+    shape, actions = context.shape, len(context.actions)
     allowed, reached = Lattice(shape, offsets).steps(edges)
     edge, action, offset = np.nonzero(allowed[:, None].repeat(actions, axis=1))
-    keys = (edges[edge] * actions + action) * len(setting.states) + reached[edge, offset]
+    keys = (edges[edge] * actions + action) * len(context.states) + reached[edge, offset]
     faces = [
         one_hot(
             np.where(position == end, action * len(offsets) + offset, -1), actions * len(offsets)
@@ -145,9 +145,9 @@ def _shared_and_own(design: Matrix, actions: int) -> Matrix:
     return sparse.hstack([shared, for_each_action(design, actions)], format="csr")
 
 
-def _band(setting: Setting, links: Ints) -> Ints:
+def _band(context: FeatureContext, links: Ints) -> Ints:
     """The codes of the offsets that get features of their own."""
-    shape, support = setting.shape, setting.support
+    shape, support = context.shape, context.support
     if support.lattice is not None:
         return offset_codes(shape, support.lattice.offsets)
     possible = math.prod(2 * size - 1 for size in shape)
@@ -175,11 +175,11 @@ def _ramps(offsets: Ints) -> Matrix:
     return sparse.csr_array(np.stack(columns, axis=1))
 
 
-def _positions(setting: Setting) -> Matrix:
+def _positions(context: FeatureContext) -> Matrix:
     """For each axis: a few overlapping tents if it is long and ordered, or else indicators."""
-    shape, axes = setting.shape, setting.states.axes
+    shape, axes = context.shape, context.states.axes
     blocks = []
-    for axis, position in enumerate(np.unravel_index(np.arange(len(setting.states)), shape)):
+    for axis, position in enumerate(np.unravel_index(np.arange(len(context.states)), shape)):
         size = shape[axis]
         if size <= _KNOTS_AN_AXIS or (len(axes) == len(shape) and not axes[axis].is_ordered):
             blocks.append(one_hot(position, size))

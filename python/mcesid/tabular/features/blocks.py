@@ -16,8 +16,8 @@ from mcesid.base.errors import InputError
 from mcesid.spaces.support import Lattice, decode_offsets, displacements, offset_codes
 from mcesid.specs import functions
 from mcesid.tabular.features.terms import (
+    FeatureContext,
     Kind,
-    Setting,
     Term,
     action_keys,
     for_all_actions,
@@ -33,7 +33,7 @@ _LARGEST_WHOLE_BAND = 10**8  # transitions
 class Block:
     """Features that share a penalty."""
 
-    _compile: Callable[[Setting], Term]
+    _compile: Callable[[FeatureContext], Term]
 
 
 def indicators(key: functions.TransitionFunction, *, name: str = "indicators") -> Block:
@@ -42,8 +42,8 @@ def indicators(key: functions.TransitionFunction, *, name: str = "indicators") -
     `key` is vectorised over labels, and may return a tuple. A boolean key gives one feature.
     """
 
-    def compile_term(setting: Setting) -> Term:
-        kind, keys, columns = _tabulate(key, setting)
+    def compile_term(context: FeatureContext) -> Term:
+        kind, keys, columns = _tabulate(key, context)
         if len(columns) == 1 and columns[0].dtype == bool:
             return Term(name, kind, one_hot(columns[0] - 1, 1), keys)
         codes = np.zeros(len(columns[0]), dtype=np.int64)
@@ -65,8 +65,8 @@ def function(values: functions.TransitionFunction, *, name: str = "function") ->
     It returns one value a transition, a tuple of several, or an array whose last axis is features.
     """
 
-    def compile_term(setting: Setting) -> Term:
-        kind, keys, columns = _tabulate(values, setting)
+    def compile_term(context: FeatureContext) -> Term:
+        kind, keys, columns = _tabulate(values, context)
         design = as_floats(np.stack(columns), f"The result of {name!r}").T
         require_finite(design, f"The result of {name!r}")
         return Term(name, kind, design, keys)
@@ -88,12 +88,12 @@ def displacement(
     `values(offsets)`. With `by_action`, each action has its own copy.
     """
 
-    def compile_term(setting: Setting) -> Term:
-        if not setting.is_ordered:
+    def compile_term(context: FeatureContext) -> Term:
+        if not context.is_ordered:
             raise InputError(
                 "Displacements need ordered states. Declare their order with state_space=[...]."
             )
-        moves = _offsets(offsets, setting)
+        moves = _offsets(offsets, context)
         design = sparse.eye_array(len(moves), format="csr")
         if values is not None:
             result = values(moves[:, 0] if moves.shape[1] == 1 else tuple(moves.T))
@@ -106,10 +106,10 @@ def displacement(
                 )
             design = design.reshape(len(moves), -1)
             require_finite(design, f"The result of {name!r}")
-        actions = len(setting.actions)
+        actions = len(context.actions)
         design = (for_each_action if by_action else for_all_actions)(design, actions)
         return Term(
-            name, "offset", design, action_keys(offset_codes(setting.shape, moves), actions)
+            name, "offset", design, action_keys(offset_codes(context.shape, moves), actions)
         )
 
     return Block(compile_term)
@@ -121,8 +121,8 @@ def bilinear(row_attributes: Any, next_attributes: Any, *, name: str = "bilinear
     θ holds the [P, Q] matrix in C order.
     """
 
-    def compile_term(setting: Setting) -> Term:
-        states, actions = len(setting.states), len(setting.actions)
+    def compile_term(context: FeatureContext) -> Term:
+        states, actions = len(context.states), len(context.actions)
         left, right = as_floats(row_attributes, name), as_floats(next_attributes, name)
         if left.shape[:-1] == (states,):
             left = np.repeat(left, actions, axis=0)
@@ -140,9 +140,9 @@ def bilinear(row_attributes: Any, next_attributes: Any, *, name: str = "bilinear
     return Block(compile_term)
 
 
-def array_term(values: Any, setting: Setting, name: str) -> Term:
+def array_term(values: Any, context: FeatureContext, name: str) -> Term:
     """From [S, A, S, K], or from [entries, K] in the support's CSR order."""
-    support, given = setting.support, setting.given_support
+    support, given = context.support, context.given_support
     cube = support.states, support.actions, support.states
     if not sparse.issparse(values):
         values = values if isinstance(values, np.ndarray) else as_floats(values, "features")
@@ -181,43 +181,43 @@ def _by_feature(values: AnyArray) -> Floats:
     return design
 
 
-def _require_room_for_band(offsets: int, setting: Setting) -> None:
+def _require_room_for_band(offsets: int, context: FeatureContext) -> None:
     require_memory(
-        8 * offsets * setting.support.rows,
+        8 * offsets * context.support.rows,
         f"A band of {offsets:,} offsets",
         "Give displacement a smaller radius.",
     )
 
 
-def _offsets_of(setting: Setting, rows: Ints, next_states: Ints) -> Ints:
-    moves = displacements(setting.shape, rows // len(setting.actions), next_states)
-    codes, _ = distinct(offset_codes(setting.shape, moves))
-    _require_room_for_band(len(codes), setting)
-    return decode_offsets(setting.shape, codes)
+def _offsets_of(context: FeatureContext, rows: Ints, next_states: Ints) -> Ints:
+    moves = displacements(context.shape, rows // len(context.actions), next_states)
+    codes, _ = distinct(offset_codes(context.shape, moves))
+    _require_room_for_band(len(codes), context)
+    return decode_offsets(context.shape, codes)
 
 
-def _offsets(offsets: Any, setting: Setting) -> Ints:
-    shape, support = setting.shape, setting.support
+def _offsets(offsets: Any, context: FeatureContext) -> Ints:
+    shape, support = context.shape, context.support
     if offsets is None and support.lattice is not None:
         offsets = support.lattice.offsets
     elif offsets is None and support.pattern is not None:
-        offsets = _offsets_of(setting, *support.entries())
-    elif offsets is None and setting.record is not None and support.size > _LARGEST_WHOLE_BAND:
-        offsets = _offsets_of(setting, setting.record.row, setting.record.next)
+        offsets = _offsets_of(context, *support.entries())
+    elif offsets is None and context.record is not None and support.size > _LARGEST_WHOLE_BAND:
+        offsets = _offsets_of(context, context.record.row, context.record.next)
     elif offsets is None or np.isscalar(offsets):
         radius = max(shape) if offsets is None else whole_number(offsets, "The radius", 0)
         reach = [min(radius, size - 1) for size in shape]
-        _require_room_for_band(math.prod(2 * r + 1 for r in reach), setting)
+        _require_room_for_band(math.prod(2 * r + 1 for r in reach), context)
         offsets = list(itertools.product(*(range(-r, r + 1) for r in reach)))
     moves: Ints = Lattice(shape, offsets).offsets
     return moves
 
 
 def _tabulate(
-    values: functions.TransitionFunction, setting: Setting
+    values: functions.TransitionFunction, context: FeatureContext
 ) -> tuple[Kind, Ints | None, list[AnyArray]]:
     """A function's columns, over only as many transitions as its arguments tell apart."""
-    states, actions, support = setting.states, setting.actions, setting.support
+    states, actions, support = context.states, context.actions, context.support
     uses_state, uses_action, uses_next = functions.arguments_used(values, states, actions)
     keys: Ints | None = np.arange(support.rows)
     kind: Kind

@@ -11,15 +11,14 @@ from scipy import sparse
 from mcesid.base.arrays import Floats, Ints, Matrix, owners_of, starts_of
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core, make_team
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 from mcesid.tabular.features import blocks
 from mcesid.tabular.features.automatic import automatic_terms
 from mcesid.tabular.features.layouts import EntryLayout, Layout, StructuredLayout
 from mcesid.tabular.features.linear import BilinearMap, DenseMap, LinearMap, SlotMap
-from mcesid.tabular.features.terms import Setting, Term
+from mcesid.tabular.features.terms import FeatureContext, Term
 
 
-@saved("features")
 @dataclass(frozen=True, eq=False)
 class FeatureMap(Fields):
     layout: Layout
@@ -133,42 +132,42 @@ def _apply(maps: list[tuple[Ints | slice, LinearMap]], thetas: Floats, team: "co
     return potentials
 
 
-def choose_layout(terms: Sequence[Term], setting: Setting, by_entry: bool) -> Layout:
+def choose_layout(terms: Sequence[Term], context: FeatureContext, by_entry: bool) -> Layout:
     """The cheapest operator that holds the terms, once it is known to fit in memory."""
-    support = setting.support
+    support = context.support
     if not by_entry and support.pattern is None and all(term.keys is not None for term in terms):
-        layout = StructuredLayout.holding(list(terms), support, setting.shape)
+        layout = StructuredLayout.holding(list(terms), support, context.shape)
         if 2 * len(layout.listed) <= support.size:
             return layout
     support.require_room()
     return EntryLayout(support)
 
 
-def compile_terms(features: Any, setting: Setting) -> list[Term]:
+def compile_terms(features: Any, context: FeatureContext) -> list[Term]:
     is_list = isinstance(features, list | tuple) and not any(
         isinstance(item, list | tuple | int | float) for item in features
     )
     terms = []
     for item in features if is_list else [features]:
         if isinstance(item, str):
-            if item != "auto" or setting.record is None:
+            if item != "auto" or context.record is None:
                 raise InputError(
                     f"features cannot be {item!r} here. Give an array, blocks from "
                     "mcesid.features, or 'auto' where there are logs."
                 )
-            terms += automatic_terms(setting, setting.record)
+            terms += automatic_terms(context, context.record)
         elif isinstance(item, blocks.Block) or callable(item):
-            terms.append((blocks.function(item) if callable(item) else item)._compile(setting))
+            terms.append((blocks.function(item) if callable(item) else item)._compile(context))
         else:
-            terms.append(blocks.array_term(item, setting, "array"))
+            terms.append(blocks.array_term(item, context, "array"))
     if not terms:
         raise InputError("features is empty. Give at least one block.")
     return terms
 
 
 def make_feature_map(
-    terms: list[Term], base_terms: list[Term], setting: Setting, by_entry: bool = False
+    terms: list[Term], base_terms: list[Term], context: FeatureContext, by_entry: bool = False
 ) -> FeatureMap:
     """`by_entry` is for programs that scale whole rows, which destroys any structure."""
-    layout = choose_layout([*terms, *base_terms], setting, by_entry)
-    return FeatureMap(layout, setting.shape, terms, base_terms)
+    layout = choose_layout([*terms, *base_terms], context, by_entry)
+    return FeatureMap(layout, context.shape, terms, base_terms)

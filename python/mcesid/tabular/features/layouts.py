@@ -10,7 +10,7 @@ from scipy import sparse
 from mcesid.base.arrays import Floats, Ints, Matrix, find, starts_of
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 from mcesid.spaces.support import Support, decode_offsets, displacements, offset_codes
 from mcesid.tabular.features.terms import Kind, Term, action_keys, one_hot
 
@@ -21,7 +21,6 @@ def sparse_operator(support: Support) -> "core.SparseOperator":
     )
 
 
-@saved("entry layout")
 @dataclass(frozen=True, eq=False)
 class EntryLayout(Fields):
     """One potential for each entry of the support."""
@@ -47,7 +46,6 @@ class EntryLayout(Fields):
         return one_hot(self.support.positions(rows, next_states), self.size)
 
 
-@saved("structured layout")
 @dataclass(frozen=True, eq=False)
 class StructuredLayout(Fields):
     """Columns, offsets, rows, links and listed entries, as in structured_operator.hpp."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from mcesid.base.arrays import Floats, Ints, Matrix
-from mcesid.base.storage import Fields, saved
+from mcesid.base.pickling import Fields
 from mcesid.logs.record import Record
 from mcesid.spaces.space import Space
 from mcesid.spaces.support import Support
@@ -23,7 +23,6 @@ from mcesid.spaces.support import Support
 Kind = Literal["row", "column", "offset", "link", "listed", "pairwise", "bilinear"]
 
 
-@saved("term")
 @dataclass(frozen=True, eq=False)
 class Term(Fields):
     """One block of features. A transition whose key is not among `keys` has zeros."""
@@ -68,7 +67,7 @@ def for_each_action(design: Matrix, actions: int) -> Matrix:
 
 
 @dataclass(frozen=True)
-class Setting:
+class FeatureContext:
     """What a block may look at when it compiles."""
 
     states: Space

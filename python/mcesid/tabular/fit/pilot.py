@@ -17,7 +17,7 @@ from mcesid.spaces.space import Axis, Space
 from mcesid.spaces.support import Support
 from mcesid.tabular.features.automatic import COSTLY_BLOCKS, automatic_terms
 from mcesid.tabular.features.feature_map import make_feature_map
-from mcesid.tabular.features.terms import Setting
+from mcesid.tabular.features.terms import FeatureContext
 from mcesid.tabular.fit.likelihood import Likelihood
 from mcesid.tabular.fit.selection import Choice, choose
 
@@ -44,16 +44,16 @@ def _central_transitions(record: Record) -> Bools:
     return is_central & (is_central.cumsum() <= _MOST_REPEATED)
 
 
-def _shrunk(setting: Setting, used: Ints) -> tuple[Space, Ints]:
+def _shrunk(context: FeatureContext, used: Ints) -> tuple[Space, Ints]:
     """The grid of the positions that `used` has on each axis, and those states' places in it."""
-    axes = [distinct(position) for position in np.unravel_index(used, setting.shape)]
+    axes = [distinct(position) for position in np.unravel_index(used, context.shape)]
     shape = tuple(len(positions) for positions, _ in axes)
-    space = Space("state", tuple(Axis(range(size), setting.is_ordered) for size in shape))
+    space = Space("state", tuple(Axis(range(size), context.is_ordered) for size in shape))
     return space, np.asarray(np.ravel_multi_index([codes for _, codes in axes], shape))
 
 
 def plan(
-    setting: Setting,
+    context: FeatureContext,
     record: Record,
     weights: Floats,
     policy: Floats,
@@ -65,7 +65,7 @@ def plan(
     is_kept = _central_transitions(record)
     pilot = record.part(is_kept)
     used, codes = distinct(np.concatenate([pilot.source, pilot.next]))
-    states, places = _shrunk(setting, used)
+    states, places = _shrunk(context, used)
     source, reached = np.split(places[codes], 2)
     pilot = replace(
         pilot, states=states, source=source, next=reached, first_state=source[pilot.starts[:-1]]
@@ -74,7 +74,7 @@ def plan(
     own_policy[places] = policy[used]
 
     support = Support(len(states), len(record.actions))
-    small = Setting(states, record.actions, support, support, pilot)
+    small = FeatureContext(states, record.actions, support, support, pilot)
     terms = automatic_terms(small, pilot, with_edges=True)
     names = [term.name for term in terms]
     likelihood = Likelihood(make_feature_map(terms, [], small), pilot, own_policy, team)

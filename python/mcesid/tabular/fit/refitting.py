@@ -19,7 +19,7 @@ from mcesid.tabular.endings import survival
 from mcesid.tabular.fit.likelihood import Counts, Likelihood
 from mcesid.tabular.importance import reweight
 from mcesid.tabular.loggers import estimate_policy, logging_policies
-from mcesid.tabular.model_data import Logged, Parts, Recipe
+from mcesid.tabular.model_data import FitSettings, LogSummary, ModelData
 
 # In nats. A wild trial step on listed entries makes their rows be summed over every state.
 _LONGEST_LISTED_MOVE = 10.0
@@ -36,59 +36,61 @@ def as_loss(likelihood: Likelihood, counts: Counts, lookahead: int) -> Loss:
     )
 
 
-def recipe_of(parts: Parts) -> tuple[Recipe, Logged]:
-    if parts.recipe is None or parts.logged is None:
+def settings_of(data: ModelData) -> tuple[FitSettings, LogSummary]:
+    if data.settings is None or data.logged is None:
         raise InputError(
             "An interval needs a model from mcesid.fit, which can be fitted again. Omit bootstrap."
         )
-    return parts.recipe, parts.logged
+    return data.settings, data.logged
 
 
 def replicates(
-    parts: Parts,
+    data: ModelData,
     record: Record,
     seeds: list[tuple[int, int]],
     learns_reward: bool,
     team: "core.Team",
-) -> Iterator[tuple[Parts, bool]]:
+) -> Iterator[tuple[ModelData, bool]]:
     """For each seed, the model of one resample, and whether its fit converged."""
-    (recipe, logged), domain = recipe_of(parts), parts.domain
+    (settings, logged), spaces = settings_of(data), data
     record, units = resampling_units(record)
     factors = np.ones(len(record.source))
-    if recipe.target is not None:
-        given = (logged.policies or logged.policy) if recipe.is_logger_given else None
+    if settings.target is not None:
+        given = (logged.policies or logged.policy) if settings.is_logger_given else None
         factors = reweight(
-            record, logging_policies(record, given, domain), recipe.target, domain
+            record, logging_policies(record, given, spaces), settings.target, spaces
         ).weights
     likelihood = Likelihood(
-        recipe.features,
+        settings.features,
         record,
-        logged.policy if recipe.target is None else recipe.target.mean(axis=0),
+        logged.policy if settings.target is None else settings.target.mean(axis=0),
         team,
     )
-    penalties = recipe.penalties[recipe.features.block_of_feature]
+    penalties = settings.penalties[settings.features.block_of_feature]
     least_gain = (
-        LEAST_GAIN * record.count.sum() if recipe.features.size > CHEAP_FEATURES else -math.inf
+        LEAST_GAIN * record.count.sum() if settings.features.size > CHEAP_FEATURES else -math.inf
     )
     for seed in seeds:
         sample = resampled(record, units, np.random.default_rng(seed))
-        loss = as_loss(likelihood, likelihood.counts(sample.count * factors), recipe.lookahead)
+        loss = as_loss(likelihood, likelihood.counts(sample.count * factors), settings.lookahead)
         solution = minimise(
-            loss, penalties, parts.theta, _TOLERANCE, _ITERATIONS, lambda: None, least_gain
+            loss, penalties, data.theta, _TOLERANCE, _ITERATIONS, lambda: None, least_gain
         )
-        potentials, w, _ = likelihood.look_ahead(solution.x, recipe.lookahead)
+        potentials, w, _ = likelihood.look_ahead(solution.x, settings.lookahead)
         sample = sample.take(sample.weight > 0)
         policy = (
-            logged.policy if recipe.is_logger_given else estimate_policy(sample.visits(), domain)[0]
+            logged.policy
+            if settings.is_logger_given
+            else estimate_policy(sample.visits(), spaces)[0]
         )
         # A few long episodes are resampled in blocks, which say nothing of where episodes begin.
         has_many_starts = len(sample.openers) > len(sample.lengths) / 2
         yield (
             replace(
-                parts,
-                dynamics=MarkovDynamics(recipe.features.layout, potentials, w[None].copy()),
-                initial=sample.initial() if has_many_starts else parts.initial,
-                survival=survival(sample, parts.terminal, by_action=True),
+                data,
+                dynamics=MarkovDynamics(settings.features.layout, potentials, w[None].copy()),
+                initial=sample.initial() if has_many_starts else data.initial,
+                survival=survival(sample, data.terminal, by_action=True),
                 logged=replace(
                     logged, policy=policy, reward=learn_reward(sample) if learns_reward else None
                 ),

@@ -1,40 +1,19 @@
 """Eq. 11: potentials scaled by one step's policy ratios, and a forward pass for each logger."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints, ratio
+from mcesid.base.arrays import Floats, ratio
 from mcesid.base.kernels import core
-from mcesid.base.storage import Fields, saved
-from mcesid.specs.policies import at_step
-from mcesid.tabular.maxent.program import Program
+from mcesid.tabular.dynamics.markov import RatioPotentials
+from mcesid.tabular.maxent.program import EntropyProgram
 
 _RATIO_CAPS = (1.0, 3.0, 10.0, 30.0, 100.0)
 
 
-@saved("ratio potentials")
-@dataclass(frozen=True, eq=False)
-class RatioPotentials(Fields):
-    """A step's Σ_i ratio_i θ_i·g + log q."""
-
-    layers: Floats  # [constraints, entries]: each θ_i·g
-    ratios: Floats  # [1 or steps, constraints, rows]
-    row_starts: Ints
-    base: Floats | None
-
-    def at(self, step: int, spare: "core.RecycledOutput", team: "core.Team") -> Floats:
-        potentials = core.mix_layers(
-            self.layers, at_step(self.ratios, step), self.row_starts, spare, team
-        )
-        if self.base is not None:
-            potentials += self.base
-        return potentials
-
-
 class MarkovEquations:
-    def __init__(self, program: Program, team: "core.Team") -> None:
+    def __init__(self, program: EntropyProgram, team: "core.Team") -> None:
         self._features, self._horizon, self._team = program.features, program.horizon, team
         self._spare = core.RecycledOutput()
         self._passes = core.Passes(program.features.layout.operator, team)

@@ -4,11 +4,11 @@ import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.kernels import core
-from mcesid.tabular.maxent.program import Program
+from mcesid.tabular.maxent.program import EntropyProgram
 
 
 class OnPolicyDual:
-    def __init__(self, program: Program, team: "core.Team") -> None:
+    def __init__(self, program: EntropyProgram, team: "core.Team") -> None:
         self._features, self._horizon, self._team = program.features, program.horizon, team
         self._policy, self._initial = program.target.with_endings(program.survival)
         self._first_mass = self._initial[:, None] * self._policy[:1]

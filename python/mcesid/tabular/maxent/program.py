@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from mcesid.base.arrays import Floats, ratio
-from mcesid.specs.policies import Domain, HistoryPolicy, Policy, markov
+from mcesid.spaces.space import Spaces
+from mcesid.specs.policies import HistoryPolicy, Policy, markov
+from mcesid.tabular.dynamics.histories import SequenceStatistic
 from mcesid.tabular.features.feature_map import FeatureMap
 
 _SAME_PROBABILITY = 1e-12
@@ -50,13 +52,14 @@ def distinct_behaviours(
 
 
 @dataclass(frozen=True)
-class Program:
-    domain: Domain
+class EntropyProgram:
+    spaces: Spaces
     features: FeatureMap
     horizon: int
     behaviours: list[Behaviour]  # all different, the target first
     places: list[int]  # of each constraint's behaviour
     survival: Floats  # [S]: the chance of going on after an arrival
+    statistic: SequenceStatistic | None  # in place of the features
 
     @property
     def target(self) -> Behaviour:
@@ -66,7 +69,7 @@ class Program:
     def has_history_policy(self) -> bool:
         return any(isinstance(own.policy, HistoryPolicy) for own in self.behaviours)
 
-    def alone(self, constraint: int) -> "Program":
+    def alone(self, constraint: int) -> "EntropyProgram":
         """One constraint under its own policy, which is feasible if the whole program is."""
         return replace(self, behaviours=[self.behaviours[self.places[constraint]]], places=[0])
 

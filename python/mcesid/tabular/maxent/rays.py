@@ -6,12 +6,12 @@ from mcesid.base.arrays import Floats
 from mcesid.base.kernels import core
 from mcesid.tabular.dynamics.ray_grid import RayGrid, RaySchedule
 from mcesid.tabular.features.layouts import sparse_operator
-from mcesid.tabular.maxent.program import TEMPERATURE_FLOORS, Program
+from mcesid.tabular.maxent.program import TEMPERATURE_FLOORS, EntropyProgram
 
 
 class RayDual:
     def __init__(
-        self, program: Program, schedule: RaySchedule, levels: int, team: "core.Team"
+        self, program: EntropyProgram, schedule: RaySchedule, levels: int, team: "core.Team"
     ) -> None:
         self._program, self._team, self.schedule = program, team, schedule
         self.grid = RayGrid.spanning(

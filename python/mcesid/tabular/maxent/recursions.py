@@ -10,11 +10,11 @@ from mcesid.base.checks import memory_limit, require_memory, whole_number
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.spaces.support import Support
-from mcesid.tabular.dynamics.histories import Histories, SequenceStatistic, count_edges
+from mcesid.tabular.dynamics.histories import Histories, count_edges
 from mcesid.tabular.dynamics.ray_grid import RaySchedule, count_rays, most_levels
 from mcesid.tabular.maxent.markov import MarkovEquations
 from mcesid.tabular.maxent.on_policy import OnPolicyDual
-from mcesid.tabular.maxent.program import Program
+from mcesid.tabular.maxent.program import EntropyProgram
 from mcesid.tabular.maxent.rays import RayDual
 from mcesid.tabular.maxent.tree import TreeDual
 
@@ -28,33 +28,30 @@ _BYTES_A_SPLIT = 120
 _ALTERNATIVES = "or use recursion='markov', which has no certificate, or mcesid.fit."
 
 
-def has_cheap_tree(program: Program) -> bool:
+def has_cheap_tree(program: EntropyProgram) -> bool:
     support = program.features.layout.support
     return support.size <= _CHEAP_TREE_EDGES and _edges(program, support) <= _CHEAP_TREE_EDGES
 
 
-def _edges(program: Program, support: Support) -> float:
-    return count_edges(support, program.domain.terminal, program.horizon, memory_limit())
+def _edges(program: EntropyProgram, support: Support) -> float:
+    return count_edges(support, program.spaces.terminal, program.horizon, memory_limit())
 
 
 @dataclass(frozen=True)
 class Recursion:
-    program: Program
+    program: EntropyProgram
     kind: str  # "on-policy", "markov", "tree" or "grid"
-    statistic: SequenceStatistic | None = None
     levels: int = 0
 
     @classmethod
-    def choose(
-        cls, program: Program, name: str, rays: int | None, statistic: SequenceStatistic | None
-    ) -> "Recursion":
+    def choose(cls, program: EntropyProgram, name: str, rays: int | None) -> "Recursion":
         components, support = len(program.behaviours), program.features.layout.support
         require_memory(
             16 * program.horizon * support.states,
             f"A horizon of {program.horizon:,}",
             "Shorten it, or use mcesid.fit.",
         )
-        needs_tree = statistic is not None or program.has_history_policy
+        needs_tree = program.statistic is not None or program.has_history_policy
         if needs_tree and (name == "markov" or rays is not None):
             raise InputError(
                 "A statistic of whole sequences, or a policy that depends on history, needs the "
@@ -76,7 +73,7 @@ class Recursion:
                 f"The tree of histories, with at least {edges:.3g} branches,",
                 f"Shorten the horizon, narrow the support, {grid}{_ALTERNATIVES}",
             )
-            return cls(program, "tree", statistic)
+            return cls(program, "tree")
         if components > 3:
             raise InputError(
                 f"A grid of rays takes one or two logging policies besides the target, not "
@@ -111,15 +108,15 @@ class Recursion:
     @cached_property
     def _tree(self) -> Histories:
         program = self.program
-        return Histories(program.features.layout.support, program.domain.terminal, program.horizon)
+        return Histories(program.features.layout.support, program.spaces.terminal, program.horizon)
 
     @cached_property
     def table(self) -> Floats | None:
         """The sequence statistic of each history."""
         return (
             None
-            if self.statistic is None
-            else self._tree.tabulate(self.statistic, self.program.domain)
+            if self.program.statistic is None
+            else self._tree.tabulate(self.program.statistic, self.program.spaces)
         )
 
     @property

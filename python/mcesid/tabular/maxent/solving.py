@@ -20,7 +20,7 @@ from mcesid.tabular.dynamics.rays import RayDynamics
 from mcesid.tabular.dynamics.tree import TreeDynamics
 from mcesid.tabular.maxent.markov import MarkovEquations
 from mcesid.tabular.maxent.on_policy import OnPolicyDual
-from mcesid.tabular.maxent.program import TEMPERATURE_FLOORS, Behaviour, Program
+from mcesid.tabular.maxent.program import TEMPERATURE_FLOORS, Behaviour, EntropyProgram
 from mcesid.tabular.maxent.rays import RayDual
 from mcesid.tabular.maxent.recursions import Dual, Recursion, has_cheap_tree
 
@@ -41,9 +41,9 @@ class Outcome:
     details: dict[str, Any] = field(default_factory=dict)  # fields of the report
 
 
-def rollout_of(program: Program, behaviour: Behaviour) -> Rollout:
+def rollout_of(program: EntropyProgram, behaviour: Behaviour) -> Rollout:
     return Rollout(
-        program.domain, behaviour.policy, behaviour.initial, program.survival[None], program.horizon
+        program.spaces, behaviour.policy, behaviour.initial, program.survival[None], program.horizon
     )
 
 
@@ -99,7 +99,7 @@ class Solver:
             details["rays"] = len(dual.grid)
         else:
             dynamics = TreeDynamics(
-                layout, program.domain.terminal, program.horizon, dual.look_ahead(theta)[1]
+                layout, program.spaces.terminal, program.horizon, dual.look_ahead(theta)[1]
             )
         return Outcome(solution, dynamics, dual.entropy(theta), certificate, guessing, details)
 

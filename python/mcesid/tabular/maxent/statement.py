@@ -5,57 +5,56 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.api.discrete import DiscreteModel, parts_of
-from mcesid.api.logs import Logs
 from mcesid.base.arrays import Floats, shape_of, totals
 from mcesid.base.checks import LONGEST_HORIZON, whole_number
 from mcesid.base.errors import InputError
 from mcesid.logs.read.encoding import declare, declare_for
 from mcesid.logs.record import Record
-from mcesid.spaces.space import Space
-from mcesid.specs.policies import Domain, HistoryPolicy, Policy
+from mcesid.spaces.space import Space, Spaces
+from mcesid.specs.policies import HistoryPolicy, Policy, as_policy
+from mcesid.specs.starts import as_start
 from mcesid.tabular.dynamics.histories import SequenceStatistic
 from mcesid.tabular.endings import declared_terminal, survival
 from mcesid.tabular.features.feature_map import compile_terms, make_feature_map
 from mcesid.tabular.maxent import statistics
 from mcesid.tabular.maxent.constraints import Constraint, title_of
-from mcesid.tabular.maxent.program import Behaviour, Program, distinct_behaviours
-from mcesid.tabular.model_data import Logged
-from mcesid.tabular.preparation import check_logs, make_setting, require_room_for
+from mcesid.tabular.maxent.program import Behaviour, EntropyProgram, distinct_behaviours
+from mcesid.tabular.model_data import LogSummary, ModelData
+from mcesid.tabular.preparation import feature_context, require_room_for, training_logs
 
 
 @dataclass(frozen=True)
-class Statement:
-    program: Program
+class ConstrainedProgram:
+    program: EntropyProgram
     constraints: list[Constraint]
-    statistic: SequenceStatistic | None
-    logged: Logged | None = None
+    logged: LogSummary | None = None
     notes: tuple[str, ...] = ()
 
 
 def _program(
-    domain: Domain,
+    spaces: Spaces,
     features: Any,
     horizon: int,
     target: Behaviour,
     loggers: list[Behaviour],
     support: Any,
-    base: DiscreteModel | None,
+    base: ModelData | None,
     going_on: Floats,
     record: Record | None,
-) -> Program:
+) -> EntropyProgram:
     behaviours, places = distinct_behaviours(target, loggers)
-    setting, base_terms = make_setting(domain, support, base, record)
+    context, base_terms = feature_context(spaces, support, base, record)
     is_statistic = isinstance(features, SequenceStatistic)
-    terms = [] if is_statistic else compile_terms(features, setting)
+    terms = [] if is_statistic else compile_terms(features, context)
     by_entry = len(behaviours) > 1 or is_statistic or isinstance(target.policy, HistoryPolicy)
-    return Program(
-        domain,
-        make_feature_map(terms, base_terms, setting, by_entry),
+    return EntropyProgram(
+        spaces,
+        make_feature_map(terms, base_terms, context, by_entry),
         horizon,
         behaviours,
         places,
         going_on,
+        _statistic(features),
     )
 
 
@@ -110,42 +109,41 @@ def from_statistics(
     target: Any,
     support: Any,
     terminal: Any,
-    base: DiscreteModel | None,
+    base: ModelData | None,
     declared: tuple[Any, Any],
-) -> Statement:
+) -> ConstrainedProgram:
     constraints = list(constraints) if isinstance(constraints, list | tuple) else [constraints]
     if not constraints or not all(isinstance(own, Constraint) for own in constraints):
         raise InputError("constraints must be a list of at least one mcesid.Constraint.")
     _require_target(target, len(constraints))
     horizon = whole_number(horizon, "horizon", 1, LONGEST_HORIZON)
-    known = None if base is None else parts_of(base, "base")
-    if known is not None and all(space is None for space in declared):
-        states, actions = known.states, known.actions
+    if base is not None and all(space is None for space in declared):
+        states, actions = base.states, base.actions
     else:
         states, actions = _spaces(
             features, [target, *(own.policy for own in constraints)], support, declared
         )
     require_room_for(states, actions)
     is_terminal = declared_terminal(states, terminal)
-    if known is not None and len(known.states) == len(states):
-        is_terminal |= known.terminal
-    domain = Domain(states, actions, is_terminal)
-    start = domain.initial(initial)
+    if base is not None and len(base.states) == len(states):
+        is_terminal |= base.terminal
+    spaces = Spaces(states, actions, is_terminal)
+    start = as_start(spaces, initial)
     loggers = [
         Behaviour(
-            domain.policy(own.policy, f"The policy of {title_of(own, index)}", horizon),
+            as_policy(spaces, own.policy, f"The policy of {title_of(own, index)}", horizon),
             start
             if own.initial is None
-            else domain.initial(own.initial, f"The initial of {title_of(own, index)}"),
+            else as_start(spaces, own.initial, f"The initial of {title_of(own, index)}"),
         )
         for index, own in enumerate(constraints)
     ]
     wanted = Behaviour(
-        loggers[0].policy if target is None else domain.policy(target, "target", horizon), start
+        loggers[0].policy if target is None else as_policy(spaces, target, "target", horizon), start
     )
     going_on = np.where(is_terminal, 0.0, 1.0)
-    program = _program(domain, features, horizon, wanted, loggers, support, base, going_on, None)
-    return Statement(program, constraints, _statistic(features))
+    program = _program(spaces, features, horizon, wanted, loggers, support, base, going_on, None)
+    return ConstrainedProgram(program, constraints)
 
 
 def _starts(record: Record) -> Floats:
@@ -157,7 +155,7 @@ def _varies(policy: Policy) -> bool:
 
 
 def from_logs(
-    logs: Logs,
+    logged: Record,
     features: Any,
     logging_policy: Any,
     target: Any,
@@ -165,23 +163,26 @@ def from_logs(
     initial: Any,
     support: Any,
     terminal: Any,
-    base: DiscreteModel | None,
+    base: ModelData | None,
     confidence: float,
     epsilon: float | None,
     seed: int,
-) -> Statement:
-    checked, statistic = check_logs(logs, logging_policy, terminal, base), _statistic(features)
-    domain, record = checked.domain, checked.record.take(checked.record.lengths > 0)
-    record = replace(record, terminated=record.terminated | domain.terminal[record.last_state])
+) -> ConstrainedProgram:
+    training, statistic = (
+        training_logs(logged, logging_policy, terminal, base),
+        _statistic(features),
+    )
+    spaces, record = training.spaces, training.record.take(training.record.lengths > 0)
+    record = replace(record, terminated=record.terminated | spaces.terminal[record.last_state])
     codes = np.unique(record.logger).tolist()
     _require_target(target, len(codes), ", or 'logged' for their average")
     if horizon is None:
         horizon = statistics.default_horizon([record.take(record.logger == code) for code in codes])
     horizon = whole_number(horizon, "horizon", 1, LONGEST_HORIZON)
-    can_restart = statistic is None and not any(_varies(checked.policies[code]) for code in codes)
+    can_restart = statistic is None and not any(_varies(training.policies[code]) for code in codes)
     windows, notes = statistics.windows_of(record, horizon, can_restart)
-    going_on = survival(record, domain.terminal, by_action=False)[0]
-    if statistic is not None and (going_on[~domain.terminal] < 1).any():
+    going_on = survival(record, spaces.terminal, by_action=False)[0]
+    if statistic is not None and (going_on[~spaces.terminal] < 1).any():
         raise InputError(
             "Some episodes end at states that others pass through, so a whole sequence does not "
             "show that it is whole. Log the ending as a state of its own, or use additive features."
@@ -189,15 +190,17 @@ def from_logs(
 
     owns = [windows.take(windows.logger == code) for code in codes]
     loggers = [
-        Behaviour(domain.policy(checked.policies[code], "logging_policy", horizon), _starts(own))
+        Behaviour(
+            as_policy(spaces, training.policies[code], "logging_policy", horizon), _starts(own)
+        )
         for code, own in zip(codes, owns, strict=True)
     ]
-    target = checked.kept.policy if isinstance(target, str) and target == "logged" else target
+    target = training.summary.policy if isinstance(target, str) and target == "logged" else target
     wanted = Behaviour(
-        loggers[0].policy if target is None else domain.policy(target, "target", horizon),
-        _starts(windows) if initial is None else domain.initial(initial),
+        loggers[0].policy if target is None else as_policy(spaces, target, "target", horizon),
+        _starts(windows) if initial is None else as_start(spaces, initial),
     )
-    program = _program(domain, features, horizon, wanted, loggers, support, base, going_on, record)
+    program = _program(spaces, features, horizon, wanted, loggers, support, base, going_on, record)
 
     rng, constraints = np.random.default_rng(whole_number(seed, "seed", 0)), []
     for code, own, logger in zip(codes, owns, loggers, strict=True):
@@ -208,7 +211,7 @@ def from_logs(
             low, high = program.features.extremes()
             ranges = high.clip(min=0) - low.clip(max=0)
         else:
-            table = statistics.statistic_totals(own, statistic, domain, horizon, title)
+            table = statistics.statistic_totals(own, statistic, spaces, horizon, title)
             # Its range is unknown before the tree is built, so its size stands in.
             ranges = abs(table).max(axis=0).toarray().ravel().clip(min=1)
         slack = (
@@ -220,4 +223,4 @@ def from_logs(
         constraints.append(
             Constraint(policy, statistics.mean_of(own, table), slack, 2, logger.initial, name)
         )
-    return Statement(program, constraints, statistic, checked.kept, tuple(notes))
+    return ConstrainedProgram(program, constraints, training.summary, tuple(notes))

@@ -6,7 +6,7 @@ from scipy import sparse
 from mcesid.base.arrays import Bools, Floats, Ints, Matrix, ratio, totals
 from mcesid.base.errors import InputError, warn
 from mcesid.logs.record import Record
-from mcesid.specs.policies import Domain
+from mcesid.spaces.space import Spaces
 from mcesid.tabular.dynamics.histories import SequenceStatistic
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.loggers import histories
@@ -79,7 +79,7 @@ def feature_totals(record: Record, features: FeatureMap, horizon: int, title: st
 
 
 def statistic_totals(
-    record: Record, statistic: SequenceStatistic, domain: Domain, horizon: int, title: str
+    record: Record, statistic: SequenceStatistic, spaces: Spaces, horizon: int, title: str
 ) -> Matrix:
     """The same for a statistic of whole episodes, to which those cut off add nothing."""
     weights = _step_weights(record, horizon, title)
@@ -92,7 +92,7 @@ def statistic_totals(
     table = None
     for length in np.unique(record.lengths[is_whole]).tolist():
         runs = np.flatnonzero(is_whole & (record.lengths == length))
-        values = statistic.of(domain, *histories(record, runs, length))
+        values = statistic.of(spaces, *histories(record, runs, length))
         table = np.zeros((len(is_whole), values.shape[1])) if table is None else table
         table[runs] = values * weights[length - 1]
     return sparse.csr_array(table)

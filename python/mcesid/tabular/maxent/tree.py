@@ -5,12 +5,12 @@ import numpy as np
 from mcesid.base.arrays import Floats, totals
 from mcesid.base.kernels import core
 from mcesid.tabular.dynamics.histories import Histories
-from mcesid.tabular.maxent.program import TEMPERATURE_FLOORS, Program
+from mcesid.tabular.maxent.program import TEMPERATURE_FLOORS, EntropyProgram
 
 
 class TreeDual:
     def __init__(
-        self, program: Program, tree: Histories, statistic: Floats | None, team: "core.Team"
+        self, program: EntropyProgram, tree: Histories, statistic: Floats | None, team: "core.Team"
     ) -> None:
         """`statistic` is [histories, K], and takes the place of the program's features."""
         self._program, self._tree, self._statistic, self._team = program, tree, statistic, team
@@ -22,7 +22,7 @@ class TreeDual:
                     [
                         nodes.ravel()
                         for nodes, _ in tree.follow(
-                            program.domain, own.policy, own.initial, program.survival
+                            program.spaces, own.policy, own.initial, program.survival
                         )
                     ]
                 )

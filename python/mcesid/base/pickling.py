@@ -1,0 +1,11 @@
+"""Sending the package's own objects to another process."""
+
+from dataclasses import fields
+from typing import Any
+
+
+class Fields:
+    """Pickles and copies a dataclass by its fields alone, leaving cached kernel objects behind."""
+
+    def __getstate__(self: Any) -> dict[str, Any]:
+        return {own.name: getattr(self, own.name) for own in fields(self)}
