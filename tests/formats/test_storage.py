@@ -1,7 +1,6 @@
 """Saving, loading, pickling and copying."""
 
 import copy
-import dataclasses
 import io
 import json
 import os
@@ -14,8 +13,7 @@ import pytest
 import mcesid
 from fixtures.make import answers
 from helpers import FIXTURES, random_logs, run_python
-from mcesid import InputError
-from mcesid.base import storage
+from mcesid import InputError, McesidWarning
 
 SAME = 1e-10
 
@@ -101,30 +99,60 @@ def test_a_failed_save_leaves_the_old_file_whole(model, path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("saved", sorted(FIXTURES.glob("*.mcesid")), ids=lambda path: path.stem)
-def test_a_model_of_every_kind_and_format_version_still_opens(saved):
+def opened(saved):
+    return mcesid.load(saved) if saved.suffix == ".mcesid" else pickle.loads(saved.read_bytes())
+
+
+@pytest.mark.parametrize("saved", sorted(FIXTURES.glob("v*-*")), ids=lambda path: path.name)
+def test_a_model_of_every_kind_and_format_version_still_opens(saved, tmp_path):
     version, kind = saved.stem.split("-", 1)
-    expected, found = (
-        json.loads((FIXTURES / f"{version}.json").read_text())[kind],
-        answers(mcesid.load(saved)),
-    )
-    assert found["labels"] == expected["labels"]
-    np.testing.assert_allclose(found["figures"], expected["figures"], atol=SAME)
+    expected, model = json.loads((FIXTURES / f"{version}.json").read_text())[kind], opened(saved)
+    model.save(tmp_path / "again")
+    for twin in (model, mcesid.load(tmp_path / "again"), pickle.loads(pickle.dumps(model))):
+        found = answers(twin)
+        assert found["labels"] == expected["labels"]
+        np.testing.assert_allclose(found["figures"], expected["figures"], atol=SAME, rtol=0)
+        assert twin.summary() == model.summary()
 
 
-def test_the_fixtures_hold_every_saved_class_with_its_present_fields():
-    """If this fails, the format has changed: see docs/format.md."""
-    found = {}
+@pytest.mark.parametrize("kind", ["automatic", "gaussian"])
+def test_an_old_pickle_opens_before_the_package_is_imported(kind):
+    program = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')))"
+    printed = run_python(program, FIXTURES / f"v1-{kind}.pickle")
+    assert printed == repr(mcesid.load(FIXTURES / f"v1-{kind}.mcesid"))
 
-    def note(node):
-        if "class" in node:
-            found[node["class"]] = list(node["fields"])
-        return node
 
-    for saved in FIXTURES.glob(f"v{storage.FORMAT_VERSION}-*.mcesid"):
-        with zipfile.ZipFile(saved) as archive:
-            json.loads(archive.read("manifest.json"), object_hook=note)
-    assert found == {
-        tag: [field.name for field in dataclasses.fields(cls)]
-        for tag, cls in storage._classes.items()
-    }
+def test_a_migrated_model_can_be_refitted_for_an_interval():
+    model = mcesid.load(FIXTURES / "v1-dense.mcesid")
+    logs = model.simulate("logged", horizon=3, episodes=400)
+    with pytest.warns(McesidWarning, match="not the logs"):
+        forecast = model.what_if("logged", horizon=3, reward=[0, 1, 2, 3], logs=logs, bootstrap=20)
+    assert forecast.interval[0] < forecast.interval[1]
+
+
+def test_a_pickle_names_no_class_but_the_models(model):
+    named = set()
+
+    class Noting(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add((module.split(".")[0], name))
+            return super().find_class(module, name)
+
+    Noting(io.BytesIO(pickle.dumps(model))).load()
+    assert {name for package, name in named if package != "numpy"} == {"DiscreteModel"}
+
+
+def test_an_unknown_field_is_passed_over_unless_it_is_required(model, path):
+    def with_fields(**top):
+        def change(members):
+            manifest = json.loads(members["manifest.json"])
+            manifest["model"]["colour"] = manifest["model"]["report"]["mood"] = "blue"
+            members["manifest.json"] = json.dumps(manifest | top)
+
+        rewrite(path, change)
+
+    with_fields()
+    assert mcesid.load(path).summary() == model.summary()
+    with_fields(requires=["colour"])
+    with pytest.raises(InputError, match=r"needs 'colour'.*Upgrade"):
+        mcesid.load(path)

@@ -1,0 +1,1 @@
+"""Model files: the archive, a schema for each family, and migrations. See docs/format.md."""

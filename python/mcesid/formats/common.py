@@ -1,0 +1,128 @@
+"""The parts of the schema that every family shares."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from mcesid.base.arrays import AnyArray, Matrix
+from mcesid.base.checks import LONGEST_HORIZON, whole_number
+from mcesid.optimise.report import Report
+from mcesid.spaces.labels import Label
+
+Document = dict[str, Any]
+T = TypeVar("T")
+
+_REPORT_SCALARS = (
+    "method",
+    "converged",
+    "reason",
+    "iterations",
+    "seconds",
+    "operator",
+    "kernels",
+    "threads",
+    "lookahead",
+    "log_loss",
+    "weight_power",
+    "effective_sample_size",
+    "ratio_cap",
+    "rays",
+    "temperature",
+)
+_REPORT_TUPLES = "blocks", "penalty", "residuals", "notes"
+
+
+def optional(convert: Callable[..., T], value: Any, *more: Any) -> T | None:
+    return None if value is None else convert(value, *more)
+
+
+def array_in(
+    document: Document, key: str, shape: tuple[int | None, ...], dtype: type = np.float64
+) -> AnyArray:
+    """A finite array. None in `shape` is any length."""
+    array = document[key]
+    if (
+        not isinstance(array, np.ndarray)
+        or array.dtype != dtype
+        or array.ndim != len(shape)
+        or any(wanted not in (None, size) for wanted, size in zip(shape, array.shape, strict=True))
+    ):
+        raise ValueError(f"{key} is not an array of shape {shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{key} is not finite")
+    return array
+
+
+def read_horizon(document: Document) -> int | None:
+    return optional(whole_number, document.get("horizon"), "horizon", 1, LONGEST_HORIZON)
+
+
+def as_tuples(value: Any) -> Any:
+    """JSON has only lists, and a label of several columns is a tuple."""
+    return tuple(map(as_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def write_report(report: Any) -> Document:
+    return {name: getattr(report, name) for name in (*_REPORT_SCALARS, *_REPORT_TUPLES)} | {
+        "trace": report.trace,
+        "validation": list(report.validation.items()),
+    }
+
+
+def read_report(document: Document) -> Report:
+    known = (name for name in (*_REPORT_SCALARS, *_REPORT_TUPLES) if name in document)
+    return Report(
+        **{name: as_tuples(document[name]) for name in known},
+        trace=document["trace"],
+        validation=dict(document["validation"]),
+    )
+
+
+def write_reading(reading: dict[str, Any]) -> Document:
+    """A column may be a position, which JSON does not allow as a key."""
+    return reading | {"bins": list((reading.get("bins") or {}).items())}
+
+
+def read_reading(document: Document) -> dict[str, Any]:
+    return document | {"bins": dict(document["bins"]) or None}
+
+
+def write_labels(labels: Sequence[Label]) -> Any:
+    if isinstance(labels, range):
+        return {"range": [labels.start, labels.stop, labels.step]}
+    return list(labels)
+
+
+def _read_label(value: Any) -> Label:
+    if isinstance(value, list | tuple):
+        return tuple(map(_read_label, value))
+    if not isinstance(value, str | int | float):
+        raise ValueError("a label is neither text nor a number")
+    return value
+
+
+def read_label_list(value: Any) -> Sequence[Label]:
+    return range(*value["range"]) if isinstance(value, dict) else list(map(_read_label, value))
+
+
+def write_matrix(matrix: Matrix) -> Any:
+    if not sparse.issparse(matrix):
+        return matrix
+    rows = sparse.csr_array(matrix)
+    return {
+        "values": rows.data,
+        "columns": rows.indices,
+        "row_starts": rows.indptr,
+        "shape": rows.shape,
+    }
+
+
+def read_matrix(value: Any) -> Matrix:
+    if not isinstance(value, dict):
+        return value
+    entries = value["values"], value["columns"], value["row_starts"]
+    matrix = sparse.csr_array(entries, shape=tuple(value["shape"]))
+    matrix.check_format()
+    return matrix

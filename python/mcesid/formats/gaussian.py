@@ -1,0 +1,78 @@
+"""The schema of a Gaussian model."""
+
+from mcesid.base.checks import LONGEST_HORIZON, whole_number
+from mcesid.formats.common import (
+    Document,
+    array_in,
+    optional,
+    read_horizon,
+    read_reading,
+    read_report,
+    write_reading,
+    write_report,
+)
+from mcesid.gaussian.design import Lags
+from mcesid.gaussian.diagnostics import Diagnostics
+from mcesid.gaussian.model_data import GaussianData
+from mcesid.gaussian.policy import LinearPolicy
+from mcesid.gaussian.signals import Channels
+from mcesid.gaussian.system import System
+
+_DIAGNOSTICS = "transitions", "fits", "autocorrelation", "input_correlation", "p_values"
+_POLICY = "gain", "offset", "covariance"
+
+
+def _write_diagnostics(diagnostics: Diagnostics) -> Document:
+    return {name: getattr(diagnostics, name) for name in _DIAGNOSTICS}
+
+
+def _read_diagnostics(document: Document) -> Diagnostics:
+    return Diagnostics(**{name: document[name] for name in _DIAGNOSTICS})
+
+
+def write_gaussian(data: GaussianData) -> Document:
+    system = data.system
+    return {
+        "outputs": data.channels.outputs,
+        "inputs": data.channels.inputs,
+        "na": system.lags.na,
+        "nb": system.lags.nb,
+        "delay": system.lags.delay,
+        "horizon": system.horizon,
+        "coefficients": system.coefficients,
+        "covariances": system.covariances,
+        "initial_mean": data.initial_mean,
+        "initial_covariance": data.initial_covariance,
+        "policy": {name: getattr(data.policy, name) for name in _POLICY},
+        "report": write_report(data.report),
+        "standard_errors": data.standard_errors,
+        "diagnostics": optional(_write_diagnostics, data.diagnostics),
+        "entropy": data.entropy,
+        "reading": optional(write_reading, data.reading),
+    }
+
+
+def read_gaussian(document: Document) -> GaussianData:
+    channels = Channels(tuple(document["outputs"]), tuple(document["inputs"]))
+    outputs, inputs, horizon = len(channels.outputs), len(channels.inputs), read_horizon(document)
+    counts = (whole_number(document[key], key, 0, LONGEST_HORIZON) for key in ("na", "nb", "delay"))
+    lags = Lags(outputs, inputs, *counts)
+    system = System(
+        lags,
+        array_in(document, "coefficients", (horizon or 1, outputs, lags.regressors + 1)),
+        array_in(document, "covariances", (horizon or 1, outputs, outputs)),
+        horizon,
+    )
+    size = max(lags.na, 1) * outputs + max(lags.past_actions - 1, 0) * inputs
+    return GaussianData(
+        channels=channels,
+        system=system,
+        initial_mean=array_in(document, "initial_mean", (size,)),
+        initial_covariance=array_in(document, "initial_covariance", (size, size)),
+        report=read_report(document["report"]),
+        policy=LinearPolicy(*(document["policy"][name] for name in _POLICY)),
+        standard_errors=document.get("standard_errors"),
+        diagnostics=optional(_read_diagnostics, document.get("diagnostics")),
+        entropy=document.get("entropy"),
+        reading=optional(read_reading, document.get("reading")),
+    )
