@@ -14,9 +14,9 @@ from mcesid.api.logs import Logs, record_of
 from mcesid.base.arrays import Floats, Ints, totals
 from mcesid.base.counting import distinct
 from mcesid.logs.folds import held_out_shares
-from mcesid.logs.record import Record
 from mcesid.tabular.features.blocks import Block
 from mcesid.tabular.features.terms import FeatureContext, Term, for_all_actions, for_each_action
+from mcesid.tabular.record import Record
 
 _FOLDS = 5
 _MOST_WEIGHTS = 2_000_000

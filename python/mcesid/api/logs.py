@@ -11,13 +11,13 @@ from mcesid.base.checks import number_in, whole_number
 from mcesid.base.errors import InputError, listing
 from mcesid.base.files import PathLike
 from mcesid.logs import folds
-from mcesid.logs.read.columns import ColumnList, Columns, as_list
 from mcesid.logs.read.in_memory import to_record
+from mcesid.logs.read.keywords import ColumnList, Columns, as_list
 from mcesid.logs.read.sequences import to_table
 from mcesid.logs.read.table import Column, FileOptions, Table, read_table
-from mcesid.logs.record import Record
 from mcesid.spaces.labels import Label, plain
 from mcesid.spaces.space import Axis
+from mcesid.tabular.record import Record
 
 
 class Logs:

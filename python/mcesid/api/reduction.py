@@ -12,9 +12,9 @@ import pandas as pd
 from mcesid.api.logs import Logs
 from mcesid.base.arrays import AnyArray, ratio
 from mcesid.base.errors import InputError, warn
-from mcesid.logs.read.columns import Columns, as_list
 from mcesid.logs.read.encoding import binned
 from mcesid.logs.read.in_memory import to_record
+from mcesid.logs.read.keywords import Columns, as_list
 from mcesid.logs.read.partitions import partitions_of
 from mcesid.logs.read.table import Table
 from mcesid.logs.read.tallies import Roles, added, tally_batch, tally_ends

@@ -21,9 +21,9 @@ from mcesid.gaussian.least_squares import floored
 from mcesid.gaussian.policy import log_densities, spreads
 from mcesid.gaussian.signals import Signals
 from mcesid.logs.folds import held_out_shares, resampling_units
-from mcesid.logs.record import Record
 from mcesid.tabular.endings import terminal_states
 from mcesid.tabular.probabilities import score
+from mcesid.tabular.record import Record
 
 _MOST_FOLDS = 1000
 _Losses = dict[str, Floats]  # nats for each held-out transition; NaN where it has none

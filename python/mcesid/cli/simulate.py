@@ -12,7 +12,7 @@ import mcesid
 from mcesid.api.logs import record_of
 from mcesid.base.files import replacing
 from mcesid.cli import options, questions
-from mcesid.logs.read.columns import as_list
+from mcesid.logs.read.keywords import as_list
 from mcesid.spaces.labels import as_cell
 
 

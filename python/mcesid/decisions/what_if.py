@@ -12,10 +12,10 @@ from mcesid.base.kernels import make_team
 from mcesid.base.progress import Tick
 from mcesid.base.tasks import run_each
 from mcesid.decisions.forecast import Forecast
-from mcesid.logs.record import Record
 from mcesid.specs.rewards import Reward
 from mcesid.tabular.fit.refitting import replicates, settings_of
 from mcesid.tabular.model_data import ModelData
+from mcesid.tabular.record import Record
 
 FORECAST_STEPS = 120
 _REPLICATES_A_TASK = 10

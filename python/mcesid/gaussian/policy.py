@@ -11,9 +11,9 @@ from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError, listing
 from mcesid.base.pickling import Fields
 from mcesid.gaussian.signals import Channels, Signals
-from mcesid.logs.record import Record
 from mcesid.spaces.space import Axis
 from mcesid.tabular.importance import Reweighting, temper
+from mcesid.tabular.record import Record
 
 _ROUNDING = 1e-9
 # Noise below this share of an action's own spread is no noise.

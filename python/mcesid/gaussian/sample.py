@@ -17,8 +17,8 @@ from mcesid.gaussian.policy import (
 )
 from mcesid.gaussian.signals import Channels, Signals
 from mcesid.gaussian.structure import Basis
-from mcesid.logs.record import Record
 from mcesid.tabular.maxent.statistics import default_horizon
+from mcesid.tabular.record import Record
 
 _REPLICATES = 1000
 # More windows than this are resampled in groups, which gives the same variance.

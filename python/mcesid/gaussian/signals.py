@@ -8,8 +8,8 @@ import numpy as np
 from mcesid.base.arrays import Floats, Ints, spans
 from mcesid.base.errors import InputError, listing
 from mcesid.base.pickling import Fields
-from mcesid.logs.record import Record
 from mcesid.spaces.space import Axis, Readings, Space
+from mcesid.tabular.record import Record
 
 # The square of a larger reading overflows when summed.
 _LARGEST_READING = 1e140

@@ -9,7 +9,7 @@ import pandas as pd
 from mcesid.base.arrays import AnyArray, Floats, Ints, ratio, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
-from mcesid.logs.record import Record
+from mcesid.tabular.record import Record
 
 # Blocks of a long episode that each fold receives, so that every fold sees every period.
 _BLOCKS_A_FOLD = 4

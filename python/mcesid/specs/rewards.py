@@ -14,10 +14,10 @@ from mcesid.base.checks import as_floats, require_finite, require_memory
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
-from mcesid.logs.record import Record
 from mcesid.spaces.space import Spaces
 from mcesid.specs import functions
 from mcesid.specs.tables import is_table, read_keyed
+from mcesid.tabular.record import Record
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, ratio, totals
-from mcesid.logs.read.columns import as_list
-from mcesid.logs.record import Record
+from mcesid.logs.read.keywords import as_list
 from mcesid.spaces.space import Space
+from mcesid.tabular.record import Record
 
 # Imagined observations that pull a thinly seen rate toward a broader one.
 _PRIOR_ENDINGS = 0.5

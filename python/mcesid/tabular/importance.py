@@ -7,10 +7,10 @@ import pandas as pd
 
 from mcesid.base.arrays import Floats, ratio, totals
 from mcesid.base.errors import InputError, warn
-from mcesid.logs.record import Record
 from mcesid.spaces.space import Spaces
 from mcesid.specs.policies import Policy
 from mcesid.tabular.loggers import action_probabilities
+from mcesid.tabular.record import Record
 
 _KEPT_SHARE = 0.5
 _BISECTIONS = 20

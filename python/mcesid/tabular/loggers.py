@@ -7,10 +7,10 @@ import numpy as np
 
 from mcesid.base.arrays import Floats, Ints, ratio, spans
 from mcesid.base.errors import InputError, listing
-from mcesid.logs.record import Record
 from mcesid.spaces.labels import Label, plain
 from mcesid.spaces.space import Axis, Spaces
 from mcesid.specs.policies import HistoryPolicy, Policy, after_histories, as_policy
+from mcesid.tabular.record import Record
 
 # Imagined visits to each state, spread over the actions as they are used overall.
 _PRIOR_VISITS = 0.5

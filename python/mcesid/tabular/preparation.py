@@ -5,7 +5,6 @@ from typing import Any
 
 from mcesid.base.checks import MOST_PAIRS, require_memory, whole_number
 from mcesid.base.errors import InputError
-from mcesid.logs.record import Record
 from mcesid.spaces.space import Space, Spaces
 from mcesid.spaces.support import as_support
 from mcesid.specs.policies import Policy
@@ -14,6 +13,7 @@ from mcesid.tabular import loggers
 from mcesid.tabular.endings import terminal_states
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.model_data import LogSummary, ModelData
+from mcesid.tabular.record import Record
 
 # A fit keeps several folds' θ, and a history of steps.
 _BYTES_A_ROW = 1000

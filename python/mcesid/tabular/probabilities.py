@@ -10,9 +10,9 @@ from mcesid.base.arrays import Floats, shape_of, starts_of
 from mcesid.base.checks import require_memory, whole_number
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
-from mcesid.logs.record import Record
 from mcesid.spaces.labels import Label
 from mcesid.tabular.model_data import ModelData
+from mcesid.tabular.record import Record
 
 
 def predict(

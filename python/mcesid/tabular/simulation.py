@@ -6,9 +6,9 @@ from mcesid.base.arrays import draw
 from mcesid.base.checks import require_memory
 from mcesid.base.kernels import core
 from mcesid.base.progress import Tick
-from mcesid.logs.record import Record
 from mcesid.specs.policies import HistoryPolicy, after_histories, at_step
 from mcesid.tabular.dynamics.protocol import Dynamics, Rollout
+from mcesid.tabular.record import Record
 
 _BYTES_A_TRANSITION = 64
 

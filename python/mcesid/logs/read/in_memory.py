@@ -7,10 +7,10 @@ import numpy as np
 from mcesid.base.arrays import Bools, Floats, Ints, totals
 from mcesid.base.errors import InputError, warn
 from mcesid.logs.read.cells import read_flags, read_labels, read_numbers, read_steps
-from mcesid.logs.read.columns import Columns, as_list
+from mcesid.logs.read.keywords import Columns, as_list
 from mcesid.logs.read.table import Table
-from mcesid.logs.record import Record
 from mcesid.spaces.labels import Label, plain, sort_key
+from mcesid.tabular.record import Record
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import numpy as np
 from mcesid.base.arrays import AnyArray, Floats, Ints, starts_of
 from mcesid.base.kernels import core, make_team
 from mcesid.base.pickling import Fields
-from mcesid.logs.record import Record
 from mcesid.specs.policies import at_step, markov
 from mcesid.tabular.dynamics.protocol import Dynamics, Flow, Rollout
 from mcesid.tabular.features.layouts import Layout, StructuredLayout
 from mcesid.tabular.features.terms import FeatureContext, Term
+from mcesid.tabular.record import Record
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,11 @@ from mcesid.base.arrays import AnyArray, Floats, Ints
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
-from mcesid.logs.record import Record
 from mcesid.spaces.space import Spaces
 from mcesid.specs.policies import Policy
 from mcesid.tabular.features.layouts import Layout
 from mcesid.tabular.features.terms import FeatureContext, Term
+from mcesid.tabular.record import Record
 
 
 @dataclass(frozen=True)

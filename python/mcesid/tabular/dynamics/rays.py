@@ -9,11 +9,11 @@ from scipy.special import softmax
 
 from mcesid.base.arrays import AnyArray, Floats, Ints, draw, ratio, totals
 from mcesid.base.kernels import core, make_team
-from mcesid.logs.record import Record
 from mcesid.specs.policies import at_step, markov
 from mcesid.tabular.dynamics.protocol import Dynamics, Flow, Rollout
 from mcesid.tabular.dynamics.ray_grid import RayGrid, RaySchedule
 from mcesid.tabular.features.layouts import Layout, sparse_operator
+from mcesid.tabular.record import Record
 
 _VALUES_AT_ONCE = 1 << 19
 _LEAST_CHANCE = 1e-200  # keeps the filter going after a step that every ray rules out

@@ -9,10 +9,10 @@ import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, Ints, draw, totals
 from mcesid.base.kernels import core
-from mcesid.logs.record import Record
 from mcesid.tabular.dynamics.histories import Histories
 from mcesid.tabular.dynamics.protocol import Dynamics, Flow, Rollout
 from mcesid.tabular.features.layouts import Layout
+from mcesid.tabular.record import Record
 
 
 @dataclass(frozen=True, eq=False)

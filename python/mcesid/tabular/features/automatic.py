@@ -8,7 +8,6 @@ from scipy import sparse
 
 from mcesid.base.arrays import Ints, Matrix
 from mcesid.base.counting import distinct
-from mcesid.logs.record import Record
 from mcesid.spaces.support import Lattice, decode_offsets, displacements, offset_codes
 from mcesid.tabular.features.terms import (
     FeatureContext,
@@ -19,6 +18,7 @@ from mcesid.tabular.features.terms import (
     for_each_action,
     one_hot,
 )
+from mcesid.tabular.record import Record
 
 # The most multiply-adds a step spent on offsets: on all of them, or on the informative ones.
 _WHOLE_BAND_WORK = 60_000

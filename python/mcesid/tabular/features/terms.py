@@ -8,9 +8,9 @@ from scipy import sparse
 
 from mcesid.base.arrays import Floats, Ints, Matrix
 from mcesid.base.pickling import Fields
-from mcesid.logs.record import Record
 from mcesid.spaces.space import Space
 from mcesid.spaces.support import Support
+from mcesid.tabular.record import Record
 
 # What a term's values depend on, and the key that says so:
 #   row       (o, a)         o * A + a

@@ -6,8 +6,8 @@ import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, totals
 from mcesid.base.kernels import core
-from mcesid.logs.record import Record
 from mcesid.tabular.features.feature_map import FeatureMap
+from mcesid.tabular.record import Record
 
 
 @dataclass(frozen=True)

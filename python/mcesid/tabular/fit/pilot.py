@@ -12,7 +12,6 @@ from mcesid.base.arrays import Bools, Floats, Ints
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.base.progress import Tick
-from mcesid.logs.record import Record
 from mcesid.spaces.space import Axis, Space
 from mcesid.spaces.support import Support
 from mcesid.tabular.features.automatic import COSTLY_BLOCKS, automatic_terms
@@ -20,6 +19,7 @@ from mcesid.tabular.features.feature_map import make_feature_map
 from mcesid.tabular.features.terms import FeatureContext
 from mcesid.tabular.fit.likelihood import Likelihood
 from mcesid.tabular.fit.selection import Choice, choose
+from mcesid.tabular.record import Record
 
 _PILOT_TRANSITIONS = 150_000  # distinct ones
 _MOST_REPEATED = 2_000_000

@@ -10,7 +10,6 @@ import numpy as np
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.logs.folds import resampled, resampling_units
-from mcesid.logs.record import Record
 from mcesid.optimise.ridge import Loss, minimise
 from mcesid.optimise.tuning import CHEAP_FEATURES, LEAST_GAIN
 from mcesid.specs.rewards import learn_reward
@@ -20,6 +19,7 @@ from mcesid.tabular.fit.likelihood import Counts, Likelihood
 from mcesid.tabular.importance import reweight
 from mcesid.tabular.loggers import estimate_policy, logging_policies
 from mcesid.tabular.model_data import FitSettings, LogSummary, ModelData
+from mcesid.tabular.record import Record
 
 # In nats. A wild trial step on listed entries makes their rows be summed over every state.
 _LONGEST_LISTED_MOVE = 10.0

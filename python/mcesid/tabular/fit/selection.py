@@ -10,10 +10,10 @@ import numpy as np
 from mcesid.base.arrays import Floats
 from mcesid.base.progress import Tick
 from mcesid.logs.folds import held_out_shares
-from mcesid.logs.record import Record
 from mcesid.optimise.tuning import CHEAP_FEATURES, Fold, tune_penalties
 from mcesid.tabular.fit.likelihood import Counts, Likelihood
 from mcesid.tabular.fit.refitting import as_loss
+from mcesid.tabular.record import Record
 
 _FOLDS = 5
 # Further folds add little once this many transitions have been held out.

@@ -9,7 +9,6 @@ from mcesid.base.arrays import Floats, shape_of, totals
 from mcesid.base.checks import LONGEST_HORIZON, whole_number
 from mcesid.base.errors import InputError
 from mcesid.logs.read.encoding import declare, declare_for
-from mcesid.logs.record import Record
 from mcesid.spaces.space import Space, Spaces
 from mcesid.specs.policies import HistoryPolicy, Policy, as_policy
 from mcesid.specs.starts import as_start
@@ -21,6 +20,7 @@ from mcesid.tabular.maxent.constraints import Constraint, title_of
 from mcesid.tabular.maxent.program import Behaviour, EntropyProgram, distinct_behaviours
 from mcesid.tabular.model_data import LogSummary, ModelData
 from mcesid.tabular.preparation import feature_context, require_room_for, training_logs
+from mcesid.tabular.record import Record
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from scipy import sparse
 
 from mcesid.base.arrays import Bools, Floats, Ints, Matrix, ratio, totals
 from mcesid.base.errors import InputError, warn
-from mcesid.logs.record import Record
 from mcesid.spaces.space import Spaces
 from mcesid.tabular.dynamics.histories import SequenceStatistic
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.loggers import histories
+from mcesid.tabular.record import Record
 
 _REPLICATES = 1000
 _REPLICATES_AT_ONCE = 50
