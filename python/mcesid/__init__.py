@@ -4,10 +4,10 @@ from mcesid import features, gaussian, plots
 from mcesid.api.discrete import DiscreteModel
 from mcesid.api.fit import fit
 from mcesid.api.loading import load
-from mcesid.api.logs import Logs, read_logs
+from mcesid.api.logs import Logs
 from mcesid.api.old_pickles import register_old_paths
 from mcesid.api.problem import MaxEntProblem
-from mcesid.api.reduction import reduce_logs
+from mcesid.api.reading import read_logs, reduce_logs
 from mcesid.api.validation import cross_validate
 from mcesid.base.errors import InfeasibleError, InputError, McesidWarning
 from mcesid.decisions.forecast import Forecast

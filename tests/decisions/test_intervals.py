@@ -39,7 +39,7 @@ def test_one_record_and_aggregated_counts_are_resampled_too(rng):
     table = {"o": [0, 0], "n": [0, 1], "times": [7000, 3000]}
     counted = mcesid.Logs.from_frame(table, observation="o", next_observation="n", count="times")
     for logs in (record, counted):
-        assert np.ptp(heads(logs, bootstrap=400).interval) == pytest.approx(
+        assert np.ptp(heads(logs, bootstrap=400, initial=0).interval) == pytest.approx(
             2 * 1.96 * tosses.std() / 100, rel=WIDTH
         )
 
@@ -82,7 +82,9 @@ def test_what_an_interval_needs_is_named(rng):
 def test_many_scarcely_logged_pairs_add_up_to_a_warning(rng):
     states = np.tile(np.arange(100), (300, 1))
     actions = (np.arange(300) < 3)[:, None].repeat(99, axis=1).astype(int)
-    model = mcesid.fit(mcesid.Logs.from_arrays(states, actions), mcesid.features.displacement(1))
+    model = mcesid.fit(
+        mcesid.Logs.from_arrays(states, actions), mcesid.features.displacement(1), terminal=[]
+    )
     assert model.what_if("logged", horizon=50).warnings == []
     with pytest.warns(McesidWarning, match="action 1 in state .*logged 3 times there.*more pairs"):
         model.what_if(np.tile([0.7, 0.3], (100, 1)), horizon=50)

@@ -53,7 +53,7 @@ def test_interleaved_episodes():
 
 def test_a_repeated_step_is_named():
     frame = {"e": ["x"] * 3, "t": [4, 5, 5], "s": [0, 1, 2], "a": [0] * 3}
-    with pytest.raises(InputError, match="Step 5 is repeated in episode 'x'"):
+    with pytest.raises(InputError, match="repeated in episode 'x', step 5"):
         Logs.from_frame(frame, **STEPPED)
 
 

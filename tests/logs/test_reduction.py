@@ -10,7 +10,8 @@ import mcesid
 from helpers import random_logs
 from mcesid import InputError, McesidWarning
 from mcesid.api.logs import record_of
-from mcesid.tabular.endings import survival
+from mcesid.tabular.endings import step_classes, survival
+from mcesid.tabular.learnt_reward import Payments
 
 COLUMNS = {
     "observation": "o",
@@ -20,6 +21,7 @@ COLUMNS = {
     "reward": "r",
     "terminated": "done",
     "logged_by": "by",
+    "ending": "state",
 }
 
 
@@ -41,17 +43,19 @@ def rows(rng):
 
 def facts(logs):
     record = record_of(logs)
-    keys, entry = record.entries
+    keys = (record.row * (len(logs.states) + 1) + record.next + 1) * 9 + step_classes(record)
+    keys, entry = np.unique(keys, return_inverse=True)
     found = [
         keys,
         np.bincount(entry, record.count),
         record.initial(),
         record.visits(record.count * record.logger[record.run]),
+        survival(record, np.zeros(len(logs.states), dtype=bool), by_action=True),
     ]
-    found.append(survival(record, np.zeros(len(logs.states), dtype=bool), by_action=True))
-    if record.reward is not None:
-        found.append(np.bincount(entry, record.count * record.reward).round(6))
-    return logs.states, logs.actions, logs.n_episodes, [own.tolist() for own in found]
+    if (paid := Payments.of(record)) is not None:
+        found.append(np.bincount(paid.row, paid.count * paid.reward).round(6))
+    counts = logs.n_episodes, logs.n_transitions, record.is_start_known
+    return logs.states, logs.actions, record.outcomes, counts, [own.tolist() for own in found]
 
 
 def written(frame, folder, parts):
@@ -60,16 +64,18 @@ def written(frame, folder, parts):
     return folder
 
 
-@pytest.mark.parametrize("parts", [1, 12, 150])
+@pytest.mark.parametrize("parts", [1, 12, 60])
 @pytest.mark.parametrize("omitted", [(), ("step",), ("step", "episode", "logged_by")], ids=str)
-def test_episodes_that_span_partitions_are_joined(rows, tmp_path, parts, omitted):
+@pytest.mark.parametrize("ending", ["state", "action"])
+def test_episodes_that_span_partitions_are_joined(rows, tmp_path, parts, omitted, ending):
     columns = {role: name for role, name in COLUMNS.items() if role not in omitted}
+    columns["ending"] = ending
     reduced = mcesid.reduce_logs(written(rows, tmp_path, parts), **columns)
     assert facts(reduced) == facts(mcesid.Logs.from_frame(rows, **columns))
 
 
 def test_interleaved_episodes_in_small_batches(rows, tmp_path, monkeypatch):
-    monkeypatch.setattr("mcesid.logs.read.partitions._ROWS_AT_ONCE", 64)
+    monkeypatch.setattr("mcesid.logs.read.parquet._ROWS_AT_ONCE", 64)
     by_time = rows.sort_values("t").assign(run=lambda own: "run " + own.run.astype(str))
     reduced = mcesid.reduce_logs(written(by_time, tmp_path, 3), **COLUMNS)
     assert facts(reduced) == facts(mcesid.Logs.from_frame(rows, **COLUMNS))

@@ -43,7 +43,7 @@ def test_log_loss_is_in_bits_and_reads_labels(rng):
 def test_unknown_labels_say_how_to_declare_them(rng):
     model = random_system(rng)
     with pytest.raises(InputError, match=r"state 9 is unknown.*state_space="):
-        model.log_loss(Logs.from_arrays([[0, 9]], [[0]]))
+        model.log_loss(Logs.from_arrays([[0, 9]], [[0]], state_space=10))
     with pytest.raises(InputError, match=r"action -1 is unknown.*action_space="):
         model.predict(0, -1)
 

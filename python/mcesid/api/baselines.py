@@ -1,6 +1,7 @@
 """What people use instead of this package, so that a fit can be set beside it."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,8 @@ from mcesid.api.logs import Logs, record_of
 from mcesid.base.arrays import Floats, Ints, totals
 from mcesid.base.counting import distinct
 from mcesid.logs.folds import held_out_shares
+from mcesid.logs.runs import ENDED
+from mcesid.tabular.endings import step_classes
 from mcesid.tabular.features.blocks import Block
 from mcesid.tabular.features.terms import FeatureContext, Term, for_all_actions, for_each_action
 from mcesid.tabular.record import Record
@@ -27,8 +30,8 @@ _LOG_PSEUDO_COUNTS = math.log(1e-9), math.log(1e3)
 class SmoothedCounts:
     """T = (n(o, a, o') + c) / (n(o, a) + c S), with c chosen by cross-validation."""
 
-    def __init__(self, record: Record, seed: int = 0) -> None:
-        self._record, self._states = record, len(record.states)
+    def __init__(self, record: Record, seed: int = 0, next_states: int | None = None) -> None:
+        self._record, self._states = record, next_states or len(record.states)
         folds = [
             (record.count * share, self._seen(record, record.count * (1 - share)))
             for share in held_out_shares(record, _FOLDS, seed)
@@ -59,6 +62,19 @@ class SmoothedCounts:
         return self._losses(*self._seen(record, self._record.count), self.pseudo_count)
 
 
+def counted_losses(train: Record, test: Record) -> Floats:
+    """-log T for each step of `test`, with any endings counted apart from the moves."""
+    losses = np.zeros(len(test.source))
+    if train.is_move.any():
+        losses[test.is_move] = SmoothedCounts(train.moves()).losses(test.moves())
+    if train.is_open.any():
+        known, asked = (replace(own, next=step_classes(own)) for own in (train, test))
+        losses += SmoothedCounts(known, next_states=1 + len(train.outcomes or [ENDED])).losses(
+            asked
+        )
+    return losses
+
+
 def logistic_regression(
     logs: Logs, most_weights: int = _MOST_WEIGHTS, **options: Any
 ) -> DiscreteModel:
@@ -66,7 +82,7 @@ def logistic_regression(
 
     Past `most_weights` for states and actions together, only logged pairs of states get a weight.
     """
-    record = record_of(logs)
+    record = record_of(logs).moves()
     states, actions = len(record.states), len(record.actions)
     is_whole = states * states * actions <= most_weights
     links = (

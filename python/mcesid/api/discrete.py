@@ -136,13 +136,20 @@ class DiscreteModel(SavedModel):
         return probabilities.predict(self._data, observation, action, step, history)
 
     def transition_matrix(self, *, sparse: bool = False, step: int = 0) -> Any:
-        """[S, A, S], or CSR [S * A, S]. Terminal states absorb."""
+        """[S, A, S], or CSR [S * A, S]. Terminal states absorb.
+
+        Where actions end episodes, it is the next state given that the episode goes on.
+        """
         return probabilities.transition_matrix(self._data, sparse, step)
 
     def log_loss(self, logs: Logs, *, threads: int | None = None) -> float:
-        """The mean of -log2 T(next | what came before), in bits a transition."""
-        log_probabilities, counts = probabilities.score(self._data, record_of(logs), threads)
-        return abs(float(np.average(log_probabilities, weights=counts))) / math.log(2)
+        """The mean of -log2 T(next | what came before), in bits a transition.
+
+        Where actions end episodes, it includes the chance of ending or not at each step.
+        """
+        record = self._data.aligned(record_of(logs))
+        nats = record.count @ probabilities.score(self._data, record, threads)
+        return abs(float(nats)) / record.transitions / math.log(2)
 
     def simulate(
         self,
@@ -159,8 +166,11 @@ class DiscreteModel(SavedModel):
         data = self._data
         rollout = data.rollout(policy, horizon, initial, _SIMULATION_STEPS)
         episodes, seed = whole_number(episodes, "episodes"), whole_number(seed, "seed", 0)
+        data.warn_of_unknown_start(initial)
         with working("simulate", progress) as tick:
-            return Logs(simulate(data.dynamics, rollout, episodes, seed, make_team(threads), tick))
+            return Logs(
+                simulate(data, rollout, episodes, seed, make_team(threads), tick).as_episodes()
+            )
 
     def what_if(
         self,
@@ -206,6 +216,7 @@ class DiscreteModel(SavedModel):
                 forecast._replicates = question.bootstrap(
                     data, record_of(logs), bootstrap, seed, client, tick
                 )
+        data.warn_of_unknown_start(initial)
         for message in forecast.warnings:
             warn(message)
         return forecast
@@ -231,6 +242,7 @@ class DiscreteModel(SavedModel):
             initial,
             FORECAST_STEPS,
         )
+        data.warn_of_unknown_start(initial)
         return exports.to_gymnasium(data, self._reward(reward), rollout.steps, rollout.initial)
 
     def to_quantecon(self, *, reward: Any = None, discount: float) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcesid.api.discrete import DiscreteModel, base_data
-from mcesid.api.logs import Logs, record_of
+from mcesid.api.logs import Logs, record_to_fit
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import (
     LONGEST_HORIZON,
@@ -27,13 +27,13 @@ from mcesid.optimise.ridge import minimise
 from mcesid.optimise.tuning import CHEAP_FEATURES, FOLD_ITERATIONS, FOLD_TOLERANCE, LEAST_GAIN
 from mcesid.specs.policies import as_policy, markov
 from mcesid.tabular.dynamics.markov import MarkovDynamics
-from mcesid.tabular.endings import survival
+from mcesid.tabular.endings import log_chances, outcome_shares, survival
 from mcesid.tabular.features.automatic import automatic_terms
 from mcesid.tabular.features.feature_map import compile_terms, make_feature_map
 from mcesid.tabular.features.terms import Term
-from mcesid.tabular.fit.likelihood import Likelihood
+from mcesid.tabular.fit.ending_chances import fit_endings
+from mcesid.tabular.fit.likelihood import Likelihood, as_loss
 from mcesid.tabular.fit.pilot import plan
-from mcesid.tabular.fit.refitting import as_loss
 from mcesid.tabular.fit.selection import Choice, choose, is_large
 from mcesid.tabular.importance import reweight
 from mcesid.tabular.model_data import FitSettings, ModelData
@@ -77,7 +77,7 @@ def fit(
         else whole_number(lookahead, "lookahead, unless 'auto',", 0, LONGEST_HORIZON)
     )
     known = base_data(base)
-    training = training_logs(record_of(logs), logging_policy, terminal, known)
+    training = training_logs(record_to_fit(logs, base is None), logging_policy, terminal, known)
     record, spaces = training.record, training.spaces
     require_memory(
         8 * (steps or 0) * len(record.states), f"A lookahead of {steps}", "Use a shorter one."
@@ -93,30 +93,31 @@ def fit(
         policy, weights = wanted.mean(axis=0), weights * reweighting.weights
 
     with working("fit", progress) as tick:
+        endings = fit_endings(record, weights, seed, team, tick)
+        moves, weights = record.moves(), weights[record.is_move]
         choice, least_gain = None, -math.inf
 
-        if is_auto(features) and is_auto(penalty) and base is None and is_large(record):
-            pilot = plan(context, record, weights, policy, steps, seed, team, tick)
-            terms = automatic_terms(context, record, pilot.omitted, with_edges=True)
+        if is_auto(features) and is_auto(penalty) and base is None and is_large(moves):
+            pilot = plan(context, moves, weights, policy, steps, seed, team, tick)
+            terms = automatic_terms(context, moves, pilot.omitted, with_edges=True)
             penalties = np.array([pilot.penalties.get(term.name, 1.0) for term in terms])
             choice = replace(pilot.choice, penalties=penalties)
         else:
             terms = compile_terms(features, context)
         feature_map = make_feature_map(terms, base_terms, context)
-        likelihood = Likelihood(feature_map, record, policy, team)
+        likelihood = Likelihood(feature_map, moves, policy, team)
         if tolerance is None:
             tolerance = _default_tolerance(terms, weights)
             if choice is not None or (is_auto(features) and feature_map.size > CHEAP_FEATURES):
                 least_gain = LEAST_GAIN * weights.sum()
         if choice is None:
             choice = choose(
-                likelihood, record, weights, _penalties(penalty, terms), steps, seed, tick
+                likelihood, moves, weights, _penalties(penalty, terms), steps, seed, tick
             )
         solution = _solve(likelihood, weights, choice, tolerance, max_iterations, least_gain, tick)
         potentials, w, _ = likelihood.look_ahead(solution.x, choice.lookahead)
-        nats = np.average(
-            likelihood.transition_losses(solution.x, choice.lookahead), weights=record.count
-        )
+        nats = moves.count @ likelihood.transition_losses(solution.x, choice.lookahead)
+        nats = (nats - record.count @ log_chances(endings, record)) / record.transitions
 
     if not solution.converged:
         warn(f"The fit did not converge: {solution.reason}. Raise max_iterations or the penalty.")
@@ -147,6 +148,9 @@ def fit(
             initial=record.initial(),
             terminal=spaces.terminal,
             survival=survival(record, spaces.terminal, by_action=True),
+            outcomes=record.outcomes,
+            endings=endings,
+            outcome_shares=outcome_shares(record),
             theta=solution.x,
             report=report,
             logged=training.summary,

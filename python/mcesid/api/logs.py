@@ -1,6 +1,9 @@
 """The public Logs, and the three ways to make them."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,12 +12,13 @@ import pandas as pd
 from mcesid.base.arrays import Bools, Ints, owners_of, spans
 from mcesid.base.checks import number_in, whole_number
 from mcesid.base.errors import InputError, listing
-from mcesid.base.files import PathLike
 from mcesid.logs import folds
-from mcesid.logs.read.in_memory import to_record
-from mcesid.logs.read.keywords import ColumnList, Columns, as_list
+from mcesid.logs.columns import SMALL_GRID, ColumnGroup
+from mcesid.logs.episodes import Episodes
+from mcesid.logs.read.in_memory import to_episodes
+from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.sequences import to_table
-from mcesid.logs.read.table import Column, FileOptions, Table, read_table
+from mcesid.logs.read.table import Table
 from mcesid.spaces.labels import Label, plain
 from mcesid.spaces.space import Axis
 from mcesid.tabular.record import Record
@@ -23,8 +27,15 @@ from mcesid.tabular.record import Record
 class Logs:
     """Episodes of a controlled system. Make them with read_logs, from_frame or from_arrays."""
 
-    def __init__(self, record: Record) -> None:
-        self._record = record
+    def __init__(self, episodes: Episodes) -> None:
+        self._episodes = episodes
+
+    @cached_property
+    def _record(self) -> Record:
+        return Record.of(self._episodes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Logs, (self._episodes,)
 
     @classmethod
     def from_frame(cls, frame: Any, **columns: Any) -> "Logs":
@@ -32,7 +43,7 @@ class Logs:
 
         The keywords are those of `read_logs`, apart from the ones that describe a file.
         """
-        return cls(to_record(Table.from_frame(frame), Columns(**columns)))
+        return cls(to_episodes(Table.from_frame(frame), Keywords(**columns)))
 
     @classmethod
     def from_arrays(
@@ -51,47 +62,53 @@ class Logs:
         `logged_by` and `terminated` have one value an episode.
         """
         table, named = to_table(observations, actions, rewards, logged_by, terminated)
-        columns = Columns(**named, state_space=state_space, action_space=action_space)
-        return cls(replace(to_record(table, columns), reading=None))
+        columns = Keywords(**named, state_space=state_space, action_space=action_space)
+        return cls(replace(to_episodes(table, columns), reading=None))
 
     @property
     def states(self) -> list[Label]:
-        return self._record.states.labels()
+        return _labels(self._episodes.observations)
 
     @property
     def actions(self) -> list[Label]:
-        return self._record.actions.labels()
+        return _labels(self._episodes.actions)
 
     @property
     def episodes(self) -> list[Label]:
         """The episodes' names."""
-        record = self._record
+        record = self._episodes
         return [record.episode_names[code] for code in np.unique(record.episode)]
 
     @property
     def n_episodes(self) -> int:
-        return self._record.episodes
+        return self._episodes.episodes
 
     @property
     def n_transitions(self) -> int:
-        return round(float(self._record.count.sum()))
+        return round(self._episodes.transitions)
 
     def __repr__(self) -> str:
-        return (
-            f"<Logs: {self.n_episodes:,} episodes, {self.n_transitions:,} transitions, "
-            f"{len(self._record.states):,} states, {len(self._record.actions):,} actions>"
-        )
+        own = self._episodes
+        facts = [
+            f"{self.n_episodes:,} episodes",
+            f"{self.n_transitions:,} transitions",
+            _size(own.observations, "observation"),
+            _size(own.actions, "action"),
+        ]
+        if own.covariates:
+            facts.append(f"{len(own.covariates):,} covariates")
+        return f"<Logs: {', '.join(facts)}>"
 
     def split(self, test_share: float = 0.25, *, seed: int = 0) -> tuple["Logs", "Logs"]:
         """Training and test logs, by episode. One record is cut in time, the test part last."""
         if number_in(test_share, "The test share", 0, 1) in (0, 1):
             raise InputError("The test share must lie strictly between 0 and 1.")
-        train, test = folds.split(self._record, test_share, whole_number(seed, "seed", 0))
+        train, test = folds.split(self._episodes, test_share, whole_number(seed, "seed", 0))
         return Logs(train), Logs(test)
 
     def select(self, *, episodes: Any = None, logged_by: Any = None) -> "Logs":
         """The named episodes that the named policies logged, in the same spaces."""
-        record = self._record
+        record = self._episodes
         is_kept = _is_among(record.episode, record.episode_names, episodes, "episode")
         is_kept &= _is_among(record.logger, record.logger_names, logged_by, "logging policy")
         if not is_kept.any():
@@ -99,30 +116,37 @@ class Logs:
         return Logs(record.take(is_kept))
 
     def to_frame(self) -> pd.DataFrame:
-        """A row an observation. The action and the reward are empty where no transition follows."""
-        record = self._record
-        run = owners_of(record.lengths + 1)
-        states, departures = record.observation_rows()
+        """A row an observation. The action and the reward are empty where no step follows."""
+        own = self._episodes
+        run, steps = owners_of(own.rows), own.departures
         frame = pd.DataFrame(
             {
-                "episode": Axis(record.episode_names).values[record.episode[run]],
-                "step": spans(record.first_step, record.lengths + 1),
-                "observation": record.states.column(states),
+                "episode": Axis(own.episode_names).values[own.episode[run]],
+                "step": spans(own.first_step, own.rows),
+                "observation": own.observations.labels(),
             }
         )
-        actions = pd.Series(record.actions.column(record.action), index=departures)
-        frame["action"] = actions.convert_dtypes()
-        if record.reward is not None:
-            frame["reward"] = pd.Series(record.reward, index=departures)
-        if record.logger_names != [None]:
-            frame["logged_by"] = Axis(record.logger_names).values[record.logger[run]]
-        frame["terminated"] = record.terminated[run] & ~frame.index.isin(departures)
-        if (record.weight != 1).any():
-            frame["count"] = record.weight[run]
+        frame["action"] = pd.Series(own.actions.labels(steps), index=steps).convert_dtypes()
+        if own.reward is not None:
+            frame["reward"] = pd.Series(own.reward[steps], index=steps)
+        if own.logger_names != [None]:
+            frame["logged_by"] = Axis(own.logger_names).values[own.logger[run]]
+        ends = own.row_starts[1:][own.terminated] - 1
+        frame["terminated"] = frame.index.isin(ends)
+        if own.outcomes is not None:
+            frame["outcome"] = pd.Series(
+                Axis(own.outcomes).values[own.outcome[own.terminated]], ends
+            )
+        if (own.weight != 1).any():
+            frame["count"] = own.weight[run]
+        for column in own.covariates:
+            rows = np.flatnonzero(column.is_present)
+            name = f"covariate {column.name}" if column.name in frame else column.name
+            frame[name] = pd.Series(column.take(rows).labels(), rows)
         return frame
 
 
-def _is_among(codes: Ints, names: list[Label], wanted: Any, noun: str) -> Bools:
+def _is_among(codes: Ints, names: Sequence[Label], wanted: Any, noun: str) -> Bools:
     if wanted is None:
         return np.ones(len(codes), dtype=bool)
     axis, present = Axis(names), set(codes.tolist())
@@ -135,72 +159,50 @@ def _is_among(codes: Ints, names: list[Label], wanted: Any, noun: str) -> Bools:
     return np.isin(codes, list(found.values()))
 
 
-def record_of(logs: Logs) -> Record:
+def _labels(group: ColumnGroup) -> list[Label]:
+    if group.is_real:
+        is_whole = np.all([column.is_present for column in group.columns], axis=0)
+        return list(map(plain, group.labels(np.flatnonzero(is_whole))))
+    return group.enumerated[0].labels()
+
+
+def _size(group: ColumnGroup, noun: str) -> str:
+    """In states or actions if they make a grid that the logs could fill, and else in columns."""
+    if group.declared is not None:
+        return f"{len(group.declared[0]):,} {group.role}s"
+    width, cells = len(group.columns), math.prod(len(own.axis or ()) for own in group.columns)
+    if group.is_real or (width > 1 and cells > max(len(group.columns[0].values), SMALL_GRID)):
+        return f"{width:,} {'real-valued ' * group.is_real}{noun} column{'s' * (width > 1)}"
+    return f"{cells:,} {group.role}s"
+
+
+def episodes_of(logs: Logs) -> Episodes:
     if not isinstance(logs, Logs):
         raise InputError(
             f"Expected Logs, not {type(logs).__name__}. Make them with mcesid.read_logs, "
             "Logs.from_frame or Logs.from_arrays."
         )
+    return logs._episodes
+
+
+def record_of(logs: Logs) -> Record:
+    """With the states and actions enumerated."""
+    episodes_of(logs)
     return logs._record
 
 
-def read_logs(
-    path: PathLike,
-    *,
-    observation: ColumnList,
-    action: ColumnList = None,
-    episode: ColumnList = None,
-    step: Column | None = None,
-    reward: Column | None = None,
-    logged_by: Column | None = None,
-    terminated: Column | None = None,
-    next_observation: ColumnList = None,
-    count: Column | None = None,
-    bins: Any = None,
-    missing: Any = (),
-    state_space: Any = None,
-    action_space: Any = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
-    decimal: str | None = None,
-    encoding: str = FileOptions.encoding,
-) -> Logs:
-    """Logs from a delimited text file or a Parquet file. Columns go by name or position.
-
-    A row holds an observation and the action taken after seeing it, or one whole transition if
-    `next_observation` is given. docs/logs.md describes every keyword.
-    """
-    if decimal not in (None, ".", ","):
-        raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
-    columns = Columns(
-        observation,
-        action,
-        episode,
-        step,
-        reward,
-        logged_by,
-        terminated,
-        next_observation,
-        count,
-        bins,
-        missing,
-        state_space,
-        action_space,
-    )
-    wanted = [column for named in columns.named().values() for column in named]
-    options = FileOptions(delimiter, header, decimal, encoding)
-    table = read_table(path, wanted, options, as_list(action) + as_list(reward))
-    record = to_record(table, columns)
-    given = {name: value for name, value in vars(options).items() if value is not None}
-    return Logs(replace(record, reading=(record.reading or {}) | given))
+def record_to_fit(logs: Logs, has_own_spaces: bool = True) -> Record:
+    """The same, for logs that an enumerated model can use whole."""
+    episodes = episodes_of(logs)
+    episodes.require_transitions()
+    episodes.require_no_covariates()
+    for group in (episodes.observations, episodes.actions) if has_own_spaces else ():
+        group.require_discrete()
+    return logs._record
 
 
-def read_like(reading: dict[str, Any] | None, path: PathLike, changes: dict[str, Any]) -> Logs:
-    """A file, read as the one that a model was fitted to was."""
-    keywords = (reading or {}) | changes
-    if "observation" not in keywords:
-        raise InputError(
-            "This model was not fitted to a table, so it remembers no columns. Name them: "
-            "observation (--observation), and any others."
-        )
-    return read_logs(path, **keywords)
+def moves_to_fit(logs: Logs) -> Episodes:
+    """For a Gaussian model, whose episodes have no endings."""
+    episodes = episodes_of(logs)
+    episodes.require_no_covariates()
+    return episodes.moves()

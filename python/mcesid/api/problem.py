@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mcesid.api.discrete import DiscreteModel, base_data
-from mcesid.api.logs import Logs, record_of
+from mcesid.api.logs import Logs, record_to_fit
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import as_floats, number_in, one_of, require_finite, whole_number
 from mcesid.base.errors import InputError, warn
@@ -105,7 +105,7 @@ class MaxEntProblem:
             raise InputError("confidence must lie strictly between 0 and 1.")
         problem = cls.__new__(cls)
         statement = from_logs(
-            record_of(logs),
+            record_to_fit(logs, base is None),
             features,
             logging_policy,
             target,
@@ -248,6 +248,9 @@ class MaxEntProblem:
                 report=replace(report, **outcome.details),
                 logged=self._statement.logged,
                 guarantee=guarantee,
+                outcomes=program.spaces.outcomes,
+                endings=self._statement.endings,
+                outcome_shares=self._statement.outcome_shares,
             )
         )
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from mcesid.api.logs import Logs, read_like
+from mcesid.api.logs import Logs
+from mcesid.api.reading import read_like
 from mcesid.base.files import PathLike
 from mcesid.formats.common import Document
 from mcesid.formats.documents import from_pickled, save, to_document

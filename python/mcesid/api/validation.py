@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.api.baselines import SmoothedCounts, logistic_regression
+from mcesid.api.baselines import counted_losses, logistic_regression
 from mcesid.api.fit import fit
 from mcesid.api.gaussian.fit import fit as fit_linear
-from mcesid.api.logs import Logs, record_of
+from mcesid.api.logs import Logs, episodes_of, record_of, record_to_fit
 from mcesid.base.arrays import Floats, totals
 from mcesid.base.checks import whole_number
 from mcesid.base.errors import InputError, McesidWarning, warn
@@ -20,8 +20,10 @@ from mcesid.base.tasks import run_each
 from mcesid.gaussian.least_squares import floored
 from mcesid.gaussian.policy import log_densities, spreads
 from mcesid.gaussian.signals import Signals
+from mcesid.logs.episodes import Episodes
 from mcesid.logs.folds import held_out_shares, resampling_units
-from mcesid.tabular.endings import terminal_states
+from mcesid.tabular.endings import terminal_states, warn_of_dead_ends
+from mcesid.tabular.model_data import ModelData
 from mcesid.tabular.probabilities import score
 from mcesid.tabular.record import Record
 
@@ -29,21 +31,28 @@ _MOST_FOLDS = 1000
 _Losses = dict[str, Floats]  # nats for each held-out transition; NaN where it has none
 
 
-def _discrete_losses(train: Record, test: Record, options: dict[str, Any]) -> _Losses:
+def _discrete_losses(train: Episodes, test: Episodes, options: dict[str, Any]) -> _Losses:
     shared = {name: options[name] for name in ("terminal", "threads", "progress")}
-    models = {
-        "mcesid": fit(Logs(train), **options),
-        "logistic regression": logistic_regression(Logs(train), **shared),
-    }
-    ours, theirs = (-score(model._data, test, options["threads"])[0] for model in models.values())
+    known, held_out = Logs(train), Record.of(test)
+    ours, theirs = (
+        -score(model._data, _checked(model._data, held_out), options["threads"])
+        for model in (fit(known, **options), logistic_regression(known, **shared))
+    )
     return {
         "mcesid": ours,
-        "smoothed counts": SmoothedCounts(train).losses(test),
+        "smoothed counts": counted_losses(record_of(known), held_out),
         "logistic regression": theirs,
     }
 
 
-def _gaussian_losses(train: Record, test: Record, options: dict[str, Any]) -> _Losses:
+def _checked(data: ModelData, record: Record) -> Record:
+    """In the model's spaces, which a base may have changed, with every step kept."""
+    record = record.in_spaces(data.states, data.actions)
+    record.require_within(data.dynamics.layout.support)
+    return record
+
+
+def _gaussian_losses(train: Episodes, test: Episodes, options: dict[str, Any]) -> _Losses:
     known, held_out = Signals.of(train), Signals.of(test)
     models = {
         "mcesid": fit_linear(Logs(train), **options),
@@ -65,7 +74,7 @@ def _gaussian_losses(train: Record, test: Record, options: dict[str, Any]) -> _L
 
 
 def _fold(
-    record: Record, is_gaussian: bool, options: dict[str, Any], share: Any
+    record: Episodes, is_gaussian: bool, options: dict[str, Any], share: Any
 ) -> tuple[_Losses, list[str]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", McesidWarning)
@@ -91,15 +100,19 @@ def cross_validate(
     `options` go to `fit`, or to `gaussian.fit` with lags="auto" if the observations are
     real-valued or `gaussian` is true. Standard errors allow for dependence within episodes.
     """
-    record = record_of(logs)
+    record = episodes_of(logs)
     record.require_transitions()
-    is_gaussian = record.states.is_real_valued if gaussian is None else gaussian
+    is_gaussian = record.observations.is_real if gaussian is None else gaussian
     options |= {"threads": threads, "progress": False}
     if is_gaussian:
         options.setdefault("lags", "auto")
+        record = record.moves()
     else:
-        options["terminal"] = terminal_states(record, options.get("terminal"))
-        record = record.stopped_at(options["terminal"])
+        whole, terminal = record_to_fit(logs), options.get("terminal")
+        options["terminal"] = terminal_states(whole, terminal)
+        if terminal is None:
+            warn_of_dead_ends(whole, options["terminal"])
+        record = record.shortened(whole.lengths - whole.stopped_at(options["terminal"]).lengths)
     shares = held_out_shares(
         record, whole_number(folds, "folds", 2, _MOST_FOLDS), whole_number(seed, "seed", 0)
     )
@@ -127,13 +140,16 @@ def cross_validate(
             "No held-out run is longer than the lags. Give longer logs, fewer lags or fewer folds."
         )
     pieces, units = resampling_units(record)
+    is_transition = record.is_transition[scored]
+    transitions = weights @ is_transition
 
     def mean_and_error(values: Floats) -> tuple[float, float]:
-        mean = float(np.average(values := np.nan_to_num(values), weights=weights))
+        mean = float(weights @ (values := np.nan_to_num(values)) / transitions)
+        errors = values - mean * is_transition
         if units is None:
-            return mean, math.sqrt(weights @ (values - mean) ** 2) / weights.sum()
-        sums = totals(units[pieces.run[scored]], weights * (values - mean), 0)
-        return mean, math.sqrt(sums @ sums * len(sums) / max(len(sums) - 1, 1)) / weights.sum()
+            return mean, math.sqrt(weights @ errors**2) / transitions
+        sums = totals(units[pieces.run[scored]], weights * errors, 0)
+        return mean, math.sqrt(sums @ sums * len(sums) / max(len(sums) - 1, 1)) / transitions
 
     rows = [
         (

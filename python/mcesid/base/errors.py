@@ -2,7 +2,9 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 
 
@@ -21,9 +23,29 @@ class McesidWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn from the first caller outside the package."""
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("mcesid."):
+    # functools stands between a cached property and its caller.
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(
+        ("mcesid.", "functools")
+    ):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, McesidWarning, stacklevel=level)
+    if (held := _held.get()) is not None:
+        held.append(message)
+    else:
+        warnings.warn(message, McesidWarning, stacklevel=level)
+
+
+_held: ContextVar[list[str] | None] = ContextVar("held warnings", default=None)
+
+
+@contextmanager
+def holding_warnings() -> Iterator[list[str]]:
+    """Collects this thread's warnings. The standard library's way would take every thread's."""
+    messages: list[str] = []
+    token = _held.set(messages)
+    try:
+        yield messages
+    finally:
+        _held.reset(token)
 
 
 def listing(values: Iterable[object], most: int = 12) -> str:

@@ -55,6 +55,21 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(words: list[str]) -> argparse.Namespace:
+    """--step takes one word, so that a file may follow it. Any left over there are columns."""
+    parser = _parser()
+    arguments, extra = parser.parse_known_args(words)
+    if (
+        extra
+        and "--step" in words
+        and words[words.index("--step") + 2 :][: len(extra)] == extra
+        and not extra[0].startswith("-")
+    ):
+        arguments.step += extra
+        return arguments
+    return parser.parse_args(words)
+
+
 def _plain(value: Any) -> Any:
     """As JSON holds it: tables as records, and null for a number that is not finite."""
     if isinstance(value, pd.DataFrame):
@@ -69,7 +84,7 @@ def _plain(value: Any) -> Any:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = _parse(list(sys.argv[1:] if argv is None else argv))
     warned: list[str] = []
 
     def show(message: Warning | str, *_: object, **__: object) -> None:

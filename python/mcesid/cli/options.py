@@ -13,16 +13,29 @@ _COLUMN_LISTS = {
     "action": "what was done after seeing it; omit if there are no controls",
     "episode": "which run a row belongs to; omit for one long record",
     "next_observation": "for tables with a whole transition in each row",
+    "covariates": "what a model is told and does not predict",
+    "categorical": "columns whose numbers are names, with no order",
 }
 _COLUMNS = {
-    "step": "numbers or times that order the rows",
     "reward": "what each step paid",
     "logged_by": "the name of each episode's policy",
     "terminated": "true where an episode really ended, and was not just cut off",
+    "truncated": "true where a record was cut off without ending",
+    "outcome": "how an episode ended",
     "count": "how often each transition was seen; needs --next-observation",
 }
 _SPACES = ("state_space", "action_space")
-_PLAIN = ("missing", "delimiter", "header", "decimal", "encoding")
+_PLAIN = (
+    "ending",
+    "gaps",
+    "step_format",
+    "bin_labels",
+    "missing",
+    "delimiter",
+    "header",
+    "decimal",
+    "encoding",
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +54,12 @@ def add_reading(parser: argparse.ArgumentParser, description: str | None = None)
         group.add_argument(
             flag(keyword), nargs="+", action="extend", metavar="COLUMN", help=meaning
         )
+    group.add_argument(
+        "--step",
+        action="append",
+        metavar="COLUMN",
+        help="numbers, dates or several columns that order the rows",
+    )
     for keyword, meaning in _COLUMNS.items():
         group.add_argument(flag(keyword), metavar="COLUMN", help=meaning)
     group = parser.add_argument_group("reading the file")
@@ -50,6 +69,20 @@ def add_reading(parser: argparse.ArgumentParser, description: str | None = None)
         action="extend",
         metavar="[COLUMN=]BINS",
         help="put numbers on a grid: a count such as 20, or edges such as speed=0,10,50",
+    )
+    group.add_argument(
+        "--bin-labels",
+        choices=["values", "numbers"],
+        help="name bins by readings, or count them from 0",
+    )
+    group.add_argument(
+        "--ending",
+        choices=["auto", "state", "action"],
+        help="a terminated row is the last state, or a step whose action ended the episode",
+    )
+    group.add_argument("--gaps", choices=["auto", "split", "join"], help="at a gap in the steps")
+    group.add_argument(
+        "--step-format", metavar="FORMAT", help="of dates in --step, such as %%m.%%Y"
     )
     group.add_argument(
         "--missing", nargs="+", action="extend", metavar="LABEL", help="labels that mean no value"
@@ -72,7 +105,9 @@ def add_reading(parser: argparse.ArgumentParser, description: str | None = None)
 
 def reading(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keywords of read_logs that were given."""
-    keywords = {name: getattr(arguments, name) for name in (*_COLUMN_LISTS, *_COLUMNS, *_PLAIN)}
+    keywords = {
+        name: getattr(arguments, name) for name in (*_COLUMN_LISTS, *_COLUMNS, "step", *_PLAIN)
+    }
     keywords |= {name: _space(getattr(arguments, name)) for name in _SPACES}
     keywords["bins"] = _bins(arguments.bins)
     return {name: value for name, value in keywords.items() if value is not None}

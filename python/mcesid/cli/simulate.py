@@ -1,6 +1,7 @@
 """Sample episodes from a model, as a table of logs."""
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 import mcesid
-from mcesid.api.logs import record_of
+from mcesid.api.logs import episodes_of
 from mcesid.base.files import replacing
 from mcesid.cli import options, questions
+from mcesid.logs.columns import ColumnGroup
 from mcesid.logs.read.keywords import as_list
+from mcesid.spaces.bins import midpoints
 from mcesid.spaces.labels import as_cell
 
 
@@ -26,27 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _table(logs: mcesid.Logs, reading: dict[str, Any]) -> pd.DataFrame:
     """With the column names of the model's own logs where it has them, and a bin's midpoint."""
-    rows, record = logs.to_frame(), record_of(logs)
+    rows, episodes = logs.to_frame(), episodes_of(logs)
     table = rows[["episode", "step"]].copy()
-    for role, space in (("observation", record.states), ("action", record.actions)):
-        names = space.names or (
-            [role] if space.width == 1 else [f"{role} {i}" for i in range(space.width)]
-        )
-        for index, name in enumerate(
-            names if len(space) > 1 or space.names or role == "observation" else ()
-        ):
-            column = (
-                rows[role]
-                if space.width == 1
-                else rows[role]
-                .map(lambda label, i=index: label[i], na_action="ignore")
-                .convert_dtypes()
-            )
-            if len(space.axes) == space.width and (edges := space.axes[index].edges) is not None:
-                column = column.map(dict(enumerate(_midpoints(edges))))
-            table[name if name not in table else f"{role} {name}"] = column
-    table["terminated"] = rows["terminated"]
-    known = {role: as_list(reading.get(role)) for role in ("episode", "step", "terminated")}
+    for role, group in (("observation", episodes.observations), ("action", episodes.actions)):
+        for name, cells in _columns(role, group):
+            table[name if name not in table else f"{role} {name}"] = cells
+    for role in ("terminated", "outcome"):
+        if role in rows:
+            table[role] = rows[role]
+    if reading.get("reward", "") == reading.get("terminated"):  # an event that is also the reward
+        table["terminated"] = table["terminated"].astype(int)
+    known = {
+        role: as_list(reading.get(role)) for role in ("episode", "step", "terminated", "outcome")
+    }
     return table.rename(
         columns={
             role: own[0]
@@ -59,11 +54,22 @@ def _table(logs: mcesid.Logs, reading: dict[str, Any]) -> pd.DataFrame:
     )
 
 
-def _midpoints(edges: Any) -> Any:
-    """An open-ended bin gets a value just inside its one edge."""
-    lows, highs = edges[:-1], edges[1:]
-    lows = np.where(np.isinf(lows), np.nan_to_num(highs, posinf=1.0) - 2, lows)
-    return (lows + np.where(np.isinf(highs), lows + 2, highs)) / 2
+def _columns(role: str, group: ColumnGroup) -> Iterator[tuple[str, "pd.Series[Any]"]]:
+    if group.declared is None:
+        columns = [(own.name, own.values, np.flatnonzero(own.is_present)) for own in group.columns]
+        yield from ((name, pd.Series(values[rows], rows)) for name, values, rows in columns)
+        return
+    space, positions = group.declared
+    rows = np.flatnonzero(positions >= 0)
+    values = space.values(positions[rows])
+    names = space.names or (
+        [role] if space.width == 1 else [f"{role} {i}" for i in range(space.width)]
+    )
+    for index, name in enumerate(names if group.columns else ()):
+        cells = values[index] if space.width > 1 else values
+        if len(space.axes) == space.width and (edges := space.axes[index].edges) is not None:
+            cells = midpoints(edges)[group.columns[index].values[rows]]
+        yield name, pd.Series(cells, rows).convert_dtypes()
 
 
 def run(arguments: argparse.Namespace) -> options.Result:

@@ -34,5 +34,9 @@ def run(arguments: argparse.Namespace) -> options.Result:
     return options.Result(
         text,
         fields
-        | {"unfinished": forecast.unfinished, "evidence": evidence.head(_JSON_EVIDENCE_ROWS)},
+        | {
+            "unfinished": forecast.unfinished,
+            "endings": forecast.endings.reset_index(),
+            "evidence": evidence.head(_JSON_EVIDENCE_ROWS),
+        },
     )

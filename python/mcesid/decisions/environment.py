@@ -6,10 +6,10 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from mcesid.base.arrays import Floats
+from mcesid.base.arrays import Floats, draw
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
-from mcesid.specs.rewards import Reward
+from mcesid.specs.rewards import Reward, paid_on_ending
 from mcesid.tabular.model_data import ModelData
 
 
@@ -41,10 +41,10 @@ class Environment(gymnasium.Env[int, int]):
         self._state = int(self.np_random.choice(len(self._initial), p=self._initial))
         self._step, self._memory = 0, self._data.dynamics.first_memory(np.array([self._state]))
         self._has_ended = bool(self._data.terminal[self._state])
-        return self._state, {"state": self._data.states.label(self._state)}
+        return self._state, self._info()
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        data, reward = self._data, 0.0
+        data, reward, info = self._data, 0.0, {}
         if self._state is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         if not self.action_space.contains(action):
@@ -54,20 +54,32 @@ class Environment(gymnasium.Env[int, int]):
             )
         if not self._has_ended:
             data.require_within_horizon(self._step + 1, "The episode")
-            row = np.array([self._state * len(data.actions) + int(action)])
-            reached, self._memory = data.dynamics.sample(
-                self._step, row, self._memory, self.np_random, make_team(1)
-            )
-            self._state, reward = int(reached[0]), float(self._reward.at(row, reached)[0])
-            self._has_ended = bool(
-                self.np_random.random() >= data.survival[action % len(data.survival), self._state]
-            )
+            self._state, reward, outcome = self._taken(self._state, int(action))
+            self._has_ended = outcome is not None
+            if outcome is not None and data.outcomes is not None:
+                info["outcome"] = data.outcomes[outcome]
         self._step += 1
         is_cut_off = self._step >= self._horizon and not self._has_ended
-        return (
-            self._state,
-            reward,
-            self._has_ended,
-            is_cut_off,
-            {"state": data.states.label(self._state)},
+        return self._state, reward, self._has_ended, is_cut_off, self._info() | info
+
+    def _info(self) -> dict[str, Any]:
+        return {"state": self._data.states.label(self._state)}
+
+    def _taken(self, state: int, action: int) -> tuple[int, float, int | None]:
+        """The next state, the reward, and the outcome if the episode ends."""
+        data, rng = self._data, self.np_random
+        row = np.array([state * len(data.actions) + action])
+        if data.endings is not None and (ending := int(draw(data.endings.by_class(row), rng)[0])):
+            paid = paid_on_ending(self._reward, row, len(data.actions))[0]
+            return state, float(paid[(ending - 1) % len(paid)]), ending - 1
+        reached, self._memory = data.dynamics.sample(
+            self._step, row, self._memory, rng, make_team(1)
         )
+        outcome = None
+        if rng.random() >= data.survival[action % len(data.survival), reached[0]]:
+            outcome = (
+                0
+                if data.outcome_shares is None
+                else int(draw(data.outcome_shares[reached], rng)[0])
+            )
+        return int(reached[0]), float(self._reward.at(row, reached)[0]), outcome

@@ -8,12 +8,13 @@ from scipy import sparse
 from mcesid.base.arrays import owners_of, totals
 from mcesid.base.errors import InputError
 from mcesid.base.extras import require
+from mcesid.decisions.payoffs import expected_on_ending
 from mcesid.specs.rewards import Reward
 from mcesid.tabular.model_data import ModelData
 
 
 def to_quantecon(data: ModelData, matrix: Any, reward: Reward, discount: float) -> Any:
-    """`matrix` is CSR [S * A, S]. Episodes that end by chance move to one extra, last state."""
+    """`matrix` is CSR [S * A, S]. Endings outside terminal states lead to one more, last state."""
     if data.dynamics.horizon is not None:
         raise InputError(
             "DiscreteDP needs a stationary model. Use one from mcesid.fit, or use to_gymnasium."
@@ -24,6 +25,10 @@ def to_quantecon(data: ModelData, matrix: Any, reward: Reward, discount: float) 
     goes_on = np.where(data.terminal, 1.0, data.survival)[
         rows % actions % len(data.survival), matrix.indices
     ]
+    if data.endings is not None:
+        moves = np.where(is_live, data.endings.going_on.ravel(), 1.0)
+        expected = moves * expected + expected_on_ending(data, reward).ravel()
+        goes_on *= moves[rows]
     if (goes_on < 1).any():
         ended = totals(rows, matrix.data * (1 - goes_on), len(is_live))
         kept = sparse.csr_array(

@@ -1,25 +1,25 @@
 """Exact answers to what-if questions."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats, owners_of, read_only, totals
+from mcesid.base.arrays import Floats, read_only
 from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core, make_team
 from mcesid.base.progress import Tick
 from mcesid.decisions.evidence import evidence_table, thin_evidence
+from mcesid.decisions.payoffs import expected_on_ending, payoff_of_moves
+from mcesid.logs.runs import ENDED
 from mcesid.optimise.report import aligned, number
-from mcesid.specs.rewards import PairwiseReward, Reward, SeparableReward
-from mcesid.tabular.dynamics.protocol import Flow, Rollout
+from mcesid.spaces.labels import Label
+from mcesid.specs.rewards import PairwiseReward, Reward
+from mcesid.tabular.dynamics.protocol import Rollout, follow
 from mcesid.tabular.model_data import ModelData
 
 _INTERVAL = 0.025, 0.975
-_ENTRIES_AT_ONCE = 1 << 21
-_MOST_REWARD_EVALUATIONS = 10**9
 
 
 class Forecast:
@@ -42,13 +42,19 @@ class Forecast:
             team.threads,
         )
         self._visits = np.zeros((len(data.states), len(data.actions)))
-        payoff = _payoff(data, reward, team)
+        payoff = payoff_of_moves(data, reward, team)
         needs_counts = isinstance(reward, PairwiseReward) and not data.dynamics.is_markov
         value, alive = 0.0, rollout.initial * ~data.terminal
-        for step, flow in enumerate(data.dynamics.flows(rollout, team, needs_counts)):
+        on_ending = (
+            None if reward is None or data.endings is None else expected_on_ending(data, reward)
+        )
+        self._stopped = rollout.initial * data.terminal  # on arrival, by state
+        for step, (mass, flow) in enumerate(follow(data.dynamics, rollout, team, needs_counts)):
             tick("forecasting")
-            value += discount**step * payoff(step, flow)
-            self._visits += flow.mass
+            paid = payoff(step, flow) + (0.0 if on_ending is None else np.vdot(mass, on_ending))
+            value += discount**step * float(paid)
+            self._visits += mass
+            self._stopped += flow.arrivals - flow.alive
             alive = flow.alive
         self._replicates: Floats | None = None  # of the value and the difference
         self._value = None if reward is None else value
@@ -86,7 +92,10 @@ class Forecast:
             lines.append(
                 ("Difference", amount(self.value - self._baseline.value, self.difference_interval))
             )
-        if (self._data.survival < 1).any():
+        if self._data.outcomes is not None:
+            shares = (f"{name}: {chance:.2%}" for name, chance in self.endings.head(8).items())
+            lines.append(("Endings", ", ".join(shares)))
+        if (self._data.survival < 1).any() or self._data.endings is not None:
             lines.append(("Unfinished", f"{self._unfinished:.2%} of episodes"))
         return lines
 
@@ -133,6 +142,28 @@ class Forecast:
         """The probability of not having terminated by the horizon."""
         return self._unfinished
 
+    @property
+    def endings(self) -> "pd.Series[float]":
+        """The probability of each way of ending by the horizon. With `unfinished` they sum to 1.
+
+        The ways are the logs' outcomes, or else the terminal states, and "ended" for all others.
+        """
+        data, stopped = self._data, self._stopped.clip(min=0)
+        chances: dict[Label, float] = {}
+        if data.outcome_shares is None:
+            chances = {data.states.label(s): stopped[s] for s in np.flatnonzero(data.terminal)}
+            if (data.survival[:, ~data.terminal] < 1).any():
+                chances[ENDED] = chances.get(ENDED, 0.0) + stopped[~data.terminal].sum()
+        named = [] if data.outcome_shares is None else [stopped @ data.outcome_shares]
+        if data.endings is not None:
+            named.append(np.tensordot(self._visits, data.endings.chances, 2))
+        for name, chance in zip(
+            data.outcomes or [ENDED], np.sum(named, axis=0) if named else (), strict=False
+        ):
+            chances[name] = chances.get(name, 0.0) + chance
+        index = pd.Index(list(chances), name="outcome", tupleize_cols=False)
+        return pd.Series(list(chances.values()), index, np.float64, "probability")
+
     @cached_property
     def occupancy(self) -> Floats:
         """[horizon + 1, S]. An episode that has ended stays where it ended, so rows sum to 1."""
@@ -143,7 +174,10 @@ class Forecast:
         )
         occupancy = np.empty(shape)
         occupancy[0], ended = rollout.initial, rollout.initial * data.terminal
-        for step, flow in enumerate(data.dynamics.flows(rollout, make_team(self._threads)), 1):
+        for step, (mass, flow) in enumerate(
+            follow(data.dynamics, rollout, make_team(self._threads)), 1
+        ):
+            ended = ended + (mass - flow.mass).sum(axis=1)
             occupancy[step] = ended + flow.arrivals
             ended = ended + (flow.arrivals - flow.alive)
         return read_only(occupancy)
@@ -162,42 +196,3 @@ class Forecast:
             if self._baseline is None
             else thin_evidence(self._data, self._baseline._visits, "The baseline")
         )
-
-
-def _payoff(
-    data: ModelData, reward: Reward | None, team: "core.Team"
-) -> Callable[[int, Flow], float]:
-    """A step's expected reward."""
-    dynamics = data.dynamics
-    if reward is None:
-        return lambda step, flow: 0.0
-    if isinstance(reward, SeparableReward):
-        return lambda step, flow: float(
-            np.vdot(flow.mass, reward.for_row) + flow.arrivals @ reward.on_arrival
-        )
-    support = dynamics.layout.support
-    if not dynamics.is_markov:
-        by_entry = reward.at(*support.entries())
-        return lambda step, flow: float(np.vdot(np.asarray(flow.counts), by_entry))
-    if support.size > _MOST_REWARD_EVALUATIONS:
-        raise InputError(
-            f"A reward of both the state and the next state needs {support.size:,} evaluations, "
-            f"past the limit of {_MOST_REWARD_EVALUATIONS:,}. Make it depend on the state and "
-            "action or on the next state alone, or fit with a Lattice or a sparse support."
-        )
-    by_row = np.full(support.rows, np.nan)
-    batch = max(_ENTRIES_AT_ONCE // int(support.lengths.max()), 1)
-
-    def expected(step: int, flow: Flow) -> float:
-        if dynamics.horizon is not None:
-            by_row.fill(np.nan)
-        mass = flow.mass.ravel()
-        unknown = np.flatnonzero((mass > 0) & np.isnan(by_row))
-        for first in range(0, len(unknown), batch):
-            rows = unknown[first : first + batch]
-            starts, next_states, chances = dynamics.rows(step, rows, team)
-            owners = owners_of(np.diff(starts))
-            by_row[rows] = totals(owners, chances * reward.at(rows[owners], next_states), len(rows))
-        return float(mass[mass > 0] @ by_row[mass > 0])
-
-    return expected

@@ -67,9 +67,7 @@ class WhatIf:
     ) -> Floats:
         """[count, 2]: the value and the difference, each from a resample of the episodes."""
         _, logged = settings_of(data)
-        record = record.in_spaces(data.states, data.actions).stopped_at(data.terminal)
-        record.require_transitions()
-        record.require_within(data.dynamics.layout.support)
+        record = data.aligned(record)
         if self.reward is None and record.reward is None:
             raise InputError(
                 "The logs have no reward column to learn the reward from. Read them with one, or "

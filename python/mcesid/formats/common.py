@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from mcesid.base.arrays import AnyArray, Matrix
+from mcesid.base.arrays import AnyArray, Floats, Matrix
 from mcesid.base.checks import LONGEST_HORIZON, whole_number
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
@@ -53,6 +53,10 @@ def array_in(
     if not np.isfinite(array).all():
         raise ValueError(f"{key} is not finite")
     return array
+
+
+def array_if_in(document: Document, key: str, shape: tuple[int | None, ...]) -> Floats | None:
+    return None if document.get(key) is None else array_in(document, key, shape)
 
 
 def read_horizon(document: Document) -> int | None:

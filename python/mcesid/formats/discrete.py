@@ -2,6 +2,7 @@
 
 from mcesid.formats.common import (
     Document,
+    array_if_in,
     array_in,
     as_tuples,
     optional,
@@ -15,8 +16,10 @@ from mcesid.formats.common import (
     write_report,
 )
 from mcesid.formats.dynamics import read_dynamics, write_dynamics
+from mcesid.logs.runs import ENDED
 from mcesid.spaces.space import Axis, Space
 from mcesid.specs.rewards import SeparableReward
+from mcesid.tabular.endings import ActionEndings
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import Layout
 from mcesid.tabular.features.terms import Term
@@ -25,7 +28,12 @@ from mcesid.tabular.model_data import FitSettings, Guarantee, LogSummary, ModelD
 
 def _write_space(space: Space) -> Document:
     axes = [
-        {"labels": write_labels(axis.labels), "ordered": axis.is_ordered, "edges": axis.edges}
+        {
+            "labels": write_labels(axis.labels),
+            "ordered": axis.is_ordered,
+            "edges": axis.edges,
+            "bin_labels": axis.bin_labels,
+        }
         for axis in space.axes
     ]
     return {"axes": axes, "grid": space.grid, "columns": space.names}
@@ -33,7 +41,12 @@ def _write_space(space: Space) -> Document:
 
 def _read_space(document: Document, role: str) -> Space:
     axes = tuple(
-        Axis(read_label_list(axis["labels"]), axis["ordered"], axis.get("edges"))
+        Axis(
+            read_label_list(axis["labels"]),
+            axis["ordered"],
+            axis.get("edges"),
+            axis.get("bin_labels"),
+        )
         for axis in document["axes"]
     )
     return Space(role, axes, as_tuples(document.get("grid")), names=tuple(document["columns"]))
@@ -75,13 +88,30 @@ def _read_features(document: Document, layout: Layout) -> FeatureMap:
 
 
 def _write_reward(reward: SeparableReward) -> Document:
-    return {"for_row": reward.for_row, "on_arrival": reward.on_arrival}
+    return {
+        "for_row": reward.for_row,
+        "on_arrival": reward.on_arrival,
+        "on_ending": reward.on_ending,
+    }
 
 
-def _read_reward(document: Document, shape: tuple[int, int], arrivals: int) -> SeparableReward:
+def _read_reward(document: Document, shape: tuple[int, int, int]) -> SeparableReward:
     return SeparableReward(
-        array_in(document, "for_row", shape), array_in(document, "on_arrival", (arrivals,))
+        array_in(document, "for_row", shape[:2]),
+        array_in(document, "on_arrival", shape[:1]),
+        array_if_in(document, "on_ending", shape),
     )
+
+
+def _write_endings(endings: ActionEndings) -> Document:
+    return {"chances": endings.chances, "penalties": list(endings.penalties.items())}
+
+
+def _read_endings(document: Document, shape: tuple[int, int, int]) -> ActionEndings:
+    chances = array_in(document, "chances", shape)
+    if chances.min() < 0 or chances.sum(axis=2).max() > 1 + 1e-8:
+        raise ValueError("the chances of ending are no probabilities")
+    return ActionEndings(chances, dict(document["penalties"]))
 
 
 def _write_logged(logged: LogSummary) -> Document:
@@ -92,17 +122,19 @@ def _write_logged(logged: LogSummary) -> Document:
         "policies": list(logged.policies.items()),
         "reward": optional(_write_reward, logged.reward),
         "reading": optional(write_reading, logged.reading),
+        "start_known": logged.is_start_known,
     }
 
 
-def _read_logged(document: Document, shape: tuple[int, int]) -> LogSummary:
+def _read_logged(document: Document, shape: tuple[int, int, int]) -> LogSummary:
     return LogSummary(
         episodes=document["episodes"],
-        visits=array_in(document, "visits", shape),
-        policy=array_in(document, "policy", shape),
+        visits=array_in(document, "visits", shape[:2]),
+        policy=array_in(document, "policy", shape[:2]),
         policies={as_tuples(name): policy for name, policy in document["policies"]},
-        reward=optional(_read_reward, document.get("reward"), shape, shape[0]),
+        reward=optional(_read_reward, document.get("reward"), shape),
         reading=optional(read_reading, document.get("reading")),
+        is_start_known=document.get("start_known", True),
     )
 
 
@@ -160,12 +192,16 @@ def write_discrete(data: ModelData) -> Document:
         "logged": optional(_write_logged, data.logged),
         "settings": optional(_write_settings, data.settings),
         "guarantee": optional(_write_guarantee, data.guarantee),
+        "outcomes": data.outcomes,
+        "outcome_shares": data.outcome_shares,
+        "endings": optional(_write_endings, data.endings),
     }
 
 
 def read_discrete(document: Document) -> ModelData:
     states, actions = (_read_space(document[f"{role}s"], role) for role in ("state", "action"))
-    shape = len(states), len(actions)
+    outcomes = optional(read_label_list, document.get("outcomes"))
+    shape = len(states), len(actions), len(outcomes or [ENDED])
     terminal = array_in(document, "terminal", shape[:1], bool)
     initial = array_in(document, "initial", shape[:1])
     if initial.min() < 0 or abs(initial.sum() - 1) > 1e-8:
@@ -179,6 +215,9 @@ def read_discrete(document: Document) -> ModelData:
         dynamics=dynamics,
         initial=initial,
         survival=array_in(document, "survival", (survival_rows, shape[0])),
+        outcomes=optional(list, outcomes),
+        outcome_shares=array_if_in(document, "outcome_shares", shape[::2]),
+        endings=optional(_read_endings, document.get("endings"), shape),
         theta=document["theta"],
         report=read_report(document["report"]),
         logged=optional(_read_logged, document.get("logged"), shape),

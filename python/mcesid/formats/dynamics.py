@@ -8,7 +8,7 @@ import numpy as np
 from mcesid.base.arrays import Bools, Floats
 from mcesid.base.checks import require_memory, whole_number
 from mcesid.base.kernels import core
-from mcesid.formats.common import Document, array_in, read_horizon
+from mcesid.formats.common import Document, array_if_in, array_in, read_horizon
 from mcesid.spaces.support import Lattice, Support, as_support
 from mcesid.tabular.dynamics.histories import count_edges
 from mcesid.tabular.dynamics.markov import MarkovDynamics, RatioPotentials
@@ -80,7 +80,7 @@ def _read_potentials(
         case "ratios":
             layers = array_in(document, "layers", (None, support.size))
             ratios = array_in(document, "ratios", (None, len(layers), support.rows))
-            base = document.get("base")
+            base = array_if_in(document, "base", (support.size,))
             return EntryLayout(support), RatioPotentials(layers, ratios, support.starts, base)
         case "sums":
             groups = [array_in(document, name, (None,)) for name in _GROUPS]

@@ -61,6 +61,11 @@ def _report(old: Any) -> Document:
     return vars(old) | {"validation": list(old.validation.items())}
 
 
+def _reading(old: dict[str, Any]) -> Document:
+    """A terminated row was always a last observation."""
+    return write_reading(old | {"ending": "state"})
+
+
 def _space(old: Any) -> Document:
     axes = [
         {"labels": write_labels(axis.labels), "ordered": axis.is_ordered, "edges": axis.edges}
@@ -130,7 +135,7 @@ def _logged(old: Any) -> Document:
     return _same(old, "episodes", "visits", "policy") | {
         "policies": list(old.policies.items()),
         "reward": optional(_same, old.reward, "for_row", "on_arrival"),
-        "reading": optional(write_reading, old.reading),
+        "reading": optional(_reading, old.reading),
     }
 
 
@@ -166,5 +171,5 @@ def _gaussian(old: Any) -> Document:
         "policy": _same(old.policy, "gain", "offset", "covariance"),
         "report": _report(old.report),
         "diagnostics": optional(vars, old.diagnostics),
-        "reading": optional(write_reading, old.reading),
+        "reading": optional(_reading, old.reading),
     }

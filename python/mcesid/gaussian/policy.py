@@ -11,9 +11,9 @@ from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError, listing
 from mcesid.base.pickling import Fields
 from mcesid.gaussian.signals import Channels, Signals
+from mcesid.logs.episodes import Episodes
 from mcesid.spaces.space import Axis
 from mcesid.tabular.importance import Reweighting, temper
-from mcesid.tabular.record import Record
 
 _ROUNDING = 1e-9
 # Noise below this share of an action's own spread is no noise.
@@ -152,7 +152,7 @@ def regress_policy(
 
 
 def given_policies(
-    record: Record, given: Any, channels: Channels
+    record: Episodes, given: Any, channels: Channels
 ) -> dict[int, LinearPolicy | None]:
     """For each logger, its policy, or None where that is to be estimated."""
     loggers = np.unique(record.logger).tolist()
@@ -174,7 +174,10 @@ def given_policies(
 
 
 def reweight(
-    record: Record, signals: Signals, loggers: dict[int, LinearPolicy | None], target: LinearPolicy
+    record: Episodes,
+    signals: Signals,
+    loggers: dict[int, LinearPolicy | None],
+    target: LinearPolicy,
 ) -> Reweighting:
     if not signals.channels.inputs:
         raise InputError(

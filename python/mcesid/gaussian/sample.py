@@ -17,8 +17,8 @@ from mcesid.gaussian.policy import (
 )
 from mcesid.gaussian.signals import Channels, Signals
 from mcesid.gaussian.structure import Basis
+from mcesid.logs.episodes import Episodes
 from mcesid.tabular.maxent.statistics import default_horizon
-from mcesid.tabular.record import Record
 
 _REPLICATES = 1000
 # More windows than this are resampled in groups, which gives the same variance.
@@ -33,7 +33,9 @@ class Sample:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, record: Record, horizon: int | None, logging_policy: Any, target: Any) -> "Sample":
+    def of(
+        cls, record: Episodes, horizon: int | None, logging_policy: Any, target: Any
+    ) -> "Sample":
         record.require_transitions()
         steps = default_horizon([record]) if horizon is None else whole_number(horizon, "horizon")
         if steps > record.lengths.max():
@@ -42,7 +44,7 @@ class Sample:
             )
         windows, notes = record.windows(steps), []
         windows = windows.take(windows.lengths == steps)
-        if lost := len(record.source) - len(windows.source):
+        if lost := len(record.run) - len(windows.run):
             notes.append(
                 f"{lost:,} transitions do not fill a window of {steps:,} steps, and are left out."
             )

@@ -8,8 +8,10 @@ import numpy as np
 from mcesid.base.arrays import Floats, Ints, spans
 from mcesid.base.errors import InputError, listing
 from mcesid.base.pickling import Fields
-from mcesid.spaces.space import Axis, Readings, Space
-from mcesid.tabular.record import Record
+from mcesid.logs.columns import ColumnGroup, TypedColumn
+from mcesid.logs.episodes import Episodes
+from mcesid.logs.runs import Runs
+from mcesid.spaces.space import Space
 
 # The square of a larger reading overflows when summed.
 _LARGEST_READING = 1e140
@@ -34,25 +36,18 @@ class Channels(Fields):
         return self.outputs + self.inputs
 
 
-def _numbers(space: Space, indices: Ints) -> tuple[tuple[str, ...], list[Floats]]:
-    """The names of a space's channels, and their values."""
-    if space.role == "action" and len(space) == 1 and not space.names:
-        return (), []
-    if any(axis.edges is not None for axis in space.axes):
+def _numbers(group: ColumnGroup, rows: Ints | slice) -> tuple[tuple[str, ...], list[Floats]]:
+    """The names of a group's channels, and their values."""
+    if any(own.axis is not None and own.axis.edges is not None for own in group.columns):
         raise InputError(
             "A Gaussian model needs the readings themselves. Read the logs without bins."
         )
-    values = space.values(indices)
-    columns = values if isinstance(values, tuple) else (values,)
-    names = (
-        space.names
-        if len(space.names) == len(columns)
-        else tuple(f"{space.role} {i}" for i in range(len(columns)))
-    )
-    numbers = []
-    for name, column in zip(names, columns, strict=True):
+    names, numbers = group.names, []
+    if len(set(names)) < len(names):  # one column of tuples
+        names = tuple(f"{group.role} {index}" for index in range(len(names)))
+    for name, column in zip(names, group.columns, strict=True):
         try:
-            numbers.append(np.asarray(column, dtype=np.float64))
+            numbers.append(np.asarray(column.take(rows).labels(), dtype=np.float64))
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"Channel {name!r} must hold numbers ({str(error).replace('np.str_', '')}). "
@@ -66,6 +61,12 @@ def _numbers(space: Space, indices: Ints) -> tuple[tuple[str, ...], list[Floats]
     return names, numbers
 
 
+def _as_group(role: str, names: tuple[str, ...], values: Floats) -> ColumnGroup:
+    if not names:
+        return ColumnGroup.in_space(Space.of_size(role, 1), np.zeros(len(values), dtype=np.int64))
+    return ColumnGroup(role, tuple(map(TypedColumn, names, values.T)))
+
+
 @dataclass(frozen=True)
 class Signals:
     """Runs end to end. A run's last row has no action, and holds zeros for it."""
@@ -76,34 +77,28 @@ class Signals:
     weight: Floats  # of the transition that leaves each row
 
     @classmethod
-    def of(cls, record: Record) -> "Signals":
-        record.require_transitions()
-        observed, departures = record.observation_rows()
-        outputs, observations = _numbers(record.states, observed)
-        inputs, actions = _numbers(record.actions, record.action)
-        values = np.zeros((len(observed), len(outputs) + len(inputs)))
+    def of(cls, episodes: Episodes) -> "Signals":
+        episodes = episodes.moves()
+        episodes.require_transitions()
+        departures = episodes.departures
+        outputs, observations = _numbers(episodes.observations, slice(None))
+        inputs, actions = _numbers(episodes.actions, departures)
+        values = np.zeros((len(observations[0]), len(outputs) + len(inputs)))
         for index, column in enumerate(observations):
             values[:, index] = column
         for index, column in enumerate(actions, len(outputs)):
             values[departures, index] = column
         weight = np.zeros(len(values))
-        weight[departures] = record.count
-        return cls(Channels(outputs, inputs), values, record.lengths + 1, weight)
+        weight[departures] = episodes.count
+        return cls(Channels(outputs, inputs), values, episodes.rows, weight)
 
-    def as_record(self) -> Record:
-        actions = Space.of_size("action", 1)
-        departures = self.departures()
-        if self.channels.inputs:
-            actions = Space(
-                "action", (Axis(Readings(self.actions)),), None, True, self.channels.inputs
-            )
-        states = Space(
-            "state", (Axis(Readings(self.observations)),), None, True, self.channels.outputs
-        )
-        moves = departures, departures * bool(self.channels.inputs), departures + 1
-        firsts = np.flatnonzero(self.position == 0)
-        return Record.of_runs(
-            states, actions, moves, self.lengths - 1, firsts, np.zeros(len(firsts), dtype=bool)
+    def as_episodes(self) -> Episodes:
+        actions = self.actions.copy()
+        actions[self.lengths.cumsum() - 1] = np.nan
+        return Episodes(
+            **Runs.whole(self.lengths - 1, np.zeros(len(self.lengths), dtype=bool)),
+            observations=_as_group("state", self.channels.outputs, self.observations),
+            actions=_as_group("action", self.channels.inputs, actions),
         )
 
     @property

@@ -9,16 +9,17 @@ import pandas as pd
 from mcesid.base.arrays import AnyArray, Floats, Ints, ratio, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
-from mcesid.tabular.record import Record
+from mcesid.logs.runs import Runs, RunsT
 
 # Blocks of a long episode that each fold receives, so that every fold sees every period.
 _BLOCKS_A_FOLD = 4
 _FEWEST_EPISODES = 20
 
 
-def _shuffled_by_content(record: Record, groups: Ints, seed: int) -> Ints:
+def _shuffled_by_content(record: Runs, groups: Ints, seed: int) -> Ints:
     """The groups of transitions, in an order that does not depend on how they were listed."""
-    columns = {"row": record.row, "next": record.next, "step": record.step, "seed": seed}
+    rows, reached = record.content()
+    columns = {"row": rows, "next": reached, "step": record.step, "seed": seed}
     hashes = pd.util.hash_pandas_object(pd.DataFrame(columns), index=False).to_numpy()
     sums = np.zeros(int(groups.max()) + 1, dtype=np.uint64)
     np.add.at(sums, groups, hashes)
@@ -38,14 +39,14 @@ def _thin(counts: Floats, shares: Floats, order: Ints, seed: int) -> Floats:
     return result
 
 
-def held_out_shares(record: Record, folds: int, seed: int) -> list[AnyArray]:
+def held_out_shares(record: Runs, folds: int, seed: int) -> list[AnyArray]:
     """For each fold, the share of each transition's count that it holds out.
 
     Folds take whole episodes. One too long to fit in a fold is divided into blocks of time.
     """
     count = record.count
     if (count != 1).any():
-        order = np.lexsort((count, record.next, record.row))
+        order = np.lexsort((count, *record.content()[::-1]))
         shares = list(_thin(count, np.full(folds, 1 / folds), order, seed) / count)
     else:
         episode = record.episode[record.run]
@@ -59,7 +60,7 @@ def held_out_shares(record: Record, folds: int, seed: int) -> list[AnyArray]:
     return [share for share in shares if share.any() and (share < 1).any()]
 
 
-def split(record: Record, test_share: float, seed: int) -> tuple[Record, Record]:
+def split(record: RunsT, test_share: float, seed: int) -> tuple[RunsT, RunsT]:
     if record.count.sum() < 2:
         raise InputError("Splitting needs at least two transitions. Give more logs.")
     if (record.weight != 1).any():
@@ -69,7 +70,7 @@ def split(record: Record, test_share: float, seed: int) -> tuple[Record, Record]
         return train, test
     moving = np.flatnonzero(totals(record.episode, record.lengths, len(record.episode_names)))
     if len(moving) == 1:
-        size = len(record.source)
+        size = len(record.run)
         cut = size - int(np.clip(round(size * test_share), 1, size - 1))
         before = np.clip(cut - record.starts[:-1], 0, record.lengths)
         early, late = (
@@ -86,7 +87,7 @@ def split(record: Record, test_share: float, seed: int) -> tuple[Record, Record]
     return record.take(~is_test), record.take(is_test)
 
 
-def resampling_units(record: Record) -> tuple[Record, Ints | None]:
+def resampling_units(record: RunsT) -> tuple[RunsT, Ints | None]:
     """The record, and the independent unit that each run is in; None if runs have counts.
 
     Units are episodes. Too few of those are cut into blocks of time.
@@ -96,11 +97,11 @@ def resampling_units(record: Record) -> tuple[Record, Ints | None]:
     episodes, units = distinct(record.episode)
     if len(episodes) >= _FEWEST_EPISODES:
         return record, units
-    blocks = record.windows(max(math.isqrt(len(record.source)), 1))
+    blocks = record.windows(max(math.isqrt(len(record.run)), 1))
     return blocks, np.arange(len(blocks.lengths))
 
 
-def resampled(record: Record, units: Ints | None, rng: np.random.Generator) -> Record:
+def resampled(record: RunsT, units: Ints | None, rng: np.random.Generator) -> RunsT:
     """The same runs, weighted by how often a bootstrap draws them."""
     if units is None:
         total = record.weight.sum()

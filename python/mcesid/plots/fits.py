@@ -12,7 +12,6 @@ from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.decisions.forecast import Forecast
 from mcesid.plots.canvas import BLUE, GREY, MOST_PANELS, label_ticks, panels, text, title_of
-from mcesid.tabular.probabilities import score
 
 _MOST_CELLS = 200  # along a side of a map
 _MOST_ENTRIES = 10_000_000
@@ -105,11 +104,10 @@ def reliability(model: DiscreteModel, logs: Logs) -> tuple[Floats, Floats, Float
     """For bins of predicted probability: its mean, the observed frequency, and the cases."""
     data = data_of(model, "model")
     dynamics = data.dynamics
-    record = record_of(logs).in_spaces(data.states, data.actions).stopped_at(data.terminal)
+    record = data.aligned(record_of(logs)).moves()
     record.require_transitions()
-    data.require_within_horizon(int(record.lengths.max()), "The longest episode")
     stages = record.position * (dynamics.horizon is not None)
-    predicted = np.exp(score(data, record, None)[0])
+    predicted = np.exp(dynamics.log_probabilities(record, make_team()))
     # Whole rows are left out of a large problem, so that what is kept stays calibrated.
     keys, codes = distinct(stages * dynamics.layout.support.rows + record.row)
     steps, rows = np.divmod(keys, dynamics.layout.support.rows)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Hashable
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ def plain(value: Any) -> Label:
         value = str(value) if isinstance(value, np.datetime64) else value.item()
     if isinstance(value, tuple | list | np.ndarray):
         return tuple(plain(part) for part in value)
+    if isinstance(value, Decimal):
+        value = int(value) if value.is_finite() and value % 1 == 0 else float(value)
     if isinstance(value, float) and value.is_integer():
         return int(value)
     for kind in (bool, int, float, str):

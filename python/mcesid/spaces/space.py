@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,28 +14,24 @@ from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError, listing
 from mcesid.base.pickling import Fields
+from mcesid.spaces.bins import bin_text, midpoints
 from mcesid.spaces.labels import Label, identity, plain
-
-
-class Readings(Sequence[Label]):
-    """Real-valued rows [N, channels] as labels. Each is a position of its own, even if repeated."""
-
-    def __init__(self, numbers: Floats) -> None:
-        self.numbers = numbers
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    def __getitem__(self, index: Any) -> Label:
-        row = self.numbers[index]
-        return plain(row if len(row) > 1 else row[0])
 
 
 @dataclass(frozen=True, eq=False)
 class Axis(Fields):
     labels: Sequence[Label]
     is_ordered: bool = False
-    edges: Floats | None = None  # where the labels number the bins of a numeric column
+    edges: Floats | None = None  # where the labels stand for the bins of a numeric column
+    bin_labels: str | None = (
+        None  # "values", "numbers", or None for numbers that were not asked for
+    )
+
+    @classmethod
+    def of_bins(cls, edges: Floats, bin_labels: str | None) -> "Axis":
+        by_value = bin_labels == "values"
+        labels = list(map(plain, midpoints(edges))) if by_value else range(len(edges) - 1)
+        return cls(labels, True, edges, bin_labels)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -54,11 +50,19 @@ class Axis(Fields):
     def find(self, label: Label) -> int:
         """The label's position, or -1."""
         key = identity(label)
+        if self.edges is not None and self.bin_labels == "values":
+            if not isinstance(key, int | float) or key != key:
+                return -1
+            return int(np.searchsorted(self.edges[1:-1], key, "right"))
         if isinstance(self.labels, range):
             return (
                 self.labels.index(int(key)) if isinstance(key, int) and key in self.labels else -1
             )
         return self._positions.get(label, self._positions.get(key, -1))
+
+    def text(self, position: int) -> str:
+        """A label as people read it: a bin as its edges."""
+        return str(self.labels[position]) if self.edges is None else bin_text(self.edges, position)
 
     @cached_property
     def values(self) -> AnyArray:
@@ -75,7 +79,6 @@ class Space(Fields):
     role: str  # "state" or "action"
     axes: tuple[Axis, ...]
     grid: tuple[int, ...] | None = None  # where a single axis numbers the cells of a grid
-    is_real_valued: bool = False
     names: tuple[str, ...] = ()  # of the columns that it was read from
 
     @classmethod
@@ -103,6 +106,24 @@ class Space(Fields):
         labels = tuple(axis.labels[int(part)] for axis, part in zip(self.axes, parts, strict=True))
         return labels if len(labels) > 1 else labels[0]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a label speaks for itself, with no column names or edges."""
+        return self.width == 1 and self.axes[0].edges is None
+
+    def text(self, index: Any) -> str:
+        """A label for a sentence, with its columns' names and its bins' edges where those help."""
+        label = self.label(index)
+        if self.is_plain:
+            return repr(label)
+        texts = list(map(str, label)) if self.width > 1 else []
+        if len(self.axes) == self.width:
+            parts = np.unravel_index(int(index), [len(axis) for axis in self.axes])
+            texts = [axis.text(int(part)) for axis, part in zip(self.axes, parts, strict=True)]
+        if len(set(self.names)) == len(texts):
+            texts = [f"{name} {text}" for name, text in zip(self.names, texts, strict=True)]
+        return f"({', '.join(texts)})"
+
     def values(self, indices: Ints) -> Any:
         """Labels for a user's vectorised function: an array, or a tuple of one array a column."""
         if len(self.axes) > 1:
@@ -128,8 +149,6 @@ class Space(Fields):
     @cached_property
     def _columns(self) -> list[AnyArray]:
         labels = self.axes[0].labels
-        if isinstance(labels, Readings):
-            return list(labels.numbers.T)
         if isinstance(labels, range) or not all(
             isinstance(label, tuple) and len(label) == len(labels[0]) > 1 for label in labels
         ):
@@ -198,26 +217,22 @@ class Space(Fields):
                     f"These logs' {self.role}s were binned at other edges than the model's. Read "
                     "them with model.read_logs(path), or with the same edges in bins=."
                 )
+            if binned and len(self.axes) == len(source.axes):
+                # The same bins, however each is labelled.
+                source = replace(
+                    source, axes=tuple(mine if own is theirs else own for own in source.axes)
+                )
         used, codes = distinct(indices)
         columns = source.values(used)
         columns = columns if isinstance(columns, tuple) else (columns,)
         return self.indices_of_columns([column.tolist() for column in columns])[codes]
 
-    def require_discrete(self) -> None:
-        if self.is_real_valued:
-            noun = "observations" if self.role == "state" else "actions"
-            labels = (self.label(index) for index in range(len(self)))
-            raise InputError(
-                f"The {noun} are real-valued ({listing(labels, 3)}), and this fit is discrete. "
-                f"Put them on a grid with bins= (--bins), list them in {self.role}_space= if they "
-                "are labels, or fit linear dynamics with mcesid.gaussian.fit (--gaussian)."
-            )
-
 
 @dataclass(frozen=True, eq=False)
 class Spaces(Fields):
-    """A system's states and actions, and the states at which its episodes end."""
+    """A system's states and actions, and where and how its episodes end."""
 
     states: Space
     actions: Space
     terminal: Bools
+    outcomes: list[Label] | None = None  # the named ways to end

@@ -1,4 +1,4 @@
-"""Rewards as users give them or as the logs show them."""
+"""Rewards as users give them."""
 
 import inspect
 import math
@@ -6,18 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import lsqr
 
 from mcesid.base.arrays import Floats, Ints
 from mcesid.base.checks import as_floats, require_finite, require_memory
-from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
 from mcesid.spaces.space import Spaces
 from mcesid.specs import functions
 from mcesid.specs.tables import is_table, read_keyed
-from mcesid.tabular.record import Record
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +22,9 @@ class SeparableReward(Fields):
 
     for_row: Floats
     on_arrival: Floats
+    on_ending: Floats | None = (
+        None  # [S, A, outcomes]: in place of both, where a step ends the episode
+    )
 
     def at(self, rows: Ints, next_states: Ints) -> Floats:
         return self.for_row.ravel()[rows] + self.on_arrival[next_states]
@@ -37,6 +36,7 @@ class PairwiseReward:
 
     spaces: Spaces
     source: Floats | functions.TransitionFunction
+    on_ending: Floats | None = None
 
     def at(self, rows: Ints, next_states: Ints) -> Floats:
         o, a = np.divmod(rows, len(self.spaces.actions))
@@ -46,6 +46,13 @@ class PairwiseReward:
 
 
 Reward = SeparableReward | PairwiseReward
+
+
+def paid_on_ending(reward: Reward, rows: Ints, actions: int) -> Floats:
+    """[rows, outcomes or 1]. Unless the reward knows of endings, it sees one as staying put."""
+    if reward.on_ending is None:
+        return reward.at(rows, rows // actions)[:, None]
+    return reward.on_ending[np.divmod(rows, actions)]
 
 
 def _evaluate(function: Any, spaces: Spaces, o: Ints, a: Ints, n: Ints) -> Floats:
@@ -134,64 +141,3 @@ def as_reward(reward: Any, spaces: Spaces) -> Reward:
         f"reward has shape {values.shape}; it must be {(states,)}, {(states, actions)}, "
         f"{(states, actions, states)} or a function."
     )
-
-
-# Additive models of the logged rewards, simplest first.
-_REWARD_MODELS = (
-    ("action",),
-    ("next",),
-    ("state",),
-    ("action", "next"),
-    ("action", "state"),
-    ("action", "state", "row"),
-    ("action", "state", "next"),
-    ("action", "state", "row", "next"),
-)
-_EXACT_SHARE_OF_VARIANCE = 1e-12
-
-
-def learn_reward(record: Record) -> SeparableReward | None:
-    """Least squares on the additive model with the best generalised cross-validation score."""
-    if record.reward is None or np.isnan(record.reward).all():
-        return None
-    known = ~np.isnan(record.reward)
-    states, actions = len(record.states), len(record.actions)
-    keys, entry = distinct((record.row * states + record.next)[known])
-    rewards, count = record.reward[known], record.count[known]
-    weight = np.bincount(entry, count)
-    mean = float(np.average(rewards, weights=count))
-    centred = np.bincount(entry, count * (rewards - mean)) / weight
-    within = float(count @ (rewards - mean - centred[entry]) ** 2)
-    exact = _EXACT_SHARE_OF_VARIANCE * float(count @ (rewards - mean) ** 2)
-    row, next_states = np.divmod(keys, states)
-    groups = {"action": row % actions, "next": next_states, "state": row // actions, "row": row}
-    sizes = {"action": actions, "next": states, "state": states, "row": states * actions}
-
-    best_score, effects = np.inf, {}
-    for names in _REWARD_MODELS:
-        indicators = [
-            sparse.csr_array(
-                (np.sqrt(weight), groups[name], np.arange(len(keys) + 1)),
-                shape=(len(keys), sizes[name]),
-            )
-            for name in names
-        ]
-        design = sparse.hstack(indicators, format="csr")
-        norms = np.sqrt((design * design).sum(axis=0))
-        scale = 1 / np.where(norms > 0, norms, 1.0)
-        solution, _, _, residual, *_ = lsqr(
-            design * scale, centred * np.sqrt(weight), atol=1e-12, btol=1e-12, iter_lim=500
-        )
-        spare = 1 - min(np.count_nonzero(norms), len(keys)) / (weight.sum() + 1)
-        score = (within + residual**2) / max(spare, 1e-6) ** 2
-        if score < best_score:
-            bounds = np.cumsum([sizes[name] for name in names])[:-1]
-            best_score, effects = (
-                score,
-                dict(zip(names, np.split(solution * scale, bounds), strict=True)),
-            )
-        if within + residual**2 <= exact:
-            break
-    part = {name: effects.get(name, np.zeros(size)) for name, size in sizes.items()}
-    for_row = mean + part["row"].reshape(states, actions) + part["state"][:, None] + part["action"]
-    return SeparableReward(for_row, part["next"])

@@ -7,6 +7,7 @@ import pandas as pd
 
 from mcesid.base.arrays import Floats, ratio, totals
 from mcesid.base.errors import InputError, warn
+from mcesid.logs.runs import Runs
 from mcesid.spaces.space import Spaces
 from mcesid.specs.policies import Policy
 from mcesid.tabular.loggers import action_probabilities
@@ -23,7 +24,7 @@ class Reweighting:
     effective_sample_size: float
 
 
-def _weights(record: Record, log_ratios: Floats, power: float) -> Floats:
+def _weights(record: Runs, log_ratios: Floats, power: float) -> Floats:
     """Weights with mean one at each step over all runs; a finished run keeps its last weight."""
     steps, position = int(record.lengths.max()), record.position
     logs = power * log_ratios + np.log(record.count)
@@ -54,7 +55,7 @@ def reweight(
         return temper(record, np.log(wanted / logged))
 
 
-def temper(record: Record, step_log_ratios: Floats) -> Reweighting:
+def temper(record: Runs, step_log_ratios: Floats) -> Reweighting:
     """The largest power of the likelihood ratios that keeps half the effective sample size."""
     if len(np.unique(record.episode[record.lengths > 0])) < 2:
         raise InputError(

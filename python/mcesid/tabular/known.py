@@ -7,13 +7,13 @@ import numpy as np
 from mcesid.base.arrays import owners_of, shape_of, totals
 from mcesid.base.checks import ROUNDING
 from mcesid.base.errors import InputError
-from mcesid.logs.read.encoding import declare_for
 from mcesid.optimise.report import Report
+from mcesid.spaces.declared import declare_for
 from mcesid.spaces.space import Spaces
 from mcesid.spaces.support import Support, as_rows
 from mcesid.specs.starts import as_start
+from mcesid.specs.terminal import declared_terminal
 from mcesid.tabular.dynamics.markov import MarkovDynamics
-from mcesid.tabular.endings import declared_terminal
 from mcesid.tabular.features.layouts import EntryLayout
 from mcesid.tabular.model_data import ModelData
 

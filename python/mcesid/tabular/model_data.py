@@ -7,7 +7,7 @@ import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import LONGEST_HORIZON, whole_number
-from mcesid.base.errors import InputError
+from mcesid.base.errors import InputError, warn
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
 from mcesid.optimise.report import Report
@@ -17,7 +17,9 @@ from mcesid.specs.policies import as_policy
 from mcesid.specs.rewards import SeparableReward
 from mcesid.specs.starts import as_start
 from mcesid.tabular.dynamics.protocol import Dynamics, Rollout
+from mcesid.tabular.endings import ActionEndings, with_outcomes
 from mcesid.tabular.features.feature_map import FeatureMap
+from mcesid.tabular.record import Record
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,7 @@ class LogSummary(Fields):
     policies: dict[Label, Floats] = field(default_factory=dict)
     reward: SeparableReward | None = None
     reading: dict[str, Any] | None = None
+    is_start_known: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +56,7 @@ class Guarantee(Fields):
     guessing: float  # the certificate of θ = 0
 
     def expected(self, dynamics: Dynamics, rollout: Rollout, team: "core.Team") -> Floats:
+        rollout = rollout.of_moves()
         if isinstance(self.features, FeatureMap):
             counts = sum(np.asarray(flow.counts) for flow in dynamics.flows(rollout, team, True))
             return self.features.pull_back(np.asarray(counts), team)
@@ -69,6 +73,8 @@ class ModelData(Spaces):
     logged: LogSummary | None = None
     guarantee: Guarantee | None = None
     settings: FitSettings | None = None
+    endings: ActionEndings | None = None
+    outcome_shares: Floats | None = None  # [S, outcomes], of endings on arrival
 
     @property
     def reading(self) -> dict[str, Any] | None:
@@ -80,6 +86,23 @@ class ModelData(Spaces):
             raise InputError(
                 f"{what} takes {steps:,} steps, past this model's horizon of {horizon:,}. Solve "
                 "the problem with a longer horizon, or use mcesid.fit for a stationary model."
+            )
+
+    def aligned(self, record: Record) -> Record:
+        """Logs in this model's spaces, checked against what it allows."""
+        record = record.in_spaces(self.states, self.actions).stopped_at(self.terminal)
+        record = record.moves() if self.endings is None else with_outcomes(record, self.outcomes)
+        record.require_transitions()
+        self.require_within_horizon(int(record.lengths.max()), "The longest episode")
+        record.require_within(self.dynamics.layout.support)
+        return record
+
+    def warn_of_unknown_start(self, initial: Any) -> None:
+        if initial is None and self.logged is not None and not self.logged.is_start_known:
+            warn(
+                "The logs are transitions that do not follow on from one another, so where "
+                "episodes start is unknown, and each break was taken for a start. Give initial= "
+                "(--initial), or read the logs with their episode and step columns."
             )
 
     def rollout(
@@ -104,4 +127,5 @@ class ModelData(Spaces):
             start,
             self.survival,
             steps,
+            self.endings,
         )

@@ -8,10 +8,10 @@ from mcesid.base.errors import InputError
 from mcesid.spaces.space import Space, Spaces
 from mcesid.spaces.support import as_support
 from mcesid.specs.policies import Policy
-from mcesid.specs.rewards import learn_reward
 from mcesid.tabular import loggers
-from mcesid.tabular.endings import terminal_states
+from mcesid.tabular.endings import terminal_states, warn_of_dead_ends
 from mcesid.tabular.features.terms import FeatureContext, Term
+from mcesid.tabular.learnt_reward import learn_reward
 from mcesid.tabular.model_data import LogSummary, ModelData
 from mcesid.tabular.record import Record
 
@@ -30,17 +30,19 @@ class TrainingLogs:
 def training_logs(
     record: Record, logging_policy: Any, terminal: Any, base: ModelData | None
 ) -> TrainingLogs:
-    record.require_transitions()
+    is_terminal_stated = terminal is not None
     if base is not None:
         record = record.in_spaces(base.states, base.actions)
         if terminal is None:
             terminal = terminal_states(record, None) | base.terminal
-    record.states.require_discrete()
-    record.actions.require_discrete()
     require_room_for(record.states, record.actions)
-    spaces = Spaces(record.states, record.actions, terminal_states(record, terminal))
+    spaces = Spaces(
+        record.states, record.actions, terminal_states(record, terminal), record.outcomes
+    )
     record = record.stopped_at(spaces.terminal)
     record.require_transitions()
+    if not is_terminal_stated and base is None:
+        warn_of_dead_ends(record, spaces.terminal)
     policies = loggers.logging_policies(record, logging_policy, spaces)
     summary = LogSummary(
         episodes=record.episodes,
@@ -49,6 +51,7 @@ def training_logs(
         policies=loggers.by_name(record, policies),
         reward=learn_reward(record),
         reading=record.reading,
+        is_start_known=record.is_start_known,
     )
     return TrainingLogs(record, spaces, policies, summary)
 
@@ -81,5 +84,6 @@ def feature_context(
     allowed.require_successors(spaces.terminal, states, actions)
     if record is not None:
         record.require_within(allowed)
+        record = record.moves()
     context = FeatureContext(states, actions, allowed, given, record)
     return context, [] if base is None else base.dynamics.as_base(context)

@@ -10,7 +10,9 @@ from mcesid.base.arrays import Floats, shape_of, starts_of
 from mcesid.base.checks import require_memory, whole_number
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
+from mcesid.logs.runs import Runs
 from mcesid.spaces.labels import Label
+from mcesid.tabular.endings import log_chances
 from mcesid.tabular.model_data import ModelData
 from mcesid.tabular.record import Record
 
@@ -46,16 +48,17 @@ def predict(
             support.contains(row.repeat(len(chances)), np.arange(len(chances)))
         )
         paths = np.column_stack([np.tile(states, (len(endings), 1)), endings])
-        moves = paths[:, :-1].ravel(), np.tile(actions, len(endings)), paths[:, 1:].ravel()
-        record = Record.of_runs(
-            data.states,
-            data.actions,
-            moves,
-            np.full(len(endings), step + 1),
-            paths[:, 0],
-            np.zeros(len(endings), dtype=bool),
+        record = Record(
+            **Runs.whole(np.full(len(endings), step + 1), np.zeros(len(endings), dtype=bool)),
+            states=data.states,
+            actions=data.actions,
+            source=paths[:, :-1].ravel(),
+            action=np.tile(actions, len(endings)),
+            next=paths[:, 1:].ravel(),
+            first_state=paths[:, 0],
         )
-        chances[endings] = np.exp(score(data, record, 1)[0][step :: step + 1])
+        logs = dynamics.log_probabilities(data.aligned(record), make_team(1))
+        chances[endings] = np.exp(logs[step :: step + 1])
     return chances
 
 
@@ -83,10 +86,9 @@ def transition_matrix(data: ModelData, sparse: bool, step: int) -> Any:
     return matrix if sparse else matrix.toarray().reshape(shape)
 
 
-def score(data: ModelData, record: Record, threads: int | None) -> tuple[Floats, Floats]:
-    """Each transition's log probability, and its count."""
-    record = record.in_spaces(data.states, data.actions).stopped_at(data.terminal)
-    record.require_transitions()
-    data.require_within_horizon(int(record.lengths.max()), "The longest episode")
-    record.require_within(data.dynamics.layout.support)
-    return data.dynamics.log_probabilities(record, make_team(threads)), record.count
+def score(data: ModelData, record: Record, threads: int | None) -> Floats:
+    """The log probability of each step of a record that is aligned with the model."""
+    logs = log_chances(data.endings, record)
+    if (is_move := record.is_move).any():
+        logs[is_move] += data.dynamics.log_probabilities(record.moves(), make_team(threads))
+    return logs

@@ -6,17 +6,19 @@ from mcesid.base.arrays import draw
 from mcesid.base.checks import require_memory
 from mcesid.base.kernels import core
 from mcesid.base.progress import Tick
+from mcesid.logs.runs import Runs
 from mcesid.specs.policies import HistoryPolicy, after_histories, at_step
-from mcesid.tabular.dynamics.protocol import Dynamics, Rollout
+from mcesid.tabular.dynamics.protocol import Rollout
+from mcesid.tabular.model_data import ModelData
 from mcesid.tabular.record import Record
 
 _BYTES_A_TRANSITION = 64
 
 
 def simulate(
-    dynamics: Dynamics, rollout: Rollout, episodes: int, seed: int, team: "core.Team", tick: Tick
+    data: ModelData, rollout: Rollout, episodes: int, seed: int, team: "core.Team", tick: Tick
 ) -> Record:
-    spaces, policy, steps = rollout.spaces, rollout.policy, rollout.steps
+    dynamics, spaces, policy, steps = data.dynamics, rollout.spaces, rollout.policy, rollout.steps
     require_memory(
         episodes * (steps + 1) * _BYTES_A_TRANSITION,
         f"Simulating {episodes:,} episodes of {steps:,} steps",
@@ -27,6 +29,7 @@ def simulate(
     taken = np.zeros((episodes, steps), dtype=np.int64)
     observed[:, 0] = rng.choice(len(spaces.states), episodes, p=rollout.initial)
     lengths = np.zeros(episodes, dtype=np.int64)
+    classes = np.zeros(episodes, dtype=np.int64)  # as in step_classes, of the last step
     live = np.flatnonzero(~spaces.terminal[observed[:, 0]])
     memory = dynamics.first_memory(observed[live, 0])
     for step in range(steps):
@@ -41,16 +44,33 @@ def simulate(
         else:
             chances = at_step(policy, step)[states]
         actions = draw(chances, rng)
-        reached, memory = dynamics.sample(
-            step, states * len(spaces.actions) + actions, memory, rng, team
-        )
-        observed[live, step + 1], taken[live, step], lengths[live] = reached, actions, step + 1
+        rows = states * len(spaces.actions) + actions
+        taken[live, step], lengths[live] = actions, step + 1
+        if data.endings is not None:
+            classes[live], observed[live, step + 1] = draw(data.endings.by_class(rows), rng), -1
+            live, memory, actions, rows = (
+                own[classes[live] == 0] for own in (live, memory, actions, rows)
+            )
+            if len(live) == 0:
+                break
+        reached, memory = dynamics.sample(step, rows, memory, rng, team)
+        observed[live, step + 1] = reached
         goes_on = rng.random(len(live)) < rollout.survival[actions % len(rollout.survival), reached]
         live, memory = live[goes_on], memory[goes_on]
 
     happened = np.arange(steps) < lengths[:, None]
-    transitions = observed[:, :-1][happened], taken[happened], observed[:, 1:][happened]
-    terminated = ~np.isin(np.arange(episodes), live)
-    return Record.of_runs(
-        spaces.states, spaces.actions, transitions, lengths, observed[:, 0].copy(), terminated
+    outcome = (classes - 1).clip(min=0)
+    if data.outcome_shares is not None:
+        lasts = observed[np.arange(episodes), lengths]
+        outcome[classes == 0] = draw(data.outcome_shares[lasts[classes == 0]], rng)
+    runs = Runs.whole(lengths, ~np.isin(np.arange(episodes), live))
+    runs.update(is_open=classes > 0, outcome=outcome, outcomes=data.outcomes)
+    return Record(
+        **runs,
+        states=spaces.states,
+        actions=spaces.actions,
+        source=observed[:, :-1][happened],
+        action=taken[happened],
+        next=observed[:, 1:][happened],
+        first_state=observed[:, 0].copy(),
     )

@@ -28,14 +28,19 @@ def _system_lines(data: ModelData) -> list[tuple[str, str]]:
         lines.append(("Terminal", listing(map(data.states.label, np.flatnonzero(data.terminal)))))
     if (data.survival[:, ~data.terminal] < 1).any():
         lines.append(("Endings", "episodes also end by chance, at states that others pass through"))
+    if data.endings is not None:
+        lines.append(("Endings", "a step's action can end the episode"))
+    if data.outcomes is not None:
+        lines.append(("Outcomes", listing(data.outcomes)))
     if data.dynamics.horizon is not None:
         lines.append(("Horizon", _counted(data.dynamics.horizon, "step")))
     if logged := data.logged:
+        noun = "transition" if data.endings is None else "step"
         visits = logged.visits[~data.terminal]
         lines += [
             (
                 "Logs",
-                f"{_counted(visits.sum(), 'transition')} in {_counted(logged.episodes, 'episode')}",
+                f"{_counted(visits.sum(), noun)} in {_counted(logged.episodes, 'episode')}",
             ),
             ("Unvisited", f"{int((visits == 0).sum()):,} of {visits.size:,} state-action pairs"),
             (

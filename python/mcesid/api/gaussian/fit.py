@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcesid.api.gaussian.model import GaussianModel
-from mcesid.api.logs import Logs, record_of
+from mcesid.api.logs import Logs, moves_to_fit
 from mcesid.base.arrays import Bools, Floats, Ints
 from mcesid.base.checks import LONGEST_HORIZON, is_auto, number_in, one_of, whole_number
 from mcesid.base.errors import InputError, warn
@@ -70,7 +70,7 @@ def fit(
 
     With no `structure` and no `penalty` it is least squares, or Yule-Walker by `method="moments"`.
     """
-    began, record = time.perf_counter(), record_of(logs)
+    began, record = time.perf_counter(), moves_to_fit(logs)
     one_of(method, "method", _METHODS)
     steps = (
         None

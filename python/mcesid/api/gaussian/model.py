@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.api.logs import Logs, record_of
+from mcesid.api.logs import Logs, episodes_of
 from mcesid.api.saved import SavedModel
 from mcesid.base.arrays import AnyArray, Floats, read_only
 from mcesid.base.checks import number_in, whole_number
@@ -154,7 +154,7 @@ class GaussianModel(SavedModel):
         return (form.transition @ state + form.drive @ actions[-1] + form.offset)[: lags.outputs]
 
     def _signals(self, logs: Logs) -> Signals:
-        return Signals.of(record_of(logs)).in_channels(self._data.channels)
+        return Signals.of(episodes_of(logs)).in_channels(self._data.channels)
 
     def log_loss(self, logs: Logs, *, threads: int | None = None) -> float:
         """The mean of -log2 of the density, over the transitions that have all their lags."""
@@ -201,7 +201,7 @@ class GaussianModel(SavedModel):
         """Sampled episodes. `policy` and `initial` are as in `what_if`."""
         rollout = self._data.rollout(policy, horizon, initial, _SIMULATION_STEPS)
         episodes, seed = whole_number(episodes, "episodes"), whole_number(seed, "seed", 0)
-        return Logs(simulate(self._data, rollout, episodes, seed).as_record())
+        return Logs(simulate(self._data, rollout, episodes, seed).as_episodes())
 
     def what_if(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcesid.api.gaussian.model import GaussianModel
-from mcesid.api.logs import Logs, record_of
+from mcesid.api.logs import Logs, moves_to_fit
 from mcesid.base.arrays import Bools, Floats
 from mcesid.base.checks import (
     LONGEST_HORIZON,
@@ -101,7 +101,7 @@ class MaxEntProblem:
         """
         if number_in(confidence, "confidence", 0, 1) in (0, 1):
             raise InputError("confidence must lie strictly between 0 and 1.")
-        record = record_of(logs)
+        record = moves_to_fit(logs)
         sample = Sample.of(record, horizon, logging_policy, target)
         mean, covariance = sample.first_observations()
         problem = cls(

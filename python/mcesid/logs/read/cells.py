@@ -1,8 +1,7 @@
-"""A column's cells as labels, numbers, flags or times."""
+"""A column's cells as labels, numbers or flags."""
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Collection, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -66,13 +65,15 @@ def _standard_numbers(texts: list[str], table: Table, name: Column, is_number: b
     return [text.replace(",", "") for text in tight] if as_thousands else texts
 
 
-def _distinct(
+def distinct_cells(
     table: Table, column: Column, missing: Collection[Label], is_number: bool
 ) -> tuple[Ints, list[Label]]:
     """Codes into a column's distinct values, of which those that mean no value are None."""
     series = table.column(column)
-    if series.dtype == object:
-        series = series.map(
+    if series.dtype.kind == "O" and not isinstance(
+        series.dtype, pd.StringDtype | pd.CategoricalDtype
+    ):
+        series = series.astype(object).map(
             lambda cell: plain(cell) if isinstance(cell, list | np.ndarray) else cell
         )
     is_ordered = isinstance(series.dtype, pd.CategoricalDtype) and series.cat.ordered
@@ -100,15 +101,21 @@ def _as_integers(series: "pd.Series[Any]", table: Table) -> Cells | None:
     if not (table.delimiter or series.dtype.kind in "iuf"):
         return None
     codes, values = pd.factorize(series)
+    if series.dtype.kind in "iu":
+        return Cells(codes, values.tolist())
     if table.delimiter:
         is_whole = values.str.fullmatch(r"0|-?[1-9][0-9]{0,17}")
     else:
+        values = values.astype(np.float64)
         is_whole = (values == np.trunc(values)) & (np.abs(values) < 2**53)
     return Cells(codes, values.astype(np.int64).tolist()) if np.all(is_whole) else None
 
 
-def _warn_of_lookalikes(labels: list[str], codes: Ints, title: str) -> None:
+def warn_of_lookalikes(cells: Cells, title: str) -> None:
     """A rare label that differs from a common one only as typing does."""
+    labels, codes = cells.labels, cells.codes
+    if not all(isinstance(label, str) for label in labels):
+        return
     uses = np.bincount(codes[codes >= 0], minlength=len(labels))
     commonest: dict[str, int] = {}
     for code in np.argsort(-uses, kind="stable").tolist():
@@ -131,7 +138,7 @@ def _warn_of_lookalikes(labels: list[str], codes: Ints, title: str) -> None:
 def read_labels(table: Table, column: Column, missing: Collection[Label]) -> Cells:
     if not missing and (integers := _as_integers(table.column(column), table)):
         return integers
-    codes, values = _distinct(table, column, missing, is_number=False)
+    codes, values = distinct_cells(table, column, missing, is_number=False)
     present = [value for value in values if value is not None]
     is_text = all(isinstance(value, str) for value in present)
     if table.delimiter:
@@ -150,15 +157,23 @@ def read_labels(table: Table, column: Column, missing: Collection[Label]) -> Cel
             positions[key] = len(labels)
             labels.append(value if isinstance(value, tuple) else key)
         recoded[index] = positions[key]
-    if is_text:
-        _warn_of_lookalikes(labels, recoded[codes], table.title(column))
     dtype = table.column(column).dtype
     return Cells(
         recoded[codes], labels, isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
     )
 
 
-def _refuse(table: Table, column: Column, is_bad: Bools, expected: str) -> InputError:
+def read_names(table: Table, column: Column, missing: Collection[Label]) -> Cells:
+    """As read_labels, but every kind of space is the same, since nobody can tell them apart."""
+    cells = read_labels(table, column, missing)
+    if not any(isinstance(label, str) and not label.isascii() for label in cells.labels):
+        return cells
+    spelt = [re.sub(r"\s", " ", own) if isinstance(own, str) else own for own in cells.labels]
+    codes, labels = pd.factorize(np.fromiter(spelt, dtype=object))
+    return Cells(np.append(codes, -1)[cells.codes], labels.tolist())
+
+
+def refusal(table: Table, column: Column, is_bad: Bools, expected: str) -> InputError:
     position = int(is_bad.argmax())
     series = table.column(column)
     return InputError(
@@ -167,7 +182,9 @@ def _refuse(table: Table, column: Column, is_bad: Bools, expected: str) -> Input
     )
 
 
-def _numbers(table: Table, column: Column, missing: Collection[Label]) -> tuple[Floats, Bools]:
+def numbers_and_faults(
+    table: Table, column: Column, missing: Collection[Label]
+) -> tuple[Floats, Bools]:
     """The numbers, and where a cell is neither a finite number nor empty."""
     series = table.column(column)
     if table.delimiter and table.decimal != "," and not missing:
@@ -176,7 +193,7 @@ def _numbers(table: Table, column: Column, missing: Collection[Label]) -> tuple[
     if pd.api.types.is_numeric_dtype(series) and not missing:
         numbers = series.to_numpy(dtype=np.float64, na_value=np.nan)
         return numbers, np.isinf(numbers)
-    codes, values = _distinct(table, column, missing, is_number=True)
+    codes, values = distinct_cells(table, column, missing, is_number=True)
     cells = pd.Series([*values, None], dtype=object)
     parsed = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=np.float64)
     return parsed[codes], (cells.notna().to_numpy() & ~np.isfinite(parsed))[codes]
@@ -184,22 +201,24 @@ def _numbers(table: Table, column: Column, missing: Collection[Label]) -> tuple[
 
 def read_numbers(table: Table, column: Column, missing: Collection[Label]) -> Floats:
     """NaN where there is no value."""
-    numbers, is_bad = _numbers(table, column, missing)
+    numbers, is_bad = numbers_and_faults(table, column, missing)
     if is_bad.any():
-        raise _refuse(table, column, is_bad, "a finite number")
+        raise refusal(table, column, is_bad, "a finite number")
     return numbers
 
 
 def real_levels(table: Table, column: Column, missing: Collection[Label]) -> int:
     """How many numbers a sample of the rows has, if any is fractional. Otherwise 0."""
     sample = replace(table, frame=table.frame.iloc[:: max(len(table.frame) // _PROBED_ROWS, 1)])
-    values = {identity(value) for value in _distinct(sample, column, missing, is_number=False)[1]}
+    values = {
+        identity(value) for value in distinct_cells(sample, column, missing, is_number=False)[1]
+    }
     return len(values) if any(isinstance(value, float) for value in values) else 0
 
 
 def read_readings(table: Table, column: Column, missing: Collection[Label]) -> Floats | None:
     """As read_numbers, but None if the column holds text."""
-    numbers, is_bad = _numbers(table, column, missing)
+    numbers, is_bad = numbers_and_faults(table, column, missing)
     return None if is_bad.any() else numbers
 
 
@@ -208,48 +227,5 @@ def read_flags(table: Table, column: Column, missing: Collection[Label]) -> Bool
     flags = [*(_FLAGS.get(str(label).lower()) for label in cells.labels), False]
     is_bad = np.array([flag is None for flag in flags])[cells.codes]
     if is_bad.any():
-        raise _refuse(table, column, is_bad, "true, false, 1 or 0")
+        raise refusal(table, column, is_bad, "true, false, 1 or 0")
     return np.array(flags, dtype=bool)[cells.codes]
-
-
-def read_steps(table: Table, column: Column, missing: Collection[Label]) -> tuple[Floats, bool]:
-    """Values that sort the rows, and whether they count steps, so that a gap means lost rows."""
-    series = table.column(column)
-    if series.dtype.kind in "mM":
-        return _ranks(series), False
-    numbers, is_bad = _numbers(table, column, missing)
-    known = numbers[~np.isnan(numbers)]
-    if not is_bad.any():
-        return numbers, bool((known == np.round(known)).all() and (np.abs(known) < 2**53).all())
-    if 2 * len(known) > len(numbers):
-        raise _refuse(table, column, is_bad, "a finite number")
-
-    codes, values = _distinct(table, column, missing, is_number=False)
-    texts = pd.Series([None if value is None else str(value).strip() for value in [*values, None]])
-    readings = [_as_times(texts, "ISO8601", False)]
-    if (readings[0].isna() & texts.notna()).any():
-        readings += [_as_times(texts, None, day_first) for day_first in (False, True)]
-    whole = [times for times in readings if (times.notna() == texts.notna()).all()]
-    if not whole:
-        best = max(readings, key=lambda times: int(times.notna().sum()))
-        is_bad = (best.isna() & texts.notna()).to_numpy()[codes]
-        raise _refuse(table, column, is_bad, "a number or a time like the others")
-    ranks = [_ranks(times) for times in whole]
-    if not np.array_equal(ranks[0], ranks[-1], equal_nan=True):
-        raise InputError(
-            f"The dates in column {series.name!r}, such as {texts[0]!r}, sort differently day "
-            "first and month first. Write them as YYYY-MM-DD, or omit `step` if the rows are in "
-            "order."
-        )
-    return ranks[0][codes], False
-
-
-def _as_times(texts: "pd.Series[Any]", pattern: str | None, day_first: bool) -> "pd.Series[Any]":
-    with warnings.catch_warnings():
-        # pandas warns about a reading that does not suit; the caller compares the readings.
-        warnings.simplefilter("ignore", UserWarning)
-        return pd.to_datetime(texts, format=pattern, dayfirst=day_first, errors="coerce", utc=True)
-
-
-def _ranks(times: "pd.Series[Any]") -> Floats:
-    return np.asarray(times.rank(method="dense"), dtype=np.float64)

@@ -1,21 +1,35 @@
-"""Which columns of a table hold what, and their contents as arrays."""
+"""Which columns of a table hold what, as the user says it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from mcesid.base.arrays import Ints
+from mcesid.base.checks import one_of
 from mcesid.base.errors import InputError, listing
-from mcesid.logs.read.cells import Cells, read_labels, read_numbers, read_readings, real_levels
-from mcesid.logs.read.encoding import MOST_REAL_LEVELS, Part, binned, encode
+from mcesid.logs.columns import ColumnGroup
 from mcesid.logs.read.table import Column, Table
 from mcesid.spaces.labels import Label, plain
-from mcesid.spaces.space import Axis, Readings, Space
 
 ColumnList = Column | Sequence[Column] | None
+
+_CHOICES = {
+    "ending": ("auto", "state", "action"),
+    "gaps": ("auto", "split", "join"),
+    "bin_labels": ("values", "numbers"),
+}
+_ONE_COLUMN = "reward", "logged_by", "terminated", "truncated", "outcome", "count"
+_ROLES = (
+    "observation",
+    "action",
+    "episode",
+    "step",
+    "next_observation",
+    "covariates",
+    *_ONE_COLUMN,
+)
 
 
 def as_list(columns: Any) -> list[Any]:
@@ -24,18 +38,28 @@ def as_list(columns: Any) -> list[Any]:
     return [columns] if isinstance(columns, str) or not np.iterable(columns) else list(columns)
 
 
-@dataclass(frozen=True)
-class Columns:
+@dataclass(frozen=True, kw_only=True)
+class Keywords:
+    """`read_logs` explains each."""
+
     observation: ColumnList
     action: ColumnList = None
     episode: ColumnList = None
-    step: Column | None = None
+    step: ColumnList = None
     reward: Column | None = None
     logged_by: Column | None = None
     terminated: Column | None = None
+    truncated: Column | None = None
+    outcome: Column | None = None
     next_observation: ColumnList = None
     count: Column | None = None
+    covariates: ColumnList = None
+    categorical: ColumnList = None
+    ending: str = "auto"
+    gaps: str = "auto"
+    step_format: str | None = None
     bins: Any = None
+    bin_labels: str | None = None
     missing: Any = ()
     state_space: Any = None
     action_space: Any = None
@@ -51,100 +75,83 @@ class Columns:
             )
         if self.count is not None and not following:
             raise InputError("count is for tables of transitions: give next_observation too.")
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) is not None or "auto" in choices:
+                one_of(getattr(self, name), name, choices)
+        for role in _ONE_COLUMN:
+            if not isinstance(getattr(self, role), Hashable | None):
+                raise InputError(f"{role} must name one column, not {getattr(self, role)!r}.")
+        if self.ending == "action" and not self.has_flags:
+            raise InputError(
+                "ending='action' needs the column that marks the endings. Give terminated or "
+                "outcome."
+            )
+        if self.step_format is not None and not (
+            isinstance(self.step_format, str) and as_list(self.step)
+        ):
+            raise InputError("step_format is a format such as '%m.%Y' for the column in step=.")
 
     def named(self) -> dict[str, list[Column]]:
-        roles = [field.name for field in fields(self)]
-        return {role: as_list(getattr(self, role)) for role in roles[: roles.index("bins")]}
+        return {role: as_list(getattr(self, role)) for role in _ROLES}
 
     @property
     def absent(self) -> list[Label]:
         return as_list(self.missing)
 
+    @property
+    def has_flags(self) -> bool:
+        return self.terminated is not None or self.outcome is not None
+
+    @property
+    def names_episodes(self) -> bool:
+        return bool(as_list(self.episode))
+
+    @property
+    def has_whole_transitions(self) -> bool:
+        return bool(as_list(self.next_observation))
+
+    def _positions(
+        self, table: Table, columns: Iterable[Column], name: str, *roles: str
+    ) -> list[int]:
+        chosen = [table.locate(column) for column in columns]
+        allowed = [table.locate(column) for role in roles for column in self.named()[role]]
+        if unused := [table.frame.columns[index] for index in chosen if index not in allowed]:
+            raise InputError(
+                f"{name} names {listing(unused)}; it applies only to the columns in "
+                f"{' or '.join(roles)}."
+            )
+        return chosen
+
+    def categorical_positions(self, table: Table) -> list[int]:
+        roles = "observation", "next_observation", "action", "covariates"
+        return self._positions(table, as_list(self.categorical), "categorical", *roles)
+
     def bins_by_position(self, table: Table) -> dict[int, Any]:
         if self.bins is None:
             return {}
-        observed = [table.locate(column) for column in as_list(self.observation)]
         if isinstance(self.bins, Mapping):
-            chosen = {table.locate(column): bins for column, bins in self.bins.items()}
-            allowed = observed + [table.locate(column) for column in as_list(self.action)]
-            if unused := [table.frame.columns[index] for index in chosen if index not in allowed]:
-                raise InputError(
-                    f"bins names {listing(unused)}; only observation and action columns are binned."
-                )
-            return chosen
+            chosen = self._positions(table, self.bins, "bins", "observation", "action")
+            return dict(zip(chosen, self.bins.values(), strict=True))
+        observed = [table.locate(column) for column in as_list(self.observation)]
         if len(as_list(self.bins)) == len(observed) and np.iterable(self.bins):
             return dict(zip(observed, self.bins, strict=True))
         return dict.fromkeys(observed, self.bins)
 
-    def read_space(self, table: Table, role: str, used: Any = None) -> tuple[Space, Ints]:
-        """A space, and each row's position in it. States are followed by any next states.
-
-        Rows that are not `used` count as empty, so their labels do not enlarge the space.
-        """
-        is_state = role == "state"
-        columns = as_list(self.observation if is_state else self.action)
-        if not columns:
-            return Space.of_size(role, 1), np.zeros(len(table.frame), dtype=np.int64)
-        following = as_list(self.next_observation if is_state else None)
-        bins = self.bins_by_position(table)
-        declared = self.state_space if is_state else self.action_space
-        if (
-            declared is None
-            and not bins.keys() & set(map(table.locate, columns))
-            and (real := self._read_real(table, role, columns, following, used))
-        ):
-            return real
-        parts = []
-        for index, column in enumerate(columns):
-            group = [column, *following[index : index + 1]]
-            name, position = table.title(column), table.locate(column)
-            if position in bins:
-                numbers = [read_numbers(table, member, self.absent) for member in group]
-                parts.append(binned(name, np.concatenate(numbers), bins[position]))
-            else:
-                parts.append(Part(name, self._joined_labels(table, group, used)))
-        return encode(role, parts, declared)
-
-    def _read_real(
-        self, table: Table, role: str, columns: list[Column], following: list[Column], used: Any
-    ) -> tuple[Space, Ints] | None:
-        """Real-valued rows are kept as numbers: hardly any two would share a label."""
-        if all(real_levels(table, c, self.absent) <= MOST_REAL_LEVELS[role] for c in columns):
-            return None
-        numbers = np.empty((len(columns), 1 + bool(following), len(table.frame)))
-        for index, column in enumerate([*columns, *following]):
-            if (readings := read_readings(table, column, self.absent)) is None:
-                return None
-            numbers[index % len(columns), index // len(columns)] = readings
-        rows = numbers.reshape(len(columns), -1).T
-        is_present = ~np.isnan(rows).any(axis=1) & (True if used is None else used)
-        names = tuple(map(table.title, columns))
-        space = Space(role, (Axis(Readings(rows)),), is_real_valued=True, names=names)
-        return space, np.where(is_present, np.arange(len(rows)), -1)
-
-    def _joined_labels(self, table: Table, group: list[Column], used: Any) -> Cells:
-        if len(group) > 1:
-            table = table.stacked(group)
-        cells = read_labels(table, group[0] if len(group) == 1 else 0, self.absent)
-        if used is None:
-            return cells
-        return Cells(np.where(used, cells.codes, -1), cells.labels, cells.is_ordered)
-
-    def reading(self, states: Space, actions: Space) -> dict[str, Any]:
-        """The keywords that read another table into the same bins."""
+    def reading(self, states: ColumnGroup, actions: ColumnGroup, by_action: bool) -> dict[str, Any]:
+        """The keywords that read another table in the same way, and into the same bins."""
         named = {
             role: [int(column) if isinstance(column, Integral) else column for column in columns]
-            for role, columns in self.named().items()
+            for role, columns in (self.named() | {"categorical": as_list(self.categorical)}).items()
         }
         edges = {
-            column: axis.edges
-            for role, space in (("observation", states), ("action", actions))
-            for column, axis in zip(named[role], space.axes, strict=False)
-            if axis.edges is not None
+            name: column.axis.edges
+            for role, group in (("observation", states), ("action", actions))
+            for name, column in zip(named[role], group.columns, strict=False)
+            if column.axis is not None and column.axis.edges is not None
         }
-        keywords = {
-            role: columns[0] if len(columns) == 1 else columns
-            for role, columns in named.items()
-            if columns
-        }
+        keywords = {role: own[0] if len(own) == 1 else own for role, own in named.items() if own}
+        stated = {name: getattr(self, name) for name in ("gaps", "step_format", "bin_labels")}
+        keywords |= {name: own for name, own in stated.items() if own not in (None, "auto")}
+        if self.has_flags:
+            keywords["ending"] = "action" if by_action else "state"
         return keywords | {"bins": edges or None, "missing": [plain(m) for m in self.absent]}

@@ -1,9 +1,11 @@
 """Files to tables: finding the delimiter and the header, and naming columns."""
 
+import bz2
 import csv
-import fileinput
+import gzip
 import io
 import re
+import zlib
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -11,15 +13,17 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow
 
 from mcesid.base.errors import InputError, listing, warn
-from mcesid.base.files import PathLike
+from mcesid.logs.read.parquet import ParquetDataset, ParquetSource, is_parquet, to_frame
 
 Column = str | int
 
 _SPACES = " "
 _DELIMITERS = ("\t", ";", ",", "|", _SPACES)
 _OTHER_FORMATS = {".xls", ".xlsx", ".ods", ".mat", ".npz", ".json", ".jsonl", ".zip", ".xz", ".zst"}
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 _PREVIEW_LINES = 200
 _WITH_COMMA = re.compile(r"[+-]?(\d+|\d{1,3}(\.\d{3})+),\d+")
 _TOTALS = {"total", "totals", "grand total", "sum"}
@@ -44,8 +48,10 @@ class Table:
 
     @classmethod
     def from_frame(cls, frame: Any) -> "Table":
+        if hasattr(frame, "to_arrow"):
+            frame = frame.to_arrow()
         if hasattr(frame, "to_pandas"):
-            frame = frame.to_pandas()
+            frame = to_frame(frame) if isinstance(frame, pyarrow.Table) else frame.to_pandas()
         try:
             frame = pd.DataFrame(frame)
         except (TypeError, ValueError) as error:
@@ -108,26 +114,29 @@ def _position(column: Column) -> int | None:
 
 
 def read_table(
-    path: PathLike, wanted: Sequence[Column], options: FileOptions, may_be_empty: Sequence[Column]
+    path: ParquetSource,
+    wanted: Sequence[Column],
+    options: FileOptions,
+    may_be_empty: Sequence[Column],
 ) -> Table:
     """`wanted` helps to find the header. A line may omit a last column that `may_be_empty`."""
-    suffix = Path(path).suffix.lower()
+    if is_parquet(path):
+        return Table.from_frame(ParquetDataset.open(path).whole())
+    suffix = Path(path).suffix.lower()  # type: ignore[arg-type]
     if suffix in _OTHER_FORMATS:
         raise InputError(
             f"{path} is a {suffix} file. Save it as CSV or Parquet, or load it yourself and use "
             "Logs.from_frame."
         )
     try:
-        if suffix in (".parquet", ".pq", ".parq"):
-            return Table.from_frame(pd.read_parquet(path))
-        with fileinput.hook_compressed(str(path), "r", encoding=options.encoding) as file:
+        with _OPENERS.get(suffix, open)(path, "rt", encoding=options.encoding) as file:
             text = file.read()
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"{path} is not {options.encoding.removesuffix('-sig')} text ({error}). Save it as "
             "UTF-8, or give its encoding, such as encoding='cp1252' or 'utf-16'."
         ) from None
-    except (OSError, ValueError, EOFError) as error:
+    except (OSError, ValueError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {path}: {cause}. Check the path and the file.") from error
     try:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -12,7 +12,8 @@ from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
 from mcesid.spaces.space import Spaces
-from mcesid.specs.policies import Policy
+from mcesid.specs.policies import Policy, at_step, markov
+from mcesid.tabular.endings import ActionEndings
 from mcesid.tabular.features.layouts import Layout
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.record import Record
@@ -27,6 +28,13 @@ class Rollout:
     initial: Floats
     survival: Floats  # [actions or 1, S]: the chance of going on after an arrival
     steps: int
+    endings: ActionEndings | None = None
+
+    def of_moves(self) -> "Rollout":
+        """For the dynamics, which see only the steps that do not end the episode."""
+        if self.endings is None:
+            return self
+        return replace(self, policy=markov(self.policy) * self.endings.going_on, endings=None)
 
 
 @dataclass(frozen=True)
@@ -79,3 +87,16 @@ class Dynamics(Fields, ABC):
     def reach(self, rollout: Rollout) -> Floats:
         """The probability of each history."""
         raise InputError("This model keeps no histories. Solve with recursion='exact' and no rays.")
+
+
+def follow(
+    dynamics: Dynamics, rollout: Rollout, team: "core.Team", counts: bool = False
+) -> Iterator[tuple[Floats, Flow]]:
+    """For each step, the chance [S, A] of each action, and the flow of those that move on."""
+    alive = rollout.initial
+    for step, flow in enumerate(dynamics.flows(rollout.of_moves(), team, counts)):
+        if rollout.endings is None:
+            yield flow.mass, flow
+        else:
+            yield alive[:, None] * at_step(markov(rollout.policy), step), flow
+        alive = flow.alive

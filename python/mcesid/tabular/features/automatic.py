@@ -8,6 +8,7 @@ from scipy import sparse
 
 from mcesid.base.arrays import Ints, Matrix
 from mcesid.base.counting import distinct
+from mcesid.spaces.space import Space
 from mcesid.spaces.support import Lattice, decode_offsets, displacements, offset_codes
 from mcesid.tabular.features.terms import (
     FeatureContext,
@@ -30,7 +31,7 @@ _INFORMATIVE_DEVIATIONS = 4.0
 # What well-known states need, such as a move ruled out, must not loosen the prior on the others.
 _RARE_VISITS = 20
 _KNOT_GROWTH = 1.5
-_KNOTS_AN_AXIS = 7
+KNOTS_AN_AXIS = 7
 _INTERIOR_STATES = 4  # for each edge state, in a grid whose edges get features
 
 
@@ -108,8 +109,8 @@ def automatic_terms(
         "position on each axis",
         "column",
         columns,
-        lambda: _shared_and_own(_positions(context), actions),
-        is_grid or (has_band and states > 2 * _KNOTS_AN_AXIS),
+        lambda: _shared_and_own(positions(context.states, shape), actions),
+        is_grid or (has_band and states > 2 * KNOTS_AN_AXIS),
     )
     if with_edges and has_band and len(edges := _edge_states(shape)) * _INTERIOR_STATES <= states:
         terms.append(_edge_term(context, edges, offsets))
@@ -175,16 +176,15 @@ def _ramps(offsets: Ints) -> Matrix:
     return sparse.csr_array(np.stack(columns, axis=1))
 
 
-def _positions(context: FeatureContext) -> Matrix:
+def positions(states: Space, shape: tuple[int, ...]) -> Matrix:
     """For each axis: a few overlapping tents if it is long and ordered, or else indicators."""
-    shape, axes = context.shape, context.states.axes
-    blocks = []
-    for axis, position in enumerate(np.unravel_index(np.arange(len(context.states)), shape)):
+    axes, blocks = states.axes, []
+    for axis, position in enumerate(np.unravel_index(np.arange(len(states)), shape)):
         size = shape[axis]
-        if size <= _KNOTS_AN_AXIS or (len(axes) == len(shape) and not axes[axis].is_ordered):
+        if size <= KNOTS_AN_AXIS or (len(axes) == len(shape) and not axes[axis].is_ordered):
             blocks.append(one_hot(position, size))
             continue
-        scaled = position * (_KNOTS_AN_AXIS - 1) / (size - 1)
-        tents = 1 - np.abs(scaled[:, None] - np.arange(_KNOTS_AN_AXIS))
+        scaled = position * (KNOTS_AN_AXIS - 1) / (size - 1)
+        tents = 1 - np.abs(scaled[:, None] - np.arange(KNOTS_AN_AXIS))
         blocks.append(sparse.csr_array(tents.clip(min=0)))
     return sparse.hstack(blocks, format="csr")

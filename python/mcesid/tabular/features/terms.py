@@ -74,7 +74,7 @@ class FeatureContext:
     actions: Space
     support: Support
     given_support: Support  # before a base model narrowed it
-    record: Record | None = None
+    record: Record | None = None  # its moves alone
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,11 +1,14 @@
 """The stationary model's likelihood: the first step of a horizon of lookahead + 1."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, totals
 from mcesid.base.kernels import core
+from mcesid.optimise.ridge import Loss
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.record import Record
 
@@ -30,7 +33,7 @@ class Likelihood:
     def __init__(
         self, features: FeatureMap, record: Record, policy: Floats, team: "core.Team"
     ) -> None:
-        """`policy` is the one in the recursion, [S, A]."""
+        """`record` holds only moves. `policy` is the one in the recursion, [S, A]."""
         self.features, self.team = features, team
         self._policy = policy[None]
         self._passes = core.Passes(features.layout.operator, team)
@@ -109,3 +112,17 @@ class Likelihood:
         np.maximum(weights, 0, out=weights)
         weights += self._incidence.T @ (counts.by_entry * doubt)
         return self.features.pull_back(weights, self.team, squared=True)
+
+
+# In nats. A wild trial step on listed entries makes their rows be summed over every state.
+_LONGEST_LISTED_MOVE = 10.0
+
+
+def as_loss(likelihood: Likelihood, counts: Counts, lookahead: int) -> Loss:
+    is_listed = any(term.kind == "listed" or term.logged_only for term in likelihood.features.terms)
+    return Loss(
+        partial(likelihood.loss, counts=counts, lookahead=lookahead),
+        partial(likelihood.curvature, counts=counts, lookahead=lookahead),
+        likelihood.is_free(counts),
+        _LONGEST_LISTED_MOVE if is_listed else math.inf,
+    )

@@ -3,37 +3,25 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.logs.folds import resampled, resampling_units
-from mcesid.optimise.ridge import Loss, minimise
+from mcesid.optimise.ridge import minimise
 from mcesid.optimise.tuning import CHEAP_FEATURES, LEAST_GAIN
-from mcesid.specs.rewards import learn_reward
 from mcesid.tabular.dynamics.markov import MarkovDynamics
 from mcesid.tabular.endings import survival
-from mcesid.tabular.fit.likelihood import Counts, Likelihood
+from mcesid.tabular.fit.ending_chances import EndingsFit
+from mcesid.tabular.fit.likelihood import Likelihood, as_loss
 from mcesid.tabular.importance import reweight
+from mcesid.tabular.learnt_reward import learn_reward
 from mcesid.tabular.loggers import estimate_policy, logging_policies
 from mcesid.tabular.model_data import FitSettings, LogSummary, ModelData
 from mcesid.tabular.record import Record
 
-# In nats. A wild trial step on listed entries makes their rows be summed over every state.
-_LONGEST_LISTED_MOVE = 10.0
 _TOLERANCE, _ITERATIONS = 0.01, 500
-
-
-def as_loss(likelihood: Likelihood, counts: Counts, lookahead: int) -> Loss:
-    is_listed = any(term.kind == "listed" or term.logged_only for term in likelihood.features.terms)
-    return Loss(
-        partial(likelihood.loss, counts=counts, lookahead=lookahead),
-        partial(likelihood.curvature, counts=counts, lookahead=lookahead),
-        likelihood.is_free(counts),
-        _LONGEST_LISTED_MOVE if is_listed else math.inf,
-    )
 
 
 def settings_of(data: ModelData) -> tuple[FitSettings, LogSummary]:
@@ -62,7 +50,7 @@ def replicates(
         ).weights
     likelihood = Likelihood(
         settings.features,
-        record,
+        record.moves(),
         logged.policy if settings.target is None else settings.target.mean(axis=0),
         team,
     )
@@ -70,9 +58,14 @@ def replicates(
     least_gain = (
         LEAST_GAIN * record.count.sum() if settings.features.size > CHEAP_FEATURES else -math.inf
     )
+    endings_fit = None if data.endings is None else EndingsFit(record, team)
+    is_move = record.is_move
     for seed in seeds:
         sample = resampled(record, units, np.random.default_rng(seed))
-        loss = as_loss(likelihood, likelihood.counts(sample.count * factors), settings.lookahead)
+        weights, endings = sample.count * factors, data.endings
+        if endings_fit is not None and endings is not None:
+            endings, _ = endings_fit.solved(weights, endings.penalties)
+        loss = as_loss(likelihood, likelihood.counts(weights[is_move]), settings.lookahead)
         solution = minimise(
             loss, penalties, data.theta, _TOLERANCE, _ITERATIONS, lambda: None, least_gain
         )
@@ -91,6 +84,7 @@ def replicates(
                 dynamics=MarkovDynamics(settings.features.layout, potentials, w[None].copy()),
                 initial=sample.initial() if has_many_starts else data.initial,
                 survival=survival(sample, data.terminal, by_action=True),
+                endings=endings,
                 logged=replace(
                     logged, policy=policy, reward=learn_reward(sample) if learns_reward else None
                 ),

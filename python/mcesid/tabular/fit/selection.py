@@ -11,8 +11,7 @@ from mcesid.base.arrays import Floats
 from mcesid.base.progress import Tick
 from mcesid.logs.folds import held_out_shares
 from mcesid.optimise.tuning import CHEAP_FEATURES, Fold, tune_penalties
-from mcesid.tabular.fit.likelihood import Counts, Likelihood
-from mcesid.tabular.fit.refitting import as_loss
+from mcesid.tabular.fit.likelihood import Counts, Likelihood, as_loss
 from mcesid.tabular.record import Record
 
 _FOLDS = 5
@@ -148,6 +147,8 @@ def choose(
     """Fills in whichever of `penalties` and `lookahead` is None, and may drop `optional` blocks."""
     if penalties is not None and lookahead is not None:
         return Choice(penalties, lookahead)
+    if not len(weights):  # every step ended its episode
+        return Choice(np.ones(len(likelihood.features.terms)), 0)
     features, is_tuned = likelihood.features, penalties is None
     block_of = features.block_of_feature
     if penalties is None:

@@ -8,13 +8,17 @@ import numpy as np
 from mcesid.base.arrays import Floats, shape_of, totals
 from mcesid.base.checks import LONGEST_HORIZON, whole_number
 from mcesid.base.errors import InputError
-from mcesid.logs.read.encoding import declare, declare_for
+from mcesid.base.kernels import make_team
+from mcesid.base.progress import working
+from mcesid.spaces.declared import declare, declare_for
 from mcesid.spaces.space import Space, Spaces
-from mcesid.specs.policies import HistoryPolicy, Policy, as_policy
+from mcesid.specs.policies import HistoryPolicy, Policy, as_policy, markov
 from mcesid.specs.starts import as_start
+from mcesid.specs.terminal import declared_terminal
 from mcesid.tabular.dynamics.histories import SequenceStatistic
-from mcesid.tabular.endings import declared_terminal, survival
+from mcesid.tabular.endings import ActionEndings, outcome_shares, survival
 from mcesid.tabular.features.feature_map import compile_terms, make_feature_map
+from mcesid.tabular.fit.ending_chances import fit_endings
 from mcesid.tabular.maxent import statistics
 from mcesid.tabular.maxent.constraints import Constraint, title_of
 from mcesid.tabular.maxent.program import Behaviour, EntropyProgram, distinct_behaviours
@@ -29,6 +33,8 @@ class ConstrainedProgram:
     constraints: list[Constraint]
     logged: LogSummary | None = None
     notes: tuple[str, ...] = ()
+    endings: ActionEndings | None = None
+    outcome_shares: Floats | None = None
 
 
 def _program(
@@ -150,6 +156,11 @@ def _starts(record: Record) -> Floats:
     return totals(record.first_state, record.weight, len(record.states)) / record.weight.sum()
 
 
+def _seen_moves(record: Record) -> Record:
+    """An episode that an action ended has no more moves, but was not cut off."""
+    return replace(record.moves(), terminated=record.terminated)
+
+
 def _varies(policy: Policy) -> bool:
     return isinstance(policy, HistoryPolicy) or len(policy) > 1
 
@@ -177,18 +188,22 @@ def from_logs(
     codes = np.unique(record.logger).tolist()
     _require_target(target, len(codes), ", or 'logged' for their average")
     if horizon is None:
-        horizon = statistics.default_horizon([record.take(record.logger == code) for code in codes])
+        by_logger = [_seen_moves(record.take(record.logger == code)) for code in codes]
+        horizon = max(statistics.default_horizon(by_logger), 1)
     horizon = whole_number(horizon, "horizon", 1, LONGEST_HORIZON)
     can_restart = statistic is None and not any(_varies(training.policies[code]) for code in codes)
     windows, notes = statistics.windows_of(record, horizon, can_restart)
     going_on = survival(record, spaces.terminal, by_action=False)[0]
-    if statistic is not None and (going_on[~spaces.terminal] < 1).any():
+    seed = whole_number(seed, "seed", 0)
+    with working("from_logs", progress=False) as tick:
+        endings = fit_endings(record, record.count, seed, make_team(), tick)
+    if statistic is not None and (endings or (going_on[~spaces.terminal] < 1).any()):
         raise InputError(
             "Some episodes end at states that others pass through, so a whole sequence does not "
             "show that it is whole. Log the ending as a state of its own, or use additive features."
         )
 
-    owns = [windows.take(windows.logger == code) for code in codes]
+    owns = [_seen_moves(windows.take(windows.logger == code)) for code in codes]
     loggers = [
         Behaviour(
             as_policy(spaces, training.policies[code], "logging_policy", horizon), _starts(own)
@@ -200,9 +215,15 @@ def from_logs(
         loggers[0].policy if target is None else as_policy(spaces, target, "target", horizon),
         _starts(windows) if initial is None else as_start(spaces, initial),
     )
-    program = _program(spaces, features, horizon, wanted, loggers, support, base, going_on, record)
+    moving, *moving_loggers = (
+        own if endings is None else replace(own, policy=markov(own.policy) * endings.going_on)
+        for own in (wanted, *loggers)
+    )
+    program = _program(
+        spaces, features, horizon, moving, moving_loggers, support, base, going_on, record
+    )
 
-    rng, constraints = np.random.default_rng(whole_number(seed, "seed", 0)), []
+    rng, constraints = np.random.default_rng(seed), []
     for code, own, logger in zip(codes, owns, loggers, strict=True):
         name = record.logger_names[code]
         title = "the logs" if name is None else repr(name)
@@ -223,4 +244,6 @@ def from_logs(
         constraints.append(
             Constraint(policy, statistics.mean_of(own, table), slack, 2, logger.initial, name)
         )
-    return ConstrainedProgram(program, constraints, training.summary, tuple(notes))
+    return ConstrainedProgram(
+        program, constraints, training.summary, tuple(notes), endings, outcome_shares(record)
+    )

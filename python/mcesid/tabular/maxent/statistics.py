@@ -1,10 +1,13 @@
 """A logger's episodes to a constraint: their mean features, and its sampling error."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 
 from mcesid.base.arrays import Bools, Floats, Ints, Matrix, ratio, totals
 from mcesid.base.errors import InputError, warn
+from mcesid.logs.runs import Runs
 from mcesid.spaces.space import Spaces
 from mcesid.tabular.dynamics.histories import SequenceStatistic
 from mcesid.tabular.features.feature_map import FeatureMap
@@ -19,7 +22,7 @@ _MOST_UNITS = 2000
 _FEWEST_EPISODES = 20
 
 
-def uncut_chances(record: Record, steps: int) -> Floats:
+def uncut_chances(record: Runs, steps: int) -> Floats:
     """For each step, Kaplan and Meier's chance that logging has not been cut off before it."""
     lengths = record.lengths.clip(max=steps)
     cut, stopped = (
@@ -29,7 +32,7 @@ def uncut_chances(record: Record, steps: int) -> Floats:
     return ratio(at_risk - cut, at_risk, 1.0).cumprod()[:steps]
 
 
-def default_horizon(records: list[Record]) -> int:
+def default_horizon(records: Sequence[Runs]) -> int:
     """The longest that at least half of each logger's episodes reach, or end within."""
     longest = max(int(record.lengths.max()) for record in records)
     return min(int((uncut_chances(record, longest) >= 0.5 - 1e-12).sum()) for record in records)

@@ -1,0 +1,45 @@
+"""Bins of a numeric column. Each includes its lower edge, and the outer ones are open-ended."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from mcesid.base.arrays import Floats, Ints
+from mcesid.base.checks import as_floats, require_memory, whole_number
+from mcesid.base.errors import InputError
+
+_BYTES_A_BIN = 200
+
+
+def edges_of(name: str, numbers: Floats, bins: Any) -> Floats:
+    """`bins` is a count of equal bins, or their edges."""
+    if isinstance(bins, Integral):
+        count = whole_number(bins, "bins")
+        require_memory(count * _BYTES_A_BIN, f"A space of {count:,} bins", "Use fewer.")
+        return np.histogram_bin_edges(numbers[~np.isnan(numbers)], count)
+    edges = as_floats(bins, "bins")
+    if edges.ndim != 1 or len(edges) < 2 or not (edges[1:] > edges[:-1]).all():
+        raise InputError(f"bins for {name!r} must be a count or rising edges, not {bins!r}.")
+    return edges
+
+
+def bins_of(numbers: Floats, edges: Floats) -> Ints:
+    """Each number's bin, or -1 for NaN."""
+    return np.where(np.isnan(numbers), -1, np.digitize(numbers, edges[1:-1]))
+
+
+def midpoints(edges: Floats) -> Floats:
+    """A bin with an infinite edge gets a value just inside its other one."""
+    lows, highs = edges[:-1], edges[1:]
+    lows = np.where(np.isinf(lows), np.nan_to_num(highs, posinf=1.0) - 2, lows)
+    return (lows + np.where(np.isinf(highs), lows + 2, highs)) / 2
+
+
+def bin_text(edges: Floats, position: int) -> str:
+    low, high = (f"{edge:.6g}" for edge in edges[position : position + 2])
+    if len(edges) == 2:
+        return "any"
+    if position == 0:
+        return f"under {high}"
+    return f"{low} or more" if position == len(edges) - 2 else f"{low} to {high}"
