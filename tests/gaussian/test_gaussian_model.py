@@ -6,7 +6,7 @@ from scipy.linalg import solve_discrete_lyapunov
 
 import mcesid
 from linear import logs_of, run
-from mcesid import InputError, gaussian
+from mcesid import InputError, Logs, gaussian
 
 EXACT = 1e-8
 SAMPLED = 0.06  # several standard errors of 20,000 episodes
@@ -114,3 +114,22 @@ def test_channels_are_matched_by_name(record):
 def test_bad_questions_are_refused(record, call, message):
     with pytest.raises(InputError, match=message):
         call(gaussian.fit(logs_of(record), lags=2))
+
+
+def test_labelled_inputs_are_read_by_name(rng):
+    frame = pd.DataFrame(rng.normal(size=(200, 4)), columns=["x", "y", "u", "v"])
+    model = gaussian.fit(Logs.from_frame(frame, observation=["x", "y"], action=["u", "v"]))
+    inputs = frame[["u", "v"]].head(5)
+    expected = model.what_if(
+        inputs.to_numpy(), initial=[1, 2], reference=[3, 4], action_cost=[5, 6]
+    )
+    for form in (inputs[["v", "u"]], frame.head(5), inputs[["v", "u"]].to_dict("list")):
+        found = model.what_if(
+            form,
+            initial=pd.Series({"y": 2, "x": 1}),
+            reference={"y": 4, "x": 3},
+            action_cost=pd.DataFrame(np.diag([6, 5]), ["v", "u"], ["v", "u"]),
+        )
+        assert found.value == expected.value
+    with pytest.raises(InputError, match="Name them as the model does: 'u', 'v'"):
+        model.what_if(inputs.set_axis(["v", "w"], axis=1))

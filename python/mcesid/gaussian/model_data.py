@@ -1,5 +1,6 @@
 """Everything that a Gaussian model knows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from mcesid.gaussian.policy import LinearPolicy, as_vector, checked_policy
 from mcesid.gaussian.signals import Channels
 from mcesid.gaussian.system import System, state_layout
 from mcesid.optimise.report import Report
+from mcesid.specs.channels import in_channel_order
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,8 @@ class Rollout:
     covariance: Floats
 
 
-def as_series(values: Any, channels: int, name: str) -> Floats:
-    series = as_floats(values, name)
+def as_series(values: Any, names: Sequence[str], name: str) -> Floats:
+    series, channels = as_floats(in_channel_order(values, names, name), name), len(names)
     if series.ndim < 2 and (channels == 1 or series.size == channels):
         series = series.reshape(-1 if channels else 0, channels)
     if series.ndim != 2 or series.shape[1] != channels:
@@ -55,10 +57,10 @@ class GaussianData(Fields):
         """The stacked state, from the observations up to now and the actions before now."""
         lags = self.system.lags
         channel, age = state_layout(lags)
-        observations = as_series(past_observations, lags.outputs, "past_observations")
+        observations = as_series(past_observations, self.channels.outputs, "past_observations")
         actions = as_series(
             np.zeros((0, lags.inputs)) if past_actions is None else past_actions,
-            lags.inputs,
+            self.channels.inputs,
             "past_actions",
         )
         needed = max(lags.na, 1), max(lags.past_actions - 1, 0)
@@ -82,7 +84,7 @@ class GaussianData(Fields):
         if isinstance(policy, str) and policy == "logged":
             policy = self.policy
         elif policy is not None and not isinstance(policy, LinearPolicy):
-            inputs = as_series(policy, lags.inputs, "The input sequence")
+            inputs = as_series(policy, self.channels.inputs, "The input sequence")
             policy, default_steps = LinearPolicy(np.zeros((lags.inputs, lags.outputs))), len(inputs)
         policy = checked_policy(policy, self.channels, "policy")
         usual = default_steps if inputs is not None else self.system.horizon or default_steps
@@ -105,7 +107,9 @@ class GaussianData(Fields):
             mean = self.state(*initial)
         else:
             # At rest: the observation has been held, and so has the first action.
-            held = as_vector(initial, lags.outputs, "initial")
+            held = as_vector(
+                in_channel_order(initial, self.channels.outputs, "initial"), lags.outputs, "initial"
+            )
             action = policy.gain @ held + (offsets[0] if steps else policy.offset)
             mean = np.append(held, action)[state_layout(lags)[0]]
         return Rollout(policy, offsets, mean, np.zeros_like(self.initial_covariance))

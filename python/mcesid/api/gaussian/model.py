@@ -22,6 +22,7 @@ from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.summary import poles, summarise
 from mcesid.gaussian.system import Coefficients
 from mcesid.optimise.report import Report
+from mcesid.specs.channels import in_channel_order
 
 _SIMULATION_STEPS = 50
 _FORECAST_STEPS = 120
@@ -141,7 +142,7 @@ class GaussianModel(SavedModel):
         """The mean of the next observation. Both series run oldest first, up to the present."""
         lags, form = self._data.system.lags, self._data.system.state_space()
         actions = (
-            as_series(past_actions, lags.inputs, "past_actions")
+            as_series(past_actions, self.inputs, "past_actions")
             if lags.past_actions
             else np.zeros((1, lags.inputs))
         )
@@ -222,9 +223,19 @@ class GaussianModel(SavedModel):
         """
         data, lags = self._data, self._data.system.lags
         cost = Cost(
-            as_square(observation_cost, lags.outputs, "observation_cost"),
-            as_square(action_cost, lags.inputs, "action_cost"),
-            as_vector(reference, lags.outputs, "reference"),
+            as_square(
+                in_channel_order(observation_cost, self.outputs, "observation_cost"),
+                lags.outputs,
+                "observation_cost",
+            ),
+            as_square(
+                in_channel_order(action_cost, self.inputs, "action_cost"),
+                lags.inputs,
+                "action_cost",
+            ),
+            as_vector(
+                in_channel_order(reference, self.outputs, "reference"), lags.outputs, "reference"
+            ),
             number_in(discount, "discount", 0, 1),
         )
         rollout = data.rollout(policy, horizon, initial, _FORECAST_STEPS)

@@ -73,7 +73,7 @@ class Table:
             raise InputError(f"A column is given by its name or position, not by {column!r}.")
         names = list(self.frame.columns)
         exact = [index for index, name in enumerate(names) if name == column]
-        alike = [index for index, name in enumerate(names) if _fold(name) == _fold(column)]
+        alike = [index for index, name in enumerate(names) if fold_name(name) == fold_name(column)]
         position = _position(column)
         if isinstance(column, Integral) and not exact:
             alike = []
@@ -103,7 +103,7 @@ class Table:
         return replace(self, frame=pd.concat(parts).to_frame(str(parts[0].name)))
 
 
-def _fold(name: object) -> str:
+def fold_name(name: object) -> str:
     return " ".join(str(name).split()).casefold()
 
 
@@ -165,7 +165,7 @@ def _choose_delimiter(lines: list[str], names: set[str]) -> str:
 
     def merit(delimiter: str) -> tuple[int, bool]:
         rows = [_split(line, delimiter) for line in lines if line.strip()]
-        found = max(len(names & set(map(_fold, row))) for row in rows)
+        found = max(len(names & set(map(fold_name, row))) for row in rows)
         return found, 2 * sum(_filled(row) > 1 for row in rows) >= len(rows)
 
     best = max(_DELIMITERS, key=merit)
@@ -176,7 +176,7 @@ def _choose_delimiter(lines: list[str], names: set[str]) -> str:
 
 def _find_start(rows: list[list[str]], names: set[str], header: bool | None) -> tuple[int, bool]:
     """The table's first line, below any title, and whether it is a header."""
-    found = [len(names & set(map(_fold, row))) for row in rows]
+    found = [len(names & set(map(fold_name, row))) for row in rows]
     if header is not False and max(found) > 0:
         named = [index for index, count in enumerate(found) if count == max(found)]
         return max(named, key=lambda index: _filled(rows[index])), True
@@ -227,7 +227,7 @@ def _parse(
         )
     if options.delimiter is not None and len(options.delimiter) != 1:
         raise InputError(f"delimiter must be one character, not {options.delimiter!r}.")
-    names = {_fold(column) for column in wanted if _position(column) is None}
+    names = {fold_name(column) for column in wanted if _position(column) is None}
     delimiter = options.delimiter or _choose_delimiter(lines, names)
     rows = [[] if line.startswith("# ") else _split(line, delimiter) for line in lines]
     if not any(map(any, rows)):
@@ -278,7 +278,7 @@ def _parse(
 def _without_totals(frame: pd.DataFrame) -> pd.DataFrame:
     if (
         len(frame) < 3
-        or _fold(label := frame.iloc[-1, 0]) not in _TOTALS
+        or fold_name(label := frame.iloc[-1, 0]) not in _TOTALS
         or (frame.iloc[:-1, 0] == label).any()
     ):
         return frame
