@@ -61,8 +61,9 @@ if(MCESID_SANITIZE)
   add_link_options(-fsanitize=${MCESID_SANITIZE})
 endif()
 
-file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/runtime/*.cpp cpp/operators/*.cpp cpp/passes/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/*/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
+list(REMOVE_ITEM kernel_sources ${binding_sources})
 
 foreach(level ${MCESID_LEVELS})
   set(core mcesid_${level})

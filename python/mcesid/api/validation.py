@@ -1,7 +1,6 @@
 """`cross_validate`: held-out log loss, beside what people would use instead."""
 
 import math
-import warnings
 from functools import partial
 from typing import Any
 
@@ -10,16 +9,13 @@ import pandas as pd
 
 from mcesid.api.baselines import counted_losses, logistic_regression
 from mcesid.api.fit import fit
-from mcesid.api.gaussian.fit import fit as fit_linear
+from mcesid.api.gaussian.validation import gaussian_losses
 from mcesid.api.logs import Logs, episodes_of, record_of, record_to_fit
 from mcesid.base.arrays import Floats, totals
 from mcesid.base.checks import whole_number
-from mcesid.base.errors import InputError, McesidWarning, warn
+from mcesid.base.errors import InputError, holding_warnings, warn
 from mcesid.base.progress import working
 from mcesid.base.tasks import run_each
-from mcesid.gaussian.least_squares import floored
-from mcesid.gaussian.policy import log_densities, spreads
-from mcesid.gaussian.signals import Signals
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.folds import held_out_shares, resampling_units
 from mcesid.tabular.endings import terminal_states, warn_of_dead_ends
@@ -52,36 +48,14 @@ def _checked(data: ModelData, record: Record) -> Record:
     return record
 
 
-def _gaussian_losses(train: Episodes, test: Episodes, options: dict[str, Any]) -> _Losses:
-    known, held_out = Signals.of(train), Signals.of(test)
-    models = {
-        "mcesid": fit_linear(Logs(train), **options),
-        "least squares": fit_linear(Logs(train), progress=False),
-    }
-    losses = {}
-    for name, model in models.items():
-        system = model._data.system
-        is_long_enough = held_out.lengths.max() > system.lags.memory
-        losses[name] = (system.losses(held_out) if is_long_enough else held_out.weight * np.nan)[
-            held_out.departures()
-        ]
-    steps, changes = (
-        np.diff(own.observations, axis=0)[own.departures()] for own in (known, held_out)
-    )
-    scale = spreads(np.atleast_2d(np.cov(known.observations.T)))
-    covariance = floored((steps / scale).T @ (steps / scale) / len(steps)) * scale * scale[:, None]
-    return losses | {"no change": -log_densities(changes, covariance)}
-
-
 def _fold(
     record: Episodes, is_gaussian: bool, options: dict[str, Any], share: Any
 ) -> tuple[_Losses, list[str]]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", McesidWarning)
-        losses = (_gaussian_losses if is_gaussian else _discrete_losses)(
+    with holding_warnings() as warned:
+        losses = (gaussian_losses if is_gaussian else _discrete_losses)(
             record.part(1 - share), record.part(share), options
         )
-    return losses, [str(warning.message) for warning in caught]
+    return losses, warned
 
 
 def cross_validate(

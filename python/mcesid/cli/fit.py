@@ -6,7 +6,7 @@ from typing import Any
 
 import mcesid
 from mcesid.base.errors import InputError
-from mcesid.cli import options
+from mcesid.cli import linear, options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def add_fitting(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--max-iterations", type=int)
     group.add_argument("--seed", type=int, default=0, help="for the cross-validation's folds")
-    options.add_gaussian(parser)
+    linear.add_fitting(parser)
 
 
 def read(arguments: argparse.Namespace) -> mcesid.Logs:
@@ -49,7 +49,7 @@ def read(arguments: argparse.Namespace) -> mcesid.Logs:
 def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     shared = "lookahead", "penalty", "max_iterations", "threads", "progress"
     own = () if arguments.gaussian else ("terminal", "target", "seed")
-    return options.given(arguments, *shared, *own) | options.gaussian(
+    return options.given(arguments, *shared, *own) | linear.fit_keywords(
         arguments, "terminal", "target"
     )
 
@@ -83,9 +83,5 @@ def run(arguments: argparse.Namespace) -> options.Result:
         "output": arguments.output,
     }
     if isinstance(model, mcesid.gaussian.GaussianModel):
-        fields |= {
-            name: getattr(model, name)
-            for name in ("lags", "delay", "A", "B", "offset", "covariance")
-        }
-        fields["fit"] = model.diagnose().reset_index()
+        fields |= linear.fit_fields(model)
     return options.Result(f"{model.summary()}\n\n{ending}", fields)

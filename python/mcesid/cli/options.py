@@ -145,33 +145,6 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
-def add_gaussian(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("real-valued systems")
-    group.add_argument("--gaussian", action="store_true", help="a linear model with Gaussian noise")
-    group.add_argument(
-        "--lags",
-        nargs="+",
-        type=number_or_auto,
-        metavar="N",
-        help="one number, NA NB, or auto; default 1",
-    )
-    group.add_argument("--delay", type=int, help="steps before an input acts; default 0")
-    group.add_argument("--method", choices=["likelihood", "moments"])
-    group.add_argument("--intercept", action=argparse.BooleanOptionalAction)
-
-
-def gaussian(arguments: argparse.Namespace, *discrete_only: str) -> dict[str, Any]:
-    """The keywords that are for gaussian.fit alone."""
-    keywords = given(arguments, "lags", "delay", "method", "intercept")
-    if not arguments.gaussian:
-        refuse(keywords, "a Gaussian model. Add --gaussian")
-        return {}
-    refuse(given(arguments, *discrete_only), "a discrete model. Omit it")
-    if lags := keywords.get("lags"):
-        keywords["lags"] = lags[0] if len(lags) == 1 else tuple(lags)
-    return keywords
-
-
 def refuse(keywords: dict[str, Any], reason: str) -> None:
     if keywords:
         raise InputError(f"{flag(next(iter(keywords)))} applies only to {reason}.")

@@ -4,7 +4,7 @@ import argparse
 
 import mcesid
 from mcesid.base.errors import InputError
-from mcesid.cli import options, questions
+from mcesid.cli import linear, options, questions
 
 _EVIDENCE_ROWS, _JSON_EVIDENCE_ROWS = 5, 100
 
@@ -20,8 +20,7 @@ def run(arguments: argparse.Namespace) -> options.Result:
     logs = None if arguments.logs is None else model.read_logs(arguments.logs)
     forecast = questions.ask(arguments, model, logs)
     if not isinstance(forecast, mcesid.Forecast):
-        names = "value", "difference", "mean", "covariance"
-        return options.Result(forecast.summary(), {name: getattr(forecast, name) for name in names})
+        return linear.forecast_result(forecast)
     names_with_reward = "value", "interval", "difference", "difference_interval"
     fields = {
         name: getattr(forecast, name) if forecast._has_value else None for name in names_with_reward

@@ -38,3 +38,11 @@ def label_ticks(axis: Any, labels: Any, size: int) -> None:
     ticker = require("matplotlib.ticker", "plots")
     axis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
     axis.set_major_formatter(lambda at, _: text(labels(int(at))) if 0 <= at < size else "")
+
+
+def finished(figure: Any, axes: Any) -> Any:
+    axes[-1, 0].set_xlabel("step")
+    figure.legend(
+        *axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
+    )
+    return figure

@@ -8,16 +8,25 @@ from mcesid import gaussian
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError
 from mcesid.decisions.forecast import Forecast
-from mcesid.plots.canvas import BLUE, MOST_PANELS, ORANGE, label_ticks, panels, text, title_of
+from mcesid.plots.canvas import (
+    BLUE,
+    MOST_PANELS,
+    ORANGE,
+    finished,
+    label_ticks,
+    panels,
+    text,
+    title_of,
+)
+from mcesid.plots.gaussian_forecasts import draw_gaussian
 
 _BANDS = {"90% of runs": (0.05, 0.95, 0.15), "50% of runs": (0.25, 0.75, 0.3)}
-_NORMAL_95 = 1.96
 
 
 def forecast(result: Forecast | gaussian.Forecast) -> Any:
     """Where the system will be at each step. The bands are its own randomness."""
     if isinstance(result, gaussian.Forecast):
-        return _gaussian(result)
+        return draw_gaussian(result)
     if not isinstance(result, Forecast):
         raise InputError(f"Expected the result of what_if, not {type(result).__name__}.")
     return (
@@ -25,36 +34,6 @@ def forecast(result: Forecast | gaussian.Forecast) -> Any:
         if result._data.states.is_ordered and not result._data.terminal.any()
         else _likeliest(result)
     )
-
-
-def _gaussian(result: gaussian.Forecast) -> Any:
-    names = result.outputs[:MOST_PANELS]
-    figure, axes = panels(len(names), height=2.6, sharex=True)
-    for index, (own, name) in enumerate(zip(axes.flat, names, strict=True)):
-        mean, spread = (
-            result.mean[:, index],
-            _NORMAL_95 * np.sqrt(result.covariance[:, index, index].clip(min=0)),
-        )
-        own.plot(mean, color=BLUE, label="mean")
-        own.fill_between(
-            range(len(mean)),
-            mean - spread,
-            mean + spread,
-            color=BLUE,
-            alpha=0.2,
-            lw=0,
-            label="95% of runs",
-        )
-        own.set_ylabel(text(name))
-    return _finished(figure, axes)
-
-
-def _finished(figure: Any, axes: Any) -> Any:
-    axes[-1, 0].set_xlabel("step")
-    figure.legend(
-        *axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
-    )
-    return figure
 
 
 def _marginal(result: Forecast, axis: int) -> Floats:
@@ -93,7 +72,7 @@ def _ordered(result: Forecast) -> Any:
                 states.names[axis] if len(states.names) == len(states.shape) else f"axis {axis}"
             )
         )
-    return _finished(figure, axes)
+    return finished(figure, axes)
 
 
 def _likeliest(result: Forecast) -> Any:
@@ -110,4 +89,4 @@ def _likeliest(result: Forecast) -> Any:
         ylabel="probability" + " (dashed: baseline)" * (result._baseline is not None),
         ylim=(0, None),
     )
-    return _finished(figure, axes)
+    return finished(figure, axes)

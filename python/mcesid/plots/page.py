@@ -1,8 +1,5 @@
 """One self-contained HTML page of a model, and of a forecast if there is one."""
 
-import base64
-import io
-import warnings
 from collections.abc import Iterator
 from html import escape
 from typing import Any
@@ -12,7 +9,9 @@ from mcesid.api.discrete import DiscreteModel
 from mcesid.api.logs import Logs
 from mcesid.base.files import PathLike, replacing
 from mcesid.decisions.forecast import Forecast
-from mcesid.plots import fits, forecasts, signals
+from mcesid.plots import fits, forecasts
+from mcesid.plots.gaussian_page import gaussian_sections
+from mcesid.plots.markup import figure_html
 
 _EVIDENCE_ROWS = 10
 _STYLE = """
@@ -28,19 +27,6 @@ figure { margin: 1rem 0 } figcaption { color: #555; font-size: 14px }
 """
 
 
-def _figure(figure: Any, caption: str) -> str:
-    image = io.BytesIO()
-    with warnings.catch_warnings():
-        # A label in a script that the font lacks is still spelt out in the page's text.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(image, format="png", dpi=140)
-    source = base64.b64encode(image.getvalue()).decode()
-    return (
-        f'<figure><img alt="{escape(caption)}" src="data:image/png;base64,{source}">'
-        f"<figcaption>{escape(caption)}</figcaption></figure>"
-    )
-
-
 def _forecast_parts(model: Any, result: Forecast | gaussian.Forecast) -> Iterator[str]:
     yield "<h2>What if?</h2>"
     yield (
@@ -53,7 +39,7 @@ def _forecast_parts(model: Any, result: Forecast | gaussian.Forecast) -> Iterato
     )
     if isinstance(result, Forecast):
         yield from (f'<p class="warning">{escape(message)}</p>' for message in result.warnings)
-    yield _figure(
+    yield figure_html(
         forecasts.forecast(result),
         "Where the system will be. Any bands show its own randomness, not doubt about the model.",
     )
@@ -67,33 +53,21 @@ def _forecast_parts(model: Any, result: Forecast | gaussian.Forecast) -> Iterato
 def _discrete_parts(model: DiscreteModel, logs: Logs | None, result: Any) -> Iterator[str]:
     if model.logging_policy is not None:
         yield "<h2>Evidence</h2>"
-        yield _figure(
+        yield figure_html(
             fits.evidence(model, result),
             "White is never. Where the logs are white, the model extrapolates.",
         )
     if model.is_markov:
         yield "<h2>Dynamics</h2>"
-        yield _figure(fits.transitions(model), "Each column is the distribution of the next state.")
+        yield figure_html(
+            fits.transitions(model), "Each column is the distribution of the next state."
+        )
         if logs is not None:
-            yield _figure(
+            yield figure_html(
                 fits.calibration(model, logs),
                 f"Calibration on {logs.n_transitions:,} transitions. Logs that the model was "
                 "fitted to flatter it.",
             )
-
-
-def _gaussian_parts(model: gaussian.GaussianModel, logs: Logs | None) -> Iterator[str]:
-    if logs is None and model._data.diagnostics is None:
-        return
-    yield "<h2>Fit</h2>"
-    if logs is not None:
-        yield _figure(
-            signals.free_run(model, logs),
-            "The model's response to the logged inputs, with no help from measured outputs.",
-        )
-    yield _figure(
-        signals.residuals(model, logs), "The residuals of an adequate model stay within the band."
-    )
 
 
 def report(
@@ -115,11 +89,11 @@ def report(
     sections += (
         _discrete_parts(model, logs, forecast)
         if isinstance(model, DiscreteModel)
-        else _gaussian_parts(model, logs)
+        else gaussian_sections(model, logs)
     )
     sections.append(f"<h2>Model</h2><pre>{escape(model.summary())}</pre>")
     if len(model.report.trace):
-        sections.append(_figure(fits.convergence(model), "Convergence of the final fit."))
+        sections.append(figure_html(fits.convergence(model), "Convergence of the final fit."))
     head = (
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         f"<title>{escape(title)}</title><style>{_STYLE}</style>"
