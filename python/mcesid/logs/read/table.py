@@ -4,9 +4,10 @@ import bz2
 import csv
 import gzip
 import io
+import operator
 import re
 import zlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -17,6 +18,7 @@ import pyarrow
 
 from mcesid.base.errors import InputError, listing, warn
 from mcesid.logs.read.parquet import ParquetDataset, ParquetSource, is_parquet, to_frame
+from mcesid.spaces.labels import from_cell
 
 Column = str | int
 
@@ -153,11 +155,30 @@ def _split(line: str, delimiter: str) -> list[str]:
     if delimiter == _SPACES:
         line = line.replace("\t", " ").strip()
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+    return [from_cell(cell.strip()) for cell in cells]
 
 
 def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
+
+
+def _comment_test(lines: list[str], delimiter: str) -> Callable[[str], bool]:
+    """A line that begins with "# " is a comment, unless its other cells are like the table's."""
+
+    def form(line: str) -> tuple[bool, ...]:
+        return tuple(not own or bool(_NUMBER.fullmatch(own)) for own in _split(line, delimiter)[1:])
+
+    forms = [form(line) for line in lines if line.strip() and not line.startswith("# ")]
+    usual = max(set(forms), key=forms.count, default=())
+
+    def is_comment(line: str) -> bool:
+        if not line.startswith("# "):
+            return False
+        own = form(line)
+        is_alike = len(own) == len(usual) and all(map(operator.ge, own, usual))
+        return delimiter == _SPACES or not is_alike or not (any(usual) or line[2:3].isdigit())
+
+    return is_comment
 
 
 def _choose_delimiter(lines: list[str], names: set[str]) -> str:
@@ -229,7 +250,8 @@ def _parse(
         raise InputError(f"delimiter must be one character, not {options.delimiter!r}.")
     names = {fold_name(column) for column in wanted if _position(column) is None}
     delimiter = options.delimiter or _choose_delimiter(lines, names)
-    rows = [[] if line.startswith("# ") else _split(line, delimiter) for line in lines]
+    is_comment = _comment_test(lines, delimiter)
+    rows = [[] if is_comment(line) else _split(line, delimiter) for line in lines]
     if not any(map(any, rows)):
         raise InputError("The file holds only comments. Give a table with a row an observation.")
     start, has_header = _find_start(rows, names, options.header)
@@ -238,7 +260,7 @@ def _parse(
     width = max(map(len, rows[start:]))
     body = "\n" * first_line + "".join(text.split("\n", first_line)[first_line:])
     if "#" in body:
-        body = re.sub(r"(?m)^# .*$", "", body)
+        body = re.sub(r"(?m)^# .*$", lambda line: "" if is_comment(line[0]) else line[0], body)
     # One spare column tells a trailing delimiter from a line with too many cells.
     frame = pd.read_csv(
         io.StringIO(delimiter.join("x" * (width + 1)) + "\n" + body),
