@@ -11,7 +11,12 @@ set(MCESID_EIGEN_INCLUDE_DIR "" CACHE PATH "Eigen 5 headers; by default, those e
 # AVX-512 copy of an inline function and call it on a CPU that lacks it.
 set(all_levels baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT MSVC)
-  list(APPEND all_levels v3 v4)
+  # gcc 10 and clang 11 do not know the levels.
+  include(CheckCXXCompilerFlag)
+  check_cxx_compiler_flag(-march=x86-64-v4 MCESID_KNOWS_LEVELS)
+  if(MCESID_KNOWS_LEVELS)
+    list(APPEND all_levels v3 v4)
+  endif()
 endif()
 set(MCESID_LEVELS "${all_levels}" CACHE STRING "The instruction sets to build for")
 if(MCESID_PYTHON AND NOT "baseline" IN_LIST MCESID_LEVELS)

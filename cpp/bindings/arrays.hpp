@@ -5,8 +5,11 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <chrono>
+#include <exception>
 #include <optional>
 #include <string>
+#include <thread>
 
 #include "runtime/types.hpp"
 
@@ -88,10 +91,41 @@ class RecycledOutput {
   std::array<Doubles, 2> arrays_;
 };
 
+// Python ends a daemon thread that asks for the GIL during shutdown by unwinding its stack, which
+// would free Python objects without the GIL. Such a thread waits here for the process to end.
+class ShutdownTrap {
+ public:
+  void disarm() { is_armed_ = false; }
+  ~ShutdownTrap() {
+    // That unwinding is no C++ exception, so it is not counted as one.
+    while (is_armed_ && std::uncaught_exceptions() == exceptions_) {
+      std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  }
+
+ private:
+  bool is_armed_ = true;
+  int exceptions_ = std::uncaught_exceptions();
+};
+
+template <typename Task>
+void trapping_shutdown(const Task& task) {
+  ShutdownTrap trap;
+  task();
+  trap.disarm();
+}
+
 template <typename Task>
 void without_gil(const Task& task) {
-  py::gil_scoped_release release;
-  task();
+  PyThreadState* const state = PyEval_SaveThread();
+  std::exception_ptr failure;
+  try {
+    trapping_shutdown(task);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  trapping_shutdown([&] { PyEval_RestoreThread(state); });
+  if (failure) std::rethrow_exception(failure);
 }
 
 void bind_operators(py::module_& module);

@@ -1,6 +1,10 @@
 // One extension module is built from these sources for each instruction set.
 #include <chrono>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include "bindings/arrays.hpp"
 #include "runtime/team.hpp"
 
@@ -16,12 +20,23 @@ constexpr const char* kLevel =
     "baseline";
 #endif
 
+#if defined(__x86_64__)
+// The parts of x86-64-v3 that not every compiler's __builtin_cpu_supports can name.
+bool has_lzcnt_movbe_and_f16c() {
+  unsigned a = 0, b = 0, basic = 0, extended = 0, d = 0;
+  __get_cpuid(1, &a, &b, &basic, &d);
+  __get_cpuid(0x80000001, &a, &b, &extended, &d);
+  return (basic & bit_MOVBE) && (basic & bit_F16C) && (extended & bit_LZCNT);
+}
+#endif
+
 // Only the baseline module's copy is called, since it alone is safe on every CPU.
 std::vector<std::string> supported_levels() {
   std::vector<std::string> levels{"baseline"};
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-      __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2")) {
+      __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2") &&
+      has_lzcnt_movbe_and_f16c()) {
     levels.push_back("v3");
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&

@@ -2,18 +2,15 @@
 
 import math
 import os
-import sys
 from collections.abc import Collection
-from contextlib import suppress
-from functools import cache
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError
+from mcesid.base.machine import usable_memory
 
 MEMORY_VARIABLE = "MCESID_MEMORY_GB"
 # Rows given in single precision, or printed to four places, still count as summing to 1.
@@ -21,34 +18,13 @@ ROUNDING = 1e-3
 LONGEST_HORIZON = 10_000_000
 MOST_THREADS = 1024
 MOST_PAIRS = 2**31 - 1  # of a state and an action: the kernels index them in 32 bits
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_ASSUMED_MEMORY = 16e9
-
-
-@cache
-def _machine_memory() -> float:
-    if sys.platform == "win32":
-        return _ASSUMED_MEMORY
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with suppress(OSError, ValueError):  # no container, or one with no limit
-        return min(physical, int(_CONTAINER_LIMIT.read_text()))
-    return physical
-
-
-def _process_memory() -> float:
-    if sys.platform == "win32":
-        return math.inf
-    import resource
-
-    caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    return min((cap for cap in caps if cap > 0), default=math.inf)
 
 
 def memory_limit() -> float:
     """The most bytes that one result or working table may take."""
     setting = os.environ.get(MEMORY_VARIABLE)
     if setting is None:
-        return min(_machine_memory(), _process_memory()) / 2
+        return usable_memory() / 2
     try:
         return float(setting) * 1e9
     except ValueError:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from mcesid import _core_baseline
 from mcesid.base.checks import MOST_THREADS, whole_number
+from mcesid.base.machine import usable_cpus
 
 LEVEL_VARIABLE = "MCESID_KERNELS"
 
@@ -36,9 +37,7 @@ __all__ = ["core", "make_team"]
 
 
 def make_team(threads: int | None = None) -> "core.Team":
-    """By default, a thread for each CPU that this process may run on."""
+    """By default, a thread for each CPU that this process may use."""
     if threads is not None:
         return core.Team(whole_number(threads, "threads", 1, MOST_THREADS))
-    if hasattr(os, "sched_getaffinity"):
-        return core.Team(min(len(os.sched_getaffinity(0)), MOST_THREADS))
-    return core.Team(os.cpu_count() or 1)
+    return core.Team(min(usable_cpus(), MOST_THREADS))

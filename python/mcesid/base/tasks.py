@@ -1,7 +1,10 @@
 """Running independent tasks here, or on a Dask client or a concurrent.futures executor."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
+
+import joblib
 
 from mcesid.base.errors import InputError
 
@@ -18,7 +21,11 @@ def run_each(task: Callable[[Any], T], items: Iterable[Any], client: Any) -> Ite
             "client must be a Dask Client or a concurrent.futures executor, not "
             f"{type(client).__name__}."
         )
-    futures = [client.submit(task, item) for item in items][::-1]
+    # A task holds logs and users' lambdas. Dask gets it once, and plain pickle never sees inside.
+    sent = joblib.wrap_non_picklable_objects(task, keep_wrapper=False)
+    if hasattr(client, "scatter"):
+        (sent,) = client.scatter([task], hash=False)
+    futures = [client.submit(operator.call, sent, item) for item in items][::-1]
     try:
         while futures:
             yield futures[-1].result()

@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -83,6 +84,12 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _drop_output() -> None:
+    """Python flushes standard output again on exit, and would complain."""
+    with suppress(OSError, AttributeError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(list(sys.argv[1:] if argv is None else argv))
     warned: list[str] = []
@@ -96,15 +103,28 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("always", McesidWarning)
             warnings.showwarning = show
             result = _COMMANDS[arguments.command].run(arguments)
-        as_json = arguments.json
-        print(json.dumps(_plain(result.fields | {"warnings": warned})) if as_json else result.text)
-        sys.stdout.flush()
+        text = (
+            json.dumps(_plain(result.fields | {"warnings": warned}))
+            if arguments.json
+            else result.text
+        )
+        if sys.stdout is None:
+            raise InputError("Standard output is closed, so the result cannot be printed.")
+        print(text, end="\n" * bool(text), flush=True)
+    except UnicodeEncodeError as error:
+        print(
+            f"mcesid: Standard output is {error.encoding}, which cannot hold some labels. Set "
+            "PYTHONUTF8=1 and PYTHONIOENCODING=utf-8, or use --json.",
+            file=sys.stderr,
+        )
+        return _USER_ERROR
     except BrokenPipeError:
-        # Python flushes again on exit, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         return _BROKEN_PIPE
     except (InputError, MissingExtraError, OSError) as error:
         print(f"mcesid: {error}", file=sys.stderr)
+        if isinstance(error, OSError) and error.filename is None:
+            _drop_output()
         return _USER_ERROR
     except MemoryError:
         print("mcesid: Out of memory. Use fewer states, or a larger machine.", file=sys.stderr)

@@ -168,7 +168,8 @@ def require_writable(output: str | None, *inputs: str | None) -> None:
     if output is None:
         return
     path = Path(output)
-    if path.is_dir() or not os.access(path.resolve().parent, os.W_OK | os.X_OK):
+    is_stream = path.exists() and not path.is_file()
+    if path.is_dir() or not os.access(path if is_stream else path.resolve().parent, os.W_OK):
         raise InputError(
             f"Cannot write {output}. Give a file name in a folder that you may write to."
         )

@@ -100,4 +100,9 @@ def run(arguments: argparse.Namespace) -> options.Result:
         content = text.encode()
     with replacing(output) as stream:
         stream.write(content)
-    return options.Result(f"Wrote {logs.n_transitions:,} simulated transitions to {output}", fields)
+    is_file = Path(
+        output
+    ).is_file()  # a pipe may be standard output, which must hold only the table
+    return options.Result(
+        f"Wrote {logs.n_transitions:,} simulated transitions to {output}" * is_file, fields
+    )

@@ -16,7 +16,15 @@ from mcesid.tabular.model_data import ModelData
 class Environment(gymnasium.Env[int, int]):
     """Observations and actions are positions in `model.states` and `model.actions`."""
 
-    def __init__(self, data: ModelData, reward: Reward, horizon: int, initial: Floats) -> None:
+    def __init__(
+        self,
+        data: ModelData,
+        reward: Reward,
+        horizon: int,
+        initial: Floats,
+        render_mode: None = None,
+    ) -> None:
+        self.render_mode = render_mode
         self.observation_space = gymnasium.spaces.Discrete(len(data.states))  # type: ignore[assignment]
         self.action_space = gymnasium.spaces.Discrete(len(data.actions))  # type: ignore[assignment]
         self._data, self._reward, self._horizon, self._initial = data, reward, horizon, initial
@@ -30,7 +38,10 @@ class Environment(gymnasium.Env[int, int]):
         environment = cls(data, reward, horizon, initial)
         arguments = {"data": data, "reward": reward, "horizon": horizon, "initial": initial}
         environment.spec = EnvSpec(
-            "mcesid/Model-v0", f"{__name__}:{cls.__name__}", kwargs=arguments
+            "mcesid/Model-v0",
+            f"{__name__}:{cls.__name__}",
+            max_episode_steps=horizon or None,
+            kwargs=arguments,
         )
         return environment
 
@@ -63,7 +74,12 @@ class Environment(gymnasium.Env[int, int]):
         return self._state, reward, self._has_ended, is_cut_off, self._info() | info
 
     def _info(self) -> dict[str, Any]:
-        return {"state": self._data.states.label(self._state)}
+        """A vector environment gives all labels the type of the first, so they must share one."""
+        states = self._data.states
+        label, kind = states.label(self._state), states.axes[0].values.dtype.kind
+        if states.width == 1 and kind in "fO":
+            label = float(label) if kind == "f" else str(label)
+        return {"state": label}
 
     def _taken(self, state: int, action: int) -> tuple[int, float, int | None]:
         """The next state, the reward, and the outcome if the episode ends."""

@@ -87,7 +87,7 @@ def open_model(path: PathLike, check: Callable[[AnyData], T]) -> T:
         return check(from_document(document, str(path)))
     except Exception as error:  # damage can surface as any kind
         is_too_large = document is None and isinstance(error, InputError)
-        if is_too_large or isinstance(error, _NewerError):
+        if is_too_large or isinstance(error, _NewerError | MemoryError):
             raise
         raise InputError(
             f"{path} is not an mcesid model, or is damaged or truncated ({error}). "
