@@ -9,9 +9,14 @@ import numpy as np
 import pandas as pd
 
 import mcesid
+from mcesid.api.logs import record_of
+from mcesid.tabular.endings import step_classes, survival
+from mcesid.tabular.learnt_reward import Payments
 from reference import random_policy
 
 FIXTURES = Path(__file__).parent / "fixtures"
+INPUTS = Path(__file__).parent / "inputs"  # simulated files that are easy to misread
+STANDARD_ERRORS = 4.5  # which chance exceeds about once in 100,000 checks
 
 
 def transitions(logs):
@@ -46,3 +51,27 @@ def run_python(program, *arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def facts(logs):
+    """All that an enumerated model learns from logs."""
+    record = record_of(logs)
+    keys = (record.row * (len(logs.states) + 1) + record.next + 1) * 9 + step_classes(record)
+    keys, entry = np.unique(keys, return_inverse=True)
+    found = [
+        keys,
+        np.bincount(entry, record.count),
+        record.initial(),
+        record.visits(record.count * record.logger[record.run]),
+        survival(record, np.zeros(len(logs.states), dtype=bool), by_action=True),
+    ]
+    if (paid := Payments.of(record)) is not None:
+        found.append(np.bincount(paid.row, paid.count * paid.reward).round(6))
+    counts = logs.n_episodes, logs.n_transitions, record.is_start_known
+    return logs.states, logs.actions, record.outcomes, counts, [own.tolist() for own in found]
+
+
+def written(frame, folder, parts):
+    for index, part in enumerate(np.array_split(np.arange(len(frame)), parts)):
+        frame.iloc[part].to_parquet(folder / f"part.{index}.parquet", row_group_size=50)
+    return folder

@@ -157,3 +157,14 @@ def test_a_gaussian_model_runs_gains_or_inputs(run, rng, tmp_path):
             mcesid.load("m.mcesid").what_if(policy, initial=[1, 2], action_cost=3).value
         )
     assert run("simulate m.mcesid --horizon 2 --episodes 1").out.startswith("episode,step,x,y,u,")
+
+
+def test_several_step_columns_and_a_file_after_one(run, tmp_path):
+    rows = pd.read_csv("logs.csv")
+    rows.assign(year=rows.step // 4, part=rows.step % 4)[::-1].to_csv("back.csv")
+    lines = f"fit back.csv --step year part {COLUMNS}", f"fit --step step logs.csv {COLUMNS}"
+    losses = [
+        json.loads(run(f"{line} --penalty 1 --lookahead 0 --json").out)["log_loss"]
+        for line in lines
+    ]
+    assert losses[0] == pytest.approx(losses[1])

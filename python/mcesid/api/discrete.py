@@ -15,10 +15,13 @@ from mcesid.base.kernels import make_team
 from mcesid.base.progress import working
 from mcesid.decisions import exports
 from mcesid.decisions.forecast import Forecast
+from mcesid.decisions.long_run import long_run_shares
 from mcesid.decisions.what_if import FORECAST_STEPS, WhatIf
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
-from mcesid.specs.rewards import Reward, as_reward
+from mcesid.specs.policies import PolicyLike, markov
+from mcesid.specs.rewards import Reward, RewardLike
+from mcesid.specs.starts import as_start
 from mcesid.tabular import probabilities
 from mcesid.tabular.known import known_system
 from mcesid.tabular.model_data import ModelData
@@ -153,8 +156,9 @@ class DiscreteModel(SavedModel):
 
     def simulate(
         self,
-        policy: Any,
+        policy: PolicyLike | None = None,
         *,
+        otherwise: PolicyLike | None = None,
         horizon: int | None = None,
         episodes: int = 100,
         initial: Any = None,
@@ -164,7 +168,7 @@ class DiscreteModel(SavedModel):
     ) -> Logs:
         """Sampled episodes. `horizon` is by default the model's own, or 50."""
         data = self._data
-        rollout = data.rollout(policy, horizon, initial, _SIMULATION_STEPS)
+        rollout = data.rollout(policy, horizon, initial, _SIMULATION_STEPS, otherwise)
         episodes, seed = whole_number(episodes, "episodes"), whole_number(seed, "seed", 0)
         data.warn_of_unknown_start(initial)
         with working("simulate", progress) as tick:
@@ -174,8 +178,9 @@ class DiscreteModel(SavedModel):
 
     def what_if(
         self,
-        policy: Any,
+        policy: PolicyLike | None = None,
         *,
+        otherwise: PolicyLike | None = None,
         horizon: int | None = None,
         reward: Any = None,
         discount: float = 1.0,
@@ -200,10 +205,15 @@ class DiscreteModel(SavedModel):
                 "An interval needs the logs that the model was fitted to. Give them as logs= "
                 "(--logs)."
             )
-        payoff = None if reward is None else as_reward(reward, data)
+        payoff = None if reward is None else data.reward(reward)
+        steps = max(data.steps(horizon, FORECAST_STEPS), 1)
         question = WhatIf(
-            policy,
-            baseline,
+            policy
+            if isinstance(policy, str) and policy == "logged"
+            else data.policy(policy, steps, otherwise),
+            baseline
+            if baseline is None or (isinstance(baseline, str) and baseline == "logged")
+            else data.policy(baseline, steps, otherwise, "baseline"),
             horizon,
             initial,
             payoff,
@@ -221,15 +231,48 @@ class DiscreteModel(SavedModel):
             warn(message)
         return forecast
 
-    def _reward(self, reward: Any) -> Reward:
-        logged = self._data.logged
-        if reward is not None:
-            return as_reward(reward, self._data)
-        if logged is None or logged.reward is None:
+    def stationary(
+        self,
+        policy: PolicyLike | None = None,
+        *,
+        initial: Any = None,
+        otherwise: PolicyLike | None = None,
+    ) -> Floats:
+        """The share of time spent in each state in the long run, in the order of `states`.
+
+        It is exact for periodic chains too. Where the chain can settle in several places, it
+        depends on the start. An episode that has ended stays where it ended.
+
+        Args:
+            policy: A policy that does not vary with time, in any form that `what_if` takes.
+            initial: Where episodes begin; by default, as the logged ones did.
+            otherwise: The policy for the states that `policy` leaves out.
+        """
+        data = self._data
+        chosen = markov(data.policy(policy, None, otherwise))
+        if len(chosen) > 1 or self.horizon is not None:
+            raise InputError(
+                "The long run needs a model and a policy that do not vary with time. Use what_if."
+            )
+        return long_run_shares(
+            data, chosen[0], data.initial if initial is None else as_start(data, initial)
+        )
+
+    def _exported_reward(self, reward: RewardLike | None) -> Reward:
+        data = self._data
+        if (found := data.reward(reward)) is None:
             raise InputError(
                 "There is no reward. Pass reward=, or fit to logs that have a reward column."
             )
-        return logged.reward
+        if data.logged is not None and len(
+            unlogged := np.flatnonzero(~data.logged.visits.any(axis=0))
+        ):
+            warn(
+                f"The actions {', '.join(map(data.actions.text, unlogged[:12]))} were never "
+                "logged, so their effects are made up, and a planner may choose them. Use "
+                "model.plan, or read the logs with categorical= to leave them out."
+            )
+        return found
 
     def to_gymnasium(
         self, *, reward: Any = None, horizon: int | None = None, initial: Any = None
@@ -243,13 +286,15 @@ class DiscreteModel(SavedModel):
             FORECAST_STEPS,
         )
         data.warn_of_unknown_start(initial)
-        return exports.to_gymnasium(data, self._reward(reward), rollout.steps, rollout.initial)
+        return exports.to_gymnasium(
+            data, self._exported_reward(reward), rollout.steps, rollout.initial
+        )
 
     def to_quantecon(self, *, reward: Any = None, discount: float) -> Any:
         """A `DiscreteDP` whose terminal states absorb, and pay nothing after the arrival."""
         discount = number_in(discount, "discount", 0, 1)
         return exports.to_quantecon(
-            self._data, self.transition_matrix(sparse=True), self._reward(reward), discount
+            self._data, self.transition_matrix(sparse=True), self._exported_reward(reward), discount
         )
 
     def expected_features(

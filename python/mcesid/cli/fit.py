@@ -25,7 +25,12 @@ def add_fitting(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--penalty", type=options.number_or_auto, help="default: auto, or 0 with --gaussian"
     )
-    group.add_argument("--terminal", nargs="+", metavar="STATE", help="states that end an episode")
+    group.add_argument(
+        "--terminal",
+        nargs="+",
+        metavar="STATE",
+        help="states that end an episode, or COLUMN=LABEL,LABEL",
+    )
     group.add_argument(
         "--target", metavar="POLICY", help="a policy table to reweight the logs toward"
     )
@@ -49,14 +54,16 @@ def read(arguments: argparse.Namespace) -> mcesid.Logs:
 def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     shared = "lookahead", "penalty", "max_iterations", "threads", "progress"
     own = () if arguments.gaussian else ("terminal", "target", "seed")
-    return options.given(arguments, *shared, *own) | linear.fit_keywords(
-        arguments, "terminal", "target"
-    )
+    chosen = options.given(arguments, *shared, *own)
+    parts = [word.partition("=") for word in chosen.get("terminal", ())]
+    if parts and all(sign and column in arguments.observation for column, sign, _ in parts):
+        chosen["terminal"] = {column: labels.split(",") for column, _, labels in parts}
+    return chosen | linear.fit_keywords(arguments, "terminal", "target")
 
 
 def run(arguments: argparse.Namespace) -> options.Result:
     options.require_writable(arguments.output, arguments.logs, arguments.target)
-    chosen, logs = keywords(arguments), read(arguments)
+    logs, chosen = read(arguments), keywords(arguments)
     model = (
         mcesid.gaussian.fit(logs, **chosen) if arguments.gaussian else mcesid.fit(logs, **chosen)
     )

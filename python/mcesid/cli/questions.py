@@ -12,7 +12,8 @@ _DISCRETE_ONLY = "reward", "bootstrap"
 
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a file written by `mcesid fit`")
-    parser.add_argument("--policy", metavar="TABLE", help="a policy table, or 'logged'")
+    parser.add_argument("--policy", metavar="TABLE", help="a policy table, one action, or 'logged'")
+    parser.add_argument("--otherwise", metavar="TABLE", help="for the states that it leaves out")
     parser.add_argument("--horizon", type=int, help="the number of steps")
     parser.add_argument("--initial", nargs="+", metavar="STATE", help="default: as in the logs")
     parser.add_argument("--seed", type=int, default=0)
@@ -35,8 +36,11 @@ def add_question(parser: argparse.ArgumentParser) -> None:
 
 def run_keywords(arguments: argparse.Namespace, model: Any) -> dict[str, Any]:
     if isinstance(model, GaussianModel):
+        options.refuse(options.given(arguments, "otherwise"), "a discrete model. Omit it")
         return linear.run_keywords(arguments, model)
-    keywords = options.given(arguments, "horizon") | {"policy": arguments.policy or "logged"}
+    keywords = options.given(arguments, "horizon", "otherwise") | {
+        "policy": arguments.policy or ("logged" if len(model.actions) > 1 else None)
+    }
     if words := arguments.initial:
         keywords["initial"] = words[0] if len(words) == 1 else tuple(words)
     return keywords
@@ -44,7 +48,9 @@ def run_keywords(arguments: argparse.Namespace, model: Any) -> dict[str, Any]:
 
 def ask(arguments: argparse.Namespace, model: Any, logs: mcesid.Logs | None) -> Any:
     if isinstance(model, GaussianModel):
-        options.refuse(options.given(arguments, *_DISCRETE_ONLY), "a discrete model. Omit it")
+        options.refuse(
+            options.given(arguments, *_DISCRETE_ONLY, "otherwise"), "a discrete model. Omit it"
+        )
         return linear.ask(arguments, model, logs)
     options.refuse(linear.given_flags(arguments), "a Gaussian model. Use --reward")
     return model.what_if(
@@ -58,5 +64,6 @@ def ask(arguments: argparse.Namespace, model: Any, logs: mcesid.Logs | None) -> 
 def inputs(arguments: argparse.Namespace) -> list[str | None]:
     """The files that a command reads, and must not overwrite."""
     return [
-        getattr(arguments, name, None) for name in ("model", "policy", "baseline", "reward", "logs")
+        getattr(arguments, name, None)
+        for name in ("model", "policy", "otherwise", "baseline", "reward", "logs")
     ]

@@ -5,6 +5,7 @@ import argparse
 import mcesid
 from mcesid.base.errors import InputError
 from mcesid.cli import linear, options, questions
+from mcesid.decisions.evidence import readable
 
 _EVIDENCE_ROWS, _JSON_EVIDENCE_ROWS = 5, 100
 
@@ -14,9 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> options.Result:
-    if arguments.policy is None:
-        raise InputError("Give the policy to forecast: --policy TABLE, or --policy logged.")
     model = mcesid.load(arguments.model)
+    has_choice = len(model.inputs) > 0 if hasattr(model, "inputs") else len(model.actions) > 1
+    if arguments.policy is None and has_choice:
+        raise InputError("Give the policy to forecast: --policy TABLE, or --policy logged.")
     logs = None if arguments.logs is None else model.read_logs(arguments.logs)
     forecast = questions.ask(arguments, model, logs)
     if not isinstance(forecast, mcesid.Forecast):
@@ -26,7 +28,9 @@ def run(arguments: argparse.Namespace) -> options.Result:
         name: getattr(forecast, name) if forecast._has_value else None for name in names_with_reward
     }
     evidence = forecast.evidence
-    table = evidence.head(_EVIDENCE_ROWS).to_string(index=False, float_format="{:,.4g}".format)
+    table = readable(evidence.head(_EVIDENCE_ROWS), model._data).to_string(
+        index=False, float_format="{:,.4g}".format
+    )
     text = forecast.summary() + f"\n\nThinnest evidence\n{table}" * (
         model.logging_policy is not None and len(evidence) > 0
     )

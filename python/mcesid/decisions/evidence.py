@@ -26,7 +26,18 @@ def evidence_table(data: ModelData, visits: Floats) -> pd.DataFrame:
             "times_logged": logged,
         }
     )
+    for space, indices in ((data.states, states), (data.actions, actions)):
+        for name, cells in () if space.is_plain else space.columns(indices).items():
+            table[f"{space.role} {name}" if name in table else name] = cells
     return table.iloc[np.argsort(-expected / (logged + 1), kind="stable")].reset_index(drop=True)
+
+
+def readable(table: pd.DataFrame, data: ModelData) -> pd.DataFrame:
+    """An evidence table with named columns and edges in place of tuples and bin numbers."""
+    spelt_out = list(table.columns[4:])
+    states = ["state"] if data.states.is_plain else spelt_out[: data.states.width]
+    actions = ["action"] if data.actions.is_plain else spelt_out[-data.actions.width :]
+    return table[[*states, *actions, *table.columns[2:4]]]
 
 
 def _thin_pairs(visits: Floats, logged: Floats) -> Bools:
@@ -50,7 +61,7 @@ def thin_evidence(data: ModelData, visits: Floats, subject: str) -> list[str]:
         return []
     expected = visits[thin[:, 0], thin[:, 1]]
     pairs = [
-        f"action {data.actions.label(a)!r} in state {data.states.label(s)!r} "
+        f"action {data.actions.text(a)} in state {data.states.text(s)} "
         f"({visits[s, a]:.2g} times an episode; logged {logged[s, a]:g} times there, "
         f"{logged[:, a].sum():,.0f} anywhere)"
         for s, a in thin[np.argsort(-expected, kind="stable")[:_NAMED_PAIRS]]

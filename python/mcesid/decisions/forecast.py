@@ -1,11 +1,13 @@
 """Exact answers to what-if questions."""
 
+import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats, read_only
+from mcesid.base.arrays import Floats, read_only, totals
 from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core, make_team
@@ -164,23 +166,44 @@ class Forecast:
         index = pd.Index(list(chances), name="outcome", tupleize_cols=False)
         return pd.Series(list(chances.values()), index, np.float64, "probability")
 
+    def _occupancies(self) -> Iterator[Floats]:
+        data, rollout = self._data, self._rollout
+        yield rollout.initial
+        ended = rollout.initial * data.terminal
+        for mass, flow in follow(data.dynamics, rollout, make_team(self._threads)):
+            ended = ended + (mass - flow.mass).sum(axis=1)
+            yield ended + flow.arrivals
+            ended = ended + (flow.arrivals - flow.alive)
+
+    def _stacked(self, rows: Iterator[Floats], width: int) -> Floats:
+        shape = self._rollout.steps + 1, width
+        require_memory(
+            8 * math.prod(shape), f"An occupancy of shape {shape}", "Shorten the horizon."
+        )
+        return np.fromiter(rows, (np.float64, (width,)), shape[0])
+
     @cached_property
     def occupancy(self) -> Floats:
         """[horizon + 1, S]. An episode that has ended stays where it ended, so rows sum to 1."""
-        data, rollout = self._data, self._rollout
-        shape = rollout.steps + 1, len(data.states)
-        require_memory(
-            8 * shape[0] * shape[1], f"An occupancy of shape {shape}", "Shorten the horizon."
+        return read_only(self._stacked(self._occupancies(), len(self._data.states)))
+
+    def marginal(self, column: str | int = 0) -> pd.DataFrame:
+        """The probability of each level of one column of the state, with a row a step.
+
+        Args:
+            column: Its name or position. Bins are headed by their edges, unless the logs were read
+                with `bin_labels`.
+        """
+        states = self._data.states
+        axis, levels = states.levels(states.axis_named(column))
+        table = self._stacked(
+            (totals(levels, own, len(axis)) for own in self._occupancies()), len(axis)
         )
-        occupancy = np.empty(shape)
-        occupancy[0], ended = rollout.initial, rollout.initial * data.terminal
-        for step, (mass, flow) in enumerate(
-            follow(data.dynamics, rollout, make_team(self._threads)), 1
-        ):
-            ended = ended + (mass - flow.mass).sum(axis=1)
-            occupancy[step] = ended + flow.arrivals
-            ended = ended + (flow.arrivals - flow.alive)
-        return read_only(occupancy)
+        is_unlabelled = axis.edges is not None and axis.bin_labels is None
+        labels = list(map(axis.text, range(len(axis))) if is_unlabelled else axis.labels)
+        return pd.DataFrame(table, columns=pd.Index(labels, tupleize_cols=False)).rename_axis(
+            "step"
+        )
 
     @property
     def evidence(self) -> pd.DataFrame:

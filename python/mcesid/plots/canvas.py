@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from mcesid.base.extras import require
 from mcesid.spaces.space import Space
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d9730d", "#6b6b6b"
 MOST_PANELS = 6
 _WIDTH = 9.0  # inches
-_LONGEST_LABEL = 24
+_LONGEST_LABEL = 36
 
 
 def panels(rows: int, columns: int = 1, height: float = 3.0, **options: Any) -> tuple[Any, Any]:
@@ -46,3 +48,8 @@ def finished(figure: Any, axes: Any) -> Any:
         *axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
     )
     return figure
+
+
+def name_of(space: Space, index: int) -> str:
+    """A state or an action for an axis that is titled with its columns."""
+    return ", ".join(str(cells[0]) for cells in space.columns(np.array([index])).values())

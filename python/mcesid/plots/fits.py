@@ -1,5 +1,6 @@
 """What a discrete model has learnt, how much evidence it had, and how a fit converged."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,16 @@ from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.decisions.forecast import Forecast
-from mcesid.plots.canvas import BLUE, GREY, MOST_PANELS, label_ticks, panels, text, title_of
+from mcesid.plots.canvas import (
+    BLUE,
+    GREY,
+    MOST_PANELS,
+    label_ticks,
+    name_of,
+    panels,
+    text,
+    title_of,
+)
 
 _MOST_CELLS = 200  # along a side of a map
 _MOST_ENTRIES = 10_000_000
@@ -53,12 +63,13 @@ def transitions(model: DiscreteModel) -> Any:
             interpolation="nearest",
         )
         own.set(
-            title=f"{title_of(data.actions)}: {text(data.actions.label(action))}" * (actions > 1),
+            title=f"{title_of(data.actions)}: {text(name_of(data.actions, action))}"
+            * (actions > 1),
             xlabel=title_of(data.states),
         )
         for axis in (own.xaxis, own.yaxis):
-            label_ticks(axis, data.states.label, size)
-        own.tick_params("x", rotation=45 * (len(str(data.states.label(size - 1))) > 3))
+            label_ticks(axis, partial(name_of, data.states), size)
+        own.tick_params("x", rotation=45 * (len(name_of(data.states, size - 1)) > 3))
     for own in axes.flat[len(shown) :]:
         own.remove()
     axes[0, 0].set_ylabel(f"next {title_of(data.states)}")
@@ -94,8 +105,8 @@ def evidence(model: DiscreteModel, forecast: Forecast | None = None) -> Any:
         )
         figure.colorbar(drawn, label=name)
         own.set_ylabel(title_of(data.actions))
-        label_ticks(own.yaxis, data.actions.label, actions)
-    label_ticks(own.xaxis, data.states.label, states)
+        label_ticks(own.yaxis, partial(name_of, data.actions), actions)
+    label_ticks(own.xaxis, partial(name_of, data.states), states)
     own.set_xlabel(title_of(data.states))
     return figure
 

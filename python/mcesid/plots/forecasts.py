@@ -14,11 +14,13 @@ from mcesid.plots.canvas import (
     ORANGE,
     finished,
     label_ticks,
+    name_of,
     panels,
     text,
     title_of,
 )
 from mcesid.plots.gaussian_forecasts import draw_gaussian
+from mcesid.spaces.space import Space
 
 _BANDS = {"90% of runs": (0.05, 0.95, 0.15), "50% of runs": (0.25, 0.75, 0.3)}
 
@@ -64,7 +66,7 @@ def _ordered(result: Forecast) -> Any:
                 label="baseline's mean",
             )
         if states.grid is None:
-            label_ticks(own.yaxis, states.axes[axis].labels.__getitem__, len(positions))
+            label_ticks(own.yaxis, states.axes[axis].text, len(positions))
         own.set_ylabel(
             title_of(states)
             if len(states.shape) == 1
@@ -75,11 +77,15 @@ def _ordered(result: Forecast) -> Any:
     return finished(figure, axes)
 
 
+def _state_name(states: Space, index: int) -> str:
+    return name_of(states, index) if states.is_plain else states.text(index)[1:-1]
+
+
 def _likeliest(result: Forecast) -> Any:
     figure, axes = panels(1, height=3.8)
     for state in np.argsort(-result.occupancy[1:].sum(axis=0))[:MOST_PANELS]:
         (line,) = axes[0, 0].plot(
-            result.occupancy[:, state], label=text(result._data.states.label(state))
+            result.occupancy[:, state], label=text(_state_name(result._data.states, state))
         )
         if result._baseline is not None:
             axes[0, 0].plot(

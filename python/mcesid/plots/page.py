@@ -8,6 +8,7 @@ from mcesid import gaussian
 from mcesid.api.discrete import DiscreteModel
 from mcesid.api.logs import Logs
 from mcesid.base.files import PathLike, replacing
+from mcesid.decisions.evidence import readable
 from mcesid.decisions.forecast import Forecast
 from mcesid.plots import fits, forecasts
 from mcesid.plots.gaussian_page import gaussian_sections
@@ -45,7 +46,7 @@ def _forecast_parts(model: Any, result: Forecast | gaussian.Forecast) -> Iterato
     )
     if isinstance(result, Forecast) and model.logging_policy is not None:
         yield "<p>The pairs that the policy leans on most for each time that they were logged:</p>"
-        yield result.evidence.head(_EVIDENCE_ROWS).to_html(
+        yield readable(result.evidence.head(_EVIDENCE_ROWS), model._data).to_html(
             index=False, border=0, float_format="{:,.4g}".format
         )
 

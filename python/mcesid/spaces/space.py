@@ -6,9 +6,11 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
 from mcesid.base.counting import distinct
@@ -50,6 +52,8 @@ class Axis(Fields):
     def find(self, label: Label) -> int:
         """The label's position, or -1."""
         key = identity(label)
+        if self.edges is not None and isinstance(key, str):
+            return self._texts.get(key, -1)
         if self.edges is not None and self.bin_labels == "values":
             if not isinstance(key, int | float) or key != key:
                 return -1
@@ -63,6 +67,10 @@ class Axis(Fields):
     def text(self, position: int) -> str:
         """A label as people read it: a bin as its edges."""
         return str(self.labels[position]) if self.edges is None else bin_text(self.edges, position)
+
+    @cached_property
+    def _texts(self) -> dict[str, int]:
+        return {self.text(position): position for position in range(len(self))}
 
     @cached_property
     def values(self) -> AnyArray:
@@ -111,18 +119,51 @@ class Space(Fields):
         """Whether a label speaks for itself, with no column names or edges."""
         return self.width == 1 and self.axes[0].edges is None
 
+    def columns(self, indices: Ints) -> dict[str, AnyArray]:
+        """Labels as people read them: by column, and a bin as its edges."""
+        names = self.names
+        if len(set(names)) != self.width:
+            names = (
+                (self.role,)
+                if self.width == 1
+                else tuple(f"{self.role} {i}" for i in range(self.width))
+            )
+        values = self.values(indices)
+        columns = list(values) if self.width > 1 else [values]
+        places = np.unravel_index(indices, [len(axis) for axis in self.axes])
+        for index, axis in enumerate(self.axes):
+            if axis.edges is not None:
+                columns[index] = np.array(list(map(axis.text, range(len(axis)))))[places[index]]
+        return dict(zip(names, columns, strict=True))
+
     def text(self, index: Any) -> str:
         """A label for a sentence, with its columns' names and its bins' edges where those help."""
-        label = self.label(index)
         if self.is_plain:
-            return repr(label)
-        texts = list(map(str, label)) if self.width > 1 else []
+            return repr(self.label(index))
+        cells = self.columns(np.array([index]))
+        is_named = len(set(self.names)) == self.width
+        return "({})".format(
+            ", ".join(f"{name} " * is_named + str(own[0]) for name, own in cells.items())
+        )
+
+    def axis_named(self, column: str | int) -> int:
+        """A column's place in the labels, by its name or its position."""
+        names = [name.casefold() for name in self.columns(np.zeros(0, dtype=np.int64))]
+        if isinstance(column, str) and column.casefold() in names:
+            return names.index(column.casefold())
+        if isinstance(column, Integral) and 0 <= column < len(names):
+            return int(column)
+        raise InputError(f"The {self.role} has no column {column!r}. Choose from {listing(names)}.")
+
+    def levels(self, column: int) -> tuple[Axis, Ints]:
+        """One column's labels, and which of them each position has."""
+        everywhere = np.arange(len(self))
         if len(self.axes) == self.width:
-            parts = np.unravel_index(int(index), [len(axis) for axis in self.axes])
-            texts = [axis.text(int(part)) for axis, part in zip(self.axes, parts, strict=True)]
-        if len(set(self.names)) == len(texts):
-            texts = [f"{name} {text}" for name, text in zip(self.names, texts, strict=True)]
-        return f"({', '.join(texts)})"
+            return self.axes[column], np.unravel_index(everywhere, [len(a) for a in self.axes])[
+                column
+            ]
+        codes, labels = pd.factorize(self.values(everywhere)[column], sort=True)
+        return Axis(labels.tolist()), codes
 
     def values(self, indices: Ints) -> Any:
         """Labels for a user's vectorised function: an array, or a tuple of one array a column."""
@@ -179,6 +220,10 @@ class Space(Fields):
         position = self.find(label)
         if position < 0:
             known = listing(self.label(index) for index in range(len(self)))
+            if any(axis.edges is not None and axis.bin_labels is None for axis in self.axes):
+                known += (
+                    '. Those count bins; to use readings, read the logs with bin_labels="values"'
+                )
             raise InputError(
                 f"The {self.role} {plain(label)!r} is unknown; the {len(self):,} known are "
                 f"{known}. To include it, declare it with {self.role}_space= when reading the "

@@ -180,8 +180,8 @@ class Support(Fields):
         if is_stuck.any():
             state, action = np.argwhere(is_stuck)[0]
             raise InputError(
-                f"The support allows no next state from state {states.label(state)!r} under action "
-                f"{actions.label(action)!r}. Allow one, such as staying put, or make the state "
+                f"The support allows no next state from state {states.text(state)} under action "
+                f"{actions.text(action)}. Allow one, such as staying put, or make the state "
                 "terminal."
             )
 

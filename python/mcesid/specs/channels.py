@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from mcesid.base.checks import as_floats
@@ -24,9 +23,7 @@ def in_channel_order(values: Any, names: Sequence[str], title: str) -> Any:
         return values.to_numpy()[rows][:, order]
     if isinstance(values, Mapping):
         columns = list(values.values())
-        return np.stack(
-            [as_floats(columns[index], title) for index in _order(list(values), names, title)], -1
-        )
+        return as_floats([columns[index] for index in _order(list(values), names, title)], title).T
     if isinstance(values, pd.Series) and any(isinstance(own, str) for own in values.index):
         return values.to_numpy()[_order(list(values.index), names, title)]
     return values

@@ -1,17 +1,24 @@
 """Policies in any form that users give them, as arrays [1 or steps, states, actions]."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import Bools, Floats, Ints, ratio, shape_of
 from mcesid.base.checks import ROUNDING, as_floats
 from mcesid.base.errors import InputError
+from mcesid.base.files import PathLike
 from mcesid.spaces.labels import plain
-from mcesid.spaces.space import Spaces
+from mcesid.spaces.space import Space, Spaces
+from mcesid.specs import functions
+from mcesid.specs.labelled import aligned_items, amounts_in, positions_of_index
+from mcesid.specs.table_roles import TableKind
 from mcesid.specs.tables import is_table, read_keyed
 
 
@@ -27,12 +34,22 @@ class HistoryPolicy:
 
 
 Policy = Floats | HistoryPolicy
+PolicyLike = (
+    ArrayLike | Mapping[Any, Any] | Callable[[Any], Any] | pd.DataFrame | PathLike | HistoryPolicy
+)
 
 
 def as_policy(
-    spaces: Spaces, policy: Any, name: str = "policy", steps: int | None = None
+    spaces: Spaces,
+    policy: Any,
+    name: str = "policy",
+    steps: int | None = None,
+    otherwise: Floats | None = None,
 ) -> Policy:
-    """Rows of terminal states are zero. A time-varying policy must last for `steps`."""
+    """Rows of terminal states are zero. A time-varying policy must last for `steps`.
+
+    `otherwise` covers the states for which the policy gives nothing.
+    """
     if isinstance(policy, HistoryPolicy):
         return policy
     table = _unchecked(spaces, policy, name)
@@ -43,10 +60,20 @@ def as_policy(
         )
     table = table[:steps]
     table[:, spaces.terminal] = 0.0
+    is_left_out = ~table.any(axis=2) & ~spaces.terminal
+    if otherwise is not None:
+        table = np.where(is_left_out[..., None], otherwise, table)
+    elif is_left_out.any():
+        missing = np.flatnonzero(is_left_out.any(axis=0))
+        raise InputError(
+            f"{name} gives no action for {len(missing):,} of the states, such as "
+            f"{spaces.states.text(missing[0])}: its row {missing[0]} sums to 0. Cover them, or "
+            'give what_if or simulate otherwise="logged" (--otherwise) for current practice there.'
+        )
 
     def place(index: tuple[int, ...]) -> str:
         step = f" at step {index[0]}" if len(table) > 1 else ""
-        return f"{name}'s row {index[1]} (state {spaces.states.label(index[1])!r}){step}"
+        return f"{name}'s row {index[1]} (state {spaces.states.text(index[1])}){step}"
 
     return normalised(table, place, ~spaces.terminal)
 
@@ -54,51 +81,72 @@ def as_policy(
 def after_histories(spaces: Spaces, policy: HistoryPolicy, observed: Ints, taken: Ints) -> Floats:
     """Probabilities [N, A] after histories of state and action indices."""
     result = policy.function(spaces.states.values(observed), spaces.actions.values(taken))
-    rows = _rows(spaces, result, len(observed), "A history policy")
+    rows = _rows(spaces.actions, result, len(observed), "A history policy")
     return normalised(rows, lambda index: f"A history policy's row {index[0]}")
 
 
 def _unchecked(spaces: Spaces, policy: Any, name: str) -> Floats:
-    states, actions = len(spaces.states), len(spaces.actions)
-    if is_table(policy):
-        keyed = read_keyed(policy, spaces.states, spaces.actions, name, is_policy=True)
-        table = np.zeros((1, states, actions))
-        np.add.at(
-            table[0],
-            (keyed.keys["state"], keyed.keys["action"]),
-            1.0 if keyed.values is None else keyed.values,
+    states, actions = spaces.states, spaces.actions
+    table = np.zeros((1, len(states), len(actions)))
+    if policy is None and len(actions) == 1:
+        return table + 1
+    if policy is None:
+        raise InputError(
+            f'There are {len(actions):,} actions to choose from. Give a policy, or "logged".'
         )
-        return table
-    if isinstance(policy, Mapping | pd.Series):
-        table = np.zeros((1, states, actions))
-        for state, choice in policy.items():
-            table[0, spaces.states.index(state)] = _row(spaces, choice, name)
-        return table
-    if callable(policy):
-        return _from_function(spaces, policy, name)
-    shape = shape_of(policy)
+    is_file = isinstance(policy, str) and os.path.exists(policy)
+    if np.isscalar(policy) and not is_file and actions.find(policy) >= 0:
+        return table + _row(actions, policy, name)
+    if isinstance(policy, pd.Series) and policy.index.nlevels == states.width + actions.width:
+        policy = policy.to_frame("probability")
+    if is_table(policy):
+        roles = {"state": states, "action": actions}
+        keyed = read_keyed(policy, TableKind(name, roles, ("probability", "chance"), tuple(roles)))
+        chances = 1.0 if keyed.values is None else keyed.values
+        np.add.at(table[0], (keyed.keys["state"], keyed.keys["action"]), chances)
+    elif isinstance(policy, Mapping | pd.Series):
+        positions, choices = aligned_items(policy, states)
+        table[0, positions] = np.reshape(
+            [_row(actions, own, name) for own in choices], (-1, len(actions))
+        )
+    elif callable(policy):
+        table[0] = _from_function(spaces, policy, name)
+    else:
+        return _from_array(spaces, policy, name)
+    return table
+
+
+def _from_array(spaces: Spaces, policy: Any, name: str) -> Floats:
+    shape, states, actions = shape_of(policy), len(spaces.states), len(spaces.actions)
     if shape[-2:] == (states, actions) and len(shape) <= 3 and 0 not in shape:
         return as_floats(policy, name).reshape(-1, states, actions)
     if shape == ((states,) if spaces.actions.width == 1 else (states, spaces.actions.width)):
-        return _choices(spaces, policy)[None]
+        return _choices(spaces.actions, policy)[None]
     raise InputError(
         f"{name} has shape {shape}; it must be {(states, actions)}, (steps, {states}, "
         f"{actions}), an action for each state, a mapping, a function or a table."
     )
 
 
-def _choices(spaces: Spaces, labels: Any) -> Floats:
-    codes, distinct = pd.factorize(pd.Series(list(map(plain, labels))), use_na_sentinel=False)
-    return np.eye(len(spaces.actions))[spaces.actions.indices(distinct)[codes]]
+def _choices(actions: Space, labels: Any) -> Floats:
+    """A row for each label, which is empty for None or NaN."""
+    if not isinstance(labels, np.ndarray) or labels.dtype == object or labels.ndim > 1:
+        labels = np.fromiter((own if own is None else plain(own) for own in labels), dtype=object)
+    codes, distinct = pd.factorize(labels)
+    return np.eye(len(actions) + 1, len(actions))[np.append(actions.indices(distinct), -1)[codes]]
 
 
-def _row(spaces: Spaces, choice: Any, name: str) -> Floats:
-    row = np.zeros(len(spaces.actions))
-    if isinstance(choice, Mapping):
-        row[spaces.actions.indices(choice)] = as_floats(list(choice.values()), name)
-    elif np.ndim(choice) == 0 or (isinstance(choice, tuple) and spaces.actions.find(choice) >= 0):
-        row[spaces.actions.index(choice)] = 1.0
-    elif np.shape(choice) == row.shape:
+def _row(actions: Space, choice: Any, name: str) -> Floats:
+    """One state's probabilities, from an action, probabilities, or nothing."""
+    if isinstance(choice, Mapping | pd.Series):
+        return amounts_in(choice, actions, name)
+    row = np.zeros(len(actions))
+    if isinstance(choice, np.ndarray) and choice.ndim == 0:
+        choice = choice.item()
+    if np.ndim(choice) == 0 or (isinstance(choice, tuple) and actions.find(choice) >= 0):
+        if not (np.ndim(choice) == 0 and pd.isna(choice)):
+            row[actions.index(choice)] = 1.0
+    elif np.shape(choice) in (row.shape, (1, *row.shape)):
         row[:] = as_floats(choice, name)
     else:
         raise InputError(
@@ -108,29 +156,38 @@ def _row(spaces: Spaces, choice: Any, name: str) -> Floats:
     return row
 
 
-def _rows(spaces: Spaces, result: Any, count: int, name: str) -> Floats:
+def _rows(actions: Space, result: Any, count: int, name: str) -> Floats:
     """What a vectorised function returned for `count` states or histories."""
-    if isinstance(result, tuple) and len(result) == spaces.actions.width > 1:
-        return _choices(spaces, zip(*(np.broadcast_to(c, count) for c in result), strict=True))
+    if isinstance(result, tuple) and len(result) == actions.width > 1:
+        return _choices(actions, zip(*(np.broadcast_to(c, count) for c in result), strict=True))
+    if (
+        isinstance(result, pd.DataFrame)
+        and (order := positions_of_index(result.columns, actions)) is not None
+    ):
+        return result.to_numpy(np.float64) @ np.eye(len(actions))[order]
     result = np.asarray(result)
-    if result.shape == (count, len(spaces.actions)):
+    if result.shape == (count, len(actions)):
         return as_floats(result, name)
-    could_be_row = result.dtype.kind == "f" and result.shape == (len(spaces.actions),)
-    if result.shape == (count,) and not (could_be_row and (result % 1).any()):
-        return _choices(spaces, result.tolist())
-    return np.tile(_row(spaces, result.tolist(), name), (count, 1))
+    could_be_row = result.dtype.kind == "f" and result.shape == (len(actions),)
+    if result.shape == (count,) and not (could_be_row and (result % 1 > 0).any()):
+        return _choices(actions, result)
+    return np.tile(_row(actions, result.tolist(), name), (count, 1))
 
 
 def _from_function(spaces: Spaces, function: Callable[[Any], Any], name: str) -> Floats:
-    table = np.zeros((1, len(spaces.states), len(spaces.actions)))
-    live = np.flatnonzero(~spaces.terminal)
-    everywhere = np.arange(len(spaces.states))
-    try:
-        table[0] = _rows(spaces, function(spaces.states.values(everywhere)), len(everywhere), name)
-    except (TypeError, ValueError, KeyError, AttributeError):
-        # Not vectorised, such as `lambda s: 1 if s > 3 else 0`.
-        table[0, live] = [_row(spaces, function(spaces.states.label(s)), name) for s in live]
-    return table
+    states, actions = spaces.states, spaces.actions
+    of_label = cache(partial(_row, actions, name=name))
+
+    def of_one(result: Any) -> Floats:
+        if result is None or np.isscalar(result):
+            return of_label(result)
+        return normalised(_row(actions, result, name), lambda _: "The result")
+
+    functions.warn_of_bin_numbers(function, [states], name)
+    form = functions.ResultForm(of_one, partial(_rows, actions, name=name))
+    arguments = [(states, np.arange(len(states)))]
+    rows = functions.tabulate(function, arguments, form, name, ~spaces.terminal)
+    return rows if rows.ndim == 2 else np.zeros((len(states), len(actions)))  # all are terminal
 
 
 def normalised(

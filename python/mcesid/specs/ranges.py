@@ -6,6 +6,7 @@ import numpy as np
 
 from mcesid.base.errors import InputError
 from mcesid.logs.read.table import Table
+from mcesid.spaces.labels import identity
 from mcesid.spaces.space import Axis, Space
 
 
@@ -20,6 +21,10 @@ def _labels(cell: object, axis: Axis, place: str) -> list[object]:
             f"{axis.labels[0]!r} to {axis.labels[-1]!r}. Leave an end out to reach the first or "
             "last."
         )
+    if axis.bin_labels == "values":
+        # A bin is in the range if its midpoint is, which is what a function would find.
+        first += isinstance(end := identity(low), int | float) and axis.labels[first] < end
+        last -= isinstance(end := identity(high), int | float) and axis.labels[last] > end
     return [str(label) for label in axis.labels[first : last + 1]]
 
 

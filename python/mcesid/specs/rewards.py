@@ -2,18 +2,25 @@
 
 import inspect
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import Floats, Ints
 from mcesid.base.checks import as_floats, require_finite, require_memory
-from mcesid.base.errors import InputError
+from mcesid.base.errors import InputError, warn
+from mcesid.base.files import PathLike
 from mcesid.base.pickling import Fields
-from mcesid.spaces.space import Spaces
+from mcesid.logs.runs import ENDED
+from mcesid.spaces.space import Axis, Space, Spaces
 from mcesid.specs import functions
-from mcesid.specs.tables import is_table, read_keyed
+from mcesid.specs.labelled import Labelled, aligned_items, amounts_in, keys_in
+from mcesid.specs.table_roles import TableKind
+from mcesid.specs.tables import Keyed, is_table, read_keyed
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,18 +41,28 @@ class SeparableReward(Fields):
 class PairwiseReward:
     """A reward that needs the row and the next state together."""
 
-    spaces: Spaces
+    states: Space
+    actions: Space
     source: Floats | functions.TransitionFunction
     on_ending: Floats | None = None
 
     def at(self, rows: Ints, next_states: Ints) -> Floats:
-        o, a = np.divmod(rows, len(self.spaces.actions))
+        o, a = np.divmod(rows, len(self.actions))
         if isinstance(self.source, np.ndarray):
             return self.source[o, a, next_states]
-        return _evaluate(self.source, self.spaces, o, a, next_states)
+        return _evaluate(
+            self.source, [(self.states, o), (self.actions, a), (self.states, next_states)]
+        )
 
 
 Reward = SeparableReward | PairwiseReward
+RewardLike = ArrayLike | Mapping[Any, Any] | Callable[..., Any] | pd.DataFrame | PathLike
+
+# What an optional second or third parameter must be called, to be given the action or next state.
+_PARAMETER_NAMES = (
+    {"a", "act", "action", "u"},
+    {"n", "nxt", "next", "next_state", "next_observation", "s2", "o2", "s_next", "next_s"},
+)
 
 
 def paid_on_ending(reward: Reward, rows: Ints, actions: int) -> Floats:
@@ -55,13 +72,10 @@ def paid_on_ending(reward: Reward, rows: Ints, actions: int) -> Floats:
     return reward.on_ending[np.divmod(rows, actions)]
 
 
-def _evaluate(function: Any, spaces: Spaces, o: Ints, a: Ints, n: Ints) -> Floats:
-    columns = functions.call(function, spaces.states, spaces.actions, o, a, n)
-    if len(columns) != 1:
-        raise InputError(
-            f"The reward function returns {len(columns)} values a transition; return one."
-        )
-    values = as_floats(np.broadcast_to(columns[0], np.broadcast(o, a, n).shape), "reward")
+def _evaluate(function: Any, arguments: functions.Arguments) -> Floats:
+    if len(arguments[0][1]) == 0:
+        return np.zeros(0)
+    values = functions.tabulate(function, arguments, functions.NUMBER, "The reward function")
     require_finite(values, "The reward function's result")
     return values
 
@@ -73,59 +87,121 @@ def _for_states(values: Floats, spaces: Spaces) -> SeparableReward:
     )
 
 
+def _arity(function: Any, spaces: Spaces) -> int:
+    """How many of (state, action, next state) it takes.
+
+    A parameter with a default may be a constant, as in `lambda s, cost=cost`, so its name decides.
+    """
+    try:
+        every = inspect.signature(getattr(function, "pyfunc", function)).parameters.values()
+    except ValueError:  # a built-in, such as abs
+        return 1
+    parameters = [own for own in every if own.kind <= own.POSITIONAL_OR_KEYWORD]
+    arity = sum(own.default is own.empty for own in parameters) or min(len(parameters), 1) or 3
+    for own, names, space in list(
+        zip(parameters[1:], _PARAMETER_NAMES, (spaces.actions, spaces.states), strict=False)
+    )[arity - 1 :]:
+        prefix = "next_" * (space is spaces.states)
+        if own.name.lower() not in {*names, *(prefix + name.lower() for name in space.names)}:
+            if own.default is None or (np.isscalar(own.default) and space.find(own.default) >= 0):
+                warn(
+                    f"The reward function's parameter {own.name!r} keeps its default. Remove the "
+                    f"default to be given the {prefix.replace('_', ' ')}{space.role}, or put it "
+                    "after a * to say that it is a constant."
+                )
+            break
+        arity += 1
+    return min(arity, 3)
+
+
 def _from_function(function: Any, spaces: Spaces) -> Reward:
-    parameters = inspect.signature(getattr(function, "pyfunc", function)).parameters.values()
-    needed = (
-        sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) or 3
-    )
-
-    def of_transition(*labels: Any) -> Any:
-        return function(*labels[:needed])
-
-    states, actions = np.arange(len(spaces.states)), np.arange(len(spaces.actions))
-    first = np.zeros(1, dtype=np.int64)
-    if needed == 1:
-        return _for_states(_evaluate(of_transition, spaces, states, first, first), spaces)
-    uses = functions.arguments_used(of_transition, spaces.states, spaces.actions)
-    if needed == 2 or not uses[2]:
-        o, a = np.divmod(np.arange(len(states) * len(actions)), len(actions))
-        for_row = _evaluate(of_transition, spaces, o, a, o).reshape(len(states), len(actions))
-        return SeparableReward(for_row, np.zeros(len(states)))
+    states, actions = spaces.states, spaces.actions
+    given = [states, actions, states][: _arity(function, spaces)]
+    functions.warn_of_bin_numbers(function, given, "The reward function")
+    everywhere, shape = np.arange(len(states)), (len(states), len(actions))
+    if len(given) == 1:
+        return _for_states(_evaluate(function, [(states, everywhere)]), spaces)
+    uses = functions.arguments_read(function, given) if len(given) == 3 else (True, True, False)
+    if not uses[2]:
+        o, a = np.divmod(np.arange(math.prod(shape)), len(actions))
+        for_row = _evaluate(function, list(zip(given, (o, a, o), strict=False)))
+        return SeparableReward(for_row.reshape(shape), np.zeros(len(states)))
     if not (uses[0] or uses[1]):
-        on_arrival = _evaluate(of_transition, spaces, first, first, states)
-        return SeparableReward(np.zeros((len(states), len(actions))), on_arrival)
-    return PairwiseReward(spaces, of_transition)
+        arguments = list(zip(given, (everywhere, 0 * everywhere, everywhere), strict=True))
+        return SeparableReward(np.zeros(shape), _evaluate(function, arguments))
+    return PairwiseReward(states, actions, function)
 
 
-def _from_table(source: Any, spaces: Spaces) -> Reward:
+def _roles(spaces: Spaces) -> dict[str, Space]:
+    roles = {"state": spaces.states, "action": spaces.actions, "next": spaces.states}
+    return roles | {"outcome": Space("outcome", (Axis(spaces.outcomes or [ENDED]),))}
+
+
+def _from_labelled(reward: Labelled, spaces: Spaces) -> Reward:
+    """Keyed by state, by action or by outcome, or by a state and an action together."""
+    items = list(reward.items())
+    if any(isinstance(value, Mapping | pd.Series) for _, value in items):
+        positions, rows = aligned_items(reward, spaces.states)
+        for_row = np.zeros((len(spaces.states), len(spaces.actions)))
+        np.add.at(for_row, positions, [amounts_in(own, spaces.actions, "reward") for own in rows])
+        return as_reward(for_row, spaces)
+    values, roles = as_floats([value for _, value in items], "reward"), _roles(spaces)
+    require_finite(values, "reward")
+    if values.ndim != 1 or not items:
+        raise InputError("reward must give one number for each of its labels.")
+    if isinstance(reward, pd.Series) and any(reward.index.names):
+        return as_reward(reward.to_frame("reward"), spaces)
+    for role in ("state", "action", "outcome"):
+        if (found := keys_in(reward, roles[role])) is not None:
+            return _from_keyed(Keyed({role: found}, values), spaces)
+    labels: list[Any] = [key for key, _ in items]
+    if spaces.states.find(labels[0]) < 0 and all(
+        isinstance(key, tuple) and len(key) == len(labels[0]) <= 3 for key in labels
+    ):
+        parts = zip(roles.items(), zip(*labels, strict=True), strict=False)
+        return _from_keyed(
+            Keyed({role: space.indices(own) for (role, space), own in parts}, values), spaces
+        )
+    return _from_keyed(Keyed({"state": spaces.states.indices(labels)}, values), spaces)
+
+
+def _from_keyed(keyed: Keyed, spaces: Spaces) -> Reward:
     """Rows add up, and what no row names pays nothing."""
-    keyed = read_keyed(source, spaces.states, spaces.actions, "The reward table", is_policy=False)
-    states, actions = len(spaces.states), len(spaces.actions)
-    shape = [
-        size if role in keyed.keys else 1
-        for role, size in (("state", states), ("action", actions), ("next", states))
-    ]
+    states, actions, roles = len(spaces.states), len(spaces.actions), _roles(spaces)
+    if {"next", "outcome"} <= set(keyed.keys):
+        raise InputError(
+            "A step has a next state or an outcome, never both. Key the reward by one."
+        )
+    last = "outcome" if "outcome" in keyed.keys else "next"
+    shape = [len(roles[role]) if role in keyed.keys else 1 for role in ("state", "action", last)]
     require_memory(8 * math.prod(shape), "A reward for every transition", "Give it as a function.")
-    amounts = np.zeros(shape)
-    values = np.asarray(keyed.values)
-    o, a, n = (
-        keyed.keys.get(role, np.zeros(len(values), int)) for role in ("state", "action", "next")
+    amounts, values = np.zeros(shape), np.asarray(keyed.values)
+    np.add.at(
+        amounts,
+        tuple(
+            keyed.keys.get(role, np.zeros(len(values), int)) for role in ("state", "action", last)
+        ),
+        values,
     )
-    np.add.at(amounts, (o, a, n), values)
+    nothing = np.zeros((states, actions))
+    if last == "outcome":
+        return SeparableReward(nothing, np.zeros(states), amounts + nothing[..., None])
     if set(keyed.keys) == {"state"}:
         return _for_states(amounts.ravel(), spaces)
     if set(keyed.keys) == {"next"}:
-        return SeparableReward(np.zeros((states, actions)), amounts.ravel())
+        return SeparableReward(nothing, amounts.ravel())
     if "next" not in keyed.keys:
-        return SeparableReward(
-            np.broadcast_to(amounts[..., 0], (states, actions)).copy(), np.zeros(states)
-        )
-    return PairwiseReward(spaces, np.broadcast_to(amounts, (states, actions, states)))
+        return SeparableReward(amounts[..., 0] + nothing, np.zeros(states))
+    whole = np.broadcast_to(amounts, (states, actions, states))
+    return PairwiseReward(spaces.states, spaces.actions, whole)
 
 
 def as_reward(reward: Any, spaces: Spaces) -> Reward:
     if is_table(reward):
-        return _from_table(reward, spaces)
+        kind = TableKind("The reward table", _roles(spaces), ("reward", "cost", "amount", "value"))
+        return _from_keyed(read_keyed(reward, kind), spaces)
+    if isinstance(reward, Mapping | pd.Series):
+        return _from_labelled(reward, spaces)
     if callable(reward):
         return _from_function(reward, spaces)
     states, actions = len(spaces.states), len(spaces.actions)
@@ -136,7 +212,7 @@ def as_reward(reward: Any, spaces: Spaces) -> Reward:
     if values.shape == (states, actions):
         return SeparableReward(values, np.zeros(states))
     if values.shape == (states, actions, states):
-        return PairwiseReward(spaces, values)
+        return PairwiseReward(spaces.states, spaces.actions, values)
     raise InputError(
         f"reward has shape {values.shape}; it must be {(states,)}, {(states, actions)}, "
         f"{(states, actions, states)} or a function."

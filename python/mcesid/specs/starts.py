@@ -6,28 +6,38 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats, ratio
+from mcesid.base.arrays import Floats, ratio, totals
 from mcesid.base.checks import as_floats
 from mcesid.base.errors import InputError
 from mcesid.spaces.space import Spaces
+from mcesid.specs.labelled import amounts_in, keys_in
 from mcesid.specs.policies import normalised
+from mcesid.specs.table_roles import TableKind
+from mcesid.specs.tables import is_table, read_keyed
 
 
 def as_start(spaces: Spaces, initial: Any, name: str = "initial") -> Floats:
-    """From probabilities [S], a mapping from state to probability, or one state.
+    """From probabilities [S], those of some states by label or in a table, or one state.
 
-    None is uniform over the states that are not terminal.
+    One state of a grid may be a mapping from column. None is uniform where states are not terminal.
     """
-    size = len(spaces.states)
+    states, size = spaces.states, len(spaces.states)
+    if (
+        isinstance(initial, Mapping)
+        and set(initial) == set(states.names) != set()
+        and keys_in(initial, states) is None
+    ):
+        label = tuple(initial[column] for column in states.names)
+        initial = label if len(label) > 1 else label[0]
     if initial is None:
         weights = ratio(~spaces.terminal, (~spaces.terminal).sum(), 1 / size)
     elif isinstance(initial, Mapping | pd.Series):
-        pairs = dict(initial.items())
-        weights = np.zeros(size)
-        weights[spaces.states.indices(pairs)] = as_floats(list(pairs.values()), name)
-    elif np.isscalar(initial) or (isinstance(initial, tuple) and spaces.states.find(initial) >= 0):
-        weights = np.zeros(size)
-        weights[spaces.states.index(initial)] = 1.0
+        weights = amounts_in(initial, states, name)
+    elif np.isscalar(initial) or (isinstance(initial, tuple) and states.find(initial) >= 0):
+        weights = np.eye(1, size, states.index(initial))[0]
+    elif is_table(initial):
+        keyed = read_keyed(initial, TableKind(name, {"state": states}, ("probability", "share")))
+        weights = totals(keyed.keys["state"], np.asarray(keyed.values), size)
     else:
         weights = as_floats(initial, name)
     if weights.shape != (size,):

@@ -1,23 +1,38 @@
 """The states that a user says end an episode."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mcesid.base.arrays import Bools
+from mcesid.base.errors import InputError
 from mcesid.logs.read.keywords import as_list
 from mcesid.spaces.space import Space
+from mcesid.specs import functions
+from mcesid.specs.labelled import amounts_in
 
 
 def declared_terminal(states: Space, terminal: Any) -> Bools:
-    """From state labels, or a boolean mask."""
-    if (
-        isinstance(terminal, np.ndarray)
-        and terminal.dtype == bool
-        and terminal.shape == (len(states),)
-    ):
+    """From state labels, a boolean mask, a function of the state, or {column: labels}."""
+    mask = np.zeros(len(states), dtype=bool)
+    if callable(terminal):
+        functions.warn_of_bin_numbers(terminal, [states], "terminal")
+        arguments = [(states, np.arange(len(states)))]
+        found = functions.tabulate(terminal, arguments, functions.NUMBER, "terminal")
+        if not np.isin(found, [0, 1]).all():
+            raise InputError("terminal must return true or false for each state.")
+        return found.astype(bool)
+    if isinstance(terminal, Mapping):
+        for column, labels in terminal.items():
+            axis, levels = states.levels(states.axis_named(column))
+            mask |= np.isin(levels, Space("state", (axis,)).indices(as_list(labels)))
+        return mask
+    if isinstance(terminal, pd.Series) and terminal.dtype.kind == "b":
+        return amounts_in(terminal, states, "terminal") > 0
+    if isinstance(terminal, np.ndarray) and (terminal.dtype, terminal.shape) == (bool, mask.shape):
         return terminal.copy()
     is_one_label = isinstance(terminal, tuple) and states.find(terminal) >= 0
-    mask = np.zeros(len(states), dtype=bool)
     mask[states.indices([terminal] if is_one_label else as_list(terminal))] = True
     return mask

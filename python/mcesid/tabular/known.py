@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mcesid.base.arrays import owners_of, shape_of, totals
 from mcesid.base.checks import ROUNDING
@@ -11,6 +12,7 @@ from mcesid.optimise.report import Report
 from mcesid.spaces.declared import declare_for
 from mcesid.spaces.space import Spaces
 from mcesid.spaces.support import Support, as_rows
+from mcesid.specs.matrices import labelled_matrix
 from mcesid.specs.starts import as_start
 from mcesid.specs.terminal import declared_terminal
 from mcesid.tabular.dynamics.markov import MarkovDynamics
@@ -21,6 +23,8 @@ from mcesid.tabular.model_data import ModelData
 def known_system(
     matrix: Any, initial: Any, terminal: Any, state_space: Any, action_space: Any
 ) -> ModelData:
+    if isinstance(matrix, pd.DataFrame):
+        matrix, state_space, action_space = labelled_matrix(matrix, state_space, action_space)
     shape = shape_of(matrix)
     is_cube = len(shape) == 3 and shape[0] == shape[2]
     if 0 in shape or not (is_cube or (len(shape) == 2 and shape[0] % shape[1] == 0)):

@@ -7,11 +7,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from mcesid.base.arrays import Bools, Floats, Ints
+from mcesid.base.arrays import Bools, Floats, Ints, Matrix, ratio, totals
 from mcesid.base.counting import distinct
 from mcesid.logs.runs import ENDED
 from mcesid.specs.rewards import SeparableReward
 from mcesid.tabular.endings import step_classes
+from mcesid.tabular.features.terms import one_hot
 from mcesid.tabular.record import Record
 
 # Simplest first.
@@ -60,16 +61,24 @@ def learn_reward(record: Record) -> SeparableReward | None:
         return None
     shape = len(record.states), len(record.actions)
     going, ending = paid.where(paid.ending == 0), paid.where(paid.ending > 0)
-    for_row, on_arrival, on_ending = np.zeros(shape), np.zeros(shape[0] + 1), None
+    for_row, on_arrival, on_ending = np.zeros(shape), np.zeros(shape[0]), None
     if going is not None:
-        # An unknown next state is a level of its own, whose effect is then dropped.
-        for_row, on_arrival = _additive(going, going.next % (shape[0] + 1), shape[0] + 1, shape)
+        for_row, on_arrival = _additive(going, going.next, shape[0], shape)
     if ending is not None:
         by_row, by_outcome = _additive(
             ending, ending.ending - 1, len(record.outcomes or [ENDED]), shape
         )
         on_ending = by_row[..., None] + by_outcome
-    return SeparableReward(for_row, on_arrival[:-1], on_ending)
+    return SeparableReward(for_row, on_arrival, on_ending)
+
+
+def _arrivals(row: Ints, reached: Ints, weight: Floats, levels: int) -> Matrix:
+    """Indicators of the next state. One that is unknown gets the shares that its row shows."""
+    known, (rows, place) = one_hot(reached, levels), distinct(row)
+    seen = weight * (reached >= 0)
+    shares = sparse.diags_array(ratio(seen, totals(place, seen, 0)[place])) @ known
+    unknown = one_hot(np.where(reached < 0, place, -1), len(rows))
+    return known + unknown @ (one_hot(place, len(rows)).T @ shares)
 
 
 def _additive(
@@ -77,26 +86,22 @@ def _additive(
 ) -> tuple[Floats, Floats]:
     """Least squares on the additive model with the best generalised cross-validation score."""
     (states, actions), rewards, count = shape, paid.reward, paid.count
-    keys, entry = distinct(paid.row * levels + reached)
+    keys, entry = distinct(paid.row * (levels + 1) + reached + 1)
     weight = np.bincount(entry, count)
     mean = float(np.average(rewards, weights=count))
     centred = np.bincount(entry, count * (rewards - mean)) / weight
     within = float(count @ (rewards - mean - centred[entry]) ** 2)
     exact = _EXACT_SHARE_OF_VARIANCE * float(count @ (rewards - mean) ** 2)
-    row, next_states = np.divmod(keys, levels)
-    groups = {"action": row % actions, "next": next_states, "state": row // actions, "row": row}
+    row, next_states = np.divmod(keys, levels + 1)
     sizes = {"action": actions, "next": levels, "state": states, "row": states * actions}
+    groups = {"action": row % actions, "state": row // actions, "row": row}
+    indicators = {name: one_hot(own, sizes[name]) for name, own in groups.items()}
+    indicators["next"] = _arrivals(row, next_states - 1, weight, levels)
 
     best_score, effects = np.inf, {}
     for names in _REWARD_MODELS:
-        indicators = [
-            sparse.csr_array(
-                (np.sqrt(weight), groups[name], np.arange(len(keys) + 1)),
-                shape=(len(keys), sizes[name]),
-            )
-            for name in names
-        ]
-        design = sparse.hstack(indicators, format="csr")
+        design = sparse.hstack([indicators[name] for name in names], format="csr")
+        design = sparse.diags_array(np.sqrt(weight)) @ design
         norms = np.sqrt((design * design).sum(axis=0))
         scale = 1 / np.where(norms > 0, norms, 1.0)
         solution, _, _, residual, *_ = lsqr(

@@ -13,8 +13,8 @@ from mcesid.base.pickling import Fields
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Spaces
-from mcesid.specs.policies import as_policy
-from mcesid.specs.rewards import SeparableReward
+from mcesid.specs.policies import Policy, as_policy, markov
+from mcesid.specs.rewards import Reward, SeparableReward, as_reward
 from mcesid.specs.starts import as_start
 from mcesid.tabular.dynamics.protocol import Dynamics, Rollout
 from mcesid.tabular.endings import ActionEndings, with_outcomes
@@ -105,27 +105,53 @@ class ModelData(Spaces):
                 "(--initial), or read the logs with their episode and step columns."
             )
 
-    def rollout(
-        self, policy: Any, horizon: int | None, initial: Any, default_steps: int
-    ) -> Rollout:
+    def policy(
+        self, policy: Any, steps: int | None, otherwise: Any = None, name: str = "policy"
+    ) -> Policy:
+        """In any form that users give, "logged" among them."""
         if isinstance(policy, str) and policy == "logged":
             if self.logged is None:
                 raise InputError(
                     "This model was not fitted to logs, so it has no logged policy. Give one."
                 )
             policy = self.logged.policy
+        rest = (
+            None if otherwise is None else markov(self.policy(otherwise, steps, name="otherwise"))
+        )
+        return as_policy(self, policy, name, steps, rest)
+
+    def reward(self, reward: Any) -> Reward | None:
+        """In any form that users give. By default it is the logs', if they had one."""
+        if reward is None:
+            return None if self.logged is None else self.logged.reward
+        found = as_reward(reward, self)
+        if found.on_ending is not None and (
+            self.endings is None or self.outcome_shares is not None
+        ):
+            raise InputError(
+                "A reward by outcome needs logs in which actions end the episodes. Give the reward "
+                "of the terminal states instead, or use forecast.endings."
+            )
+        return found
+
+    def steps(self, horizon: int | None, default: int) -> int:
         steps = (
-            (self.dynamics.horizon or default_steps)
+            (self.dynamics.horizon or default)
             if horizon is None
             else whole_number(horizon, "horizon", 0, LONGEST_HORIZON)
         )
         self.require_within_horizon(steps, "The run")
+        return steps
+
+    def rollout(
+        self,
+        policy: Any,
+        horizon: int | None,
+        initial: Any,
+        default_steps: int,
+        otherwise: Any = None,
+    ) -> Rollout:
+        steps = self.steps(horizon, default_steps)
         start = self.initial if initial is None else as_start(self, initial)
-        return Rollout(
-            self,
-            as_policy(self, policy, "policy", max(steps, 1)),
-            start,
-            self.survival,
-            steps,
-            self.endings,
-        )
+        chosen = self.policy(policy, max(steps, 1), otherwise)
+        return Rollout(self, chosen, start, self.survival, steps, self.endings)

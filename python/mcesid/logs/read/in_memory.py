@@ -13,6 +13,7 @@ from mcesid.logs.read.cadence import Cadence, elapsed_after
 from mcesid.logs.read.cells import read_names, read_numbers, warn_of_lookalikes
 from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.rules import Mark, Rules, SortedRows, has, with_final_reward
+from mcesid.logs.read.shapes import check_shape
 from mcesid.logs.read.steps import Steps, doubt_a_reshuffle, read_steps
 from mcesid.logs.read.table import Table
 from mcesid.logs.read.typed_columns import read_role
@@ -31,6 +32,7 @@ def to_episodes(table: Table, keywords: Keywords) -> Episodes:
         return place_text([names[episode[row]]] * named, step, table.place(position))
 
     states, actions = (read_role(table, keywords, role) for role in ("state", "action"))
+    check_shape(table, keywords, states)
     has_state = is_present(states, len(states[0].values))
     flagged, truncated = (own[order] for own in read_flagged(table, keywords))
     counts = None if (counted := read_counts(table, keywords)) is None else counted[order]

@@ -55,10 +55,11 @@ def _is_one_record(observations: Any, actions: Any) -> bool:
     rows, columns = observations.shape
     if actions is not None:
         return len(actions) == rows - 1
-    if 1 < columns <= _FEW_CHANNELS < rows and observations.dtype.kind == "f":
+    if 1 < columns <= _FEW_CHANNELS and rows > 1 and observations.dtype.kind == "f":
         warn(
-            f"observations is read as {rows:,} episodes of {columns} numbers. If it is one record "
-            f"of {columns} channels, pass [observations]."
+            f"observations has the shape {observations.shape}, and is read as {rows:,} episodes of "
+            f"{columns} numbers. If that is right, pass observations[..., None]. If it is one "
+            f"record of {columns} channels, pass [observations]."
         )
     return bool(columns == 1)
 

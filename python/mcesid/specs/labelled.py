@@ -1,0 +1,58 @@
+"""Mappings, Series and the indices of frames: whatever has labels is aligned by them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mcesid.base.arrays import Floats, Ints, totals
+from mcesid.base.checks import as_floats
+from mcesid.base.errors import InputError
+from mcesid.spaces.space import Space
+
+Labelled = Mapping[Any, Any] | pd.Series
+
+
+def positions_of_index(index: "pd.Index[Any]", space: Space) -> Ints | None:
+    """Each label's position, or None if any is unknown.
+
+    pandas' default index of 0, 1, 2... is no set of labels, unless the space has just those.
+    """
+    found = np.array(list(map(space.find, index)), dtype=np.int64)
+    if len(index) == len(space) and index.equals(pd.RangeIndex(len(space))):
+        is_own = np.array_equal(np.sort(found), index)
+        return found if is_own else np.arange(len(space))
+    return found if (found >= 0).all() else None
+
+
+def keys_in(values: Labelled, space: Space) -> Ints | None:
+    """The position of each key, or None if any is unknown."""
+    if isinstance(values, pd.Series):
+        return positions_of_index(in_column_order(values.index, space), space)
+    found = np.array(list(map(space.find, values)), dtype=np.int64)
+    return found if (found >= 0).all() else None
+
+
+def in_column_order(index: "pd.Index[Any]", space: Space) -> "pd.Index[Any]":
+    if isinstance(index, pd.MultiIndex) and sorted(map(str, index.names)) == sorted(
+        set(space.names)
+    ):
+        return index.reorder_levels(space.names)
+    return index
+
+
+def aligned_items(values: Labelled, space: Space) -> tuple[Ints, list[Any]]:
+    """Positions and values. An unknown label is an error."""
+    labels, items = [key for key, _ in values.items()], [item for _, item in values.items()]
+    positions = keys_in(values, space)
+    return space.indices(labels) if positions is None else positions, items
+
+
+def amounts_in(values: Labelled, space: Space, name: str) -> Floats:
+    """A number for each position: 0 where none is given, and the sum where several are."""
+    positions, items = aligned_items(values, space)
+    amounts = as_floats(items, name)
+    if amounts.ndim != 1:
+        raise InputError(f"{name} must give one number for each {space.role}.")
+    return totals(positions, amounts, len(space))
