@@ -7,11 +7,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import mcesid
-from helpers import random_logs
+from helpers import facts, random_logs, written
 from mcesid import InputError, McesidWarning
-from mcesid.api.logs import record_of
-from mcesid.tabular.endings import step_classes, survival
-from mcesid.tabular.learnt_reward import Payments
 
 COLUMNS = {
     "observation": "o",
@@ -39,29 +36,6 @@ def rows(rng):
         done=is_last & (run % 3 == 0),
         by=np.where(run % 2, "odd", "even"),
     )
-
-
-def facts(logs):
-    record = record_of(logs)
-    keys = (record.row * (len(logs.states) + 1) + record.next + 1) * 9 + step_classes(record)
-    keys, entry = np.unique(keys, return_inverse=True)
-    found = [
-        keys,
-        np.bincount(entry, record.count),
-        record.initial(),
-        record.visits(record.count * record.logger[record.run]),
-        survival(record, np.zeros(len(logs.states), dtype=bool), by_action=True),
-    ]
-    if (paid := Payments.of(record)) is not None:
-        found.append(np.bincount(paid.row, paid.count * paid.reward).round(6))
-    counts = logs.n_episodes, logs.n_transitions, record.is_start_known
-    return logs.states, logs.actions, record.outcomes, counts, [own.tolist() for own in found]
-
-
-def written(frame, folder, parts):
-    for index, part in enumerate(np.array_split(np.arange(len(frame)), parts)):
-        frame.iloc[part].to_parquet(folder / f"part.{index}.parquet", row_group_size=50)
-    return folder
 
 
 @pytest.mark.parametrize("parts", [1, 12, 60])

@@ -1,0 +1,189 @@
+"""Which rows end episodes, and what the last rows of the others show."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mcesid
+from helpers import INPUTS, facts, transitions, written
+from mcesid import Logs, McesidWarning
+
+EXACT = 1e-9
+NAMED = {"episode": "e", "observation": "s", "action": "a", "terminated": "done"}
+
+
+def table(*episodes):
+    """Each episode is a list of (state, action, done, reward)."""
+    rows = [(name, t, *row) for name, own in enumerate(episodes) for t, row in enumerate(own)]
+    return pd.DataFrame(rows, columns=["e", "t", "s", "a", "done", "r"])
+
+
+def walks(rng, episodes=300):
+    """To the goal at state 3, whose row has a filled action, as many loggers write it."""
+    rows = []
+    for _ in range(episodes):
+        rows.append([(0, rng.integers(2), False, 0)])
+        while rows[-1][-1][0] < 3:
+            state = rows[-1][-1][0] + rng.integers(2)
+            rows[-1].append((state, rng.integers(2), state == 3, 1.0 * (state == 3)))
+    return table(*rows)
+
+
+def test_gymnasiums_rows_teach_the_optimal_policy():
+    columns = {"observation": 0, "action": 1, "reward": 2, "terminated": 3, "truncated": 4}
+    with pytest.warns(McesidWarning, match='line 2.*ending="action"') as warned:
+        logs = mcesid.read_logs(INPUTS / "gym_rows.csv", **columns)
+    assert (len(warned), logs.n_episodes) == (1, 682)
+    model = mcesid.fit(logs)
+    assert model.initial[0] == 1
+    down, right = 1, 2
+    route = {0: down, 4: down, 8: right, 9: down, 13: right, 14: right}
+    assert model.what_if(route, otherwise="logged", horizon=20).value == pytest.approx(1, abs=0.02)
+
+
+def test_an_action_that_only_ends_episodes_is_kept():
+    frame = table(*[[(0, "run", False, 0), (1, "punt", True, 3)]] * 30)
+    with pytest.warns(McesidWarning, match="read as steps"):
+        logs = Logs.from_frame(frame, reward="r", **NAMED)
+    assert (logs.actions, logs.n_transitions) == (["punt", "run"], 60)
+    assert logs.to_frame().reward.tolist()[:2] == [0, 3]
+    assert Logs.from_frame(frame, ending="state", **NAMED).actions == ["run"]
+
+
+@pytest.mark.parametrize("filler", [None, 0, -1, "none"])
+def test_a_last_observation_is_still_read_as_one(rng, filler):
+    frame = walks(rng, 20)
+    frame["a"] = frame.a.astype(object).mask(frame.done, filler)
+    logs = Logs.from_frame(frame, reward="r", **NAMED)
+    assert facts(logs) == facts(Logs.from_frame(frame, reward="r", ending="state", **NAMED))
+    assert (logs.actions, mcesid.fit(logs, penalty=1.0).terminal) == ([0, 1], [3])
+
+
+def test_the_reward_on_the_last_row_of_a_cut_off_episode_is_learnt():
+    frame = table(
+        *[
+            [(0, 0, False, 1), (0, 1, False, 1), (1, 0, False, 7)],
+            [(1, 1, False, 7), (0, None, False, None)],
+        ]
+        * 9
+    )
+    frame.loc[frame.e % 2 == 1, "r"] = np.nan
+    with pytest.warns(McesidWarning, match="9 transitions have no reward in column 'r'.*episode 1"):
+        model = mcesid.fit(Logs.from_frame(frame, reward="r", **NAMED), penalty=1.0)
+    with pytest.warns(McesidWarning, match="thin evidence"):
+        assert model.what_if(0, horizon=1, initial=1).value == pytest.approx(7, abs=1e-6)
+
+
+@pytest.mark.parametrize("omitted", [(), ("step",), ("step", "episode")], ids=str)
+def test_an_ending_that_is_logged_twice_changes_nothing(rng, tmp_path, omitted):
+    frame = walks(rng)
+    twice = frame.loc[np.sort(np.append(frame.index, frame.index[frame.done][7]))]
+    columns = {k: v for k, v in (NAMED | {"step": "t", "reward": "r"}).items() if k not in omitted}
+    for read, source in (
+        (Logs.from_frame, twice),
+        (mcesid.reduce_logs, written(twice, tmp_path, 9)),
+    ):
+        with pytest.warns(McesidWarning, match="1 rows repeat the ending"):
+            assert facts(read(source, **columns)) == facts(Logs.from_frame(frame, **columns))
+
+
+def test_rows_after_an_event_are_not_more_events():
+    frame = table(
+        [(0, 0, False, 0), (1, 0, True, 1), (0, 1, True, 1)], [(1, 1, False, 0), (0, 0, False, 0)]
+    )
+    with pytest.warns(McesidWarning, match="repeat the ending.*episode 0"):
+        logs = Logs.from_frame(frame, ending="action", **NAMED)
+    assert logs.to_frame().terminated.tolist() == [False, True, False, False]
+
+
+def test_an_episode_that_resumes_is_pointed_out():
+    frame = table([(0, 0, False, 0), (1, 0, True, 1), (0, 1, False, 0), (1, 1, True, 1)])
+    with pytest.warns(McesidWarning, match="go on after 1 endings"):
+        logs = Logs.from_frame(frame, ending="action", **NAMED)
+    assert (logs.n_episodes, logs.to_frame().terminated.sum()) == (1, 2)
+
+
+def test_a_flag_on_every_row_marks_the_episode(rng):
+    frame = walks(rng, 20).assign(done=lambda own: own.done & (own.e % 2 == 0))
+    whole = frame.assign(done=frame.groupby("e").done.transform("any"))
+    for ending in ("state", "action"):
+        ours, theirs = (Logs.from_frame(own, ending=ending, **NAMED) for own in (whole, frame))
+        assert facts(ours) == facts(theirs)
+
+
+def test_truncation_cuts_without_ending():
+    frame = {"s": [0, 1, 2, 0, 1], "cut": [0, 0, 1, 0, 0]}
+    logs = Logs.from_frame(frame, observation="s", truncated="cut")
+    assert (transitions(logs), logs.n_episodes) == ([(0, 0, 1), (0, 0, 1), (1, 0, 2)], 2)
+    assert not logs.to_frame().terminated.any()
+
+
+def test_a_state_that_every_episode_stops_in_names_terminal():
+    logs = mcesid.read_logs(INPUTS / "journeys.csv", episode="visit", observation="page")
+    with pytest.warns(McesidWarning, match="none leaves: 'end'.*terminal="):
+        mcesid.fit(logs, penalty=1.0)
+    assert mcesid.fit(logs, terminal="end", penalty=1.0).what_if(horizon=500).endings[
+        "end"
+    ] == pytest.approx(1)
+
+
+@pytest.fixture
+def moves(rng):
+    frame = walks(rng, 40)
+    return frame.assign(n=frame.s.shift(-1), done=frame.done.shift(-1), one=1)[~frame.done]
+
+
+def test_a_count_of_ones_changes_nothing(moves, tmp_path):
+    columns = NAMED | {"step": "t", "next_observation": "n"}
+    expected = facts(Logs.from_frame(moves, **columns))
+    assert facts(Logs.from_frame(moves, count="one", **columns)) == expected
+    assert (
+        facts(mcesid.reduce_logs(written(moves, tmp_path, 4), count="one", **columns)) == expected
+    )
+
+
+def test_shuffled_transitions_have_no_known_start(moves):
+    columns = {"observation": "s", "action": "a", "next_observation": "n", "terminated": "done"}
+    ordered, shuffled = (
+        mcesid.fit(Logs.from_frame(own, **columns), penalty=1.0)
+        for own in (moves, moves.sample(frac=1, random_state=0))
+    )
+    assert ordered.what_if("logged", horizon=1).occupancy[0, 0] == 1
+    with pytest.warns(McesidWarning, match="start is unknown.*initial="):
+        shuffled.what_if("logged", horizon=1)
+    assert shuffled.what_if("logged", horizon=1, initial=0).warnings == []
+
+
+def test_a_whole_transition_with_no_next_state_is_an_ending(moves):
+    frame = moves.assign(n=moves.n.mask(moves.done.astype(bool)))
+    with pytest.warns(McesidWarning, match="read as steps"):
+        logs = Logs.from_frame(frame, next_observation="n", **NAMED)
+    assert (logs.states, logs.n_transitions) == ([0, 1, 2], len(frame))
+
+
+@pytest.mark.filterwarnings("ignore::mcesid.McesidWarning")
+@pytest.mark.parametrize("trial", range(30))
+def test_any_table_gives_the_same_counts_by_parts(rng, tmp_path, trial):
+    rng = rng.spawn(trial + 1)[-1]
+    size = 120
+    frame = pd.DataFrame(
+        {
+            "e": np.sort(rng.integers(12, size=size)),
+            "t": rng.choice([1, 4], size, p=[0.9, 0.1]).cumsum(),
+            "s": rng.integers(3, size=size),
+            "n": rng.integers(3, size=size),
+            "a": np.where(rng.random(size) < 0.1, None, rng.choice(["x", "y"], size)),
+            "r": rng.normal(size=size),
+            "done": rng.random(size) < 0.2,
+            "cut": rng.random(size) < 0.1,
+            "how": rng.choice(["won", "lost"], size),
+        }
+    )
+    optional = {"episode": "e", "step": "t", "truncated": "cut", "outcome": "how"}
+    columns = {role: name for role, name in optional.items() if rng.random() < 0.6}
+    if trial % 3 == 0:
+        columns["next_observation"], frame["a"] = "n", frame.a.fillna("x")
+    columns |= {"observation": "s", "action": "a", "reward": "r", "terminated": "done"}
+    columns["ending"] = ["auto", "state", "action"][rng.integers(3)]
+    reduced = mcesid.reduce_logs(written(frame, tmp_path, rng.integers(1, 14)), **columns)
+    assert facts(reduced) == facts(Logs.from_frame(frame, **columns))
