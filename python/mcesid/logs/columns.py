@@ -38,6 +38,8 @@ class TypedColumn:
 
     def only(self, is_kept: Bools) -> "TypedColumn":
         """With no value in the other rows."""
+        if is_kept.all():
+            return self
         return replace(self, values=np.where(is_kept, self.values, -1 if self.axis else np.nan))
 
     def labels(self) -> AnyArray:

@@ -87,7 +87,7 @@ def _additive(
     """Least squares on the additive model with the best generalised cross-validation score."""
     (states, actions), rewards, count = shape, paid.reward, paid.count
     keys, entry = distinct(paid.row * (levels + 1) + reached + 1)
-    weight = np.bincount(entry, count)
+    weight = totals(entry, count, 0)
     mean = float(np.average(rewards, weights=count))
     centred = np.bincount(entry, count * (rewards - mean)) / weight
     within = float(count @ (rewards - mean - centred[entry]) ** 2)

@@ -73,7 +73,8 @@ class Assembly:
         is_own = np.insert(np.ones(len(kept), dtype=bool), after, False)
         is_step = np.insert(verdicts.is_step[kept], after, False)
 
-        states = [column.take(np.where(is_own, rows, rows + size)) for column in self.states]
+        observed = rows + size * ~is_own if len(after) else rows
+        states = [column.take(observed) for column in self.states]
         actions = [column.take(rows).only(is_own) for column in self.actions]
         observations = grouped(self.table, self.keywords, "state", states, np.ones_like(is_own))
         taken = grouped(self.table, self.keywords, "action", actions, is_step | ~is_step.any())

@@ -56,8 +56,9 @@ class Cadence:
         cls, elapsed: Floats, counts: Floats, kind: str, keywords: Keywords, place: Place
     ) -> "Cadence":
         """From the rounded gaps that follow rows, which are NaN after an episode's last."""
-        codes, gaps = pd.factorize(elapsed, sort=True)
-        seen = np.bincount(codes + 1, counts, len(gaps) + 1)[1:]
+        codes, gaps = pd.factorize(elapsed)
+        order = np.argsort(gaps)
+        gaps, seen = gaps[order], np.bincount(codes + 1, counts, len(gaps) + 1)[order + 1]
         if ties := seen[gaps == 0].sum():
             where = place(int((elapsed == 0).argmax()))
             if kind == "count" or (not keywords.names_episodes and 2 * ties >= seen.sum()):
@@ -72,7 +73,7 @@ class Cadence:
         if not (gaps > 0).any():
             return cls()
         cadence = cls(float(gaps[np.argmax(seen * (gaps > 0))]), may_split(kind, keywords))
-        if keywords.gaps == "auto":
+        if keywords.gaps == "auto" and len(gaps) > 1:
             cadence._warn(elapsed / cadence.period, counts, kind, place)
         return cadence
 
@@ -107,7 +108,8 @@ class Cadence:
 
     def advance(self, elapsed: Floats) -> Ints:
         """How many steps each gap stands for. Any but 1 splits the record."""
-        periods = np.nan_to_num(elapsed / self.period) * self.splits
-        return np.where(periods > _LONGEST_STEP, np.round(periods).clip(2, 2**40), 1).astype(
-            np.int64
-        )
+        advance = np.ones(len(elapsed), dtype=np.int64)
+        if self.splits:
+            is_gap = elapsed > _LONGEST_STEP * self.period
+            advance[is_gap] = np.round(elapsed[is_gap] / self.period).clip(2, 2**40)
+        return advance

@@ -166,7 +166,7 @@ def read_labels(table: Table, column: Column, missing: Collection[Label]) -> Cel
 def read_names(table: Table, column: Column, missing: Collection[Label]) -> Cells:
     """As read_labels, but every kind of space is the same, since nobody can tell them apart."""
     cells = read_labels(table, column, missing)
-    if not any(isinstance(label, str) and not label.isascii() for label in cells.labels):
+    if str not in set(map(type, cells.labels)) or "".join(map(str, cells.labels)).isascii():
         return cells
     spelt = [re.sub(r"\s", " ", own) if isinstance(own, str) else own for own in cells.labels]
     codes, labels = pd.factorize(np.fromiter(spelt, dtype=object))

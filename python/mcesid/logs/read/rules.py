@@ -198,6 +198,8 @@ class Rules:
         acts = (
             ends & has(self.marks, Mark.HAS_ACTION) & bool(actions or given.has_whole_transitions)
         )
+        if not acts.any():
+            return False
         if given.has_whole_transitions:
             acts &= ~self.has_next_state
             is_needed = True
