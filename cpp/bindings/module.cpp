@@ -78,6 +78,7 @@ PYBIND11_MODULE(MCESID_MODULE, module) {
       .def_readonly("threads", &Team::threads);
   bind_operators(module);
   bind_passes(module);
+  bind_planning(module);
   bind_linear_maps(module);
   bind_histories(module);
   bind_counting(module);

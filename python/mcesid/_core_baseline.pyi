@@ -89,6 +89,53 @@ class Passes:
         first_mass is m_0 [P, S, A]; inflow [P, S] is added to the first step's arrivals.
         """
 
+class Chain:
+    def __init__(
+        self,
+        operator: Operator,
+        potentials: Floats,
+        w: Floats,
+        model_weights: Floats,
+        survival: Floats,
+        team: Team,
+    ) -> None: ...
+    def add(self, starts: AnyArray, columns: AnyArray, weights: Floats, /) -> None:
+        """Listed moves [rows, 2 S]: those that go on, and then those that end on arrival."""
+
+    def remove_last(self) -> None: ...
+    def expect(self, values: Floats, /) -> Floats:
+        """[rows], from values [2, S] of going on and of ending."""
+
+    def masses(
+        self, policy: AnyArray, steps: int, discount: float, initial: Floats, /
+    ) -> tuple[Floats, Floats]:
+        """Discounted chances [steps, S] and visits [rows], under probabilities or choices."""
+
+    def values(
+        self, policy: AnyArray, steps: int, discount: float, paid: Floats, masses: Floats | None, /
+    ) -> tuple[Floats, Floats]:
+        """V [steps + 1, S], and with `masses` the value's slope in each row's probability."""
+
+    def plan(
+        self,
+        steps: int,
+        discount: float,
+        paid: Floats,
+        on_arrival: Floats,
+        ending_chances: Floats,
+        ending_values: Floats,
+        radii: Floats | None,
+        preferences: Floats,
+        final_values: Floats,
+        /,
+    ) -> tuple[AnyArray, Floats]:
+        """Choices [steps, S], and V at the first step."""
+
+def sampled_products(
+    left: Floats, right: Floats, starts: Ints, columns: Ints, team: Team, /
+) -> Floats:
+    """left[row] @ right[column], for each entry of a CSR pattern."""
+
 class RayPasses:
     def __init__(
         self,

@@ -1,0 +1,177 @@
+#include <mutex>
+#include <utility>
+
+#include "bindings/arrays.hpp"
+#include "planning/sweeps.hpp"
+
+namespace mcesid {
+namespace {
+
+const Index* checked_starts(const Input<Index>& starts, Index rows, Index entries) {
+  const Index* first = checked(starts, {rows + 1}, "starts");
+  require(first[0] == 0 && std::is_sorted(first, first + rows + 1) && first[rows] == entries,
+          "starts must rise from 0 to the number of entries");
+  return first;
+}
+
+class BoundChain {
+ public:
+  BoundChain(const std::shared_ptr<Operator>& layout, const Doubles& potentials, const Doubles& w,
+             const Doubles& model_weights, const Doubles& survival, const Team& team)
+      : states_(layout->states()),
+        actions_(layout->actions()),
+        rows_(layout->rows()),
+        held_{potentials, w, model_weights, survival} {
+    const ChainParts parts{layout,
+                           checked(potentials, {layout->size()}, "potentials"),
+                           checked(w, {states_}, "w"),
+                           checked(model_weights, {rows_}, "model_weights"),
+                           checked(survival, {kAny, states_}, "survival"),
+                           survival.shape(0)};
+    require(parts.survival_rows == 1 || parts.survival_rows == actions_,
+            "survival must have one row, or one for each action");
+    without_gil([&] { chain_.emplace(parts, team); });
+  }
+
+  void add(const Input<Index>& starts, const Input<State>& columns, const Doubles& weights) {
+    checked(columns, {kAny}, "columns");
+    require_below(columns, 2 * states_, "no such column");
+    const ListedMoves list{checked_starts(starts, rows_, columns.size()), columns.data(),
+                           checked(weights, {columns.size()}, "weights")};
+    held_.insert(held_.end(), {starts, columns, weights});
+    run([&] { chain_->lists.push_back(list); });
+  }
+
+  void remove_last() {
+    run([&] {
+      require(!chain_->lists.empty(), "nothing was added");
+      chain_->lists.pop_back();
+    });
+  }
+
+  Doubles expect(const Doubles& values) {
+    const double* given = checked(values, {2, states_}, "values");
+    Doubles result = output({rows_});
+    double* out = result.mutable_data();
+    run([&] { chain_->expect(given, out); });
+    return result;
+  }
+
+  py::tuple masses(const py::array& policy, Index steps, double discount, const Doubles& initial) {
+    const auto [held, chosen] = to_policy(policy, steps);
+    const double* start = checked(initial, {states_}, "initial");
+    Doubles by_step = output({steps, states_}), visits = output({rows_});
+    double *masses_out = by_step.mutable_data(), *visits_out = visits.mutable_data();
+    run([&, &own = chosen] {
+      follow_masses(*chain_, own, {steps, discount}, start, masses_out, visits_out);
+    });
+    return py::make_tuple(by_step, visits);
+  }
+
+  py::tuple values(const py::array& policy, Index steps, double discount, const Doubles& paid,
+                   const std::optional<Doubles>& by_step) {
+    const auto [held, chosen] = to_policy(policy, steps);
+    const double* pay = checked(paid, {rows_}, "paid");
+    const double* mass = checked(by_step, {steps, states_}, "masses");
+    Doubles result = output({steps + 1, states_}), slopes = output({mass ? rows_ : 0});
+    double *values_out = result.mutable_data(), *slopes_out = slopes.mutable_data();
+    run([&, &own = chosen] {
+      follow_values(*chain_, own, {steps, discount}, pay, values_out, mass, slopes_out);
+    });
+    return py::make_tuple(result, slopes);
+  }
+
+  py::tuple plan(Index steps, double discount, const Doubles& paid, const Doubles& on_arrival,
+                 const Doubles& ending_chances, const Doubles& ending_values,
+                 const std::optional<Doubles>& radii, const Doubles& preferences,
+                 const Doubles& final_values) {
+    require_steps(steps);
+    const double* chances = checked(ending_chances, {rows_, kAny}, "ending_chances");
+    const Index outcomes = ending_chances.shape(1);
+    Doubles first_values = output({states_});
+    std::copy_n(checked(final_values, {states_}, "final_values"), states_,
+                first_values.mutable_data());
+    Input<State> choices({steps, states_});
+    const PlanRequest request{{steps, discount},
+                              checked(paid, {rows_}, "paid"),
+                              checked(on_arrival, {states_}, "on_arrival"),
+                              outcomes,
+                              chances,
+                              checked(ending_values, {rows_, outcomes}, "ending_values"),
+                              checked(radii, {rows_}, "radii"),
+                              checked(preferences, {rows_}, "preferences"),
+                              first_values.mutable_data(),
+                              choices.mutable_data()};
+    run([&] { plan_backward(*chain_, request); });
+    return py::make_tuple(choices, first_values);
+  }
+
+ private:
+  void require_steps(Index steps) const {
+    require(steps >= 0 && steps < std::numeric_limits<Index>::max() / 16 / rows_, "bad steps");
+  }
+
+  // Choices [steps, states] or probabilities [1 or steps, states, actions], and their owner.
+  std::pair<py::array, StepPolicy> to_policy(const py::array& policy, Index steps) const {
+    require_steps(steps);
+    if (policy.ndim() == 2) {
+      const auto choices = policy.cast<Input<State>>();
+      return {choices, {{}, checked(choices, {steps, states_}, "policy")}};
+    }
+    const auto chances = policy.cast<Doubles>();
+    const double* data = checked(chances, {kAny, states_, actions_}, "policy");
+    require(chances.shape(0) == 1 || chances.shape(0) >= steps, "the policy has too few steps");
+    return {chances, {{data, chances.shape(0) == 1 ? 0 : rows_}, nullptr}};
+  }
+
+  // The chain's working arrays serve one caller at a time.
+  template <typename Task>
+  void run(const Task& task) {
+    without_gil([&] {
+      const std::lock_guard lock(turn_);
+      task();
+    });
+  }
+
+  Index states_;
+  Index actions_;
+  Index rows_;
+  std::vector<py::object> held_;
+  std::optional<Chain> chain_;
+  std::mutex turn_;
+};
+
+Doubles bound_sampled_products(const Doubles& left, const Doubles& right,
+                               const Input<Index>& starts, const Input<Index>& columns,
+                               const Team& team) {
+  checked(left, {kAny, kAny}, "left");
+  checked(right, {kAny, left.shape(1)}, "right");
+  checked(columns, {kAny}, "columns");
+  checked_starts(starts, left.shape(0), columns.size());
+  require_below(columns, right.shape(0), "no such column");
+  Doubles result = output({columns.size()});
+  double* out = result.mutable_data();
+  without_gil([&] {
+    sampled_products(left.data(), right.data(), left.shape(1), left.shape(0), starts.data(),
+                     columns.data(), out, team);
+  });
+  return result;
+}
+
+}  // namespace
+
+void bind_planning(py::module_& module) {
+  py::class_<BoundChain>(module, "Chain", py::module_local())
+      .def(py::init<std::shared_ptr<Operator>, Doubles, Doubles, Doubles, Doubles, Team>(),
+           py::arg("operator").none(false), py::arg("potentials"), py::arg("w"),
+           py::arg("model_weights"), py::arg("survival"), py::arg("team"))
+      .def("add", &BoundChain::add)
+      .def("remove_last", &BoundChain::remove_last)
+      .def("expect", &BoundChain::expect)
+      .def("masses", &BoundChain::masses)
+      .def("values", &BoundChain::values)
+      .def("plan", &BoundChain::plan);
+  module.def("sampled_products", bound_sampled_products);
+}
+
+}  // namespace mcesid

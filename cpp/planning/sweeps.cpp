@@ -1,0 +1,198 @@
+#include "planning/sweeps.hpp"
+
+#include "runtime/logarithm.hpp"
+
+namespace mcesid {
+namespace {
+
+// The worst case is a maximum over temperatures, tried at these powers of two times the range.
+constexpr int kColdestPower = -7, kWarmestPower = 4;
+
+// Calls task(state, row, chance) for every action of the states.
+template <typename Task>
+void for_each_choice(const Operator& layout, const StepPolicy& policy, Index step, Range states,
+                     const Task& task) {
+  const Index actions = layout.actions();
+  const double* chances = policy.choices ? nullptr : policy.chances.at(step);
+  for (Index state = states.begin; state < states.end; ++state) {
+    const Index chosen = policy.choices ? policy.choices[step * layout.states() + state] : 0;
+    for (Index action = 0, row = state * actions; action < actions; ++action, ++row)
+      task(state, row, chances ? chances[row] : static_cast<double>(action == chosen));
+  }
+}
+
+class Backup {
+ public:
+  Backup(Chain& chain, const PlanRequest& request)
+      : chain_(chain),
+        request_(request),
+        states_(chain.layout().states()),
+        rows_(chain.layout().rows()),
+        futures_(2 * states_),
+        tilted_(2 * states_),
+        sums_(rows_),
+        worth_(rows_) {
+    for (Index item = 0; item < rows_ * request.outcomes; ++item) {
+      if (request.ending_chances[item] > 0.0) ending_span_.include(request.ending_values[item]);
+    }
+  }
+
+  // What each row is worth beyond what its step pays.
+  const Array& worth() {
+    const auto on_arrival = view(request_.on_arrival, states_);
+    futures_ << on_arrival + request_.horizon.discount * view(request_.values, states_), on_arrival;
+    if (request_.radii) {
+      find_worst_case();
+    } else {
+      chain_.expect(futures_.data(), worth_.data());
+      add_endings({0, rows_}, worth_, [](double value) { return value; });
+    }
+    return worth_;
+  }
+
+ private:
+  struct Span {
+    double low = kInfinity;
+    double high = -kInfinity;
+    void include(double value) {
+      low = std::min(low, value);
+      high = std::max(high, value);
+    }
+  };
+
+  template <typename Transform>
+  void add_endings(Range rows, Array& sums, const Transform& transform) const {
+    const Index outcomes = request_.outcomes;
+    for (Index item = rows.begin * outcomes; item < rows.end * outcomes; ++item) {
+      const double chance = request_.ending_chances[item];
+      if (chance > 0.0) sums[item / outcomes] += chance * transform(request_.ending_values[item]);
+    }
+  }
+
+  void find_worst_case() {
+    Span span = ending_span_;
+    for (Index state = 0; state < states_; ++state) {
+      if (chain_.may_go_on(state)) span.include(futures_[state]);
+      if (chain_.may_end(state)) span.include(futures_[states_ + state]);
+    }
+    worth_.setConstant(span.low);
+    const Team& team = chain_.team();
+    for (int power = kColdestPower; power <= kWarmestPower && span.high > span.low; ++power) {
+      const double temperature = std::ldexp(span.high - span.low, power);
+      team.share(2 * states_, Team::kExpCost, [&](Range own) {
+        // Outside the span lie only arrivals that cannot happen.
+        const auto futures = view(futures_.data(), own).max(span.low).min(span.high);
+        view(tilted_.data(), own) = ((span.low - futures) / temperature).exp();
+      });
+      chain_.expect_positive(tilted_.data(), sums_.data());
+      team.share(rows_, Team::kExpCost, [&](Range own) {
+        add_endings(own, sums_,
+                    [&](double value) { return std::exp((span.low - value) / temperature); });
+        raise_bounds(own, span.low, temperature);
+      });
+    }
+  }
+
+  void raise_bounds(Range rows, double low, double temperature) {
+    constexpr double kTiny = std::numeric_limits<double>::min();
+    const double* __restrict sums = sums_.data();
+    const double* __restrict radii = request_.radii;
+    double* __restrict worth = worth_.data();
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const double bound = low - temperature * (log_of_positive(sums[row] + kTiny) + radii[row]);
+      worth[row] = std::max(worth[row], bound);
+    }
+  }
+
+  Chain& chain_;
+  const PlanRequest& request_;
+  Index states_;
+  Index rows_;
+  Span ending_span_;
+  Array futures_;  // of going on from each state, and then of ending there
+  Array tilted_;
+  Array sums_;
+  Array worth_;
+};
+
+}  // namespace
+
+void follow_masses(Chain& chain, const StepPolicy& policy, Horizon horizon, const double* initial,
+                   double* masses, double* visits) {
+  const Operator& layout = chain.layout();
+  const Index states = layout.states();
+  Array taken(layout.rows());
+  view(visits, layout.rows()).setZero();
+  for (Index step = 0; step < horizon.steps; ++step) {
+    double* now = masses + step * states;
+    if (step == 0) {
+      view(now, states) = view(initial, states);
+    } else {
+      chain.push(taken.data(), now);
+      view(now, states) *= horizon.discount;
+    }
+    chain.team().share(states, layout.actions(), [&](Range own) {
+      for_each_choice(layout, policy, step, own, [&](Index state, Index row, double chance) {
+        visits[row] += taken[row] = now[state] * chance;
+      });
+    });
+  }
+}
+
+void follow_values(Chain& chain, const StepPolicy& policy, Horizon horizon, const double* paid,
+                   double* values, const double* masses, double* slopes) {
+  const Operator& layout = chain.layout();
+  const Index states = layout.states();
+  Array futures = Array::Zero(2 * states), worth(layout.rows());
+  view(values + horizon.steps * states, states).setZero();
+  if (masses) view(slopes, layout.rows()).setZero();
+  for (Index step = horizon.steps - 1; step >= 0; --step) {
+    double* now = values + step * states;
+    futures.head(states) = horizon.discount * view(now + states, states);
+    chain.expect(futures.data(), worth.data());
+    chain.team().share(states, layout.actions(), [&](Range own) {
+      view(now, own).setZero();
+      for_each_choice(layout, policy, step, own, [&](Index state, Index row, double chance) {
+        const double total = paid[row] + worth[row];
+        now[state] += chance * total;
+        if (masses) slopes[row] += masses[step * states + state] * total;
+      });
+    });
+  }
+}
+
+void plan_backward(Chain& chain, const PlanRequest& request) {
+  const Index states = chain.layout().states(), actions = chain.layout().actions();
+  Backup backup(chain, request);
+  for (Index step = request.horizon.steps - 1; step >= 0; --step) {
+    const Array& worth = backup.worth();
+    chain.team().share(states, actions, [&](Range own) {
+      for (Index state = own.begin; state < own.end; ++state) {
+        double best = -kInfinity, value = 0.0;
+        State choice = -1;
+        for (Index action = 0, row = state * actions; action < actions; ++action, ++row) {
+          const double total = request.paid[row] + worth[row];
+          if (total + request.preferences[row] > best) {
+            best = total + request.preferences[row];
+            value = total;
+            choice = static_cast<State>(action);
+          }
+        }
+        request.values[state] = value;
+        request.choices[step * states + state] = choice;
+      }
+    });
+  }
+}
+
+void sampled_products(const double* left, const double* right, Index width, Index rows,
+                      const Index* starts, const Index* columns, double* out, const Team& team) {
+  team.share(rows, width * (1 + starts[rows] / std::max<Index>(rows, 1)), [&](Range own) {
+    for (Index row = own.begin; row < own.end; ++row) {
+      for (Index e = starts[row]; e < starts[row + 1]; ++e)
+        out[e] = (view(left + row * width, width) * view(right + columns[e] * width, width)).sum();
+    }
+  });
+}
+
+}  // namespace mcesid
