@@ -75,3 +75,15 @@ def written(frame, folder, parts):
     for index, part in enumerate(np.array_split(np.arange(len(frame)), parts)):
         frame.iloc[part].to_parquet(folder / f"part.{index}.parquet", row_group_size=50)
     return folder
+
+
+def counts_of(logs):
+    """[S, A, S]."""
+    record = record_of(logs)
+    counts = np.zeros((len(logs.states), len(logs.actions), len(logs.states)))
+    np.add.at(counts, (record.source, record.action, record.next), record.count)
+    return counts
+
+
+def seed_from(rng):
+    return int(rng.integers(2**31))

@@ -10,7 +10,9 @@ from mcesid.api.problem import MaxEntProblem
 from mcesid.api.reading import read_logs, reduce_logs
 from mcesid.api.validation import cross_validate
 from mcesid.base.errors import InfeasibleError, InputError, McesidWarning
+from mcesid.decisions.diagnosis import Diagnosis
 from mcesid.decisions.forecast import Forecast
+from mcesid.decisions.plan import Plan
 from mcesid.spaces.support import Lattice
 from mcesid.specs.policies import HistoryPolicy
 from mcesid.tabular.dynamics.histories import SequenceStatistic
@@ -22,6 +24,7 @@ register_old_paths()
 
 __all__ = [
     "Constraint",
+    "Diagnosis",
     "DiscreteModel",
     "Forecast",
     "HistoryPolicy",
@@ -31,6 +34,7 @@ __all__ = [
     "Logs",
     "MaxEntProblem",
     "McesidWarning",
+    "Plan",
     "SequenceStatistic",
     "cross_validate",
     "features",

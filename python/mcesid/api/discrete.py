@@ -2,27 +2,36 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mcesid.api.logs import Logs, record_of
+from mcesid.api.logs import Logs, episodes_of, record_of
 from mcesid.api.saved import SavedModel
 from mcesid.base.arrays import Floats, read_only
-from mcesid.base.checks import number_in, whole_number
+from mcesid.base.checks import number_in, require_memory, whole_number
 from mcesid.base.errors import InputError, warn
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import working
 from mcesid.decisions import exports
+from mcesid.decisions.diagnosis import Diagnosis, practice_beside_logs
+from mcesid.decisions.experience import Experience
 from mcesid.decisions.forecast import Forecast
 from mcesid.decisions.long_run import long_run_shares
-from mcesid.decisions.what_if import FORECAST_STEPS, WhatIf
+from mcesid.decisions.memory_tests import findings_for
+from mcesid.decisions.plan import Plan, is_planned_on
+from mcesid.decisions.planner import Planner
+from mcesid.decisions.what_if import FORECAST_STEPS, WhatIf, as_course
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
+from mcesid.specs.allowed import AllowedLike, as_allowed
 from mcesid.specs.policies import PolicyLike, markov
 from mcesid.specs.rewards import Reward, RewardLike
-from mcesid.specs.starts import as_start
+from mcesid.specs.starts import StartLike, as_start
+from mcesid.specs.wording import described
 from mcesid.tabular import probabilities
+from mcesid.tabular.fit.refitting import settings_of
 from mcesid.tabular.known import known_system
 from mcesid.tabular.model_data import ModelData
 from mcesid.tabular.simulation import simulate
@@ -30,6 +39,12 @@ from mcesid.tabular.summary import summarise
 
 _SIMULATION_STEPS = 50
 _MOST_REPLICATES = 100_000
+# Steps times pairs. Judging a larger plan takes minutes, so it waits until its value is asked for.
+_JUDGED_AT_ONCE = 50_000_000
+_OWN_LOGS = (
+    "This policy was planned on these logs, so they flatter it and its interval does not hold. Use "
+    "plan.value and plan.lower_bound, which come from held-out episodes, or give other logs."
+)
 
 
 class DiscreteModel(SavedModel):
@@ -182,10 +197,10 @@ class DiscreteModel(SavedModel):
         *,
         otherwise: PolicyLike | None = None,
         horizon: int | None = None,
-        reward: Any = None,
+        reward: RewardLike | None = None,
         discount: float = 1.0,
-        initial: Any = None,
-        baseline: Any = None,
+        initial: StartLike | None = None,
+        baseline: PolicyLike | None = None,
         logs: Logs | None = None,
         bootstrap: int = 0,
         seed: int = 0,
@@ -193,43 +208,162 @@ class DiscreteModel(SavedModel):
         threads: int | None = None,
         progress: bool | None = None,
     ) -> Forecast:
-        """The exact forecast for a policy. `horizon` is by default the model's own, or 120.
+        """What will happen under a policy. Nothing is sampled, unless the system is very large.
 
-        `reward` is [S], [S, A], [S, A, S], a function or a table; by default it is learnt from the
-        logs'. `baseline` is a policy to compare with, or "logged". Intervals come from `bootstrap`
-        fits to episodes resampled from `logs`, which run on `client` if one is given.
+        Args:
+            policy: One action; an action for each state, as a list, mapping, Series, table or
+                function; probabilities [S, A] or [steps, S, A]; or "logged" for current practice.
+                A model with one action needs none.
+            otherwise: The policy for states that a mapping, table or function leaves out, such as
+                "logged".
+            horizon: The number of steps. By default it is the model's own, or 120.
+            reward: An array [S], [S, A] or [S, A, S], a mapping, a table, or a function of the
+                state, the action and the next state. By default it is learnt from the logs.
+            discount: The factor on each later step's reward, from 0 to 1.
+            initial: A state, or probabilities of states. By default episodes begin as logged.
+            baseline: A policy to compare with, such as "logged".
+            logs: Logs to check the value against, which also gives it an interval.
+            bootstrap: A number of refits to resampled episodes. The wider interval is given.
+            seed: For the bootstrap's draws.
+            client: A Dask client or a `concurrent.futures` executor to run the refits on.
+            threads: How many to use; by default, one for each processor.
+            progress: Whether to show a progress line; by default, on a terminal.
         """
         data, seed = self._data, whole_number(seed, "seed", 0)
-        if whole_number(bootstrap, "bootstrap", 0, _MOST_REPLICATES) and logs is None:
-            raise InputError(
-                "An interval needs the logs that the model was fitted to. Give them as logs= "
-                "(--logs)."
-            )
-        payoff = None if reward is None else data.reward(reward)
-        steps = max(data.steps(horizon, FORECAST_STEPS), 1)
+        if whole_number(bootstrap, "bootstrap", 0, _MOST_REPLICATES):
+            if logs is None:
+                raise InputError(
+                    "An interval needs the logs that the model was fitted to. Give them as logs= "
+                    "(--logs)."
+                )
+            settings_of(data)
+        steps, policies = data.steps(horizon, FORECAST_STEPS), {"policy": policy}
+        policies |= {} if baseline is None else {"baseline": baseline}
         question = WhatIf(
-            policy
-            if isinstance(policy, str) and policy == "logged"
-            else data.policy(policy, steps, otherwise),
-            baseline
-            if baseline is None or (isinstance(baseline, str) and baseline == "logged")
-            else data.policy(baseline, steps, otherwise, "baseline"),
-            horizon,
-            initial,
-            payoff,
+            [as_course(data, own, otherwise, steps, name) for name, own in policies.items()],
+            None if reward is None else data.reward(reward),
+            steps,
             number_in(discount, "discount", 0, 1),
+            None if initial is None else as_start(data, initial),
             threads,
         )
         with working("what_if", progress) as tick:
-            forecast = question.ask(data, tick)
-            if bootstrap and logs is not None:
-                forecast._replicates = question.bootstrap(
-                    data, record_of(logs), bootstrap, seed, client, tick
-                )
+            forecast, check = question.of_model(data, tick), None
+            experience = self._experience(logs, "checked against them")
+            if experience is not None and (
+                forecast._has_value or bootstrap or experience.record.reward is not None
+            ):
+                check = question.checked(experience, tick)
+                if bootstrap:
+                    check = question.widened(check, experience, bootstrap, seed, client, tick)
+                if any(is_planned_on(own, experience) for own in policies.values()):
+                    check.warnings.insert(0, _OWN_LOGS)
+        words = policies | {"otherwise": otherwise, "reward": reward}
+        forecast = forecast._with(
+            check, {role: described(own) for role, own in words.items() if own is not None}
+        )
         data.warn_of_unknown_start(initial)
         for message in forecast.warnings:
             warn(message)
         return forecast
+
+    def _experience(self, logs: Logs | None, purpose: str) -> Experience | None:
+        """The logs, counted once for as long as they are used with this model."""
+        if logs is None:
+            return None
+        record = record_of(logs)
+        if self.horizon is not None:
+            warn(f"This model varies with time, so the logs are not used, and it is not {purpose}.")
+            return None
+        known = logs._counted
+        if known is None or known.data is not self._data:
+            known = logs._counted = Experience(self._data, self._data.aligned(record))
+        return known
+
+    def diagnose(self, logs: Logs, *, threads: int | None = None) -> Diagnosis:
+        """Tests whether the state is enough to predict the logs, as every forecast assumes.
+
+        Args:
+            logs: Whole episodes, such as those that the model was fitted to.
+            threads: How many to use; by default, one for each processor.
+        """
+        if self.horizon is not None:
+            raise InputError("Only a stationary model can be diagnosed. Use one from mcesid.fit.")
+        episodes_of(logs)
+        experience, team = self._experience(logs, "diagnosed"), make_team(threads)
+        if experience is None or not (findings := findings_for(experience, team)):
+            raise InputError(
+                "A diagnosis needs whole episodes, and at least a few dozen steps. Give logs from "
+                "read_logs, with no count column; a sample of large ones will do."
+            )
+        return Diagnosis(findings, partial(practice_beside_logs, experience, team))
+
+    def plan(
+        self,
+        logs: Logs | None = None,
+        reward: RewardLike | None = None,
+        horizon: int | None = None,
+        discount: float = 1.0,
+        minimise: bool = False,
+        allowed: AllowedLike | None = None,
+        caution: float = 1.0,
+        *,
+        seed: int = 0,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Plan:
+        """A better policy, which keeps to what the logs support, judged on held-out episodes.
+
+        Args:
+            logs: Those that the model was fitted to. A known or a program's model needs none.
+            reward: In any form that `what_if` takes. By default it is learnt from the logs.
+            horizon: The number of steps. By default it is the model's own, or 120.
+            discount: The factor on each later step's reward, from 0 to 1.
+            minimise: Whether the reward is a cost.
+            allowed: The actions that may be taken: a mask [S, A], a function of the state and the
+                action, a table of pairs, or a mapping from state to actions.
+            caution: How far to distrust thinly logged steps. 0 is plain dynamic programming.
+            seed: For dividing the episodes in two.
+            threads: How many to use; by default, one for each processor.
+            progress: Whether to show a progress line; by default, on a terminal.
+        """
+        data, caution = self._data, number_in(caution, "caution", 0)
+        if logs is None and caution > 0 and data.settings is not None:
+            raise InputError(
+                "A plan needs the logs that the model was fitted to, to know what to trust. Give "
+                "them (--logs), or say caution=0 to trust the model everywhere."
+            )
+        steps = whole_number(data.steps(horizon, FORECAST_STEPS), "horizon")
+        require_memory(
+            8 * steps * len(data.states), f"A plan of {steps:,} steps", "Shorten the horizon."
+        )
+        mask = as_allowed(allowed, data)
+        is_logged = (
+            np.ones(len(data.actions), dtype=bool)
+            if data.logged is None
+            else data.logged.visits.any(axis=0)
+        )
+        if (is_stuck := ~(mask & is_logged).any(axis=1) & ~data.terminal).any():
+            raise InputError(
+                f"allowed leaves state {data.states.text(int(is_stuck.argmax()))} no action that "
+                "was ever logged. Allow one there."
+            )
+        planner = Planner(
+            None if reward is None else data.reward(reward),
+            steps,
+            number_in(discount, "discount", 0, 1),
+            -1 if minimise else 1,
+            mask,
+            caution,
+            threads,
+        )
+        with working("plan", progress) as tick:
+            experience = self._experience(logs, "judged on them")
+            plan = Plan(data, experience, planner, whole_number(seed, "seed", 0), tick, reward)
+        data.warn_of_unknown_start(None)
+        if steps * mask.size <= _JUDGED_AT_ONCE:
+            plan._judge()
+        return plan
 
     def stationary(
         self,

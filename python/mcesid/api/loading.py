@@ -7,7 +7,7 @@ import numpy as np
 from mcesid.api.discrete import DiscreteModel
 from mcesid.api.gaussian.model import GaussianModel
 from mcesid.base.files import PathLike
-from mcesid.decisions.what_if import WhatIf
+from mcesid.decisions.what_if import WhatIf, as_course
 from mcesid.formats.documents import AnyData, open_model
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.tabular.model_data import ModelData
@@ -17,7 +17,7 @@ def _tried_discrete(data: ModelData) -> DiscreteModel:
     """One step of each kind of use builds every operator, so that damage shows now."""
     states, actions = len(data.states), len(data.actions)
     model, uniform = DiscreteModel(data), np.full((states, actions), 1 / actions)
-    WhatIf(uniform, None, 1, None, None, 1.0, None).ask(data)
+    WhatIf([as_course(data, uniform, None, 1, "")], None, 1, 1.0, None, None).of_model(data)
     step = model.simulate(uniform, horizon=1, episodes=1, initial=data.initial, progress=False)
     if step.n_transitions:
         model.log_loss(step)

@@ -12,6 +12,7 @@ import pandas as pd
 from mcesid.base.arrays import Bools, Ints, owners_of, spans
 from mcesid.base.checks import number_in, whole_number
 from mcesid.base.errors import InputError, listing
+from mcesid.decisions.experience import Experience
 from mcesid.logs import folds
 from mcesid.logs.columns import SMALL_GRID, ColumnGroup
 from mcesid.logs.episodes import Episodes
@@ -29,6 +30,7 @@ class Logs:
 
     def __init__(self, episodes: Episodes) -> None:
         self._episodes = episodes
+        self._counted: Experience | None = None  # for the model that last used them
 
     @cached_property
     def _record(self) -> Record:

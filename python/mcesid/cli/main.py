@@ -17,13 +17,15 @@ from tqdm import tqdm
 from mcesid import __version__
 from mcesid.base.errors import InputError, McesidWarning
 from mcesid.base.extras import MissingExtraError
-from mcesid.cli import cross_validate, demo, fit, report, score, simulate, what_if
+from mcesid.cli import cross_validate, demo, diagnose, fit, plan, report, score, simulate, what_if
 
 _COMMANDS = {
     "demo": demo,
     "fit": fit,
     "score": score,
     "what-if": what_if,
+    "plan": plan,
+    "diagnose": diagnose,
     "simulate": simulate,
     "cross-validate": cross_validate,
     "report": report,

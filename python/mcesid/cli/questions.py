@@ -1,11 +1,14 @@
 """The flags that describe a policy to run, which several commands share."""
 
 import argparse
+import os
+from dataclasses import fields
 from typing import Any
 
 import mcesid
 from mcesid.cli import linear, options
 from mcesid.gaussian import GaussianModel
+from mcesid.logs.read.table import FileOptions
 
 _DISCRETE_ONLY = "reward", "bootstrap"
 
@@ -24,12 +27,12 @@ def add_question(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--baseline", metavar="TABLE", help="a policy to compare with, or 'logged'")
     parser.add_argument("--discount", type=float)
     parser.add_argument(
-        "--logs", metavar="FILE", help="read with the columns that the model remembers"
+        "--logs", metavar="FILE", help="to check the value against, which gives it an interval"
     )
     group = parser.add_argument_group("discrete models")
     group.add_argument("--reward", metavar="TABLE", help="rewards or costs; default: the logs' own")
     group.add_argument(
-        "--bootstrap", type=int, metavar="N", help="refits for an interval; needs --logs"
+        "--bootstrap", type=int, metavar="N", help="refits, for a second interval; needs --logs"
     )
     linear.add_question(parser)
 
@@ -61,9 +64,21 @@ def ask(arguments: argparse.Namespace, model: Any, logs: mcesid.Logs | None) -> 
     )
 
 
+def logs_for(model: Any, path: str | None) -> mcesid.Logs | None:
+    """Read as the model's own were. A folder is counted a part at a time, as `mcesid fit` does."""
+    if path is not None and os.path.isdir(path) and isinstance(model, mcesid.DiscreteModel):
+        reading = model._data.reading or {}
+        of_files = {own.name for own in fields(FileOptions)}
+        if "observation" in reading:
+            return mcesid.reduce_logs(
+                path, **{k: v for k, v in reading.items() if k not in of_files}
+            )
+    return None if path is None else model.read_logs(path)
+
+
 def inputs(arguments: argparse.Namespace) -> list[str | None]:
     """The files that a command reads, and must not overwrite."""
     return [
         getattr(arguments, name, None)
-        for name in ("model", "policy", "otherwise", "baseline", "reward", "logs")
+        for name in ("model", "policy", "otherwise", "baseline", "reward", "logs", "allowed")
     ]

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import mcesid
 from mcesid.base.extras import require
-from mcesid.cli import options, questions
+from mcesid.cli import options, plan, questions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     questions.add_question(parser)
+    parser.add_argument("--plan", action="store_true", help="also plan, and show the rule")
+    plan.add_planning(parser)
     parser.add_argument(
         "-o", "--output", metavar="PAGE", help="default: the model's name, with .html"
     )
@@ -20,13 +22,18 @@ def run(arguments: argparse.Namespace) -> options.Result:
     model = mcesid.load(arguments.model)
     output = arguments.output or str(Path(arguments.model).with_suffix(".html"))
     options.require_writable(output, *questions.inputs(arguments))
-    logs = None if arguments.logs is None else model.read_logs(arguments.logs)
+    logs = questions.logs_for(model, arguments.logs)
     if arguments.policy is None:
+        shared = () if arguments.plan else ("reward", "horizon")
         options.refuse(
-            options.given(arguments, "baseline", "reward", "bootstrap", "horizon"),
-            "a forecast. Add --policy",
+            options.given(arguments, "baseline", "bootstrap", *shared), "a forecast. Add --policy"
         )
+    if not arguments.plan:
+        options.refuse(
+            options.given(arguments, "minimise", "allowed", "caution"), "a plan. Add --plan"
+        )
+    planned = plan.make(arguments, model, logs) if arguments.plan else None
     forecast = None if arguments.policy is None else questions.ask(arguments, model, logs)
     title = " under ".join(Path(name).name for name in (arguments.model, arguments.policy) if name)
-    mcesid.plots.report(model, output, logs=logs, forecast=forecast, title=title)
+    mcesid.plots.report(model, output, logs=logs, forecast=forecast, plan=planned, title=title)
     return options.Result(f"Wrote {output}", {"output": output})

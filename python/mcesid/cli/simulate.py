@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
 import mcesid
 from mcesid.api.logs import episodes_of
-from mcesid.base.files import replacing
-from mcesid.cli import options, questions
+from mcesid.cli import options, questions, tables
 from mcesid.logs.columns import ColumnGroup
 from mcesid.logs.read.keywords import as_list
 from mcesid.spaces.bins import midpoints
-from mcesid.spaces.labels import as_cell
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -85,21 +82,10 @@ def run(arguments: argparse.Namespace) -> options.Result:
     )
     table = _table(logs, model._data.reading or {})
     fields = {"episodes": logs.n_episodes, "transitions": logs.n_transitions, "output": output}
-    if output is not None and Path(output).suffix.lower() == ".parquet":
-        content = table.to_parquet(index=False)
-    else:
-        cells = table.apply(
-            lambda own: own if is_numeric_dtype(own) else own.map(as_cell, na_action="ignore")
-        )
-        text = cells.rename(columns=as_cell).to_csv(index=False, lineterminator="\n")
-        if output is None:
-            return options.Result(
-                text.removesuffix("\n"),
-                fields | {"rows": table.astype(object).where(table.notna(), None)},
-            )
-        content = text.encode()
-    with replacing(output) as stream:
-        stream.write(content)
+    if output is None:
+        text = tables.as_csv(table).removesuffix("\n")
+        return options.Result(text, fields | {"rows": tables.as_records(table)})
+    tables.write_table(table, output)
     is_file = Path(
         output
     ).is_file()  # a pipe may be standard output, which must hold only the table

@@ -19,7 +19,7 @@ def run(arguments: argparse.Namespace) -> options.Result:
     has_choice = len(model.inputs) > 0 if hasattr(model, "inputs") else len(model.actions) > 1
     if arguments.policy is None and has_choice:
         raise InputError("Give the policy to forecast: --policy TABLE, or --policy logged.")
-    logs = None if arguments.logs is None else model.read_logs(arguments.logs)
+    logs = questions.logs_for(model, arguments.logs)
     forecast = questions.ask(arguments, model, logs)
     if not isinstance(forecast, mcesid.Forecast):
         return linear.forecast_result(forecast)
@@ -27,6 +27,7 @@ def run(arguments: argparse.Namespace) -> options.Result:
     fields = {
         name: getattr(forecast, name) if forecast._has_value else None for name in names_with_reward
     }
+    fields["model_value"] = forecast._value
     evidence = forecast.evidence
     table = readable(evidence.head(_EVIDENCE_ROWS), model._data).to_string(
         index=False, float_format="{:,.4g}".format

@@ -3,14 +3,21 @@
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Bools, Floats
+from mcesid.base.arrays import Floats, ratio
+from mcesid.decisions.experience import Experience
+from mcesid.logs.runs import ENDED
+from mcesid.optimise.report import number
+from mcesid.specs.rewards import Reward, SeparableReward, paid_on_ending
 from mcesid.tabular.model_data import ModelData
 
-# A forecast rests on a pair that it visits this often, or for this share of its steps.
-_RELIED_ON_VISITS, _RELIED_ON_SHARE = 0.5, 0.05
-_THIN_PAIR, _THIN_ACTION = 1, 3  # times logged
-# Pairs logged fewer times than this add up, if the policy uses each this many times more.
-_SCARCE, _OVERUSE = 10, 10
+# A pair is thin if it was logged under ten times. Its use is new if the policy gives it over five
+# times the share of the steps that the logs did, or any share that the logs should have shown.
+_THIN, _NEW_USE = 10, 5
+# New uses of thin pairs decide a forecast at this many an episode, or this share of its steps.
+_DECISIVE_VISITS, _DECISIVE_SHARE = 0.2, 0.05
+# Pairs logged at most twice decide it at this share of its steps or its variance, new or not.
+_BARE, _BARE_SHARE = 2, 1 / 3
+_RULE_OF_THREE = 3
 _NAMED_PAIRS = 3
 
 
@@ -40,26 +47,22 @@ def readable(table: pd.DataFrame, data: ModelData) -> pd.DataFrame:
     return table[[*states, *actions, *table.columns[2:4]]]
 
 
-def _thin_pairs(visits: Floats, logged: Floats) -> Bools:
-    steps = visits.sum()
-    least = min(_RELIED_ON_VISITS, _RELIED_ON_SHARE * steps)
-    is_rare_action = (logged.sum(axis=0) <= _THIN_ACTION) & (visits.sum(axis=0) >= least / 10)
-    if is_rare_action.any():
-        return is_rare_action & (visits > 0)
-    is_overused = (logged < _SCARCE) & (visits * logged.sum() > _OVERUSE * (logged + 1) * steps)
-    is_thin: Bools = (logged <= _THIN_PAIR) & (visits >= least)
-    return is_thin | (is_overused & (visits[is_overused].sum() >= least))
+def thin_evidence(data: ModelData, logged: Floats, visits: Floats, subject: str) -> list[str]:
+    """A message that names what the forecast leans on and the logs hardly show, if anything.
 
-
-def thin_evidence(data: ModelData, visits: Floats, subject: str) -> list[str]:
-    """A message that names what the forecast leans on and the logs hardly show, if anything."""
-    if data.logged is None or not visits.any():
+    The pairs are judged together, however many share the visits.
+    """
+    if not (steps := visits.sum()):
         return []
-    logged = data.logged.visits
-    thin = np.argwhere(_thin_pairs(visits, logged))
-    if len(thin) == 0:
+    is_new = (logged < _THIN) & (visits * logged.sum() > (_NEW_USE * logged + 1) * steps)
+    is_bare = (logged <= _BARE) & (visits > 0)
+    if visits[is_new].sum() >= min(_DECISIVE_VISITS, _DECISIVE_SHARE * steps):
+        is_thin = is_new
+    elif visits[is_bare].sum() >= _BARE_SHARE * steps:
+        is_thin = is_bare
+    else:
         return []
-    expected = visits[thin[:, 0], thin[:, 1]]
+    thin, expected = np.argwhere(is_thin), visits[is_thin]
     pairs = [
         f"action {data.actions.text(a)} in state {data.states.text(s)} "
         f"({visits[s, a]:.2g} times an episode; logged {logged[s, a]:g} times there, "
@@ -68,6 +71,74 @@ def thin_evidence(data: ModelData, visits: Floats, subject: str) -> list[str]:
     ]
     others = f", and {len(thin) - len(pairs):,} more pairs" * (len(thin) > len(pairs))
     return [
-        f"{subject} rests on thin evidence, where the model can only extrapolate: "
-        f"{', '.join(pairs)}{others}. No interval covers that. See the evidence table."
+        f"{subject} rests on thin evidence for {expected.sum() / steps:.1%} of its steps, where "
+        f"the model can only extrapolate: {', '.join(pairs)}{others}. See the evidence table."
     ]
+
+
+def thin_variance(
+    logged: Floats, row_variances: Floats, variance: float, subject: str
+) -> list[str]:
+    """`logged` is how often each of the rows was."""
+    share = row_variances[logged <= _BARE].sum() / variance if variance > 0 else 0.0
+    if share < _BARE_SHARE:
+        return []
+    return [
+        f"The interval of {subject} rests on thin evidence: {share:.0%} of its variance comes from "
+        f"pairs logged at most {_BARE} times, so it may be too narrow. See the evidence table."
+    ]
+
+
+def unseen_events(
+    experience: Experience, reward: Reward, visits: Floats, interval: tuple[float, float]
+) -> list[str]:
+    """A message about a state or an ending that pays much and was hardly logged, if there is one.
+
+    Logged steps count as far as the policy uses their rows, whose `visits` are [rows].
+    """
+    data, logged, size = experience.data, experience.visits, len(experience.data.states)
+    weights = ratio(visits, logged)
+    if not weights.any():
+        return []
+    steps = visits[logged > 0].sum()
+    worth = steps**2 / (weights @ visits)  # the effective number of logged steps
+    seen = experience.results.T @ weights * worth / steps
+    seen = np.append(seen[:size] + seen[size : 2 * size], seen[2 * size :])
+    stakes = _stakes(data, reward, visits / visits.sum())
+    # Nothing is known of an event's chance below three in that many steps.
+    bound = min(_RULE_OF_THREE * visits.sum() / worth, 1.0)
+    moves = np.where(seen < _RULE_OF_THREE, bound * np.abs(stakes), 0.0)
+    worst = int(moves.argmax())
+    if moves[worst] <= max((interval[1] - interval[0]) / 2, 1e-9 * np.abs(stakes).max()):
+        return []
+    event = (
+        f"State {data.states.text(worst)}"
+        if worst < size
+        else f"The outcome {(data.outcomes or [ENDED])[worst - size]!r}"
+    )
+    return [
+        f"{event} pays {number(stakes[worst])} beyond an average step, and this policy's actions "
+        f"led to it only about {seen[worst]:.1f} times in the logs. By the rule of three its "
+        f"chance may be up to {bound:.2g} an episode, which would move the value by "
+        f"{number(moves[worst])}. No interval covers an event that was not logged."
+    ]
+
+
+def _stakes(data: ModelData, reward: Reward, shares: Floats) -> Floats:
+    """What each state and then each outcome pays, less what the policy's steps usually do."""
+    size, actions = len(data.states), len(data.actions)
+    by_action, by_state = (shares.reshape(size, actions).sum(axis=axis) for axis in (0, 1))
+    rows, states = np.arange(len(shares)), np.arange(size)
+    staying = reward.at(rows, rows // actions)
+    if isinstance(reward, SeparableReward):
+        stakes = np.where(
+            data.terminal, 0.0, reward.for_row @ by_action - shares @ reward.for_row.ravel()
+        )
+        stakes += reward.on_arrival - by_state @ reward.on_arrival
+    else:
+        usual = int(shares.argmax())
+        stakes = reward.at(np.full(size, usual), states) - staying[usual]
+    if data.endings is None:
+        return stakes
+    on_ending = shares @ paid_on_ending(reward, rows, actions) - shares @ staying
+    return np.append(stakes, np.broadcast_to(on_ending, data.endings.chances.shape[2]))

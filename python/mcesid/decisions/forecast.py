@@ -1,7 +1,9 @@
 """Exact answers to what-if questions."""
 
+import copy
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +23,14 @@ from mcesid.specs.rewards import PairwiseReward, Reward
 from mcesid.tabular.dynamics.protocol import Rollout, follow
 from mcesid.tabular.model_data import ModelData
 
-_INTERVAL = 0.025, 0.975
+
+@dataclass(frozen=True)
+class Check:
+    """What the logs make of a question: of the value, and of any difference from the baseline."""
+
+    values: list[float]
+    intervals: list[tuple[float, float]]
+    warnings: list[str]
 
 
 class Forecast:
@@ -58,19 +67,25 @@ class Forecast:
             self._visits += mass
             self._stopped += flow.arrivals - flow.alive
             alive = flow.alive
-        self._replicates: Floats | None = None  # of the value and the difference
+        self._check: Check | None = None
+        self._question: dict[str, str] = {}  # the policy and the reward, in words
         self._value = None if reward is None else value
         self._unfinished = min(float(alive.sum()), 1.0)
 
+    def _with(self, check: Check | None, question: dict[str, str]) -> "Forecast":
+        completed = copy.copy(self)
+        completed._check, completed._question = check, question
+        return completed
+
     def __repr__(self) -> str:
-        value = "" if self._value is None else f"value {self._value:.6g}, "
+        value = f"value {self.value:.6g}, " if self._has_value else ""
         return (
             f"<Forecast of {self._rollout.steps:,} steps: {value}unfinished {self._unfinished:.4g}>"
         )
 
     @property
     def _has_value(self) -> bool:
-        return self._value is not None
+        return self._value is not None or self._check is not None
 
     def _lines(self) -> list[tuple[str, str]]:
         def amount(value: float, interval: tuple[float, float] | None) -> str:
@@ -89,11 +104,15 @@ class Forecast:
                 else "none, since there is no reward",
             )
         )
-        if self._has_value and self._baseline is not None:
-            lines.append(("Baseline", number(self._baseline.value)))
+        if self._has_value and (difference := self.difference) is not None:
+            lines.append(("Baseline", number(self.value - difference)))
+            lines.append(("Difference", amount(difference, self.difference_interval)))
+        if self._check is not None and self._value is not None:
             lines.append(
-                ("Difference", amount(self.value - self._baseline.value, self.difference_interval))
+                ("Model alone", f"{number(self._value)}, before the check against the logs")
             )
+        elif self._value is not None and self._data.settings is not None:
+            lines.append(("Interval", "none; give logs= (--logs) to check the value and get one"))
         if self._data.outcomes is not None:
             shares = (f"{name}: {chance:.2%}" for name, chance in self.endings.head(8).items())
             lines.append(("Endings", ", ".join(shares)))
@@ -102,6 +121,7 @@ class Forecast:
         return lines
 
     def summary(self) -> str:
+        """The answer in a few lines."""
         return "\n".join(
             [
                 "Forecast: the value is the expected total of the reward or cost",
@@ -111,7 +131,12 @@ class Forecast:
 
     @property
     def value(self) -> float:
-        """The expected total discounted reward."""
+        """The expected total discounted reward, checked against the logs if they were given."""
+        return self.model_value if self._check is None else self._check.values[0]
+
+    @property
+    def model_value(self) -> float:
+        """The value under the model alone, which `occupancy` and `endings` also describe."""
         if self._value is None:
             raise InputError(
                 "There is no reward to add up. Pass reward= to what_if, or fit to logs that have "
@@ -122,22 +147,19 @@ class Forecast:
     @property
     def difference(self) -> float | None:
         """The value minus the baseline's, if there is a baseline."""
-        return None if self._baseline is None else self.value - self._baseline.value
-
-    def _interval(self, column: int) -> tuple[float, float] | None:
-        if self._replicates is None:
+        if self._baseline is None:
             return None
-        low, high = np.quantile(self._replicates[:, column], _INTERVAL, method="weibull")
-        return float(low), float(high)
+        return self.value - self._baseline.value if self._check is None else self._check.values[1]
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """The value's 95% interval, if a bootstrap was asked for."""
-        return self._interval(0)
+        """The value's 95% interval, if logs were given."""
+        return None if self._check is None else self._check.intervals[0]
 
     @property
     def difference_interval(self) -> tuple[float, float] | None:
-        return None if self._baseline is None else self._interval(1)
+        """The difference's 95% interval, if there are logs and a baseline."""
+        return None if self._check is None or self._baseline is None else self._check.intervals[1]
 
     @property
     def unfinished(self) -> float:
@@ -212,10 +234,15 @@ class Forecast:
 
     @cached_property
     def warnings(self) -> list[str]:
-        """What the forecast, or its baseline, leans on that the logs hardly show."""
-        own = thin_evidence(self._data, self._visits, "The forecast")
-        return own + (
-            []
-            if self._baseline is None
-            else thin_evidence(self._data, self._baseline._visits, "The baseline")
-        )
+        """Reasons to doubt the answer: thin evidence, and with logs rare events and memory too."""
+        if self._check is not None:
+            return list(self._check.warnings)
+        if (logged := self._data.logged) is None:
+            return []
+        subjects = {"The forecast": self, "The baseline": self._baseline}
+        return [
+            message
+            for subject, own in subjects.items()
+            if own is not None
+            for message in thin_evidence(self._data, logged.visits, own._visits, subject)
+        ]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, owners_of, totals
+from mcesid.base.arrays import Floats, Ints, owners_of, totals
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.specs.rewards import Reward, SeparableReward, paid_on_ending
@@ -31,28 +31,38 @@ def payoff_of_moves(
     if not dynamics.is_markov:
         by_entry = reward.at(*support.entries())
         return lambda step, flow: float(np.vdot(np.asarray(flow.counts), by_entry))
-    if support.size > _MOST_REWARD_EVALUATIONS:
-        raise InputError(
-            f"A reward of both the state and the next state needs {support.size:,} evaluations, "
-            f"past the limit of {_MOST_REWARD_EVALUATIONS:,}. Make it depend on the state and "
-            "action or on the next state alone, or fit with a Lattice or a sparse support."
-        )
     by_row = np.full(support.rows, np.nan)
-    batch = max(_ENTRIES_AT_ONCE // int(support.lengths.max()), 1)
 
     def expected(step: int, flow: Flow) -> float:
         if dynamics.horizon is not None:
             by_row.fill(np.nan)
         mass = flow.mass.ravel()
         unknown = np.flatnonzero((mass > 0) & np.isnan(by_row))
-        for first in range(0, len(unknown), batch):
-            rows = unknown[first : first + batch]
-            starts, next_states, chances = dynamics.rows(step, rows, team)
-            owners = owners_of(np.diff(starts))
-            by_row[rows] = totals(owners, chances * reward.at(rows[owners], next_states), len(rows))
+        by_row[unknown] = expected_by_row(data, reward, step, unknown, team)
         return float(mass[mass > 0] @ by_row[mass > 0])
 
     return expected
+
+
+def expected_by_row(
+    data: ModelData, reward: Reward, step: int, rows: Ints, team: "core.Team", power: int = 1
+) -> Floats:
+    """The mean reward of each row's moves, to that power, from every entry of the row."""
+    support, means = data.dynamics.layout.support, np.empty(len(rows))
+    if support.size > _MOST_REWARD_EVALUATIONS:
+        raise InputError(
+            f"A reward of both the state and the next state needs {support.size:,} evaluations, "
+            f"past the limit of {_MOST_REWARD_EVALUATIONS:,}. Make it depend on the state and "
+            "action or on the next state alone, or fit with a Lattice or a sparse support."
+        )
+    batch = max(_ENTRIES_AT_ONCE // int(support.lengths.max()), 1)
+    for first in range(0, len(rows), batch):
+        own = rows[first : first + batch]
+        starts, next_states, chances = data.dynamics.rows(step, own, team)
+        owners = owners_of(np.diff(starts))
+        paid = chances * reward.at(own[owners], next_states) ** power
+        means[first : first + batch] = totals(owners, paid, len(own))
+    return means
 
 
 def expected_on_ending(data: ModelData, reward: Reward) -> Floats:

@@ -1,18 +1,25 @@
-"""A what-if question, asked of a model and of its bootstrap replicates."""
+"""A what-if question, asked of a model, of its logs and of its bootstrap replicates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mcesid.base.arrays import Floats
-from mcesid.base.errors import InputError, warn
+from mcesid.base.errors import warn
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import Tick
 from mcesid.base.tasks import run_each
-from mcesid.decisions.forecast import Forecast
+from mcesid.decisions.checked import Checker, Course, Terms
+from mcesid.decisions.evidence import thin_evidence, thin_variance, unseen_events
+from mcesid.decisions.experience import Experience, Payoff
+from mcesid.decisions.forecast import Check, Forecast
+from mcesid.decisions.memory_tests import findings_for, warnings_of
+from mcesid.logs.folds import resampled, resampling_units
+from mcesid.specs.policies import markov
 from mcesid.specs.rewards import Reward
+from mcesid.tabular.dynamics.protocol import Rollout
 from mcesid.tabular.fit.refitting import replicates, settings_of
 from mcesid.tabular.model_data import ModelData
 from mcesid.tabular.record import Record
@@ -20,60 +27,90 @@ from mcesid.tabular.record import Record
 FORECAST_STEPS = 120
 _REPLICATES_A_TASK = 10
 _ENOUGH_REPLICATES = 20
+_INTERVAL = 0.025, 0.975
+
+
+def as_course(data: ModelData, policy: Any, otherwise: Any, steps: int, name: str) -> Course:
+    """A policy in any form, with the states in which it only follows current practice."""
+    table = data.policy(policy, max(steps, 1), otherwise, name)
+    if data.logged is None or not any(
+        isinstance(own, str) and own == "logged" for own in (policy, otherwise)
+    ):
+        return Course(table)  # type: ignore[arg-type]
+    is_logged = np.isclose(markov(table), data.logged.policy, rtol=1e-12, atol=0).all(axis=(0, 2))
+    return Course(markov(table), np.asarray(is_logged))
 
 
 @dataclass(frozen=True)
 class WhatIf:
-    policy: Any
-    baseline: Any
-    horizon: int | None
-    initial: Any
+    courses: list[Course]  # the policy and any baseline
     reward: Reward | None  # None for the logs' own
+    steps: int
     discount: float
+    initial: Floats | None  # None for the logs' own
     threads: int | None
 
-    def ask(self, data: ModelData, tick: Tick = lambda _: None) -> Forecast:
-        reward = self.reward or (data.logged and data.logged.reward)
-
-        def forecast(policy: Any, against: Forecast | None) -> Forecast:
-            rollout = data.rollout(policy, self.horizon, self.initial, FORECAST_STEPS)
-            return Forecast(
-                data,
-                rollout,
-                reward or None,
-                self.discount,
-                against,
-                make_team(self.threads),
-                tick,
+    def of_model(self, data: ModelData, tick: Tick = lambda _: None) -> Forecast:
+        reward, forecast = self.reward or data.reward(None), None
+        start = data.initial if self.initial is None else self.initial
+        for course in reversed(self.courses):
+            rollout = Rollout(data, course.policy, start, data.survival, self.steps, data.endings)
+            forecast = Forecast(
+                data, rollout, reward, self.discount, forecast, make_team(self.threads), tick
             )
+        assert forecast is not None
+        return forecast
 
-        return forecast(
-            self.policy, None if self.baseline is None else forecast(self.baseline, None)
+    def checker(self, experience: Experience) -> Checker:
+        payoff = experience.learnt if self.reward is None else Payoff(self.reward)
+        terms = Terms(payoff, self.steps, self.discount, self.initial)
+        return Checker(experience, terms, self.courses, make_team(self.threads))
+
+    def checked(self, experience: Experience, tick: Tick) -> Check:
+        tick("checking against the logs")
+        checker, data = self.checker(experience), experience.data
+        estimates = [
+            checker.estimate(is_difference) for is_difference in (False, True)[: len(self.courses)]
+        ]
+        logged, reward = (
+            experience.visits.reshape(len(data.states), -1),
+            self.reward or experience.learnt.reward,
         )
+        doubts = []
+        for subject, visits in zip(("The forecast", "The baseline"), checker.visits, strict=False):
+            doubts += thin_evidence(data, logged, visits.reshape(logged.shape), subject)
+        for subject, own in zip(("the value", "the difference"), estimates, strict=False):
+            doubts = doubts or thin_variance(
+                experience.visits[checker.sample.rows], own.row_variances, own.variance, subject
+            )
+        doubts += unseen_events(experience, reward, checker.visits[0], estimates[0].interval)
+        doubts += warnings_of(findings_for(experience, make_team(self.threads)))
+        return Check([own.value for own in estimates], [own.interval for own in estimates], doubts)
 
     def _of_replicates(
         self, data: ModelData, record: Record, seeds: list[tuple[int, int]]
     ) -> Floats:
-        answers = []
-        for model, converged in replicates(
-            data, record, seeds, self.reward is None, make_team(self.threads)
-        ):
-            forecast = self.ask(model)
-            answers.append([forecast.value, forecast.difference or 0.0, converged])
+        answers, (pieces, units) = [], resampling_units(record)
+        # A few long episodes are resampled in blocks, which say nothing of where episodes begin.
+        has_many_starts = len(pieces.openers) > len(pieces.lengths) / 2
+        question = (
+            self
+            if has_many_starts or self.initial is not None
+            else replace(self, initial=record.initial())
+        )
+        models = replicates(data, record, seeds, self.reward is None, make_team(self.threads))
+        for seed, (model, converged) in zip(seeds, models, strict=True):
+            sample = resampled(pieces, units, np.random.default_rng(seed))
+            values = question.checker(Experience(model, sample.take(sample.weight > 0))).values()
+            answers.append([values[0], values[0] - values[-1], converged])
         return np.array(answers)
 
-    def bootstrap(
-        self, data: ModelData, record: Record, count: int, seed: int, client: Any, tick: Tick
-    ) -> Floats:
-        """[count, 2]: the value and the difference, each from a resample of the episodes."""
-        _, logged = settings_of(data)
-        record = data.aligned(record)
-        if self.reward is None and record.reward is None:
-            raise InputError(
-                "The logs have no reward column to learn the reward from. Read them with one, or "
-                "pass reward=."
-            )
-        if not np.allclose(record.visits(), logged.visits):
+    def widened(
+        self, check: Check, experience: Experience, count: int, seed: int, client: Any, tick: Tick
+    ) -> Check:
+        """With the bootstrap's intervals, from resampled episodes, where those are the wider."""
+        data, record = experience.data, experience.record
+        if not np.allclose(record.visits(), settings_of(data)[1].visits):
             warn(
                 "These are not the logs that the model was fitted to, so the interval need not "
                 "lie around its value. Give those logs."
@@ -95,4 +132,9 @@ class WhatIf:
                 f"{count - converged.sum():.0f} of {count:,} replicates did not converge, so the "
                 "interval may be too narrow. Raise the penalty."
             )
-        return values
+        bounds = np.quantile(values, _INTERVAL, axis=0, method="weibull").T.tolist()
+        intervals = [
+            max(own, (low, high), key=np.ptp)
+            for own, (low, high) in zip(check.intervals, bounds, strict=False)
+        ]
+        return replace(check, intervals=intervals)

@@ -3,8 +3,13 @@
 import base64
 import io
 import warnings
+from collections.abc import Iterable
 from html import escape
 from typing import Any
+
+import pandas as pd
+
+from mcesid.optimise.report import number
 
 
 def figure_html(figure: Any, caption: str) -> str:
@@ -18,3 +23,17 @@ def figure_html(figure: Any, caption: str) -> str:
         f'<figure><img alt="{escape(caption)}" src="data:image/png;base64,{source}">'
         f"<figcaption>{escape(caption)}</figcaption></figure>"
     )
+
+
+def facts_html(lines: Iterable[tuple[str, str]]) -> str:
+    rows = (f"<tr><th>{escape(name)}</th><td>{escape(value)}</td></tr>" for name, value in lines)
+    return f'<table class="facts">{"".join(rows)}</table>'
+
+
+def table_html(table: pd.DataFrame) -> str:
+    titled = table.rename(columns=lambda title: str(title).replace("_", " "))
+    return titled.to_html(index=False, border=0, float_format=number, na_rep="")
+
+
+def warnings_html(messages: Iterable[str]) -> str:
+    return "".join(f'<p class="warning">{escape(message)}</p>' for message in messages)

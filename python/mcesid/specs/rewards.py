@@ -196,6 +196,14 @@ def _from_keyed(keyed: Keyed, spaces: Spaces) -> Reward:
     return PairwiseReward(spaces.states, spaces.actions, whole)
 
 
+def _from_cube(values: Floats, spaces: Spaces) -> Reward:
+    """As a sum of a row's part and a next state's if it is one, which is far cheaper."""
+    on_arrival = values[0, 0] - values[0, 0, 0]
+    if all(np.allclose(own, own[:, :1] + on_arrival, rtol=1e-14, atol=0) for own in values):
+        return SeparableReward(values[..., 0].copy(), on_arrival)
+    return PairwiseReward(spaces.states, spaces.actions, values)
+
+
 def as_reward(reward: Any, spaces: Spaces) -> Reward:
     if is_table(reward):
         kind = TableKind("The reward table", _roles(spaces), ("reward", "cost", "amount", "value"))
@@ -212,7 +220,7 @@ def as_reward(reward: Any, spaces: Spaces) -> Reward:
     if values.shape == (states, actions):
         return SeparableReward(values, np.zeros(states))
     if values.shape == (states, actions, states):
-        return PairwiseReward(spaces.states, spaces.actions, values)
+        return _from_cube(values, spaces)
     raise InputError(
         f"reward has shape {values.shape}; it must be {(states,)}, {(states, actions)}, "
         f"{(states, actions, states)} or a function."

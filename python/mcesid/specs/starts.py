@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import Floats, ratio, totals
 from mcesid.base.checks import as_floats
@@ -14,6 +15,8 @@ from mcesid.specs.labelled import amounts_in, keys_in
 from mcesid.specs.policies import normalised
 from mcesid.specs.table_roles import TableKind
 from mcesid.specs.tables import is_table, read_keyed
+
+StartLike = ArrayLike | Mapping[Any, Any] | pd.DataFrame
 
 
 def as_start(spaces: Spaces, initial: Any, name: str = "initial") -> Floats:

@@ -33,7 +33,7 @@ class Keyed:
     values: Floats | None
 
 
-def _opened(source: Any, name: str) -> tuple[Table, "pd.Index[Any] | None"]:
+def opened_table(source: Any, name: str) -> tuple[Table, "pd.Index[Any] | None"]:
     """The table, and a frame's index if it is only numbers, which may or may not be the states."""
     index = None
     if isinstance(source, str | os.PathLike):
@@ -76,7 +76,7 @@ def _states_of_rows(table: Table, index: "pd.Index[Any] | None", states: Space, 
 
 def read_keyed(source: Any, kind: TableKind) -> Keyed:
     """Long, with a column for each role; or wide, with the state and a column for each action."""
-    titled, index = _opened(source, kind.name)
+    titled, index = opened_table(source, kind.name)
     name, titles, states = kind.name, titled.frame.columns, kind.spaces["state"]
     table = _by_position(titled)
     if index is not None and len(titles) == 1 and kind.needed[-1:] == ("action",):
@@ -122,7 +122,7 @@ def by_state(source: Any, states: Space, name: str) -> Floats:
         positions, items = aligned_items(source, states)
         values = as_floats(items, name).reshape(len(items), -1)
     elif is_table(source):
-        table, index = _opened(source, name)
+        table, index = opened_table(source, name)
         table = _by_position(table)
         roles = find_roles(table, TableKind(name, {"state": states}, ("number",), ("state",)))
         columns = [] if roles.assumed and index is not None else roles.keys.get("state", [])

@@ -82,6 +82,14 @@ class MarkovDynamics(Dynamics):
             result[now] = logits - self._prepare(passes, stage)[rows]
         return result.clip(max=0)
 
+    def quantiles(self, step: int, rows: Ints, shares: Floats, team: "core.Team") -> Ints:
+        return self.layout.operator.sample(*self._stage(step), rows, shares, team)
+
+    def chain(
+        self, step: int, weights: Floats, survival: Floats, team: "core.Team"
+    ) -> "core.Chain":
+        return core.Chain(self.layout.operator, *self._stage(step), weights, survival, team)
+
     def first_memory(self, states: Ints) -> Ints:
         return np.zeros_like(states)
 
@@ -90,9 +98,7 @@ class MarkovDynamics(Dynamics):
     ) -> tuple[Ints, Ints]:
         order, next_states = np.argsort(rows), np.empty_like(rows)
         uniforms = rng.random(len(rows))[order]
-        next_states[order] = self.layout.operator.sample(
-            *self._stage(step), rows[order], uniforms, team
-        )
+        next_states[order] = self.quantiles(step, rows[order], uniforms, team)
         return next_states, memory
 
     def flows(self, rollout: Rollout, team: "core.Team", counts: bool = False) -> Iterator[Flow]:

@@ -18,6 +18,11 @@ from mcesid.tabular.features.layouts import Layout
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.record import Record
 
+_NO_MATRIX = (
+    "This model depends on the history, so it has no transition matrix. Use "
+    "predict(history=...), simulate or what_if, or solve with recursion='markov'."
+)
+
 
 @dataclass(frozen=True)
 class Rollout:
@@ -75,9 +80,19 @@ class Dynamics(Fields, ABC):
 
     def rows(self, step: int, rows: Ints, team: "core.Team") -> tuple[Ints, AnyArray, Floats]:
         """T for the given rows, as CSR: row starts, next states and probabilities."""
+        raise InputError(_NO_MATRIX)
+
+    def quantiles(self, step: int, rows: Ints, shares: Floats, team: "core.Team") -> Ints:
+        """The next state at each share of its row's probability. Equal rows must be adjacent."""
+        raise InputError(_NO_MATRIX)
+
+    def chain(
+        self, step: int, weights: Floats, survival: Floats, team: "core.Team"
+    ) -> "core.Chain":
+        """That step's T, with a weight on each row, for planning and for checked forecasts."""
         raise InputError(
-            "This model depends on the history, so it has no transition matrix. Use "
-            "predict(history=...), simulate or what_if, or solve with recursion='markov'."
+            "This model depends on the history, so it cannot plan. Use one from mcesid.fit, or "
+            "solve with recursion='markov'."
         )
 
     def as_base(self, context: FeatureContext) -> list[Term]:

@@ -1,0 +1,238 @@
+"""Whether the state is enough: the held-out bits that are gained by also knowing something else.
+
+Each step's result is put in one of a few classes, in several ways. The model's chances of those
+classes are tilted by what the other folds show for steps with the same extra knowledge.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import sparse
+
+from mcesid.base.arrays import Bools, Floats, Ints, owners_of, totals
+from mcesid.base.counting import distinct
+from mcesid.base.kernels import core
+from mcesid.decisions.experience import Experience
+from mcesid.logs.columns import combinations
+from mcesid.logs.folds import resampling_units
+from mcesid.spaces.space import Space
+from mcesid.tabular.record import Record
+
+_FOLDS = 4
+_CLASSES = 12  # for the moves; one more is for endings
+_MOST_AXES = 4
+_MOST_STEPS, _MOST_ENTRIES = 100_000, 30_000_000
+_IMAGINED = 5.0  # results of each class that agree with the model
+_FALSE_ALARMS = 0.01
+_PHASES = 4
+REMEDIES = {
+    "previous state": "add the previous state to the observation, or fit a model with history",
+    "previous action": "add the previous action to the observation, since it acts with a delay",
+    "step number": "add the step or the age to the observation",
+    "half of the log": "fit to the later part of the logs, since the system drifts",
+    "past residuals": "add what sets the episodes apart to the observation",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    knowing: str
+    bits: float  # gained a transition
+    standard_error: float
+    is_found: bool
+
+
+@dataclass(frozen=True)
+class _View:
+    """One way to put results in classes."""
+
+    chances: Floats  # [steps, classes]
+    is_possible: Bools  # [steps, classes]: the step's class, or all that it may have had
+
+
+def _sample(experience: Experience) -> tuple[Ints, Ints]:
+    """The steps to test on, which are whole runs where they can be, and the unit of each."""
+    record = experience.record
+    pieces, units = resampling_units(record)
+    unit = np.arange(len(record.run)) if units is None else units[pieces.run]
+    lengths = experience.data.dynamics.layout.support.lengths
+    affordable = _MOST_STEPS
+    if lengths[experience.visits > 0].sum() > _MOST_ENTRIES:
+        affordable = min(affordable, int(_MOST_ENTRIES / lengths.mean()) + 1)
+    stride = -(-len(unit) // affordable)
+    steps = np.flatnonzero(unit % stride == 0)[:affordable]
+    return steps, distinct(unit[steps])[1]
+
+
+def _classifiers(states: Space, arrivals: Floats) -> list[Callable[[Ints, Ints], Ints]]:
+    """Functions from a state and a next state to a class: each axis's change, and its level."""
+    found: list[Callable[[Ints, Ints], Ints]] = []
+    for axis, position in list(enumerate(np.unravel_index(np.arange(len(states)), states.shape)))[
+        :_MOST_AXES
+    ]:
+        ranks = np.argsort(np.argsort(-totals(position, arrivals, 0), kind="stable"))
+        if states.grid is not None or states.axes[axis].is_ordered:
+            found.append(partial(_change, position))
+        if len(ranks) <= _CLASSES:
+            ranks = np.arange(len(ranks))
+        found.append(partial(_level, np.minimum(ranks, _CLASSES - 1)[position]))
+    return found
+
+
+def _change(position: Ints, source: Ints, reached: Ints) -> Ints:
+    return (position[reached] - position[source]).clip(-2, 2) + 2
+
+
+def _level(levels: Ints, _: Ints, reached: Ints) -> Ints:
+    return levels[reached]
+
+
+def _views(experience: Experience, steps: Ints, team: "core.Team") -> list[_View]:
+    data, size, actions = experience.data, len(experience.data.states), len(experience.data.actions)
+    rows, place = distinct(experience.record.row[steps])
+    results = experience.step_results[steps]
+    classifiers = _classifiers(
+        data.states, totals(results[results >= 0] % size, np.ones((results >= 0).sum()), size)
+    )
+    chances = np.zeros((len(classifiers), len(rows), _CLASSES + 1))
+    batch = max(2_000_000 // int(data.dynamics.layout.support.lengths.max()), 1)
+    for first in range(0, len(rows), batch):
+        own = rows[first : first + batch]
+        starts, reached, moving = data.dynamics.rows(0, own, team)
+        owner = owners_of(np.diff(starts))
+        moving = moving * data.survival[(own % actions % len(data.survival))[owner], reached]
+        source = (own // actions)[owner]
+        for table, classify in zip(chances, classifiers, strict=True):
+            keys = owner * (_CLASSES + 1) + classify(source, reached)
+            table[first : first + batch] = totals(keys, moving, len(own) * (_CLASSES + 1)).reshape(
+                len(own), -1
+            )
+    if data.endings is not None:
+        chances *= data.endings.going_on.ravel()[rows, None]
+    chances[..., -1] = 1 - chances.sum(axis=2)
+    views = []
+    for table, classify in zip(chances.clip(min=1e-9), classifiers, strict=True):
+        classes = np.where(
+            results >= size, _CLASSES, classify(rows[place] // actions, results % size)
+        )
+        is_possible = np.eye(_CLASSES + 1, dtype=bool)[classes]
+        is_possible[results < 0] = np.arange(_CLASSES + 1) < _CLASSES
+        is_used = is_possible[results >= 0].any(axis=0) | (table.max(axis=0) > 1e-6)
+        is_used[0] = True
+        views.append(_View(table[:, is_used][place], is_possible[:, is_used]))
+    return views
+
+
+def _tilted(view: _View, keys: Ints, fold: Ints) -> _View:
+    """With each class's chance times the ratio of seen to expected, for that key in other folds."""
+    cells = sparse.csc_array(
+        (np.ones(len(keys)), keys * _FOLDS + fold, np.arange(len(keys) + 1)),
+        ((keys.max() + 1) * _FOLDS, len(keys)),
+    )
+    seen = view.chances * view.is_possible
+    seen /= seen.sum(axis=1, keepdims=True)
+    found, expected = (
+        own.sum(axis=1, keepdims=True) - own + _IMAGINED
+        for own in (
+            (cells @ values).reshape(-1, _FOLDS, seen.shape[1]) for values in (seen, view.chances)
+        )
+    )
+    chances = view.chances * (found / expected)[keys, fold]
+    return _View(chances / chances.sum(axis=1, keepdims=True), view.is_possible)
+
+
+def _logs(view: _View) -> Floats:
+    return np.log(np.einsum("sc,sc->s", view.chances, view.is_possible))
+
+
+def _pairs(*codes: Ints) -> Ints:
+    return combinations(codes)[1]
+
+
+def _extras(record: Record, steps: Ints, unit: Ints, view: _View) -> dict[str, list[Ints]]:
+    """For each kind of knowledge, keys that hold it, from the broadest to the finest."""
+    has_past = np.append(False, np.diff(steps) == 1) & (record.position[steps] > 0)
+    row, action, step = record.row[steps], record.action[steps], record.step[steps]
+
+    def before(values: Ints) -> Ints:
+        return np.where(has_past, np.roll(values, 1) + 1, 0)
+
+    classes, scores = view.is_possible.argmax(axis=1), np.arange(view.chances.shape[1])
+    mean = view.chances @ scores
+    residuals = np.stack([classes - mean, view.chances @ scores**2 - mean**2])
+    earlier = residuals.cumsum(axis=1) - residuals
+    earlier -= earlier[:, np.maximum.accumulate(np.arange(len(steps)) * ~has_past)]
+    standing = np.digitize(
+        earlier[0] / np.sqrt(earlier[1].clip(min=0) + 1e-6), [-1.5, -0.5, 0.5, 1.5]
+    )
+    known = {
+        "previous state": before(classes),
+        "previous action": before(action),
+        "step number": np.digitize(
+            step, np.quantile(step, np.arange(1, _PHASES) / _PHASES), right=True
+        ),
+        "half of the log": (2 * unit > unit.max()).astype(np.int64),
+        "past residuals": standing,
+    }
+    keys = {name: [own, _pairs(own, action), _pairs(own, row)] for name, own in known.items()}
+    source = before(record.source[steps])
+    keys["previous state"] += [_pairs(source), _pairs(source, row)]
+    return keys
+
+
+def _findings(experience: Experience, team: "core.Team") -> list[Finding]:
+    """Empty for logs that keep no episodes, or too few steps to hold any out."""
+    record = experience.record
+    if record.is_tallied or (record.weight != 1).any() or not record.is_start_known:
+        return []
+    steps, unit = _sample(experience)
+    if unit.max() < _FOLDS:
+        return []
+    fold, tried = unit % _FOLDS, {name: [] for name in REMEDIES}  # type: ignore[var-annotated]
+    for view in _views(experience, steps, team):
+        # What the model misses in a row as a whole is no sign of memory, so that is mended first.
+        base = max(
+            view, _tilted(view, _pairs(record.row[steps]), fold), key=lambda own: _logs(own).sum()
+        )
+        logs = _logs(base)
+        for name, keys in _extras(record, steps, unit, base).items():
+            tried[name] += [totals(unit, _logs(_tilted(base, own, fold)) - logs, 0) for own in keys]
+    # By Markov's inequality, a held-out likelihood ratio exceeds x by chance at most once in x.
+    enough = math.log(sum(map(len, tried.values())) / _FALSE_ALARMS)
+    findings = []
+    for name, gains in tried.items():
+        best = max(gains, key=np.sum)
+        gain, error = float(best.sum()), float(best.std(ddof=1) * math.sqrt(len(best)))
+        to_bits = 1 / (len(steps) * math.log(2))
+        findings.append(
+            Finding(name, gain * to_bits, error * to_bits, gain > max(enough, 2 * error))
+        )
+    return findings
+
+
+def warnings_of(findings: Sequence[Finding]) -> list[str]:
+    found = sorted((own for own in findings if own.is_found), key=lambda own: -own.bits)
+    if not found:
+        return []
+    gains = ", ".join(
+        f"the {own.knowing} gains {own.bits:.3f} (± {own.standard_error:.3f})" for own in found
+    )
+    return [
+        "The state is not enough to predict these logs: in bits a transition, also knowing "
+        f"{gains}. Forecasts and their intervals assume that it is, and may be wrong. To mend "
+        f"that, {REMEDIES[found[0].knowing]}."
+    ]
+
+
+_found: WeakKeyDictionary[Experience, list[Finding]] = WeakKeyDictionary()
+
+
+def findings_for(experience: Experience, team: "core.Team") -> list[Finding]:
+    """Worked out once, however many questions are asked of the same model and logs."""
+    if experience not in _found:
+        _found[experience] = _findings(experience, team)
+    return _found[experience]

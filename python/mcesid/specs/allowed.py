@@ -1,0 +1,61 @@
+"""Which actions a plan may take in each state."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from mcesid.base.arrays import Bools
+from mcesid.base.checks import as_floats
+from mcesid.base.errors import InputError
+from mcesid.base.files import PathLike
+from mcesid.logs.read.keywords import as_list
+from mcesid.spaces.space import Spaces
+from mcesid.specs import functions
+from mcesid.specs.labelled import aligned_items
+from mcesid.specs.table_roles import TableKind
+from mcesid.specs.tables import is_table, read_keyed
+
+AllowedLike = ArrayLike | Mapping[Any, Any] | Callable[[Any, Any], Any] | pd.DataFrame | PathLike
+
+
+def as_allowed(allowed: Any, spaces: Spaces) -> Bools:
+    """[S, A], from a mask, a function of (state, action), a table of pairs, or {state: actions}.
+
+    A state that a table or a mapping does not name may take any action.
+    """
+    states, actions = spaces.states, spaces.actions
+    mask = np.ones((len(states), len(actions)), dtype=bool)
+    if is_table(allowed):
+        roles = {"state": states, "action": actions}
+        keyed = read_keyed(allowed, TableKind("allowed", roles, ("allowed",), tuple(roles)))
+        pairs = keyed.keys["state"], keyed.keys["action"]
+        is_listed = (
+            np.ones(len(pairs[0]), dtype=bool) if keyed.values is None else keyed.values != 0
+        )
+        mask[pairs[0][is_listed]] = False
+        mask[pairs] = is_listed
+    elif isinstance(allowed, Mapping | pd.Series):
+        for state, own in zip(*aligned_items(allowed, states), strict=True):
+            listed = [own] if isinstance(own, tuple) and actions.find(own) >= 0 else as_list(own)
+            mask[state] = np.isin(np.arange(len(actions)), actions.indices(listed))
+    elif callable(allowed):
+        functions.warn_of_bin_numbers(allowed, [states, actions], "allowed")
+        arguments = list(
+            zip((states, actions), np.divmod(np.arange(mask.size), len(actions)), strict=True)
+        )
+        mask = (
+            functions.tabulate(allowed, arguments, functions.NUMBER, "allowed").reshape(mask.shape)
+            != 0
+        )
+    elif allowed is not None:
+        values = as_floats(allowed, "allowed")
+        if values.shape not in (mask.shape, mask.shape[1:]) or not np.isin(values, [0, 1]).all():
+            raise InputError(
+                f"allowed must be a mask of shape {mask.shape}, a table of states and actions, or "
+                "a function of the two."
+            )
+        mask &= values != 0
+    return mask

@@ -1,0 +1,73 @@
+"""Checked values and cautious plans by plain dense algebra, to test the product's against."""
+
+import numpy as np
+from scipy.special import logsumexp
+
+
+def totals_of(matrix, policy, reward, steps, discount):
+    """V at the first step. Rows of terminal states are zero, and `reward` is [S, A, S]."""
+    values = np.zeros(len(matrix))
+    for step in reversed(range(steps)):
+        chances = policy[step % len(policy)]
+        values = np.einsum("sa,san,san->s", chances, matrix, reward + discount * values)
+    return values
+
+
+def slopes(function, point):
+    """By the complex step, which is a finite difference without cancellation."""
+    found = np.zeros(point.shape)
+    for index in np.ndindex(point.shape):
+        moved = point.astype(complex)
+        moved[index] += 1e-20j
+        found[index] = function(moved).imag * 1e20
+    return found
+
+
+def interval(value_of, model, counts, other_variance):
+    """The value of (N + 2 M) / (n + 2), and the ends of its interval."""
+    visits = counts.sum(axis=2, keepdims=True)
+    law = (counts + 2 * model) / (visits + 2)
+
+    def centred(matrix):
+        gains = slopes(value_of, matrix)
+        gains -= (matrix * gains).sum(axis=2, keepdims=True)
+        gains *= matrix.any(axis=2, keepdims=True)
+        return gains, (matrix * gains**2 / (visits + 1)).sum()
+
+    gains, variance = centred(law)
+    pooled = counts.sum(axis=1, keepdims=True)
+    pooled = np.where(pooled.any(axis=2, keepdims=True), pooled, counts.sum(axis=(0, 1)))
+    silent = (
+        pooled / pooled.sum(axis=2, keepdims=True) * gains**2 / (visits + 1) / (visits + 2)
+    ).sum()
+    tilted = law * np.exp(np.clip(0.1 * gains / (visits + 1) / variance**0.5, -1, 1))
+    tilted /= tilted.sum(axis=2, keepdims=True).clip(min=1e-300)
+    value = value_of(law)
+    skew = 1.96**2 / 2 * (centred(tilted)[1] - variance) / (value_of(tilted) - value)
+    near = 1.96 * (variance + silent + other_variance(law)) ** 0.5
+    far = abs(skew) + np.hypot(near, skew)
+    return (value, value - near, value + far) if skew > 0 else (value, value - far, value + near)
+
+
+def cautious_choices(model, counts, paid, on_arrival, steps, discount):
+    visits = counts.sum(axis=2)
+    law, values, choices = (
+        (counts + 10 * model) / (visits + 10)[..., None],
+        np.zeros(len(model)),
+        [],
+    )
+    is_live = model.any(axis=(1, 2))
+    for _ in range(steps):
+        future = on_arrival + discount * values
+        bounds = [
+            -tau
+            * (
+                logsumexp(-future / tau, b=law[is_live], axis=2)
+                + 0.75**2 / 2 / (visits[is_live] + 1)
+            )
+            for tau in np.ptp(future) * 2.0 ** np.arange(-7, 5)
+        ]
+        worth = paid[is_live] + np.max(bounds, axis=0).clip(min=future.min())
+        choices.append(worth.argmax(axis=1))
+        values[is_live] = worth.max(axis=1)
+    return np.array(choices[::-1])
