@@ -21,13 +21,13 @@ CAUSES = {
 def walks(rng, cause, is_named):
     """A walk that an action pushes up, with one more cause that the state does not hold."""
     states, actions = np.empty((EPISODES, STEPS + 1), int), np.empty((EPISODES, STEPS), int)
-    states[:, 0], frailty = rng.integers(SIZE, size=EPISODES), rng.choice([-1, 1], EPISODES)
+    states[:, 0], frailty = rng.integers(SIZE, size=EPISODES), rng.choice([-1.5, 1.5], EPISODES)
     for step in range(STEPS):
         actions[:, step] = rng.random(EPISODES) < 0.8 - 0.06 * states[:, step]
         before = max(step - 1, 0)
         hidden = {
             "delay": 2 * actions[:, before] - 1,
-            "momentum": states[:, step] - states[:, before],
+            "momentum": 1.5 * (states[:, step] - states[:, before]),
             "drift": np.linspace(-1.5, 1.5, EPISODES),
             "ageing": 3 * step / STEPS - 1.5,
             "frailty": frailty,

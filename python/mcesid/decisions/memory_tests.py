@@ -184,6 +184,13 @@ def _extras(record: Record, steps: Ints, unit: Ints, view: _View) -> dict[str, l
     return keys
 
 
+def _shuffled_within(keys: Ints, groups: Ints) -> Ints:
+    shuffled = np.empty_like(keys)
+    draws = np.random.default_rng(0).random(len(keys))
+    shuffled[np.argsort(groups, kind="stable")] = keys[np.lexsort((draws, groups))]
+    return shuffled
+
+
 def _findings(experience: Experience, team: "core.Team") -> list[Finding]:
     """Empty for logs that keep no episodes, or too few steps to hold any out."""
     record = experience.record
@@ -192,22 +199,27 @@ def _findings(experience: Experience, team: "core.Team") -> list[Finding]:
     steps, unit = _sample(experience)
     if unit.max() < _FOLDS:
         return []
-    fold, tried = unit % _FOLDS, {name: [] for name in REMEDIES}  # type: ignore[var-annotated]
+    fold, row, trials = unit % _FOLDS, _pairs(record.row[steps]), 0
+    best: dict[str, tuple[float, _View, Ints]] = {}
     for view in _views(experience, steps, team):
         # What the model misses in a row as a whole is no sign of memory, so that is mended first.
-        base = max(
-            view, _tilted(view, _pairs(record.row[steps]), fold), key=lambda own: _logs(own).sum()
-        )
-        logs = _logs(base)
-        for name, keys in _extras(record, steps, unit, base).items():
-            tried[name] += [totals(unit, _logs(_tilted(base, own, fold)) - logs, 0) for own in keys]
+        base = max(view, _tilted(view, row, fold), key=lambda own: _logs(own).sum())
+        usual = _logs(base).sum()
+        for name, choices in _extras(record, steps, unit, base).items():
+            for keys in choices:
+                gain, trials = _logs(_tilted(base, keys, fold)).sum() - usual, trials + 1
+                if name not in best or gain > best[name][0]:
+                    best[name] = gain, base, keys
     # By Markov's inequality, a held-out likelihood ratio exceeds x by chance at most once in x.
-    enough = math.log(sum(map(len, tried.values())) / _FALSE_ALARMS)
+    enough, to_bits = math.log(trials / _FALSE_ALARMS), 1 / (len(steps) * math.log(2))
     findings = []
-    for name, gains in tried.items():
-        best = max(gains, key=np.sum)
-        gain, error = float(best.sum()), float(best.std(ddof=1) * math.sqrt(len(best)))
-        to_bits = 1 / (len(steps) * math.log(2))
+    for name, (_, base, keys) in best.items():
+        # Keys that are shuffled within each row gain only what the row itself would tell.
+        rival = max(
+            _logs(base), _logs(_tilted(base, _shuffled_within(keys, row), fold)), key=np.sum
+        )
+        gains = totals(unit, _logs(_tilted(base, keys, fold)) - rival, 0)
+        gain, error = float(gains.sum()), float(gains.std(ddof=1) * math.sqrt(len(gains)))
         findings.append(
             Finding(name, gain * to_bits, error * to_bits, gain > max(enough, 2 * error))
         )
