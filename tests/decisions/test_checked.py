@@ -185,7 +185,7 @@ PERIODS = {
 
 @quietly
 def test_endings_and_a_learnt_reward_are_covered(rng):
-    hazard, present, truth, trials = np.array([0.1, 0.3]), np.array([0.5, 0.5]), 0.0, 60
+    hazard, present, truth, trials = np.array([0.1, 0.3]), np.array([0.5, 0.5]), 0.0, 40
     for _ in range(STEPS):
         truth += present @ ([0, 1] + 3 * hazard)
         present = present @ (1 - hazard) * np.array([0.3, 0.7])

@@ -27,20 +27,21 @@ def heads(logs, **options):
 
 def test_the_interval_has_the_width_of_the_episodes_not_of_the_transitions(rng):
     logs, tosses = coin_logs(rng, 200, 30, [0.1, 0.9])
-    forecast = heads(logs, bootstrap=400)
+    with pytest.warns(McesidWarning, match="not enough"):
+        forecast, unresampled = heads(logs, bootstrap=400), heads(logs)
     low, high = forecast.interval
     assert low < forecast.value < high
     assert high - low == pytest.approx(2 * 1.96 * tosses.mean(axis=1).std() / 200**0.5, rel=WIDTH)
-    assert heads(logs).interval is None
+    assert np.ptp(unresampled.interval) < high - low
 
 
 def test_one_record_and_aggregated_counts_are_resampled_too(rng):
     record, tosses = coin_logs(rng, 1, 10_000, [0.3])
-    table = {"o": [0, 0], "n": [0, 1], "times": [7000, 3000]}
+    table = {"o": [0, 0], "n": [0, 1], "times": [4900, 2100]}
     counted = mcesid.Logs.from_frame(table, observation="o", next_observation="n", count="times")
     for logs in (record, counted):
         assert np.ptp(heads(logs, bootstrap=400, initial=0).interval) == pytest.approx(
-            2 * 1.96 * tosses.std() / 100, rel=WIDTH
+            2 * 1.96 * tosses.std() / 7000**0.5, rel=WIDTH
         )
 
 

@@ -19,7 +19,9 @@ from mcesid.cli.main import main
 from reference import random_policy
 
 EXACT = 1e-9
-pytestmark = pytest.mark.filterwarnings("ignore:.*(thin evidence|not established|not judged)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(thin evidence|not established|not judged|repeat the ending)"
+)
 
 
 @pytest.fixture

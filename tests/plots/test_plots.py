@@ -29,7 +29,7 @@ def test_a_page_is_self_contained_and_labels_stay_text(rng, tmp_path):
     plots.report(model, tmp_path / "page.html", logs=logs, forecast=forecast, title="<i>")
     tags, text = tags_and_text(tmp_path / "page.html")
     assert not {"b", "i", "script", "link"} & {tag for tag, _ in tags}
-    assert [own["src"][:10] for tag, own in tags if tag == "img"] == ["data:image"] * 5
+    assert [own["src"][:10] for tag, own in tags if tag == "img"] == ["data:image"] * 6
     assert all(label in text for label in ("<b>", "<script>", "=1+1", "日本"))
 
 

@@ -207,7 +207,7 @@ class Checker:
                 moved -= self._sweep(1, paid, *self._follow(self._policies[1]))
         rise = moved.value - sweep.value
         growth = self._spread(tilted, moved.own)[1].sum() - variance
-        return NORMAL_95**2 / 2 * growth / rise if rise > 0 else 0.0
+        return float(NORMAL_95**2 / 2 * growth / rise) if rise > 0 else 0.0
 
     def estimate(self, is_difference: bool = False) -> Estimate:
         """Of the policy's value, or of that minus the baseline's."""

@@ -35,6 +35,10 @@ class PlannedPolicy(np.ndarray[Any, np.dtype[np.float64]]):
     def __array_finalize__(self, source: Any) -> None:
         self.fingerprint = getattr(source, "fingerprint", None)
 
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """What is computed from it is an ordinary array."""
+        return array[()] if return_scalar else np.asarray(array)
+
 
 def is_planned_on(policy: Any, experience: Experience) -> bool:
     """Whether it is a plan's policy or its table, made from these logs."""

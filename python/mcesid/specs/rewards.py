@@ -198,8 +198,8 @@ def _from_keyed(keyed: Keyed, spaces: Spaces) -> Reward:
 
 def _from_cube(values: Floats, spaces: Spaces) -> Reward:
     """As a sum of a row's part and a next state's if it is one, which is far cheaper."""
-    on_arrival = values[0, 0] - values[0, 0, 0]
-    if all(np.allclose(own, own[:, :1] + on_arrival, rtol=1e-14, atol=0) for own in values):
+    on_arrival, rounding = values[0, 0] - values[0, 0, 0], 1e-14 * max(values.max(), -values.min())
+    if all(np.allclose(own, own[:, :1] + on_arrival, rtol=0, atol=rounding) for own in values):
         return SeparableReward(values[..., 0].copy(), on_arrival)
     return PairwiseReward(spaces.states, spaces.actions, values)
 
