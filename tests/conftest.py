@@ -28,9 +28,19 @@ def team(request, core):
     return core.Team(request.param, grain=1)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=0, help="shifts every random draw of the tests")
+
+
+@pytest.fixture(scope="session")
+def seed(request):
+    """For fixtures that outlive a test, and for programs that take a seed."""
+    return request.config.getoption("seed")
+
+
 @pytest.fixture
-def rng():
-    return np.random.default_rng(0)
+def rng(seed):
+    return np.random.default_rng(seed)
 
 
 @pytest.fixture

@@ -33,7 +33,8 @@ def random_system(rng, states=5, actions=2, **options):
 
 def random_logs(rng, states=5, actions=2, episodes=30, horizon=8):
     policy = random_policy(rng, states, actions)
-    return random_system(rng, states, actions).simulate(policy, horizon=horizon, episodes=episodes)
+    system = random_system(rng, states, actions)
+    return system.simulate(policy, horizon=horizon, episodes=episodes, seed=seed_from(rng))
 
 
 def ring_logs(states, episodes, rng):

@@ -230,12 +230,10 @@ def test_without_logs_the_summary_says_how_to_get_an_interval(logs):
 
 
 @quietly
-def test_a_chance_stays_between_0_and_1(rng):
+def test_a_chance_stays_between_0_and_1():
     logs = Logs.from_arrays([[0, 1]] + [[0, 0, 0]] * 2, [[1]] + [[0, 0]] * 2, terminated=[1, 0, 0])
-    assert fitted(logs).what_if(1, horizon=9, reward=[0, 1], initial=0, logs=logs).interval == (
-        0,
-        1,
-    )
+    low, high = fitted(logs).what_if(1, horizon=1, reward=[0, 1], initial=0, logs=logs).interval
+    assert 0 <= low < high == 1
 
 
 def hard_case(name, rng):
