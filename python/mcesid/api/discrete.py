@@ -9,6 +9,7 @@ import numpy as np
 
 from mcesid.api.logs import Logs, episodes_of, record_of
 from mcesid.api.saved import SavedModel
+from mcesid.api.types import Client, MatrixLike, SpaceLike, TerminalLike
 from mcesid.base.arrays import Floats, read_only
 from mcesid.base.checks import number_in, require_memory, whole_number
 from mcesid.base.errors import InputError, warn
@@ -50,7 +51,8 @@ _OWN_LOGS = (
 class DiscreteModel(SavedModel):
     """An immutable model of a system with finitely many states and actions.
 
-    It comes from `mcesid.fit`, `MaxEntProblem.solve`, `from_matrix` or `mcesid.load`.
+    It comes from `mcesid.fit`, `MaxEntProblem.solve`, `from_matrix` or `mcesid.load`. In the
+    shapes of arrays, S is the number of states and A that of actions.
     """
 
     __slots__ = ()
@@ -62,16 +64,22 @@ class DiscreteModel(SavedModel):
     @classmethod
     def from_matrix(
         cls,
-        matrix: Any,
+        matrix: MatrixLike,
         *,
-        initial: Any = None,
-        terminal: Any = (),
-        state_space: Any = None,
-        action_space: Any = None,
+        initial: StartLike | None = None,
+        terminal: TerminalLike = (),
+        state_space: SpaceLike | None = None,
+        action_space: SpaceLike | None = None,
     ) -> "DiscreteModel":
-        """A known system, from probabilities [S, A, S] or sparse [S * A, S].
+        """A system whose transition probabilities are known.
 
-        `initial` is by default uniform over the states that are not terminal.
+        Args:
+            matrix: The probability of each next state: an array `[S, A, S]`, a sparse
+                `[S * A, S]`, or a frame whose rows and columns are labelled.
+            initial: Where episodes begin. By default every state that is not terminal is as likely.
+            terminal: The states that end an episode.
+            state_space: The states' labels or a grid's shape. By default they count from 0.
+            action_space: The same for the actions.
         """
         return cls(known_system(matrix, initial, terminal, state_space, action_space))
 
@@ -82,23 +90,30 @@ class DiscreteModel(SavedModel):
 
     @property
     def states(self) -> list[Label]:
+        """The labels of the states, in the order that every array uses."""
         return self._data.states.labels()
 
     @property
     def actions(self) -> list[Label]:
+        """The labels of the actions, in the order that every array uses."""
         return self._data.actions.labels()
 
     @property
     def initial(self) -> Floats:
+        """The probability that an episode begins in each state."""
         return read_only(self._data.initial)
 
     @property
     def terminal(self) -> list[Label]:
+        """The states in which an episode always ends."""
         return [self._data.states.label(index) for index in np.flatnonzero(self._data.terminal)]
 
     @property
     def logging_policy(self) -> Floats | None:
-        """[S, A]; with several, their average at each state. None without logs."""
+        """Current practice, as probabilities `[S, A]`, or None for a model made without logs.
+
+        Where the logs come from several policies, it is their average in each state.
+        """
         logged = self._data.logged
         return None if logged is None else read_only(logged.policy)
 
@@ -110,10 +125,12 @@ class DiscreteModel(SavedModel):
 
     @property
     def theta(self) -> Floats:
+        """The weights of the features. With automatic features their layout may change."""
         return read_only(self._data.theta)
 
     @property
     def report(self) -> Report:
+        """How the fit went: whether it converged, what it chose, and how long it took."""
         return self._data.report
 
     @property
@@ -123,6 +140,7 @@ class DiscreteModel(SavedModel):
 
     @property
     def is_markov(self) -> bool:
+        """Whether the next state depends on the past only through the present state."""
         return self._data.dynamics.is_markov
 
     @property
@@ -136,6 +154,7 @@ class DiscreteModel(SavedModel):
         return None if self._data.guarantee is None else self._data.guarantee.certificate
 
     def summary(self) -> str:
+        """The model and its fit, in a few lines of text."""
         return summarise(self._data)
 
     def predict(
@@ -146,24 +165,38 @@ class DiscreteModel(SavedModel):
         step: int | None = None,
         history: Sequence[tuple[Label, Label]] = (),
     ) -> Floats:
-        """The probability of each next state.
+        """The probability of each next state, in the order of `states`.
 
-        A model with a horizon also needs the `step`, by default 0. One that is not Markov needs
-        the `history` instead: the episode's earlier (observation, action) pairs.
+        Args:
+            observation: The present state.
+            action: The action taken there. A model with one action needs none.
+            step: For a model with a horizon, the number of steps so far. By default it is 0.
+            history: For a model that is not Markov, the episode's earlier pairs of an observation
+                and an action.
         """
         return probabilities.predict(self._data, observation, action, step, history)
 
     def transition_matrix(self, *, sparse: bool = False, step: int = 0) -> Any:
-        """[S, A, S], or CSR [S * A, S]. Terminal states absorb.
+        """The probability of each next state, as an array `[S, A, S]`.
 
-        Where actions end episodes, it is the next state given that the episode goes on.
+        A terminal state leads to itself. Where actions end episodes, the probabilities are those
+        of the steps that go on.
+
+        Args:
+            sparse: Whether to give a SciPy CSR array `[S * A, S]` instead.
+            step: For a model with a horizon, the step whose matrix is wanted.
         """
         return probabilities.transition_matrix(self._data, sparse, step)
 
     def log_loss(self, logs: Logs, *, threads: int | None = None) -> float:
-        """The mean of -log2 T(next | what came before), in bits a transition.
+        """How badly the model predicts some logs, in bits a transition. Lower is better.
 
-        Where actions end episodes, it includes the chance of ending or not at each step.
+        It is the mean of minus the base-2 logarithm of the probability that the model gave to what
+        happened. Where actions end episodes, that includes whether each step ended one.
+
+        Args:
+            logs: The logs to predict. Use some that the model was not fitted to.
+            threads: How many to use; by default, one for each processor.
         """
         record = self._data.aligned(record_of(logs))
         nats = record.count @ probabilities.score(self._data, record, threads)
@@ -176,12 +209,23 @@ class DiscreteModel(SavedModel):
         otherwise: PolicyLike | None = None,
         horizon: int | None = None,
         episodes: int = 100,
-        initial: Any = None,
+        initial: StartLike | None = None,
         seed: int = 0,
         threads: int | None = None,
         progress: bool | None = None,
     ) -> Logs:
-        """Sampled episodes. `horizon` is by default the model's own, or 50."""
+        """Episodes drawn at random from the model.
+
+        Args:
+            policy: The policy to run, in any form that `what_if` takes, or a `HistoryPolicy`.
+            otherwise: The policy for the states that `policy` leaves out.
+            horizon: The most steps that an episode has. By default it is the model's own, or 50.
+            episodes: How many to draw.
+            initial: Where episodes begin; by default, as the logged ones did.
+            seed: For the draws.
+            threads: How many to use; by default, one for each processor.
+            progress: Whether to show a progress line; by default, on a terminal.
+        """
         data = self._data
         rollout = data.rollout(policy, horizon, initial, _SIMULATION_STEPS, otherwise)
         episodes, seed = whole_number(episodes, "episodes"), whole_number(seed, "seed", 0)
@@ -204,21 +248,21 @@ class DiscreteModel(SavedModel):
         logs: Logs | None = None,
         bootstrap: int = 0,
         seed: int = 0,
-        client: Any = None,
+        client: "Client | None" = None,
         threads: int | None = None,
         progress: bool | None = None,
     ) -> Forecast:
-        """What will happen under a policy. Nothing is sampled, unless the system is very large.
+        """What will happen under a policy. The value is computed, not simulated.
 
         Args:
             policy: One action; an action for each state, as a list, mapping, Series, table or
-                function; probabilities [S, A] or [steps, S, A]; or "logged" for current practice.
-                A model with one action needs none.
+                function; probabilities `[S, A]` or `[steps, S, A]`; or "logged" for current
+                practice. A model with one action needs none.
             otherwise: The policy for states that a mapping, table or function leaves out, such as
                 "logged".
             horizon: The number of steps. By default it is the model's own, or 120.
-            reward: An array [S], [S, A] or [S, A, S], a mapping, a table, or a function of the
-                state, the action and the next state. By default it is learnt from the logs.
+            reward: An array `[S]`, `[S, A]` or `[S, A, S]`, a mapping, a table, or a function of
+                the state, the action and the next state. By default it is learnt from the logs.
             discount: The factor on each later step's reward, from 0 to 1.
             initial: A state, or probabilities of states. By default episodes begin as logged.
             baseline: A policy to compare with, such as "logged".
@@ -320,8 +364,8 @@ class DiscreteModel(SavedModel):
             horizon: The number of steps. By default it is the model's own, or 120.
             discount: The factor on each later step's reward, from 0 to 1.
             minimise: Whether the reward is a cost.
-            allowed: The actions that may be taken: a mask [S, A], a function of the state and the
-                action, a table of pairs, or a mapping from state to actions.
+            allowed: The actions that may be taken: a mask `[S, A]`, a function of the state and
+                the action, a table of pairs, or a mapping from state to actions.
             caution: How far to distrust thinly logged steps. 0 is plain dynamic programming.
             seed: For dividing the episodes in two.
             threads: How many to use; by default, one for each processor.
@@ -369,7 +413,7 @@ class DiscreteModel(SavedModel):
         self,
         policy: PolicyLike | None = None,
         *,
-        initial: Any = None,
+        initial: StartLike | None = None,
         otherwise: PolicyLike | None = None,
     ) -> Floats:
         """The share of time spent in each state in the long run, in the order of `states`.
@@ -409,9 +453,19 @@ class DiscreteModel(SavedModel):
         return found
 
     def to_gymnasium(
-        self, *, reward: Any = None, horizon: int | None = None, initial: Any = None
+        self,
+        *,
+        reward: RewardLike | None = None,
+        horizon: int | None = None,
+        initial: StartLike | None = None,
     ) -> Any:
-        """An environment that samples this model, and truncates at `horizon`."""
+        """A Gymnasium environment that samples this model. It needs the `gymnasium` extra.
+
+        Args:
+            reward: In any form that `what_if` takes. By default it is learnt from the logs.
+            horizon: The step at which episodes are truncated: by default the model's own, or 120.
+            initial: Where episodes begin; by default, as the logged ones did.
+        """
         data = self._data
         rollout = data.rollout(
             np.full((len(data.states), len(data.actions)), 1 / len(data.actions)),
@@ -424,17 +478,30 @@ class DiscreteModel(SavedModel):
             data, self._exported_reward(reward), rollout.steps, rollout.initial
         )
 
-    def to_quantecon(self, *, reward: Any = None, discount: float) -> Any:
-        """A `DiscreteDP` whose terminal states absorb, and pay nothing after the arrival."""
+    def to_quantecon(self, *, reward: RewardLike | None = None, discount: float) -> Any:
+        """This model as QuantEcon's `DiscreteDP`. It needs the `quantecon` extra.
+
+        A terminal state leads to itself, and pays nothing after the arrival.
+
+        Args:
+            reward: In any form that `what_if` takes. By default it is learnt from the logs.
+            discount: The factor on each later step's reward, from 0 to 1.
+        """
         discount = number_in(discount, "discount", 0, 1)
         return exports.to_quantecon(
             self._data, self.transition_matrix(sparse=True), self._exported_reward(reward), discount
         )
 
     def expected_features(
-        self, policy: Any, *, initial: Any = None, threads: int | None = None
+        self, policy: PolicyLike, *, initial: StartLike | None = None, threads: int | None = None
     ) -> Floats:
-        """E[f] over the horizon of a model solved from a `MaxEntProblem`."""
+        """The expected total of each feature over an episode, for a model from a `MaxEntProblem`.
+
+        Args:
+            policy: The policy to run, in any form that `what_if` takes, or a `HistoryPolicy`.
+            initial: Where episodes begin; by default, as in the problem.
+            threads: How many to use; by default, one for each processor.
+        """
         data = self._data
         if data.guarantee is None:
             raise InputError(

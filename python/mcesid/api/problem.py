@@ -3,15 +3,17 @@
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcesid.api.discrete import DiscreteModel, base_data
 from mcesid.api.logs import Logs, record_to_fit
+from mcesid.api.types import FeaturesLike, SpaceLike, SupportLike, TerminalLike
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import as_floats, number_in, one_of, require_finite, whole_number
 from mcesid.base.errors import InputError, warn
@@ -19,6 +21,10 @@ from mcesid.base.kernels import core, make_team
 from mcesid.base.progress import blas_held_to, working
 from mcesid.optimise.balls import Balls
 from mcesid.optimise.report import Report
+from mcesid.spaces.labels import Label
+from mcesid.specs.policies import PolicyLike
+from mcesid.specs.starts import StartLike
+from mcesid.tabular.dynamics.histories import SequenceStatistic
 from mcesid.tabular.maxent.constraints import Constraint, as_ball, title_of
 from mcesid.tabular.maxent.recursions import Recursion
 from mcesid.tabular.maxent.solving import TOLERANCES, Solver, rollout_of
@@ -38,24 +44,43 @@ _USEFUL_GAIN = 0.02
 class MaxEntProblem:
     """The most uncertain system, under a target policy, that meets what is known of it.
 
-    docs/maxent.md describes every keyword, and which recursion to choose.
+    This is the paper's program. To predict from logs, use `mcesid.fit` instead.
+
+    Args:
+        features: What the constraints are about. Each is added up over an episode's transitions,
+            unless they are a `SequenceStatistic`.
+        constraints: The mean of those totals under each policy that the system has been run with.
+        horizon: The number of steps in an episode.
+        target: The policy under which the model will be judged. With one constraint it is by
+            default that constraint's policy.
+        initial: Where the target's episodes begin. By default any state that is not terminal is
+            as likely.
+        support: The transitions that are possible.
+        terminal: The states that end an episode.
+        base: A model to stay close to. The entropy is then relative to it.
+        recursion: Under a target that differs from a constraint's policy, "markov" gives a
+            matrix for each step, and "exact" gives the optimum with its certificate.
+        rays: For the exact recursion, the size of the grid on which the policies' ratios are
+            held. By default the whole tree of histories is used where it is small.
+        state_space: The states' labels, or their number if no array shows it.
+        action_space: The same for the actions.
     """
 
     def __init__(
         self,
-        features: Any,
+        features: FeaturesLike | SequenceStatistic,
         constraints: Sequence[Constraint],
         *,
         horizon: int,
-        initial: Any = None,
-        target: Any = None,
-        support: Any = "full",
-        terminal: Any = (),
+        initial: StartLike | None = None,
+        target: PolicyLike | None = None,
+        support: SupportLike = "full",
+        terminal: TerminalLike = (),
         base: DiscreteModel | None = None,
         recursion: str = "markov",
         rays: int | None = None,
-        state_space: Any = None,
-        action_space: Any = None,
+        state_space: SpaceLike | None = None,
+        action_space: SpaceLike | None = None,
     ) -> None:
         _check_recursion(recursion, rays)
         spaces = state_space, action_space
@@ -79,26 +104,45 @@ class MaxEntProblem:
     def from_logs(
         cls,
         logs: Logs,
-        features: Any,
+        features: FeaturesLike | SequenceStatistic,
         *,
-        logging_policy: Any = None,
-        target: Any = None,
+        logging_policy: PolicyLike | Mapping[Label, PolicyLike] | None = None,
+        target: PolicyLike | None = None,
         horizon: int | None = None,
         confidence: float = 0.95,
         epsilon: float | None = None,
-        initial: Any = None,
-        support: Any = "full",
-        terminal: Any = None,
+        initial: StartLike | None = None,
+        support: SupportLike = "full",
+        terminal: TerminalLike | None = None,
         base: DiscreteModel | None = None,
         recursion: str = "markov",
         rays: int | None = None,
         seed: int = 0,
     ) -> "MaxEntProblem":
-        """A constraint for each logging policy, with a bootstrap radius as slack unless `epsilon`.
+        """The problem whose constraints are the means that the logs show under each policy.
 
-        The horizon is by default the longest that half of each policy's episodes reach or end
-        within. A longer episode is cut into windows of that length, and one cut off sooner counts
-        for the steps that it has. `notes` says how many there were.
+        Args:
+            logs: Whole episodes. Their `logged_by` column, if any, names the policy of each.
+            features: What the constraints are about, as for the class.
+            logging_policy: The policy that made the logs, or `{name: policy}` for several. By
+                default it is estimated.
+            target: The policy under which the model will be judged. It is needed where there are
+                several logging policies, and "logged" is then their average.
+            horizon: By default, the longest that half of each policy's episodes reach or end
+                within. A longer episode is cut into windows of this length, and one that was cut
+                off sooner counts for the steps that it has.
+            confidence: The chance that the true means lie within each constraint's slack, which is
+                found by resampling the episodes.
+            epsilon: A slack to use instead.
+            initial: Where the target's episodes begin. By default they begin as logged.
+            support: The transitions that are possible.
+            terminal: The states that end an episode.
+            base: A model to stay close to. The entropy is then relative to it.
+            recursion: Under a target that differs from a constraint's policy, "markov" gives a
+                matrix for each step, and "exact" gives the optimum with its certificate.
+            rays: For the exact recursion, the size of the grid on which the policies' ratios are
+                held. By default the whole tree of histories is used where it is small.
+            seed: For the resampling.
         """
         _check_recursion(recursion, rays)
         if number_in(confidence, "confidence", 0, 1) in (0, 1):
@@ -138,10 +182,12 @@ class MaxEntProblem:
 
     @property
     def constraints(self) -> list[Constraint]:
+        """Those that were given, or that `from_logs` made."""
         return list(self._statement.constraints)
 
     @property
     def horizon(self) -> int:
+        """The number of steps in an episode."""
         return self._statement.program.horizon
 
     @property
@@ -159,10 +205,13 @@ class MaxEntProblem:
             self._of_thread.objective = self._recursion.objective(make_team())
         return self._of_thread.objective
 
-    def dual(self, theta: Any) -> tuple[float, Floats]:
-        """D(θ) in nats, and its gradient. Both θ and the gradient are [constraints, K].
+    def dual(self, theta: ArrayLike) -> tuple[float, Floats]:
+        """The dual function D(θ), in nats, and its gradient.
 
         At any θ, D bounds the loss of θ's model on every system that meets the constraints.
+
+        Args:
+            theta: A multiplier for each constraint and feature. The gradient has the same shape.
         """
         if self._recursion.kind == "markov":
             raise InputError("Off policy, the Markov recursion has no dual. Use recursion='exact'.")
@@ -182,7 +231,17 @@ class MaxEntProblem:
         threads: int | None = None,
         progress: bool | None = None,
     ) -> DiscreteModel:
-        """The model. Raises InfeasibleError where it is proved that there is none."""
+        """The model with the most causal entropy. It warns if the solver does not converge.
+
+        Args:
+            max_iterations: The most steps that the solver may take.
+            tolerance: How nearly the constraints must be met. The default suits the recursion.
+            threads: How many to use; by default, one for each processor.
+            progress: Whether to show a progress line; by default, on a terminal.
+
+        Raises:
+            InfeasibleError: It is proved that no system meets the constraints.
+        """
         began, team, recursion = time.perf_counter(), make_team(threads), self._recursion
         program, kind = recursion.program, recursion.kind
         tolerance = TOLERANCES[kind] if tolerance is None else number_in(tolerance, "tolerance", 0)
