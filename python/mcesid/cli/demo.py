@@ -2,20 +2,23 @@
 
 import argparse
 import math
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, softmax
 
 import mcesid
 from mcesid.api.baselines import SmoothedCounts
 from mcesid.api.logs import record_of
 from mcesid.base.arrays import Floats
-from mcesid.cli import options
+from mcesid.cli import options, tables
 
 _WEAR = np.arange(60)
 _ACTIONS = ["run", "service", "replace"]
 _VEHICLES, _MONTHS = 200, 48
 _SERVICE_AT = 14
+_MONTHLY_COST = 0.4 * _WEAR[:, None] ** 2 + np.array([0.0, 250.0, 3000.0])
 
 
 def _fleet() -> mcesid.DiscreteModel:
@@ -33,11 +36,24 @@ def _current_practice() -> Floats:
     return np.stack([1 - replace - service, service, replace], axis=1)
 
 
+def _as_table(logs: mcesid.Logs) -> pd.DataFrame:
+    """With each month's cost, as a fleet's own records would be."""
+    rows = logs.to_frame()
+    table = rows[["episode", "step", "observation", "action"]].set_axis(
+        ["vehicle", "month", "wear", "work"], axis=1
+    )
+    work = pd.Categorical(table["work"], _ACTIONS).codes
+    table["cost"] = np.where(work >= 0, _MONTHLY_COST[table["wear"], work].round(2), np.nan)
+    return table
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="for the simulation")
+    parser.add_argument("-o", "--output", metavar="FILE", help="where to write the simulated logs")
 
 
 def run(arguments: argparse.Namespace) -> options.Result:
+    options.require_writable(arguments.output)
     truth, practice, running = _fleet(), _current_practice(), options.running(arguments)
     logs = truth.simulate(practice, horizon=_MONTHS, episodes=_VEHICLES, seed=arguments.seed)
     train, test = logs.split(0.25)
@@ -48,19 +64,20 @@ def run(arguments: argparse.Namespace) -> options.Result:
         "smoothed counts": float(counts.mean()) / math.log(2),
         "the simulator": truth.log_loss(test),
     }
-
-    cost = 0.4 * _WEAR[:, None] ** 2 + np.array([0.0, 250.0, 3000.0])
     policies = {
         "current practice": practice,
         f"service at wear {_SERVICE_AT}": np.where(_WEAR >= _SERVICE_AT, "service", "run"),
     }
-    costs = {
-        name: {
-            source: system.what_if(policy, horizon=_MONTHS, reward=cost, **running).value
-            for source, system in (("forecast", model), ("truth", truth))
-        }
-        for name, policy in policies.items()
-    }
+    costs, answers = {}, []
+    question: dict[str, Any] = {"horizon": _MONTHS, "reward": _MONTHLY_COST, **running}
+    for name, policy in policies.items():
+        ours, true = (
+            model.what_if(policy, logs=train, **question),
+            truth.what_if(policy, **question),
+        )
+        costs[name] = {"forecast": ours.value, "interval": ours.interval, "truth": true.value}
+        span = " to ".join(f"{end:,.0f}" for end in ours.interval or ())
+        answers.append(f"  {name:<20} {ours.value:8,.0f} {span:>18} {true.value:8,.0f}")
     lines = [
         f"Simulated {_MONTHS} months of maintenance logs for {_VEHICLES} vehicles: {len(_WEAR)} "
         f"levels of wear, and the actions {', '.join(_ACTIONS)}.",
@@ -70,7 +87,10 @@ def run(arguments: argparse.Namespace) -> options.Result:
         *(f"  {name:<20} {loss:8.3f}" for name, loss in losses.items()),
         "",
         f"What if? Cost of a vehicle over {_MONTHS} months",
-        f"  {'':<20} {'forecast':>8} {'truth':>8}",
-        *(f"  {name:<20} {c['forecast']:8,.0f} {c['truth']:8,.0f}" for name, c in costs.items()),
+        f"  {'':<20} {'forecast':>8} {'95% interval':>18} {'truth':>8}",
+        *answers,
     ]
+    if arguments.output is not None:
+        tables.write_table(_as_table(logs), arguments.output)
+        lines += ["", f"Wrote the simulated logs to {arguments.output}"]
     return options.Result("\n".join(lines), {"log_loss": losses, "cost": costs})
