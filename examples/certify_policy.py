@@ -7,7 +7,7 @@ import mcesid
 STATES, HORIZON = 12, 10
 
 
-def main() -> tuple[float, float]:
+def main(seed: int = 0) -> tuple[float, float]:
     support = mcesid.Lattice(STATES, [-1, 0, 1])
     step = np.arange(STATES) - np.arange(STATES)[:, None, None]
     weights = np.exp(step * np.array([[1.0], [-1.5]])) * (np.abs(step) <= 1)
@@ -16,7 +16,7 @@ def main() -> tuple[float, float]:
     )
     old, new = (np.tile([1 - serve, serve], (STATES, 1)) for serve in (0.5, 0.55))
 
-    logs = truth.simulate(old, horizon=HORIZON, episodes=2000)
+    logs = truth.simulate(old, horizon=HORIZON, episodes=2000, seed=2 * seed)
     problem = mcesid.MaxEntProblem.from_logs(
         logs,
         mcesid.features.displacement(),
@@ -26,7 +26,8 @@ def main() -> tuple[float, float]:
         recursion="exact",
     )
     model = problem.solve()
-    loss = HORIZON * model.log_loss(truth.simulate(new, horizon=HORIZON, episodes=2000, seed=1))
+    later = truth.simulate(new, horizon=HORIZON, episodes=2000, seed=2 * seed + 1)
+    loss = HORIZON * model.log_loss(later)
     print(f"Certified: at most {model.certificate:.2f} bits an episode. Measured: {loss:.2f}.")
     return loss, model.certificate
 

@@ -1,29 +1,30 @@
-"""Learn slippery FrozenLake from random play, plan with QuantEcon, and value the plan for real."""
+"""Learn slippery FrozenLake from random play, plan on the model, and value the plan for real."""
 
 import gymnasium
 import numpy as np
 
 import mcesid
 
-TRANSITIONS, DISCOUNT = 100_000, 0.99
+EPISODES, HORIZON = 5000, 100
 
 
 def play_at_random(env: gymnasium.Env, seed: int) -> mcesid.Logs:
-    env.reset(seed=seed)
-    env.action_space.seed(seed)
-    rows, episode, (state, _) = [], 0, env.reset()
-    for _ in range(TRANSITIONS):
-        action = env.action_space.sample()
-        reached, reward, terminated, truncated, _ = env.step(action)
-        rows.append((episode, state, action, reached, reward, terminated))
-        state = reached
-        if terminated or truncated:
-            episode, (state, _) = episode + 1, env.reset()
+    """Episodes begin all over the ice, since random play from the corner seldom nears the goal."""
+    rng, lake = np.random.default_rng(seed), env.unwrapped
+    ice = np.isin(lake.desc.ravel(), [b"S", b"F"])
+    lake.initial_state_distrib = ice / ice.sum()
+    env.reset(seed=int(rng.integers(2**31)))
+    rows = []
+    for episode in range(EPISODES):
+        (state, _), terminated, truncated = env.reset(), False, False
+        while not (terminated or truncated):
+            action = rng.integers(4)
+            reached, reward, terminated, truncated, _ = env.step(action)
+            rows.append((episode, state, action, reached, reward, terminated))
+            state = reached
     roles = "episode", "observation", "action", "next_observation", "reward", "terminated"
     table = dict(zip(roles, zip(*rows, strict=True), strict=True))
-    return mcesid.Logs.from_frame(
-        table, **{role: role for role in roles}, state_space=int(env.observation_space.n)
-    )
+    return mcesid.Logs.from_frame(table, **{role: role for role in roles}, state_space=len(ice))
 
 
 def true_system(env: gymnasium.Env) -> tuple[mcesid.DiscreteModel, np.ndarray]:
@@ -34,16 +35,18 @@ def true_system(env: gymnasium.Env) -> tuple[mcesid.DiscreteModel, np.ndarray]:
             matrix[state, action, reached] += chance  # a next state may be listed twice
             rewards[state, action, reached] = reward
     ends = np.flatnonzero(np.isin(lake.desc.ravel(), [b"H", b"G"]))
-    return mcesid.DiscreteModel.from_matrix(matrix, initial=0, terminal=ends), rewards
+    return mcesid.DiscreteModel.from_matrix(matrix, terminal=ends), rewards
 
 
 def main(seed: int = 0) -> float:
     env = gymnasium.make("FrozenLake8x8-v1", is_slippery=True)
-    plan = mcesid.fit(play_at_random(env, seed)).to_quantecon(discount=DISCOUNT).solve().sigma
+    logs = play_at_random(env, seed)
+    plan = mcesid.fit(logs).plan(logs, horizon=HORIZON)
     truth, rewards = true_system(env)
-    exact = truth.to_quantecon(reward=rewards, discount=DISCOUNT)
-    value, best = exact.evaluate_policy(plan)[0], exact.solve().v[0]
-    print(f"The plan is worth {value:.4f} in the real lake, and the best is {best:.4f}.")
+    value = truth.what_if(plan.policy, reward=rewards, horizon=HORIZON).value
+    best = truth.plan(reward=rewards, horizon=HORIZON).value
+    print(f"By the held-out logs, the plan reaches the goal with probability {plan.value:.3f}.")
+    print(f"In the real lake it does so with {value:.3f}, and the best policy with {best:.3f}.")
     return value / best
 
 

@@ -4,15 +4,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from helpers import STANDARD_ERRORS
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def result_of(name):
-    return runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"]()
+def result_of(name, *arguments):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"](*arguments)
 
 
-def test_the_lake_is_planned_within_5_percent():
-    assert result_of("plan_frozen_lake") > 0.95
+@pytest.mark.slow
+def test_the_lake_is_planned_nearly_as_well_as_it_can_be(seed):
+    # The share of the optimum has a mean of 0.987 and a deviation of 0.008 over seeds.
+    assert result_of("plan_frozen_lake", seed) > 0.987 - STANDARD_ERRORS * 0.008
 
 
 def test_the_heater_is_identified():
@@ -21,6 +25,6 @@ def test_the_heater_is_identified():
     assert (model.A.item(), model.B.item()) == pytest.approx((0.9, 0.08), abs=0.002)
 
 
-def test_the_certificate_holds_and_beats_guessing():
-    loss, certificate = result_of("certify_policy")
+def test_the_certificate_holds_and_beats_guessing(seed):
+    loss, certificate = result_of("certify_policy", seed)
     assert loss < certificate < 0.9 * 10 * np.log2(3)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,10 @@ import pytest
 
 import linear
 import mcesid
-from helpers import random_logs
+from helpers import STANDARD_ERRORS, random_logs
 from mcesid.cli.main import main
 
 COLUMNS = "--episode episode --observation observation --action action"
-DEMO_FORECAST = 0.05  # relative error
 
 
 @pytest.fixture
@@ -28,11 +28,13 @@ def run(tmp_path, monkeypatch, capsys, rng):
     return run_command
 
 
-def test_the_demo_beats_counts_and_forecasts_the_truth(run):
-    result = json.loads(run("demo --json").out)
+def test_the_demo_beats_counts_and_forecasts_the_truth(run, seed):
+    result = json.loads(run(f"demo --json --seed {seed} -o fleet.csv").out)
+    assert list(pd.read_csv("fleet.csv")) == ["vehicle", "month", "wear", "work", "cost"]
     assert result["log_loss"]["mcesid"] < result["log_loss"]["smoothed counts"]
     for cost in result["cost"].values():
-        assert cost["forecast"] == pytest.approx(cost["truth"], rel=DEMO_FORECAST)
+        standard_error = np.ptp(cost["interval"]) / 2 / 1.96
+        assert abs(cost["forecast"] - cost["truth"]) < STANDARD_ERRORS * standard_error
 
 
 def test_fit_then_score_with_remembered_columns(run):
@@ -99,9 +101,15 @@ def test_a_rule_is_costed_with_an_interval_and_a_page(run, tmp_path):
     )
     result = json.loads(run(f"what-if {question} --json").out)
     cost = np.outer([0, 0, 0, 2, 2], [1, 1]) + np.array([0, 1])
-    expected = mcesid.load("m.mcesid").what_if(
-        [0, 0, 1, 1, 1], horizon=6, reward=cost, baseline="logged"
-    )
+    model = mcesid.load("m.mcesid")
+    with warnings.catch_warnings(action="ignore"):
+        expected = model.what_if(
+            [0, 0, 1, 1, 1],
+            horizon=6,
+            reward=cost,
+            baseline="logged",
+            logs=model.read_logs("logs.csv"),
+        )
     assert (result["value"], result["difference"]) == pytest.approx(
         (expected.value, expected.difference)
     )

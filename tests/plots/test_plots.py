@@ -6,11 +6,12 @@ import pytest
 
 import linear
 import mcesid
-from helpers import random_system, ring_logs
+from helpers import STANDARD_ERRORS, random_system, ring_logs, seed_from
 from mcesid import plots
 from mcesid.plots.fits import reliability
 
 HOSTILE = ["=1+1", "<b>", r"$\bad{$", "_x", "日本"]
+ROUNDING = 1e-12
 
 
 def tags_and_text(path):
@@ -46,11 +47,15 @@ def test_a_gaussian_page_and_its_bands(rng, tmp_path):
 
 def test_the_true_system_is_calibrated_and_another_is_not(rng):
     truth, other = random_system(rng), random_system(rng)
-    logs = truth.simulate(np.full((5, 2), 0.5), episodes=2000)
-    predicted, observed, cases = reliability(truth, logs)
-    assert cases.sum() == 5 * logs.n_transitions
-    np.testing.assert_allclose(observed, predicted, atol=0.02)
-    assert np.abs(np.subtract(*reliability(other, logs)[:2])).max() > 0.1
+    logs = truth.simulate(np.full((5, 2), 0.5), episodes=2000, seed=seed_from(rng))
+
+    def largest_error(model):
+        predicted, observed, cases = reliability(model, logs)
+        assert cases.sum() == 5 * logs.n_transitions
+        deviations = np.sqrt(predicted * (1 - predicted) * cases)
+        return (abs(observed - predicted) * cases / deviations.clip(min=1)).max()
+
+    assert largest_error(truth) < STANDARD_ERRORS < largest_error(other)
 
 
 def test_a_large_space_is_drawn_in_blocks(rng):
@@ -58,7 +63,12 @@ def test_a_large_space_is_drawn_in_blocks(rng):
     model = mcesid.fit(logs, mcesid.features.displacement(2), lookahead=0)
     figure = plots.transitions(model)
     figure.savefig(io.BytesIO())
-    np.testing.assert_allclose(figure.axes[0].images[0].get_array().max(axis=0), 1, atol=0.6)
+    image = figure.axes[0].images[0].get_array()
+    block = len(model.states) // len(image)  # each is drawn from its first state
+    expected = [
+        model.predict(first, 0).reshape(-1, block).sum(axis=1) for first in model.states[::block]
+    ]
+    np.testing.assert_allclose(image.T, np.clip(expected, image.min(), None), atol=ROUNDING)
     assert np.nansum(plots.evidence(model).axes[0].images[0].get_array()) == pytest.approx(
         logs.n_transitions
     )
