@@ -223,10 +223,8 @@ class Plan:
                     f"{number(bound)} on the {noun}, which is {'not ' * (bound <= 0)}established",
                 )
             )
-        return [
-            *lines,
-            ("The table", f"loses {number(self.table_loss)} against the time-varying policy"),
-        ]
+        loss = number(self.table_loss) if self.table_loss > 0 else "nothing"
+        return [*lines, ("The table", f"loses {loss} against the time-varying policy")]
 
     def _changes(self) -> pd.DataFrame:
         """The rows of the table that differ from current practice, the best known first."""
@@ -243,7 +241,11 @@ class Plan:
         changes, aim = self._changes(), "most reward" if self._planner.sign > 0 else "least cost"
         heading = "The rule"
         if "times_logged" in changes:
-            heading = f"The rule differs from the usual action in {len(changes):,} logged states"
+            heading = (
+                f"The rule differs from the usual action in {len(changes):,} logged states"
+                if len(changes)
+                else "The rule is always to take the action that the logs took most often"
+            )
         shown = changes.head(_SHOWN_ROWS).sort_index().to_string(index=False) * (len(changes) > 0)
         cut = f", of which these {_SHOWN_ROWS} come first" * (len(changes) > _SHOWN_ROWS)
         return "\n".join([f"Plan for the {aim}", *aligned(self._lines()), "", heading + cut, shown])
