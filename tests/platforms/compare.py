@@ -1,0 +1,22 @@
+"""Fails unless the second file of kernel results agrees with the first."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROUNDING = 1e-9  # of a result's largest entry
+
+
+def results(path):
+    lines = (line.split(":") for line in Path(path).read_text().splitlines())
+    return {name: np.array(values.split(), dtype=float) for name, values in lines}
+
+
+native, other = map(results, sys.argv[1:])
+if not native or native.keys() != other.keys():
+    sys.exit(f"The results differ in their names: {native.keys() ^ other.keys()}")
+errors = {name: np.abs(other[name] - own).max() / np.abs(own).max() for name, own in native.items()}
+if faults := {name: float(error) for name, error in errors.items() if not error <= ROUNDING}:
+    sys.exit(f"These differ from the native results: {faults}")
+print(f"{len(errors)} results agree, to {max(errors.values()):.0e} at worst.")
