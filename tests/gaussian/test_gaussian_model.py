@@ -74,7 +74,8 @@ def test_the_forecast_matches_simulation(model):
 
 def test_the_covariance_settles_at_lyapunovs(record):
     model, gain = gaussian.fit(logs_of(record)), np.array([[-0.2, 0.1]])
-    forecast = model.what_if(gaussian.LinearPolicy(gain), horizon=300, baseline="logged")
+    policy = gaussian.LinearPolicy(gain, offset=40.0)
+    forecast = model.what_if(policy, horizon=300, baseline="logged")
     expected = solve_discrete_lyapunov(model.A[0] + model.B[0] @ gain, model.covariance)
     np.testing.assert_allclose(forecast.covariance[-1], expected, atol=EXACT)
     assert forecast.difference == pytest.approx(

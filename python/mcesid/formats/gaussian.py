@@ -1,8 +1,11 @@
 """The schema of a Gaussian model."""
 
-from mcesid.base.checks import LONGEST_HORIZON, whole_number
+import numpy as np
+
+from mcesid.base.checks import LONGEST_HORIZON, number_in, whole_number
 from mcesid.formats.common import (
     Document,
+    array_if_in,
     array_in,
     optional,
     read_horizon,
@@ -17,17 +20,33 @@ from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.signals import Channels
 from mcesid.gaussian.system import System
+from mcesid.gaussian.uncertainty import Uncertainty
 
 _DIAGNOSTICS = "transitions", "fits", "autocorrelation", "input_correlation", "p_values"
 _POLICY = "gain", "offset", "covariance"
 
 
 def _write_diagnostics(diagnostics: Diagnostics) -> Document:
-    return {name: getattr(diagnostics, name) for name in _DIAGNOSTICS}
+    return {name: getattr(diagnostics, name) for name in (*_DIAGNOSTICS, "same_row_correlation")}
 
 
 def _read_diagnostics(document: Document) -> Diagnostics:
-    return Diagnostics(**{name: document[name] for name in _DIAGNOSTICS})
+    return Diagnostics(
+        **{name: document[name] for name in _DIAGNOSTICS},
+        same_row_correlation=document.get("same_row_correlation"),
+    )
+
+
+def _write_uncertainty(own: Uncertainty) -> Document:
+    return {"changes": own.changes, "mixing": own.mixing, "samples": own.samples}
+
+
+def _read_uncertainty(document: Document, lags: Lags) -> Uncertainty:
+    mixing = array_if_in(document, "mixing", (lags.outputs, lags.outputs))
+    shape = None, lags.outputs if mixing is None else 1, lags.regressors + 1
+    return Uncertainty(
+        array_in(document, "changes", shape), mixing, number_in(document["samples"], "samples", 0)
+    )
 
 
 def write_gaussian(data: GaussianData) -> Document:
@@ -38,6 +57,10 @@ def write_gaussian(data: GaussianData) -> Document:
         "na": system.lags.na,
         "nb": system.lags.nb,
         "delay": system.lags.delay,
+        "feedthrough": system.lags.feedthrough,
+        "disturbances": data.channels.disturbances,
+        "uncertainty": optional(_write_uncertainty, data.uncertainty),
+        "levels": data.levels,
         "horizon": system.horizon,
         "coefficients": system.coefficients,
         "covariances": system.covariances,
@@ -53,10 +76,17 @@ def write_gaussian(data: GaussianData) -> Document:
 
 
 def read_gaussian(document: Document) -> GaussianData:
-    channels = Channels(tuple(document["outputs"]), tuple(document["inputs"]))
-    outputs, inputs, horizon = len(channels.outputs), len(channels.inputs), read_horizon(document)
-    counts = (whole_number(document[key], key, 0, LONGEST_HORIZON) for key in ("na", "nb", "delay"))
-    lags = Lags(outputs, inputs, *counts)
+    channels = Channels(
+        tuple(document["outputs"]),
+        tuple(document["inputs"]),
+        tuple(document.get("disturbances", ())),
+    )
+    outputs, inputs, horizon = len(channels.outputs), len(channels.drivers), read_horizon(document)
+    na, nb, *delays = (
+        whole_number(count, "A lag or delay", 0, LONGEST_HORIZON)
+        for count in (document["na"], document["nb"], *np.broadcast_to(document["delay"], inputs))
+    )
+    lags = Lags(outputs, inputs, na, nb, 0, bool(document.get("feedthrough"))).with_delays(delays)
     system = System(
         lags,
         array_in(document, "coefficients", (horizon or 1, outputs, lags.regressors + 1)),
@@ -73,6 +103,8 @@ def read_gaussian(document: Document) -> GaussianData:
         policy=LinearPolicy(*(document["policy"][name] for name in _POLICY)),
         standard_errors=document.get("standard_errors"),
         diagnostics=optional(_read_diagnostics, document.get("diagnostics")),
+        uncertainty=optional(_read_uncertainty, document.get("uncertainty"), lags),
+        levels=array_if_in(document, "levels", (3, outputs + inputs)),
         entropy=document.get("entropy"),
         reading=optional(read_reading, document.get("reading")),
     )

@@ -3,7 +3,8 @@
 from mcesid.api.gaussian.fit import fit
 from mcesid.api.gaussian.model import GaussianModel
 from mcesid.api.gaussian.problem import MaxEntProblem
+from mcesid.gaussian.controllers import PID
 from mcesid.gaussian.forecast import Forecast
 from mcesid.gaussian.policy import LinearPolicy
 
-__all__ = ["Forecast", "GaussianModel", "LinearPolicy", "MaxEntProblem", "fit"]
+__all__ = ["PID", "Forecast", "GaussianModel", "LinearPolicy", "MaxEntProblem", "fit"]

@@ -1,6 +1,7 @@
 """The regression of o' on its lags, reduced to a triangular factor a few rows at a time."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,18 +21,31 @@ _CONSTANT = 1e-13
 
 @dataclass(frozen=True, eq=False)
 class Lags(Fields):
-    """z = [o_t, ..., o_{t-na+1}, a_{t-delay}, ..., a_{t-delay-nb+1}, o_{t+1}, 1]."""
+    """z = [o_t, ..., o_{t-na+1}, a_{t-delay}, ..., a_{t-delay-nb+1}, o_{t+1}, 1].
+
+    Here a holds the inputs and then the disturbances. With feedthrough, a_{t+1} leads its lags.
+    """
 
     outputs: int
     inputs: int
     na: int
     nb: int
-    delay: int
+    delay: int | tuple[int, ...]  # one for each input only where they differ
+    feedthrough: bool = False
+
+    def with_delays(self, delays: Sequence[int]) -> "Lags":
+        return replace(
+            self, delay=tuple(delays) if len(set(delays)) > 1 else max(delays, default=0)
+        )
+
+    @property
+    def delays(self) -> tuple[int, ...]:
+        return self.delay if isinstance(self.delay, tuple) else (self.delay,) * self.inputs
 
     @property
     def past_actions(self) -> int:
         """How many a prediction needs, the present one included."""
-        return self.delay + self.nb if self.inputs and self.nb else 0
+        return max(self.delays) + self.nb if self.inputs and self.nb else 0
 
     @property
     def memory(self) -> int:
@@ -39,13 +53,15 @@ class Lags(Fields):
 
     @property
     def regressors(self) -> int:
-        return self.na * self.outputs + self.nb * self.inputs
+        return self.na * self.outputs + (self.nb + self.feedthrough) * self.inputs
 
     @cached_property
     def channel(self) -> Ints:
         """Of each entry of z but the last, counting outputs and then inputs."""
         outputs, inputs = np.arange(self.outputs), self.outputs + np.arange(self.inputs)
-        return np.concatenate([np.tile(outputs, self.na), np.tile(inputs, self.nb), outputs])
+        return np.concatenate(
+            [np.tile(outputs, self.na), np.tile(inputs, self.nb + self.feedthrough), outputs]
+        )
 
     @cached_property
     def age(self) -> Ints:
@@ -53,10 +69,21 @@ class Lags(Fields):
         return np.concatenate(
             [
                 np.arange(self.na).repeat(self.outputs),
-                self.delay + np.arange(self.nb).repeat(self.inputs),
+                np.full(self.inputs * self.feedthrough, -1),
+                (np.arange(self.nb)[:, None] + np.array(self.delays, dtype=np.int64)).ravel(),
                 np.full(self.outputs, -1),
             ]
         )
+
+    @cached_property
+    def terms(self) -> list[tuple[int, int]]:
+        """The channel and age of each regressor."""
+        return list(zip(self.channel.tolist(), self.age.tolist(), strict=True))[: self.regressors]
+
+    def rows(self, signals: Signals) -> Ints:
+        """Those that a transition leaves, and for which all of z was logged."""
+        rows = signals.departures(self.memory)
+        return rows[~np.isin(rows + 1, signals.repeats)] if self.feedthrough else rows
 
     def gather(self, values: Floats, rows: Ints) -> Floats:
         """z without its 1, for the transitions that leave `rows`."""
@@ -77,7 +104,7 @@ class Units:
 
     @classmethod
     def of(cls, signals: Signals, is_centred: bool) -> "Units":
-        columns = [*signals.observations.T, *signals.actions[signals.departures()].T]
+        columns = [*signals.observations.T, *signals.drivers[signals.departures()].T]
         centre = np.array([column.mean() if is_centred else 0.0 for column in columns])
         scale = np.array(
             [
@@ -98,14 +125,14 @@ class Units:
         matrix[:-1, -1] = -self.centre[channels] / self.scale[channels]
         return matrix
 
-    def restore(self, lags: Lags, coefficients: Floats, is_change: bool = False) -> Floats:
+    def restore(self, lags: Lags, coefficients: Floats) -> Floats:
         """Coefficients [..., outputs, regressors + 1] in the readings' units."""
         restored = (
             self.scale[: lags.outputs, None]
             * coefficients
             @ self.to_working(lags.channel[: lags.regressors])
         )
-        restored[..., -1] += 0.0 if is_change else self.centre[: lags.outputs]
+        restored[..., -1] += self.centre[: lags.outputs]
         return restored
 
     def restore_covariance(self, covariance: Floats) -> Floats:
@@ -115,11 +142,11 @@ class Units:
 
 def usable_rows(signals: Signals, lags: Lags, intercept: bool) -> Ints:
     needed = lags.regressors + intercept + lags.outputs
-    rows = signals.departures(lags.memory)
+    rows = lags.rows(signals)
     if len(rows) < needed:
         raise InputError(
             f"{lags.outputs:,} outputs and {lags.inputs:,} inputs at lags ({lags.na:,}, "
-            f"{lags.nb:,}) and delay {lags.delay:,} need at least {needed:,} transitions with all "
+            f"{lags.nb:,}) and delay {lags.delay} need at least {needed:,} transitions with all "
             f"their lags, and the logs have {len(rows):,}. Give more logs or fewer lags. Rows "
             "must be time, and columns channels."
         )

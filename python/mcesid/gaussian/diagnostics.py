@@ -8,6 +8,7 @@ from scipy.linalg import toeplitz
 from scipy.special import chdtrc
 
 from mcesid.base.arrays import Bools, Floats, ratio
+from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import System
@@ -22,6 +23,7 @@ class Diagnostics(Fields):
     autocorrelation: Floats  # [lags, outputs], from lag 1
     input_correlation: Floats  # [lags, outputs, inputs], from the latest action
     p_values: Floats  # [2, outputs]: of whiteness, and of independence from the inputs
+    same_row_correlation: Floats | None = None  # [outputs, inputs]; older files lack it
 
     def table(self, outputs: tuple[str, ...]) -> pd.DataFrame:
         columns = (
@@ -53,6 +55,16 @@ def _correlations(later: Floats, earlier: Floats, signals: Signals, lags: range)
     )
 
 
+def fit_of(misses: Floats, observed: Floats) -> Floats:
+    """In percent for each output, over the rows whose misses are known."""
+    is_known = ~np.isnan(misses[:, 0])
+    if not is_known.any():
+        raise InputError("No run is longer than the lags and the steps. Give fewer steps.")
+    spread = np.linalg.norm(observed[is_known] - observed[is_known].mean(axis=0), axis=0)
+    with np.errstate(over="ignore"):
+        return 100 * (1 - ratio(np.linalg.norm(misses[is_known], axis=0), spread, np.nan))
+
+
 def diagnose(system: System, signals: Signals) -> Diagnostics:
     errors, observed = system.errors(signals), signals.observations
     is_predicted = ~np.isnan(errors[:, 0])
@@ -67,7 +79,7 @@ def diagnose(system: System, signals: Signals) -> Diagnostics:
         min(_TESTED_LAGS, count // 4, int(signals.lengths.max()) - system.lags.memory - 1), 1
     )
     residuals = _unit_columns(errors, is_predicted)
-    inputs = _unit_columns(signals.actions, np.append(signals.position[1:] > 0, False))
+    inputs = _unit_columns(signals.drivers, ~np.isin(np.arange(len(errors)), signals.repeats))
     own = _correlations(residuals, residuals, signals, range(1, lags + 1)).diagonal(0, 1, 2).copy()
     pairs = np.array(
         [
@@ -77,19 +89,19 @@ def diagnose(system: System, signals: Signals) -> Diagnostics:
     )
     ljung_box = count * (count + 2) * ratio(own**2, pairs[:, None]).sum(axis=0)
 
-    # The score test of regressing the residuals on past inputs, which allows for coloured inputs.
-    crossed = _correlations(residuals, inputs, signals, range(1, lags + 1))
-    among = _correlations(inputs, inputs, signals, range(lags))
+    # The score test of regressing the residuals on inputs, which allows for coloured ones.
+    crossed = _correlations(residuals, inputs, signals, range(lags + 1))
+    among = _correlations(inputs, inputs, signals, range(lags + 1))
     blocks = np.concatenate([among, among[:0:-1].swapaxes(1, 2)])[
-        toeplitz(-np.arange(lags), np.arange(lags))
+        toeplitz(-np.arange(lags + 1), np.arange(lags + 1))
     ]
-    width = lags * inputs.shape[1]
+    width = (lags + 1) * inputs.shape[1]
     scores = crossed.swapaxes(0, 1).reshape(len(spread), width)
     inverse = np.linalg.pinv(blocks.swapaxes(1, 2).reshape(width, width), rtol=1e-8, hermitian=True)
     explained = count * np.einsum("ik,kl,il->i", scores, inverse, scores)
-    untested = max(width - system.lags.nb * inputs.shape[1], 1)
+    untested = max(width - (system.lags.nb + system.lags.feedthrough) * inputs.shape[1], 1)
     p_values = (
         chdtrc(max(lags - system.lags.na, 1), ljung_box),
         chdtrc(untested, explained) if width else np.full(len(spread), np.nan),
     )
-    return Diagnostics(count, fits, own, crossed, np.array(p_values))
+    return Diagnostics(count, fits, own, crossed[1:], np.array(p_values), crossed[0])

@@ -90,13 +90,13 @@ def examine(root: Floats, signals: Signals, lags: Lags, is_used: Bools) -> tuple
         is_hidden[varying[is_involved]] = True
         involved = frozenset(channel[varying[is_involved]].tolist()) - {-1}
         messages.setdefault(involved, _explain(involved, signals, False))
-    rows = signals.departures(lags.memory) - lags.delay
-    for own, name in enumerate(signals.channels.inputs if lags.nb else (), lags.outputs):
-        column = signals.values[rows, own]
+    rows = lags.rows(signals)
+    for own, name in enumerate(signals.channels.drivers if lags.nb else ()):
+        column = signals.drivers[rows - lags.delays[own], own]
         changes = int((column != np.median(column)).sum())
         if 0 < changes < _FEWEST_CHANGES and intercept:
             messages.setdefault(
-                frozenset([own]),
+                frozenset([lags.outputs + own]),
                 f"The input {name!r} hardly excites the system: it is constant in all but "
                 f"{changes} of {len(rows):,} samples, so its coefficients in B are barely "
                 "identified apart from the offset. Log more before the step, or vary it.",

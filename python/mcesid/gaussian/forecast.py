@@ -1,33 +1,76 @@
-"""Running a linear model under a controller or an input sequence: exactly, or by sampling."""
+"""What a linear model expects of a controller, and how sure it is."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from mcesid.base.arrays import Floats
-from mcesid.base.checks import require_memory
-from mcesid.base.errors import InputError
-from mcesid.gaussian.model_data import GaussianData, Rollout
-from mcesid.gaussian.policy import square_root
-from mcesid.gaussian.signals import Signals
+from mcesid.base.checks import number_in, require_memory
+from mcesid.base.errors import InputError, warn
+from mcesid.gaussian.cautions import cautions
+from mcesid.gaussian.loop import OVERFLOW, exact_moments, sampled_rows
+from mcesid.gaussian.model_data import GaussianData
+from mcesid.gaussian.policy import as_square, square_root
+from mcesid.gaussian.rollout import Rollout
+from mcesid.gaussian.signals import Channels
+from mcesid.gaussian.uncertainty import Uncertainty, bounds
 from mcesid.optimise.report import aligned, number
+from mcesid.specs.channels import in_channel_order
 
-_OVERFLOW = (
-    "The run overflows, since the loop is unstable. Shorten the horizon, or change the gain."
-)
+_EPISODES = 4000  # under limits
+_DRAWS, _LEAST_EPISODES, _STEPS_A_DRAW = 400, 16, 2000
+Interval = tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Forecast:
-    """What a Gaussian model expects of a policy. `GaussianModel.what_if` makes one."""
+    """What a Gaussian model expects of a policy. `GaussianModel.what_if` makes one.
+
+    Attributes:
+        outputs: The outputs' names.
+        mean: Of the observations, [horizon + 1, outputs].
+        covariance: Of the observations under the system's noise, [horizon + 1, outputs, outputs].
+        action_mean: [horizon, inputs].
+        action_covariance: [horizon, inputs, inputs].
+        value: The expected total cost.
+        difference: The value minus the baseline's, if there is one.
+        warnings: The reasons to doubt the forecast that `what_if` gave.
+    """
 
     outputs: tuple[str, ...]
-    mean: Floats  # [horizon + 1, outputs]
-    covariance: Floats  # [horizon + 1, outputs, outputs]
-    action_mean: Floats  # [horizon, inputs]
+    mean: Floats
+    covariance: Floats
+    action_mean: Floats
     action_covariance: Floats
-    value: float  # the expected total cost
-    difference: float | None = None  # the value minus the baseline's
+    value: float
+    difference: float | None = None
+    warnings: tuple[str, ...] = ()
+    _errors: Callable[[], Floats] | None = field(default=None)
+
+    @cached_property
+    def _bounds(self) -> Floats | None:
+        """Worked out on first use, so that a search over gains does not pay for it."""
+        return None if self._errors is None else bounds(self._errors())
+
+    @property
+    def interval(self) -> Interval | None:
+        """95% on the value, from doubt about the coefficients; None if the model holds none."""
+        if self._bounds is None:
+            return None
+        low, high = (self.value + self._bounds[:, 0]).tolist()
+        return low, high
+
+    @property
+    def difference_interval(self) -> Interval | None:
+        """The same for the difference."""
+        if self._bounds is None or self.difference is None:
+            return None
+        low, high = (self.difference + self._bounds[:, 1]).tolist()
+        return low, high
 
     def __repr__(self) -> str:
         return f"<Forecast of {len(self.action_mean):,} steps: value {self.value:.6g}>"
@@ -36,6 +79,10 @@ class Forecast:
         lines = [("Steps", f"{len(self.action_mean):,}"), ("Value", number(self.value))]
         if self.difference is not None:
             lines.append(("Difference", number(self.difference)))
+        for name, ends in (("Value", self.interval), ("Difference", self.difference_interval)):
+            if ends is not None:
+                lines.append((f"{name}, 95%", f"{number(ends[0])} to {number(ends[1])}"))
+        lines += [("Warning", message) for message in self.warnings]
         spreads = np.sqrt(self.covariance[-1].diagonal().clip(min=0))
         return lines + [
             (f"Final {name}", f"{mean:.6g}, with standard deviation {spread:.3g}")
@@ -43,6 +90,7 @@ class Forecast:
         ]
 
     def summary(self) -> str:
+        """The value, its interval, any warnings and the final outputs, as text."""
         return "\n".join(
             ["Forecast: the value is the expected total cost", *aligned(self._lines())]
         )
@@ -52,80 +100,111 @@ class Forecast:
 class Cost:
     of_observation: Floats
     of_action: Floats
-    reference: Floats
     discount: float
 
+    @classmethod
+    def of(cls, channels: Channels, observation: Any, action: Any, discount: float) -> "Cost":
+        of_observation, of_action = (
+            as_square(in_channel_order(given, names, title), len(names), title)
+            for given, names, title in (
+                (observation, channels.outputs, "observation_cost"),
+                (action, channels.inputs, "action_cost"),
+            )
+        )
+        return cls(of_observation, of_action, number_in(discount, "discount", 0, 1))
 
-def _expected_squares(weights: Floats, means: Floats, covariances: Floats) -> Floats:
-    return np.einsum("ti,ij,tj->t", means, weights, means) + np.einsum(
-        "ij,tij->t", weights, covariances
-    )
-
-
-def forecast(data: GaussianData, rollout: Rollout, cost: Cost) -> Forecast:
-    system, policy, n = data.system, rollout.policy, data.system.lags.outputs
-    mean, covariance, steps = rollout.mean, rollout.covariance, len(rollout.offsets)
-    means, covariances = np.empty((steps + 1, n)), np.empty((steps + 1, n, n))
-    means[0], covariances[0] = mean[:n], covariance[:n, :n]
-    with np.errstate(over="ignore", invalid="ignore"):
-        for step, offset in enumerate(rollout.offsets):
-            if step == 0 or system.horizon is not None:
-                form = system.state_space(step)
-                closed, noise = (
-                    form.transition.copy(),
-                    form.drive @ policy.covariance @ form.drive.T,
+    def total(self, rollout: Rollout, moments: Iterable[tuple[Floats, Floats]]) -> Floats:
+        """From each row's mean and covariance, for any leading axes."""
+        n, total = len(self.of_observation), np.zeros(())
+        for step, (mean, covariance) in enumerate(moments):
+            gap = mean - np.append(rollout.reference[step], np.zeros(len(self.of_action)))
+            squares = covariance + gap[..., None] * gap[..., None, :]
+            if step > 0:
+                total = total + self.discount ** (step - 1) * (
+                    squares[..., :n, :n] * self.of_observation
+                ).sum((-2, -1))
+            if step < rollout.steps:
+                total = total + self.discount**step * (squares[..., n:, n:] * self.of_action).sum(
+                    (-2, -1)
                 )
-                closed[:, :n] += form.drive @ policy.gain
-                noise[:n, :n] += form.covariance
-            mean = closed @ mean + form.drive @ offset + form.offset
-            covariance = closed @ covariance @ closed.T + noise
-            means[step + 1], covariances[step + 1] = mean[:n], covariance[:n, :n]
-        actions = means[:-1] @ policy.gain.T + rollout.offsets
-        spreads = policy.gain @ covariances[:-1] @ policy.gain.T + policy.covariance
-        costs = _expected_squares(cost.of_observation, means[1:] - cost.reference, covariances[1:])
-        costs += _expected_squares(cost.of_action, actions, spreads)
-    if not np.isfinite(costs).all():
-        raise InputError(_OVERFLOW)
+        return total
+
+
+def _sample_moments(rows: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
+    for row in rows:
+        mean = row.mean(axis=-1)
+        centred = row - mean[..., None]
+        yield mean, centred @ centred.swapaxes(-1, -2) / row.shape[-1]
+
+
+def _cost_errors(
+    data: GaussianData, doubt: Uncertainty, rollouts: list[Rollout], cost: Cost, seed: int
+) -> Floats:
+    """[draws, 2]: how drawn systems change the value and the difference, on the same noise."""
+    if not data.is_identified:
+        return np.full((1, 2), np.nan)
+    system, rng = data.system, np.random.default_rng(seed)
+    episodes = max(_LEAST_EPISODES, _STEPS_A_DRAW // max(rollouts[0].steps, 1))
+    require_memory(
+        48 * _DRAWS * episodes * len(data.initial_mean), "An interval", "Use fewer lags."
+    )
+    packed, root = system.coefficients[:1], square_root(system.covariances[0])[None]
+    drawn = (
+        np.concatenate([packed, packed + doubt.coefficient_errors(_DRAWS, rng)]),
+        np.concatenate([root, root @ doubt.noise_factors(system.lags.outputs, _DRAWS, rng)]),
+    )
+    with np.errstate(over="ignore", invalid="ignore"):
+        totals = [
+            cost.total(own, _sample_moments(sampled_rows(system, own, episodes, seed, drawn)))
+            + np.zeros(_DRAWS + 1)
+            for own in rollouts
+        ]
+        both = np.column_stack([totals[0], totals[0] - totals[-1]])
+        return both[1:] - both[0]
+
+
+def _forecast_of(
+    data: GaussianData, rollout: Rollout, cost: Cost, levels: Floats | None, seed: int
+) -> Forecast:
+    system, n = data.system, data.system.lags.outputs
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = list(
+            exact_moments(system, rollout)
+            if rollout.limits is None
+            else _sample_moments(sampled_rows(system, rollout, _EPISODES, seed))
+        )
+        value = float(cost.total(rollout, moments))
+    if not math.isfinite(value):
+        raise InputError(OVERFLOW)
+    means, spreads = map(np.array, zip(*moments, strict=True))
     return Forecast(
         data.channels.outputs,
-        means,
-        covariances,
-        actions,
-        spreads,
-        float(costs @ cost.discount ** np.arange(steps)),
+        means[:, :n],
+        spreads[:, :n, :n],
+        means[:-1, n:],
+        spreads[:-1, n:, n:],
+        value,
+        warnings=tuple(cautions(data, rollout, means, levels)),
     )
 
 
-def simulate(data: GaussianData, rollout: Rollout, episodes: int, seed: int) -> Signals:
-    system, policy, n = data.system, rollout.policy, data.system.lags.outputs
-    steps, width = len(rollout.offsets), len(data.channels.names)
-    require_memory(
-        8 * episodes * ((steps + 1) * (width + 8) + 3 * len(rollout.mean)),
-        f"Simulating {episodes:,} episodes of {steps:,} steps",
-        "Simulate fewer at a time, or use what_if, which does not sample.",
-    )
-    rng = np.random.default_rng(seed)
-
-    def noise(root: Floats) -> Floats:
-        return rng.standard_normal((episodes, len(root))) @ root.T
-
-    values, action_root = np.zeros((episodes, steps + 1, width)), square_root(policy.covariance)
-    state = rollout.mean + noise(square_root(rollout.covariance))
-    values[:, 0, :n] = state[:, :n]
-    with np.errstate(over="ignore", invalid="ignore"):
-        for step, offset in enumerate(rollout.offsets):
-            if step == 0 or system.horizon is not None:
-                form = system.state_space(step)
-                root = square_root(form.covariance)
-            actions = state[:, :n] @ policy.gain.T + offset + noise(action_root)
-            state = state @ form.transition.T + actions @ form.drive.T + form.offset
-            state[:, :n] += noise(root)
-            values[:, step, n:], values[:, step + 1, :n] = actions, state[:, :n]
-    if not np.isfinite(values).all():
-        raise InputError(_OVERFLOW)
-    return Signals(
-        data.channels,
-        values.reshape(-1, width),
-        np.full(episodes, steps + 1),
-        np.ones(episodes * (steps + 1)),
-    )
+def forecast(
+    data: GaussianData, rollouts: list[Rollout], cost: Cost, levels: Floats | None, seed: int
+) -> Forecast:
+    """Of the first rollout. A second is its baseline."""
+    result, *others = (_forecast_of(data, own, cost, levels, seed) for own in rollouts)
+    messages = list(result.warnings)
+    for other in others:
+        result = replace(result, difference=result.value - other.value)
+        messages += [f"Under the baseline: {own}" for own in other.warnings if own not in messages]
+    if not data.is_identified:
+        messages.insert(
+            0,
+            "The forecast may rest on coefficients that the logs do not identify. "
+            f"{data.report.notes[0]}",
+        )
+    for message in messages:
+        warn(message)
+    doubt = data.uncertainty
+    errors = None if doubt is None else partial(_cost_errors, data, doubt, rollouts, cost, seed)
+    return replace(result, warnings=tuple(messages), _errors=errors)

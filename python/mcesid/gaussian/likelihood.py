@@ -7,12 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Floats, triangle_of
+from mcesid.base.arrays import Bools, Floats, Ints, triangle_of
 from mcesid.gaussian.design import Lags, Units
 from mcesid.gaussian.least_squares import Estimate
 from mcesid.gaussian.passes import Chain, Stage
 from mcesid.gaussian.policy import LinearPolicy, mean_loss, square_root
 from mcesid.gaussian.structure import Basis
+from mcesid.gaussian.uncertainty import Uncertainty
 from mcesid.optimise.newton import inverse_root, newton
 from mcesid.optimise.report import Solution
 
@@ -23,18 +24,25 @@ _TRIED_LOOKAHEAD = 3
 _FOLD_ITERATIONS = 50
 
 
+def _newest(lags: Lags) -> Ints:
+    """The actions in u that the step before did not hold."""
+    terms = set(lags.terms)
+    return np.flatnonzero(
+        [c >= lags.outputs and (c, age - 1) not in terms for c, age in lags.terms]
+    )
+
+
 def make_chain(lags: Lags, gain: Floats, noise: Floats) -> Chain:
     """`gain` gives the newest action from u, and is zero at that action itself."""
-    size, actions = lags.regressors + 1, lags.na * lags.outputs
-    newest = slice(actions, actions + lags.inputs * bool(lags.nb))
+    size, newest = lags.regressors + 1, _newest(lags)
     places = {pair: place for place, pair in enumerate(zip(lags.channel, lags.age, strict=True))}
     advance, covariance = np.zeros((size, size + lags.outputs)), np.zeros((size, size))
     advance[-1, -1] = 1.0
     for row in range(lags.regressors):
         if (source := places.get((lags.channel[row], lags.age[row] - 1))) is not None:
             advance[row, source] = 1.0
-    if lags.nb:
-        advance[newest], covariance[newest, newest] = gain @ advance, noise
+    if len(newest):
+        advance[newest], covariance[np.ix_(newest, newest)] = gain @ advance, noise
     return Chain(lags.outputs, advance, covariance)
 
 
@@ -52,7 +60,7 @@ def chain_of_policy(lags: Lags, policy: LinearPolicy, units: Units) -> Chain:
 def chain_of_logs(lags: Lags, root: Floats, intercept: bool) -> Chain:
     """Under the regression of the newest action on the rest of u."""
     known = np.column_stack([root[:, : lags.regressors], root[:, -1] * intercept])
-    newest = lags.na * lags.outputs + np.arange(lags.inputs * bool(lags.nb))
+    newest = _newest(lags)
     actions = known[:, newest]
     known[:, newest] = 0.0
     gain = np.linalg.lstsq(known, actions, rcond=1e-10)[0]
@@ -158,7 +166,9 @@ class Likelihood:
         inverse = inverse_root(self._penalised(information))
         errors = information @ inverse @ inverse.T / math.sqrt(self.samples)
         changes = np.tensordot(errors, self.chain.coefficient_changes(stage, forms), 1)
-        return Estimate(stage.coefficients, stage.covariance, changes)
+        return Estimate(
+            stage.coefficients, stage.covariance, Uncertainty(changes, None, self.samples)
+        )
 
 
 def choose_lookahead(

@@ -7,25 +7,16 @@ from typing import Any
 import numpy as np
 
 from mcesid.base.arrays import Floats
-from mcesid.base.checks import as_floats, require_finite, require_memory, whole_number
+from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
 from mcesid.gaussian.diagnostics import Diagnostics
-from mcesid.gaussian.policy import LinearPolicy, as_vector, checked_policy
+from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.signals import Channels
 from mcesid.gaussian.system import System, state_layout
+from mcesid.gaussian.uncertainty import Uncertainty
 from mcesid.optimise.report import Report
 from mcesid.specs.channels import in_channel_order
-
-
-@dataclass(frozen=True)
-class Rollout:
-    """a_t = gain @ o_t + offsets[t] + noise, from a Gaussian state."""
-
-    policy: LinearPolicy
-    offsets: Floats  # [steps, inputs]
-    mean: Floats
-    covariance: Floats
 
 
 def as_series(values: Any, names: Sequence[str], name: str) -> Floats:
@@ -52,6 +43,35 @@ class GaussianData(Fields):
     diagnostics: Diagnostics | None = None
     entropy: float | None = None  # bits an episode
     reading: dict[str, Any] | None = None
+    uncertainty: Uncertainty | None = None
+    levels: Floats | None = None  # [3, channels]: the least, mean and greatest logged reading
+
+    @property
+    def usual_drivers(self) -> Floats:
+        """The logged means, or zeros where those are not known."""
+        lags = self.system.lags
+        return np.zeros(lags.inputs) if self.levels is None else self.levels[1, lags.outputs :]
+
+    @property
+    def is_identified(self) -> bool:
+        return self.standard_errors is None or not np.isinf(self.standard_errors).any()
+
+    def predict(self, past_observations: Any, past_actions: Any) -> Floats:
+        lags, form = self.system.lags, self.system.state_space()
+        needed = max(lags.past_actions, lags.feedthrough) + lags.feedthrough
+        actions = (
+            as_series(past_actions, self.channels.drivers, "past_actions")
+            if needed
+            else np.zeros((1, lags.inputs))
+        )
+        if len(actions) < needed:
+            raise InputError(
+                f"The model needs the last {needed} actions, not {len(actions)}. Give more, "
+                "oldest first."
+            )
+        state, present = self.state(past_observations, actions[:-1]), actions[-1 - lags.feedthrough]
+        ahead = form.transition @ state + form.drive @ present + form.offset
+        return ahead[: lags.outputs] + form.direct @ actions[-1]
 
     def state(self, past_observations: Any, past_actions: Any) -> Floats:
         """The stacked state, from the observations up to now and the actions before now."""
@@ -60,9 +80,17 @@ class GaussianData(Fields):
         observations = as_series(past_observations, self.channels.outputs, "past_observations")
         actions = as_series(
             np.zeros((0, lags.inputs)) if past_actions is None else past_actions,
-            self.channels.inputs,
+            self.channels.drivers,
             "past_actions",
         )
+        direct = np.zeros(len(channel))
+        if lags.feedthrough:
+            if len(actions) != len(observations) or not len(actions):
+                raise InputError(
+                    "With feedthrough an observation depends on its own row's action. Give an "
+                    "action for each past observation, and to predict, the next row's too."
+                )
+            direct[: lags.outputs], actions = self.system.plant().direct @ actions[-1], actions[:-1]
         needed = max(lags.na, 1), max(lags.past_actions - 1, 0)
         if len(observations) < needed[0] or len(actions) < needed[1]:
             raise InputError(
@@ -70,46 +98,9 @@ class GaussianData(Fields):
                 f"before the present one, but has {len(observations)} and {len(actions)}. Give "
                 "more, oldest first."
             )
-        return np.array(
+        return -direct + np.array(
             [
                 observations[-1 - t, c] if c < lags.outputs else actions[-t, c - lags.outputs]
                 for c, t in zip(channel, age, strict=True)
             ]
         )
-
-    def rollout(
-        self, policy: Any, horizon: int | None, initial: Any, default_steps: int
-    ) -> Rollout:
-        lags, inputs = self.system.lags, None
-        if isinstance(policy, str) and policy == "logged":
-            policy = self.policy
-        elif policy is not None and not isinstance(policy, LinearPolicy):
-            inputs = as_series(policy, self.channels.inputs, "The input sequence")
-            policy, default_steps = LinearPolicy(np.zeros((lags.inputs, lags.outputs))), len(inputs)
-        policy = checked_policy(policy, self.channels, "policy")
-        usual = default_steps if inputs is not None else self.system.horizon or default_steps
-        steps = usual if horizon is None else whole_number(horizon, "horizon", 0)
-        self.system.require_within_horizon(steps, "The run")
-        require_memory(
-            24 * steps * len(self.channels.names) ** 2,
-            f"A run of {steps:,} steps",
-            "Shorten the horizon.",
-        )
-        if inputs is not None and len(inputs) < steps:
-            raise InputError(
-                f"The input sequence has {len(inputs):,} steps, but {steps:,} are needed. Extend "
-                "it, or shorten the horizon."
-            )
-        offsets = np.tile(policy.offset, (steps, 1)) if inputs is None else inputs[:steps]
-        if initial is None:
-            return Rollout(policy, offsets, self.initial_mean, self.initial_covariance)
-        if isinstance(initial, tuple) and len(initial) == 2 and np.ndim(initial[0]) > 0:
-            mean = self.state(*initial)
-        else:
-            # At rest: the observation has been held, and so has the first action.
-            held = as_vector(
-                in_channel_order(initial, self.channels.outputs, "initial"), lags.outputs, "initial"
-            )
-            action = policy.gain @ held + (offsets[0] if steps else policy.offset)
-            mean = np.append(held, action)[state_layout(lags)[0]]
-        return Rollout(policy, offsets, mean, np.zeros_like(self.initial_covariance))

@@ -12,6 +12,7 @@ from mcesid.base.errors import InputError, listing
 from mcesid.base.pickling import Fields
 from mcesid.gaussian.signals import Channels, Signals
 from mcesid.logs.episodes import Episodes
+from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Axis
 from mcesid.tabular.importance import Reweighting, temper
 
@@ -83,9 +84,13 @@ def log_densities(errors: Floats, covariance: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class LinearPolicy(Fields):
-    """a ~ N(gain @ o + offset, covariance), with `gain` [inputs, outputs].
+    """a ~ N(gain @ o + offset, covariance).
 
-    The sign is not that of u = -K x: for an LQR gain K, give -K.
+    Attributes:
+        gain: [inputs, outputs], or [inputs, states] to act on the whole state of `to_control`. The
+            sign is not that of u = -K x: for an LQR gain K, give -K.
+        offset: One number, or one for each input.
+        covariance: Of the noise added to the action: a matrix, its diagonal or one number.
     """
 
     gain: Any
@@ -101,6 +106,9 @@ class LinearPolicy(Fields):
         covariance = as_covariance(self.covariance, len(gain), "covariance")
         for name, value in (("gain", gain), ("offset", offset), ("covariance", covariance)):
             object.__setattr__(self, name, read_only(value))
+
+
+LoggingPolicy = LinearPolicy | Mapping[Label, LinearPolicy | None] | None
 
 
 def checked_policy(policy: Any, channels: Channels, name: str) -> LinearPolicy:

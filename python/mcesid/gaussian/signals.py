@@ -1,6 +1,6 @@
 """Logs as arrays of numbers, with a row an observation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,7 @@ _LARGEST_READING = 1e140
 class Channels(Fields):
     outputs: tuple[str, ...]
     inputs: tuple[str, ...]
+    disturbances: tuple[str, ...] = ()
 
     @classmethod
     def numbered(cls, outputs: int, inputs: int) -> "Channels":
@@ -32,8 +33,13 @@ class Channels(Fields):
         )
 
     @property
+    def drivers(self) -> tuple[str, ...]:
+        """What a model is given. Its regression treats inputs and disturbances alike."""
+        return self.inputs + self.disturbances
+
+    @property
     def names(self) -> tuple[str, ...]:
-        return self.outputs + self.inputs
+        return self.outputs + self.drivers
 
 
 def _numbers(group: ColumnGroup, rows: Ints | slice) -> tuple[tuple[str, ...], list[Floats]]:
@@ -67,38 +73,61 @@ def _as_group(role: str, names: tuple[str, ...], values: Floats) -> ColumnGroup:
     return ColumnGroup(role, tuple(map(TypedColumn, names, values.T)))
 
 
+def _given(
+    group: ColumnGroup, departures: Ints, lasts: Ints
+) -> tuple[tuple[str, ...], list[Floats]]:
+    """The channels of a group that each step needs, with NaN in a last row that has no value."""
+    is_known = np.ones(len(departures) + len(lasts), dtype=bool)
+    for column in group.columns:
+        if not column.is_present[departures].all():
+            raise InputError(
+                f"Channel {column.name!r} has empty cells, and a Gaussian model needs its value at "
+                "every step. Fill them in, or read the logs without it."
+            )
+        is_known &= column.is_present
+    names, numbers = _numbers(group, np.flatnonzero(is_known))
+    columns = np.full((len(names), len(is_known)), np.nan)
+    for own, known in zip(columns, numbers, strict=True):
+        own[is_known] = known
+    return names, list(columns)
+
+
 @dataclass(frozen=True)
 class Signals:
-    """Runs end to end. A run's last row has no action, and holds zeros for it."""
+    """Runs end to end. Where a run's last row has no action, it repeats the one before."""
 
     channels: Channels
-    values: Floats  # [rows, outputs + inputs]
+    values: Floats  # [rows, outputs + inputs + disturbances]
     lengths: Ints  # rows in each run
     weight: Floats  # of the transition that leaves each row
+    repeats: Ints = field(default_factory=lambda: np.zeros(0, dtype=np.int64))  # those last rows
 
     @classmethod
     def of(cls, episodes: Episodes) -> "Signals":
         episodes = episodes.moves()
         episodes.require_transitions()
-        departures = episodes.departures
+        departures, lasts = episodes.departures, episodes.row_starts[1:] - 1
         outputs, observations = _numbers(episodes.observations, slice(None))
-        inputs, actions = _numbers(episodes.actions, departures)
-        values = np.zeros((len(observations[0]), len(outputs) + len(inputs)))
-        for index, column in enumerate(observations):
-            values[:, index] = column
-        for index, column in enumerate(actions, len(outputs)):
-            values[departures, index] = column
+        inputs, actions = _given(episodes.actions, departures, lasts)
+        disturbances, covariates = _given(
+            ColumnGroup("covariate", episodes.covariates), departures, lasts
+        )
+        values = np.column_stack([*observations, *actions, *covariates])
+        is_absent = np.isnan(values[lasts])
+        values[lasts] = np.where(is_absent, np.nan_to_num(values[lasts - 1]), values[lasts])
         weight = np.zeros(len(values))
         weight[departures] = episodes.count
-        return cls(Channels(outputs, inputs), values, episodes.rows, weight)
+        channels = Channels(outputs, inputs, disturbances)
+        return cls(channels, values, episodes.rows, weight, lasts[is_absent.any(axis=1)])
 
     def as_episodes(self) -> Episodes:
-        actions = self.actions.copy()
-        actions[self.lengths.cumsum() - 1] = np.nan
+        actions, names = self.actions.copy(), self.channels.disturbances
+        actions[self.repeats] = np.nan
         return Episodes(
             **Runs.whole(self.lengths - 1, np.zeros(len(self.lengths), dtype=bool)),
             observations=_as_group("state", self.channels.outputs, self.observations),
             actions=_as_group("action", self.channels.inputs, actions),
+            covariates=tuple(map(TypedColumn, names, self.drivers.T[actions.shape[1] :])),
         )
 
     @property
@@ -106,8 +135,17 @@ class Signals:
         return self.values[:, : len(self.channels.outputs)]
 
     @property
-    def actions(self) -> Floats:
+    def drivers(self) -> Floats:
         return self.values[:, len(self.channels.outputs) :]
+
+    @property
+    def actions(self) -> Floats:
+        return self.drivers[:, : len(self.channels.inputs)]
+
+    def levels(self) -> Floats:
+        """[3, channels]: the least, the mean and the greatest reading."""
+        columns = [*self.observations.T, *self.drivers[self.departures()].T]
+        return np.transpose([(own.min(), own.mean(), own.max()) for own in columns])
 
     @cached_property
     def position(self) -> Ints:
@@ -127,11 +165,22 @@ class Signals:
     def head(self, rows: int) -> "Signals":
         ends = np.minimum(self.lengths.cumsum(), rows)
         lengths = np.diff(ends, prepend=0)
-        return Signals(self.channels, self.values[:rows], lengths[lengths > 0], self.weight[:rows])
+        return Signals(
+            self.channels,
+            self.values[:rows],
+            lengths[lengths > 0],
+            self.weight[:rows],
+            self.repeats[self.repeats < rows],
+        )
 
     def in_channels(self, channels: Channels) -> "Signals":
         """Channels are matched by name if they have the same names, and otherwise by position."""
         own = self.channels
+        if len(own.disturbances) != len(channels.disturbances):
+            raise InputError(
+                f"The logs have the covariates [{listing(own.disturbances)}], and the model has "
+                f"[{listing(channels.disturbances)}]. Read the same columns."
+            )
         if (len(own.outputs), len(own.inputs)) != (len(channels.outputs), len(channels.inputs)):
             raise InputError(
                 f"The logs have outputs [{listing(own.outputs)}] and inputs "

@@ -1,25 +1,40 @@
 """A Gaussian model in a few lines of text."""
 
+from itertools import product
+
 import numpy as np
 
-from mcesid.base.arrays import AnyArray
 from mcesid.base.errors import listing
+from mcesid.gaussian.hints import SUSPECT
 from mcesid.gaussian.model_data import GaussianData
+from mcesid.gaussian.responses import dc_gain
+from mcesid.gaussian.system import grows
 from mcesid.optimise.report import aligned
 
 _SHOWN_POLES = 6
 _SHOWN_COEFFICIENTS = 40
 
 
-def poles(data: GaussianData) -> AnyArray:
-    """The roots of the autoregression, largest first. A delay's poles at 0 are left out."""
-    size = data.system.lags.na * data.system.lags.outputs
-    roots = np.linalg.eigvals(data.system.state_space().transition[:size, :size])
-    return roots[np.argsort(-np.abs(roots), kind="stable")]
+def _gain_lines(data: GaussianData) -> list[tuple[str, str]]:
+    pairs = list(product(data.channels.outputs, data.channels.drivers))
+    if data.uncertainty is None or len(pairs) > _SHOWN_COEFFICIENTS or grows(data.system.poles):
+        return []
+    gain = dc_gain(data)
+    lines = [
+        ("Gain", f"{source} to {output}: {value:.4g}, 95% band {low:.4g} to {high:.4g}")
+        for (output, source), value, low, high in zip(
+            pairs, gain.value.flat, gain.lower.flat, gain.upper.flat, strict=True
+        )
+    ]
+    if lines and data.diagnostics is not None and (data.diagnostics.p_values[0] < SUSPECT).any():
+        lines.append(
+            ("Note", "The residuals are not white, so bands and intervals may be too narrow.")
+        )
+    return lines
 
 
 def _facts(data: GaussianData) -> list[tuple[str, str]]:
-    lags, report, roots = data.system.lags, data.report, poles(data)
+    lags, report, roots = data.system.lags, data.report, data.system.poles
     shown = [
         f"{r.real:.4f}" + (f" +/- {r.imag:.4f}j" if r.imag else "") for r in roots if r.imag >= 0
     ]
@@ -28,6 +43,8 @@ def _facts(data: GaussianData) -> list[tuple[str, str]]:
         ("Outputs", listing(data.channels.outputs)),
         ("Inputs", listing(data.channels.inputs) or "none"),
     ]
+    if data.channels.disturbances:
+        lines.append(("Disturbances", listing(data.channels.disturbances)))
     if data.entropy is not None:
         lines += [
             ("Horizon", f"{data.system.horizon:,} steps"),
@@ -38,7 +55,8 @@ def _facts(data: GaussianData) -> list[tuple[str, str]]:
             (
                 "Lags",
                 f"{lags.na} of the outputs"
-                + (f", {lags.nb} of the inputs, delay {lags.delay}" if lags.inputs else ""),
+                + (f", {lags.nb} of the inputs, delay {lags.delay}" if lags.inputs else "")
+                + ", with feedthrough" * lags.feedthrough,
             ),
             (
                 "Poles",
@@ -46,7 +64,7 @@ def _facts(data: GaussianData) -> list[tuple[str, str]]:
                 f"{', '.join(shown[:_SHOWN_POLES])}{', ...' * (len(shown) > _SHOWN_POLES)}",
             ),
         ]
-    return lines + report.estimation_lines() + report.outcome_lines()
+    return lines + _gain_lines(data) + report.estimation_lines() + report.outcome_lines()
 
 
 def _cell(value: float, style: str, width: int) -> str:
@@ -81,7 +99,7 @@ def _coefficient_lines(data: GaussianData) -> list[str]:
     if errors is None or errors.size > _SHOWN_COEFFICIENTS:
         return []
     regressors = zip(lags.channel[: lags.regressors], lags.age, strict=False)
-    terms = [f"{names[channel]}[t{f'-{age}' if age else ''}]" for channel, age in regressors] + [
+    terms = [f"{names[channel]}[t{f'{-age:+}' if age else ''}]" for channel, age in regressors] + [
         "offset"
     ]
     width, lines = max(map(len, terms)), []

@@ -1,12 +1,14 @@
 """A fitted linear system in the readings' units: its predictions and its state-space form."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg.blas import dtbsv
 
-from mcesid.base.arrays import Floats, Ints
+from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
+from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
 from mcesid.gaussian.design import Lags
@@ -14,12 +16,13 @@ from mcesid.gaussian.policy import log_densities
 from mcesid.gaussian.signals import Signals
 
 _BAND_ENTRIES = 1 << 18
+_POLE_ROUNDING = 1e-7
 
 
 @dataclass(frozen=True)
 class Coefficients:
     A: Floats  # [na, outputs, outputs]
-    B: Floats  # [nb, outputs, inputs]
+    B: Floats  # [nb, outputs, inputs], after one more for any feedthrough
     offset: Floats
 
     @classmethod
@@ -27,25 +30,94 @@ class Coefficients:
         n, first_action = lags.outputs, lags.na * lags.outputs
         return cls(
             packed[:, :first_action].reshape(n, lags.na, n).swapaxes(0, 1),
-            packed[:, first_action:-1].reshape(n, lags.nb, lags.inputs).swapaxes(0, 1),
+            packed[:, first_action:-1]
+            .reshape(n, lags.nb + lags.feedthrough, lags.inputs)
+            .swapaxes(0, 1),
             packed[:, -1],
         )
 
 
 @dataclass(frozen=True)
 class StateSpace:
-    """x' = transition @ x + drive @ a + offset, plus noise in the newest observation."""
+    """x' = transition @ x + drive @ a + offset, plus noise in the first entries of x.
+
+    The observation is those entries plus direct @ a.
+    """
 
     transition: Floats
     drive: Floats
     offset: Floats
-    covariance: Floats
+    direct: Floats
 
 
 def state_layout(lags: Lags) -> tuple[Ints, Ints]:
     """The channel and age of each entry of x: observations, then past actions, newest first."""
     kept = Lags(lags.outputs, lags.inputs, max(lags.na, 1), max(lags.past_actions - 1, 0), 1)
     return kept.channel[: kept.regressors], kept.age[: kept.regressors]
+
+
+@dataclass(frozen=True)
+class Plant:
+    """One step of a system, for columns of states. The arrays may have a leading axis of draws."""
+
+    weights: Floats  # [outputs, state + inputs]: of the lags, which end with the present action
+    direct: Floats  # [outputs, inputs]
+    offset: Floats  # [outputs, 1]
+    sources: Ints  # where among those lags each older entry of the next state lies
+
+    @classmethod
+    def of(cls, lags: Lags, coefficients: Floats) -> "Plant":
+        n, entries = lags.outputs, list(zip(*state_layout(lags), strict=True))
+        actions = [(n + index, age) for age in (0, -1) for index in range(lags.inputs)]
+        places = {entry: place for place, entry in enumerate(entries + actions)}
+        spread = np.zeros((*coefficients.shape[:-1], len(places)))
+        spread[..., [places[term] for term in lags.terms]] = coefficients[..., :-1]
+        weights, direct = np.split(spread, [len(entries) + lags.inputs], axis=-1)
+        sources = np.array([places[c, age - 1] for c, age in entries[n:]], dtype=np.int64)
+        return cls(weights, direct, coefficients[..., -1:], sources)
+
+    def advance(self, state: Floats, actions: Floats) -> Floats:
+        """The next state, without the offset and the noise."""
+        lagged = np.concatenate([state, actions], axis=-2)
+        lagged[..., : self.direct.shape[-2], :] += self.direct @ actions
+        return np.concatenate([self.weights @ lagged, lagged[..., self.sources, :]], axis=-2)
+
+
+def run_free(autoregression: Floats, errors: Floats, is_live: Bools) -> Floats:
+    """The gaps between observations and a free run, from the one-step errors.
+
+    A gap obeys the autoregression [rows or 1, outputs, na * outputs], driven by the errors, and is
+    zero in rows that are not live. That recursion is a banded triangular system.
+    """
+    n, na = errors.shape[1], autoregression.shape[2] // errors.shape[1]
+    gaps = np.where(is_live[:, None], errors, 0.0)
+    size = max(_BAND_ENTRIES // (n * n * (na + 1)), 1)
+    for first in range(0, len(gaps), size):
+        rows = np.arange(max(first - na, 0), min(first + size, len(gaps)))
+        # [row, lag]: the later row that each one feeds, and whether that is solved for here.
+        fed = rows[:, None] + np.arange(1, na + 1)
+        is_fed = (fed >= first) & (fed <= rows[-1]) & is_live.take(fed, mode="clip")
+        band = np.zeros((len(rows), n, n * (na + 1)))
+        stages = fed.clip(max=len(autoregression) - 1)[: None if len(autoregression) > 1 else 1]
+        for source in range(n):
+            weights = autoregression[stages, :, n * np.arange(na) + source] * is_fed[..., None]
+            band[:, source, n - source : n * (na + 1) - source] = -weights.reshape(len(rows), -1)
+        columns = band.reshape(-1, band.shape[2]).T
+        solved = dtbsv(len(columns) - 1, columns, gaps[rows].ravel(), lower=1, diag=1)
+        gaps[rows] = solved.reshape(-1, n)
+    return gaps
+
+
+def poles_of(autoregression: Floats) -> AnyArray:
+    """The roots of [outputs, na * outputs], largest first."""
+    size = autoregression.shape[1]
+    roots = np.linalg.eigvals(np.vstack([autoregression, np.eye(size)])[:size])
+    return roots[np.argsort(-np.abs(roots), kind="stable")]
+
+
+def grows(poles: AnyArray) -> bool:
+    """Whether any lies outside the unit circle by more than rounding."""
+    return bool(np.abs(poles).max(initial=0) > 1 + _POLE_ROUNDING)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,33 +138,29 @@ class System(Fields):
                 "model."
             )
 
-    def state_space(self, step: int = 0) -> StateSpace:
-        lags, n = self.lags, self.lags.outputs
-        entries = list(zip(*state_layout(lags), strict=True))
-        places = {
-            entry: place
-            for place, entry in enumerate([*entries, *((n + i, 0) for i in range(lags.inputs))])
-        }
-        both = np.zeros((len(entries), len(places)))
-        for row, (channel, age) in enumerate(entries[n:], n):
-            both[row, places[channel, age - 1]] = 1.0
-        regressors = zip(lags.channel[: lags.regressors], lags.age, strict=False)
-        packed, offset = self.coefficients[self.stage(step)], np.zeros(len(entries))
-        both[:n, [places[entry] for entry in regressors]], offset[:n] = (
-            packed[:, :-1],
-            packed[:, -1],
-        )
-        return StateSpace(
-            both[:, : len(entries)],
-            both[:, len(entries) :],
-            offset,
-            self.covariances[self.stage(step)],
-        )
+    @property
+    def autoregression(self) -> Floats:
+        return self.coefficients[..., : self.lags.na * self.lags.outputs]
+
+    @cached_property
+    def poles(self) -> AnyArray:
+        """A delay's poles at 0 are left out."""
+        return poles_of(self.autoregression[0])
+
+    def plant(self, step: int = 0) -> Plant:
+        return Plant.of(self.lags, self.coefficients[self.stage(step)])
+
+    def state_space(self) -> StateSpace:
+        plant = self.plant()
+        size = self.lags.outputs + len(plant.sources)
+        both = plant.advance(*np.split(np.eye(size + self.lags.inputs), [size]))
+        offset = np.append(plant.offset, np.zeros(len(plant.sources)))
+        return StateSpace(both[:, :size], both[:, size:], offset, plant.direct)
 
     def _stages(self, signals: Signals) -> Iterator[tuple[int, Ints]]:
         """Batches of the rows that can be predicted from, each with its stage."""
         self.require_within_horizon(int(signals.lengths.max()) - 1, "The longest episode")
-        rows = signals.departures(self.lags.memory)
+        rows = self.lags.rows(signals)
         if len(rows) == 0:
             raise InputError(
                 f"The model looks back {self.lags.memory} samples, and no run in the logs is "
@@ -122,32 +190,30 @@ class System(Fields):
             losses[rows] = -log_densities(errors[rows + 1], self.covariances[stage])
         return losses
 
-    def free_run(self, signals: Signals) -> Floats:
-        """The response to the logged actions alone, from each run's first observations.
+    def _row_autoregression(self, signals: Signals) -> Floats:
+        return self.autoregression[[0] if self.horizon is None else signals.position - 1]
 
-        Its gap to the observations obeys the autoregression, driven by the one-step errors. That
-        recursion is a banded triangular system.
-        """
-        n, na = self.lags.outputs, self.lags.na
-        errors = self.errors(signals)
-        is_predicted = ~np.isnan(errors[:, 0])
-        gaps = np.nan_to_num(errors)
-        size = max(_BAND_ENTRIES // (n * n * (na + 1)), 1)
-        stages = np.zeros_like(signals.position) if self.horizon is None else signals.position - 1
-        for first in range(0, len(gaps), size):
-            rows = slice(max(first - na, 0), first + size)
-            is_live = is_predicted[rows] & (np.arange(len(gaps[rows])) >= first - rows.start)
-            band = np.zeros((len(is_live), n, n * (na + 1)))
-            for lag, source in np.ndindex(na, n):
-                weights = self.coefficients[stages[rows], :, lag * n + source] * is_live[:, None]
-                top = n * (lag + 1) - source
-                band[: max(len(is_live) - lag - 1, 0), source, top : top + n] = -weights[lag + 1 :]
-            solved = dtbsv(
-                band.shape[2] - 1,
-                band.reshape(-1, band.shape[2]).T,
-                gaps[rows].ravel(),
-                lower=1,
-                diag=1,
-            )
-            gaps[rows] = solved.reshape(-1, n)
-        return signals.observations - gaps
+    def free_run(self, signals: Signals) -> Floats:
+        """The response to the logged actions alone, from each run's first observations."""
+        errors = self.errors(replace(signals, repeats=signals.repeats[:0]))
+        is_live = ~np.isnan(errors[:, 0])
+        return signals.observations - run_free(self._row_autoregression(signals), errors, is_live)
+
+    def errors_ahead(self, signals: Signals, steps: int) -> Floats:
+        """Each observation less its prediction from `steps` rows before, given the actions."""
+        errors, n = self.errors(signals), self.lags.outputs
+        is_scored = ~np.isnan(errors[:, 0]) & (signals.position >= self.lags.memory + steps - 1)
+        if not is_scored.any():
+            return np.full_like(errors, np.nan)
+        require_memory(
+            32 * errors.size * (self.lags.na + 1),
+            f"Predicting {len(errors):,} rows ahead",
+            "Give fewer rows.",
+        )
+        weights, errors = self._row_autoregression(signals), np.nan_to_num(errors)
+        # For each row, the gaps in its lags of a run that began a growing number of rows before.
+        gaps = np.zeros((len(errors), weights.shape[2]))
+        for _ in range(steps):
+            newest = errors + np.einsum("...ij,...j->...i", weights, gaps)
+            gaps = np.roll(np.hstack([newest, gaps])[:, :-n], 1, axis=0)
+        return np.where(is_scored[:, None], np.where(np.isnan(newest), np.inf, newest), np.nan)

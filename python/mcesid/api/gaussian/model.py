@@ -1,31 +1,41 @@
 """The public Gaussian model."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mcesid.api.logs import Logs, episodes_of
 from mcesid.api.saved import SavedModel
 from mcesid.base.arrays import AnyArray, Floats, read_only
-from mcesid.base.checks import number_in, whole_number
+from mcesid.base.checks import LONGEST_HORIZON, number_in, whole_number
 from mcesid.base.errors import InputError, warn
 from mcesid.base.extras import require
 from mcesid.base.progress import blas_held_to
-from mcesid.gaussian.diagnostics import Diagnostics, diagnose
-from mcesid.gaussian.forecast import Cost, Forecast, forecast, simulate
-from mcesid.gaussian.model_data import GaussianData, as_series
-from mcesid.gaussian.policy import LinearPolicy, as_square, as_vector
+from mcesid.gaussian import responses
+from mcesid.gaussian.controllers import PID, DiscreteSystem
+from mcesid.gaussian.diagnostics import Diagnostics, diagnose, fit_of
+from mcesid.gaussian.forecast import Cost, Forecast, forecast
+from mcesid.gaussian.loop import simulate
+from mcesid.gaussian.model_data import GaussianData
+from mcesid.gaussian.policy import LinearPolicy
+from mcesid.gaussian.responses import Band
+from mcesid.gaussian.rollout import rollout_of
 from mcesid.gaussian.signals import Signals
-from mcesid.gaussian.summary import poles, summarise
-from mcesid.gaussian.system import Coefficients
+from mcesid.gaussian.summary import summarise
+from mcesid.gaussian.system import Coefficients, grows
 from mcesid.optimise.report import Report
-from mcesid.specs.channels import in_channel_order
 
 _SIMULATION_STEPS = 50
 _FORECAST_STEPS = 120
+
+Values = ArrayLike | Mapping[str, ArrayLike] | pd.DataFrame  # by position, or by channel name
+Initial = Values | tuple[Values, Values | None] | None
+Policy = LinearPolicy | PID | Values | DiscreteSystem | None
 
 
 class GaussianModel(SavedModel):
@@ -52,20 +62,22 @@ class GaussianModel(SavedModel):
 
     @property
     def A(self) -> Floats:
-        """[na, outputs, outputs]."""
+        """The coefficients of past outputs, [na, outputs, outputs]."""
         return self._coefficients.A
 
     @property
     def B(self) -> Floats:
-        """[nb, outputs, inputs]."""
+        """[nb, outputs, inputs and disturbances]. With feedthrough, its matrix comes first."""
         return self._coefficients.B
 
     @property
     def offset(self) -> Floats:
+        """The constant term, [outputs]."""
         return self._coefficients.offset
 
     @property
     def covariance(self) -> Floats:
+        """Of the noise, [outputs, outputs]."""
         return read_only(self._data.system.covariances[0])
 
     @property
@@ -80,24 +92,74 @@ class GaussianModel(SavedModel):
 
     @property
     def outputs(self) -> list[str]:
+        """The observation's channels."""
         return list(self._data.channels.outputs)
 
     @property
     def inputs(self) -> list[str]:
+        """The action's channels."""
         return list(self._data.channels.inputs)
 
     @property
     def lags(self) -> tuple[int, int]:
+        """(na, nb): the past outputs and the past inputs used."""
         return self._data.system.lags.na, self._data.system.lags.nb
 
     @property
-    def delay(self) -> int:
+    def delay(self) -> int | tuple[int, ...]:
+        """The steps before an input acts; one for each input and disturbance if they differ."""
         return self._data.system.lags.delay
+
+    @property
+    def feedthrough(self) -> bool:
+        """Whether a row's input reaches the same row's output."""
+        return self._data.system.lags.feedthrough
+
+    @property
+    def disturbances(self) -> list[str]:
+        """The measured disturbances. They follow the inputs in B, responses and past actions."""
+        return list(self._data.channels.disturbances)
+
+    @property
+    def parameter_covariance(self) -> Floats | None:
+        """Of `np.column_stack([*A, *B, offset]).ravel()`; None for a program or a 0.1.0 file."""
+        data = self._data
+        if data.uncertainty is None or data.standard_errors is None:
+            return None
+        covariance, hidden = (
+            data.uncertainty.covariance(),
+            np.flatnonzero(np.isinf(data.standard_errors)),
+        )
+        covariance[hidden, hidden] = np.inf
+        return covariance
+
+    @property
+    def dc_gain(self) -> Band:
+        """The settled change in each output for a unit of each input: `value`, `lower`, `upper`."""
+        if grows(self.poles):
+            warn("The model is unstable, so it never settles at its gain. Use step_response.")
+        return responses.dc_gain(self._data)
+
+    def step_response(self, steps: int) -> Band:
+        """After a unit step at row 0: `value`, `lower`, `upper` [steps, outputs, inputs].
+
+        Args:
+            steps: The number of rows.
+        """
+        return responses.step_response(self._data, steps)
+
+    def frequency_response(self, frequencies: ArrayLike) -> Band:
+        """A complex `value` [frequencies, outputs, inputs]; `lower` and `upper` bound its size.
+
+        Args:
+            frequencies: In radians a sample, up to pi.
+        """
+        return responses.frequency_response(self._data, frequencies)
 
     @property
     def poles(self) -> AnyArray:
         """The roots of the autoregression, largest first."""
-        return poles(self._data)
+        return read_only(self._data.system.poles)
 
     @property
     def horizon(self) -> int | None:
@@ -116,13 +178,15 @@ class GaussianModel(SavedModel):
 
     @property
     def report(self) -> Report:
+        """How the fit went."""
         return self._data.report
 
     def summary(self) -> str:
+        """The lags, poles, gains, fits and advice, as text."""
         return summarise(self._data)
 
     def at_step(self, step: int) -> "GaussianModel":
-        """The stationary model that repeats one step of this one."""
+        """The stationary model that repeats the given `step` of this one, counted from 0."""
         system = self._data.system
         system.require_within_horizon(whole_number(step, "step", 0) + 1, "That")
         own = [system.stage(step)]
@@ -134,31 +198,34 @@ class GaussianModel(SavedModel):
         )
         return GaussianModel(replace(self._data, system=held, entropy=None))
 
-    def state(self, past_observations: Any, past_actions: Any = None) -> Floats:
-        """The state of `to_control`, from observations up to now and the actions before now."""
+    def state(self, past_observations: Values, past_actions: Values | None = None) -> Floats:
+        """The state of `to_control`.
+
+        Args:
+            past_observations: Oldest first, up to the present.
+            past_actions: Those before the present. With feedthrough, one for each observation.
+        """
         return self._data.state(past_observations, past_actions)
 
-    def predict(self, past_observations: Any, past_actions: Any = None) -> Floats:
-        """The mean of the next observation. Both series run oldest first, up to the present."""
-        lags, form = self._data.system.lags, self._data.system.state_space()
-        actions = (
-            as_series(past_actions, self.inputs, "past_actions")
-            if lags.past_actions
-            else np.zeros((1, lags.inputs))
-        )
-        if len(actions) < lags.past_actions:
-            raise InputError(
-                f"The model needs the last {lags.past_actions} actions, not {len(actions)}. Give "
-                "more, oldest first."
-            )
-        state = self.state(past_observations, actions[:-1])
-        return (form.transition @ state + form.drive @ actions[-1] + form.offset)[: lags.outputs]
+    def predict(self, past_observations: Values, past_actions: Values | None = None) -> Floats:
+        """The mean of the next observation.
+
+        Args:
+            past_observations: Oldest first, up to the present.
+            past_actions: The same. With feedthrough, one for each observation and then the next.
+        """
+        return self._data.predict(past_observations, past_actions)
 
     def _signals(self, logs: Logs) -> Signals:
         return Signals.of(episodes_of(logs)).in_channels(self._data.channels)
 
     def log_loss(self, logs: Logs, *, threads: int | None = None) -> float:
-        """The mean of -log2 of the density, over the transitions that have all their lags."""
+        """The mean of -log2 of the density, over the transitions that have all their lags.
+
+        Args:
+            logs: The logs to score.
+            threads: For the linear algebra; 1 by default.
+        """
         signals = self._signals(logs)
         with blas_held_to(threads or 1):
             losses = self._data.system.losses(signals)
@@ -173,7 +240,7 @@ class GaussianModel(SavedModel):
         return self._data.system.free_run(self._signals(logs))
 
     def residuals(self, logs: Logs) -> Floats:
-        """The one-step errors, in the same rows. NaN where the lags are not yet known."""
+        """The one-step errors, a row for each of `logs`. NaN where the lags are not known."""
         return self._data.system.errors(self._signals(logs))
 
     def _diagnostics(self, logs: Logs | None) -> Diagnostics:
@@ -186,88 +253,124 @@ class GaussianModel(SavedModel):
             raise InputError("This model was not fitted to logs. Give some to diagnose it on.")
         return found
 
-    def diagnose(self, logs: Logs | None = None) -> pd.DataFrame:
-        """Fit and residual tests for each output, by default on the training logs."""
-        return self._diagnostics(logs).table(self._data.channels.outputs)
+    def diagnose(self, logs: Logs | None = None, *, steps: int | None = None) -> pd.DataFrame:
+        """Fit and residual tests for each output.
+
+        Args:
+            logs: By default, the training logs.
+            steps: Adds `k_step_fit`, of predictions this many steps ahead. It needs `logs`.
+        """
+        table = self._diagnostics(logs).table(self._data.channels.outputs)
+        if steps is not None:
+            if logs is None:
+                raise InputError("A model does not keep its logs. Give logs along with steps.")
+            signals = self._signals(logs)
+            with np.errstate(over="ignore", invalid="ignore"):
+                misses = self._data.system.errors_ahead(
+                    signals, whole_number(steps, "steps", 1, LONGEST_HORIZON)
+                )
+            table.insert(1, "k_step_fit", fit_of(misses, signals.observations))
+        return table
 
     def simulate(
         self,
-        policy: Any = None,
+        policy: Policy = None,
         *,
         horizon: int | None = None,
         episodes: int = 100,
-        initial: Any = None,
+        initial: Initial = None,
         seed: int = 0,
+        reference: Values = 0.0,
+        disturbance: Values | None = None,
+        limits: tuple[Values, Values] | None = None,
     ) -> Logs:
-        """Sampled episodes. `policy` and `initial` are as in `what_if`."""
-        rollout = self._data.rollout(policy, horizon, initial, _SIMULATION_STEPS)
+        """Sampled episodes.
+
+        Args:
+            policy: As in `what_if`.
+            horizon: The steps of each episode; by default a given series' length, or 50.
+            episodes: How many to sample.
+            initial: As in `what_if`.
+            seed: For the noise.
+            reference: As in `what_if`.
+            disturbance: As in `what_if`.
+            limits: As in `what_if`.
+        """
+        rollout = rollout_of(
+            self._data, policy, horizon, _SIMULATION_STEPS, initial, reference, disturbance, limits
+        )
         episodes, seed = whole_number(episodes, "episodes"), whole_number(seed, "seed", 0)
         return Logs(simulate(self._data, rollout, episodes, seed).as_episodes())
 
     def what_if(
         self,
-        policy: Any = None,
+        policy: Policy = None,
         *,
         horizon: int | None = None,
-        initial: Any = None,
-        observation_cost: Any = 1.0,
-        action_cost: Any = 0.0,
-        reference: Any = 0.0,
+        initial: Initial = None,
+        observation_cost: Values = 1.0,
+        action_cost: Values = 0.0,
+        reference: Values = 0.0,
         discount: float = 1.0,
-        baseline: Any = None,
+        baseline: Policy = None,
+        disturbance: Values | None = None,
+        limits: tuple[Values, Values] | None = None,
+        logs: Logs | None = None,
+        seed: int = 0,
     ) -> Forecast:
-        """Exact means and covariances under a LinearPolicy, inputs [steps, inputs] or "logged".
+        """Means, covariances and the expected cost: exact, or simulated if there are limits.
 
-        Step t costs e'Qe + a[t]'R a[t], with e = o[t+1] - reference. `initial` is an observation
-        at which the system rests, or (past_observations, past_actions); by default, the logs' own.
+        Step t costs e'Qe + a[t]'R a[t], with e = o[t+1] - reference[t+1].
+
+        Args:
+            policy: Inputs [steps, inputs], "logged", a `LinearPolicy`, a `PID`, or a discrete
+                python-control system driven by reference - o. The last two start with an empty
+                memory, and add to the input that was in force before the start.
+            horizon: The steps; by default the length of the shortest given series, or 120.
+            initial: An observation at which the system rests, or (past_observations,
+                past_actions) as for `state`. By default runs start as the logged ones did.
+            observation_cost: Q, as a matrix, its diagonal or one number.
+            action_cost: R, likewise.
+            reference: A constant, or a trajectory [steps, outputs] whose row t is for o[t].
+            discount: The weight of each step's cost beside the one before.
+            baseline: Another policy, run from the same start, for `difference`.
+            disturbance: The measured disturbances, constant or [steps, disturbances]; by default
+                their logged means. In a mapping, an input's name gives a load added to that input.
+            limits: (low, high) for the actions, each one number or one for each input.
+            logs: Logs whose range the forecast is checked against; by default the training logs.
+            seed: For the intervals, and for the simulation under limits.
         """
-        data, lags = self._data, self._data.system.lags
-        cost = Cost(
-            as_square(
-                in_channel_order(observation_cost, self.outputs, "observation_cost"),
-                lags.outputs,
-                "observation_cost",
-            ),
-            as_square(
-                in_channel_order(action_cost, self.inputs, "action_cost"),
-                lags.inputs,
-                "action_cost",
-            ),
-            as_vector(
-                in_channel_order(reference, self.outputs, "reference"), lags.outputs, "reference"
-            ),
-            number_in(discount, "discount", 0, 1),
-        )
-        rollout = data.rollout(policy, horizon, initial, _FORECAST_STEPS)
-        if data.standard_errors is not None and np.isinf(data.standard_errors).any():
-            warn(
-                "The forecast may rest on coefficients that the logs do not identify. "
-                f"{data.report.notes[0]}"
-            )
-        result = forecast(data, rollout, cost)
-        if baseline is None:
-            return result
-        other = forecast(data, data.rollout(baseline, len(rollout.offsets), initial, 0), cost)
-        return replace(result, difference=result.value - other.value)
+        data, setting = self._data, (initial, reference, disturbance, limits)
+        cost = Cost.of(data.channels, observation_cost, action_cost, discount)
+        rollouts = [rollout_of(data, policy, horizon, _FORECAST_STEPS, *setting)]
+        if baseline is not None:
+            rollouts.append(rollout_of(data, baseline, rollouts[0].steps, 0, *setting))
+        levels = data.levels if logs is None else self._signals(logs).levels()
+        return forecast(data, rollouts, cost, levels, whole_number(seed, "seed", 0))
 
     def to_control(self, dt: float | bool = True) -> Any:
-        """A discrete-time `control.StateSpace`. An offset becomes a last input, to be held at 1."""
+        """A discrete-time `control.StateSpace`. An offset becomes a last input, to be held at 1.
+
+        Args:
+            dt: The sampling period, or True if it is unknown.
+        """
         if self.horizon is not None:
             raise InputError(
                 "This model varies with time. Export one step of it: at_step(0).to_control()."
             )
-        if dt is not True and number_in(dt, "dt", 0) == 0:
+        dt = True if isinstance(dt, bool | np.bool_) and dt else number_in(dt, "dt", 0)
+        if dt == 0:
             raise InputError(
                 "dt=0 would mean continuous time. Give the sampling period, or True if it is "
                 "unknown."
             )
         form, outputs = self._data.system.state_space(), len(self.outputs)
-        has_offset = bool(form.offset.any()) or not self.inputs
+        has_offset = bool(form.offset.any()) or not form.drive.size
         drive = np.column_stack([form.drive, form.offset]) if has_offset else form.drive
         # python-control reserves the full stop, and needs distinct names.
         names = [
             [name.replace(".", "_") for name in own]
-            for own in (self.inputs + ["one"] * has_offset, self.outputs)
+            for own in (self.inputs + self.disturbances + ["one"] * has_offset, self.outputs)
         ]
         labels = {
             role: own
@@ -278,7 +381,7 @@ class GaussianModel(SavedModel):
             form.transition,
             drive,
             np.eye(outputs, len(drive)),
-            np.zeros((outputs, drive.shape[1])),
+            np.pad(form.direct, [(0, 0), (0, int(has_offset))]),
             dt,
             **labels,
         )
