@@ -17,6 +17,7 @@ import pandas as pd
 import pyarrow
 
 from mcesid.base.errors import InputError, listing, warn
+from mcesid.logs.read.matlab import read_matlab
 from mcesid.logs.read.parquet import ParquetDataset, ParquetSource, is_parquet, to_frame
 from mcesid.spaces.labels import from_cell
 
@@ -24,7 +25,7 @@ Column = str | int
 
 _SPACES = " "
 _DELIMITERS = ("\t", ";", ",", "|", _SPACES)
-_OTHER_FORMATS = {".xls", ".xlsx", ".ods", ".mat", ".npz", ".json", ".jsonl", ".zip", ".xz", ".zst"}
+_OTHER_FORMATS = {".xls", ".xlsx", ".ods", ".npz", ".json", ".jsonl", ".zip", ".xz", ".zst"}
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 _PREVIEW_LINES = 200
 _WITH_COMMA = re.compile(r"[+-]?(\d+|\d{1,3}(\.\d{3})+),\d+")
@@ -125,6 +126,8 @@ def read_table(
     if is_parquet(path):
         return Table.from_frame(ParquetDataset.open(path).whole())
     suffix = Path(path).suffix.lower()  # type: ignore[arg-type]
+    if suffix == ".mat":
+        return Table(read_matlab(path, wanted))
     if suffix in _OTHER_FORMATS:
         raise InputError(
             f"{path} is a {suffix} file. Save it as CSV or Parquet, or load it yourself and use "
