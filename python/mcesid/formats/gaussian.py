@@ -16,6 +16,7 @@ from mcesid.formats.common import (
 )
 from mcesid.gaussian.design import Lags
 from mcesid.gaussian.diagnostics import Diagnostics
+from mcesid.gaussian.longer import Longer
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.signals import Channels
@@ -49,26 +50,64 @@ def _read_uncertainty(document: Document, lags: Lags) -> Uncertainty:
     )
 
 
+def _write_system(system: System) -> Document:
+    lags = {name: getattr(system.lags, name) for name in ("na", "nb", "delay", "feedthrough")}
+    return lags | {
+        name: getattr(system, name) for name in ("horizon", "coefficients", "covariances")
+    }
+
+
+def _read_system(document: Document, channels: Channels) -> System:
+    outputs, inputs, horizon = len(channels.outputs), len(channels.drivers), read_horizon(document)
+    na, nb, *delays = (
+        whole_number(count, "A lag or delay", 0, LONGEST_HORIZON)
+        for count in (document["na"], document["nb"], *np.broadcast_to(document["delay"], inputs))
+    )
+    lags = Lags(outputs, inputs, na, nb, 0, bool(document.get("feedthrough"))).with_delays(delays)
+    return System(
+        lags,
+        array_in(document, "coefficients", (horizon or 1, outputs, lags.regressors + 1)),
+        array_in(document, "covariances", (horizon or 1, outputs, outputs)),
+        horizon,
+    )
+
+
+def _state_size(lags: Lags) -> int:
+    return max(lags.na, 1) * lags.outputs + max(lags.past_actions - 1, 0) * lags.inputs
+
+
+def _write_longer(own: Longer) -> Document:
+    doubt = _write_uncertainty(own.uncertainty)
+    return _write_system(own.system) | {
+        "uncertainty": doubt,
+        "history": own.history,
+        "is_white": own.is_white,
+    }
+
+
+def _read_longer(document: Document, channels: Channels, shorter: Lags) -> Longer:
+    system = _read_system(document, channels)
+    if system.horizon is not None or not set(shorter.terms) <= set(system.lags.terms):
+        raise ValueError("the longer model does not contain the model")
+    doubt = _read_uncertainty(document["uncertainty"], system.lags)
+    shape = _state_size(system.lags), _state_size(shorter) + 1
+    return Longer(system, doubt, array_in(document, "history", shape), bool(document["is_white"]))
+
+
 def write_gaussian(data: GaussianData) -> Document:
-    system = data.system
     return {
         "outputs": data.channels.outputs,
         "inputs": data.channels.inputs,
-        "na": system.lags.na,
-        "nb": system.lags.nb,
-        "delay": system.lags.delay,
-        "feedthrough": system.lags.feedthrough,
         "disturbances": data.channels.disturbances,
-        "uncertainty": optional(_write_uncertainty, data.uncertainty),
-        "levels": data.levels,
-        "horizon": system.horizon,
-        "coefficients": system.coefficients,
-        "covariances": system.covariances,
+        **_write_system(data.system),
         "initial_mean": data.initial_mean,
         "initial_covariance": data.initial_covariance,
         "policy": {name: getattr(data.policy, name) for name in _POLICY},
         "report": write_report(data.report),
         "standard_errors": data.standard_errors,
+        "uncertainty": optional(_write_uncertainty, data.uncertainty),
+        "longer": optional(_write_longer, data.longer),
+        "levels": data.levels,
         "diagnostics": optional(_write_diagnostics, data.diagnostics),
         "entropy": data.entropy,
         "reading": optional(write_reading, data.reading),
@@ -81,19 +120,8 @@ def read_gaussian(document: Document) -> GaussianData:
         tuple(document["inputs"]),
         tuple(document.get("disturbances", ())),
     )
-    outputs, inputs, horizon = len(channels.outputs), len(channels.drivers), read_horizon(document)
-    na, nb, *delays = (
-        whole_number(count, "A lag or delay", 0, LONGEST_HORIZON)
-        for count in (document["na"], document["nb"], *np.broadcast_to(document["delay"], inputs))
-    )
-    lags = Lags(outputs, inputs, na, nb, 0, bool(document.get("feedthrough"))).with_delays(delays)
-    system = System(
-        lags,
-        array_in(document, "coefficients", (horizon or 1, outputs, lags.regressors + 1)),
-        array_in(document, "covariances", (horizon or 1, outputs, outputs)),
-        horizon,
-    )
-    size = max(lags.na, 1) * outputs + max(lags.past_actions - 1, 0) * inputs
+    system = _read_system(document, channels)
+    lags, size = system.lags, _state_size(system.lags)
     return GaussianData(
         channels=channels,
         system=system,
@@ -102,9 +130,10 @@ def read_gaussian(document: Document) -> GaussianData:
         report=read_report(document["report"]),
         policy=LinearPolicy(*(document["policy"][name] for name in _POLICY)),
         standard_errors=document.get("standard_errors"),
-        diagnostics=optional(_read_diagnostics, document.get("diagnostics")),
         uncertainty=optional(_read_uncertainty, document.get("uncertainty"), lags),
-        levels=array_if_in(document, "levels", (3, outputs + inputs)),
+        longer=optional(_read_longer, document.get("longer"), channels, lags),
+        levels=array_if_in(document, "levels", (3, len(channels.names))),
+        diagnostics=optional(_read_diagnostics, document.get("diagnostics")),
         entropy=document.get("entropy"),
         reading=optional(read_reading, document.get("reading")),
     )

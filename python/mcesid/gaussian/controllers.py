@@ -10,7 +10,8 @@ from mcesid.base.arrays import Floats, Ints, read_only
 from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError
 from mcesid.base.extras import require
-from mcesid.gaussian.policy import LinearPolicy, as_square, square_root
+from mcesid.gaussian.policy import LinearPolicy, as_square, in_gain_order, is_labelled, square_root
+from mcesid.gaussian.signals import Channels
 
 
 class DiscreteSystem(Protocol):
@@ -21,10 +22,12 @@ class DiscreteSystem(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class PID:
-    """a[t] = kp e[t] + ki (e[0] + ... + e[t]) + kd (e[t] - e[t-1]), with e = reference - o.
+    """A controller of the error e = reference - observation, in discrete time.
 
-    Each gain is one number, one for each pair of an input and an output in order, or a matrix
-    [inputs, outputs]. Under `limits` the sum stops while it would push further into a limit.
+    It adds kp e[t] + ki (e[0] + ... + e[t]) + kd (e[t] - e[t-1]) to the input that was in force
+    before the start, with e[-1] = 0. Under `limits` the sum stops while it would push further into
+    a limit. Each gain is one number, one for each input and the output in the same position, or a
+    matrix [inputs, outputs].
 
     Attributes:
         kp: The proportional gain.
@@ -39,7 +42,8 @@ class PID:
     def __post_init__(self) -> None:
         for name in ("kp", "ki", "kd"):
             require_finite(gain := as_floats(getattr(self, name), name), name)
-            object.__setattr__(self, name, read_only(gain))
+            own = getattr(self, name)
+            object.__setattr__(self, name, own.copy() if is_labelled(own) else read_only(gain))
 
 
 @dataclass(frozen=True)
@@ -77,9 +81,12 @@ class Controller:
         on_state[:, : policy.gain.shape[1]] = policy.gain
         return replace(self, on_state=on_state, noise_root=square_root(policy.covariance))
 
-    def as_pid(self, pid: PID) -> "Controller":
+    def as_pid(self, pid: PID, channels: Channels) -> "Controller":
         inputs, outputs = self.D.shape
-        kp, ki, kd = (self._gain(getattr(pid, name), name) for name in ("kp", "ki", "kd"))
+        kp, ki, kd = (
+            self._gain(as_floats(in_gain_order(getattr(pid, name), channels, name), name), name)
+            for name in ("kp", "ki", "kd")
+        )
         integrated = np.flatnonzero(ki.any(axis=1))
         return replace(
             self,

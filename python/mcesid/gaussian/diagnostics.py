@@ -13,6 +13,7 @@ from mcesid.base.pickling import Fields
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import System
 
+SUSPECT, CERTAIN = 0.01, 1e-6  # a p that chance seldom gives, and one that it does not
 _TESTED_LAGS = 20
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,14 @@ from mcesid.gaussian.diagnostics import diagnose
 from mcesid.gaussian.excitation import RANK_TOLERANCE, ROUNDING, examine
 from mcesid.gaussian.hints import hints
 from mcesid.gaussian.least_squares import Estimate
-from mcesid.gaussian.likelihood import Likelihood, chain_of_logs, chain_of_policy, choose_lookahead
+from mcesid.gaussian.likelihood import (
+    ADDED_VARIANCE,
+    Likelihood,
+    chain_of_logs,
+    chain_of_policy,
+    choose_lookahead,
+)
+from mcesid.gaussian.longer import longer_model
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.policy import (
     LinearPolicy,
@@ -36,13 +43,17 @@ from mcesid.gaussian.policy import (
 from mcesid.gaussian.selection import MOST_LAGS, choose_lags
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.structure import as_mask
-from mcesid.gaussian.system import System, grows, state_layout
+from mcesid.gaussian.system import System, grows
 from mcesid.logs.episodes import Episodes
 from mcesid.optimise.report import Report
 
 _METHODS = {"likelihood": "least squares", "moments": "Yule-Walker"}
 Delay = int | Sequence[int] | Mapping[str, int]
 
+# Built at run time, so that its identity tells it from a (1, 1) that the user chose.
+DEFAULT_LAGS = cast(tuple[int, int], tuple([1] * 2))
+
+_SWAMPED = 10
 _FOLDS = 5
 _DIAGNOSED_ROWS = 50_000
 
@@ -100,16 +111,15 @@ def fit_data(
         penalty=penalty,
     )
     if target is not None:
-        weights = reweight(
-            record, signals, loggers, checked_policy(target, signals.channels, "target")
-        )
+        target = checked_policy(target, signals.channels, "target")
+        weights = reweight(record, signals, loggers, target)
         signals = signals.reweighted(weights.weights)
         report = replace(
             report, weight_power=weights.power, effective_sample_size=weights.effective_sample_size
         )
 
     with working("fit", progress, threads or 1) as tick:
-        chosen = _lags(lags, delay, select, bool(feedthrough), bool(intercept), signals)
+        chosen, advice = _lags(lags, delay, select, bool(feedthrough), bool(intercept), signals)
         usable_rows(signals, chosen, bool(intercept))
         mask = _mask(structure, chosen, bool(intercept))
         regression = _regress(signals, logged, chosen, mask, method)
@@ -119,36 +129,36 @@ def fit_data(
             chosen,
             np.delete(mask[chosen.regressors : -1].any(axis=0), np.s_[chosen.regressors : -1]),
         )
-        if (
-            penalty == 0
-            and mask[-1 - chosen.outputs : -1, : None if regression.intercept else -1].all()
-        ):
-            tolerance = ROUNDING if is_hidden.any() else RANK_TOLERANCE
-            estimate = least_squares.solve(
-                regression.root, chosen, regression.intercept, regression.samples, tolerance
-            )
-        else:
+        tolerance = ROUNDING if is_hidden.any() else RANK_TOLERANCE
+        estimate = free = least_squares.solve(
+            regression.root, chosen, regression.intercept, regression.samples, tolerance
+        )
+        is_free = mask[-1 - chosen.outputs : -1, : None if regression.intercept else -1].all()
+        if penalty or not is_free:
             estimate, report = _fit_masked(
                 regression, mask, target or given, steps, limit, report, tick
             )
+            if penalty and report.converged:
+                notes += _swamping(estimate, free)
         units, covariance = regression.units, least_squares.floored(estimate.covariance)
-        system = System(
-            chosen,
-            units.restore(chosen, estimate.coefficients)[None],
-            units.restore_covariance(covariance)[None],
-        )
+        system = estimate.system(chosen, units)
         uncertainty = estimate.uncertainty.restored(chosen, units)
         errors = uncertainty.standard_errors()
         errors[:, is_hidden] = np.inf
         head = logged.head(max(_DIAGNOSED_ROWS, regression.rows[len(covariance) - 1] + 3))
         diagnostics = diagnose(system, head)
-        advice = [] if is_hidden.any() else hints(head, chosen, bool(intercept), diagnostics)
+        longer = None
+        if not is_hidden.any():
+            weighted = signals.head(len(head.values))
+            longer = longer_model(weighted, system, regression.intercept, diagnostics)
+            advice += hints(head, chosen, bool(intercept), diagnostics, lags is DEFAULT_LAGS)
 
     if grows(system.poles):
+        is_simulated = is_auto(lags) and select == "simulation"
+        remedy = "give more logs" if is_simulated else 'try lags="auto" with select="simulation"'
         notes.append(
             f"The fitted model is unstable, with a pole of size {abs(system.poles[0]):.8g}, so its "
-            "free runs grow without bound. Unless the system is unstable or integrates, use other "
-            'lags, such as lags="auto", or more logs.'
+            f"free runs grow without bound. Unless the system is unstable or integrates, {remedy}."
         )
     for note in notes:
         warn(note)
@@ -166,7 +176,7 @@ def fit_data(
     report = replace(
         report,
         seconds=time.perf_counter() - began,
-        notes=(*notes, *advice),
+        notes=(*notes, *report.notes, *advice),
         log_loss=_training_bits(regression, estimate.coefficients, covariance),
     )
     rows = logged.departures()
@@ -184,6 +194,7 @@ def fit_data(
         diagnostics,
         reading=record.reading,
         uncertainty=uncertainty,
+        longer=longer,
         levels=logged.levels(),
     )
 
@@ -204,7 +215,8 @@ def _delays(delay: Any, names: tuple[str, ...]) -> list[int]:
 
 def _lags(
     lags: Any, delay: Delay, select: str, feedthrough: bool, intercept: bool, signals: Signals
-) -> Lags:
+) -> tuple[Lags, list[str]]:
+    """With any notes on their choice."""
     names = signals.channels.drivers
     least = Lags(len(signals.channels.outputs), len(names), 1, 1, 0, feedthrough and bool(names))
     least = least.with_delays(_delays(delay, names))
@@ -215,7 +227,7 @@ def _lags(
     if len(pair) != 2:
         raise InputError(f"lags must be a number, a pair (na, nb) or 'auto', not {lags!r}.")
     na, nb = (whole_number(count, "Each of lags, unless 'auto',", 0) for count in pair)
-    return replace(least, na=na, nb=nb)
+    return replace(least, na=na, nb=nb), []
 
 
 def _mask(structure: Any, lags: Lags, intercept: bool) -> Bools:
@@ -264,7 +276,8 @@ def _fit_masked(
     likelihood = Likelihood(
         chain, mask, regression.root, regression.samples, float(np.sum(report.penalty or 0))
     )
-    if lookahead is None and len(regression.rows) >= _FOLDS * len(mask):
+    is_chosen, notes = lookahead is None, []
+    if is_chosen and len(regression.rows) >= _FOLDS * len(mask):
         folds = [
             factor(regression.signals, lags, units, rows)
             for rows in np.array_split(regression.rows, _FOLDS)
@@ -274,8 +287,13 @@ def _fit_masked(
         )
         validation = {steps: _bits(loss, regression) for steps, loss in nats.items()}
     solution = likelihood.solve(lookahead or 0, max_iterations, partial(tick, "final fit"))
+    if is_chosen and lookahead and not solution.converged:
+        # Only lookahead 0 is convex. On nearly noise-free logs the others creep along a boundary.
+        notes.append(f"A lookahead of {lookahead} did not converge, so the fit has none.")
+        lookahead, solution = 0, likelihood.solve(0, max_iterations, partial(tick, "final fit"))
     return likelihood.estimate(solution.x, lookahead or 0), replace(
         report,
+        notes=tuple(notes),
         method="stationary, by penalised likelihood"
         if report.penalty
         else "stationary, by likelihood under a mask",
@@ -286,6 +304,18 @@ def _fit_masked(
         lookahead=lookahead or 0,
         validation=validation,
     )
+
+
+def _swamping(penalised: Estimate, free: Estimate) -> list[str]:
+    """The penalty falls on the precision too, which is huge for nearly noise-free logs."""
+    least = free.covariance.diagonal().clip(min=ADDED_VARIANCE)
+    inflation = math.sqrt((penalised.covariance.diagonal() / least).max())
+    if inflation < _SWAMPED:
+        return []
+    return [
+        f"The penalty overwhelms these logs: the model's noise is {inflation:.3g} times that of "
+        "least squares. Use a far smaller penalty, or none."
+    ]
 
 
 def _bits(working_nats: float, regression: _Regression) -> float:
@@ -303,9 +333,6 @@ def _first_states(signals: Signals, system: System) -> tuple[Floats, Floats]:
     """The mean and covariance of the first whole state of each run."""
     lags = system.lags
     rows = signals.departures(lags.memory)
-    rows = rows[signals.position[rows] == lags.memory - 1]
-    channel, age = state_layout(lags)
-    states = signals.values[rows[:, None] - age, channel]
-    states[:, : lags.outputs] -= signals.drivers[rows] @ system.plant().direct.T
+    states = system.states(signals, rows[signals.position[rows] == lags.memory - 1], lags)
     centred = states - states.mean(axis=0)
     return states.mean(axis=0), centred.T @ centred / len(states)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,18 +11,21 @@ import numpy as np
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import number_in, require_memory
 from mcesid.base.errors import InputError, warn
+from mcesid.base.progress import blas_held_to
 from mcesid.gaussian.cautions import cautions
+from mcesid.gaussian.longer import padded, state_places
 from mcesid.gaussian.loop import OVERFLOW, exact_moments, sampled_rows
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.policy import as_square, square_root
 from mcesid.gaussian.rollout import Rollout
 from mcesid.gaussian.signals import Channels
-from mcesid.gaussian.uncertainty import Uncertainty, bounds
+from mcesid.gaussian.system import System
+from mcesid.gaussian.uncertainty import Uncertainty, bounds, spanned
 from mcesid.optimise.report import aligned, number
 from mcesid.specs.channels import in_channel_order
 
 _EPISODES = 4000  # under limits
-_DRAWS, _LEAST_EPISODES, _STEPS_A_DRAW = 400, 16, 2000
+_DRAWS, _LEAST_PAIRS, _STEPS_A_DRAW = 400, 8, 2000
 Interval = tuple[float, float]
 
 
@@ -49,40 +52,51 @@ class Forecast:
     value: float
     difference: float | None = None
     warnings: tuple[str, ...] = ()
-    _errors: Callable[[], Floats] | None = field(default=None)
+    _margins: Callable[[], Floats] | None = None
+    _caution: str | None = None  # about the intervals
+    _inputs: tuple[str, ...] = ()
+    _reference: Floats | None = None
+    _limits: Floats | None = None
 
     @cached_property
-    def _bounds(self) -> Floats | None:
+    def _intervals(self) -> dict[str, Interval]:
         """Worked out on first use, so that a search over gains does not pay for it."""
-        return None if self._errors is None else bounds(self._errors())
+        if self._margins is None:
+            return {}
+        centres = {"Value": self.value, "Difference": self.difference}
+        return {
+            name: (centre + float(low), centre + float(high))
+            for (name, centre), (low, high) in zip(centres.items(), self._margins().T, strict=True)
+            if centre is not None
+        }
+
+    def _interval(self, name: str) -> Interval | None:
+        if self._caution and name in self._intervals:
+            warn(self._caution)
+        return self._intervals.get(name)
 
     @property
     def interval(self) -> Interval | None:
         """95% on the value, from doubt about the coefficients; None if the model holds none."""
-        if self._bounds is None:
-            return None
-        low, high = (self.value + self._bounds[:, 0]).tolist()
-        return low, high
+        return self._interval("Value")
 
     @property
     def difference_interval(self) -> Interval | None:
-        """The same for the difference."""
-        if self._bounds is None or self.difference is None:
-            return None
-        low, high = (self.difference + self._bounds[:, 1]).tolist()
-        return low, high
+        """The same for the difference; None if there is no baseline."""
+        return self._interval("Difference")
 
     def __repr__(self) -> str:
         return f"<Forecast of {len(self.action_mean):,} steps: value {self.value:.6g}>"
 
     def _lines(self) -> list[tuple[str, str]]:
-        lines = [("Steps", f"{len(self.action_mean):,}"), ("Value", number(self.value))]
-        if self.difference is not None:
-            lines.append(("Difference", number(self.difference)))
-        for name, ends in (("Value", self.interval), ("Difference", self.difference_interval)):
-            if ends is not None:
-                lines.append((f"{name}, 95%", f"{number(ends[0])} to {number(ends[1])}"))
-        lines += [("Warning", message) for message in self.warnings]
+        lines = [("Steps", f"{len(self.action_mean):,}")]
+        for name, centre in (("Value", self.value), ("Difference", self.difference)):
+            if centre is not None:
+                ends = self._intervals.get(name)
+                doubt = ", 95% interval {} to {}".format(*map(number, ends)) if ends else ""
+                lines.append((name, number(centre) + doubt))
+        if self._caution and self._intervals:
+            lines.append(("Note", self._caution))
         spreads = np.sqrt(self.covariance[-1].diagonal().clip(min=0))
         return lines + [
             (f"Final {name}", f"{mean:.6g}, with standard deviation {spread:.3g}")
@@ -91,9 +105,8 @@ class Forecast:
 
     def summary(self) -> str:
         """The value, its interval, any warnings and the final outputs, as text."""
-        return "\n".join(
-            ["Forecast: the value is the expected total cost", *aligned(self._lines())]
-        )
+        lines = self._lines() + [("Warning", message) for message in self.warnings]
+        return "\n".join(["Forecast: the value is the expected total cost", *aligned(lines)])
 
 
 @dataclass(frozen=True)
@@ -138,29 +151,49 @@ def _sample_moments(rows: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
 
 
 def _cost_errors(
-    data: GaussianData, doubt: Uncertainty, rollouts: list[Rollout], cost: Cost, seed: int
+    system: System,
+    centre: System,
+    doubt: Uncertainty,
+    rollouts: list[Rollout],
+    cost: Cost,
+    seed: int,
 ) -> Floats:
-    """[draws, 2]: how drawn systems change the value and the difference, on the same noise."""
-    if not data.is_identified:
-        return np.full((1, 2), np.nan)
-    system, rng = data.system, np.random.default_rng(seed)
-    episodes = max(_LEAST_EPISODES, _STEPS_A_DRAW // max(rollouts[0].steps, 1))
-    require_memory(
-        48 * _DRAWS * episodes * len(data.initial_mean), "An interval", "Use fewer lags."
-    )
-    packed, root = system.coefficients[:1], square_root(system.covariances[0])[None]
+    """[draws, 2]: how systems drawn around `centre` change the value and the difference.
+
+    All run on the same noise as `system` does, so a few episodes measure the change.
+    """
+    rng, lags = np.random.default_rng(seed), centre.lags
+    episodes = 2 * max(_LEAST_PAIRS, _STEPS_A_DRAW // max(rollouts[0].steps, 1) // 2)
+    size = len(rollouts[0].start.mean) + max(len(own.controller.A) for own in rollouts)
+    require_memory(48 * _DRAWS * episodes * size, "An interval", "Use fewer lags.")
+    coefficients = centre.coefficients + doubt.coefficient_errors(_DRAWS, rng)
+    own_root, root = (square_root(own.covariances[0])[None] for own in (system, centre))
     drawn = (
-        np.concatenate([packed, packed + doubt.coefficient_errors(_DRAWS, rng)]),
-        np.concatenate([root, root @ doubt.noise_factors(system.lags.outputs, _DRAWS, rng)]),
+        np.concatenate([padded(system, lags), coefficients]),
+        np.concatenate([own_root, root @ doubt.noise_factors(lags.outputs, _DRAWS, rng)]),
     )
     with np.errstate(over="ignore", invalid="ignore"):
         totals = [
-            cost.total(own, _sample_moments(sampled_rows(system, own, episodes, seed, drawn)))
+            cost.total(own, _sample_moments(sampled_rows(centre, own, episodes, seed, True, drawn)))
             + np.zeros(_DRAWS + 1)
             for own in rollouts
         ]
         both = np.column_stack([totals[0], totals[0] - totals[-1]])
         return both[1:] - both[0]
+
+
+def _cost_margins(data: GaussianData, rollouts: list[Rollout], cost: Cost, seed: int) -> Floats:
+    """[2, 2]: what the lower and the upper end add to the value and to the difference."""
+    if not data.is_identified:
+        return bounds(np.full((1, 2), np.nan))
+    system, longer = data.system, data.longer
+    with blas_held_to(1):
+        errors = [_cost_errors(system, *data.doubts[0], rollouts, cost, seed)]
+        if longer is not None:
+            places = state_places(system.lags, longer.system.lags)
+            rollouts = [own.for_longer(longer.history, places) for own in rollouts]
+            errors.append(_cost_errors(system, *data.doubts[1], rollouts, cost, seed))
+    return spanned(list(map(bounds, errors)))
 
 
 def _forecast_of(
@@ -171,7 +204,7 @@ def _forecast_of(
         moments = list(
             exact_moments(system, rollout)
             if rollout.limits is None
-            else _sample_moments(sampled_rows(system, rollout, _EPISODES, seed))
+            else _sample_moments(sampled_rows(system, rollout, _EPISODES, seed, is_paired=True))
         )
         value = float(cost.total(rollout, moments))
     if not math.isfinite(value):
@@ -185,6 +218,10 @@ def _forecast_of(
         spreads[:-1, n:, n:],
         value,
         warnings=tuple(cautions(data, rollout, means, levels)),
+        _caution=data.band_caution,
+        _inputs=data.channels.inputs,
+        _reference=rollout.reference,
+        _limits=rollout.limits,
     )
 
 
@@ -205,6 +242,5 @@ def forecast(
         )
     for message in messages:
         warn(message)
-    doubt = data.uncertainty
-    errors = None if doubt is None else partial(_cost_errors, data, doubt, rollouts, cost, seed)
-    return replace(result, warnings=tuple(messages), _errors=errors)
+    margins = partial(_cost_margins, data, rollouts, cost, seed) if data.doubts else None
+    return replace(result, warnings=tuple(messages), _margins=margins)

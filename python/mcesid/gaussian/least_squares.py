@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mcesid.base.arrays import Floats, triangle_of
-from mcesid.gaussian.design import Lags
+from mcesid.gaussian.design import Lags, Units
+from mcesid.gaussian.system import System
 from mcesid.gaussian.uncertainty import Uncertainty
 
 # Both are in working units, where each channel has variance 1.
@@ -21,6 +22,11 @@ class Estimate:
     coefficients: Floats  # [outputs, regressors + 1]
     covariance: Floats
     uncertainty: Uncertainty
+
+    def system(self, lags: Lags, units: Units) -> System:
+        """In the readings' units."""
+        covariance = units.restore_covariance(floored(self.covariance))
+        return System(lags, units.restore(lags, self.coefficients)[None], covariance[None])
 
 
 def floored(covariance: Floats) -> Floats:

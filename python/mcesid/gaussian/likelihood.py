@@ -18,7 +18,7 @@ from mcesid.optimise.newton import inverse_root, newton
 from mcesid.optimise.report import Solution
 
 # The likelihood of noise-free logs has no maximum, so this variance is added, in working units.
-_ADDED_VARIANCE = 1e-12
+ADDED_VARIANCE = 1e-12
 _TOLERANCE = 1e-3  # standard errors
 _TRIED_LOOKAHEAD = 3
 _FOLD_ITERATIONS = 50
@@ -94,7 +94,7 @@ class Likelihood:
         """E[ee'] and E[ue'], for the errors e. Working from the root avoids cancellation."""
         known = root[:, self.chain.known]
         errors = root[:, self.chain.new] - known @ stage.coefficients.T
-        return errors.T @ errors + _ADDED_VARIANCE * np.eye(self.chain.outputs), known.T @ errors
+        return errors.T @ errors + ADDED_VARIANCE * np.eye(self.chain.outputs), known.T @ errors
 
     def loss_on(self, stage: Stage, root: Floats) -> float:
         squares, _ = self._errors(stage, root)

@@ -106,17 +106,20 @@ def sampled_rows(
     rollout: Rollout,
     episodes: int,
     seed: int,
+    is_paired: bool = False,
     drawn: tuple[Floats, Floats] | None = None,
 ) -> Iterator[Floats]:
     """Each row's observation and action, [channels, episodes].
 
+    Paired episodes have opposite noise, so the mean is exact wherever no limit is reached.
     `drawn` holds coefficients and noise roots to use instead. They add a leading axis, along which
     the random numbers are the same.
     """
     rng, n, own = np.random.default_rng(seed), system.lags.outputs, rollout.controller
 
     def noise(root: Floats) -> Floats:
-        return root @ rng.standard_normal((episodes, root.shape[-1])).T
+        normals = rng.standard_normal((episodes // (1 + is_paired), root.shape[-1])).T
+        return root @ (np.hstack([normals, -normals]) if is_paired else normals)
 
     state = rollout.start.mean[:, None] + noise(square_root(rollout.start.covariance))
     state = np.vstack([state, np.zeros((len(own.A), episodes))])

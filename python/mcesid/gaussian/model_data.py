@@ -10,7 +10,8 @@ from mcesid.base.arrays import Floats
 from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
-from mcesid.gaussian.diagnostics import Diagnostics
+from mcesid.gaussian.diagnostics import CERTAIN, Diagnostics
+from mcesid.gaussian.longer import Longer
 from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.signals import Channels
 from mcesid.gaussian.system import System, state_layout
@@ -44,6 +45,7 @@ class GaussianData(Fields):
     entropy: float | None = None  # bits an episode
     reading: dict[str, Any] | None = None
     uncertainty: Uncertainty | None = None
+    longer: Longer | None = None
     levels: Floats | None = None  # [3, channels]: the least, mean and greatest logged reading
 
     @property
@@ -55,6 +57,27 @@ class GaussianData(Fields):
     @property
     def is_identified(self) -> bool:
         return self.standard_errors is None or not np.isinf(self.standard_errors).any()
+
+    @property
+    def doubts(self) -> list[tuple[System, Uncertainty]]:
+        """A band spans those that each of these gives."""
+        own = [] if self.uncertainty is None else [(self.system, self.uncertainty)]
+        return own + (
+            [] if self.longer is None else [(self.longer.system, self.longer.uncertainty)]
+        )
+
+    @property
+    def band_caution(self) -> str | None:
+        """Bands rest on white residuals: the model's own, or else the longer model's."""
+        if self.uncertainty is None or self.diagnostics is None:
+            return None
+        is_white = not (self.diagnostics.p_values[0] < CERTAIN).any()
+        if is_white if self.longer is None else self.longer.is_white:
+            return None
+        return (
+            "The residuals are far from white noise, so bands and intervals may miss the truth. "
+            "Check the model on other logs."
+        )
 
     def predict(self, past_observations: Any, past_actions: Any) -> Floats:
         lags, form = self.system.lags, self.system.state_space()

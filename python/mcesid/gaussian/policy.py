@@ -1,19 +1,22 @@
 """Linear controllers with Gaussian noise: given, or fitted to logs."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import Floats, read_only
 from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError, listing
-from mcesid.base.pickling import Fields
 from mcesid.gaussian.signals import Channels, Signals
 from mcesid.logs.episodes import Episodes
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Axis
+from mcesid.specs.channels import in_channel_order
 from mcesid.tabular.importance import Reweighting, temper
 
 _ROUNDING = 1e-9
@@ -82,30 +85,67 @@ def log_densities(errors: Floats, covariance: Floats) -> Floats:
     return -0.5 * np.einsum("ij,ij->i", whitened, whitened) - constant
 
 
-@dataclass(frozen=True, eq=False)
-class LinearPolicy(Fields):
-    """a ~ N(gain @ o + offset, covariance).
+def is_labelled(values: object) -> bool:
+    return isinstance(values, pd.DataFrame | pd.Series)
+
+
+def in_gain_order(values: Any, channels: Channels, name: str) -> Any:
+    """A frame by its inputs and outputs, or a Series by its inputs. Anything else is as it was."""
+    if isinstance(values, pd.DataFrame):
+        if values.shape[1] == len(channels.outputs):
+            values = pd.DataFrame(in_channel_order(values, channels.outputs, name), values.index)
+        return in_channel_order(values.T, channels.inputs, name).T
+    return in_channel_order(values, channels.inputs, name)
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class LinearPolicy:
+    """A controller with no memory: the input is gain @ observation + offset, plus normal noise.
+
+    Args:
+        gain: [inputs, outputs], or [inputs, states] to act on the whole state of `to_control`. The
+            sign is not that of u = -K x, so for an LQR gain K give -K. On a model with feedthrough
+            it sees the observation as it is before that row's input has acted.
+        offset: One number, or one for each input.
+        covariance: Of the noise added to the input: a matrix, its diagonal or one number.
 
     Attributes:
-        gain: [inputs, outputs], or [inputs, states] to act on the whole state of `to_control`. The
-            sign is not that of u = -K x: for an LQR gain K, give -K.
-        offset: One number, or one for each input.
-        covariance: Of the noise added to the action: a matrix, its diagonal or one number.
+        gain: As a matrix.
+        offset: [inputs].
+        covariance: [inputs, inputs].
     """
 
-    gain: Any
-    offset: Any = 0.0
-    covariance: Any = 0.0
+    gain: Floats
+    offset: Floats
+    covariance: Floats
+    _labelled = None  # the arguments, if pandas labels on them await a model's names
 
-    def __post_init__(self) -> None:
-        gain = np.atleast_2d(as_floats(self.gain, "gain"))
-        if gain.ndim > 2:
-            raise InputError(f"gain has shape {gain.shape}; it must be (inputs, outputs).")
-        require_finite(gain, "gain")
-        offset = as_vector(self.offset, len(gain), "offset")
-        covariance = as_covariance(self.covariance, len(gain), "covariance")
-        for name, value in (("gain", gain), ("offset", offset), ("covariance", covariance)):
-            object.__setattr__(self, name, read_only(value))
+    def __init__(
+        self, gain: ArrayLike, offset: ArrayLike = 0.0, covariance: ArrayLike = 0.0
+    ) -> None:
+        matrix = np.atleast_2d(as_floats(gain, "gain"))
+        if matrix.ndim > 2:
+            raise InputError(f"gain has shape {matrix.shape}; it must be (inputs, outputs).")
+        require_finite(matrix, "gain")
+        vars(self).update(
+            gain=read_only(matrix),
+            offset=read_only(as_vector(offset, len(matrix), "offset")),
+            covariance=read_only(as_covariance(covariance, len(matrix), "covariance")),
+        )
+        if any(map(is_labelled, (gain, offset, covariance))):
+            vars(self).update(_labelled=deepcopy((gain, offset, covariance)))
+
+    def _for(self, channels: Channels) -> "LinearPolicy":
+        if self._labelled is None:
+            return self
+        gain, offset, covariance = self._labelled
+        return LinearPolicy(
+            in_gain_order(
+                gain.to_frame().T if isinstance(gain, pd.Series) else gain, channels, "gain"
+            ),
+            in_channel_order(offset, channels.inputs, "offset"),
+            in_channel_order(covariance, channels.inputs, "covariance"),
+        )
 
 
 LoggingPolicy = LinearPolicy | Mapping[Label, LinearPolicy | None] | None
@@ -121,7 +161,7 @@ def checked_policy(policy: Any, channels: Channels, name: str) -> LinearPolicy:
         raise InputError(
             f"{name}'s gain has shape {policy.gain.shape}; it must be (inputs, outputs) = {shape}."
         )
-    return policy
+    return policy._for(channels)
 
 
 def _log_chances(policy: LinearPolicy, observations: Floats, actions: Floats, name: str) -> Floats:

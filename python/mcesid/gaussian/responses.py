@@ -1,54 +1,83 @@
 """The gain and the step and frequency responses, with bands from drawn coefficients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mcesid.base.arrays import AnyArray, Floats
-from mcesid.base.checks import as_floats, require_memory, whole_number
-from mcesid.base.errors import InputError
+from mcesid.base.arrays import AnyArray, Floats, read_only
+from mcesid.base.checks import LONGEST_HORIZON, as_floats, require_memory, whole_number
+from mcesid.base.errors import InputError, warn
 from mcesid.gaussian.design import Lags
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.system import grows
-from mcesid.gaussian.uncertainty import bounds
+from mcesid.gaussian.uncertainty import bounds, spanned
 
 _DRAWS = 1000
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Band:
-    """An estimate whose last axes are [outputs, inputs and then disturbances].
+    """An estimate with a 95% band. Its last axes are [outputs, inputs and then disturbances].
+
+    The ends are infinite where the logs set no bound, and NaN if the model holds no covariance.
 
     Attributes:
         value: The model's own.
-        lower: The lower end of a 95% band, on the magnitude if the value is complex. It is
-            infinite where the logs set no bound, and NaN if the model holds no covariance.
-        upper: The upper end.
     """
 
     value: AnyArray
-    lower: Floats
-    upper: Floats
+    _data: GaussianData
+    _of_draws: Callable[[Lags, Floats], Floats]  # the same quantity, for drawn coefficients
+
+    @cached_property
+    def _ends(self) -> Floats:
+        data = self._data
+        if data.uncertainty is None:
+            return np.full((2, *self.value.shape), np.nan)
+        if not data.is_identified:
+            ends = bounds(np.full((1, *self.value.shape), np.nan))
+        else:
+            rng, each = np.random.default_rng(0), []
+            for system, doubt in data.doubts:
+                _require_room(system.lags, _DRAWS, self.value.size)
+                drawn = system.coefficients + doubt.coefficient_errors(_DRAWS, rng)
+                each.append(bounds(self._of_draws(system.lags, drawn)))
+            ends = spanned(each)
+        return ends.clip(min=0) if np.iscomplexobj(self.value) else ends
+
+    def _end(self, index: int) -> Floats:
+        if self._data.band_caution:
+            warn(self._data.band_caution)
+        return read_only(self._ends[index])
+
+    @property
+    def lower(self) -> Floats:
+        """The band's lower end, on the magnitude if the value is complex."""
+        return self._end(0)
+
+    @property
+    def upper(self) -> Floats:
+        """The band's upper end, on the magnitude if the value is complex."""
+        return self._end(1)
+
+    def __repr__(self) -> str:
+        return f"Band(value={self.value!r},\n     lower={self.lower!r},\n     upper={self.upper!r})"
 
 
-def _systems(data: GaussianData) -> Floats:
-    """The model's coefficients, and then draws of them."""
-    if data.system.horizon is not None:
+def _require_room(lags: Lags, systems: int, entries: int) -> None:
+    size = 48 * systems * (entries + lags.na * lags.outputs * lags.inputs + 1)
+    require_memory(size, f"A response of {entries:,} numbers", "Ask for fewer points.")
+
+
+def _own_coefficients(data: GaussianData, points: int) -> Floats:
+    system = data.system
+    if system.horizon is not None:
         raise InputError("This model varies with time. Ask one step of it: at_step(0).")
-    packed = data.system.coefficients
-    if data.uncertainty is None:
-        return packed
-    errors = data.uncertainty.coefficient_errors(_DRAWS, np.random.default_rng(0))
-    return np.concatenate([packed, packed + errors])
-
-
-def _band(data: GaussianData, value: AnyArray, draws: Floats) -> Band:
-    if not len(draws):
-        return Band(value, *np.full((2, *value.shape), np.nan))
-    if not data.is_identified:
-        draws = np.full((1, *value.shape), np.nan)
-    return Band(value, *bounds(draws))
+    _require_room(system.lags, 1, points * system.lags.outputs * system.lags.inputs)
+    return system.coefficients
 
 
 def _polynomials(lags: Lags, systems: Floats, frequency: float) -> tuple[AnyArray, AnyArray]:
@@ -68,46 +97,54 @@ def _transfer(denominator: AnyArray, numerator: AnyArray) -> AnyArray:
     return np.where(is_pole, np.nan, np.linalg.solve(safe, numerator))
 
 
+def _settled_gains(is_stable: bool, lags: Lags, systems: Floats) -> Floats:
+    """NaN for a system that never settles: one with a real pole past 1, or any if unstable."""
+    denominator, numerator = (own.real for own in _polynomials(lags, systems, 0))
+    settles = (np.linalg.slogdet(denominator)[0] > 0) & is_stable
+    return np.where(settles[:, None, None], _transfer(denominator, numerator), np.nan)
+
+
 def dc_gain(data: GaussianData) -> Band:
-    denominator, numerator = (own.real for own in _polynomials(data.system.lags, _systems(data), 0))
-    gains = _transfer(denominator, numerator)
-    # A system with a real pole past 1 never settles, and nor does an unstable model.
-    never_settles = (np.linalg.slogdet(denominator)[0] <= 0) | grows(data.system.poles)
-    return _band(data, gains[0], np.where(never_settles[:, None, None], np.nan, gains)[1:])
+    lags, is_stable = data.system.lags, not grows(data.system.poles)
+    value = _transfer(*_polynomials(lags, _own_coefficients(data, 1), 0))[0].real
+    return Band(value, data, partial(_settled_gains, is_stable))
 
 
-def _require_room(lags: Lags, points: int) -> None:
-    size = 48 * (_DRAWS + 1) * (points + lags.na) * lags.outputs * max(lags.inputs, 1)
-    require_memory(size, f"A response at {points:,} points", "Ask for fewer.")
+def _transfers(lags: Lags, frequencies: Floats, systems: Floats) -> AnyArray:
+    return np.stack([_transfer(*_polynomials(lags, systems, own)) for own in frequencies], axis=1)
 
 
-def frequency_response(data: GaussianData, frequencies: Any) -> Band:
+def _magnitudes(frequencies: Floats, lags: Lags, systems: Floats) -> Floats:
+    return np.abs(_transfers(lags, frequencies, systems))
+
+
+def frequency_response(data: GaussianData, frequencies: ArrayLike) -> Band:
     given, lags = np.atleast_1d(as_floats(frequencies, "frequencies")), data.system.lags
     if given.ndim != 1 or not len(given) or not (np.abs(given) <= np.pi * (1 + 1e-9)).all():
         raise InputError(
             "frequencies must be a list of radians a sample, up to pi. Multiply radians a second "
             "by the sampling period."
         )
-    _require_room(lags, len(given))
-    systems = _systems(data)
-    values = np.stack([_transfer(*_polynomials(lags, systems, own)) for own in given], axis=1)
-    band = _band(data, values[0].copy(), np.abs(values[1:]))
-    return Band(band.value, band.lower.clip(min=0), band.upper)
+    value = _transfers(lags, given, _own_coefficients(data, len(given)))[0]
+    return Band(value, data, partial(_magnitudes, given))
 
 
-def step_response(data: GaussianData, steps: int) -> Band:
-    lags, n = data.system.lags, data.system.lags.outputs
-    _require_room(lags, whole_number(steps, "steps"))
-    systems, driven = _systems(data), slice(lags.na * n, lags.regressors)
+def _steps(steps: int, lags: Lags, systems: Floats) -> Floats:
+    n = lags.outputs
+    driven = slice(lags.na * n, lags.regressors)
     inputs = np.eye(lags.inputs)[lags.channel[driven] - n]
     # Newest first, so that each step's lags are one slice.
     past = np.zeros((len(systems), (steps + lags.na) * n, lags.inputs))
     with np.errstate(over="ignore", invalid="ignore"):
         for step in range(steps):
+            if step <= lags.past_actions:
+                forced = systems[..., driven] @ (inputs * (lags.age[driven, None] < step))
             end = (steps - step) * n
-            forced = systems[..., driven] @ (inputs * (lags.age[driven, None] < step))
-            past[:, end - n : end] = (
-                forced + systems[..., : lags.na * n] @ past[:, end : end + lags.na * n]
-            )
-    values = past[:, : steps * n].reshape(len(systems), steps, n, lags.inputs)[:, ::-1]
-    return _band(data, values[0].copy(), values[1:])
+            own = systems[..., : lags.na * n] @ past[:, end : end + lags.na * n]
+            past[:, end - n : end] = forced + own
+    return past[:, : steps * n].reshape(len(systems), steps, n, lags.inputs)[:, ::-1]
+
+
+def step_response(data: GaussianData, steps: int) -> Band:
+    respond = partial(_steps, whole_number(steps, "steps", 1, LONGEST_HORIZON))
+    return Band(respond(data.system.lags, _own_coefficients(data, steps))[0].copy(), data, respond)

@@ -1,7 +1,7 @@
 """What a run is given: its controller, its signals and its start."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,11 @@ from mcesid.base.arrays import Floats, shape_of
 from mcesid.base.checks import as_floats, require_memory, whole_number
 from mcesid.base.errors import InputError, listing
 from mcesid.gaussian.controllers import PID, Controller
+from mcesid.gaussian.diagnostics import CERTAIN
 from mcesid.gaussian.model_data import GaussianData, as_series
 from mcesid.gaussian.policy import LinearPolicy, as_vector, square_root
 from mcesid.gaussian.system import state_layout
 from mcesid.specs.channels import in_channel_order
-
-_CERTAIN = 1e-6
 
 
 @dataclass(frozen=True)
@@ -43,14 +42,27 @@ class Rollout:
     def steps(self) -> int:
         return len(self.offsets) - 1
 
+    def for_longer(self, history: Floats, places: list[int]) -> "Rollout":
+        """For the state history @ [this state, 1], which holds this one at `places`."""
+        on_state, start = np.zeros((len(self.controller.D), len(history))), self.start
+        on_state[:, places], weights = self.controller.on_state, history[:, :-1]
+        start = replace(
+            start,
+            mean=weights @ start.mean + history[:, -1],
+            covariance=weights @ start.covariance @ weights.T,
+        )
+        return replace(self, start=start, controller=replace(self.controller, on_state=on_state))
 
-def _rest(data: GaussianData, held: Floats) -> Start:
+
+def _rest(data: GaussianData, held: Floats, usual: Floats) -> Start:
     """The observation has been held, and so has the input that holds it.
 
     Of several such inputs it is the nearest to the logged mean, and of none the nearest miss.
     """
     system, n, m = data.system, len(held), len(data.channels.inputs)
-    lags, drivers, packed = system.lags, data.usual_drivers.copy(), system.coefficients[0]
+    lags, drivers, packed = system.lags, usual.copy(), system.coefficients[0]
+    if not held.any() and not packed[:, -1].any():
+        drivers[:m] = 0.0  # a model of deviations rests at its origin
     sums = packed[:, :-1] @ np.eye(n + lags.inputs)[lags.channel[: lags.regressors]]
     noise = square_root(system.covariances[0])
     scale = np.ones(m) if data.levels is None else np.ptp(data.levels[:, n : n + m], axis=0)
@@ -61,12 +73,12 @@ def _rest(data: GaussianData, held: Floats) -> Start:
     state = np.append(held - system.plant().direct @ drivers, drivers)[state_layout(lags)[0]]
     state[n : n * lags.na] = np.tile(held, max(lags.na - 1, 0))
     is_drifting = (
-        len(state) > n and m > 0 and chdtrc(n, ((gap - effects @ change) ** 2).sum()) < _CERTAIN
+        len(state) > n and m > 0 and chdtrc(n, ((gap - effects @ change) ** 2).sum()) < CERTAIN
     )
     return Start(state, np.zeros_like(data.initial_covariance), drivers, bool(is_drifting))
 
 
-def _start(data: GaussianData, initial: Any) -> Start:
+def _start(data: GaussianData, initial: Any, disturbances: dict[int, Floats]) -> Start:
     if initial is None:
         return Start(data.initial_mean, data.initial_covariance, data.usual_drivers)
     if isinstance(initial, tuple) and len(initial) == 2 and shape_of(initial[0]):
@@ -76,10 +88,12 @@ def _start(data: GaussianData, initial: Any) -> Start:
                 [drivers, as_series(initial[1], data.channels.drivers, "past_actions")]
             )[-1]
         return Start(state, np.zeros_like(data.initial_covariance), drivers)
-    names = data.channels.outputs
-    return _rest(
-        data, as_vector(in_channel_order(initial, names, "initial"), len(names), "initial")
-    )
+    names, usual = data.channels.outputs, data.usual_drivers.copy()
+    for place, signal in disturbances.items():
+        if place >= len(data.channels.inputs) and signal.size:
+            usual[place] = signal.flat[0]
+    held = as_vector(in_channel_order(initial, names, "initial"), len(names), "initial")
+    return _rest(data, held, usual)
 
 
 def _signal(values: Any, names: Sequence[str], title: str) -> Floats:
@@ -115,11 +129,18 @@ def _disturbances(data: GaussianData, given: Any) -> dict[int, Floats]:
 
 
 def _limits(limits: Any, names: Sequence[str]) -> Floats:
-    if not isinstance(limits, tuple | list | np.ndarray) or np.isscalar(limits) or len(limits) != 2:
+    if isinstance(limits, np.ndarray):
+        limits = limits.tolist()
+    if not isinstance(limits, tuple | list) or len(limits) != 2:
         raise InputError("limits must be a pair (low, high). Give an infinity for no limit.")
     ends = [as_floats(in_channel_order(end, names, "limits"), "limits") for end in limits]
-    if any(end.shape not in ((), (len(names),)) for end in ends) or not np.all(ends[0] <= ends[1]):
-        raise InputError("limits must have low <= high, each one number or one for each input.")
+    if any(end.shape not in ((), (len(names),)) for end in ends) or not np.all(
+        (ends[0] <= ends[1]) & (ends[0] < np.inf) & (ends[1] > -np.inf)
+    ):
+        raise InputError(
+            "limits must have low <= high, each one number or one for each input. Give an "
+            "infinity for no limit."
+        )
     return np.array([np.broadcast_to(end, len(names)) for end in ends])
 
 
@@ -130,15 +151,19 @@ def _controller(data: GaussianData, policy: Any, start: Start) -> tuple[Controll
     if isinstance(policy, str) and policy == "logged":
         policy = data.policy
     if isinstance(policy, LinearPolicy):
+        policy = policy._for(data.channels)
         return idle.as_policy(policy), policy.offset
     if isinstance(policy, PID):
-        return idle.as_pid(policy), start.drivers[: len(inputs)]
+        return idle.as_pid(policy, data.channels), start.drivers[: len(inputs)]
     if hasattr(policy, "isdtime"):
         return idle.as_system(policy), start.drivers[: len(inputs)]
-    if policy is None:
-        if inputs:
-            raise InputError("Give a policy: a gaussian.LinearPolicy or PID, inputs, or 'logged'.")
+    if policy is None and not inputs:
         return idle, np.zeros(0)
+    if policy is None or isinstance(policy, str) or callable(policy):
+        raise InputError(
+            "Give a policy: a sequence of inputs, 'logged', a gaussian.LinearPolicy, a "
+            "gaussian.PID or a discrete python-control system."
+        )
     return idle, as_series(policy, inputs, "The input sequence")
 
 
@@ -166,12 +191,10 @@ def rollout_of(
     disturbance: Any,
     limits: Any,
 ) -> Rollout:
-    channels, start = data.channels, _start(data, initial)
+    channels, given = data.channels, _disturbances(data, disturbance)
+    start = _start(data, initial, given)
     controller, offsets = _controller(data, policy, start)
-    target, given = (
-        _signal(reference, channels.outputs, "reference"),
-        _disturbances(data, disturbance),
-    )
+    target = _signal(reference, channels.outputs, "reference")
     lengths = [len(own) for own in (offsets, target, *given.values()) if own.ndim == 2]
     usual = min(lengths, default=data.system.horizon or default_steps)
     steps = usual if horizon is None else whole_number(horizon, "horizon", 0)

@@ -7,115 +7,18 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
-from mcesid.base.arrays import Bools, Floats, Ints, triangle_of
-from mcesid.base.checks import require_memory
-from mcesid.gaussian.design import Lags, Units, factor, usable_rows
-from mcesid.gaussian.excitation import RANK_TOLERANCE
-from mcesid.gaussian.least_squares import VARIANCE_FLOOR, floored
+from mcesid.base.arrays import Bools, Floats
+from mcesid.gaussian.candidates import Candidates
+from mcesid.gaussian.design import Lags
+from mcesid.gaussian.least_squares import VARIANCE_FLOOR
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import grows, poles_of, run_free
 
 MOST_LAGS = {"simulation": 20, "bic": 10}
-_LONGEST_DELAY = 20
-_ROWS_A_COLUMN = 4
-_ORDERS = 1, 2, 3, 4, 6, 8, 11, 15, 20
-_HELD_OUT_SHARE = 1 / 3
-_MOST_HELD_OUT = 5000
-# Among models that are all right, the best free run leads by a share of about 1 / rows times this.
+_COARSE_ORDERS = 1, 2, 3, 4, 6, 8, 11, 15, 20
+# Among models that are all right, the best free run leads by a share of about this over its rows.
 _CHANCE_LEAD = 20
-
-
-@dataclass(frozen=True)
-class Candidates:
-    """Regressions on parts of one wide z. All use the same rows, and one factor serves them all."""
-
-    signals: Signals
-    units: Units
-    intercept: bool
-    widest: Lags
-    most: int  # lags of either kind
-    delays: range  # to try; empty if they are given
-    rows: Ints
-
-    @classmethod
-    def of(
-        cls, signals: Signals, least: Lags, intercept: bool, limit: int, has_own_delays: bool
-    ) -> "Candidates":
-        # Long lags must not use up too many transitions.
-        fewest = len(usable_rows(signals, least, intercept)) / 2
-        for most in range(limit, 0, -1):
-            is_free = least.inputs and not has_own_delays
-            spare = _LONGEST_DELAY * (most - 1) // (limit - 1) if is_free else 0
-            widest = replace(least, na=most, nb=most + spare)
-            rows = widest.rows(signals)
-            if len(rows) >= max(fewest, _ROWS_A_COLUMN * len(widest.channel)):
-                break
-        require_memory(
-            64 * len(widest.channel) * (len(widest.channel) + _MOST_HELD_OUT),
-            f"Choosing among {widest.regressors:,} regressors",
-            "Give the lags.",
-        )
-        delays = range(spare + 1 if spare else 0)
-        return cls(signals, Units.of(signals, intercept), intercept, widest, most, delays, rows)
-
-    @cached_property
-    def cut(self) -> int:
-        """The rows before this one are fitted, and the rest simulated."""
-        return len(self.rows) - min(int(len(self.rows) * _HELD_OUT_SHARE), _MOST_HELD_OUT)
-
-    @cached_property
-    def early_root(self) -> Floats:
-        return factor(self.signals, self.widest, self.units, self.rows[: self.cut])
-
-    @cached_property
-    def root(self) -> Floats:
-        late = factor(self.signals, self.widest, self.units, self.rows[self.cut :])
-        root = triangle_of(self.early_root, late)
-        return root / np.linalg.norm(root[:, -1])
-
-    @cached_property
-    def _places(self) -> dict[tuple[int, int], int]:
-        return {term: place for place, term in enumerate(self.widest.terms)}
-
-    def columns(self, lags: Lags) -> list[int]:
-        """The constant, the regressors and then o'."""
-        own = [self._places[term] for term in lags.terms]
-        return [*[-1] * self.intercept, *own, *range(-1 - lags.outputs, -1)]
-
-    def criteria(self, lags: Lags) -> Iterator[tuple[float, Lags]]:
-        """The Bayesian information criterion a row, with each nb up to that of `lags`."""
-        triangle, count = triangle_of(self.root[:, self.columns(lags)]), len(self.rows)
-        for nb in range(1, lags.nb + 1) if lags.inputs else [1]:
-            own = replace(lags, nb=nb)
-            used = self.intercept + own.regressors
-            errors = triangle[used:, -lags.outputs :]
-            cost = used * lags.outputs * math.log(count) / count
-            yield float(np.linalg.slogdet(floored(errors.T @ errors))[1]) + cost, own
-
-    def shapes(self) -> list[Lags]:
-        """The widest lags, without feedthrough and, where that is allowed, with it."""
-        allowed = sorted({False, self.widest.feedthrough})
-        return [replace(self.widest, nb=self.most, feedthrough=own) for own in allowed]
-
-    def best_by_criterion(self, options: Iterable[Lags]) -> Lags:
-        scores = (score for lags in options for score in self.criteria(lags))
-        return min(scores, key=lambda score: score[0])[1]
-
-    def other_delays(self, lags: Lags, index: int) -> list[Lags]:
-        """With each delay for one input."""
-        own = lags.delays
-        return [lags.with_delays([*own[:index], d, *own[index + 1 :]]) for d in self.delays]
-
-
-def by_criterion(candidates: Candidates) -> Lags:
-    """The best at one step, with one delay for all inputs unless they are given."""
-    delays: Sequence[int | tuple[int, ...]] = candidates.delays or [candidates.widest.delay]
-    return candidates.best_by_criterion(
-        replace(shape, na=na, delay=delay)
-        for shape, na, delay in product(candidates.shapes(), range(1, candidates.most + 1), delays)
-    )
 
 
 @dataclass(frozen=True)
@@ -123,12 +26,7 @@ class Trial:
     """A model of the early rows, and its free run over the late ones."""
 
     lags: Lags
-    autoregression: Floats
     miss: float  # one less the fit, averaged over the outputs
-
-    @cached_property
-    def is_stable(self) -> bool:
-        return not grows(poles_of(self.autoregression))
 
 
 @dataclass(frozen=True)
@@ -140,101 +38,145 @@ class Simulator:
         """The wide z of the late rows, with dead rows that keep each run from the one before."""
         own = self.candidates
         rows, channel = own.rows[own.cut :], own.widest.channel
-        z = (
-            own.widest.gather(own.signals.values, rows) - own.units.centre[channel]
-        ) / own.units.scale[channel]
+        z = own.widest.gather(own.signals.values, rows) - own.units.centre[channel]
         places = np.cumsum(np.minimum(np.diff(rows, prepend=rows[0]), own.most + 1))
-        spaced, is_live = (
-            np.zeros((places[-1] + 1, z.shape[1] + 1), order="F"),
-            np.zeros(places[-1] + 1, dtype=bool),
-        )
-        spaced[places, :-1], spaced[places, -1], is_live[places] = z, 1.0, True
-        return spaced, is_live
+        spaced = np.zeros((places[-1] + 1, z.shape[1] + 1), order="F")
+        spaced[places, :-1], spaced[places, -1] = z / own.units.scale[channel], 1.0
+        return spaced, spaced[:, -1] == 1
+
+    @cached_property
+    def _observed(self) -> Floats:
+        z, is_live = self._late
+        return z[is_live, -1 - self.candidates.widest.outputs : -1]
 
     @cached_property
     def _variation(self) -> Floats:
-        z, is_live = self._late
-        new = z[is_live, -1 - self.candidates.widest.outputs : -1]
-        return len(new) * new.var(axis=0).clip(min=VARIANCE_FLOOR)
+        return len(self._observed) * self._observed.var(axis=0).clip(min=VARIANCE_FLOOR)
 
-    def trials(self, widest: Lags, counts: Iterable[int]) -> Iterator[Trial]:
+    @property
+    def margin(self) -> float:
+        """A miss must be below this share of another to be better by more than chance."""
+        return 1 - _CHANCE_LEAD / len(self._observed)
+
+    def _miss(self, gaps: Floats) -> float:
+        miss = float(np.sqrt((gaps**2).sum(axis=0) / self._variation).mean())
+        return miss if math.isfinite(miss) else math.inf
+
+    def _autoregression(self, lags: Lags, weights: Floats) -> Floats:
+        return weights[self.candidates.intercept :][: lags.na * lags.outputs].T
+
+    def trials(self, widest: Lags, counts: Sequence[int]) -> Iterator[Trial]:
         """With each of these nb."""
-        own, n, (z, is_live) = self.candidates, widest.outputs, self._late
-        columns = own.columns(widest)
-        # A trace of ridge keeps channels that say nothing from making the triangle singular.
-        ridge = RANK_TOLERANCE * math.sqrt(own.cut) * np.eye(len(columns))
-        triangle, z = triangle_of(own.early_root[:, columns], ridge), z[:, columns]
-        for nb in counts:
-            lags = replace(widest, nb=nb)
-            used = own.intercept + lags.regressors
-            weights = solve_triangular(triangle[:used, :used], triangle[:used, -n:])
-            autoregression = weights[own.intercept :][: lags.na * n].T
+        own, (z, is_live) = self.candidates, self._late
+        z = z[:, own.columns(widest)]
+        for nb, weights in zip(counts, own.weights(own.early_root, widest, counts), strict=True):
+            errors = z[:, -widest.outputs :] - z[:, : len(weights)] @ weights
             with np.errstate(over="ignore", invalid="ignore"):
-                gaps = run_free(autoregression[None], z[:, -n:] - z[:, :used] @ weights, is_live)
-                miss = float(np.sqrt((gaps**2).sum(axis=0) / self._variation).mean())
-            yield Trial(lags, autoregression, miss if math.isfinite(miss) else math.inf)
+                gaps = run_free(self._autoregression(widest, weights)[None], errors, is_live)
+                miss = self._miss(gaps)
+            yield Trial(replace(widest, nb=nb), miss)
 
     def trial(self, lags: Lags) -> Trial:
         return next(self.trials(lags, [lags.nb]))
 
+    def miss_of_mean(self) -> float:
+        """Of giving the early rows' mean whatever the input."""
+        root = self.candidates.early_root
+        constant, new = root[:, -1], root[:, -1 - self.candidates.widest.outputs : -1]
+        return self._miss(self._observed - constant @ new / (constant @ constant))
 
-def _criterion_start(candidates: Candidates) -> Lags:
-    """The best at one step, found a choice at a time, with a delay for each input."""
-    best, shapes, orders = (
-        candidates.best_by_criterion,
-        candidates.shapes(),
-        range(1, candidates.most + 1),
+    def is_stable(self, lags: Lags) -> bool:
+        """When fitted to all the rows, as the final model is."""
+        weights = next(self.candidates.weights(self.candidates.root, lags, [lags.nb]))
+        return not grows(poles_of(self._autoregression(lags, weights)))
+
+    def best(self, trials: Iterable[Trial]) -> Trial:
+        """An unstable model must beat the best stable one by more than chance."""
+        ranked = sorted(trials, key=lambda trial: trial.miss)
+        close = (trial for trial in ranked if trial.miss * self.margin <= ranked[0].miss)
+        return next((trial for trial in close if self.is_stable(trial.lags)), ranked[0])
+
+
+def _with_delay(lags: Lags, index: int, delay: int) -> Lags:
+    return lags.with_delays([*lags.delays[:index], delay, *lags.delays[index + 1 :]])
+
+
+def _by_criterion(candidates: Candidates) -> Lags:
+    """The best at one step, with one delay for all inputs unless they are given."""
+    delays: Sequence[int | tuple[int, ...]] = candidates.delays or [candidates.widest.delay]
+    return candidates.best_by_criterion(
+        replace(shape, na=na, delay=delay)
+        for shape, na, delay in product(candidates.shapes(), range(1, candidates.most + 1), delays)
     )
+
+
+def _best_predictor(candidates: Candidates) -> Lags:
+    """The best at one step, found a choice at a time, with a delay for each input."""
+    best, shapes, delays = candidates.best_by_criterion, candidates.shapes(), candidates.delays
+    most, orders = candidates.most, range(1, candidates.most + 1)
     lags = best(replace(shape, na=na) for shape in shapes for na in orders)
-    for _ in range(2 if candidates.delays else 0):
-        lags = best(
-            replace(shape, na=lags.na, delay=delay)
-            for shape in shapes
-            for delay in candidates.delays
-        )
-        lags = best(replace(lags, na=na, nb=candidates.most) for na in orders)
-    for index in range(lags.inputs if lags.inputs > 1 and candidates.delays else 0):
-        lags = best([lags, *candidates.other_delays(replace(lags, nb=candidates.most), index)])
+    for _ in range(2 if delays else 0):
+        lags = best(replace(shape, na=lags.na, delay=own) for shape in shapes for own in delays)
+        lags = best(replace(lags, na=na, nb=most) for na in orders)
+    if lags.inputs > 1 and delays:
+        # Twice, since the lags can shrink only once every input's delay is right.
+        for index in 2 * list(range(lags.inputs)):
+            lags = best(_with_delay(replace(lags, nb=most), index, own) for own in delays)
+        lags = best(replace(lags, na=na, nb=most) for na in orders)
     return lags
 
 
-def by_simulation(candidates: Candidates) -> tuple[Trial, Simulator]:
-    """The best free run over the late rows. The criterion's choice stands unless it is beaten."""
-    simulator, most = Simulator(candidates), candidates.most
-    standing = simulator.trial(_criterion_start(candidates))
-    held_out = len(candidates.rows) - candidates.cut
-    if not standing.lags.inputs or held_out <= _CHANCE_LEAD:
-        return standing, simulator  # with no input, a free run only decays
-    margin = 1 - _CHANCE_LEAD / held_out
-
-    def best(trials: Iterable[Trial]) -> Trial:
-        """An unstable model must beat the best stable one by more than chance."""
-        ranked = sorted(trials, key=lambda trial: trial.miss)
-        close = (trial for trial in ranked if trial.miss * margin <= ranked[0].miss)
-        return next((trial for trial in close if trial.is_stable), ranked[0])
-
-    orders, every = [order for order in _ORDERS if order < most] + [most], range(1, most + 1)
+def _best_simulator(simulator: Simulator, predictor: Lags) -> Trial:
+    """No delay is longer than the predictor's, which would deny an effect that the logs show."""
+    candidates, best, most = simulator.candidates, simulator.best, simulator.candidates.most
+    coarse, every = [own for own in _COARSE_ORDERS if own < most] + [most], range(1, most + 1)
+    starts = dict.fromkeys([candidates.widest.delay, predictor.delay])
     found = best(
         trial
-        for shape, na in product(candidates.shapes(), orders)
-        for trial in simulator.trials(replace(shape, na=na), orders)
+        for shape, delay, na in product(candidates.shapes(), starts, coarse)
+        for trial in simulator.trials(replace(shape, na=na, delay=delay), coarse)
     )
-    for index in range(found.lags.inputs if candidates.delays else 0):
-        others = best(map(simulator.trial, candidates.other_delays(found.lags, index)))
-        found = others if others.miss < margin * found.miss else found
+    for index, longest in enumerate(predictor.delays if candidates.delays else ()):
+        options = (_with_delay(found.lags, index, own) for own in range(longest + 1))
+        other = best(map(simulator.trial, options))
+        found = other if other.miss < simulator.margin * found.miss else found
     found = best(simulator.trial(replace(found.lags, na=na)) for na in every)
-    found = best(simulator.trials(replace(found.lags, nb=most), every))
-    is_better = found.miss < standing.miss * (
-        margin if standing.is_stable or not found.is_stable else 1
+    return best(simulator.trials(replace(found.lags, nb=most), every))
+
+
+def by_simulation(simulator: Simulator) -> tuple[Lags, Lags]:
+    """The choice, and the best predictor, which stands unless a free run shows it to be worse."""
+    candidates = simulator.candidates
+    predictor = _best_predictor(candidates)
+    # With no input a free run only decays. Under feedback the inputs carry the noise, so a wrong
+    # model can run closer than the right one, which for an unstable system runs away.
+    if (
+        not predictor.inputs
+        or len(candidates.rows) - candidates.cut <= _CHANCE_LEAD
+        or (candidates.has_feedback() and candidates.is_adequate(predictor))
+    ):
+        return predictor, predictor
+    found = _best_simulator(simulator, predictor)
+    steadies = simulator.is_stable(found.lags) and not simulator.is_stable(predictor)
+    bar = min(
+        simulator.trial(predictor).miss * (1 if steadies else simulator.margin),
+        simulator.miss_of_mean() * simulator.margin,
     )
-    return (found if is_better else standing), simulator
+    return found.lags if found.miss < bar else predictor, predictor
 
 
 def choose_lags(
     signals: Signals, least: Lags, intercept: bool, select: str, has_own_delays: bool
-) -> Lags:
-    """`least` has one lag of each kind, any given delays, and whether feedthrough is allowed."""
+) -> tuple[Lags, list[str]]:
+    """With any notes. `least` has one lag of each kind, any given delays, and any feedthrough."""
     candidates = Candidates.of(signals, least, intercept, MOST_LAGS[select], has_own_delays)
-    if select == "bic" or candidates.cut == len(candidates.rows):
-        return by_criterion(candidates)
-    return by_simulation(candidates)[0].lags
+    if select == "bic":
+        return _by_criterion(candidates), []
+    simulator = Simulator(candidates)
+    chosen, predictor = by_simulation(simulator)
+    if simulator.is_stable(predictor) or not simulator.is_stable(chosen):
+        return chosen, []
+    return chosen, [
+        "These lags simulate best, but those that predict one step best give a pole beyond 1. If "
+        'the system integrates, or was held steady by a controller, use select="bic".'
+    ]

@@ -67,6 +67,15 @@ def _numbers(group: ColumnGroup, rows: Ints | slice) -> tuple[tuple[str, ...], l
     return names, numbers
 
 
+def _require_quantity(column: TypedColumn) -> None:
+    axis = column.axis
+    if axis is not None and not axis.is_ordered and len(axis.labels) > 2:
+        raise InputError(
+            f"The covariate {column.name!r} holds names, and a Gaussian model needs a quantity. "
+            "Give a column of 0 and 1 for each name but one, as pandas.get_dummies does."
+        )
+
+
 def _as_group(role: str, names: tuple[str, ...], values: Floats) -> ColumnGroup:
     if not names:
         return ColumnGroup.in_space(Space.of_size(role, 1), np.zeros(len(values), dtype=np.int64))
@@ -108,6 +117,8 @@ class Signals:
         episodes.require_transitions()
         departures, lasts = episodes.departures, episodes.row_starts[1:] - 1
         outputs, observations = _numbers(episodes.observations, slice(None))
+        for column in episodes.covariates:
+            _require_quantity(column)
         inputs, actions = _given(episodes.actions, departures, lasts)
         disturbances, covariates = _given(
             ColumnGroup("covariate", episodes.covariates), departures, lasts

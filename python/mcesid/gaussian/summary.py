@@ -5,7 +5,6 @@ from itertools import product
 import numpy as np
 
 from mcesid.base.errors import listing
-from mcesid.gaussian.hints import SUSPECT
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.responses import dc_gain
 from mcesid.gaussian.system import grows
@@ -23,14 +22,10 @@ def _gain_lines(data: GaussianData) -> list[tuple[str, str]]:
     lines = [
         ("Gain", f"{source} to {output}: {value:.4g}, 95% band {low:.4g} to {high:.4g}")
         for (output, source), value, low, high in zip(
-            pairs, gain.value.flat, gain.lower.flat, gain.upper.flat, strict=True
+            pairs, gain.value.flat, *(end.flat for end in gain._ends), strict=True
         )
     ]
-    if lines and data.diagnostics is not None and (data.diagnostics.p_values[0] < SUSPECT).any():
-        lines.append(
-            ("Note", "The residuals are not white, so bands and intervals may be too narrow.")
-        )
-    return lines
+    return lines + ([("Note", data.band_caution)] if lines and data.band_caution else [])
 
 
 def _facts(data: GaussianData) -> list[tuple[str, str]]:

@@ -21,8 +21,16 @@ _POLE_ROUNDING = 1e-7
 
 @dataclass(frozen=True)
 class Coefficients:
-    A: Floats  # [na, outputs, outputs]
-    B: Floats  # [nb, outputs, inputs], after one more for any feedthrough
+    """A number for each of a model's coefficients.
+
+    Attributes:
+        A: [na, outputs, outputs].
+        B: [nb, outputs, inputs and disturbances], after one more matrix for any feedthrough.
+        offset: [outputs].
+    """
+
+    A: Floats
+    B: Floats
     offset: Floats
 
     @classmethod
@@ -157,6 +165,13 @@ class System(Fields):
         offset = np.append(plant.offset, np.zeros(len(plant.sources)))
         return StateSpace(both[:, :size], both[:, size:], offset, plant.direct)
 
+    def states(self, signals: Signals, rows: Ints, lags: Lags) -> Floats:
+        """At each of the rows, laid out for these lags or for longer ones."""
+        channel, age = state_layout(lags)
+        states = signals.values[rows[:, None] - age, channel]
+        states[:, : lags.outputs] -= signals.drivers[rows] @ self.plant().direct.T
+        return states
+
     def _stages(self, signals: Signals) -> Iterator[tuple[int, Ints]]:
         """Batches of the rows that can be predicted from, each with its stage."""
         self.require_within_horizon(int(signals.lengths.max()) - 1, "The longest episode")
@@ -201,10 +216,12 @@ class System(Fields):
 
     def errors_ahead(self, signals: Signals, steps: int) -> Floats:
         """Each observation less its prediction from `steps` rows before, given the actions."""
-        errors, n = self.errors(signals), self.lags.outputs
-        is_scored = ~np.isnan(errors[:, 0]) & (signals.position >= self.lags.memory + steps - 1)
+        n, is_scored = self.lags.outputs, signals.position >= self.lags.memory + steps - 1
+        if self.lags.feedthrough:
+            is_scored[signals.repeats] = False
         if not is_scored.any():
-            return np.full_like(errors, np.nan)
+            return np.full(signals.observations.shape, np.nan)
+        errors = self.errors(signals)
         require_memory(
             32 * errors.size * (self.lags.na + 1),
             f"Predicting {len(errors):,} rows ahead",
@@ -213,7 +230,8 @@ class System(Fields):
         weights, errors = self._row_autoregression(signals), np.nan_to_num(errors)
         # For each row, the gaps in its lags of a run that began a growing number of rows before.
         gaps = np.zeros((len(errors), weights.shape[2]))
-        for _ in range(steps):
-            newest = errors + np.einsum("...ij,...j->...i", weights, gaps)
-            gaps = np.roll(np.hstack([newest, gaps])[:, :-n], 1, axis=0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for _ in range(steps):
+                newest = errors + np.einsum("...ij,...j->...i", weights, gaps)
+                gaps = np.roll(np.hstack([newest, gaps])[:, :-n], 1, axis=0)
         return np.where(is_scored[:, None], np.where(np.isnan(newest), np.inf, newest), np.nan)

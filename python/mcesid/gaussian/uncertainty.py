@@ -79,3 +79,8 @@ def bounds(draws: Floats) -> Floats:
             for share, beyond in ((TAIL, -np.inf), (1 - TAIL, np.inf))
         ]
     )
+
+
+def spanned(bands: list[Floats]) -> Floats:
+    """The ends of the narrowest band that holds them all."""
+    return np.array([np.min(bands, axis=0)[0], np.max(bands, axis=0)[1]])

@@ -4,14 +4,14 @@ from numpy.typing import ArrayLike
 
 from mcesid.api.gaussian.model import GaussianModel
 from mcesid.api.logs import Logs, episodes_of
-from mcesid.gaussian.fitting import Delay, fit_data
+from mcesid.gaussian.fitting import DEFAULT_LAGS, Delay, fit_data
 from mcesid.gaussian.policy import LinearPolicy, LoggingPolicy
 
 
 def fit(
     logs: Logs,
     *,
-    lags: int | tuple[int, int] | str = (1, 1),
+    lags: int | tuple[int, int] | str = DEFAULT_LAGS,
     delay: Delay = 0,
     select: str = "simulation",
     feedthrough: bool = False,
@@ -30,16 +30,19 @@ def fit(
 
     Args:
         logs: Real-valued logs. Their covariates are measured disturbances.
-        lags: (na, nb) past outputs and inputs, one number for both, or "auto" to choose them.
+        lags: (na, nb) past outputs and inputs, one number for both, or "auto" to choose up to 20.
         delay: The steps before an input acts: one number, or one for each input and then each
             disturbance, in order or by name. `lags="auto"` chooses it if it is the number 0.
-        select: How "auto" chooses: by "simulation" of held-out rows, or by "bic" at one step.
+        select: How "auto" chooses: by "simulation" of held-out rows, or by "bic" at one step,
+            which tries up to 10 lags and one delay for all inputs.
         feedthrough: Adds a term from a row's input to the same row's output, which "auto" keeps
             only if it helps. Leave it off for logs taken under feedback.
         intercept: Whether to fit an offset.
         method: "likelihood", or "moments" for Yule-Walker.
-        structure: A symmetric mask on the moments of [o, a, o', 1] that are matched.
-        lookahead: The steps that a masked or penalised fit looks ahead, or "auto".
+        structure: A symmetric mask of the moments E[zz'] to match. With z = [o, a, o', 1] it
+            applies to every lag; z may also be [output lags, input lags, o', 1], newest first.
+        lookahead: The steps that a masked or penalised fit looks ahead. "auto" takes 3 if that
+            converges and beats 0 by a standard error on held-out blocks of time.
         penalty: The weight of the squared potential, with each channel scaled to variance 1.
         logging_policy: The controller that ran, or one for each name. By default it is estimated.
         target: A controller to reweight the logs toward.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,9 @@ from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.summary import summarise
 from mcesid.gaussian.system import Coefficients, grows
 from mcesid.optimise.report import Report
+
+if TYPE_CHECKING:
+    import control  # type: ignore[import-untyped]
 
 _SIMULATION_STEPS = 50
 _FORECAST_STEPS = 120
@@ -186,7 +189,11 @@ class GaussianModel(SavedModel):
         return summarise(self._data)
 
     def at_step(self, step: int) -> "GaussianModel":
-        """The stationary model that repeats the given `step` of this one, counted from 0."""
+        """The stationary model that repeats one step of this one.
+
+        Args:
+            step: Counted from 0.
+        """
         system = self._data.system
         system.require_within_horizon(whole_number(step, "step", 0) + 1, "That")
         own = [system.stage(step)]
@@ -236,11 +243,18 @@ class GaussianModel(SavedModel):
         """[rows of logs.to_frame(), outputs]: the response to the logged actions alone.
 
         Each run starts from as many of its own observations as the lags need.
+
+        Args:
+            logs: The logs whose inputs and disturbances drive the model.
         """
         return self._data.system.free_run(self._signals(logs))
 
     def residuals(self, logs: Logs) -> Floats:
-        """The one-step errors, a row for each of `logs`. NaN where the lags are not known."""
+        """The one-step errors, a row for each of `logs`. NaN where the lags are not known.
+
+        Args:
+            logs: The logs to predict.
+        """
         return self._data.system.errors(self._signals(logs))
 
     def _diagnostics(self, logs: Logs | None) -> Diagnostics:
@@ -254,7 +268,12 @@ class GaussianModel(SavedModel):
         return found
 
     def diagnose(self, logs: Logs | None = None, *, steps: int | None = None) -> pd.DataFrame:
-        """Fit and residual tests for each output.
+        """Fits and residual tests, with a row for each output.
+
+        A fit is 100 (1 - |error| / |o - mean|) percent. `one_step_fit` predicts each row from the
+        measured rows before it, `free_run_fit` from the inputs alone, and `no_change_fit` repeats
+        the row before. `whiteness_p` is Ljung and Box's test of the residuals at 20 lags.
+        `input_correlation_p` tests them against the same row's inputs and 20 earlier ones.
 
         Args:
             logs: By default, the training logs.
@@ -264,11 +283,8 @@ class GaussianModel(SavedModel):
         if steps is not None:
             if logs is None:
                 raise InputError("A model does not keep its logs. Give logs along with steps.")
-            signals = self._signals(logs)
-            with np.errstate(over="ignore", invalid="ignore"):
-                misses = self._data.system.errors_ahead(
-                    signals, whole_number(steps, "steps", 1, LONGEST_HORIZON)
-                )
+            signals, ahead = self._signals(logs), whole_number(steps, "steps", 1, LONGEST_HORIZON)
+            misses = self._data.system.errors_ahead(signals, ahead)
             table.insert(1, "k_step_fit", fit_of(misses, signals.observations))
         return table
 
@@ -327,8 +343,9 @@ class GaussianModel(SavedModel):
                 python-control system driven by reference - o. The last two start with an empty
                 memory, and add to the input that was in force before the start.
             horizon: The steps; by default the length of the shortest given series, or 120.
-            initial: An observation at which the system rests, or (past_observations,
-                past_actions) as for `state`. By default runs start as the logged ones did.
+            initial: An observation at which the system rests, under the constant input that holds
+                it there and the disturbances' first values. Or (past_observations, past_actions),
+                as for `state`. By default runs start as the logged ones did.
             observation_cost: Q, as a matrix, its diagonal or one number.
             action_cost: R, likewise.
             reference: A constant, or a trajectory [steps, outputs] whose row t is for o[t].
@@ -336,7 +353,8 @@ class GaussianModel(SavedModel):
             baseline: Another policy, run from the same start, for `difference`.
             disturbance: The measured disturbances, constant or [steps, disturbances]; by default
                 their logged means. In a mapping, an input's name gives a load added to that input.
-            limits: (low, high) for the actions, each one number or one for each input.
+            limits: (low, high) for the actions, each one number or one for each input. The
+                forecast is then the average of 4,000 simulated runs. Only a `PID` stops winding up.
             logs: Logs whose range the forecast is checked against; by default the training logs.
             seed: For the intervals, and for the simulation under limits.
         """
@@ -348,8 +366,12 @@ class GaussianModel(SavedModel):
         levels = data.levels if logs is None else self._signals(logs).levels()
         return forecast(data, rollouts, cost, levels, whole_number(seed, "seed", 0))
 
-    def to_control(self, dt: float | bool = True) -> Any:
-        """A discrete-time `control.StateSpace`. An offset becomes a last input, to be held at 1.
+    def to_control(self, dt: float | bool = True) -> "control.StateSpace":
+        """The model for python-control, in discrete time.
+
+        Its inputs are the model's, then any disturbances, and then one named "one" for any offset,
+        which is to be held at 1. Its state is the recent observations and then the recent inputs,
+        newest first.
 
         Args:
             dt: The sampling period, or True if it is unknown.

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcesid.api.gaussian.model import GaussianModel
 from mcesid.api.logs import Logs, moves_to_fit
@@ -24,7 +25,13 @@ from mcesid.gaussian.design import Lags, Units
 from mcesid.gaussian.dual import Dual
 from mcesid.gaussian.likelihood import chain_of_policy
 from mcesid.gaussian.model_data import GaussianData
-from mcesid.gaussian.policy import LinearPolicy, as_covariance, as_vector, checked_policy
+from mcesid.gaussian.policy import (
+    LinearPolicy,
+    LoggingPolicy,
+    as_covariance,
+    as_vector,
+    checked_policy,
+)
 from mcesid.gaussian.sample import Sample
 from mcesid.gaussian.signals import Channels
 from mcesid.gaussian.structure import Basis, as_mask
@@ -37,18 +44,34 @@ _ROUNDING = 1e-6  # of a moment, for each step, in working units
 class MaxEntProblem:
     """The most uncertain linear system whose E[Σ zz'] is `moments`, with z = [o, a, o', 1].
 
-    Only the entries in `structure` are matched, within `epsilon`. See docs/gaussian.md.
+    Here o is a step's observation, a its input, and o' the next observation. The sum runs over the
+    horizon.
+
+    Args:
+        moments: The symmetric matrix E[Σ zz']. Only the entries in `structure` are read.
+        policy: The controller under which the moments hold. Omit it if there are no inputs.
+        horizon: The number of steps in an episode.
+        initial_mean: Of the first observation, [outputs].
+        initial_covariance: Of the first observation: a matrix, its diagonal or one number.
+        structure: A symmetric mask of the moments to match; by default all of them.
+        epsilon: How far the matched moments may miss, as a Frobenius norm with each channel scaled
+            to unit size.
+
+    Attributes:
+        horizon: As given.
+        epsilon: As given, or as `from_logs` chose it.
+        notes: What `from_logs` left out or reweighted.
     """
 
     def __init__(
         self,
-        moments: Any,
+        moments: ArrayLike,
         *,
         policy: LinearPolicy | None = None,
         horizon: int,
-        initial_mean: Any,
-        initial_covariance: Any,
-        structure: Any = None,
+        initial_mean: ArrayLike,
+        initial_covariance: ArrayLike,
+        structure: ArrayLike | None = None,
         epsilon: float = 0.0,
     ) -> None:
         self.horizon = whole_number(horizon, "horizon", 1, LONGEST_HORIZON)
@@ -87,8 +110,8 @@ class MaxEntProblem:
         cls,
         logs: Logs,
         *,
-        structure: Any = None,
-        logging_policy: Any = None,
+        structure: ArrayLike | None = None,
+        logging_policy: LoggingPolicy = None,
         target: LinearPolicy | None = None,
         horizon: int | None = None,
         confidence: float = 0.95,
@@ -98,6 +121,16 @@ class MaxEntProblem:
         """The logs' moments, under the policy fitted to them, with a bootstrap radius as slack.
 
         Longer episodes are cut into windows of the horizon. `notes` says what is left over.
+
+        Args:
+            logs: Real-valued logs with no covariates.
+            structure: A symmetric mask of the moments to match; by default all of them.
+            logging_policy: The controller that ran, or one for each name. Only `target` uses it.
+            target: A controller to reweight the logs toward.
+            horizon: The steps in a window; by default it follows the episodes' lengths.
+            confidence: The share of resampled moments that the slack must cover.
+            epsilon: The slack itself, in place of the bootstrap's.
+            seed: For the bootstrap.
         """
         if number_in(confidence, "confidence", 0, 1) in (0, 1):
             raise InputError("confidence must lie strictly between 0 and 1.")
@@ -177,7 +210,16 @@ class MaxEntProblem:
     def solve(
         self, *, max_iterations: int = 200, threads: int | None = None, progress: bool | None = None
     ) -> GaussianModel:
-        """The model. Raises InfeasibleError where it is proved that there is none."""
+        """The model, whose matrices vary with the step.
+
+        Args:
+            max_iterations: The limit on Newton steps.
+            threads: For the linear algebra; 1 by default.
+            progress: Whether to show progress; by default, on a terminal.
+
+        Raises:
+            InfeasibleError: If it is proved that no system has these moments.
+        """
         began, dual, units = time.perf_counter(), self._dual(), self._units
         with working("solve", progress, threads or 1) as tick:
             self._require_feasible(dual)
@@ -191,7 +233,7 @@ class MaxEntProblem:
                 "moments: raise epsilon or max_iterations."
             )
         covariances = np.array([stage.covariance for stage in stages])
-        nats = np.linalg.slogdet(2 * np.pi * np.e * covariances)[1].sum() / 2
+        nats = np.linalg.slogdet(math.tau * math.e * covariances)[1].sum() / 2
         nats += self.horizon * np.log(units.scale[: self._lags.outputs]).sum()
         coefficients = units.restore(self._lags, np.array([stage.coefficients for stage in stages]))
         report = Report(
