@@ -23,7 +23,12 @@ def _require_gaussian(model: Any) -> None:
 
 
 def free_run(model: GaussianModel, logs: Logs) -> Any:
-    """The first outputs, beside the model's response to the logged inputs alone."""
+    """The first outputs, beside the model's response to the logged inputs alone.
+
+    Args:
+        model: A fitted model.
+        logs: The logs to simulate.
+    """
     _require_gaussian(model)
     signals, system = model._signals(logs).head(_MOST_SAMPLES), model._data.system
     fits, simulated = diagnose(system, signals).fits, system.free_run(signals)
@@ -52,31 +57,36 @@ def free_run(model: GaussianModel, logs: Logs) -> Any:
 
 
 def residuals(model: GaussianModel, logs: Logs | None = None) -> Any:
-    """The residuals' correlation with their own past and with past inputs, in a 99% band."""
+    """The residuals' correlation with their own past and with the inputs, in a 99% band.
+
+    Args:
+        model: A fitted model.
+        logs: The logs to test on; by default the training logs.
+    """
     _require_gaussian(model)
     found = model._diagnostics(logs)
-    figure, axes = panels(
-        min(len(model.outputs), MOST_PANELS), 1 + bool(model.inputs), 2.4, sharex=True
-    )
+    drivers, crossed = model.inputs + model.disturbances, found.input_correlation
+    if found.same_row_correlation is not None:
+        crossed = np.concatenate([found.same_row_correlation[None], crossed])
+    figure, axes = panels(min(len(model.outputs), MOST_PANELS), 1 + bool(drivers), 2.4, sharex=True)
     lags, band = np.arange(len(found.autocorrelation)), _NORMAL_99 / np.sqrt(found.transitions)
     for index, row in enumerate(axes):
         row[0].bar(lags + 1, found.autocorrelation[:, index], 0.5, color=BLUE)
         row[0].set_ylabel(text(model.outputs[index]))
-        for column, name in enumerate(model.inputs[:MOST_PANELS]):
-            row[1].plot(
-                lags + 1, found.input_correlation[:, index, column], ".-", lw=1, label=text(name)
-            )
+        for column, name in enumerate(drivers[:MOST_PANELS]):
+            shown = np.arange(len(lags) + 1)[-len(crossed) :]
+            row[1].plot(shown, crossed[:, index, column], ".-", lw=1, label=text(name))
         for own in row:
             own.axhspan(-band, band, color=ORANGE, alpha=0.15, lw=0)
     for top, bottom, title in zip(
         axes[0],
         axes[-1],
-        ("Correlation with earlier residuals", "Correlation with earlier inputs"),
+        ("Correlation with earlier residuals", "Correlation with the inputs"),
         strict=False,
     ):
         top.set_title(title, fontsize="medium")
         bottom.set_xlabel("lag")
         label_ticks(bottom.xaxis, int, len(lags) + 1)
-    if model.inputs:
+    if drivers:
         axes[0, 1].legend(frameon=False)
     return figure
