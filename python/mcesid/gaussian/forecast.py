@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.base.arrays import Floats
+from mcesid.base.arrays import Floats, Ints
 from mcesid.base.checks import number_in, require_memory
 from mcesid.base.errors import InputError, warn
 from mcesid.base.progress import blas_held_to
@@ -25,7 +25,7 @@ from mcesid.optimise.report import aligned, number
 from mcesid.specs.channels import in_channel_order
 
 _EPISODES = 4000  # under limits
-_DRAWS, _LEAST_PAIRS, _STEPS_A_DRAW = 400, 8, 2000
+_DRAWS, _LEAST_PAIRS, _STEPS_A_DRAW = 400, 4, 1000
 Interval = tuple[float, float]
 
 
@@ -126,21 +126,17 @@ class Cost:
         )
         return cls(of_observation, of_action, number_in(discount, "discount", 0, 1))
 
-    def total(self, rollout: Rollout, moments: Iterable[tuple[Floats, Floats]]) -> Floats:
-        """From each row's mean and covariance, for any leading axes."""
-        n, total = len(self.of_observation), np.zeros(())
-        for step, (mean, covariance) in enumerate(moments):
-            gap = mean - np.append(rollout.reference[step], np.zeros(len(self.of_action)))
-            squares = covariance + gap[..., None] * gap[..., None, :]
-            if step > 0:
-                total = total + self.discount ** (step - 1) * (
-                    squares[..., :n, :n] * self.of_observation
-                ).sum((-2, -1))
-            if step < rollout.steps:
-                total = total + self.discount**step * (squares[..., n:, n:] * self.of_action).sum(
-                    (-2, -1)
-                )
-        return total
+    def of_rows(self, rollout: Rollout, steps: Ints, mean: Floats, covariance: Floats) -> Floats:
+        """From the moments of the observation and the action, whose leading axis is `steps`'."""
+        n, gap = len(self.of_observation), mean.copy()
+        gap[:, :n] -= rollout.reference[steps]
+        squares = covariance + gap[:, :, None] * gap[:, None, :]
+        # The first observation is not the policy's doing, and the last action has no effect.
+        observed = (steps > 0) * self.discount ** (steps - 1).clip(min=0)
+        acted = (steps < rollout.steps) * self.discount**steps
+        return observed * np.tensordot(
+            squares[:, :n, :n], self.of_observation
+        ) + acted * np.tensordot(squares[:, n:, n:], self.of_action)
 
 
 def _sample_moments(rows: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
@@ -173,11 +169,11 @@ def _cost_errors(
         np.concatenate([own_root, root @ doubt.noise_factors(lags.outputs, _DRAWS, rng)]),
     )
     with np.errstate(over="ignore", invalid="ignore"):
-        totals = [
-            cost.total(own, _sample_moments(sampled_rows(centre, own, episodes, seed, True, drawn)))
-            + np.zeros(_DRAWS + 1)
-            for own in rollouts
-        ]
+        totals = np.zeros((len(rollouts), _DRAWS + 1))
+        for total, own in zip(totals, rollouts, strict=True):
+            rows = sampled_rows(centre, own, episodes, seed, True, drawn)
+            for step, moments in enumerate(_sample_moments(rows)):
+                total += cost.of_rows(own, np.array([step]), *moments)
         both = np.column_stack([totals[0], totals[0] - totals[-1]])
         return both[1:] - both[0]
 
@@ -206,10 +202,10 @@ def _forecast_of(
             if rollout.limits is None
             else _sample_moments(sampled_rows(system, rollout, _EPISODES, seed, is_paired=True))
         )
-        value = float(cost.total(rollout, moments))
+        means, spreads = map(np.array, zip(*moments, strict=True))
+        value = float(cost.of_rows(rollout, np.arange(len(means)), means, spreads).sum())
     if not math.isfinite(value):
         raise InputError(OVERFLOW)
-    means, spreads = map(np.array, zip(*moments, strict=True))
     return Forecast(
         data.channels.outputs,
         means[:, :n],

@@ -1,11 +1,11 @@
 """Running a system under a controller: by its exact moments, or by sampling."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from mcesid.base.arrays import AnyArray, Floats
 from mcesid.base.checks import require_memory
@@ -18,6 +18,11 @@ from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import Plant, System
 
 OVERFLOW = "The run overflows, since the loop is unstable. Shorten the horizon, or change the gain."
+_NO_SOLUTION = (
+    "The controller and the feedthrough form a loop within one step, which may have no single "
+    "solution. Lower the controller's gain, or delay it by a step."
+)
+_SLOWEST_RATE, _SETTLED = 0.9, 1e-10
 
 
 @dataclass(frozen=True)
@@ -29,20 +34,41 @@ class Loop:
     limits: Floats | None = None
 
     @cached_property
-    def _resolvent(self) -> Floats:
+    def _coupling(self) -> Floats:
         """With feedthrough an action changes the error that it answers, within the step."""
         inputs = len(self.controller.D)
-        coupling = np.eye(inputs) + self.controller.D @ self.plant.direct[..., :inputs]
-        # Clipping solves the loop only where each input answers to itself alone.
-        is_separate = np.array_equal(coupling, np.abs(coupling) * np.eye(inputs))
-        if (np.linalg.det(coupling) == 0).any() or not (
-            self.limits is None or is_separate or coupling.ndim > 2
-        ):
-            raise InputError(
-                "The controller and the feedthrough form a loop within one step, which has no "
-                "single solution here. Delay the controller by a step, or omit the limits."
-            )
-        return np.asarray(np.linalg.inv(coupling), dtype=np.float64)
+        return np.eye(inputs) + self.controller.D @ self.plant.direct[..., :inputs]
+
+    @cached_property
+    def _resolvent(self) -> Floats:
+        if (np.linalg.slogdet(self._coupling)[0] == 0).any():
+            raise InputError(_NO_SOLUTION)
+        return np.asarray(np.linalg.inv(self._coupling), dtype=np.float64)
+
+    @cached_property
+    def _crosstalk(self) -> tuple[Floats, int]:
+        """How one input's clipping moves the others, and the sweeps in which that settles."""
+        own = np.diagonal(self._coupling, axis1=-2, axis2=-1)[..., None]
+        crosstalk = self._coupling / np.where(own > 0, own, np.nan) - np.eye(own.shape[-2])
+        model = crosstalk[(0,) * (crosstalk.ndim - 2)]  # which leads any draws
+        rate = (
+            np.inf
+            if np.isnan(model).any()
+            else np.abs(np.linalg.eigvals(np.abs(model))).max(initial=0)
+        )
+        if rate > _SLOWEST_RATE:
+            raise InputError(_NO_SOLUTION)
+        sweeps = math.ceil(math.log(_SETTLED) / math.log(rate)) if rate else len(model)
+        return crosstalk, sweeps * bool(model.any())
+
+    def _clipped(self, unlimited: Floats) -> tuple[Floats, Floats]:
+        """What the controller asks for once the limits have had their effect, and what it gets."""
+        if self.limits is None:
+            return unlimited, unlimited
+        (crosstalk, sweeps), wanted, ends = self._crosstalk, unlimited, self.limits[..., None]
+        for _ in range(sweeps):
+            wanted = unlimited - crosstalk @ (wanted.clip(*ends) - unlimited)
+        return wanted, wanted.clip(*ends)
 
     def step(
         self, state: Floats, offset: Floats, reference: Floats, push: Floats
@@ -51,10 +77,8 @@ class Loop:
         own, plant, (m, n) = self.controller, self.plant, self.controller.D.shape
         x, c = np.split(state, [own.on_state.shape[1]], axis=-2)
         free = x[..., :n, :] + plant.direct @ push
-        wanted = self._resolvent @ (
-            own.on_state @ x + own.C @ c + own.D @ (reference - free) + offset
-        )
-        action = wanted if self.limits is None else wanted.clip(*self.limits[..., None])
+        demand = own.on_state @ x + own.C @ c + own.D @ (reference - free) + offset
+        wanted, action = self._clipped(self._resolvent @ demand)
         observation = free + plant.direct[..., :m] @ action
         memory, sums = (
             own.A @ c + own.B @ (reference - observation),
@@ -65,40 +89,39 @@ class Loop:
         drivers = np.eye(len(push), m) @ action + push
         return observation, action, np.concatenate([plant.advance(x, drivers), memory], axis=-2)
 
-    def matrices(self) -> tuple[Floats, Floats, Floats]:
-        """What `step` gives without limits, as maps of the state and then the policy's noise."""
+    def matrices(self) -> tuple[list[Floats], list[Floats]]:
+        """What `step` does without limits, for the observation with the action and the next state.
+
+        Each is a map of the state, one of the policy's unit noise, and one of the given signals.
+        """
         own, (n, drivers) = self.controller, self.plant.direct.shape
-        size = own.on_state.shape[1] + len(own.A)
-        state, noise = np.split(np.eye(size + len(own.D)), [size])
-        return replace(self, limits=None).step(
-            state, own.noise_root @ noise, np.zeros((n, 1)), np.zeros((drivers, 1))
+        size, m = own.on_state.shape[1] + len(own.A), len(own.D)
+        cuts = np.cumsum([size, m, m, n])
+        state, noise, offset, reference, push = np.split(np.eye(cuts[-1] + drivers), cuts)
+        *shown, onward = replace(self, limits=None).step(
+            state, own.noise_root @ noise + offset, reference, push
         )
+        return np.hsplit(np.vstack(shown), cuts[:2]), np.hsplit(onward, cuts[:2])
 
     def poles(self) -> AnyArray:
-        onward = self.matrices()[2]
-        return np.linalg.eigvals(onward[:, : len(onward)])
-
-
-def _given(rollout: Rollout, step: int) -> list[Floats]:
-    return [own[step, :, None] for own in (rollout.offsets, rollout.reference, rollout.pushes)]
+        return np.linalg.eigvals(self.matrices()[1][0])
 
 
 def exact_moments(system: System, rollout: Rollout) -> Iterator[tuple[Floats, Floats]]:
     """The mean and covariance of each row's observation and action together."""
-    n, memory, inputs = system.lags.outputs, len(rollout.controller.A), len(rollout.controller.D)
-    mean = np.append(rollout.start.mean, np.zeros(memory))[:, None]
-    # The controller's unit noise follows the state.
-    covariance = block_diag(rollout.start.covariance, np.zeros((memory, memory)), np.eye(inputs))
-    for step in range(rollout.steps + 1):
+    n, memory = system.lags.outputs, len(rollout.controller.A)
+    mean, covariance = (
+        np.pad(own, (0, memory)) for own in (rollout.start.mean, rollout.start.covariance)
+    )
+    for step, given in enumerate(np.hstack([rollout.offsets, rollout.reference, rollout.pushes])):
         if step < (system.horizon or 1):
-            loop, noise = Loop(system.plant(step), rollout.controller), system.covariances[step]
-            *shown, onward = loop.matrices()
-            seen = np.vstack(shown)
-        observation, action, mean = loop.step(mean, *_given(rollout, step))
-        yield np.append(observation, action), seen @ covariance @ seen.T
-        covariance[: len(mean), : len(mean)] = onward @ covariance @ onward.T
-        mean[:n] += loop.plant.offset
-        covariance[:n, :n] += noise
+            loop = Loop(system.plant(step), rollout.controller)
+            (seen, seen_noise, seen_given), (onward, noise, driven) = loop.matrices()
+            seen_noise, noise = seen_noise @ seen_noise.T, noise @ noise.T
+            noise[:n, :n] += system.covariances[step]
+        yield seen @ mean + seen_given @ given, seen @ covariance @ seen.T + seen_noise
+        mean, covariance = onward @ mean + driven @ given, onward @ covariance @ onward.T + noise
+        mean[:n] += loop.plant.offset[:, 0]
 
 
 def sampled_rows(
@@ -132,7 +155,9 @@ def sampled_rows(
                 square_root(system.covariances[step]),
             )
             loop = Loop(Plant.of(system.lags, packed), own, rollout.limits)
-        offset, reference, push = _given(rollout, step)
+        offset, reference, push = (
+            signal[step, :, None] for signal in (rollout.offsets, rollout.reference, rollout.pushes)
+        )
         observation, action, state = loop.step(
             state, offset + noise(own.noise_root), reference, push
         )
