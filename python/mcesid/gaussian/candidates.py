@@ -23,6 +23,25 @@ _HELD_OUT_SHARE = 1 / 3
 _MOST_HELD_OUT = 5000
 
 
+def _affordable(signals: Signals, every: Ints, options: list[tuple[Lags, int]]) -> tuple[Lags, int]:
+    """The first whose lags leave half of the rows and, if any can, half of each input's variation.
+
+    A step test may have all of that in its first few rows.
+    """
+
+    def variation(rows: Ints) -> Floats:
+        return len(rows) * signals.drivers[rows].var(axis=0)
+
+    whole, fallback = variation(every), None
+    for option in options[:-1]:
+        rows = option[0].rows(signals)
+        if len(rows) >= max(len(every) / 2, _ROWS_A_COLUMN * len(option[0].channel)):
+            if (variation(rows) >= whole / 2).all():
+                return option
+            fallback = fallback or option
+    return fallback or options[-1]
+
+
 @dataclass(frozen=True)
 class Candidates:
     """Regressions on parts of one wide z. All use the same rows, so they can be compared."""
@@ -40,15 +59,13 @@ class Candidates:
         cls, signals: Signals, least: Lags, intercept: bool, limit: int, has_own_delays: bool
     ) -> "Candidates":
         """`least` has one lag of each kind, any given delays, and any feedthrough."""
-        # Long lags must not use up too many transitions.
-        fewest = len(usable_rows(signals, least, intercept)) / 2
+        every, options = usable_rows(signals, least, intercept), []
         for most in range(limit, 0, -1):
             is_free = least.inputs and not has_own_delays
             spare = _LONGEST_DELAY * (most - 1) // (limit - 1) if is_free else 0
-            widest = replace(least, na=most, nb=most + spare)
-            rows = widest.rows(signals)
-            if len(rows) >= max(fewest, _ROWS_A_COLUMN * len(widest.channel)):
-                break
+            options.append((replace(least, na=most, nb=most + spare), spare))
+        widest, spare = _affordable(signals, every, options)
+        most, rows = widest.na, widest.rows(signals)
         require_memory(
             64 * len(widest.channel) * (len(widest.channel) + _MOST_HELD_OUT),
             f"Choosing among {widest.regressors:,} regressors",
@@ -100,6 +117,9 @@ class Candidates:
             errors = triangle[used:, -lags.outputs :]
             cost = used * lags.outputs * math.log(count) / count
             yield float(np.linalg.slogdet(floored(errors.T @ errors))[1]) + cost, own
+
+    def criterion(self, lags: Lags) -> float:
+        return list(self.criteria(lags))[-1][0]
 
     def best_by_criterion(self, options: Iterable[Lags]) -> Lags:
         scores = (score for lags in options for score in self.criteria(lags))

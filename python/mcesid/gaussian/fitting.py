@@ -91,6 +91,8 @@ def fit_data(
     began = time.perf_counter()
     one_of(select, "select", MOST_LAGS)
     one_of(method, "method", _METHODS)
+    if not isinstance(feedthrough, bool | np.bool_):
+        raise InputError(f"feedthrough must be True or False, not {feedthrough!r}.")
     steps = (
         None
         if is_auto(lookahead)

@@ -11,6 +11,7 @@ import numpy as np
 from mcesid.base.arrays import Bools, Floats
 from mcesid.gaussian.candidates import Candidates
 from mcesid.gaussian.design import Lags
+from mcesid.gaussian.excitation import ROUNDING
 from mcesid.gaussian.least_squares import VARIANCE_FLOOR
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import grows, poles_of, run_free
@@ -60,7 +61,7 @@ class Simulator:
 
     def _miss(self, gaps: Floats) -> float:
         miss = float(np.sqrt((gaps**2).sum(axis=0) / self._variation).mean())
-        return miss if math.isfinite(miss) else math.inf
+        return max(miss, ROUNDING) if math.isfinite(miss) else math.inf
 
     def _autoregression(self, lags: Lags, weights: Floats) -> Floats:
         return weights[self.candidates.intercept :][: lags.na * lags.outputs].T
@@ -123,6 +124,14 @@ def _best_predictor(candidates: Candidates) -> Lags:
         for index in 2 * list(range(lags.inputs)):
             lags = best(_with_delay(replace(lags, nb=most), index, own) for own in delays)
         lags = best(replace(lags, na=na, nb=most) for na in orders)
+    # The best of many delays leads by luck, so one must pay for having been singled out.
+    for index in range(lags.inputs if delays else 0):
+        prompt, price = (
+            _with_delay(lags, index, 0),
+            2 * math.log(len(delays)) / len(candidates.rows),
+        )
+        if candidates.criterion(prompt) < candidates.criterion(lags) + price:
+            lags = prompt
     return lags
 
 

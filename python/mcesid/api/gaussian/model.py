@@ -242,7 +242,8 @@ class GaussianModel(SavedModel):
     def free_run(self, logs: Logs) -> Floats:
         """[rows of logs.to_frame(), outputs]: the response to the logged actions alone.
 
-        Each run starts from as many of its own observations as the lags need.
+        Each run starts from as many of its own observations as the lags need. With feedthrough,
+        a last row that has no action takes the one before.
 
         Args:
             logs: The logs whose inputs and disturbances drive the model.
