@@ -1,12 +1,15 @@
 """Simulated linear systems, written without the package."""
 
 import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
 
 import mcesid
 
 A = np.array([[[0.6, 0.2], [-0.1, 0.5]], [[-0.2, 0.0], [0.1, 0.2]]])
 B = np.array([[[1.0], [0.3]], [[0.0], [-0.5]]])
 OFFSET = np.array([0.5, -1.0])
+RIG_DELAYS, RIG_EFFECTS = (2, 0, 1), np.array([[1.0, 0.2], [0.3, -0.8], [0.5, 0.5]])
 
 
 def run(rng, steps=400, a=A, b=B, offset=OFFSET, delay=0, noise=0.3, gain=0.0, dither=1.0):
@@ -45,3 +48,25 @@ def regression(runs, na, nb, delay=0):
 
 def packed(model):
     return np.column_stack([*model.A, *model.B, model.offset])
+
+
+def rig(rng, rows=300, feedthrough=False):
+    """Outputs x and y, inputs u and v after delays of 2 and 0, and a disturbance d after 1."""
+    drivers = rng.normal(size=(rows, 3))
+    pushes = sum(
+        lfilter([0] * (delay + 1) + [1, 0.4], 1, column)[:, None] * effect
+        for column, delay, effect in zip(drivers.T, RIG_DELAYS, RIG_EFFECTS, strict=True)
+    )
+    pushes += OFFSET + 0.1 * rng.normal(size=(rows, 2)) + feedthrough * drivers @ RIG_EFFECTS / 3
+    o = np.zeros((rows + 2, 2))
+    for t in range(rows):
+        o[t + 2] = A[0] @ o[t + 1] + A[1] @ o[t] + pushes[t]
+    return pd.DataFrame(np.column_stack([o[2:], drivers]), columns=list("xyuvd"))
+
+
+def rig_logs(frame):
+    return mcesid.Logs.from_frame(frame, observation=["x", "y"], action=["u", "v"], covariates="d")
+
+
+def single(y, u):
+    return mcesid.Logs.from_frame({"y": y, "u": u}, observation="y", action="u")
