@@ -16,7 +16,7 @@ import pandas as pd
 
 import mcesid
 
-ROWS, EPISODE, ROUNDS = 2_000_000, 40, 3
+ROWS, EPISODE, ROUNDS = 2_000_000, 40, 7
 COLUMNS = {"observation": "state", "action": "action", "episode": "episode", "step": "step"}
 
 
