@@ -39,14 +39,11 @@ class BoundChain {
     const ListedMoves list{checked_starts(starts, rows_, columns.size()), columns.data(),
                            checked(weights, {columns.size()}, "weights")};
     held_.insert(held_.end(), {starts, columns, weights});
-    run([&] { chain_->lists.push_back(list); });
+    run([&] { chain_->add(list); });
   }
 
   void remove_last() {
-    run([&] {
-      require(!chain_->lists.empty(), "nothing was added");
-      chain_->lists.pop_back();
-    });
+    run([&] { chain_->remove_last(); });
   }
 
   Doubles expect(const Doubles& values) {

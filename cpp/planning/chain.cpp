@@ -60,6 +60,18 @@ bool Chain::may_end(Index state) const {
   return false;
 }
 
+void Chain::add(ListedMoves list) {
+  std::vector<State> rows(list.starts[layout().rows()]);
+  for (State row = 0; row < layout().rows(); ++row)
+    std::fill(rows.begin() + list.starts[row], rows.begin() + list.starts[row + 1], row);
+  lists_.push_back({list, std::move(rows)});
+}
+
+void Chain::remove_last() {
+  require(!lists_.empty(), "nothing was added");
+  lists_.pop_back();
+}
+
 void Chain::expect(const double* values, double* out) {
   // The operators' guards against cancellation need positive values.
   const auto all = view(values, 2 * layout().states());
@@ -80,15 +92,11 @@ void Chain::multiply(const double* values, double shift, double* out) {
     factors_->load(weighted_.data(), team_);
     multiply_model(index, shift, out);
   }
-  for (const ListedMoves& list : lists) {
+  for (const OwnedMoves& list : lists_) {
     const Index rows = layout().rows();
     team_.share(rows, 1 + list.starts[rows] / rows, [&](Range own) {
-      for (Index row = own.begin; row < own.end; ++row) {
-        double sum = 0.0;
-        for (Index e = list.starts[row]; e < list.starts[row + 1]; ++e)
-          sum += list.weights[e] * values[list.columns[e]];
-        out[row] += sum;
-      }
+      for (Index e = list.starts[own.begin], end = list.starts[own.end]; e < end; ++e)
+        out[list.rows[e]] += list.weights[e] * values[list.columns[e]];
     });
   }
 }
@@ -104,6 +112,12 @@ void Chain::multiply_model(Index survival_row, double shift, double* out) {
     });
   };
   const auto finish_rows = [&](Range rows, const double* z, auto& redo) {
+    const auto sums = view(z, rows.size());
+    const auto scales = view(scales_.data(), rows);
+    if (parts_.survival_rows == 1 && sums.minCoeff() >= kLeastChainSum && scales.minCoeff() >= 0) {
+      view(out, rows) = sums * scales - view(weights, rows) * shift;
+      return;
+    }
     for (Index row = rows.begin + survival_row; row < rows.end; row += parts_.survival_rows) {
       const double sum = z[row - rows.begin];
       if (sum >= kLeastChainSum && scales_[row] >= 0.0) {
@@ -151,11 +165,9 @@ void Chain::push(const double* mass, double* alive) {
   const int parts = team_.parts(rows);
   sums_.gather(team_, parts, alive, states, [&](int part, double* mine) {
     const Range own = even_share(rows, part, parts);
-    for (const ListedMoves& list : lists) {
-      for (Index row = own.begin; row < own.end; ++row) {
-        for (Index e = list.starts[row]; mass[row] != 0.0 && e < list.starts[row + 1]; ++e) {
-          if (list.columns[e] < states) mine[list.columns[e]] += mass[row] * list.weights[e];
-        }
+    for (const OwnedMoves& list : lists_) {
+      for (Index e = list.starts[own.begin], end = list.starts[own.end]; e < end; ++e) {
+        if (list.columns[e] < states) mine[list.columns[e]] += mass[list.rows[e]] * list.weights[e];
       }
     }
   });

@@ -45,14 +45,23 @@ class Chain {
   // The mass [states] that arrives and goes on, from a mass on the rows.
   void push(const double* mass, double* alive);
 
-  std::vector<ListedMoves> lists;  // which add up
+  // The lists add up.
+  void add(ListedMoves list);
+  void remove_last();
 
  private:
+  // Most rows hold an entry or two, so a loop over entries beats one over rows, whose ends the
+  // processor cannot predict.
+  struct OwnedMoves : ListedMoves {
+    std::vector<State> rows;  // of each entry
+  };
+
   void multiply(const double* values, double shift, double* out);
   void multiply_model(Index survival_row, double shift, double* out);
 
   ChainParts parts_;
   Team team_;
+  std::vector<OwnedMoves> lists_;
   std::unique_ptr<Factors> factors_;
   Array future_;    // exp(w - max w)
   Array scales_;    // by row: its weight over its sum, or -1 if that sum cannot be trusted
