@@ -159,10 +159,10 @@ def test_a_gaussian_model_runs_gains_or_inputs(run, rng, tmp_path):
         ("inputs", [1, 0, 2]),
     ):
         result = json.loads(
-            run(f"what-if m.mcesid --policy {name}.csv --initial 1 2 --action-cost 3 --json").out
+            run(f"what-if m.mcesid --policy {name}.csv --initial 0 -3 --action-cost 3 --json").out
         )
         assert result["value"] == pytest.approx(
-            mcesid.load("m.mcesid").what_if(policy, initial=[1, 2], action_cost=3).value
+            mcesid.load("m.mcesid").what_if(policy, initial=[0, -3], action_cost=3).value
         )
     assert run("simulate m.mcesid --horizon 2 --episodes 1").out.startswith("episode,step,x,y,u,")
 

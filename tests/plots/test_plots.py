@@ -39,7 +39,7 @@ def test_a_gaussian_page_and_its_bands(rng, tmp_path):
     model = mcesid.gaussian.fit(logs)
     forecast = model.what_if(np.ones(20))
     plots.report(model, tmp_path / "page.html", logs=logs, forecast=forecast)
-    assert [tag for tag, _ in tags_and_text(tmp_path / "page.html")[0]].count("img") == 3
+    assert [tag for tag, _ in tags_and_text(tmp_path / "page.html")[0]].count("img") == 6
     np.testing.assert_array_equal(
         plots.forecast(forecast).axes[1].lines[0].get_ydata(), forecast.mean[:, 1]
     )
