@@ -111,6 +111,20 @@ def _by_criterion(candidates: Candidates) -> Lags:
     )
 
 
+def _trimmed(candidates: Candidates, lags: Lags) -> Lags:
+    """The inputs share nb, so it can shrink only if each gives up its first lag or its last."""
+    while lags.nb > 1:
+        shorter = replace(lags, nb=lags.nb - 1)
+        for index, delay in enumerate(lags.delays):
+            if delay + 1 in candidates.delays:
+                later = _with_delay(shorter, index, delay + 1)
+                shorter = min(shorter, later, key=candidates.criterion)
+        if candidates.criterion(shorter) >= candidates.criterion(lags):
+            break
+        lags = shorter
+    return lags
+
+
 def _best_predictor(candidates: Candidates) -> Lags:
     """The best at one step, found a choice at a time, with a delay for each input."""
     best, shapes, delays = candidates.best_by_criterion, candidates.shapes(), candidates.delays
@@ -120,9 +134,9 @@ def _best_predictor(candidates: Candidates) -> Lags:
         lags = best(replace(shape, na=lags.na, delay=own) for shape in shapes for own in delays)
         lags = best(replace(lags, na=na, nb=most) for na in orders)
     if lags.inputs > 1 and delays:
-        # Twice, since the lags can shrink only once every input's delay is right.
-        for index in 2 * list(range(lags.inputs)):
+        for index in range(lags.inputs):
             lags = best(_with_delay(replace(lags, nb=most), index, own) for own in delays)
+        lags = _trimmed(candidates, lags)
         lags = best(replace(lags, na=na, nb=most) for na in orders)
     # The best of many delays leads by luck, so one must pay for having been singled out.
     for index in range(lags.inputs if delays else 0):
