@@ -154,8 +154,12 @@ def test_reweighting_fits_a_curved_system_where_the_target_runs(rng, is_given):
     assert gaussian.fit(logs).B.item() == pytest.approx(1, abs=0.05)
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "moments"}, {"penalty": 5.0, "lookahead": 2}])
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "moments"}, {"penalty": 5.0, "lookahead": 2, "max_iterations": 3}]
+)
 def test_units_and_operating_points_do_not_matter(rng, options):
+    """A lookahead may have no optimum, but each step toward one is the same in any units."""
     o, u = run(rng)
     scale, level = np.array([1e-6, 1e6]), np.array([300e-6, 300])
     plain = gaussian.fit(logs_of((o, u)), lags=2, **options)

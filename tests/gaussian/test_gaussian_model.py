@@ -5,11 +5,12 @@ import pytest
 from scipy.linalg import solve_discrete_lyapunov
 
 import mcesid
+from helpers import STANDARD_ERRORS, seed_from
 from linear import logs_of, run
 from mcesid import InputError, Logs, gaussian
 
 EXACT = 1e-8
-SAMPLED = 0.06  # several standard errors of 20,000 episodes
+EPISODES = 5000
 
 
 @pytest.fixture
@@ -57,19 +58,24 @@ def test_a_free_run_restarts_with_each_experiment_and_spans_batches(rng, monkeyp
     np.testing.assert_allclose(model.free_run(logs_of(*runs)), expected, atol=EXACT)
 
 
-def test_the_forecast_matches_simulation(model):
+def test_the_forecast_matches_simulation(model, rng):
     policy = gaussian.LinearPolicy([[-0.2, 0.1]], offset=40.0, covariance=0.25)
     weights = np.array([[2.0, 0.5], [0.5, 1.0]])
     forecast = model.what_if(
         policy, horizon=6, observation_cost=weights, action_cost=0.1, reference=300, discount=0.9
     )
-    rows = model.simulate(policy, horizon=6, episodes=20_000).to_frame()
+    rows = model.simulate(policy, horizon=6, episodes=EPISODES, seed=seed_from(rng)).to_frame()
     o = np.array(rows.observation.tolist()).reshape(-1, 7, 2)
     u = rows.action.to_numpy(float, na_value=0).reshape(-1, 7)[:, :-1]
-    np.testing.assert_allclose(o.mean(axis=0), forecast.mean, atol=SAMPLED)
-    np.testing.assert_allclose(np.cov(o[:, -1].T), forecast.covariance[-1], atol=SAMPLED)
+    gaps = o[:, -1] - forecast.mean[-1]
     costs = np.einsum("eti,ij,etj->et", o[:, 1:] - 300, weights, o[:, 1:] - 300) + 0.1 * u**2
-    assert (costs @ 0.9 ** np.arange(6)).mean() == pytest.approx(forecast.value, rel=SAMPLED / 5)
+    for samples, expected in (
+        (o, forecast.mean),
+        (gaps[:, None] * gaps[..., None], forecast.covariance[-1]),
+        (costs @ 0.9 ** np.arange(6), forecast.value),
+    ):
+        allowed = STANDARD_ERRORS * samples.std(axis=0) / np.sqrt(EPISODES) + EXACT
+        assert (np.abs(samples.mean(axis=0) - expected) < allowed).all()
 
 
 def test_the_covariance_settles_at_lyapunovs(record):

@@ -4,13 +4,13 @@ from scipy.optimize import approx_fprime
 
 import mcesid
 from conftest import cases
-from linear import A, B, logs_of, run
+from helpers import STANDARD_ERRORS
+from linear import OFFSET, A, B, logs_of, run
 from mcesid import InfeasibleError, InputError, McesidWarning, gaussian
 
 BITS = 1e-4
 FINITE_DIFFERENCE = 1e-4
 MET = 1e-5
-SAMPLED = 0.1
 
 
 def problem_of(case, **changes):
@@ -71,15 +71,25 @@ def test_moments_that_the_policy_cannot_give_are_infeasible():
 
 
 @pytest.fixture
-def episodes(rng):
-    return [run(rng, 6, a=A[:1], b=B[:1], gain=[[-0.3, 0.1]]) for _ in range(300)]
+def logs(rng):
+    """At each step the dither has exactly the policy's moments.
+
+    Only then is the loss on the logs the entropy itself, and not just in expectation.
+    """
+    o, u = [rng.normal(size=(300, 2))], []
+    for _ in range(6):
+        known, dither = np.column_stack([o[-1], np.ones(300)]), rng.normal(size=(300, 1))
+        dither -= known @ np.linalg.lstsq(known, dither)[0]
+        u.append(o[-1] @ [[-0.3], [0.1]] + dither / dither.std())
+        o.append(o[-1] @ A[0].T + u[-1] @ B[0].T + OFFSET + rng.normal(0, 0.3, (300, 2)))
+    return mcesid.Logs.from_arrays(np.stack(o, axis=1), np.stack(u, axis=1))
 
 
-def test_from_logs_recovers_the_system_and_bounds_its_loss(episodes, tmp_path):
-    logs = logs_of(*episodes)
+def test_from_logs_recovers_the_system_and_bounds_its_loss(logs, tmp_path):
     tight = gaussian.MaxEntProblem.from_logs(logs, epsilon=0.0).solve()
-    np.testing.assert_allclose(tight.at_step(2).A, A[:1], atol=0.05)
-    assert 6 * tight.log_loss(logs) == pytest.approx(tight.entropy, abs=SAMPLED)
+    errors = gaussian.fit(logs, lags=1).standard_errors.A * np.sqrt(6)  # from one step's rows
+    assert (np.abs(tight.at_step(2).A - A[:1]) < STANDARD_ERRORS * errors).all()
+    assert 6 * tight.log_loss(logs) == pytest.approx(tight.entropy, abs=MET)
     problem = gaussian.MaxEntProblem.from_logs(
         logs, target=gaussian.LinearPolicy([[-0.3, 0.1]], 0.2, 1)
     )
