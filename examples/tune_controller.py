@@ -1,16 +1,19 @@
-"""Identify a simulated heater from a test run, and choose a proportional gain on the model."""
+"""Identify a simulated heater from a test run, and choose a PI controller on the model."""
+
+from itertools import product
 
 import numpy as np
 
 import mcesid
 from mcesid import gaussian
 
-ROOM, SETPOINT = 20.0, 45.0
+ROOM, START, SETPOINT = 20.0, 35.0, 45.0
+POWER_LIMITS = 0.0, 60.0
 
 
-def heat_the_rig(steps: int = 2000) -> mcesid.Logs:
+def heat_the_rig(seed: int, steps: int = 2000) -> mcesid.Logs:
     """Power acts after a delay of two samples."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     power = rng.choice([10.0, 60.0], steps // 10).repeat(10)
     temperature = np.full(steps + 1, ROOM)
     for t in range(2, steps):
@@ -19,14 +22,15 @@ def heat_the_rig(steps: int = 2000) -> mcesid.Logs:
     return mcesid.Logs.from_arrays(temperature, power)
 
 
-def main() -> gaussian.GaussianModel:
-    model = gaussian.fit(heat_the_rig(), lags="auto")
+def main(seed: int = 0) -> gaussian.GaussianModel:
+    model = gaussian.fit(heat_the_rig(seed), lags="auto")
     print(model.summary(), end="\n\n")
-    holding = (SETPOINT * (1 - model.A.sum()) - model.offset.item()) / model.B.sum()
-    for gain in (0.0, 1.0, 2.0, 4.0, 8.0):
-        policy = gaussian.LinearPolicy(-gain, holding + gain * SETPOINT)
-        forecast = model.what_if(policy, horizon=100, initial=44.0, reference=SETPOINT)
-        print(f"Gain {gain:g}: expected squared error {forecast.value:.1f}")
+
+    question = {"horizon": 60, "initial": START, "reference": SETPOINT, "limits": POWER_LIMITS}
+    candidates = [gaussian.PID(kp, ki) for kp, ki in product([1, 2, 3, 4], [0.1, 0.2, 0.4])]
+    best = min(candidates, key=lambda pid: model.what_if(pid, **question).value)
+    print(f"The least squared error is with kp = {best.kp:g} and ki = {best.ki:g}.")
+    print(model.what_if(best, baseline=candidates[0], **question).summary())
     return model
 
 
