@@ -15,6 +15,8 @@ KINDS = (
     "background and band",
     "bare band",
     "bare background and band",
+    "affinity",
+    "affinity and band",
 )
 
 
@@ -23,9 +25,11 @@ class Case:
     operator: object
     incidence: sparse.csr_array  # [S·A·S, size]: the potentials that add up to each transition's
     allowed: np.ndarray  # [S, A, S]
+    affinity: np.ndarray | None = None  # [S, S]
 
     def cube(self, potentials):
         totals = (self.incidence @ potentials).reshape(self.allowed.shape)
+        totals += 0 if self.affinity is None else self.affinity[:, None]
         return np.where(self.allowed, totals, -np.inf)
 
     def slots(self, counts):
@@ -49,6 +53,7 @@ def make(core, kind, shape, actions, rng):
 
 def _structured(core, shape, actions, kind, rng):
     has_background, has_band, extras = "background" in kind, "band" in kind, "bare" not in kind
+    has_background |= "affinity" in kind
     states = math.prod(shape)
     reach = [range(-min(2, size - 1), min(2, size - 1) + 1) for size in shape]
     offsets = [
@@ -62,6 +67,11 @@ def _structured(core, shape, actions, kind, rng):
     allowed = np.full(o.shape, has_background) | np.any(takes, axis=0)
     links = np.flatnonzero(allowed[:, 0] & (rng.random((states, states)) < 0.3 * extras))
     listed = np.flatnonzero(allowed & (rng.random(o.shape) < 0.2 * extras))
+    affinity = None
+    if "affinity" in kind:  # which needs a link under the band and under each listed entry
+        affinity = -rng.exponential(2, (states, states))
+        needs_link = np.any([*takes, np.isin((o * actions + a) * states + n, listed)], axis=(0, 2))
+        links = np.union1d(links, np.flatnonzero(needs_link))
     has_columns, has_rows = rng.random(2) < 0.6 * extras
     parts = [n * actions + a == key for key in range(states * actions * has_columns)]
     parts += [taken & (a == action) for taken in takes for action in range(actions)]
@@ -70,6 +80,6 @@ def _structured(core, shape, actions, kind, rng):
     parts += [(o * actions + a) * states + n == key for key in listed]
     table = np.array(offsets, dtype=np.int64).reshape(-1, len(shape))
     flags = has_background, bool(has_columns), bool(has_rows)
-    operator = core.StructuredOperator(shape, actions, table, flags, links, listed)
+    operator = core.StructuredOperator(shape, actions, table, flags, links, listed, affinity)
     incidence = sparse.csr_array(np.reshape(parts, (len(parts), o.size)).T, dtype=float)
-    return Case(operator, incidence, allowed)
+    return Case(operator, incidence, allowed, affinity)

@@ -76,7 +76,8 @@ Doubles sparse_contracted(const SparseDesign& design, const Doubles& counts, boo
 
 void bind_linear_maps(py::module_& module) {
   py::class_<RecycledOutput>(module, "RecycledOutput", py::module_local()).def(py::init());
-  py::class_<SparseDesign>(module, "SparseDesign", py::module_local())
+  py::class_<SparseDesign, std::shared_ptr<SparseDesign>>(module, "SparseDesign",
+                                                          py::module_local())
       .def(py::init([](Index features, const Input<Index>& starts, const Input<State>& columns,
                        const Doubles& values) {
         return SparseDesign(features, to_vector(starts), to_vector(columns), to_vector(values));

@@ -63,12 +63,16 @@ void bind_operators(py::module_& module) {
   OperatorClass<StructuredOperator>(module, "StructuredOperator", py::module_local())
       .def(py::init([](const std::vector<Index>& shape, Index actions, const Input<Index>& offsets,
                        std::array<bool, 3> parts, const Input<Index>& links,
-                       const Input<Index>& listed) {
-        return std::make_shared<StructuredOperator>(
-            Band(shape, to_vector(offsets)), actions,
-            StructuredOperator::Parts{parts[0], parts[1], parts[2]}, to_vector(links),
-            to_vector(listed));
-      }));
+                       const Input<Index>& listed, const std::optional<Doubles>& affinity) {
+             const Index states = affinity && affinity->ndim() > 0 ? affinity->shape(0) : 0;
+             const double* logs = checked(affinity, {states, states}, "affinity");
+             return std::make_shared<StructuredOperator>(
+                 Band(shape, to_vector(offsets)), actions,
+                 StructuredOperator::Parts{parts[0], parts[1], parts[2]}, to_vector(links),
+                 to_vector(listed), Affinity(logs, states));
+           }),
+           py::arg("shape"), py::arg("actions"), py::arg("offsets"), py::arg("parts"),
+           py::arg("links"), py::arg("listed"), py::arg("affinity") = py::none());
 }
 
 }  // namespace mcesid

@@ -1,5 +1,6 @@
-#include "bindings/arrays.hpp"
-#include "passes/passes.hpp"
+#include "bindings/products.hpp"
+#include "operators/linear_maps.hpp"
+#include "passes/curvature.hpp"
 
 namespace mcesid {
 namespace {
@@ -7,8 +8,9 @@ namespace {
 // Passes, with the Python objects that it points into.
 class BoundPasses {
  public:
-  BoundPasses(std::shared_ptr<Operator> layout, const Team& team, Index cache_bytes)
-      : passes_(std::move(layout), team, cache_bytes) {}
+  BoundPasses(std::shared_ptr<Operator> layout, const Team& team, Index cache_bytes,
+              bool has_tangent)
+      : passes_(std::move(layout), team, cache_bytes, has_tangent), team_(team) {}
 
   py::tuple backward(const py::object& potentials, const Doubles& policy, Index steps,
                      const std::optional<Doubles>& final_w) {
@@ -18,9 +20,10 @@ class BoundPasses {
     request.policy = to_schedule(policy, steps);
     request.steps = steps;
     const double* last = checked(final_w, {layout.states()}, "final_w");
-    const Turn turn(*this);
+    const Turn turn(is_busy_);
     is_ready_ = false;
     request.potentials = hold(potentials);
+    policy_ = policy;
     w_ = Doubles();
     w_ = spare_w_.take({steps + 1, layout.states()});
     Doubles values = spare_values_.take({layout.states(), layout.actions()});
@@ -49,7 +52,7 @@ class BoundPasses {
     request.inflow = checked(inflow, {request.policies, layout.states()}, "inflow");
     Doubles arrived = output({arrivals ? steps : 0, request.policies, layout.states()});
     if (arrivals) request.arrivals = arrived.mutable_data();
-    const Turn turn(*this);
+    const Turn turn(is_busy_);
     require(is_ready_, "the forward pass needs a finished backward pass");
     Doubles counted = counts ? spare_counts_.take({request.policies, layout.size()}) : Doubles(0);
     if (counts) request.counts = counted.mutable_data();
@@ -58,18 +61,7 @@ class BoundPasses {
   }
 
  private:
-  // A pass releases the GIL, and a second caller would then pull its arrays from under it.
-  class Turn {
-   public:
-    explicit Turn(BoundPasses& owner) : is_busy_(owner.is_busy_) {
-      if (std::exchange(is_busy_, true))
-        throw std::runtime_error("these passes are already running");
-    }
-    ~Turn() { is_busy_ = false; }
-
-   private:
-    bool& is_busy_;
-  };
+  friend class BoundCurvature;
 
   Schedule to_schedule(const Doubles& policy, Index steps) const {
     const Operator& layout = passes_.layout();
@@ -98,6 +90,11 @@ class BoundPasses {
   }
 
   Passes passes_;
+  Team team_;
+  std::unique_ptr<Curvature> curvature_;
+  Doubles visits_;
+  Doubles policy_;
+  std::vector<std::pair<Array, Array>> stages_;  // a direction and its product, after each design
   py::object by_step_;
   py::object current_;
   Doubles w_;
@@ -108,13 +105,66 @@ class BoundPasses {
   bool is_busy_ = false;
 };
 
+// The curvature at the last backward pass: in the potentials or, through a chain of designs that
+// ends in those, in θ.
+class BoundCurvature final : public BoundProduct {
+ public:
+  using Designs = std::vector<std::shared_ptr<SparseDesign>>;
+
+  BoundCurvature(std::shared_ptr<BoundPasses> owner, const Doubles& visits, Designs designs,
+                 double row_stiffness)
+      : owner_(std::move(owner)),
+        designs_(std::move(designs)),
+        size_(owner_->passes_.layout().size()) {
+    const Operator& layout = owner_->passes_.layout();
+    checked(visits, {layout.states(), layout.actions()}, "visits");
+    for (auto design = designs_.rbegin(); design != designs_.rend(); ++design) {
+      require(*design && (*design)->slots() == size_, "a design has another layout");
+      size_ = (*design)->features();
+    }
+    const Turn turn(owner_->is_busy_);
+    require(owner_->is_ready_, "the curvature needs a finished backward pass");
+    owner_->visits_ = visits;
+    if (!owner_->curvature_) owner_->curvature_ = std::make_unique<Curvature>(owner_->passes_);
+    without_gil([&] { owner_->curvature_->prepare(visits.data(), row_stiffness); });
+  }
+
+  Index size() const override { return size_; }
+  void apply(const double* direction, double* out) override { through(0, direction, out); }
+  bool& is_busy() override { return owner_->is_busy_; }
+
+ private:
+  void through(Index stage, const double* direction, double* out) {
+    BoundPasses& owner = *owner_;
+    if (stage == length(designs_)) return owner.curvature_->times(direction, out);
+    if (length(owner.stages_) < length(designs_)) owner.stages_.resize(designs_.size());
+    auto& [moved, product] = owner.stages_[stage];
+    const SparseDesign& design = *designs_[stage];
+    resize_large(moved, design.slots());
+    resize_large(product, design.slots());
+    design.combine(direction, moved.data(), owner.team_);
+    through(stage + 1, moved.data(), product.data());
+    design.contract(product.data(), false, out, owner.team_);
+  }
+
+  std::shared_ptr<BoundPasses> owner_;
+  Designs designs_;
+  Index size_;
+};
+
 }  // namespace
 
 void bind_passes(py::module_& module) {
-  py::class_<BoundPasses>(module, "Passes", py::module_local())
-      .def(py::init<std::shared_ptr<Operator>, const Team&, Index>(),
+  bind_products(module);
+  py::class_<BoundCurvature, BoundProduct>(module, "Curvature", py::module_local())
+      .def(
+          py::init<std::shared_ptr<BoundPasses>, const Doubles&, BoundCurvature::Designs, double>(),
+          py::arg("passes").none(false), py::arg("visits"), py::arg("designs"),
+          py::arg("row_stiffness") = 0.0);
+  py::class_<BoundPasses, std::shared_ptr<BoundPasses>>(module, "Passes", py::module_local())
+      .def(py::init<std::shared_ptr<Operator>, const Team&, Index, bool>(),
            py::arg("operator").none(false), py::arg("team"),
-           py::arg("cache_bytes") = Passes::kDefaultCacheBytes)
+           py::arg("cache_bytes") = Passes::kDefaultCacheBytes, py::arg("has_tangent") = false)
       .def("backward", &BoundPasses::backward, py::arg("potentials"), py::arg("policy"),
            py::arg("steps"), py::arg("final_w") = py::none())
       .def("forward", &BoundPasses::forward, py::arg("first_mass"), py::arg("policies"),

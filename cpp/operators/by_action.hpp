@@ -24,6 +24,19 @@ void with_constant(Index actions, const Task& task) {
   }
 }
 
+// Calls task(first action, a constant width) on whole lanes that cover the actions, as many at
+// once as stay in registers. The last may overrun by less than a lane.
+template <typename Task>
+void in_lanes(Index actions, const Task& task) {
+  for (Index first = 0; first < actions; first += 4 * kLanes) {
+    const Index left = actions - first;
+    if (left <= kLanes) return task(first, std::integral_constant<int, kLanes>());
+    if (left <= 2 * kLanes) return task(first, std::integral_constant<int, 2 * kLanes>());
+    if (left <= 3 * kLanes) return task(first, std::integral_constant<int, 3 * kLanes>());
+    task(first, std::integral_constant<int, 4 * kLanes>());
+  }
+}
+
 // out[o, a] = by_state[o] * by_row[o, a]
 inline void scale_by_state(const double* __restrict by_state, const double* __restrict by_row,
                            Index states, Index actions, double* __restrict out) {

@@ -19,7 +19,10 @@ class Convolution {
 
   template <typename ByAction>
   void set_factors(Index offset, const ByAction& factors) {
-    tiles_.row(offset) = factors.replicate(tiles_.cols() / actions_, 1).transpose();
+    double* tile = &tiles_(offset, 0);
+    view(tile, actions_) = factors;
+    for (Index done = actions_; done < tiles_.cols(); done *= 2)
+      std::copy_n(tile, std::min(done, tiles_.cols() - done), tile + done);
   }
 
   // sums[o, a] += sum over offsets of factor[offset, a] * values[neighbour of o, a]

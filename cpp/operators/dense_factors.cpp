@@ -4,6 +4,7 @@
 // for the panels behind, so their columns (or in the forward pass, this panel's rows) serve both
 // steps in one read, and the next step, going the other way, leaves that triangle of E out.
 #include "operators/dense_operator.hpp"
+#include "operators/entry_tangent.hpp"
 #include "operators/tile_products.hpp"
 
 namespace mcesid {
@@ -137,6 +138,10 @@ class DenseFactors final : public PanelledFactors {
         });
       });
     });
+  }
+
+  std::unique_ptr<Tangent> make_tangent() override {
+    return make_entry_tangent(layout_, *this, nullptr, nullptr);
   }
 
  private:

@@ -1,5 +1,7 @@
 #include "operators/linear_maps.hpp"
 
+#include <numeric>
+
 namespace mcesid {
 namespace {
 
@@ -71,6 +73,51 @@ SparseDesign::SparseDesign(Index features, std::vector<Index> starts, std::vecto
               std::is_sorted(starts_.begin(), starts_.end()),
           "row starts must rise from 0 to the number of entries");
   for (const State column : columns_) require(column >= 0 && column < features, "no such feature");
+}
+
+SparseDesign SparseDesign::rows(const std::vector<State>& slots) const {
+  SparseDesign result;
+  result.features_ = features_;
+  for (const State slot : slots) {
+    for_each_entry(slot, [&](State feature, double value) {
+      result.columns_.push_back(feature);
+      result.values_.push_back(value);
+    });
+    result.starts_.push_back(result.size());
+  }
+  return result;
+}
+
+SparseDesign SparseDesign::renumbered(const std::vector<State>& places, Index features) const {
+  SparseDesign result;
+  result.features_ = features;
+  for (Index slot = 0; slot < slots(); ++slot) {
+    for_each_entry(slot, [&](State feature, double value) {
+      if (places[feature] == kDropped) return;
+      result.columns_.push_back(places[feature]);
+      result.values_.push_back(value);
+    });
+    result.starts_.push_back(result.size());
+  }
+  return result;
+}
+
+SparseDesign SparseDesign::transposed() const {
+  SparseDesign result;
+  result.features_ = slots();
+  result.starts_.resize(features_ + 1);
+  result.columns_.resize(size());
+  result.values_.resize(size());
+  for (const State feature : columns_) ++result.starts_[feature + 1];
+  std::partial_sum(result.starts_.begin(), result.starts_.end(), result.starts_.begin());
+  std::vector<Index> free = result.starts_;
+  for (Index slot = 0; slot < slots(); ++slot) {
+    for_each_entry(slot, [&](State feature, double value) {
+      result.columns_[free[feature]] = State(slot);
+      result.values_[free[feature]++] = value;
+    });
+  }
+  return result;
 }
 
 void SparseDesign::combine(const double* theta, double* potentials, const Team& team) const {

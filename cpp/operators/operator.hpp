@@ -16,6 +16,27 @@ struct RowVectors {
   const double* operator[](Index vector) const { return data + vector * stride; }
 };
 
+// How a step changes along a direction of the potentials, with its shifts held. Slots that belong
+// to a whole row are left to the caller.
+class Tangent {
+ public:
+  virtual ~Tangent() = default;
+
+  // u is [steps, states], and s is the first step's m / Z. Both must stay unchanged.
+  virtual void prepare(const double* potentials, const RowMatrix& u, const double* s,
+                       const Team& team) = 0;
+
+  // The direction must stay unchanged until the last call that uses it.
+  virtual void aim(const double* direction, const Team& team) = 0;
+
+  // dz = (E * direction) u + E du. At step 0, rows whose s is 0 may get any finite value.
+  virtual void multiply(Index step, const double* du, double* dz, const Team& team) = 0;
+
+  // Writes the change in the first step's flows E * s u', summed into the layout of the potentials
+  // and by next state. The last `multiply` must have been that step's.
+  virtual void push(const double* ds, double* counts, double* arrivals, const Team& team) = 0;
+};
+
 // E = exp(potential - row shift), and products with it.
 class Factors {
  public:
@@ -42,6 +63,9 @@ class SweptFactors : public Factors {
 
   // counts += E * sum_t s[t] u[t]', entry by entry, summed into the layout of the potentials.
   virtual void accumulate(RowVectors s, const double* u, double* counts, const Team& team) = 0;
+
+  // The result refers to these factors, and must not outlive them.
+  virtual std::unique_ptr<Tangent> make_tangent() = 0;
 };
 
 // Whether the last step did a part of this one's product, and whether this one may do the next's.
@@ -108,6 +132,14 @@ class Operator {
   // Writes a row's next states, ascending, and their potentials. Returns how many there are.
   virtual Index read_row(const double* potentials, Index row, State* next, double* out) const = 0;
 
+  // The same for a change of the potentials, to which no fixed term is added.
+  virtual Index read_change(const double* direction, Index row, State* next, double* out) const {
+    return read_row(direction, row, next, out);
+  }
+
+  // The slots that belong to a whole row, or null.
+  virtual const double* row_slots(const double* /*potentials*/) const { return nullptr; }
+
   // Adds a flow for each entry of read_row. Shared slots go to `shared`, the rest to `counts`.
   virtual void add_row(Index row, const State* next, const double* flow, Index entries,
                        double* counts, double* shared) const = 0;
@@ -118,6 +150,8 @@ class Operator {
 
   // The result refers to this operator, and must not outlive it.
   virtual std::unique_ptr<Factors> make_factors() const = 0;
+  // The same, but never streamed, so that they have a tangent.
+  virtual std::unique_ptr<Factors> make_swept_factors() const { return make_factors(); }
 
  private:
   Index states_;

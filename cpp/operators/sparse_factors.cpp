@@ -1,4 +1,5 @@
 // Products with a sparse operator. Its factors are kept in the order of its slices.
+#include "operators/entry_tangent.hpp"
 #include "operators/sparse_operator.hpp"
 
 namespace mcesid {
@@ -81,6 +82,10 @@ class SparseFactors final : public SweptFactors {
         accumulate_steps<kWidest>(some, futures, counts, team);
       }
     }
+  }
+
+  std::unique_ptr<Tangent> make_tangent() override {
+    return make_entry_tangent(layout_, *this, layout_.row_starts(), layout_.next_states());
   }
 
  private:

@@ -21,6 +21,7 @@ class SparseOperator final : public Operator {
   std::unique_ptr<Factors> make_factors() const override;
 
   Range entries(Index row) const { return {row_starts_[row], row_starts_[row + 1]}; }
+  const Index* row_starts() const { return row_starts_.data(); }
   const State* next_states() const { return next_states_.data(); }
   const Slices& slices() const { return slices_; }
 

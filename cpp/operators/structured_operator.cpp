@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "operators/structured_factors.hpp"
+
 namespace mcesid {
 namespace {
 
@@ -32,8 +34,11 @@ StructuredOperator::Grouped<Entry> group(const std::vector<Entry>& entries, Inde
 
 StructuredOperator::StructuredOperator(Band band, Index actions, Parts parts,
                                        const std::vector<Index>& link_keys,
-                                       const std::vector<Index>& listed_keys)
-    : Operator(band.states(), actions), band_(std::move(band)), parts_(parts) {
+                                       const std::vector<Index>& listed_keys, Affinity affinity)
+    : Operator(band.states(), actions),
+      band_(std::move(band)),
+      parts_(parts),
+      affinity_(std::move(affinity)) {
   require_keys(link_keys, states() * states());
   require_keys(listed_keys, rows() * states());
   require(band_.size() < std::numeric_limits<State>::max() / actions, "too many offsets");
@@ -60,6 +65,18 @@ StructuredOperator::StructuredOperator(Band band, Index actions, Parts parts,
                       State(link - link_keys.begin()), State(listed.size())});
   }
 
+  if (affinity_) {
+    require(parts_.background && affinity_.states() == states(), "the affinity does not fit");
+    Index unlinked = 0;
+    for (Index state = 0; state < states(); ++state)
+      band_.for_each_step(state, [&](Index, Index) { ++unlinked; });
+    for (const Link& link : links) unlinked -= link.offset < band_.size();
+    for (const Listed& entry : listed) unlinked += entry.link == length(links);
+    require(unlinked == 0, "with an affinity, the band and the listed entries need links");
+  }
+
+  const auto is_near = [&](const Link& link) { return link.offset < band_.size(); };
+  std::stable_partition(links.begin(), links.end(), is_near);
   by_source_.links = group(links, states(), [](const Link& link) { return link.source; });
   by_next_.links = group(links, states(), [](const Link& link) { return link.next; });
   by_source_.listed = group(listed, states(), [&](const Listed& e) { return e.row / actions; });
@@ -67,6 +84,12 @@ StructuredOperator::StructuredOperator(Band band, Index actions, Parts parts,
   const Index cost_of_state = actions * (2 + band_.size() / 2);
   const Index cost_of_link = 2 * round_up_to_lanes(actions) / kLanes;
   for (Ordering* order : {&by_source_, &by_next_}) {
+    const Link* first = order->links.entries.data();
+    for (Index state = 0; !links.empty() && state < states(); ++state) {
+      const auto [begin, end] = order->links.of(state);
+      order->far_starts.push_back(
+          State(std::partition_point(first + begin, first + end, is_near) - first));
+    }
     for (Index state = 0; state <= states(); ++state) {
       order->cost_before.push_back(state * cost_of_state +
                                    order->links.starts[state] * cost_of_link +
@@ -87,7 +110,8 @@ void StructuredOperator::for_each_correction(Index row, const State* next, Index
     task(offset_start() + offset * actions() + action, parts_.background ? state : steps++);
   });
   for (auto [link, end] = by_source_.links.of(source); link < end; ++link) {
-    task(link_start() + link, position(by_source_.links.entries[link].next));
+    const Link& entry = by_source_.links.entries[link];
+    task(link_start() + entry.index, position(entry.next));
   }
   for (auto [index, end] = by_source_.listed.of(source); index < end; ++index) {
     const Listed& entry = by_source_.listed.entries[index];
@@ -97,6 +121,13 @@ void StructuredOperator::for_each_correction(Index row, const State* next, Index
 
 Index StructuredOperator::read_row(const double* potentials, Index row, State* next,
                                    double* out) const {
+  const Index entries = read_change(potentials, row, next, out);
+  if (affinity_) view(out, entries) += view(affinity_.logs(row / actions()), entries);
+  return entries;
+}
+
+Index StructuredOperator::read_change(const double* potentials, Index row, State* next,
+                                      double* out) const {
   Index entries = 0;
   if (parts_.background) {
     entries = states();
@@ -118,6 +149,15 @@ void StructuredOperator::add_row(Index row, const State* next, const double* flo
   for_each_correction(row, next, entries, [&](Index slot, Index e) {
     (slot < shared_size() ? shared : counts)[slot] += flow[e];
   });
+}
+
+std::unique_ptr<Factors> StructuredOperator::make_factors() const {
+  if (size() == band_.size() * actions() && !affinity_) return make_band_factors(*this);
+  return make_swept_factors();
+}
+
+std::unique_ptr<Factors> StructuredOperator::make_swept_factors() const {
+  return std::make_unique<StructuredFactors>(*this);
 }
 
 }  // namespace mcesid

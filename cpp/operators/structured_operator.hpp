@@ -4,8 +4,11 @@
 //
 // stored in that order. With a background every transition exists; without, only the band's do.
 // A link is a listed entry that all actions share, so it is stored and exponentiated once.
+//
+// An affinity(o, o') may be added to them. It is fixed, so it is part of the operator.
 #pragma once
 
+#include "operators/affinity.hpp"
 #include "operators/band.hpp"
 #include "operators/operator.hpp"
 
@@ -37,9 +40,12 @@ class StructuredOperator final : public Operator {
   // Products with E run over source states and products with E' over next states, so that no two
   // threads write to one place.
   struct Ordering {
-    Grouped<Link> links;
+    Grouped<Link> links;  // of each state, first those within the band
+    std::vector<State> far_starts;
     Grouped<Listed> listed;
     std::vector<Index> cost_before;
+    Range near_links(Index state) const { return {links.starts[state], far_starts[state]}; }
+    Range far_links(Index state) const { return {far_starts[state], links.starts[state + 1]}; }
   };
 
   // Which of the optional parts exist.
@@ -50,8 +56,9 @@ class StructuredOperator final : public Operator {
   };
 
   // Keys are ascending: o * states + o' for a link, and row * states + o' for a listed entry.
+  // With an affinity, every step of the band and every listed entry must have a link.
   StructuredOperator(Band band, Index actions, Parts parts, const std::vector<Index>& link_keys,
-                     const std::vector<Index>& listed_keys);
+                     const std::vector<Index>& listed_keys, Affinity affinity = {});
 
   Index size() const override { return listed_start() + listed_count(); }
   Index shared_size() const override { return row_start(); }
@@ -62,14 +69,20 @@ class StructuredOperator final : public Operator {
   }
   bool accumulates_in_batches() const override { return false; }
   Index read_row(const double* potentials, Index row, State* next, double* out) const override;
+  Index read_change(const double* direction, Index row, State* next, double* out) const override;
+  const double* row_slots(const double* potentials) const override {
+    return parts_.rows ? potentials + row_start() : nullptr;
+  }
   void add_row(Index row, const State* next, const double* flow, Index entries, double* counts,
                double* shared) const override;
   void add_row_totals(Range rows, const double* mass, double* counts) const override {
     if (parts_.rows) view(counts + row_start(), rows) += view(mass, rows.size());
   }
   std::unique_ptr<Factors> make_factors() const override;
+  std::unique_ptr<Factors> make_swept_factors() const override;
 
   const Band& band() const { return band_; }
+  const Affinity& affinity() const { return affinity_; }
   const Parts& parts() const { return parts_; }
   const Ordering& by_source() const { return by_source_; }
   const Ordering& by_next() const { return by_next_; }
@@ -88,6 +101,7 @@ class StructuredOperator final : public Operator {
 
   Band band_;
   Parts parts_;
+  Affinity affinity_;
   Ordering by_source_;
   Ordering by_next_;
 };

@@ -7,8 +7,6 @@
 namespace mcesid {
 namespace {
 
-// Below this, terms that underflowed may matter, and m / Z can overflow.
-constexpr double kLeastTrustedSum = 1e-200;
 constexpr double kLeastNormal = std::numeric_limits<double>::min();
 // Steps whose counts are gathered in one product, and the entries that may take beyond twice E's.
 constexpr Index kLongestBatch = 64;
@@ -23,9 +21,10 @@ void log_sums(const double* __restrict z, const double* __restrict row_shift, do
 
 }  // namespace
 
-Passes::Passes(std::shared_ptr<const Operator> layout, Team team, Index cache_bytes)
+Passes::Passes(std::shared_ptr<const Operator> layout, Team team, Index cache_bytes,
+               bool has_tangent)
     : layout_(std::move(layout)),
-      factors_(layout_->make_factors()),
+      factors_(has_tangent ? layout_->make_swept_factors() : layout_->make_factors()),
       panelled_(dynamic_cast<PanelledFactors*>(factors_.get())),
       team_(std::move(team)),
       cache_bytes_(cache_bytes),
@@ -91,6 +90,7 @@ void Passes::step_back(Index step, const double* potentials, Range states, Part&
 
 void Passes::backward(BackwardRequest request) {
   finished_steps_ = 0;
+  ++backward_passes_;
   last_ = std::move(request);
   const Index steps = last_.steps, states = layout_->states();
   const bool keeps_z = steps <= cache_bytes_ / (layout_->rows() * Index{sizeof(double)});
@@ -200,7 +200,8 @@ void Passes::push_in_panels(const ForwardRequest& request, Index step, RowVector
                             const double* u) {
   const Index actions = layout_->actions(), products = request.steps - (request.arrivals ? 0 : 1);
   const bool gains_more = has_untrusted_rows() || (step == 0 && request.inflow);
-  overlap_ = {step > 0 && overlap_.begins_next, step + 1 < products && !gains_more};
+  overlap_ = {step > request.first_step && overlap_.begins_next,
+              step + 1 < products && !gains_more};
   const auto preview = [&](Range panel, double* next_s) {
     const Range rows = layout_->rows_of(panel);
     const auto z = view(&z_(step + 1, 0), rows);
@@ -217,7 +218,8 @@ void Passes::push_in_panels(const ForwardRequest& request, Index step, RowVector
 
 // Moves arrived_ on by the trusted rows of a step, whose counts wait for the end of their batch.
 void Passes::sweep(const ForwardRequest& request, Index step, Index batch, SweptFactors& factors) {
-  const Index rows = layout_->rows(), actions = layout_->actions(), slot = step % batch;
+  const Index rows = layout_->rows(), actions = layout_->actions(),
+              slot = (step - request.first_step) % batch;
   const bool is_last = step + 1 == request.steps;
   double* s = &scaled_batch_[slot * rows];
   const double* u = &future_batch_(slot, 0);
@@ -290,13 +292,16 @@ void Passes::forward(const ForwardRequest& request) {
   resize_large(scaled_batch_, (swept ? policies * batch * rows : 0) + kLanes);
   scaled_batch_.tail(kLanes).setZero();
   resize_large(future_batch_, batch, states);
-  if (request.counts) {
+  if (request.first_step > 0) {
+    std::copy_n(request.inflow, arrived_.size(), arrived_.data());
+  } else if (request.counts) {
     team_.share(policies * layout_->size(), 1,
                 [&](Range share) { view(request.counts, share).setZero(); });
   }
 
-  for (Index step = 0; step < request.steps; ++step) {
-    const double* potentials = prepare(step, &future_batch_(step % batch, 0));
+  for (Index step = request.first_step; step < request.steps; ++step) {
+    const double* potentials =
+        prepare(step, &future_batch_((step - request.first_step) % batch, 0));
     for (Part& part : parts_) {
       part.untrusted_rows.clear();
       part.untrusted_mass.clear();

@@ -11,6 +11,9 @@
 
 namespace mcesid {
 
+// Below this, terms that underflowed may matter, and m / Z can overflow.
+constexpr double kLeastTrustedSum = 1e-200;
+
 struct Potentials {
   // The pointer need only stay valid until the next call.
   std::function<const double*(Index step)> at;
@@ -27,6 +30,8 @@ struct BackwardRequest {
 
 struct ForwardRequest {
   Index policies = 1;
+  // At 1, the pass begins from the inflow and adds to the counts. It is otherwise 0.
+  Index first_step = 0;
   Index steps = 1;
   const double* first_mass = nullptr;  // [policies, rows]; of either sign
   std::vector<Schedule> later_policies;
@@ -41,7 +46,8 @@ class Passes {
   // forward pass recomputes them from W.
   static constexpr Index kDefaultCacheBytes = Index{1} << 26;
 
-  Passes(std::shared_ptr<const Operator> layout, Team team, Index cache_bytes = kDefaultCacheBytes);
+  Passes(std::shared_ptr<const Operator> layout, Team team, Index cache_bytes = kDefaultCacheBytes,
+         bool has_tangent = false);
 
   void backward(BackwardRequest request);
 
@@ -51,6 +57,8 @@ class Passes {
   const Operator& layout() const { return *layout_; }
 
  private:
+  friend class Curvature;
+
   // What one thread works with.
   struct Part {
     Array z;
@@ -85,6 +93,7 @@ class Passes {
 
   BackwardRequest last_;
   Index finished_steps_ = 0;
+  Index backward_passes_ = 0;
   Array largest_w_;  // by step
   RowMatrix z_;      // by step, or empty
 

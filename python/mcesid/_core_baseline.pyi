@@ -60,11 +60,13 @@ class StructuredOperator(Operator):
         parts: tuple[bool, bool, bool],  # whether there is a background, columns and rows
         links: Ints,
         listed: Ints,
-        /,
+        affinity: Floats | None = None,  # [S, S], at most 0
     ) -> None: ...
 
 class Passes:
-    def __init__(self, operator: Operator, team: Team, cache_bytes: int = ...) -> None: ...
+    def __init__(
+        self, operator: Operator, team: Team, cache_bytes: int = ..., has_tangent: bool = False
+    ) -> None: ...
     def backward(
         self,
         potentials: Floats | Callable[[int], Floats],
@@ -88,6 +90,58 @@ class Passes:
 
         first_mass is m_0 [P, S, A]; inflow [P, S] is added to the first step's arrivals.
         """
+
+class Product:
+    """A symmetric matrix that is known by its products."""
+
+    def __call__(self, vector: Floats, /) -> Floats: ...
+
+class Curvature(Product):
+    """Of the first step's log loss at the last backward pass, through a chain of designs."""
+
+    def __init__(
+        self,
+        passes: Passes,
+        visits: Floats,
+        designs: Sequence[SparseDesign],
+        row_stiffness: float = 0.0,
+    ) -> None: ...
+
+class NestedBlocks:
+    def __init__(
+        self,
+        design: SparseDesign,
+        incidence: SparseDesign,
+        rows: Ints,
+        actions: int,
+        sections: Sequence[int],
+    ) -> None: ...
+
+class NestedInverse(Product):
+    """A rough inverse of the penalised curvature. See cpp/passes/nested_blocks.hpp."""
+
+    def __init__(
+        self,
+        blocks: NestedBlocks,
+        chances: Floats,
+        flows: Floats,
+        expected: Floats,
+        penalties: Floats,
+        row_stiffness: float,
+        team: Team,
+    ) -> None: ...
+
+def conjugate_gradients(
+    times: Callable[[Floats], Floats],
+    penalties: Floats,
+    precondition: Callable[[Floats], Floats],
+    right: Floats,
+    accuracy: float,
+    most_products: int,
+    team: Team,
+    /,
+) -> tuple[Floats, int]:
+    """The solution of (A + diag(penalties)) x = right, and the number of products."""
 
 class Chain:
     def __init__(

@@ -1,11 +1,13 @@
 // Products with the structured operator. Each part corrects the one before it: the background
 // counts every next state alike, the band replaces that weight at its offsets, and links and then
-// listed entries multiply what is there by their gain.
+// listed entries multiply what is there by their gain. With an affinity the background weighs
+// next states by it, and the links apply the band's factors too.
+#pragma once
+
 #include "operators/convolution.hpp"
 #include "operators/offset_factors.hpp"
 
 namespace mcesid {
-namespace {
 
 class StructuredFactors final : public SweptFactors {
  public:
@@ -15,7 +17,7 @@ class StructuredFactors final : public SweptFactors {
         actions_(layout.actions()),
         run_states_(std::min(layout.block_states(), layout.states())),
         tile_size_(run_states_ * actions_),
-
+        has_affinity_(layout.affinity()),
         convolution_(band_, actions_, run_states_),
         columns_(Array::Ones(layout.rows())),
         row_shift_(layout.parts().rows ? layout.rows() : tile_size_),
@@ -23,7 +25,14 @@ class StructuredFactors final : public SweptFactors {
         link_gains_(Array::Ones(layout.link_count() + 1)),
         listed_factors_(layout.listed_count()),
         listed_changes_(layout.listed_count()),
-        weighted_(Array::Zero(layout.rows() + kLanes)) {}
+        weighted_(Array::Zero(layout.rows() + kLanes)),
+        link_affinities_(has_affinity_ ? layout.link_count() : 0),
+        is_action_(Array::Zero(round_up_to_lanes(actions_))) {
+    is_action_.head(actions_).setOnes();
+    if (!has_affinity_) return;
+    for (const Link& link : layout.by_source().links.entries)
+      link_affinities_[link.index] = layout.affinity().factor(link.source, link.next);
+  }
 
   void exponentiate(const double* potentials, const Team& team) override {
     const bool has_columns = layout_.parts().columns;
@@ -31,7 +40,7 @@ class StructuredFactors final : public SweptFactors {
     const Array column_tile = tile(column_shift);
     const Array shift_tile = tile(column_shift + offsets_.exponentiate(potentials));
     const Array background = offsets_.background();
-    for (Index offset = 0; offset < band_.size(); ++offset) {
+    for (Index offset = 0; !has_affinity_ && offset < band_.size(); ++offset) {
       convolution_.set_factors(offset,
                                offsets_.values.segment(offset * actions_, actions_) - background);
     }
@@ -57,10 +66,11 @@ class StructuredFactors final : public SweptFactors {
   }
 
   void load(const double* u, const Team& team) override {
-    totals_ = background_sums(team, weighted_.data(), [&](Index first, Index size) {
-      scale_by_state(u + first / actions_, &columns_[first], size / actions_, actions_,
-                     &weighted_[first]);
-    });
+    background(Band::kOutgoing, weighted_.data(), nullptr, totals_, team,
+               [&](Index first, Index size) {
+                 scale_by_state(u + first / actions_, &columns_[first], size / actions_, actions_,
+                                &weighted_[first]);
+               });
   }
 
   void multiply(Range block, double* z, double* scratch) const override {
@@ -84,12 +94,20 @@ class StructuredFactors final : public SweptFactors {
       push<true>(s[step], u + step * layout_.states(), counts, team);
   }
 
+  std::unique_ptr<Tangent> make_tangent() override;
+
  private:
+  friend class StructuredTangent;
+  using Link = StructuredOperator::Link;
+  using Ordering = StructuredOperator::Ordering;
+
   // A larger gain could lift a term that has underflowed into significance.
   static constexpr double kLargestLogGain = 50.0;
 
   // Values for each action are repeated along a tile, so that [state, action] arrays are flat.
-  Array tile(const Array& by_action) const { return by_action.replicate(run_states_, 1); }
+  Array tile(const Array& by_action) const {
+    return by_action.replicate(1, run_states_).reshaped();
+  }
 
   template <typename Task>
   void for_each_tile(Range states, const Task& task) const {
@@ -111,6 +129,7 @@ class StructuredFactors final : public SweptFactors {
     };
     const Range links = layout_.by_source().links.of(states);
     view(link_gains_.data(), links) = gains(potentials + layout_.link_start(), links);
+    if (has_affinity_) view(link_gains_.data(), links) *= view(link_affinities_.data(), links);
     const Range listed = layout_.by_source().listed.of(states);
     view(listed_factors_.data(), listed) = gains(potentials + layout_.listed_start(), listed);
     for (Index index = listed.begin; index < listed.end; ++index) {
@@ -138,9 +157,11 @@ class StructuredFactors final : public SweptFactors {
     std::sort(steep_rows_.begin(), steep_rows_.end());
   }
 
-  // The background's tile of sums of `values`, each tile of which `fill` may write first.
+  // The background's product with `values`, each tile of which `fill` may write first. It is one
+  // tile that serves every run, or with an affinity a value for each row that is `wanted`.
   template <typename Fill>
-  Array background_sums(const Team& team, const double* values, const Fill& fill) {
+  void background(Band::Direction direction, const double* values, const double* wanted,
+                  Array& totals, const Team& team, const Fill& fill) {
     const int parts = team.parts(layout_.rows());
     Array sums(tile_size_);
     sums_.gather(team, parts, sums.data(), sums.size(), [&](int part, double* mine) {
@@ -149,25 +170,83 @@ class StructuredFactors final : public SweptFactors {
         view(mine, size) += view(values + first, size);
       });
     });
-    return tile(sums.reshaped(actions_, run_states_).rowwise().sum() * offsets_.background());
+    if (!has_affinity_) {
+      totals = tile(sums.reshaped(actions_, run_states_).rowwise().sum() * offsets_.background());
+      return;
+    }
+    totals.resize(layout_.rows());
+    if (direction == Band::kOutgoing) {
+      layout_.affinity().multiply(values, actions_, wanted, totals.data(), team);
+    } else {
+      layout_.affinity().multiply_transposed(values, actions_, totals.data(), team);
+    }
+    totals.reshaped(actions_, layout_.states()).colwise() *= offsets_.background();
   }
+
+  Eigen::Map<const Array> totals_of(const Array& totals, Range run) const {
+    return view(totals.data() + (has_affinity_ ? run.begin * actions_ : 0), run.size() * actions_);
+  }
+
+  // A link's factor, less what the background and the convolution have counted for it.
+  Lanes link_change(const Link& link, Index action) const {
+    const double gain = link_gains_[link.index];
+    if (!has_affinity_) return (gain - 1.0) * band_lanes(link.offset, action);
+    return gain * band_lanes(link.offset, action) -
+           link_affinities_[link.index] * band_lanes(band_.size(), action);
+  }
+
+  // The same outside the band, as a multiple of the background.
+  double far_change(const Link& link) const {
+    return link_gains_[link.index] - (has_affinity_ ? link_affinities_[link.index] : 1.0);
+  }
+
+  // Lanes past the last action are 0.
+  const double* background_from(Index action) const {
+    return &offsets_.values[band_.size() * actions_ + action];
+  }
+
+  // by_action += background * the sum of term(link, first action, background) over far links.
+  template <typename Term>
+  void add_far_links(const Ordering& order, Index state, double* by_action,
+                     const Term& term) const {
+    const Range own = order.far_links(state);
+    if (own.size() == 0) return;
+    in_lanes(actions_, [&](Index action, auto width) {
+      using Chunk = Eigen::Array<double, width, 1>;
+      const Chunk background = Chunk::Map(background_from(action));
+      Chunk sum = Chunk::Zero();
+      for (Index index = own.begin; index < own.end; ++index)
+        sum += term(order.links.entries[index], action, background);
+      sum *= background;
+      const Index size = std::min<Index>(width, actions_ - action);
+      view(by_action + action, size) += sum.head(size);
+    });
+  }
+
+  // The share of a link's band factor that the convolution has counted.
+  double convolved() const { return has_affinity_ ? 0.0 : 1.0; }
 
   void multiply_run(Range run, double* z, double* scratch) const {
     const Index first = run.begin * actions_, size = run.size() * actions_;
     const auto& links = layout_.by_source().links;
     const auto& listed = layout_.by_source().listed;
     auto sums = view(z, size), largest = view(scratch, size);
-    sums = totals_.head(size);
-    convolution_.add(run, Band::kOutgoing, weighted_.data(), z);
-    largest = sums.max(totals_.head(size));
+    sums = totals_of(totals_, run);
+    if (!has_affinity_) convolution_.add(run, Band::kOutgoing, weighted_.data(), z);
+    largest = sums.max(totals_of(totals_, run));
     for (Index state = run.begin; links.of(run).size() > 0 && state < run.end; ++state) {
-      const Range own = links.of(state);
+      add_far_links(layout_.by_source(), state, z + (state - run.begin) * actions_,
+                    [&](const Link& link, Index action, auto chunk) -> decltype(chunk) {
+                      return far_change(link) *
+                             chunk.Map(&weighted_[link.next * actions_ + action]);
+                    });
+      const Range own = layout_.by_source().near_links(state);
       for (Index action = 0; own.size() > 0 && action < actions_; action += kLanes) {
         Lanes change = Lanes::Zero();
         for (Index index = own.begin; index < own.end; ++index) {
           const auto& link = links.entries[index];
           const Lanes ahead = lanes(&weighted_[link.next * actions_ + action]);
-          change += (link_gains_[index] - 1.0) * ahead * band_lanes(link.offset, action);
+          change += link_change(link, action) * ahead;
         }
         add_lanes(change, action, z + (state - run.begin) * actions_);
       }
@@ -208,9 +287,9 @@ class StructuredFactors final : public SweptFactors {
   template <bool Count>
   void push(const double* s, const double* u, double* out, const Team& team) {
     const bool needs_inflow = !Count || layout_.parts().columns;
-    const Array totals = needs_inflow && layout_.parts().background
-                             ? background_sums(team, s, [](Index, Index) {})
-                             : Array::Zero(tile_size_);
+    Array totals = Array::Zero(tile_size_);
+    if (needs_inflow && layout_.parts().background)
+      background(Band::kIncoming, s, nullptr, totals, team, [](Index, Index) {});
     const int parts = team.parts(layout_.work());
     // The corrections to each offset's count, then a tile of the band's own flow for each.
     const Index period = convolution_.period();
@@ -224,12 +303,13 @@ class StructuredFactors final : public SweptFactors {
             const Index first = run.begin * actions_, size = run.size() * actions_;
             const double* columns = &columns_[first];
             if (needs_inflow) {
-              inflow.head(size) = totals.head(size);
-              convolution_.add(run, Band::kIncoming, s, inflow.data());
+              inflow.head(size) = totals_of(totals, run);
+              if (!has_affinity_) convolution_.add(run, Band::kIncoming, s, inflow.data());
             }
             if constexpr (Count) {
               scale_by_state(u + run.begin, columns, run.size(), actions_, weighted.data());
-              convolution_.correlate(run, s, weighted.data(), mine + offsets_.values.size());
+              if (!has_affinity_)
+                convolution_.correlate(run, s, weighted.data(), mine + offsets_.values.size());
             }
             if (layout_.link_count() > 0) push_links<Count>(run, arrival);
             if (layout_.listed_count() > 0) push_listed<Count>(run, arrival);
@@ -253,27 +333,34 @@ class StructuredFactors final : public SweptFactors {
   template <bool Count>
   void push_links(Range run, const Arrival& arrival) const {
     const auto& links = layout_.by_next().links;
-    const Lanes lane = Lanes::LinSpaced(0.0, kLanes - 1.0);
     for (Index state = run.begin; state < run.end; ++state) {
-      const Range own = links.of(state);
+      const Range own = layout_.by_next().near_links(state);
       const Index first = (state - run.begin) * actions_;
+      add_far_links(layout_.by_next(), state, arrival.inflow + first,
+                    [&](const Link& link, Index action, auto background) -> decltype(background) {
+                      const auto sent = background.Map(arrival.s + link.source * actions_ + action);
+                      if constexpr (Count) {
+                        const auto received =
+                            background * background.Map(arrival.weighted + first + action);
+                        arrival.counts[layout_.link_start() + link.index] +=
+                            link_gains_[link.index] * (sent * received).sum();
+                      }
+                      return far_change(link) * sent;
+                    });
       for (Index action = 0; own.size() > 0 && action < actions_; action += kLanes) {
-        const auto is_action = lane < double(actions_ - action);
-        const Lanes received = lanes(arrival.weighted + first + action);
+        const Lanes received =
+            lanes(arrival.weighted + first + action) * lanes(&is_action_[action]);
         Lanes change = Lanes::Zero();
         for (Index index = own.begin; index < own.end; ++index) {
           const auto& link = links.entries[index];
           const double gain = link_gains_[link.index];
-          const Lanes sent =
-              is_action.select(lanes(arrival.s + link.source * actions_ + action), 0.0) *
-              band_lanes(link.offset, action);
-          change += (gain - 1.0) * sent;
+          const Lanes sent = lanes(arrival.s + link.source * actions_ + action);
+          change += link_change(link, action) * sent;
           if constexpr (Count) {
-            const Lanes flow = sent * received;
+            const Lanes flow = sent * received * band_lanes(link.offset, action);
             arrival.counts[layout_.link_start() + link.index] += gain * flow.sum();
-            if (link.offset < band_.size()) {
-              lanes(arrival.offset_counts + link.offset * actions_ + action) += (gain - 1.0) * flow;
-            }
+            lanes(arrival.offset_counts + link.offset * actions_ + action) +=
+                (gain - convolved()) * flow;
           }
         }
         add_lanes(change, action, arrival.inflow + first);
@@ -306,6 +393,7 @@ class StructuredFactors final : public SweptFactors {
   Index actions_;
   Index run_states_;
   Index tile_size_;
+  bool has_affinity_;
 
   Convolution convolution_;  // with the band's factors less the background
   Array columns_;
@@ -317,16 +405,11 @@ class StructuredFactors final : public SweptFactors {
   std::vector<Index> steep_rows_;
 
   Array weighted_;  // the column's factor times u, with room for a lane to overrun
-  Array totals_;    // a tile of the background's product with u
+  Array link_affinities_;
+  Array is_action_;  // 1, and then 0 to the end of the lane
+  Array totals_;     // the background's product with u
   Array offset_sums_;
   PartialSums sums_;
 };
-
-}  // namespace
-
-std::unique_ptr<Factors> StructuredOperator::make_factors() const {
-  if (size() == band_.size() * actions()) return make_band_factors(*this);
-  return std::make_unique<StructuredFactors>(*this);
-}
 
 }  // namespace mcesid

@@ -1,0 +1,126 @@
+"""The tangent pass, the preconditioner and the linear solver, against dense matrices."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.special import logsumexp, softmax
+
+import operators
+from reference import random_policy
+
+DIFFERENCE_STEP = 1e-5
+DIFFERENCE_ERROR = 1e-6  # of central differences, relative to the largest entry
+ROUNDING = 1e-9
+PIVOT_FLOOR_ERROR = 1e-6
+
+
+def first_logits(case, potentials, policy, steps):
+    cube, w = case.cube(potentials), np.zeros(len(policy))
+    for _ in range(steps - 1):
+        w = (policy * logsumexp(cube + w, axis=2)).sum(axis=1)
+    return cube + w
+
+
+def gauss_newton(case, potentials, policy, steps, visits, stiffness):
+    """J' Cov J, with the Jacobian of the first step's logits from differences."""
+    columns = []
+    for axis in np.eye(len(potentials)) * DIFFERENCE_STEP:
+        above, below = (
+            np.where(case.allowed, first_logits(case, potentials + own, policy, steps), 0)
+            for own in (axis, -axis)
+        )
+        columns.append((above - below) / (2 * DIFFERENCE_STEP))
+    moved, chances = np.array(columns), softmax(first_logits(case, potentials, policy, steps), 2)
+    centred = moved - (1 - stiffness) * (moved * chances).sum(axis=3, keepdims=True)
+    return np.einsum("ioan,joan->ij", moved, centred * chances * visits[..., None])
+
+
+@pytest.mark.parametrize("kind", operators.KINDS)
+@pytest.mark.parametrize(
+    ("shape", "actions", "steps", "spread", "stiffness"),
+    [((5,), 2, 1, 1, 0.5), ((2, 3), 3, 3, 1, 0), ((4,), 2, 2, 300, 0), ((3,), 35, 2, 1, 0)],
+    ids=["stiff", "grid", "underflowing", "many actions"],
+)
+def test_the_product_is_gauss_newtons(core, rng, kind, shape, actions, steps, spread, stiffness):
+    case = operators.make(core, kind, shape, actions, rng)
+    states, size = len(case.allowed), case.operator.size
+    potentials, direction = spread * rng.normal(size=size), rng.normal(size=size)
+    policy = random_policy(rng, states, actions) * (np.arange(states) > 0)[:, None]
+    visits = rng.poisson(0.6, (states, actions)).astype(float)
+    expected = gauss_newton(case, potentials, policy, steps, visits, stiffness) @ direction
+    for threads in (1, 3):
+        passes = core.Passes(case.operator, core.Team(threads, grain=1), has_tangent=True)
+        passes.backward(potentials, policy[None], steps)
+        found = core.Curvature(passes, visits, [], stiffness)(direction)
+        assert_allclose(found, expected, atol=DIFFERENCE_ERROR * (1 + abs(expected).max(initial=0)))
+
+
+def test_a_curvature_is_refused_once_its_passes_have_moved_on(core):
+    passes = core.Passes(core.DenseOperator(2, 1), core.Team(1), has_tangent=True)
+    passes.backward(np.zeros(4), np.ones((1, 2, 1)), 1)
+    curvature = core.Curvature(passes, np.ones((2, 1)), [])
+    passes.backward(np.ones(4), np.ones((1, 2, 1)), 1)
+    with pytest.raises(ValueError, match="moved on"):
+        curvature(np.ones(4))
+
+
+def design_of(core, matrix):
+    matrix = sparse.csr_array(matrix, dtype=float)
+    return core.SparseDesign(matrix.shape[1], matrix.indptr, matrix.indices, matrix.data)
+
+
+def test_features_of_one_state_are_inverted_exactly(core, team, rng):
+    """Every transition is logged, with a feature for its link and two of its own."""
+    states, actions = 4, 3
+    o, a, n = (axis.ravel() for axis in np.indices((states, actions, states)))
+    links, listed = states * states, len(o)
+    incidence = np.hstack([np.eye(links)[o * states + n], np.eye(listed)])
+    design = np.hstack([np.eye(links + listed), np.eye(links + listed)[:, links:]])
+    chances = rng.dirichlet(np.ones(states), states * actions)
+    visits = rng.uniform(1, 1000, states * actions)
+    penalties = 10 ** rng.uniform(-2, 2, design.shape[1])
+    penalties[rng.random(len(penalties)) < 0.2] = np.inf
+    flows = (visits[:, None] * chances).ravel()
+    blocks = core.NestedBlocks(
+        design_of(core, design),
+        design_of(core, incidence),
+        o * actions + a,
+        actions,
+        [0, 0, links, links + listed],
+    )
+    inverse = core.NestedInverse(
+        blocks, chances.ravel(), flows, flows @ incidence, penalties, 0.0, team
+    )
+    covariance = sparse.block_diag(
+        [total * (np.diag(p) - np.outer(p, p)) for total, p in zip(visits, chances, strict=True)]
+    )
+    is_free, right = np.isfinite(penalties), rng.normal(size=len(penalties))
+    features, expected = (incidence @ design)[:, is_free], np.zeros(len(right))
+    matrix = features.T @ (covariance @ features) + np.diag(penalties[is_free])
+    expected[is_free] = np.linalg.solve(matrix, right[is_free])
+    assert_allclose(inverse(right), expected, atol=100 * PIVOT_FLOOR_ERROR * abs(expected).max())
+
+
+def test_shared_features_are_factorised_exactly(core, team, rng):
+    design = rng.normal(size=(30, 20)) * (rng.random((30, 20)) < 0.15)
+    weights, penalties, right = rng.uniform(0, 50, 30), rng.uniform(0.1, 2, 20), rng.normal(size=20)
+    penalties[3] = np.inf
+    no_logs = design_of(core, np.zeros((0, 30)))
+    blocks = core.NestedBlocks(design_of(core, design), no_logs, np.zeros(0), 1, [0, 30, 30, 30])
+    inverse = core.NestedInverse(blocks, np.zeros(0), np.zeros(0), weights, penalties, 0.0, team)
+    is_free, expected = np.isfinite(penalties), np.zeros(20)
+    matrix = design.T @ (weights[:, None] * design) + np.diag(penalties)
+    expected[is_free] = np.linalg.solve(matrix[np.ix_(is_free, is_free)], right[is_free])
+    assert_allclose(inverse(right), expected, atol=PIVOT_FLOOR_ERROR)
+
+
+def test_conjugate_gradients_solve_the_penalised_system(core, team, rng):
+    root, right = rng.normal(size=(12, 9)), rng.normal(size=9)
+    matrix, penalties = root.T @ root, np.append(rng.uniform(0.1, 1, 8), np.inf)
+    scale = 1 / (matrix.diagonal() + penalties)
+    found, _ = core.conjugate_gradients(
+        matrix.dot, penalties, lambda residual: scale * residual, right, 1e-13, 50, team
+    )
+    expected = np.linalg.solve(matrix[:8, :8] + np.diag(penalties[:8]), right[:8])
+    assert_allclose(found, [*expected, 0], atol=ROUNDING)
