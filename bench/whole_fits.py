@@ -1,6 +1,5 @@
-"""Whole fits to one tolerance: beside JAX with the same optimiser, and beside scikit-learn."""
+"""Whole fits to one tolerance: beside JAX with L-BFGS, and beside scikit-learn."""
 
-import time
 from functools import partial
 
 import jax
@@ -13,23 +12,18 @@ from sklearn.linear_model import LogisticRegression
 
 import mcesid
 from mcesid.api.logs import record_of
-from mcesid.optimise.ridge import Loss, minimise
-from mcesid.optimise.tuning import FOLD_ITERATIONS, FOLD_TOLERANCE
+from mcesid.optimise.lbfgs import Curvature, descend
 from peers.with_jax import backward
-from timing import give_blas_its_best
+from timing import give_blas_its_best, seconds_by_turns
 from workloads import STEPS, dense
 
 PENALTY, TOLERANCE, AGREEMENT = 1.0, 1e-3, 1e-3
+WARM_START_TOLERANCE = 0.02
 CLASSES, ATTRIBUTES, ACTIONS = 256, 16, 4
 
 
-def timed(task):
-    began = time.perf_counter()
-    return task(), time.perf_counter() - began
-
-
 def fit_with_jax(logs, features, policy):
-    """mcesid's own optimiser, scaling and warm start from lookahead 0, on JAX's gradients."""
+    """Scaled L-BFGS on JAX's gradients, with our warm start from lookahead 0."""
     record, counts = record_of(logs), np.zeros(features.shape[:3])
     np.add.at(counts, (record.source, record.action, record.next), 1.0)
     arrays = jax.device_put((features, counts))
@@ -41,20 +35,17 @@ def fit_with_jax(logs, features, policy):
 
     compiled = jax.jit(jax.value_and_grad(loss), static_argnums=3)
     diagonal = (features[record.source, record.action, record.next] ** 2).sum(axis=0)
-    theta = np.zeros(len(diagonal))
-    for lookahead, tolerance, limit in (
-        (0, FOLD_TOLERANCE, FOLD_ITERATIONS),
-        (STEPS - 1, TOLERANCE, 1000),
-    ):
+    theta, scale = np.zeros(len(diagonal)), 1 / np.sqrt(diagonal + PENALTY)
+    for lookahead, tolerance in ((0, WARM_START_TOLERANCE), (STEPS - 1, TOLERANCE)):
 
-        def evaluate(x, lookahead=lookahead):
+        def penalised(x, lookahead=lookahead):
             value, gradient = compiled(x, *arrays, lookahead)
-            return float(value), np.array(gradient)
+            return float(value) + PENALTY * (x @ x) / 2, np.array(gradient) + PENALTY * x
 
-        problem = Loss(evaluate, lambda _: diagonal, np.ones(len(theta), dtype=bool))
-        theta = minimise(
-            problem, np.full(len(theta), PENALTY), theta, tolerance, limit, lambda: None
-        ).x
+        for point in descend(penalised, theta, Curvature(scale)):
+            theta = point.x
+            if np.abs(scale * point.gradient).max() <= tolerance:
+                break
     return theta
 
 
@@ -124,8 +115,13 @@ def main() -> None:
         ),
         ("256 states, indicators, lookahead 0", "scikit-learn", partial(beside_scikit_learn, True)),
     ):
-        (ours, our_seconds), (theirs, seconds) = map(timed, make())
-        np.testing.assert_allclose(ours, theirs, atol=AGREEMENT)
+        answers = {}
+        our_seconds, seconds = seconds_by_turns(
+            [lambda own=own, answers=answers: answers.update({own: own()}) for own in make()],
+            rounds=3,
+            patience=30,
+        )
+        np.testing.assert_allclose(*answers.values(), atol=AGREEMENT)
         print(
             f"| {title} | {peer} | {our_seconds:.2f} | {seconds:.1f} | "
             f"{seconds / our_seconds:.1f}x |",

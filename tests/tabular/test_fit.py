@@ -8,7 +8,7 @@ from scipy import sparse
 import mcesid
 import reference
 from conftest import cases
-from helpers import random_logs, random_system, ring_logs, run_python
+from helpers import random_logs, random_system, ring_logs, run_python, seed_from
 from mcesid import InputError, Logs, McesidWarning
 
 CASE_AGREEMENT = 1e-5
@@ -235,12 +235,14 @@ def test_progress_goes_to_standard_error(rng, capsys):
     assert (printed.out, "fit" in printed.err) == ("", True)
 
 
+@pytest.mark.slow
 def test_a_ring_of_a_hundred_thousand_states(rng, tmp_path):
     logs = ring_logs(100_000, 500, rng)
     mcesid.fit(logs, lookahead=1, penalty=1.0).save(tmp_path / "ring.mcesid")
     model = mcesid.load(tmp_path / "ring.mcesid")
     assert model.log_loss(ring_logs(100_000, 50, rng)) < np.log2(3) + 0.1
-    forecast = model.what_if("logged", horizon=5, reward=np.ones(100_000))
+    with pytest.warns(McesidWarning, match="logged"):
+        forecast = model.what_if("logged", horizon=5, reward=np.ones(100_000))
     assert forecast.value == pytest.approx(5)
     with pytest.raises(InputError, match="160 GB"):
         model.transition_matrix()
@@ -265,7 +267,7 @@ def test_ctrl_c_ends_a_long_pass():
 
 def test_large_logs_are_planned_on_a_pilot_that_drops_idle_blocks(rng, monkeypatch):
     """A reflecting walk on a grid needs only displacements, and what they do at the edges."""
-    monkeypatch.setattr("mcesid.tabular.fit.selection._LARGE_SIZE", 1000)
+    monkeypatch.setattr("mcesid.tabular.fit.pilot._LARGE_SIZE", 1000)
     monkeypatch.setattr("mcesid.tabular.fit.pilot._PILOT_TRANSITIONS", 8000)
     side, chances = 60, [0.2, 0.3, 0.5]
     states = rng.integers(side, size=(60_000, 1, 2))
@@ -279,3 +281,44 @@ def test_large_logs_are_planned_on_a_pilot_that_drops_idle_blocks(rng, monkeypat
     inside, at_edge = (model.predict((row, 7), 0).reshape(side, side)[:, 7] for row in (5, 0))
     np.testing.assert_allclose(inside[4:7], chances, atol=0.02)
     np.testing.assert_allclose(at_edge[:2], [0.5, 0.5], atol=0.06)
+
+
+def test_a_pilot_sees_states_at_both_ends(rng, monkeypatch):
+    """Only the last states have moves of their own, which a pilot in the middle would miss."""
+    monkeypatch.setattr("mcesid.tabular.fit.pilot._LARGE_SIZE", 1000)
+    monkeypatch.setattr("mcesid.tabular.fit.pilot._PILOT_TRANSITIONS", 1600)
+    states, jumps = rng.integers(2000, size=40_000), rng.integers(2000, size=2000)
+    reached = np.where(states < 1500, states + rng.integers(2, size=len(states)), jumps[states])
+    model = mcesid.fit(Logs.from_arrays(np.column_stack([states, reached]), state_space=2000))
+    assert np.mean([model.predict(state)[jumps[state]] for state in range(1600, 1700)]) > 0.8
+
+
+def test_the_tolerance_is_in_standard_errors(rng):
+    """A divergence of d² / 2 nats over the logs' rows is a distance of d standard errors."""
+    logs, tolerance = ring_logs(12, 300, rng), 0.1
+    rough, exact = (
+        mcesid.fit(logs, lookahead=0, penalty=0.01, tolerance=own).transition_matrix()
+        for own in (tolerance, 1e-7)
+    )
+    nats = np.vdot(counts_of(logs).sum(axis=2), (exact * np.log(exact / rough)).sum(axis=2))
+    assert np.sqrt(2 * abs(nats)) <= tolerance
+
+
+def test_the_lookahead_trial_converges_beside_terminal_states(rng):
+    system = random_system(rng, 60, 2, terminal=[0, 1, 2, 3])
+    logs = system.simulate(np.full((60, 2), 0.5), horizon=50, episodes=300, seed=seed_from(rng))
+    losses = mcesid.fit(logs).report.validation
+    assert losses[3] == pytest.approx(losses[0], abs=0.05)
+
+
+def test_an_unconverged_trial_is_not_shown_as_a_loss(rng, monkeypatch):
+    monkeypatch.setattr("mcesid.optimise.tuning._FOLD_ITERATIONS", 0)
+    report = mcesid.fit(ring_logs(12, 300, rng)).report
+    assert (report.validation, report.lookahead) == ({}, 0)
+    assert "lookahead 3 did not converge" in report.notes[-1]
+
+
+def test_threads_do_not_change_the_fit(rng):
+    logs = ring_logs(12, 60, rng)
+    one, several = (mcesid.fit(logs, threads=threads).transition_matrix() for threads in (1, 3))
+    assert_allclose(one, several, atol=SAME_FIT)

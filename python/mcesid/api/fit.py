@@ -2,14 +2,18 @@
 
 import math
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from mcesid.api.discrete import DiscreteModel, base_data
 from mcesid.api.logs import Logs, record_to_fit
+from mcesid.api.types import FeaturesLike, SupportLike, TerminalLike
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import (
     LONGEST_HORIZON,
@@ -20,42 +24,50 @@ from mcesid.base.checks import (
     whole_number,
 )
 from mcesid.base.errors import InputError, listing, warn
+from mcesid.base.files import PathLike
 from mcesid.base.kernels import core, make_team
-from mcesid.base.progress import Tick, working
-from mcesid.optimise.report import Report, Solution
-from mcesid.optimise.ridge import minimise
-from mcesid.optimise.tuning import CHEAP_FEATURES, FOLD_ITERATIONS, FOLD_TOLERANCE, LEAST_GAIN
-from mcesid.specs.policies import as_policy, markov
+from mcesid.base.progress import working
+from mcesid.optimise.report import Report
+from mcesid.spaces.labels import Label
+from mcesid.specs.policies import PolicyLike, as_policy, markov
+from mcesid.specs.tables import by_state
 from mcesid.tabular.dynamics.markov import MarkovDynamics
 from mcesid.tabular.endings import log_chances, outcome_shares, survival
+from mcesid.tabular.features.affinity import BYTES_A_PAIR, Similarity
 from mcesid.tabular.features.automatic import automatic_terms
 from mcesid.tabular.features.feature_map import compile_terms, make_feature_map
-from mcesid.tabular.features.terms import Term
+from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.fit.ending_chances import fit_endings
-from mcesid.tabular.fit.likelihood import Likelihood, as_loss
-from mcesid.tabular.fit.pilot import plan
-from mcesid.tabular.fit.selection import Choice, choose, is_large
+from mcesid.tabular.fit.likelihood import Likelihood
+from mcesid.tabular.fit.pilot import is_large, plan
+from mcesid.tabular.fit.selection import choose
+from mcesid.tabular.fit.similarity import learn_affinity, moves_between
+from mcesid.tabular.fit.solving import MOST_ITERATIONS, PREDICTION_TOLERANCE, solve
 from mcesid.tabular.importance import reweight
 from mcesid.tabular.model_data import FitSettings, ModelData
 from mcesid.tabular.preparation import feature_context, training_logs
 
 # In standard errors. Users read their own features' θ, but only predictions of the automatic ones.
-_TOLERANCE, _AUTOMATIC_TOLERANCE = 1e-6, 2e-3
-_ROUNDING = 3e-10  # of the scaled gradient, for each transition
+_TOLERANCE = 1e-6
+_ROUNDING = 3e-10  # of a Newton step, for each transition
+# Similar states cost a table of all pairs, so past this many they are learnt only from attributes.
+_MOST_SIMILAR = 2000
+_TABLES_AT_ONCE, _BYTES_A_PRODUCT = 5, 200
 
 
 def fit(
     logs: Logs,
-    features: Any = "auto",
+    features: FeaturesLike = "auto",
     *,
-    support: Any = "auto",
-    logging_policy: Any = None,
-    target: Any = None,
-    lookahead: int | str = "auto",
-    penalty: Any = "auto",
+    support: SupportLike = "auto",
+    logging_policy: PolicyLike | Mapping[Label, PolicyLike] | None = None,
+    target: PolicyLike | None = None,
+    lookahead: int | Literal["auto"] = "auto",
+    penalty: float | Sequence[float] | Literal["auto"] = "auto",
+    attributes: ArrayLike | Mapping[Label, ArrayLike] | pd.DataFrame | PathLike | None = None,
     base: DiscreteModel | None = None,
-    terminal: Any = None,
-    max_iterations: int = 3000,
+    terminal: TerminalLike | None = None,
+    max_iterations: int = MOST_ITERATIONS,
     tolerance: float | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -63,8 +75,36 @@ def fit(
 ) -> DiscreteModel:
     """A stationary model of the system that produced the logs.
 
-    It minimises the negative log likelihood plus ½ Σ λ θ², where T is the first step of a maximum
-    causal entropy process `lookahead` + 1 steps long. docs/fitting.md describes every keyword.
+    It minimises the negative log likelihood plus ½ Σ λ θ², where the transition law is the first
+    step of a maximum causal entropy process `lookahead` + 1 steps long.
+
+    Args:
+        logs: Episodes with discrete observations and actions.
+        features: "auto"; a block from `mcesid.features`; an array `[S, A, S, K]`, or `[entries, K]`
+            in the order of the support; a function of the state, the action and the next state;
+            or a list of those.
+        support: The possible transitions. "auto" and "full" allow all of them. Otherwise it is a
+            boolean array `[S, A, S]`, a sparse pattern `[S * A, S]` or a `Lattice`.
+        logging_policy: The policy that chose the logged actions, or `{name: policy}` for logs read
+            with `logged_by`. By default it is estimated.
+        target: A policy to reweight the logs toward. It needs several episodes.
+        lookahead: The number of steps that the recursion looks ahead. At 0 the model is a
+            multinomial logistic regression. "auto" chooses 0, 3 or 10 on held-out episodes.
+        penalty: λ, as one number or as one for each block of features. "auto" chooses each
+            block's on held-out episodes.
+        attributes: Numbers that describe each state, as an array `[S, d]` or as a mapping, table
+            or file with a row for each state. States with similar attributes then share evidence.
+            They are left out, with a note in the report, if they do not help on held-out episodes.
+        base: A stationary model whose log probabilities are added to every potential, so that the
+            fit corrects it.
+        terminal: The states that end an episode. By default they are read from the logs.
+        max_iterations: The most Newton steps in the final fit.
+        tolerance: The fit ends once it has taken a Newton step no longer than this, measured in
+            standard errors. By default it is 0.1 with automatic features. With others it is 1e-6,
+            or more on logs so large that rounding would hide that.
+        seed: For dealing the episodes into folds.
+        threads: How many to use; by default, one for each processor.
+        progress: Whether to show a progress line; by default, on a terminal.
     """
     began, team = time.perf_counter(), make_team(threads)
     max_iterations, seed = (
@@ -86,6 +126,8 @@ def fit(
     if tolerance is not None:
         tolerance = number_in(tolerance, "tolerance", 0)
 
+    similarity = _similarity(attributes, context, is_auto(features), base is not None)
+
     policy, weights, reweighting, wanted = training.summary.policy, record.count, None, None
     if target is not None:
         wanted = markov(as_policy(spaces, target, "target"))
@@ -95,26 +137,57 @@ def fit(
     with working("fit", progress) as tick:
         endings = fit_endings(record, weights, seed, team, tick)
         moves, weights = record.moves(), weights[record.is_move]
-        choice, least_gain = None, -math.inf
+        choice = None
 
-        if is_auto(features) and is_auto(penalty) and base is None and is_large(moves):
+        if (
+            is_auto(features)
+            and is_auto(penalty)
+            and base is None
+            and attributes is None
+            and is_large(moves)
+        ):
             pilot = plan(context, moves, weights, policy, steps, seed, team, tick)
             terms = automatic_terms(context, moves, pilot.omitted, with_edges=True)
             penalties = np.array([pilot.penalties.get(term.name, 1.0) for term in terms])
             choice = replace(pilot.choice, penalties=penalties)
         else:
             terms = compile_terms(features, context)
-        feature_map = make_feature_map(terms, base_terms, context)
+        # Only a structured operator with every transition can hold an affinity.
+        by_entry = attributes is not None and not context.support.is_full
+        feature_map = make_feature_map(terms, base_terms, context, by_entry)
         likelihood = Likelihood(feature_map, moves, policy, team)
         if tolerance is None:
-            tolerance = _default_tolerance(terms, weights)
-            if choice is not None or (is_auto(features) and feature_map.size > CHEAP_FEATURES):
-                least_gain = LEAST_GAIN * weights.sum()
+            tolerance = _default_tolerance(
+                choice is not None or feature_map.has_logged_only, weights
+            )
         if choice is None:
             choice = choose(
-                likelihood, moves, weights, _penalties(penalty, terms), steps, seed, tick
+                likelihood,
+                moves,
+                weights,
+                _penalties(penalty, terms),
+                steps,
+                seed,
+                tick,
+                (),
+                similarity,
             )
-        solution = _solve(likelihood, weights, choice, tolerance, max_iterations, least_gain, tick)
+        if choice.similarity is not None:
+            affinity = learn_affinity(
+                choice.similarity, moves_between(moves, weights), partial(tick, "final fit")
+            )
+            likelihood = likelihood.with_affinity(affinity, team)
+            feature_map = likelihood.features
+        solution = solve(
+            likelihood,
+            weights,
+            choice.penalties,
+            choice.lookahead,
+            choice.theta,
+            tolerance,
+            max_iterations,
+            partial(tick, "final fit"),
+        )
         potentials, w, _ = likelihood.look_ahead(solution.x, choice.lookahead)
         nats = moves.count @ likelihood.transition_losses(solution.x, choice.lookahead)
         nats = (nats - record.count @ log_chances(endings, record)) / record.transitions
@@ -137,6 +210,7 @@ def fit(
         penalty=float(choice.penalties[0]) if is_one_number else tuple(choice.penalties.tolist()),
         log_loss=abs(float(nats)) / math.log(2),
         validation=choice.validation,
+        notes=choice.notes,
         weight_power=None if reweighting is None else reweighting.power,
         effective_sample_size=None if reweighting is None else reweighting.effective_sample_size,
     )
@@ -160,40 +234,43 @@ def fit(
                 choice.lookahead,
                 logging_policy is not None,
                 wanted,
+                choice.similarity,
             ),
         )
     )
 
 
-def _default_tolerance(terms: list[Term], weights: Floats) -> float:
-    if any(term.logged_only for term in terms):
-        return _AUTOMATIC_TOLERANCE
-    return float(np.clip(_ROUNDING * weights.sum(), _TOLERANCE, _AUTOMATIC_TOLERANCE))
+def _similarity(
+    attributes: Any, context: FeatureContext, is_automatic: bool, has_base: bool
+) -> Similarity | None:
+    """What to learn similar states from, if they are to be tried."""
+    states = len(context.states)
+    if attributes is None:
+        applies = is_automatic and not has_base and context.support.is_full
+        return Similarity(np.zeros((states, 0))) if applies and states <= _MOST_SIMILAR else None
+    if has_base:
+        raise InputError("attributes cannot be used with a base model. Give one or the other.")
+    require_memory(
+        _TABLES_AT_ONCE * BYTES_A_PAIR * states**2,
+        f"Comparing the attributes of {states:,} states",
+        "Omit attributes, or use fewer states.",
+    )
+    similarity = Similarity.of(by_state(attributes, context.states, "attributes"))
+    width = similarity.attributes.shape[1]
+    if width == 0:
+        raise InputError("attributes are the same for every state. Give some that differ.")
+    require_memory(
+        _BYTES_A_PRODUCT * width**2,
+        f"A weight for each pair of {width:,} attributes",
+        "Give fewer.",
+    )
+    return similarity
 
 
-def _solve(
-    likelihood: Likelihood,
-    weights: Floats,
-    choice: Choice,
-    tolerance: float,
-    max_iterations: int,
-    least_gain: float,
-    tick: Tick,
-) -> Solution:
-    counts, features = likelihood.counts(weights), likelihood.features
-    penalties = choice.penalties[features.block_of_feature]
-
-    def solve(lookahead: int, start: Floats, within: float, limit: int) -> Solution:
-        loss = as_loss(likelihood, counts, lookahead)
-        return minimise(
-            loss, penalties, start, within, limit, partial(tick, "final fit"), least_gain
-        )
-
-    theta = np.zeros(features.size) if choice.theta is None else choice.theta
-    if choice.theta is None and choice.lookahead > 0:
-        # Only lookahead 0 is convex, so its solution is the safe start.
-        theta = solve(0, theta, FOLD_TOLERANCE, min(max_iterations, FOLD_ITERATIONS)).x
-    return solve(choice.lookahead, theta, tolerance, max_iterations)
+def _default_tolerance(is_automatic: bool, weights: Floats) -> float:
+    if is_automatic:
+        return PREDICTION_TOLERANCE
+    return float(np.clip(_ROUNDING * weights.sum(), _TOLERANCE, PREDICTION_TOLERANCE))
 
 
 def _penalties(penalty: Any, terms: list[Term]) -> Floats | None:

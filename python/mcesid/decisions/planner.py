@@ -14,7 +14,7 @@ from mcesid.decisions.checked import Checker, Course, Terms
 from mcesid.decisions.experience import Experience, Payoff
 from mcesid.logs.folds import split
 from mcesid.specs.rewards import Reward, SeparableReward
-from mcesid.tabular.fit.halves import refitted
+from mcesid.tabular.fit.refitting import refitted
 from mcesid.tabular.model_data import ModelData
 
 PLAN_PRIOR = 10.0  # imagined steps from each row that follow the model

@@ -20,6 +20,7 @@ from mcesid.logs.runs import ENDED
 from mcesid.spaces.space import Axis, Space
 from mcesid.specs.rewards import SeparableReward
 from mcesid.tabular.endings import ActionEndings
+from mcesid.tabular.features.affinity import Similarity
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import Layout
 from mcesid.tabular.features.terms import Term
@@ -138,6 +139,22 @@ def _read_logged(document: Document, shape: tuple[int, int, int]) -> LogSummary:
     )
 
 
+def _write_similarity(similarity: Similarity) -> Document:
+    return {
+        "attributes": similarity.attributes,
+        "position_penalty": similarity.position_penalty,
+        "bilinear_penalty": similarity.bilinear_penalty,
+    }
+
+
+def _read_similarity(document: Document, states: int) -> Similarity:
+    return Similarity(
+        array_in(document, "attributes", (states, None)),
+        float(document["position_penalty"]),
+        float(document["bilinear_penalty"]),
+    )
+
+
 def _write_settings(settings: FitSettings) -> Document:
     return {
         "features": _write_features(settings.features),
@@ -145,6 +162,7 @@ def _write_settings(settings: FitSettings) -> Document:
         "lookahead": settings.lookahead,
         "logger_given": settings.is_logger_given,
         "target": settings.target,
+        "similarity": optional(_write_similarity, settings.similarity),
     }
 
 
@@ -156,6 +174,7 @@ def _read_settings(document: Document, layout: Layout) -> FitSettings:
         document["lookahead"],
         document["logger_given"],
         document.get("target"),
+        optional(_read_similarity, document.get("similarity"), layout.support.states),
     )
 
 
@@ -177,6 +196,11 @@ def _read_guarantee(document: Document, layout: Layout) -> Guarantee:
         document.get("certificate"),
         document["guessing"],
     )
+
+
+def required_by(data: ModelData) -> list[str]:
+    """The optional fields without which a reader would give wrong answers."""
+    return ["affinity"] if data.settings and data.settings.similarity else []
 
 
 def write_discrete(data: ModelData) -> Document:

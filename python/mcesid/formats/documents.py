@@ -8,7 +8,7 @@ from mcesid.base.files import PathLike, replacing
 from mcesid.formats import version1
 from mcesid.formats.archive import read_archive, write_archive
 from mcesid.formats.common import Document
-from mcesid.formats.discrete import read_discrete, write_discrete
+from mcesid.formats.discrete import read_discrete, required_by, write_discrete
 from mcesid.formats.gaussian import read_gaussian, write_gaussian
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.tabular.model_data import ModelData
@@ -16,7 +16,7 @@ from mcesid.tabular.model_data import ModelData
 FORMAT_NAME = "mcesid-model"
 FORMAT_VERSION = 2
 # Optional fields that change a model's answers. A document lists those it has under "requires".
-_UNDERSTOOD: frozenset[str] = frozenset()
+_UNDERSTOOD: frozenset[str] = frozenset({"affinity"})
 
 AnyData = ModelData | GaussianData
 T = TypeVar("T")
@@ -37,7 +37,9 @@ def to_document(data: AnyData) -> Document:
         if isinstance(data, ModelData)
         else ("gaussian", write_gaussian(data))
     )
-    return {"format": FORMAT_NAME, "version": FORMAT_VERSION, "family": family, "model": model}
+    requires = required_by(data) if isinstance(data, ModelData) else []
+    header = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "family": family}
+    return header | {"requires": requires, "model": model}
 
 
 def from_document(document: Document, title: str) -> AnyData:

@@ -8,7 +8,7 @@ import numpy as np
 from mcesid.base.arrays import Bools, Floats
 from mcesid.base.checks import require_memory, whole_number
 from mcesid.base.kernels import core
-from mcesid.formats.common import Document, array_if_in, array_in, read_horizon
+from mcesid.formats.common import Document, array_if_in, array_in, optional, read_horizon
 from mcesid.spaces.support import Lattice, Support, as_support
 from mcesid.tabular.dynamics.histories import count_edges
 from mcesid.tabular.dynamics.markov import MarkovDynamics, RatioPotentials
@@ -16,6 +16,7 @@ from mcesid.tabular.dynamics.protocol import Dynamics
 from mcesid.tabular.dynamics.ray_grid import RayGrid, RaySchedule, count_rays
 from mcesid.tabular.dynamics.rays import RayDynamics
 from mcesid.tabular.dynamics.tree import TreeDynamics
+from mcesid.tabular.features.affinity import BYTES_A_PAIR, Affinity
 from mcesid.tabular.features.layouts import EntryLayout, Layout, StructuredLayout
 
 # The groups of a structured layout's potentials, in its order.
@@ -51,6 +52,16 @@ def read_support(document: Document, states: int, actions: int) -> Support:
     raise ValueError("unknown kind of support")
 
 
+def _write_affinity(affinity: Affinity) -> Document:
+    return {"left": affinity.left, "right": affinity.right, "stay": affinity.stay}
+
+
+def _read_affinity(document: Document, states: int) -> Affinity:
+    left = array_in(document, "left", (states, None))
+    require_memory(BYTES_A_PAIR * states**2, "Its table of similar states", "")
+    return Affinity(left, array_in(document, "right", left.shape), float(document["stay"]))
+
+
 def _write_potentials(layout: Layout, potentials: Floats | RatioPotentials) -> Document:
     if isinstance(potentials, RatioPotentials):
         return {
@@ -68,6 +79,7 @@ def _write_potentials(layout: Layout, potentials: Floats | RatioPotentials) -> D
         "offsets": layout.offsets,
         "links": layout.links,
         "transitions": layout.listed,
+        "affinity": optional(_write_affinity, layout.affinity),
     }
 
 
@@ -89,8 +101,16 @@ def _read_potentials(
                 for name in ("offsets", "links", "transitions")
             )
             has_columns, has_rows = len(groups[0]) > 0, len(groups[2]) > 0
+            affinity = optional(_read_affinity, document.get("affinity"), support.states)
             layout = StructuredLayout(
-                support, tuple(document["grid"]), offsets, links, listed, has_columns, has_rows
+                support,
+                tuple(document["grid"]),
+                offsets,
+                links,
+                listed,
+                has_columns,
+                has_rows,
+                affinity,
             )
             return layout, np.concatenate(groups)
     raise ValueError("unknown kind of potentials")

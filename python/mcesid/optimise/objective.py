@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mcesid.base.arrays import Floats, ratio
+from mcesid.base.kernels import core
 
 MOST_PRODUCTS = 500  # in one linear solve
 
@@ -15,6 +16,8 @@ class Expansion(ABC):
 
     value: float  # in nats
     gradient: Floats
+    is_exact = True  # whether the curvature is the Hessian
+    team = core.Team(1)  # for the vector work of a solve
 
     @abstractmethod
     def times(self, direction: Floats) -> Floats:
@@ -27,32 +30,28 @@ class Expansion(ABC):
     def diagonal(self) -> Floats:
         """The curvature's diagonal. A rough one costs only time."""
 
+    def product(self) -> Callable[[Floats], Floats]:
+        """`times`, or a `core.Product` that does the same without holding the GIL."""
+        return self.times
+
     def preconditioner(self, penalties: Floats) -> Callable[[Floats], Floats]:
         """A rough inverse of curvature + diag(penalties), which is 0 where those are infinite."""
         inverse = ratio(1.0, self.diagonal() + penalties)
         return lambda residual: inverse * residual
+
+    def longest_share(self, step: Floats) -> float:
+        """How much of a Newton step is worth trying first."""
+        return 1.0
 
     def solve(self, right: Floats, penalties: Floats, accuracy: float) -> Floats:
         """x with (curvature + diag(penalties)) x = right, by conjugate gradients.
 
         It stops once the preconditioned residual has shrunk by the factor `accuracy`.
         """
-        precondition, finite = self.preconditioner(penalties), finite_part(penalties)
-        x, residual = np.zeros_like(right), right.copy()
-        direction = precondition(residual)
-        size = first = float(residual @ direction)
-        for _ in range(MOST_PRODUCTS):
-            if size <= accuracy**2 * first:
-                break
-            product = self.times(direction) + finite * direction
-            if not (curvature := float(direction @ product)) > 0:
-                return x if x.any() else direction
-            x += size / curvature * direction
-            residual -= size / curvature * product
-            scaled, previous = precondition(residual), size
-            size = float(residual @ scaled)
-            direction = scaled + size / previous * direction
-        return x
+        inverse = self.preconditioner(penalties)
+        return core.conjugate_gradients(
+            self.product(), penalties, inverse, right, accuracy, MOST_PRODUCTS, self.team
+        )[0]
 
 
 Objective = Callable[[Floats], Expansion]

@@ -1,7 +1,7 @@
 """Minimising a smooth loss plus ½ Σ λ θ², by truncated Newton steps."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ STEP_ACCURACY = 0.1  # of each linear solve
 _SUFFICIENT_DECREASE = 1e-4
 _VALUE_ROUNDING = 1e-11
 _HALVINGS = 40
+_MOST_SECANTS = 5
 
 
 class Descent:
@@ -25,24 +26,68 @@ class Descent:
     def value(self, penalties: Floats) -> float:
         return self.here.value + float(self.theta @ (finite_part(penalties) * self.theta)) / 2
 
-    def newton_step(self, penalties: Floats) -> tuple[Floats, float]:
-        """The step, and its length in standard errors: the Newton decrement."""
-        downhill = -self.here.gradient - finite_part(penalties) * self.theta
-        step = self.here.solve(downhill, penalties, STEP_ACCURACY)
+    def _downhill(self, penalties: Floats) -> Floats:
+        return -self.here.gradient - finite_part(penalties) * self.theta
+
+    def newton_step(
+        self, penalties: Floats, secants: Sequence[tuple[Floats, Floats]] = ()
+    ) -> tuple[Floats, float]:
+        """The step, and its length in standard errors: the Newton decrement.
+
+        Each secant is an earlier move and its change of gradient. They correct an inexact
+        curvature as in L-BFGS.
+        """
+        right = downhill = self._downhill(penalties)
+        shares = []
+        for move, change in reversed(secants):
+            shares.append(move @ right / (move @ change))
+            right = right - shares[-1] * change
+        step = self.here.solve(right, penalties, STEP_ACCURACY)
+        for (move, change), share in zip(secants, reversed(shares), strict=True):
+            step += (share - change @ step / (move @ change)) * move
         return step, math.sqrt(abs(downhill @ step))
 
     def take(self, step: Floats, decrement: float, penalties: Floats) -> bool:
         """Moves as far along a Newton step as pays. False if no part of it does."""
         start, value = self.theta, self.value(penalties)
-        allowed = value + _VALUE_ROUNDING * (1 + abs(value))
+        longest = self.here.longest_share(step)
         for halvings in range(_HALVINGS):
-            length = 0.5**halvings
+            length = longest * 0.5**halvings
             self.theta = start + length * step
+            del self.here  # its arrays may be large
             self.here = self._objective(self.theta)
-            if self.value(penalties) <= allowed - _SUFFICIENT_DECREASE * length * decrement**2:
+            gain = value - self.value(penalties)
+            if abs(gain) <= _VALUE_ROUNDING * (1 + abs(value)):  # the slopes can still tell
+                gain = length * (decrement**2 + float(self._downhill(penalties) @ step)) / 2
+            if gain >= _SUFFICIENT_DECREASE * length * decrement**2:
                 return True
         self.theta, self.here = start, self._objective(start)
         return False
+
+    def settle(
+        self, penalties: Floats, tolerance: float, max_iterations: int, tick: Callable[[], None]
+    ) -> Solution:
+        """Takes Newton steps until it has taken one no longer than `tolerance`."""
+        trace: list[tuple[float, float]] = []
+        secants: list[tuple[Floats, Floats]] = []
+        while True:
+            tick()
+            step, decrement = self.newton_step(penalties, secants)
+            # Within a standard error the loss is quadratic, so that secants stay true.
+            learns = not self.here.is_exact and decrement < 1
+            before = (self.theta, self._downhill(penalties)) if learns else None
+            trace.append((self.value(penalties), decrement))
+            is_last = len(trace) > max_iterations
+            if is_last or not self.take(step, decrement, penalties) or decrement <= tolerance:
+                return Solution.judged(
+                    self.theta, trace, "the Newton decrement", tolerance, max_iterations
+                )
+            if before is None:
+                secants.clear()
+            elif (move := self.theta - before[0]) @ (
+                change := before[1] - self._downhill(penalties)
+            ) > 0:
+                secants = [*secants[1 - _MOST_SECANTS :], (move, change)]
 
 
 def minimise(
@@ -53,19 +98,11 @@ def minimise(
     max_iterations: int,
     tick: Callable[[], None] = lambda: None,
 ) -> Solution:
-    """Stops when the Newton decrement, sqrt(g' H⁻¹ g), is at most `tolerance`.
+    """Stops once it has taken a step whose Newton decrement, sqrt(g' H⁻¹ g), is within tolerance.
 
-    That bounds how far any linear function of θ is from its optimum, in its own standard errors.
+    The decrement bounds how far the step moves any linear function of θ, in its standard errors.
     There is a penalty for each variable, and an infinite one holds its variable at 0.
     """
-    descent = Descent(objective, np.where(penalties < np.inf, theta, 0.0))
-    trace: list[tuple[float, float]] = []
-    while True:
-        tick()
-        step, decrement = descent.newton_step(penalties)
-        trace.append((descent.value(penalties), decrement))
-        is_done = decrement <= tolerance or len(trace) > max_iterations
-        if is_done or not descent.take(step, decrement, penalties):
-            return Solution.judged(
-                descent.theta, trace, "the Newton decrement", tolerance, max_iterations
-            )
+    if theta[is_held := np.isinf(penalties)].any():
+        theta = np.where(is_held, 0.0, theta)
+    return Descent(objective, theta).settle(penalties, tolerance, max_iterations, tick)

@@ -18,6 +18,7 @@ from mcesid.specs.rewards import Reward, SeparableReward, as_reward
 from mcesid.specs.starts import as_start
 from mcesid.tabular.dynamics.protocol import Dynamics, Rollout
 from mcesid.tabular.endings import ActionEndings, with_outcomes
+from mcesid.tabular.features.affinity import Similarity
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.record import Record
 
@@ -44,6 +45,7 @@ class FitSettings(Fields):
     lookahead: int
     is_logger_given: bool
     target: Floats | None = None
+    similarity: Similarity | None = None
 
 
 @dataclass(frozen=True, eq=False)

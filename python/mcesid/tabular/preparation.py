@@ -85,5 +85,5 @@ def feature_context(
     if record is not None:
         record.require_within(allowed)
         record = record.moves()
-    context = FeatureContext(states, actions, allowed, given, record)
+    context = FeatureContext(states, actions, allowed, given, record, bool(spaces.terminal.any()))
     return context, [] if base is None else base.dynamics.as_base(context)

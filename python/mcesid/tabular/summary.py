@@ -110,6 +110,10 @@ def _system_lines(data: ModelData) -> list[tuple[str, str]]:
 def _fit_lines(data: ModelData) -> list[tuple[str, str]]:
     report = data.report
     lines = report.estimation_lines()
+    if similarity := data.settings and data.settings.similarity:
+        width = similarity.attributes.shape[1]
+        source = f" and {_counted(width, 'attribute')}" * (width > 0)
+        lines.append(("Similar states", f"share evidence, as judged from the logs{source}"))
     if guarantee := data.guarantee:
         bound = (
             "none holds for this recursion"

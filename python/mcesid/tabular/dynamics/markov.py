@@ -11,7 +11,7 @@ from mcesid.base.kernels import core, make_team
 from mcesid.base.pickling import Fields
 from mcesid.specs.policies import at_step, markov
 from mcesid.tabular.dynamics.protocol import Dynamics, Flow, Rollout
-from mcesid.tabular.features.layouts import Layout, StructuredLayout
+from mcesid.tabular.features.layouts import Layout, StructuredLayout, affinity_at
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.record import Record
 
@@ -79,6 +79,7 @@ class MarkovDynamics(Dynamics):
             rows, next_states = record.row[now], record.next[now]
             potentials, w = self._stage(stage)
             logits = self.layout.incidence(rows, next_states) @ potentials + w[next_states]
+            logits += affinity_at(self.layout, rows, next_states)
             result[now] = logits - self._prepare(passes, stage)[rows]
         return result.clip(max=0)
 
@@ -122,7 +123,11 @@ class MarkovDynamics(Dynamics):
     def as_base(self, context: FeatureContext) -> list[Term]:
         potentials, w = self._stage(0)
         layout, everything = self.layout, np.arange(self.layout.support.rows)
-        if isinstance(layout, StructuredLayout) and layout.shape == context.shape:
+        if (
+            isinstance(layout, StructuredLayout)
+            and layout.shape == context.shape
+            and not layout.affinity
+        ):
             return [
                 *layout.terms_of(potentials, "base"),
                 Term("base", "column", np.repeat(w, layout.support.actions)[:, None], everything),
@@ -131,6 +136,7 @@ class MarkovDynamics(Dynamics):
         rows, next_states = context.support.entries()
         logs = (
             layout.incidence(rows, next_states) @ potentials
+            + affinity_at(layout, rows, next_states)
             + w[next_states]
             - self._first_values[rows]
         )

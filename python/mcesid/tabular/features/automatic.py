@@ -72,7 +72,9 @@ def automatic_terms(
 
     add("next state", "column", columns, lambda: for_all_actions(each_state, actions))
     add("staying put", "offset", stay, lambda: _shared_and_own(np.ones((1, 1)), actions))
-    is_rare = (record.visits().sum(axis=1) < _RARE_VISITS)[links // states]
+    visits = record.visits()
+    logged_rows = np.flatnonzero(visits)
+    is_rare = (visits.sum(axis=1) < _RARE_VISITS)[links // states]
     add("state and next state", "link", links[~is_rare], None, not is_rare.all())
     add("rare state and next state", "link", links[is_rare], None, bool(is_rare.any()))
     add(
@@ -86,8 +88,8 @@ def automatic_terms(
     add(
         "state, action and staying put",
         "listed",
-        columns * states + columns // actions,
-        lambda: sparse.eye_array(len(columns), format="csr"),
+        logged_rows * states + logged_rows // actions,
+        lambda: sparse.eye_array(len(logged_rows), format="csr"),
         has_actions,
     )
     add("displacement", "offset", moves, lambda: for_all_actions(each_offset, actions), has_band)
@@ -112,6 +114,8 @@ def automatic_terms(
         lambda: _shared_and_own(positions(context.states, shape), actions),
         is_grid or (has_band and states > 2 * KNOTS_AN_AXIS),
     )
+    # Without this a lookahead favours every state that goes on over those that end the episode.
+    add("any step", "column", columns, lambda: np.ones((len(columns), 1)), context.has_terminal)
     if with_edges and has_band and len(edges := _edge_states(shape)) * _INTERIOR_STATES <= states:
         terms.append(_edge_term(context, edges, offsets))
     return terms

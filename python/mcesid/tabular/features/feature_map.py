@@ -1,7 +1,7 @@
 """Terms put together on one operator: θ to potentials, and counts back to feature totals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from mcesid.base.errors import InputError
 from mcesid.base.kernels import core, make_team
 from mcesid.base.pickling import Fields
 from mcesid.tabular.features import blocks
+from mcesid.tabular.features.affinity import Affinity
 from mcesid.tabular.features.automatic import automatic_terms
 from mcesid.tabular.features.layouts import EntryLayout, Layout, StructuredLayout
 from mcesid.tabular.features.linear import BilinearMap, DenseMap, LinearMap, SlotMap
@@ -35,8 +36,24 @@ class FeatureMap(Fields):
         return int(self.sizes.sum())
 
     @property
+    def has_logged_only(self) -> bool:
+        return any(term.logged_only for term in self.terms)
+
+    @property
     def block_of_feature(self) -> Ints:
         return owners_of(self.sizes)
+
+    def with_affinity(self, affinity: Affinity) -> "FeatureMap":
+        """In place of any that it has. There can be no base model beside it."""
+        if isinstance(self.layout, StructuredLayout):
+            other = replace(self, layout=self.layout.with_affinity(affinity))
+        else:
+            rows, next_states = self.layout.support.entries()
+            logs = affinity.logs[rows // self.layout.support.actions, next_states]
+            other = replace(self, base_terms=[Term("similar states", "pairwise", logs[:, None])])
+        if other.layout.size == self.layout.size:
+            other.__dict__["_maps"] = self._maps
+        return other
 
     def _maps_of(self, terms: list[Term]) -> list[tuple[Ints | slice, LinearMap]]:
         """Maps, each with the features that it serves."""
@@ -66,6 +83,13 @@ class FeatureMap(Fields):
     @cached_property
     def _maps(self) -> list[tuple[Ints | slice, LinearMap]]:
         return self._maps_of(self.terms)
+
+    @property
+    def keyed(self) -> tuple[Ints | slice, SlotMap] | None:
+        """The features whose terms have keys, and their map to a structured layout."""
+        own, last = self._maps[-1]
+        is_keyed = isinstance(last, SlotMap) and isinstance(last.layout, StructuredLayout)
+        return (own, last) if isinstance(last, SlotMap) and is_keyed else None
 
     @cached_property
     def base(self) -> Floats | None:

@@ -1,7 +1,7 @@
 """Where each transition's potential lies in the flat array that an operator takes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,8 @@ from mcesid.base.arrays import Floats, Ints, Matrix, find, starts_of
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
-from mcesid.spaces.support import Support, decode_offsets, displacements, offset_codes
+from mcesid.spaces.support import Lattice, Support, decode_offsets, displacements, offset_codes
+from mcesid.tabular.features.affinity import Affinity
 from mcesid.tabular.features.terms import Kind, Term, action_keys, one_hot
 
 
@@ -26,6 +27,8 @@ class EntryLayout(Fields):
     """One potential for each entry of the support."""
 
     support: Support
+
+    affinity = None
 
     @property
     def name(self) -> str:
@@ -57,6 +60,7 @@ class StructuredLayout(Fields):
     listed: Ints
     has_columns: bool
     has_rows: bool
+    affinity: Affinity | None = None  # added to the potentials by the operator
 
     name = "structured"
 
@@ -81,6 +85,19 @@ class StructuredLayout(Fields):
         kinds = {term.kind for term in terms}
         return cls(support, shape, offsets, links, listed, "column" in kinds, "row" in kinds)
 
+    def with_affinity(self, affinity: Affinity) -> "StructuredLayout":
+        """The operator then needs a link under each step of the band and each listed entry."""
+        if self.affinity is not None:
+            return replace(self, affinity=affinity)
+        states = self.support.states
+        rows, reached = np.divmod(self.listed, states)
+        keys = [self.links, rows // self.support.actions * states + reached]
+        if len(self.offsets):
+            band = Lattice(self.shape, decode_offsets(self.shape, self.offsets))
+            allowed, reached = band.steps(np.arange(states))
+            keys.append(np.nonzero(allowed)[0] * states + reached[allowed])
+        return replace(self, links=distinct(np.concatenate(keys))[0], affinity=affinity)
+
     @cached_property
     def _sections(self) -> dict[Kind, tuple[int, Ints | None]]:
         """Each kind's first slot, and its keys unless it has them all."""
@@ -99,12 +116,18 @@ class StructuredLayout(Fields):
     def size(self) -> int:
         return self._sections["listed"][0] + len(self.listed)
 
+    @property
+    def bounds(self) -> list[int]:
+        """Where each kind of slot begins, and where the last ends."""
+        return [*(first for first, _ in self._sections.values()), self.size]
+
     @cached_property
     def operator(self) -> "core.Operator":
         offsets, support = decode_offsets(self.shape, self.offsets), self.support
         parts = support.is_full, self.has_columns, self.has_rows
+        logs = None if self.affinity is None else self.affinity.logs
         return core.StructuredOperator(
-            self.shape, support.actions, offsets, parts, self.links, self.listed
+            self.shape, support.actions, offsets, parts, self.links, self.listed, logs
         )
 
     def slots(self, kind: Kind, keys: Ints) -> Ints:
@@ -147,3 +170,10 @@ class StructuredLayout(Fields):
 
 
 Layout = EntryLayout | StructuredLayout
+
+
+def affinity_at(layout: Layout, rows: Ints, next_states: Ints) -> Floats | float:
+    """What the operator adds to each of these transitions' potentials."""
+    if layout.affinity is None:
+        return 0.0
+    return layout.affinity.logs[rows // layout.support.actions, next_states]

@@ -17,7 +17,7 @@ from mcesid.tabular.features.layouts import Layout, StructuredLayout
 from mcesid.tabular.features.terms import Term, one_hot
 
 
-def _compiled(matrix: Matrix) -> "core.SparseDesign":
+def compiled(matrix: Matrix) -> "core.SparseDesign":
     matrix = sparse.csr_array(matrix)
     return core.SparseDesign(matrix.shape[1], matrix.indptr, matrix.indices, matrix.data)
 
@@ -60,20 +60,20 @@ class SlotMap:
         return sparse.hstack(blocks, format="csc")
 
     @cached_property
-    def _stages(self) -> list["core.SparseDesign"]:
-        stages = [_compiled(self._design())]
+    def stages(self) -> list["core.SparseDesign"]:
+        stages = [compiled(self._design())]
         if self.spreads and isinstance(self.layout, StructuredLayout):
-            stages.append(_compiled(self.layout.incidence(*self.layout.support.entries())))
+            stages.append(compiled(self.layout.incidence(*self.layout.support.entries())))
         return stages
 
     def apply(self, thetas: Floats, team: "core.Team") -> Floats:
-        *first, last = self._stages
+        *first, last = self.stages
         for stage in first:
             thetas = stage.combine(thetas, core.RecycledOutput(), team)
         return last.combine(thetas, self._spare, team)
 
     def pull_back(self, counts: Floats, squared: bool, team: "core.Team") -> Floats:
-        for stage in reversed(self._stages):
+        for stage in reversed(self.stages):
             counts = stage.contract(counts, squared, team)
         return counts
 

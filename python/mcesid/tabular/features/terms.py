@@ -40,6 +40,18 @@ class Term(Fields):
         width: int = self.design.shape[1]
         return width if self.next_attributes is None else width * self.next_attributes.shape[1]
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether it is the same at every transition, so that only a lookahead can feel it."""
+        return self.kind == "column" and self.size == 1 and self.design.min() == self.design.max()
+
+    @property
+    def is_indicators(self) -> bool:
+        """Whether every feature is 0 or 1."""
+        parts = (self.design, *([] if self.next_attributes is None else [self.next_attributes]))
+        values = (own.data if sparse.issparse(own) else own for own in parts)
+        return all(np.all((own == 0) | (own == 1)) for own in values)
+
 
 def one_hot(columns: Ints, width: int) -> Matrix:
     """A row for each of `columns`, with a 1 there; -1 leaves the row empty."""
@@ -75,6 +87,7 @@ class FeatureContext:
     support: Support
     given_support: Support  # before a base model narrowed it
     record: Record | None = None  # its moves alone
+    has_terminal: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:

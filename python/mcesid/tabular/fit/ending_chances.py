@@ -20,7 +20,6 @@ from mcesid.base.kernels import core
 from mcesid.base.progress import Tick
 from mcesid.logs.runs import ENDED
 from mcesid.optimise.report import Solution
-from mcesid.optimise.ridge import minimise
 from mcesid.spaces.space import Space
 from mcesid.spaces.support import BYTES_AN_ENTRY, Support
 from mcesid.tabular.endings import ActionEndings, step_classes
@@ -28,11 +27,10 @@ from mcesid.tabular.features.automatic import KNOTS_AN_AXIS, positions
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import EntryLayout
 from mcesid.tabular.features.terms import Term, for_all_actions, for_each_action
-from mcesid.tabular.fit.likelihood import Likelihood, as_loss
+from mcesid.tabular.fit.likelihood import Likelihood
 from mcesid.tabular.fit.selection import choose
+from mcesid.tabular.fit.solving import solve
 from mcesid.tabular.record import Record
-
-_TOLERANCE, _ITERATIONS = 2e-3, 1000
 
 
 def _designs(record: Record) -> dict[str, Matrix]:
@@ -97,12 +95,8 @@ class EndingsFit:
     def solved(
         self, weights: Floats, penalties: dict[str, float], tick: Callable[[], None] = lambda: None
     ) -> tuple[ActionEndings, Solution]:
-        features = self._likelihood.features
         by_block = np.array([penalties.get(name, 1.0) for name in self._designs])
-        loss = as_loss(self._likelihood, self._likelihood.counts(weights), 0)
-        solution = minimise(
-            loss, by_block[features.block_of_feature], self._theta, _TOLERANCE, _ITERATIONS, tick
-        )
+        solution = solve(self._likelihood, weights, by_block, 0, self._theta, tick=tick)
         design = sparse.hstack(list(self._designs.values()), format="csr")
         chances = softmax(design @ solution.x.reshape(-1, self._classes), axis=1)
         return ActionEndings(chances[:, 1:].reshape(*self._shape, -1), penalties), solution

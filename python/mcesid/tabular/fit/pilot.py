@@ -21,8 +21,10 @@ from mcesid.tabular.fit.likelihood import Likelihood
 from mcesid.tabular.fit.selection import Choice, choose
 from mcesid.tabular.record import Record
 
+# Past this many rows and distinct transitions, a fold's fit takes seconds.
+_LARGE_SIZE = 600_000
 _PILOT_TRANSITIONS = 150_000  # distinct ones
-_MOST_REPEATED = 2_000_000
+_PILOT_RUNS = 8
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,21 @@ class Plan:
     choice: Choice
 
 
-def _central_transitions(record: Record) -> Bools:
-    """Those from a run of consecutive states around the median, so that rows stay whole."""
+def is_large(record: Record) -> bool:
+    return len(record.states) * len(record.actions) + len(record.entries[0]) > _LARGE_SIZE
+
+
+def _pilot_transitions(record: Record) -> Bools:
+    """Those from runs of consecutive states, spread evenly from the first state to the last.
+
+    Rows stay whole, and within a run so do the neighbours on a grid.
+    """
     sources = record.entries[0] // (len(record.states) * len(record.actions))
-    middle = np.searchsorted(sources, np.median(record.source))
-    first = int(
-        np.clip(middle - _PILOT_TRANSITIONS // 2, 0, max(len(sources) - _PILOT_TRANSITIONS, 0))
-    )
-    low, high = sources[first : first + _PILOT_TRANSITIONS][[0, -1]]
-    is_central = (record.source >= low) & (record.source <= high)
-    return is_central & (is_central.cumsum() <= _MOST_REPEATED)
+    length = min(_PILOT_TRANSITIONS // _PILOT_RUNS, len(sources))
+    is_chosen = np.zeros(len(record.states), dtype=bool)
+    for first in np.linspace(0, len(sources) - length, _PILOT_RUNS).astype(np.int64):
+        is_chosen[sources[first] : sources[first + length - 1] + 1] = True
+    return is_chosen[record.source]
 
 
 def _shrunk(context: FeatureContext, used: Ints) -> tuple[Space, Ints]:
@@ -62,7 +69,7 @@ def plan(
     team: "core.Team",
     tick: Tick,
 ) -> Plan:
-    is_kept = _central_transitions(record)
+    is_kept = _pilot_transitions(record)
     pilot = record.part(is_kept)
     used, codes = distinct(np.concatenate([pilot.source, pilot.next]))
     states, places = _shrunk(context, used)
@@ -74,14 +81,14 @@ def plan(
     own_policy[places] = policy[used]
 
     support = Support(len(states), len(record.actions))
-    small = FeatureContext(states, record.actions, support, support, pilot)
+    small = FeatureContext(states, record.actions, support, support, pilot, context.has_terminal)
     terms = automatic_terms(small, pilot, with_edges=True)
     names = [term.name for term in terms]
     likelihood = Likelihood(make_feature_map(terms, [], small), pilot, own_policy, team)
     optional = [names.index(name) for name in COSTLY_BLOCKS if name in names]
     choice = choose(likelihood, pilot, weights[is_kept], None, lookahead, seed, tick, optional)
     return Plan(
-        frozenset(names[block] for block in choice.dropped),
+        frozenset(np.array(names)[np.isinf(choice.penalties)].tolist()),
         dict(zip(names, choice.penalties.tolist(), strict=True)),
         replace(choice, theta=None),
     )

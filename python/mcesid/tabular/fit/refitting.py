@@ -1,6 +1,5 @@
-"""Fitting a model again to resampled logs, with its features, penalties and lookahead held."""
+"""Fitting a model again to other weights on its logs, with its settings held."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,19 +8,17 @@ import numpy as np
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.logs.folds import resampled, resampling_units
-from mcesid.optimise.ridge import minimise
-from mcesid.optimise.tuning import CHEAP_FEATURES, LEAST_GAIN
 from mcesid.tabular.dynamics.markov import MarkovDynamics
 from mcesid.tabular.endings import survival
 from mcesid.tabular.fit.ending_chances import EndingsFit
-from mcesid.tabular.fit.likelihood import Likelihood, as_loss
+from mcesid.tabular.fit.likelihood import Likelihood
+from mcesid.tabular.fit.similarity import learn_affinity, moves_between
+from mcesid.tabular.fit.solving import solve
 from mcesid.tabular.importance import reweight
 from mcesid.tabular.learnt_reward import learn_reward
 from mcesid.tabular.loggers import estimate_policy, logging_policies
 from mcesid.tabular.model_data import FitSettings, LogSummary, ModelData
 from mcesid.tabular.record import Record
-
-_TOLERANCE, _ITERATIONS = 0.01, 500
 
 
 def settings_of(data: ModelData) -> tuple[FitSettings, LogSummary]:
@@ -32,6 +29,56 @@ def settings_of(data: ModelData) -> tuple[FitSettings, LogSummary]:
     return data.settings, data.logged
 
 
+class _Refitter:
+    def __init__(self, data: ModelData, record: Record, team: "core.Team") -> None:
+        self._data, (settings, logged) = data, settings_of(data)
+        self._factors, policy = np.ones(len(record.source)), logged.policy
+        if settings.target is not None:
+            given = (logged.policies or logged.policy) if settings.is_logger_given else None
+            policies = logging_policies(record, given, data)
+            self._factors = reweight(record, policies, settings.target, data).weights
+            policy = settings.target.mean(axis=0)
+        self._moves = record.moves()
+        self._likelihood = Likelihood(settings.features, self._moves, policy, team)
+        self._endings = None if data.endings is None else EndingsFit(record, team)
+
+    def fitted_to(self, sample: Record, learns_reward: bool) -> tuple[ModelData, bool]:
+        """`sample` is the record with any weights. Also whether the fit converged."""
+        data, likelihood, (settings, logged) = self._data, self._likelihood, settings_of(self._data)
+        weights, endings, converged = sample.count * self._factors, data.endings, True
+        if self._endings is not None and endings is not None:
+            endings, solution = self._endings.solved(weights, endings.penalties)
+            converged = solution.converged
+        weights = weights[sample.is_move]
+        if settings.similarity is not None:
+            affinity = learn_affinity(settings.similarity, moves_between(self._moves, weights))
+            likelihood = likelihood.with_affinity(affinity, likelihood.team)
+        solution = solve(likelihood, weights, settings.penalties, settings.lookahead, data.theta)
+        potentials, w, _ = likelihood.look_ahead(solution.x, settings.lookahead)
+        sample = sample.take(sample.weight > 0)
+        policy = (
+            logged.policy if settings.is_logger_given else estimate_policy(sample.visits(), data)[0]
+        )
+        # A few long episodes are resampled in blocks, which say nothing of where episodes begin.
+        has_many_starts = len(sample.openers) > len(sample.lengths) / 2
+        model = replace(
+            data,
+            dynamics=MarkovDynamics(likelihood.features.layout, potentials, w[None].copy()),
+            initial=sample.initial() if has_many_starts else data.initial,
+            survival=survival(sample, data.terminal, by_action=True),
+            endings=endings,
+            logged=replace(
+                logged, policy=policy, reward=learn_reward(sample) if learns_reward else None
+            ),
+        )
+        return model, converged and solution.converged
+
+
+def refitted(data: ModelData, record: Record, team: "core.Team") -> ModelData:
+    """The model of a part of the logs."""
+    return _Refitter(data, record, team).fitted_to(record, learns_reward=True)[0]
+
+
 def replicates(
     data: ModelData,
     record: Record,
@@ -40,54 +87,8 @@ def replicates(
     team: "core.Team",
 ) -> Iterator[tuple[ModelData, bool]]:
     """For each seed, the model of one resample, and whether its fit converged."""
-    (settings, logged), spaces = settings_of(data), data
     record, units = resampling_units(record)
-    factors = np.ones(len(record.source))
-    if settings.target is not None:
-        given = (logged.policies or logged.policy) if settings.is_logger_given else None
-        factors = reweight(
-            record, logging_policies(record, given, spaces), settings.target, spaces
-        ).weights
-    likelihood = Likelihood(
-        settings.features,
-        record.moves(),
-        logged.policy if settings.target is None else settings.target.mean(axis=0),
-        team,
-    )
-    penalties = settings.penalties[settings.features.block_of_feature]
-    least_gain = (
-        LEAST_GAIN * record.count.sum() if settings.features.size > CHEAP_FEATURES else -math.inf
-    )
-    endings_fit = None if data.endings is None else EndingsFit(record, team)
-    is_move = record.is_move
+    refitter = _Refitter(data, record, team)
     for seed in seeds:
         sample = resampled(record, units, np.random.default_rng(seed))
-        weights, endings = sample.count * factors, data.endings
-        if endings_fit is not None and endings is not None:
-            endings, _ = endings_fit.solved(weights, endings.penalties)
-        loss = as_loss(likelihood, likelihood.counts(weights[is_move]), settings.lookahead)
-        solution = minimise(
-            loss, penalties, data.theta, _TOLERANCE, _ITERATIONS, lambda: None, least_gain
-        )
-        potentials, w, _ = likelihood.look_ahead(solution.x, settings.lookahead)
-        sample = sample.take(sample.weight > 0)
-        policy = (
-            logged.policy
-            if settings.is_logger_given
-            else estimate_policy(sample.visits(), spaces)[0]
-        )
-        # A few long episodes are resampled in blocks, which say nothing of where episodes begin.
-        has_many_starts = len(sample.openers) > len(sample.lengths) / 2
-        yield (
-            replace(
-                data,
-                dynamics=MarkovDynamics(settings.features.layout, potentials, w[None].copy()),
-                initial=sample.initial() if has_many_starts else data.initial,
-                survival=survival(sample, data.terminal, by_action=True),
-                endings=endings,
-                logged=replace(
-                    logged, policy=policy, reward=learn_reward(sample) if learns_reward else None
-                ),
-            ),
-            solution.converged,
-        )
+        yield refitter.fitted_to(sample, learns_reward)

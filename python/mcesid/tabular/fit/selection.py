@@ -1,7 +1,6 @@
-"""Choosing the penalties and the lookahead by cross-validation."""
+"""Choosing the penalties, the blocks and the lookahead by cross-validation."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -9,129 +8,118 @@ import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.progress import Tick
-from mcesid.logs.folds import held_out_shares
-from mcesid.optimise.tuning import CHEAP_FEATURES, Fold, tune_penalties
-from mcesid.tabular.fit.likelihood import Counts, Likelihood, as_loss
+from mcesid.optimise.crew import Crew
+from mcesid.tabular.features.affinity import Similarity
+from mcesid.tabular.fit.likelihood import Likelihood
+from mcesid.tabular.fit.similarity import learn_affinity, tune_similarity
+from mcesid.tabular.fit.validation import Trial, Validation
 from mcesid.tabular.record import Record
 
-_FOLDS = 5
-# Further folds add little once this many transitions have been held out.
-_ENOUGH_HELD_OUT = 15_000
-_PLENTY = 1_000_000  # transitions, past which even cheap folds are not all run
-# The logs often cannot tell lookaheads apart. A short one then does best after a change of policy.
-PREFERRED_LOOKAHEAD = 3
-_LONG_LOOKAHEAD = 10
-# Retuning at a lookahead is worth its cost only for few features.
-_FEW_FEATURES = 200
-
-# Past this many rows and distinct transitions, a fold's fit takes seconds.
-_LARGE_SIZE = 600_000
-# Bits a held-out transition that an optional block must save, and that other penalties might.
-_WORTH_KEEPING, _WORTH_RETUNING = 0.002, 0.02
-
-
-def is_large(record: Record) -> bool:
-    return len(record.states) * len(record.actions) + len(record.entries[0]) > _LARGE_SIZE
+SHORT_LOOKAHEAD, LONG_LOOKAHEAD = 3, 10
+# Bits a held-out transition that anything slow must save: a block, or a lookahead.
+WORTH_KEEPING = 0.002
+# Similar states are not sought unless this share of held-out moves join states for the first time.
+_LEAST_NEW_MOVES = 0.05
 
 
 @dataclass(frozen=True)
 class Choice:
-    penalties: Floats  # one a block
+    penalties: Floats  # one a block; an infinite one drops its block
     lookahead: int
     theta: Floats | None = None  # a good start at that lookahead
     validation: dict[int, float] = field(default_factory=dict)  # bits a transition, by lookahead
-    dropped: tuple[int, ...] = ()  # blocks
+    notes: tuple[str, ...] = ()
+    similarity: Similarity | None = None
 
 
-def _starting_penalties(likelihood: Likelihood, counts: Counts) -> Floats:
+def _starting_penalties(likelihood: Likelihood, weights: Floats) -> Floats:
     """A prior under which each feature moves a potential by about one nat."""
-    features = likelihood.features
-    sums, squares = (
-        np.abs(counts.features),
-        features.pull_back(counts.slots, likelihood.team, squared=True),
-    )
-    low, high = features.extremes()
+    features, counts = likelihood.features, likelihood.counts(weights)
+    squares = features.pull_back(likelihood.to_slots(counts.by_entry), likelihood.team, True)
     starts = []
-    for block in range(len(features.terms)):
-        own = features.block_of_feature == block
-        size = np.maximum(-low[own], high[own]).max(initial=0)
-        mean_square = squares[own].sum() / counts.total
-        is_indicators = size == 1 and np.allclose(sums[own], squares[own])
-        starts.append(1.0 if is_indicators or mean_square == 0 else mean_square)
+    for term, own in zip(features.terms, np.split(squares, features.sizes.cumsum()), strict=False):
+        mean_square = own.sum() / counts.by_entry.sum()
+        starts.append(1.0 if term.is_indicators or mean_square == 0 else mean_square)
     return np.array(starts)
 
 
-class _Validation:
-    def __init__(self, likelihood: Likelihood, record: Record, weights: Floats, seed: int) -> None:
-        self._likelihood = likelihood
-        shares = held_out_shares(record, _FOLDS, seed)
-        held_out = np.cumsum([share @ record.count for share in shares])
-        if (
-            likelihood.features.size > CHEAP_FEATURES
-            or is_large(record)
-            or held_out[-1:].sum() > _PLENTY
-        ):
-            shares = shares[: np.searchsorted(held_out, _ENOUGH_HELD_OUT) + 1]
-        self._weights = [weights * share for share in shares]
-        self._counts = [
-            (likelihood.counts(weights * (1 - share)), likelihood.counts(weights * share))
-            for share in shares
-        ]
-        self._count = record.count
-        self.is_kept = np.ones(likelihood.features.size, dtype=bool)
+class _Search:
+    def __init__(self, validation: Validation, crew: Crew, tick: Tick) -> None:
+        self.validation, self._crew, self._tick = validation, crew, tick
+        self.tried: list[Trial] = []
 
-    def __bool__(self) -> bool:
-        return any(weights.any() for weights in self._weights)
+    def tuned(self, penalties: Floats, start: Trial | None, tunes: bool) -> Trial:
+        tick = partial(self._tick, "choosing penalties")
+        return self.validation.trial(penalties, 0, start, self._crew, tick, tunes)
 
-    def folds(self, lookahead: int, starts: list[Fold] | None) -> list[Fold]:
-        likelihood = self._likelihood
-        return [
-            Fold(
-                as_loss(likelihood, training, lookahead).restricted(self.is_kept),
-                partial(likelihood.loss, counts=held_out, lookahead=lookahead),
-                np.zeros(likelihood.features.size) if starts is None else starts[index].theta,
-            )
-            for index, (training, held_out) in enumerate(self._counts)
-        ]
-
-    def losses(self, folds: list[Fold], lookahead: int) -> Floats:
-        """[folds, transitions], in nats."""
-        return np.stack(
-            [self._likelihood.transition_losses(fold.theta, lookahead) for fold in folds]
-        )
-
-    def bits(self, losses: Floats) -> float:
-        return float(np.average(losses, weights=self._weights)) / math.log(2)
-
-    def drop_idle(
-        self, blocks: Sequence[int], folds: list[Fold], penalties: Floats, tick: Callable[[], None]
-    ) -> tuple[list[Fold], Floats, tuple[int, ...]]:
-        """Holds at 0, in turn, each block that the others can do without."""
-        block_of, dropped = self._likelihood.features.block_of_feature, []
-        allowed = self.bits(self.losses(folds, 0)) + _WORTH_KEEPING
+    def without_idle(self, best: Trial, blocks: Sequence[int]) -> Trial:
+        """Drops, in turn, each block that the others can do without."""
+        allowed = self.validation.bits(best) + WORTH_KEEPING
         for block in blocks:
-            self.is_kept[block_of == block] = False
-            trial, retuned = self.folds(0, folds), penalties
-            for fold in trial:
-                fold.refit(penalties[block_of], tick)
-            if allowed < self.bits(self.losses(trial, 0)) < allowed + _WORTH_RETUNING:
-                retuned = tune_penalties(trial, block_of, penalties, tick)
-            if self.bits(self.losses(trial, 0)) <= allowed:
-                folds, penalties = trial, retuned
-                dropped.append(block)
-            else:
-                self.is_kept[block_of == block] = True
-        return folds, penalties, tuple(dropped)
+            penalties = np.where(np.arange(len(best.penalties)) == block, np.inf, best.penalties)
+            trial = self.tuned(penalties, best, False)
+            # Other penalties may make up a near miss.
+            if allowed < self.validation.bits(trial) < allowed + 10 * WORTH_KEEPING:
+                trial = self.tuned(penalties, trial, True)
+            if self.validation.bits(trial) <= allowed:
+                best = trial
+        return best
 
-    def clearly_beats(self, losses: Floats, rival: Floats) -> bool:
-        """By more than the standard error of the difference."""
-        weights = np.stack(self._weights)
-        gains = rival - losses
-        spread = gains - np.average(gains, weights=weights)
-        return bool(
-            np.vdot(weights, gains)
-            > np.sqrt(np.sum((weights * spread) ** 2 / np.maximum(self._count, 1)))
+    def with_similar_states(
+        self, plain: Trial, similarity: Similarity, record: Record, tunes: bool
+    ) -> tuple[Trial, Similarity | None]:
+        """Keeps an affinity, here and for the later trials, if it pays."""
+        validation, tick = self.validation, partial(self._tick, "learning similar states")
+        is_given, new_moves = bool(similarity.attributes.size), validation.new_moves()
+        if not is_given and new_moves.sum() < _LEAST_NEW_MOVES:
+            return plain, None
+        similarity, first = tune_similarity(similarity, *validation.moves(0), tick)
+        # Its chief use is to foresee moves that the logs lack.
+        gains = plain.losses[0] + first.logs[record.source, record.next]
+        if not is_given and new_moves @ gains <= 0:
+            return plain, None
+        learn = partial(learn_affinity, similarity, tick=self._crew.watching(tick))
+        others = self._crew.map(learn, [validation.moves(k)[0] for k in range(1, len(validation))])
+        self.validation = validation.with_affinities([first, *others])
+        trial = self.tuned(plain.penalties, None, tunes)
+        if self.beats(trial, plain, WORTH_KEEPING):
+            return trial, similarity
+        self.validation = validation
+        return plain, None
+
+    def at(self, lookahead: int, myopic: Trial, tunes: bool, folds: int | None = None) -> Trial:
+        tick = partial(self._tick, f"trying lookahead {lookahead}")
+        trial = self.validation.trial(
+            myopic.penalties, lookahead, myopic, self._crew, tick, tunes, folds
         )
+        self.tried.append(trial)
+        return trial
+
+    def beats(self, trial: Trial, rival: Trial, least_gain: float = 0.0) -> bool:
+        gain, error = self.validation.gain(trial, rival)
+        return trial.converged and gain > max(error, least_gain)
+
+    def among_rich_features(self, myopic: Trial) -> Trial:
+        """With features for the logged transitions, W adds little that they cannot do alone. So a
+        lookahead must earn its cost, on one fold before the others are fitted."""
+        best = myopic
+        for lookahead in (SHORT_LOOKAHEAD, LONG_LOOKAHEAD):
+            for folds in sorted({1, len(self.validation)}):
+                trial = self.at(lookahead, myopic, False, folds)
+                if not self.beats(trial, best, WORTH_KEEPING):
+                    return best
+            best = trial
+        return best
+
+    def among_few_features(self, myopic: Trial, tunes: bool) -> Trial:
+        """Where the logs cannot tell, a short lookahead does best after a change of policy."""
+        short = self.at(SHORT_LOOKAHEAD, myopic, tunes)
+        if not short.converged or self.beats(myopic, short):
+            return myopic
+        if not self.beats(short, myopic):
+            return short
+        long = self.at(LONG_LOOKAHEAD, myopic, tunes)
+        return long if self.beats(long, short) else short
 
 
 def choose(
@@ -143,58 +131,59 @@ def choose(
     seed: int,
     tick: Tick,
     optional: Sequence[int] = (),
+    similarity: Similarity | None = None,
 ) -> Choice:
-    """Fills in whichever of `penalties` and `lookahead` is None, and may drop `optional` blocks."""
-    if penalties is not None and lookahead is not None:
-        return Choice(penalties, lookahead)
+    """Fills in whichever of `penalties` and `lookahead` is None, and may drop `optional` blocks.
+
+    `similarity` is kept if it pays. Where nothing is cross-validated, it is kept if it has
+    attributes.
+    """
+    given = similarity if similarity and similarity.attributes.size else None
     if not len(weights):  # every step ended its episode
-        return Choice(np.ones(len(likelihood.features.terms)), 0)
-    features, is_tuned = likelihood.features, penalties is None
-    block_of = features.block_of_feature
+        return Choice(
+            np.ones(len(likelihood.features.terms)) if penalties is None else penalties,
+            lookahead or 0,
+        )
+    if penalties is not None and lookahead is not None:
+        return Choice(penalties, lookahead, similarity=given)
+    tunes, is_rich = penalties is None, likelihood.features.has_logged_only
     if penalties is None:
-        penalties = _starting_penalties(likelihood, likelihood.counts(weights))
-    validation = _Validation(likelihood, record, weights, seed)
+        penalties = _starting_penalties(likelihood, weights)
+    validation = Validation(likelihood, record, weights, penalties, seed)
     if not validation:
-        return Choice(penalties, PREFERRED_LOOKAHEAD if lookahead is None else lookahead)
+        lookahead = SHORT_LOOKAHEAD * (not is_rich) if lookahead is None else lookahead
+        return Choice(penalties, lookahead, similarity=given)
 
-    tried: dict[int, tuple[list[Fold], Floats, Floats]] = {}
+    with Crew(validation.threads) as crew:
+        search = _Search(validation, crew, tick)
+        myopic = search.without_idle(search.tuned(penalties, None, tunes), optional)
+        if similarity is not None:
+            myopic, similarity = search.with_similar_states(myopic, similarity, record, tunes)
+        best = myopic
+        if lookahead is None and is_rich:
+            best = search.among_rich_features(myopic)
+        elif lookahead is None:
+            best = search.among_few_features(myopic, tunes)
+        elif lookahead > 0:
+            best = search.at(lookahead, myopic, tunes and not is_rich)
 
-    def attempt(steps: int, start: int | None) -> Floats:
-        folds = validation.folds(steps, None if start is None else tried[start][0])
-        by_block = penalties if start is None else tried[start][1]
-        if is_tuned and (
-            start is None or (features.size <= _FEW_FEATURES and not is_large(record))
-        ):
-            by_block = tune_penalties(
-                folds, block_of, by_block, partial(tick, "choosing penalties")
-            )
-        else:
-            for fold in folds:
-                fold.refit(by_block[block_of], partial(tick, f"trying lookahead {steps}"))
-        tried[steps] = folds, by_block, validation.losses(folds, steps)
-        return tried[steps][2]
-
-    myopic = attempt(0, None)
-    folds, by_block, _ = tried[0]
-    folds, by_block, dropped = validation.drop_idle(
-        optional, folds, by_block, partial(tick, "dropping blocks")
-    )
-    if dropped:
-        myopic = validation.losses(folds, 0)
-        tried[0] = folds, by_block, myopic
-    if lookahead is None:
-        lookahead = PREFERRED_LOOKAHEAD
-        preferred = attempt(lookahead, 0)
-        if validation.clearly_beats(myopic, preferred):
-            lookahead = 0
-        elif validation.clearly_beats(preferred, myopic) and validation.clearly_beats(
-            attempt(_LONG_LOOKAHEAD, lookahead), preferred
-        ):
-            lookahead = _LONG_LOOKAHEAD
-    elif lookahead > 0:
-        attempt(lookahead, 0)
-    folds, by_block, _ = tried[lookahead]
-    bits = {steps: validation.bits(losses) for steps, (_, _, losses) in tried.items()}
+    trials, bits = {own.lookahead: own for own in (myopic, *search.tried)}, validation.bits(myopic)
+    notes = [
+        f"the trial of lookahead {steps} did not converge, so it has no held-out loss"
+        for steps, trial in trials.items()
+        if not trial.converged
+    ]
+    if given and not similarity:
+        notes.append("the attributes did not lower the held-out loss, so they were left out")
     return Choice(
-        by_block, lookahead, np.mean([fold.theta for fold in folds], axis=0), bits, dropped
+        best.penalties,
+        best.lookahead,
+        np.mean(best.thetas, axis=0) if best.lookahead == 0 else best.thetas[0],
+        {
+            steps: bits - validation.gain(trial, myopic)[0]
+            for steps, trial in trials.items()
+            if trial.converged
+        },
+        tuple(notes),
+        similarity,
     )
