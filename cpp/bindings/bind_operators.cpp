@@ -37,7 +37,7 @@ Input<Index> sample(const Operator& layout, const Doubles& potentials, const Dou
   Input<Index> next(rows.size());
   Index* out = next.mutable_data();
   without_gil([&] {
-    sample_rows(layout, potentials.data(), w.data(), rows.data(), draws, rows.size(), out, team);
+    sample_rows(layout, potentials.data(), w.data(), {rows.size(), rows.data(), draws, out}, team);
   });
   return next;
 }

@@ -16,6 +16,14 @@ struct RowVectors {
   const double* operator[](Index vector) const { return data + vector * stride; }
 };
 
+// Next states to draw, each by inverting its row's distribution at a uniform number.
+struct Draws {
+  Index count;
+  const Index* rows;
+  const double* uniforms;
+  Index* next;
+};
+
 // How a step changes along a direction of the potentials, with its shifts held. Slots that belong
 // to a whole row are left to the caller.
 class Tangent {
@@ -136,6 +144,10 @@ class Operator {
   virtual Index read_change(const double* direction, Index row, State* next, double* out) const {
     return read_row(direction, row, next, out);
   }
+
+  // Makes those draws of sample_rows that need no reading of whole rows, and leaves the others.
+  virtual void sample_quickly(const double* /*potentials*/, const double* /*w*/,
+                              const Draws& /*draws*/, const Team& /*team*/) const {}
 
   // The slots that belong to a whole row, or null.
   virtual const double* row_slots(const double* /*potentials*/) const { return nullptr; }

@@ -71,10 +71,8 @@ void row_probabilities(const Operator& layout, const double* potentials, const d
                        const Index* rows, Index count, const Index* starts, State* next,
                        double* probabilities, const Team& team);
 
-// Draws a next state from each of `rows` by inverting its distribution at a uniform number.
 // Equal rows side by side are worked out once.
 void sample_rows(const Operator& layout, const double* potentials, const double* w,
-                 const Index* rows, const double* uniforms, Index count, Index* next,
-                 const Team& team);
+                 const Draws& draws, const Team& team);
 
 }  // namespace mcesid

@@ -142,6 +142,24 @@ Index StructuredOperator::read_change(const double* potentials, Index row, State
   return entries;
 }
 
+void StructuredOperator::read_corrections(
+    const double* potentials, Index row, std::vector<std::pair<Index, double>>& corrections) const {
+  corrections.clear();
+  for_each_correction(row, nullptr, 0, [&](Index slot, Index state) {
+    corrections.emplace_back(state, potentials[slot]);
+  });
+  std::sort(corrections.begin(), corrections.end());
+  Index kept = 0;
+  for (const auto& [state, added] : corrections) {
+    if (kept > 0 && corrections[kept - 1].first == state) {
+      corrections[kept - 1].second += added;
+    } else {
+      corrections[kept++] = {state, added};
+    }
+  }
+  corrections.resize(kept);
+}
+
 void StructuredOperator::add_row(Index row, const State* next, const double* flow, Index entries,
                                  double* counts, double* shared) const {
   for (Index e = 0; parts_.columns && e < entries; ++e)

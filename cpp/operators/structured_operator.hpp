@@ -70,6 +70,8 @@ class StructuredOperator final : public Operator {
   bool accumulates_in_batches() const override { return false; }
   Index read_row(const double* potentials, Index row, State* next, double* out) const override;
   Index read_change(const double* direction, Index row, State* next, double* out) const override;
+  void sample_quickly(const double* potentials, const double* w, const Draws& draws,
+                      const Team& team) const override;
   const double* row_slots(const double* potentials) const override {
     return parts_.rows ? potentials + row_start() : nullptr;
   }
@@ -80,6 +82,11 @@ class StructuredOperator final : public Operator {
   }
   std::unique_ptr<Factors> make_factors() const override;
   std::unique_ptr<Factors> make_swept_factors() const override;
+
+  // With a background: the next states, ascending, whose potentials are not just their column's
+  // and their row's, and what is added there.
+  void read_corrections(const double* potentials, Index row,
+                        std::vector<std::pair<Index, double>>& corrections) const;
 
   const Band& band() const { return band_; }
   const Affinity& affinity() const { return affinity_; }

@@ -71,9 +71,10 @@ def test_counts_are_the_gradient(core, team, kind, rng):
     assert counts[0] @ direction == pytest.approx(expected, rel=FINITE_DIFFERENCE)
 
 
-def test_rows_and_samples(core, team, kind, rng):
+@pytest.mark.parametrize("spread", [1, 400])  # the second overflows, and cancels the background
+def test_rows_and_samples(core, team, kind, spread, rng):
     case = operators.make(core, kind, (3, 3), 2, rng)
-    potentials, w = rng.normal(size=case.operator.size), rng.normal(size=9)
+    potentials, w = rng.normal(0, spread, case.operator.size), rng.normal(size=9)
     t = reference.backward(case.cube(potentials), np.zeros((9, 2)), 1, w)[2][0]
     rows, starts = np.arange(18), np.append(0, case.allowed.sum(axis=2).cumsum())
     reached, chances = case.operator.probabilities(potentials, w, rows, starts, team)

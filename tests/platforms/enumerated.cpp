@@ -3,6 +3,7 @@
 
 #include "operators/dense_operator.hpp"
 #include "operators/structured_operator.hpp"
+#include "passes/curvature.hpp"
 #include "passes/rays.hpp"
 #include "passes/tree.hpp"
 #include "planning/sweeps.hpp"
@@ -47,7 +48,7 @@ void print_passes(const std::string& name, const Layout& layout, double spread, 
   const Array potentials = uniform(layout->size(), -spread, spread);
   const Array policy = uniform(kRows, 0, 2.0 / kActions);
   Array w = uniform((kHorizon + 1) * kStates), values(kRows), counts(layout->size());
-  Passes passes(layout, team);
+  Passes passes(layout, team, Passes::kDefaultCacheBytes, true);
   passes.backward({{[&](Index) { return potentials.data(); }},
                    {policy.data()},
                    kHorizon,
@@ -61,6 +62,19 @@ void print_passes(const std::string& name, const Layout& layout, double spread, 
   passes.forward(forward);
   print(name + " values", team, values);
   print(name + " counts", team, counts);
+
+  const Array direction = uniform(layout->size(), -1, 1);
+  Curvature curvature(passes);
+  curvature.prepare(policy.data(), 0.1);
+  curvature.times(direction.data(), counts.data());
+  print(name + " curvature", team, counts);
+
+  const Array uniforms = uniform(kRows);
+  std::vector<Index> rows(kRows), drawn(kRows);
+  std::iota(rows.begin(), rows.end(), 0);
+  sample_rows(*layout, potentials.data(), w.data(),
+              {kRows, rows.data(), uniforms.data(), drawn.data()}, team);
+  print(name + " draws", team, drawn);
 }
 
 void print_plan(const std::string& name, const Layout& layout, const Team& team) {
