@@ -1,7 +1,7 @@
 """Names for what the public functions take. A policy, reward, start and column are named where
 they are read, in `specs` and `logs.read`."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -25,7 +25,7 @@ SupportLike: TypeAlias = Literal["auto", "full"] | Lattice | ArrayLike | sparray
 `[S, A, S]`, or a sparse pattern `[S * A, S]`."""
 
 TerminalLike: TypeAlias = (
-    Label | Collection[Label] | Callable[[Label], bool] | Mapping[Column, Collection[Label]]
+    Hashable | Collection[Label] | Callable[[Label], bool] | Mapping[Column, Collection[Label]]
 )
 """The states that end an episode: their labels, a boolean mask, a function of the state, or
 `{column: labels}` where a state has several columns."""

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-Label = Any  # a string, a number or a tuple of them
+Label = Any
+"""What a state or an action is called: a string, a number or a tuple of them."""
 
 # A leading zero makes a code, such as 007, and not a number.
 _PLAIN_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d\d+|[eE][+-]\d)?")

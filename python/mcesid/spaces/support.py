@@ -27,7 +27,11 @@ _USE_FEWER_ENTRIES = (
 class Lattice(Fields):
     """A support in which states lie on a grid, in C order, and move by one of `offsets`.
 
-    A step off the edge is not allowed. On a line, `shape` and each offset may be plain integers.
+    A step off the edge is not allowed.
+
+    Args:
+        shape: The number of levels along each axis. For a line it may be one integer.
+        offsets: The possible steps, each with a whole number for every axis.
     """
 
     shape: Any

@@ -19,6 +19,8 @@ from mcesid.specs.table_roles import TableKind
 from mcesid.specs.tables import is_table, read_keyed
 
 AllowedLike = ArrayLike | Mapping[Any, Any] | Callable[[Any, Any], Any] | pd.DataFrame | PathLike
+"""The actions that a plan may take: a mask `[S, A]`, a function of the state and the action, a
+table of pairs, or a mapping from each state to its actions."""
 
 
 def as_allowed(allowed: Any, spaces: Spaces) -> Bools:

@@ -26,8 +26,9 @@ from mcesid.specs.tables import is_table, read_keyed
 class HistoryPolicy:
     """A policy that depends on the whole episode so far.
 
-    `function(observations, actions)` takes the labels of N histories, [N, t + 1] and [N, t], and
-    returns N actions or probabilities [N, A].
+    Args:
+        function: It takes the observations `[N, t + 1]` and the actions `[N, t]` of N episodes so
+            far, and returns N actions or their probabilities `[N, A]`.
     """
 
     function: Callable[[Any, Any], Any]
@@ -37,6 +38,8 @@ Policy = Floats | HistoryPolicy
 PolicyLike = (
     ArrayLike | Mapping[Any, Any] | Callable[[Any], Any] | pd.DataFrame | PathLike | HistoryPolicy
 )
+"""Which action to take: one action, an action for each state, probabilities, a table or its path,
+or `"logged"` for current practice. The page "What if" shows each form."""
 
 
 def as_policy(

@@ -57,6 +57,8 @@ class PairwiseReward:
 
 Reward = SeparableReward | PairwiseReward
 RewardLike = ArrayLike | Mapping[Any, Any] | Callable[..., Any] | pd.DataFrame | PathLike
+"""What a step pays: an array, a mapping, a table or its path, or a function of the state, the
+action and the next state. The page "What if" says when each is paid."""
 
 # What an optional second or third parameter must be called, to be given the action or next state.
 _PARAMETER_NAMES = (

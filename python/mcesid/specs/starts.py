@@ -17,6 +17,7 @@ from mcesid.specs.table_roles import TableKind
 from mcesid.specs.tables import is_table, read_keyed
 
 StartLike = ArrayLike | Mapping[Any, Any] | pd.DataFrame
+"""Where episodes begin: one state, or probabilities as an array, a mapping, a Series or a table."""
 
 
 def as_start(spaces: Spaces, initial: Any, name: str = "initial") -> Floats:

@@ -22,6 +22,7 @@ from mcesid.logs.read.parquet import ParquetDataset, ParquetSource, is_parquet, 
 from mcesid.spaces.labels import from_cell
 
 Column = str | int
+"""A column of a table, by its name or by its position from 0."""
 
 _SPACES = " "
 _DELIMITERS = ("\t", ";", ",", "|", _SPACES)

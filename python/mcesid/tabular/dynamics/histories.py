@@ -19,8 +19,10 @@ from mcesid.specs.policies import HistoryPolicy, Policy, after_histories, at_ste
 class SequenceStatistic:
     """Features of a whole episode, in place of a sum over its transitions.
 
-    `function(observations, actions)` takes the labels of N episodes of t steps, [N, t + 1] and
-    [N, t], and returns [N] or [N, K]. Where states are terminal, it is called for each length.
+    Args:
+        function: It takes the observations `[N, t + 1]` and the actions `[N, t]` of N episodes of t
+            steps, and returns features `[N]` or `[N, K]`. Where some states are terminal, it is
+            called for each length.
     """
 
     function: Callable[[Any, Any], Any]

@@ -1,31 +1,39 @@
 """What is known of a system: the mean of its features under a policy, within a slack."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcesid.base.checks import as_floats
 from mcesid.base.errors import InputError
 from mcesid.optimise.balls import Ball
+from mcesid.specs.policies import PolicyLike
+from mcesid.specs.starts import StartLike
 
 _NORMS = {1: 1.0, 2: 2.0, "inf": np.inf, np.inf: np.inf}
 
 
 @dataclass(frozen=True, eq=False)
 class Constraint:
-    """‖E[f] - mean‖ ≤ epsilon, where f sums the features over an episode run by `policy`.
+    """That the features' expected totals under a policy lie within a distance of given means.
 
-    NaN in `mean` leaves that entry free. `norm` is 1, 2 or "inf", which may have one epsilon a
-    feature. `initial` is where this policy's episodes begin, if not as in the problem.
+    Args:
+        policy: The policy that the episodes are run with.
+        mean: The expected total of each feature over an episode. NaN leaves that one free.
+        epsilon: The distance. With the norm "inf" there may be one for each feature.
+        norm: How the distance is measured: 1, 2 or "inf".
+        initial: Where this policy's episodes begin, if not where the problem's do.
+        name: What messages call this constraint.
     """
 
-    policy: Any
-    mean: Any
-    epsilon: Any = 0.0
+    policy: PolicyLike
+    mean: ArrayLike
+    epsilon: ArrayLike = 0.0
     norm: int | float | str = 2
-    initial: Any = None
-    name: Any = None
+    initial: StartLike | None = None
+    name: Hashable = None
 
 
 def title_of(constraint: Constraint, index: int) -> str:

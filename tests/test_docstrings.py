@@ -1,0 +1,66 @@
+"""The docstrings are the reference, so they explain every public parameter and member."""
+
+import dataclasses
+import inspect
+import re
+from typing import Any
+
+from release.surface import MODULES
+
+# The release left these without an underscore, so they stay, but users have no need of them.
+INTERNAL = {"Lattice.steps", "SequenceStatistic.of"}
+# Labels are whatever the logs hold, and a lattice keeps its arguments in other types.
+OF_ANY_TYPE = {
+    "DiscreteModel.predict(observation)",
+    "DiscreteModel.predict(action)",
+    "Lattice(shape)",
+    "Lattice(offsets)",
+}
+
+
+def public():
+    """Each public function, class and member, by name."""
+    for module in MODULES:
+        for name in module.__all__:
+            value = getattr(module, name)
+            if not inspect.ismodule(value):
+                yield name, value
+            if inspect.isclass(value):
+                for member in set(dir(value)) - set(dir(Exception)) - fields_of(value):
+                    if member[0] != "_" and f"{name}.{member}" not in INTERNAL:
+                        yield f"{name}.{member}", getattr(value, member)
+
+
+def fields_of(cls):
+    return {own.name for own in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else set()
+
+
+def parameters_of(value):
+    """None for a class that only the package makes."""
+    is_made_by_users = dataclasses.is_dataclass(value) or "Args:" in (value.__doc__ or "")
+    if not callable(value) or (inspect.isclass(value) and not is_made_by_users):
+        return []
+    every = inspect.signature(value).parameters.values()
+    return [own for own in every if own.name != "self" and own.name[0] != "_"]
+
+
+def test_everything_public_is_explained():
+    unexplained = [name for name, value in public() if not inspect.getdoc(value)]
+    unexplained += [
+        f"{name}({own.name})"
+        for name, value in public()
+        for own in parameters_of(value)
+        if not re.search(rf"(?m)^ +\**{own.name}: \S", inspect.getdoc(value) or "")
+    ]
+    assert unexplained == []
+
+
+def test_every_parameter_has_a_type():
+    untyped = [
+        f"{name}({own.name})"
+        for name, value in public()
+        for own in parameters_of(value)
+        if own.annotation in (Any, Any | None) and own.kind != own.VAR_KEYWORD
+        if f"{name}({own.name})" not in OF_ANY_TYPE
+    ]
+    assert untyped == []
