@@ -1,0 +1,39 @@
+"""What a checked forecast and a plan cost, on a simulated queue of a million states."""
+
+import argparse
+import resource
+import time
+import warnings
+
+import mcesid
+from systems import tandem_queue
+
+STEPS = 64
+
+
+def timed(title, task):
+    began = time.perf_counter()
+    result = task()
+    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print(f"| {title} | {time.perf_counter() - began:.2f} | {gigabytes:.1f} |", flush=True)
+    return result
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--side", type=int, default=1000, help="each queue's capacity")
+    side = parser.parse_args().side
+    warnings.simplefilter("ignore", mcesid.McesidWarning)
+    logs = tandem_queue(side, side**2 // 10, 100)
+    question = {"horizon": STEPS, "reward": lambda state, fast: state[0] + 2 * state[1] + fast}
+    print("| Task | Seconds | Peak GB so far |\n| --- | --- | --- |")
+    model = timed("Fit", lambda: mcesid.fit(logs))
+    timed("Plain forecast", lambda: model.what_if(3, **question))
+    timed("First checked forecast", lambda: model.what_if(3, logs=logs, **question))
+    timed("Next checked forecast", lambda: model.what_if(2, logs=logs, **question))
+    plan = timed("Plan", lambda: model.plan(logs, minimise=True, **question))
+    timed("Its held-out value", lambda: plan.value)
+
+
+if __name__ == "__main__":
+    main()
