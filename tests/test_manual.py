@@ -17,6 +17,7 @@ PAGES = pages(ROOT)
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*thin evidence:mcesid.McesidWarning"),
     pytest.mark.usefixtures("manual_files"),
+    pytest.mark.slow,
 ]
 
 

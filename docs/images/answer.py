@@ -1,0 +1,29 @@
+"""Draws the README's picture, from the logs that `mcesid demo -o fleet.csv` writes."""
+
+from pathlib import Path
+
+import mcesid
+
+MONTHS = 48
+
+logs = mcesid.read_logs(
+    "fleet.csv", episode="vehicle", observation="wear", action="work", reward="cost"
+)
+answer = mcesid.fit(logs).what_if(
+    lambda wear: "service" if wear >= 14 else "run", horizon=MONTHS, baseline="logged", logs=logs
+)
+most, least = (-round(end, -1) for end in answer.difference_interval)
+figure = mcesid.plots.forecast(answer)
+figure.set_size_inches(8, 3.1)
+(axes,) = figure.axes
+names = "mean under the rule", "90% of vehicles", "50% of vehicles", "current practice"
+figure.legends.pop()
+axes.legend(axes.get_legend_handles_labels()[0], names, loc="lower right", ncols=2, frameon=False)
+axes.set_xlabel("month")
+axes.set_title(
+    f"Servicing at wear 14 saves {-round(answer.difference, -1):,.0f} a vehicle "
+    f"(95% interval {least:,.0f} to {most:,.0f}), in a simulated fleet",
+    fontsize="medium",
+    fontweight="bold",
+)
+figure.savefig(Path(__file__).with_suffix(".png"), dpi=110)
