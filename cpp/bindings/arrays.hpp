@@ -134,5 +134,6 @@ void bind_planning(py::module_& module);
 void bind_linear_maps(py::module_& module);
 void bind_histories(py::module_& module);
 void bind_counting(py::module_& module);
+void bind_factored(py::module_& module);
 
 }  // namespace mcesid

@@ -82,4 +82,5 @@ PYBIND11_MODULE(MCESID_MODULE, module) {
   bind_linear_maps(module);
   bind_histories(module);
   bind_counting(module);
+  bind_factored(module);
 }

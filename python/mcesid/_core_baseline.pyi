@@ -1,5 +1,6 @@
 from collections.abc import Callable, Sequence
 
+from mcesid._core_factored import *  # noqa: F403
 from mcesid.base.arrays import AnyArray, Floats, Ints
 
 level: str
