@@ -1,0 +1,124 @@
+#include "factored/structure.hpp"
+
+#include <map>
+
+#include "runtime/logarithm.hpp"
+
+namespace mcesid::factored {
+
+Structure::Structure(const RowMatrix& of_level, const RowMatrix& of_move,
+                     std::vector<std::shared_ptr<const View>> views, std::vector<Term> terms)
+    : levels_(of_level.cols()),
+      has_moves_((of_move.array() != 0).any()),
+      views_(std::move(views)),
+      terms_(std::move(terms)),
+      first_row_{0} {
+  const Index functions = of_level.rows(), moves = 2 * levels_ - 1;
+  require(levels_ > 0 && levels_ <= std::numeric_limits<Code>::max(), "bad number of levels");
+  require(of_move.rows() == functions && of_move.cols() == moves, "of_move has the wrong shape");
+  functions_.setZero(functions, stride() + (has_moves_ ? padded(levels_ - 1 + stride()) : 0));
+  functions_.leftCols(levels_) = of_level;
+  if (has_moves_) functions_.middleCols(stride(), moves) = of_move;
+  by_level_.setZero(levels_, padded(functions));
+  by_level_.leftCols(functions) = of_level.transpose();
+  by_move_.setZero(moves, padded(functions));
+  by_move_.leftCols(functions) = of_move.transpose();
+
+  std::map<std::vector<int>, Index> table_of;
+  for (int index = 0; index < length(terms_); ++index) {
+    const Term& term = terms_[index];
+    require(term.depth >= 0 && length(term.views) <= 8, "bad term");
+    Index cells = 1, size = 1;
+    for (Index place = 0; place < length(term.views); ++place) {
+      const int own = term.views[place];
+      require(own >= 0 && own < length(views_) && views_[own], "a term names no view");
+      cells *= views_[own]->cells;
+      size *= basis(term, place).size;
+      require(cells <= kMostCells && size <= kMostCells, "a term is too large");
+    }
+    const auto [found, is_new] = table_of.emplace(term.views, length(tables_));
+    if (is_new) tables_.push_back({term.views, {}, cells});
+    tables_[found->second].terms.push_back(index);
+    first_row_.push_back(rows() + size);
+  }
+}
+
+void Structure::widen(const Table& table, const double* theta, RowMatrix& wide_rows) const {
+  for (const int term : table.terms) {
+    const Range own = rows_of(term);
+    const Eigen::Map<const RowMatrix> in(theta + own.begin * columns(), own.size(), columns());
+    auto out = wide_rows.middleRows(own.begin, own.size());
+    out.noalias() = in.rightCols(functions_.rows()) * functions_;
+    out.leftCols(levels_) += in.leftCols(levels_);
+  }
+}
+
+void Structure::narrow(const Table& table, const RowMatrix& wide_rows, double* theta) const {
+  for (const int term : table.terms) {
+    const Range own = rows_of(term);
+    const auto in = wide_rows.middleRows(own.begin, own.size());
+    Eigen::Map<RowMatrix> out(theta + own.begin * columns(), own.size(), columns());
+    out.leftCols(levels_) = in.leftCols(levels_);
+    out.rightCols(functions_.rows()).noalias() = in * functions_.transpose();
+  }
+}
+
+void Structure::find_cells(const Table& table, const Inputs& inputs, Range part,
+                           State* cells) const {
+  std::fill_n(cells, part.size(), 0);
+  State step = 1;
+  for (const int own : table.views) {
+    const State* cell_of_code = views_[own]->cell_of_code.data();
+    const Code* codes = inputs.codes[own] + part.begin;
+    for (Index row = 0; row < part.size(); ++row) cells[row] += step * cell_of_code[codes[row]];
+    step *= static_cast<State>(views_[own]->cells);
+  }
+}
+
+void Structure::moments(const double* chances, Index origin, double* means,
+                        double* variances) const {
+  for (Index level = 0; level < levels_; ++level) {
+    means[level] = chances[level];
+    variances[level] = chances[level] * (1 - chances[level]);
+  }
+  const Index width = by_level_.cols();
+  const double* moves = by_move_.data() + (levels_ - 1 - origin) * width;
+  for (Index e = 0; e < width; e += kPack) {
+    Pack mean = Pack::Zero(), square = Pack::Zero();
+    for (Index level = 0; level < levels_; ++level) {
+      const Pack value =
+          pack(by_level_.data() + level * width + e) + pack(moves + level * width + e);
+      const Pack weighted = chances[level] * value;
+      mean += weighted;
+      square += weighted * value;
+    }
+    pack(means + levels_ + e) = mean;
+    pack(variances + levels_ + e) = (square - mean.square()).max(0.0);
+  }
+}
+
+void softmax_rows(double* logits, Index rows, Index levels, double* log_sums) {
+  // Far below rounding, and far above the subnormal numbers that slow every product.
+  constexpr double kLeastLogit = -100;
+  const Index stride = padded(levels);
+  for (Index row = 0; row < rows; ++row) {
+    double* own = logits + row * stride;
+    for (Index level = levels; level < stride; ++level) own[level] = -kInfinity;
+    Pack tops = pack(own);
+    for (Index e = kPack; e < stride; e += kPack) tops = tops.max(pack(own + e));
+    const double top = log_sums[row] = tops.maxCoeff();
+    for (Index e = 0; e < stride; e += kPack)
+      pack(own + e) = (pack(own + e) - top).max(kLeastLogit);
+  }
+  for (Index e = 0; e < rows * stride; e += kPack) pack(logits + e) = pack(logits + e).exp();
+  for (Index row = 0; row < rows; ++row) {
+    double* own = logits + row * stride;
+    Pack sums = pack(own);
+    for (Index e = kPack; e < stride; e += kPack) sums += pack(own + e);
+    const double sum = sums.sum(), scale = 1 / sum;
+    for (Index e = 0; e < stride; e += kPack) pack(own + e) *= scale;
+    log_sums[row] += log_of_positive(sum);
+  }
+}
+
+}  // namespace mcesid::factored
