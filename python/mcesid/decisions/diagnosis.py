@@ -1,21 +1,21 @@
 """What `diagnose` gives: the tests for memory, and current practice beside what the logs did."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats, ratio, totals
+from mcesid.base.arrays import Floats, Ints, ratio, totals
 from mcesid.base.kernels import core
 from mcesid.decisions.experience import Experience
-from mcesid.decisions.memory_tests import Finding, warnings_of
+from mcesid.decisions.memory_tests import REMEDIES, Finding, warnings_of
 from mcesid.optimise.report import number
 from mcesid.spaces.bins import midpoints
-from mcesid.spaces.space import Space
+from mcesid.spaces.space import Axis, Space
 from mcesid.tabular.dynamics.protocol import Rollout, follow
 
-_MOST_COMPARED_STEPS, _MOST_COLUMNS = 200, 6
+MOST_COMPARED_STEPS, MOST_COLUMNS = 200, 6
 _SHOWN_STEPS = 6
 
 
@@ -25,8 +25,13 @@ class Diagnosis:
     A hidden cause of both the action and its result may leave no trace here.
     """
 
-    def __init__(self, findings: Sequence[Finding], compare: Callable[[], pd.DataFrame]) -> None:
-        self._findings, self._compare = findings, compare
+    def __init__(
+        self,
+        findings: Sequence[Finding],
+        compare: Callable[[], pd.DataFrame],
+        remedies: Mapping[str, str] = REMEDIES,
+    ) -> None:
+        self._findings, self._compare, self._remedies = findings, compare, remedies
 
     def __repr__(self) -> str:
         found = [own.knowing for own in self._findings if own.is_found]
@@ -45,7 +50,7 @@ class Diagnosis:
     @property
     def warnings(self) -> list[str]:
         """What was found, and how to mend it."""
-        return warnings_of(self._findings)
+        return warnings_of(self._findings, self._remedies)
 
     @cached_property
     def steps(self) -> pd.DataFrame:
@@ -73,24 +78,40 @@ class Diagnosis:
         )
 
 
+def quantity_of(name: str, axis: Axis, counts: Floats) -> tuple[str, Floats]:
+    """What to compare of a column, and its value at each level."""
+    if axis.edges is not None and axis.bin_labels != "values":
+        return f"mean {name}", midpoints(axis.edges)
+    if axis.is_ordered and axis.values.dtype.kind in "iuf":
+        return f"mean {name}", axis.values.astype(np.float64)
+    commonest = int(counts.argmax())
+    return f"share of {name} {axis.text(commonest)}", np.eye(1, len(axis), commonest)[0]
+
+
 def _quantities(states: Space, starts: Floats) -> dict[str, Floats]:
     """For each of the first columns, a number for each state."""
     quantities = {}
-    for index, name in list(enumerate(states.columns(np.zeros(0, dtype=np.int64))))[:_MOST_COLUMNS]:
+    for index, name in list(enumerate(states.columns(np.zeros(0, dtype=np.int64))))[:MOST_COLUMNS]:
         axis, levels = states.levels(index)
-        if axis.edges is not None:
-            quantities[f"mean {name}"] = midpoints(axis.edges)[levels]
-        elif axis.is_ordered and axis.values.dtype.kind in "iuf":
-            quantities[f"mean {name}"] = axis.values[levels].astype(np.float64)
-        else:
-            commonest = int(totals(levels, starts, 0).argmax())
-            quantities[f"share of {name} {axis.text(commonest)}"] = 1.0 * (levels == commonest)
+        title, values = quantity_of(name, axis, totals(levels, starts, 0))
+        quantities[title] = values[levels]
     return quantities
+
+
+def side_by_side(logged: dict[str, Floats], step: Ints, forecasts: Floats) -> pd.DataFrame:
+    """From each quantity at every logged step, and its forecasts [steps, quantities]."""
+    is_early, tables = step < len(forecasts), []
+    for (name, own), forecast in zip(logged.items(), forecasts.T, strict=True):
+        by_step = pd.Series(own[is_early]).groupby(step[is_early])
+        columns = {"quantity": name, "logged": by_step.mean(), "standard_error": by_step.sem()}
+        table = pd.DataFrame(columns).rename_axis("step").reset_index()
+        tables.append(table.assign(forecast=forecast[table.step]))
+    return pd.concat(tables, ignore_index=True)
 
 
 def practice_beside_logs(experience: Experience, team: "core.Team") -> pd.DataFrame:
     data, record = experience.data, experience.record
-    steps = min(int(record.step.max()) + 1, _MOST_COMPARED_STEPS)
+    steps = min(int(record.step.max()) + 1, MOST_COMPARED_STEPS)
     rollout = Rollout(
         data, experience.policy[None], record.initial(), data.survival, steps, data.endings
     )
@@ -98,11 +119,5 @@ def practice_beside_logs(experience: Experience, team: "core.Team") -> pd.DataFr
     values = np.array(list(quantities.values()))
     present = (mass.sum(axis=1) for mass, _ in follow(data.dynamics, rollout, team))
     forecasts = np.array([ratio(values @ own, own.sum(), np.nan) for own in present])
-    is_early = record.step < steps
-    tables = []
-    for name, own, forecast in zip(quantities, values, forecasts.T, strict=True):
-        by_step = pd.Series(own[record.source[is_early]]).groupby(record.step[is_early])
-        columns = {"quantity": name, "logged": by_step.mean(), "standard_error": by_step.sem()}
-        table = pd.DataFrame(columns).rename_axis("step").reset_index()
-        tables.append(table.assign(forecast=forecast[table.step]))
-    return pd.concat(tables, ignore_index=True)
+    logged = {name: own[record.source] for name, own in quantities.items()}
+    return side_by_side(logged, record.step, forecasts)

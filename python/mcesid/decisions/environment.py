@@ -1,6 +1,7 @@
-"""A discrete model as a Gymnasium environment. Imported only where Gymnasium is installed."""
+"""Models as Gymnasium environments. Imported only where Gymnasium is installed."""
 
-from typing import Any
+from abc import abstractmethod
+from typing import Any, Self, TypeVar
 
 import gymnasium
 import numpy as np
@@ -12,9 +13,68 @@ from mcesid.base.kernels import make_team
 from mcesid.specs.rewards import Reward, paid_on_ending
 from mcesid.tabular.model_data import ModelData
 
+Observation = TypeVar("Observation")
 
-class Environment(gymnasium.Env[int, int]):
-    """Observations and actions are positions in `model.states` and `model.actions`."""
+
+class ModelEnvironment(gymnasium.Env[Observation, int]):
+    """Gymnasium's rules, for any family. An action is a position in `model.actions`."""
+
+    def __init__(self, actions: int, horizon: int, render_mode: None) -> None:
+        self.render_mode = render_mode
+        self.action_space = gymnasium.spaces.Discrete(actions)  # type: ignore[assignment]
+        self._actions, self._horizon, self._step = actions, horizon, 0
+        self._has_ended: bool | None = None
+
+    @classmethod
+    def specified(cls, **arguments: Any) -> Self:
+        """With a spec, so that `gymnasium.make(env.spec)` gives another."""
+        environment = cls(**arguments)
+        environment.spec = EnvSpec(
+            "mcesid/Model-v0",
+            f"{cls.__module__}:{cls.__name__}",
+            max_episode_steps=environment._horizon or None,
+            kwargs=arguments,
+        )
+        return environment
+
+    @abstractmethod
+    def _begin(self) -> bool:
+        """Draws a start, and tells whether the episode is already over."""
+
+    @abstractmethod
+    def _take(self, action: int) -> tuple[float, bool, dict[str, Any]]:
+        """The reward, whether the episode ends, and what to add to the info."""
+
+    @abstractmethod
+    def _observed(self) -> tuple[Observation, dict[str, Any]]:
+        """With the info."""
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._step, self._has_ended = 0, self._begin()
+        return self._observed()
+
+    def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        if self._has_ended is None:
+            raise gymnasium.error.ResetNeeded("Call reset before step.")
+        if not self.action_space.contains(action):
+            raise InputError(
+                f"The action must be a position from 0 to {self._actions - 1} in "
+                f"model.actions, not {action!r}."
+            )
+        reward, self._has_ended, added = (
+            (0.0, True, {}) if self._has_ended else self._take(int(action))
+        )
+        self._step += 1
+        is_cut_off = self._step >= self._horizon and not self._has_ended
+        observation, info = self._observed()
+        return observation, reward, self._has_ended, is_cut_off, info | added
+
+
+class Environment(ModelEnvironment[int]):
+    """An observation is a position in `model.states`."""
 
     def __init__(
         self,
@@ -24,62 +84,29 @@ class Environment(gymnasium.Env[int, int]):
         initial: Floats,
         render_mode: None = None,
     ) -> None:
-        self.render_mode = render_mode
+        super().__init__(len(data.actions), horizon, render_mode)
         self.observation_space = gymnasium.spaces.Discrete(len(data.states))  # type: ignore[assignment]
-        self.action_space = gymnasium.spaces.Discrete(len(data.actions))  # type: ignore[assignment]
-        self._data, self._reward, self._horizon, self._initial = data, reward, horizon, initial
-        self._state: int | None = None
+        self._data, self._reward, self._initial = data, reward, initial
 
-    @classmethod
-    def specified(
-        cls, data: ModelData, reward: Reward, horizon: int, initial: Floats
-    ) -> "Environment":
-        """With a spec, so that `gymnasium.make(env.spec)` gives another."""
-        environment = cls(data, reward, horizon, initial)
-        arguments = {"data": data, "reward": reward, "horizon": horizon, "initial": initial}
-        environment.spec = EnvSpec(
-            "mcesid/Model-v0",
-            f"{__name__}:{cls.__name__}",
-            max_episode_steps=horizon or None,
-            kwargs=arguments,
-        )
-        return environment
-
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[int, dict[str, Any]]:
-        super().reset(seed=seed)
+    def _begin(self) -> bool:
         self._state = int(self.np_random.choice(len(self._initial), p=self._initial))
-        self._step, self._memory = 0, self._data.dynamics.first_memory(np.array([self._state]))
-        self._has_ended = bool(self._data.terminal[self._state])
-        return self._state, self._info()
+        self._memory = self._data.dynamics.first_memory(np.array([self._state]))
+        return bool(self._data.terminal[self._state])
 
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        data, reward, info = self._data, 0.0, {}
-        if self._state is None:
-            raise gymnasium.error.ResetNeeded("Call reset before step.")
-        if not self.action_space.contains(action):
-            raise InputError(
-                f"The action must be a position from 0 to {len(data.actions) - 1} in "
-                f"model.actions, not {action!r}."
-            )
-        if not self._has_ended:
-            data.require_within_horizon(self._step + 1, "The episode")
-            self._state, reward, outcome = self._taken(self._state, int(action))
-            self._has_ended = outcome is not None
-            if outcome is not None and data.outcomes is not None:
-                info["outcome"] = data.outcomes[outcome]
-        self._step += 1
-        is_cut_off = self._step >= self._horizon and not self._has_ended
-        return self._state, reward, self._has_ended, is_cut_off, self._info() | info
+    def _take(self, action: int) -> tuple[float, bool, dict[str, Any]]:
+        self._data.require_within_horizon(self._step + 1, "The episode")
+        self._state, reward, outcome = self._taken(self._state, action)
+        names = self._data.outcomes
+        info = {} if outcome is None or names is None else {"outcome": names[outcome]}
+        return reward, outcome is not None, info
 
-    def _info(self) -> dict[str, Any]:
+    def _observed(self) -> tuple[int, dict[str, Any]]:
         """A vector environment gives all labels the type of the first, so they must share one."""
         states = self._data.states
         label, kind = states.label(self._state), states.axes[0].values.dtype.kind
         if states.width == 1 and kind in "fO":
             label = float(label) if kind == "f" else str(label)
-        return {"state": label}
+        return self._state, {"state": label}
 
     def _taken(self, state: int, action: int) -> tuple[int, float, int | None]:
         """The next state, the reward, and the outcome if the episode ends."""

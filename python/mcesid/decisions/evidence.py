@@ -14,7 +14,7 @@ from mcesid.tabular.model_data import ModelData
 # times the share of the steps that the logs did, or any share that the logs should have shown.
 _THIN, _NEW_USE = 10, 5
 # New uses of thin pairs decide a forecast at this many an episode, or this share of its steps.
-_DECISIVE_VISITS, _DECISIVE_SHARE = 0.2, 0.05
+DECISIVE_VISITS, DECISIVE_SHARE = 0.2, 0.05
 # Pairs logged at most twice decide it at this share of its steps or its variance, new or not.
 _BARE, _BARE_SHARE = 2, 1 / 3
 _RULE_OF_THREE = 3
@@ -56,7 +56,7 @@ def thin_evidence(data: ModelData, logged: Floats, visits: Floats, subject: str)
         return []
     is_new = (logged < _THIN) & (visits * logged.sum() > (_NEW_USE * logged + 1) * steps)
     is_bare = (logged <= _BARE) & (visits > 0)
-    if visits[is_new].sum() >= min(_DECISIVE_VISITS, _DECISIVE_SHARE * steps):
+    if visits[is_new].sum() >= min(DECISIVE_VISITS, DECISIVE_SHARE * steps):
         is_thin = is_new
     elif visits[is_bare].sum() >= _BARE_SHARE * steps:
         is_thin = is_bare

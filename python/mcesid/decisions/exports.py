@@ -57,4 +57,4 @@ def to_gymnasium(data: ModelData, reward: Reward, horizon: int, initial: Any) ->
     require("gymnasium", "gymnasium")
     from mcesid.decisions.environment import Environment
 
-    return Environment.specified(data, reward, horizon, initial)
+    return Environment.specified(data=data, reward=reward, horizon=horizon, initial=initial)

@@ -1,9 +1,7 @@
 """Exact answers to what-if questions."""
 
-import copy
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,30 +9,22 @@ import pandas as pd
 
 from mcesid.base.arrays import Floats, read_only, totals
 from mcesid.base.checks import require_memory
-from mcesid.base.errors import InputError
 from mcesid.base.kernels import core, make_team
 from mcesid.base.progress import Tick
+from mcesid.decisions.answer import NO_INTERVAL, Answer
 from mcesid.decisions.evidence import evidence_table, thin_evidence
 from mcesid.decisions.payoffs import expected_on_ending, payoff_of_moves
 from mcesid.logs.runs import ENDED
-from mcesid.optimise.report import aligned, number
 from mcesid.spaces.labels import Label
 from mcesid.specs.rewards import PairwiseReward, Reward
 from mcesid.tabular.dynamics.protocol import Rollout, follow
 from mcesid.tabular.model_data import ModelData
 
 
-@dataclass(frozen=True)
-class Check:
-    """What the logs make of a question: of the value, and of any difference from the baseline."""
-
-    values: list[float]
-    intervals: list[tuple[float, float]]
-    warnings: list[str]
-
-
-class Forecast:
+class Forecast(Answer):
     """What a model expects of a policy. `DiscreteModel.what_if` makes one."""
+
+    _baseline: "Forecast | None"
 
     def __init__(
         self,
@@ -67,104 +57,19 @@ class Forecast:
             self._visits += mass
             self._stopped += flow.arrivals - flow.alive
             alive = flow.alive
-        self._check: Check | None = None
-        self._question: dict[str, str] = {}  # the policy and the reward, in words
+        self._steps, self._check, self._question = rollout.steps, None, {}
         self._value = None if reward is None else value
         self._unfinished = min(float(alive.sum()), 1.0)
 
-    def _with(self, check: Check | None, question: dict[str, str]) -> "Forecast":
-        completed = copy.copy(self)
-        completed._check, completed._question = check, question
-        return completed
-
-    def __repr__(self) -> str:
-        value = f"value {self.value:.6g}, " if self._has_value else ""
-        return (
-            f"<Forecast of {self._rollout.steps:,} steps: {value}unfinished {self._unfinished:.4g}>"
-        )
-
-    @property
-    def _has_value(self) -> bool:
-        return self._value is not None or self._check is not None
-
-    def _lines(self) -> list[tuple[str, str]]:
-        def amount(value: float, interval: tuple[float, float] | None) -> str:
-            return number(value) + (
-                ""
-                if interval is None
-                else " (95% interval {} to {})".format(*map(number, interval))
-            )
-
-        lines = [("Steps", f"{self._rollout.steps:,}")]
-        lines.append(
-            (
-                "Value",
-                amount(self.value, self.interval)
-                if self._has_value
-                else "none, since there is no reward",
-            )
-        )
-        if self._has_value and (difference := self.difference) is not None:
-            lines.append(("Baseline", number(self.value - difference)))
-            lines.append(("Difference", amount(difference, self.difference_interval)))
-        if self._check is not None and self._value is not None:
-            lines.append(
-                ("Model alone", f"{number(self._value)}, before the check against the logs")
-            )
-        elif self._value is not None and self._data.settings is not None:
-            lines.append(("Interval", "none; give logs= (--logs) to check the value and get one"))
+    def _notes(self) -> list[tuple[str, str]]:
+        lines = []
+        if self._check is None and self._value is not None and self._data.settings is not None:
+            lines.append(NO_INTERVAL)
         if self._data.outcomes is not None:
-            shares = (f"{name}: {chance:.2%}" for name, chance in self.endings.head(8).items())
-            lines.append(("Endings", ", ".join(shares)))
+            lines.append(self._endings_line())
         if (self._data.survival < 1).any() or self._data.endings is not None:
-            lines.append(("Unfinished", f"{self._unfinished:.2%} of episodes"))
+            lines.append(self._unfinished_line())
         return lines
-
-    def summary(self) -> str:
-        """The answer in a few lines."""
-        return "\n".join(
-            [
-                "Forecast: the value is the expected total of the reward or cost",
-                *aligned(self._lines()),
-            ]
-        )
-
-    @property
-    def value(self) -> float:
-        """The expected total discounted reward, checked against the logs if they were given."""
-        return self.model_value if self._check is None else self._check.values[0]
-
-    @property
-    def model_value(self) -> float:
-        """The value under the model alone, which `occupancy` and `endings` also describe."""
-        if self._value is None:
-            raise InputError(
-                "There is no reward to add up. Pass reward= to what_if, or fit to logs that have "
-                "a reward column."
-            )
-        return self._value
-
-    @property
-    def difference(self) -> float | None:
-        """The value minus the baseline's, if there is a baseline."""
-        if self._baseline is None:
-            return None
-        return self.value - self._baseline.value if self._check is None else self._check.values[1]
-
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        """The value's 95% interval, if logs were given."""
-        return None if self._check is None else self._check.intervals[0]
-
-    @property
-    def difference_interval(self) -> tuple[float, float] | None:
-        """The difference's 95% interval, if there are logs and a baseline."""
-        return None if self._check is None or self._baseline is None else self._check.intervals[1]
-
-    @property
-    def unfinished(self) -> float:
-        """The probability of not having terminated by the horizon."""
-        return self._unfinished
 
     @property
     def endings(self) -> "pd.Series[float]":

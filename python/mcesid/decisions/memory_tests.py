@@ -5,7 +5,7 @@ classes are tilted by what the other folds show for steps with the same extra kn
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -20,11 +20,10 @@ from mcesid.decisions.experience import Experience
 from mcesid.logs.columns import combinations
 from mcesid.logs.folds import resampling_units
 from mcesid.spaces.space import Space
-from mcesid.tabular.record import Record
 
 _FOLDS = 4
-_CLASSES = 12  # for the moves; one more is for endings
-_MOST_AXES = 4
+CLASSES = 12  # for the moves; one more is for endings
+MOST_AXES = 4
 _MOST_STEPS, _MOST_ENTRIES = 100_000, 30_000_000
 _IMAGINED = 5.0  # results of each class that agree with the model
 _FALSE_ALARMS = 0.01
@@ -47,11 +46,23 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class _View:
+class View:
     """One way to put results in classes."""
 
     chances: Floats  # [steps, classes]
     is_possible: Bools  # [steps, classes]: the step's class, or all that it may have had
+
+
+@dataclass(frozen=True)
+class Tested:
+    """What is known of each tested step. The codes count from 0."""
+
+    unit: Ints
+    has_past: Bools  # whether the tested step before it is its episode's previous one
+    step: Ints
+    action: Ints
+    source: Ints
+    row: Ints  # what the model conditions on, as far as the logs can tell that apart
 
 
 def _sample(experience: Experience) -> tuple[Ints, Ints]:
@@ -72,18 +83,18 @@ def _classifiers(states: Space, arrivals: Floats) -> list[Callable[[Ints, Ints],
     """Functions from a state and a next state to a class: each axis's change, and its level."""
     found: list[Callable[[Ints, Ints], Ints]] = []
     for axis, position in list(enumerate(np.unravel_index(np.arange(len(states)), states.shape)))[
-        :_MOST_AXES
+        :MOST_AXES
     ]:
         ranks = np.argsort(np.argsort(-totals(position, arrivals, 0), kind="stable"))
         if states.grid is not None or states.axes[axis].is_ordered:
-            found.append(partial(_change, position))
-        if len(ranks) <= _CLASSES:
+            found.append(partial(change, position))
+        if len(ranks) <= CLASSES:
             ranks = np.arange(len(ranks))
-        found.append(partial(_level, np.minimum(ranks, _CLASSES - 1)[position]))
+        found.append(partial(_level, np.minimum(ranks, CLASSES - 1)[position]))
     return found
 
 
-def _change(position: Ints, source: Ints, reached: Ints) -> Ints:
+def change(position: Ints, source: Ints, reached: Ints) -> Ints:
     return (position[reached] - position[source]).clip(-2, 2) + 2
 
 
@@ -91,14 +102,14 @@ def _level(levels: Ints, _: Ints, reached: Ints) -> Ints:
     return levels[reached]
 
 
-def _views(experience: Experience, steps: Ints, team: "core.Team") -> list[_View]:
+def _views(experience: Experience, steps: Ints, team: "core.Team") -> list[View]:
     data, size, actions = experience.data, len(experience.data.states), len(experience.data.actions)
     rows, place = distinct(experience.record.row[steps])
     results = experience.step_results[steps]
     classifiers = _classifiers(
         data.states, totals(results[results >= 0] % size, np.ones((results >= 0).sum()), size)
     )
-    chances = np.zeros((len(classifiers), len(rows), _CLASSES + 1))
+    chances = np.zeros((len(classifiers), len(rows), CLASSES + 1))
     batch = max(2_000_000 // int(data.dynamics.layout.support.lengths.max()), 1)
     for first in range(0, len(rows), batch):
         own = rows[first : first + batch]
@@ -107,8 +118,8 @@ def _views(experience: Experience, steps: Ints, team: "core.Team") -> list[_View
         moving = moving * data.survival[(own % actions % len(data.survival))[owner], reached]
         source = (own // actions)[owner]
         for table, classify in zip(chances, classifiers, strict=True):
-            keys = owner * (_CLASSES + 1) + classify(source, reached)
-            table[first : first + batch] = totals(keys, moving, len(own) * (_CLASSES + 1)).reshape(
+            keys = owner * (CLASSES + 1) + classify(source, reached)
+            table[first : first + batch] = totals(keys, moving, len(own) * (CLASSES + 1)).reshape(
                 len(own), -1
             )
     if data.endings is not None:
@@ -117,17 +128,17 @@ def _views(experience: Experience, steps: Ints, team: "core.Team") -> list[_View
     views = []
     for table, classify in zip(chances.clip(min=1e-9), classifiers, strict=True):
         classes = np.where(
-            results >= size, _CLASSES, classify(rows[place] // actions, results % size)
+            results >= size, CLASSES, classify(rows[place] // actions, results % size)
         )
-        is_possible = np.eye(_CLASSES + 1, dtype=bool)[classes]
-        is_possible[results < 0] = np.arange(_CLASSES + 1) < _CLASSES
+        is_possible = np.eye(CLASSES + 1, dtype=bool)[classes]
+        is_possible[results < 0] = np.arange(CLASSES + 1) < CLASSES
         is_used = is_possible[results >= 0].any(axis=0) | (table.max(axis=0) > 1e-6)
         is_used[0] = True
-        views.append(_View(table[:, is_used][place], is_possible[:, is_used]))
+        views.append(View(table[:, is_used][place], is_possible[:, is_used]))
     return views
 
 
-def _tilted(view: _View, keys: Ints, fold: Ints) -> _View:
+def _tilted(view: View, keys: Ints, fold: Ints) -> View:
     """With each class's chance times the ratio of seen to expected, for that key in other folds."""
     cells = sparse.csc_array(
         (np.ones(len(keys)), keys * _FOLDS + fold, np.arange(len(keys) + 1)),
@@ -142,10 +153,10 @@ def _tilted(view: _View, keys: Ints, fold: Ints) -> _View:
         )
     )
     chances = view.chances * (found / expected)[keys, fold]
-    return _View(chances / chances.sum(axis=1, keepdims=True), view.is_possible)
+    return View(chances / chances.sum(axis=1, keepdims=True), view.is_possible)
 
 
-def _logs(view: _View) -> Floats:
+def _logs(view: View) -> Floats:
     return np.log(np.einsum("sc,sc->s", view.chances, view.is_possible))
 
 
@@ -153,10 +164,10 @@ def _pairs(*codes: Ints) -> Ints:
     return combinations(codes)[1]
 
 
-def _extras(record: Record, steps: Ints, unit: Ints, view: _View) -> dict[str, list[Ints]]:
+def _extras(tested: Tested, view: View) -> dict[str, list[Ints]]:
     """For each kind of knowledge, keys that hold it, from the broadest to the finest."""
-    has_past = np.append(False, np.diff(steps) == 1) & (record.position[steps] > 0)
-    row, action, step = record.row[steps], record.action[steps], record.step[steps]
+    row, action, step = tested.row, tested.action, tested.step
+    unit, has_past = tested.unit, tested.has_past
 
     def before(values: Ints) -> Ints:
         return np.where(has_past, np.roll(values, 1) + 1, 0)
@@ -165,7 +176,7 @@ def _extras(record: Record, steps: Ints, unit: Ints, view: _View) -> dict[str, l
     mean = view.chances @ scores
     residuals = np.stack([classes - mean, view.chances @ scores**2 - mean**2])
     earlier = residuals.cumsum(axis=1) - residuals
-    earlier -= earlier[:, np.maximum.accumulate(np.arange(len(steps)) * ~has_past)]
+    earlier -= earlier[:, np.maximum.accumulate(np.arange(len(step)) * ~has_past)]
     standing = np.digitize(
         earlier[0] / np.sqrt(earlier[1].clip(min=0) + 1e-6), [-1.5, -0.5, 0.5, 1.5]
     )
@@ -179,7 +190,7 @@ def _extras(record: Record, steps: Ints, unit: Ints, view: _View) -> dict[str, l
         "past residuals": standing,
     }
     keys = {name: [own, _pairs(own, action), _pairs(own, row)] for name, own in known.items()}
-    source = before(record.source[steps])
+    source = before(tested.source)
     keys["previous state"] += [_pairs(source), _pairs(source, row)]
     return keys
 
@@ -197,23 +208,32 @@ def _findings(experience: Experience, team: "core.Team") -> list[Finding]:
     if record.is_tallied or (record.weight != 1).any() or not record.is_start_known:
         return []
     steps, unit = _sample(experience)
-    if unit.max() < _FOLDS:
+    has_past = np.append(False, np.diff(steps) == 1) & (record.position[steps] > 0)
+    known = record.step[steps], record.action[steps], record.source[steps], record.row[steps]
+    tested = Tested(unit, has_past, *known)
+    return findings_in([(view, tested) for view in _views(experience, steps, team)])
+
+
+def findings_in(views: Sequence[tuple[View, Tested]]) -> list[Finding]:
+    """From views of the same steps. Empty if those are too few to hold any out."""
+    if not views or (unit := views[0][1].unit).max() < _FOLDS:
         return []
-    fold, row, trials = unit % _FOLDS, _pairs(record.row[steps]), 0
-    best: dict[str, tuple[float, _View, Ints]] = {}
-    for view in _views(experience, steps, team):
+    fold, trials = unit % _FOLDS, 0
+    best: dict[str, tuple[float, View, Ints, Ints]] = {}
+    for view, tested in views:
+        row = _pairs(tested.row)
         # What the model misses in a row as a whole is no sign of memory, so that is mended first.
         base = max(view, _tilted(view, row, fold), key=lambda own: _logs(own).sum())
         usual = _logs(base).sum()
-        for name, choices in _extras(record, steps, unit, base).items():
+        for name, choices in _extras(tested, base).items():
             for keys in choices:
                 gain, trials = _logs(_tilted(base, keys, fold)).sum() - usual, trials + 1
                 if name not in best or gain > best[name][0]:
-                    best[name] = gain, base, keys
+                    best[name] = gain, base, keys, row
     # By Markov's inequality, a held-out likelihood ratio exceeds x by chance at most once in x.
-    enough, to_bits = math.log(trials / _FALSE_ALARMS), 1 / (len(steps) * math.log(2))
+    enough, to_bits = math.log(trials / _FALSE_ALARMS), 1 / (len(unit) * math.log(2))
     findings = []
-    for name, (_, base, keys) in best.items():
+    for name, (_, base, keys, row) in best.items():
         # Keys that are shuffled within each row gain only what the row itself would tell.
         rival = max(
             _logs(base), _logs(_tilted(base, _shuffled_within(keys, row), fold)), key=np.sum
@@ -226,7 +246,7 @@ def _findings(experience: Experience, team: "core.Team") -> list[Finding]:
     return findings
 
 
-def warnings_of(findings: Sequence[Finding]) -> list[str]:
+def warnings_of(findings: Sequence[Finding], remedies: Mapping[str, str] = REMEDIES) -> list[str]:
     found = sorted((own for own in findings if own.is_found), key=lambda own: -own.bits)
     if not found:
         return []
@@ -236,7 +256,7 @@ def warnings_of(findings: Sequence[Finding]) -> list[str]:
     return [
         "The state is not enough to predict these logs: in bits a transition, also knowing "
         f"{gains}. Forecasts and their intervals assume that it is, and may be wrong. To mend "
-        f"that, {REMEDIES[found[0].knowing]}."
+        f"that, {remedies[found[0].knowing]}."
     ]
 
 

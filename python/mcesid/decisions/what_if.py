@@ -11,10 +11,11 @@ from mcesid.base.errors import warn
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import Tick
 from mcesid.base.tasks import run_each
+from mcesid.decisions.answer import Check
 from mcesid.decisions.checked import Checker, Course, Terms
 from mcesid.decisions.evidence import thin_evidence, thin_variance, unseen_events
 from mcesid.decisions.experience import Experience, Payoff
-from mcesid.decisions.forecast import Check, Forecast
+from mcesid.decisions.forecast import Forecast
 from mcesid.decisions.memory_tests import findings_for, warnings_of
 from mcesid.logs.folds import resampled, resampling_units
 from mcesid.specs.policies import markov

@@ -1,6 +1,6 @@
 """The parts of the schema that every family shares."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from mcesid.base.arrays import AnyArray, Floats, Matrix
 from mcesid.base.checks import LONGEST_HORIZON, whole_number
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
+from mcesid.spaces.space import Axis
 
 Document = dict[str, Any]
 T = TypeVar("T")
@@ -39,7 +40,10 @@ def optional(convert: Callable[..., T], value: Any, *more: Any) -> T | None:
 
 
 def array_in(
-    document: Document, key: str, shape: tuple[int | None, ...], dtype: type = np.float64
+    document: Mapping[Any, Any],
+    key: str | int,
+    shape: tuple[int | None, ...],
+    dtype: type = np.float64,
 ) -> AnyArray:
     """A finite array. None in `shape` is any length."""
     array = document[key]
@@ -109,6 +113,20 @@ def _read_label(value: Any) -> Label:
 
 def read_label_list(value: Any) -> Sequence[Label]:
     return range(*value["range"]) if isinstance(value, dict) else list(map(_read_label, value))
+
+
+def write_axis(axis: Axis) -> Document:
+    return {
+        "labels": write_labels(axis.labels),
+        "ordered": axis.is_ordered,
+        "edges": axis.edges,
+        "bin_labels": axis.bin_labels,
+    }
+
+
+def read_axis(document: Document) -> Axis:
+    labels = read_label_list(document["labels"])
+    return Axis(labels, document["ordered"], document.get("edges"), document.get("bin_labels"))
 
 
 def write_matrix(matrix: Matrix) -> Any:

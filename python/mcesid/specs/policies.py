@@ -55,7 +55,7 @@ def as_policy(
     """
     if isinstance(policy, HistoryPolicy):
         return policy
-    table = _unchecked(spaces, policy, name)
+    table = unchecked_policy(spaces, policy, name)
     if steps is not None and 1 < len(table) < steps:
         raise InputError(
             f"{name} varies over {len(table)} steps, but {steps} are needed. Extend it, or "
@@ -84,11 +84,11 @@ def as_policy(
 def after_histories(spaces: Spaces, policy: HistoryPolicy, observed: Ints, taken: Ints) -> Floats:
     """Probabilities [N, A] after histories of state and action indices."""
     result = policy.function(spaces.states.values(observed), spaces.actions.values(taken))
-    rows = _rows(spaces.actions, result, len(observed), "A history policy")
+    rows = action_rows(spaces.actions, result, len(observed), "A history policy")
     return normalised(rows, lambda index: f"A history policy's row {index[0]}")
 
 
-def _unchecked(spaces: Spaces, policy: Any, name: str) -> Floats:
+def unchecked_policy(spaces: Spaces, policy: Any, name: str) -> Floats:
     states, actions = spaces.states, spaces.actions
     table = np.zeros((1, len(states), len(actions)))
     if policy is None and len(actions) == 1:
@@ -159,7 +159,7 @@ def _row(actions: Space, choice: Any, name: str) -> Floats:
     return row
 
 
-def _rows(actions: Space, result: Any, count: int, name: str) -> Floats:
+def action_rows(actions: Space, result: Any, count: int, name: str) -> Floats:
     """What a vectorised function returned for `count` states or histories."""
     if isinstance(result, tuple) and len(result) == actions.width > 1:
         return _choices(actions, zip(*(np.broadcast_to(c, count) for c in result), strict=True))
@@ -187,7 +187,7 @@ def _from_function(spaces: Spaces, function: Callable[[Any], Any], name: str) ->
         return normalised(_row(actions, result, name), lambda _: "The result")
 
     functions.warn_of_bin_numbers(function, [states], name)
-    form = functions.ResultForm(of_one, partial(_rows, actions, name=name))
+    form = functions.ResultForm(of_one, partial(action_rows, actions, name=name))
     arguments = [(states, np.arange(len(states)))]
     rows = functions.tabulate(function, arguments, form, name, ~spaces.terminal)
     return rows if rows.ndim == 2 else np.zeros((len(states), len(actions)))  # all are terminal

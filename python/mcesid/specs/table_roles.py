@@ -35,7 +35,7 @@ class Roles:
     ignored: tuple[int, ...] = ()
 
 
-def _spelt(title: object) -> str:
+def spelt(title: object) -> str:
     return "_".join(str(title).lower().split())
 
 
@@ -43,7 +43,7 @@ def _named_keys(titles: list[str], kind: TableKind) -> dict[str, list[int]]:
     named = {}
     for role, space in kind.spaces.items():
         prefix = "next_" * (role == "next")
-        own = [prefix + _spelt(name) for name in space.columns(np.zeros(0, dtype=np.int64))]
+        own = [prefix + spelt(name) for name in space.columns(np.zeros(0, dtype=np.int64))]
         if not set(own) <= set(titles):
             own = [title for title in titles if title in _KEY_NAMES[role]]
         if len(own) in (1, space.width):  # one column may hold tuples
@@ -60,7 +60,7 @@ def _share_known(table: Table, columns: list[int], space: Space) -> float:
 
 def find_roles(table: Table, kind: TableKind) -> Roles:
     """By name where a column has a role's name, and else by position among the rest."""
-    frame, titles = table.frame, list(map(_spelt, table.frame.columns))
+    frame, titles = table.frame, list(map(spelt, table.frame.columns))
     keys = _named_keys(titles, kind)
     taken = {index for own in keys.values() for index in own}
     left = [

@@ -1,0 +1,20 @@
+"""Labels and counts in a few words, for a summary."""
+
+from mcesid.base.errors import listing
+from mcesid.spaces.space import Axis
+
+_MOST_LISTED = 6
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def describe_axis(axis: Axis) -> str:
+    if axis.edges is not None:
+        inner = [f"{edge:.6g}" for edge in axis.edges[1:-1]]
+        shown = inner if len(inner) <= _MOST_LISTED else [*inner[:3], "...", *inner[-2:]]
+        return f"{counted(len(axis), 'bin')}, cut at {', '.join(shown) or 'nothing'}"
+    if len(axis) <= _MOST_LISTED:
+        return listing(axis.labels)
+    return f"{axis.labels[0]!r} to {axis.labels[-1]!r}"
