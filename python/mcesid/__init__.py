@@ -1,6 +1,6 @@
 """System identification by maximum causal entropy."""
 
-from mcesid import features, gaussian, plots
+from mcesid import factored, features, gaussian, plots
 from mcesid.api.discrete import DiscreteModel
 from mcesid.api.fit import fit
 from mcesid.api.loading import load
@@ -37,6 +37,7 @@ __all__ = [
     "Plan",
     "SequenceStatistic",
     "cross_validate",
+    "factored",
     "features",
     "fit",
     "gaussian",

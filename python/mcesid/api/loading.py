@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from mcesid.api.discrete import DiscreteModel
+from mcesid.api.factored.model import FactoredModel
 from mcesid.api.gaussian.model import GaussianModel
+from mcesid.base.errors import holding_warnings
 from mcesid.base.files import PathLike
 from mcesid.decisions.what_if import WhatIf, as_course
+from mcesid.factored.model_data import FactoredData
 from mcesid.formats.documents import AnyData, open_model
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.tabular.model_data import ModelData
@@ -30,12 +33,29 @@ def _tried_gaussian(data: GaussianData) -> GaussianModel:
     return model
 
 
-def _tried(data: AnyData) -> DiscreteModel | GaussianModel:
-    model = _tried_discrete(data) if isinstance(data, ModelData) else _tried_gaussian(data)
+def _tried_factored(data: FactoredData) -> FactoredModel:
+    model = FactoredModel(data)
+    with holding_warnings():
+        model.simulate("logged", horizon=2, episodes=1, progress=False)
+    return model
+
+
+def _tried(data: AnyData) -> DiscreteModel | FactoredModel | GaussianModel:
+    model: DiscreteModel | FactoredModel | GaussianModel
+    if isinstance(data, FactoredData):
+        model = _tried_factored(data)
+    else:
+        model = _tried_discrete(data) if isinstance(data, ModelData) else _tried_gaussian(data)
     model.summary()  # reads every label and figure
     return model
 
 
 def load(path: PathLike) -> Any:
-    """The DiscreteModel or GaussianModel that `save` wrote. No code in the file is run."""
+    """The DiscreteModel, FactoredModel or GaussianModel that `save` wrote.
+
+    No code in the file is run.
+
+    Args:
+        path: A file from this release or any earlier one.
+    """
     return open_model(path, _tried)

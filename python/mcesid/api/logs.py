@@ -1,18 +1,21 @@
 """The public Logs, and the three ways to make them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from mcesid.api.types import SpaceLike
 from mcesid.base.arrays import Bools, Ints, owners_of, spans
 from mcesid.base.checks import number_in, whole_number
 from mcesid.base.errors import InputError, listing
 from mcesid.decisions.experience import Experience
+from mcesid.decisions.simulated.diagnosis import CodedLogs
 from mcesid.logs import folds
 from mcesid.logs.columns import SMALL_GRID, ColumnGroup
 from mcesid.logs.episodes import Episodes
@@ -25,12 +28,19 @@ from mcesid.spaces.space import Axis
 from mcesid.tabular.record import Record
 
 
+class ArrowTable(Protocol):
+    """A Polars or Arrow table."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
 class Logs:
     """Episodes of a controlled system. Make them with read_logs, from_frame or from_arrays."""
 
     def __init__(self, episodes: Episodes) -> None:
         self._episodes = episodes
         self._counted: Experience | None = None  # for the model that last used them
+        self._coded: CodedLogs | None = None  # the same, for a factored model
 
     @cached_property
     def _record(self) -> Record:
@@ -40,28 +50,39 @@ class Logs:
         return Logs, (self._episodes,)
 
     @classmethod
-    def from_frame(cls, frame: Any, **columns: Any) -> "Logs":
+    def from_frame(
+        cls, frame: "pd.DataFrame | Mapping[str, ArrayLike] | ArrowTable", **columns: Any
+    ) -> "Logs":
         """Logs from a pandas, Polars or Arrow table, or a mapping of columns.
 
-        The keywords are those of `read_logs`, apart from the ones that describe a file.
+        Args:
+            frame: The table, with a row an observation.
+            **columns: The keywords of `read_logs`, apart from those that describe a file.
         """
         return cls(to_episodes(Table.from_frame(frame), Keywords(**columns)))
 
     @classmethod
     def from_arrays(
         cls,
-        observations: Any,
-        actions: Any = None,
+        observations: ArrayLike,
+        actions: ArrayLike | None = None,
         *,
-        rewards: Any = None,
-        logged_by: Any = None,
-        terminated: Any = None,
-        state_space: Any = None,
-        action_space: Any = None,
+        rewards: ArrayLike | None = None,
+        logged_by: ArrayLike | None = None,
+        terminated: ArrayLike | None = None,
+        state_space: SpaceLike | None = None,
+        action_space: SpaceLike | None = None,
     ) -> "Logs":
         """Logs from H + 1 observations, H actions and H rewards for each episode.
 
-        `logged_by` and `terminated` have one value an episode.
+        Args:
+            observations: A list of episodes, or an array whose last axis may hold channels.
+            actions: What was done after each observation but the last.
+            rewards: What each step paid.
+            logged_by: For each episode, the name of the policy that ran it.
+            terminated: For each episode, whether it really ended, and was not just cut off.
+            state_space: A count of states, their labels in order, or a grid's shape.
+            action_space: The same for the actions.
         """
         table, named = to_table(observations, actions, rewards, logged_by, terminated)
         columns = Keywords(**named, state_space=state_space, action_space=action_space)
@@ -69,10 +90,12 @@ class Logs:
 
     @property
     def states(self) -> list[Label]:
+        """Their labels: tuples, if there are several observation columns."""
         return _labels(self._episodes.observations)
 
     @property
     def actions(self) -> list[Label]:
+        """Their labels: tuples, if there are several action columns."""
         return _labels(self._episodes.actions)
 
     @property
@@ -83,10 +106,12 @@ class Logs:
 
     @property
     def n_episodes(self) -> int:
+        """How many episodes there are."""
         return self._episodes.episodes
 
     @property
     def n_transitions(self) -> int:
+        """How many steps lead to a known observation or ending."""
         return round(self._episodes.transitions)
 
     def __repr__(self) -> str:
@@ -102,14 +127,26 @@ class Logs:
         return f"<Logs: {', '.join(facts)}>"
 
     def split(self, test_share: float = 0.25, *, seed: int = 0) -> tuple["Logs", "Logs"]:
-        """Training and test logs, by episode. One record is cut in time, the test part last."""
+        """Training and test logs, by episode. One record is cut in time, the test part last.
+
+        Args:
+            test_share: The share of the episodes to hold out.
+            seed: For choosing them.
+        """
         if number_in(test_share, "The test share", 0, 1) in (0, 1):
             raise InputError("The test share must lie strictly between 0 and 1.")
         train, test = folds.split(self._episodes, test_share, whole_number(seed, "seed", 0))
         return Logs(train), Logs(test)
 
-    def select(self, *, episodes: Any = None, logged_by: Any = None) -> "Logs":
-        """The named episodes that the named policies logged, in the same spaces."""
+    def select(
+        self, *, episodes: ArrayLike | None = None, logged_by: ArrayLike | None = None
+    ) -> "Logs":
+        """The named episodes that the named policies logged, in the same spaces.
+
+        Args:
+            episodes: One name or several; by default, all.
+            logged_by: The names of logging policies; by default, all.
+        """
         record = self._episodes
         is_kept = _is_among(record.episode, record.episode_names, episodes, "episode")
         is_kept &= _is_among(record.logger, record.logger_names, logged_by, "logging policy")

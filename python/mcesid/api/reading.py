@@ -1,15 +1,21 @@
 """Logs from files."""
 
+from collections.abc import Collection
 from dataclasses import fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mcesid.api.logs import Logs
+from mcesid.api.types import BinsLike, Client, SpaceLike
 from mcesid.base.errors import InputError
 from mcesid.logs.read.by_parts import reduce_to_episodes
 from mcesid.logs.read.in_memory import to_episodes
 from mcesid.logs.read.keywords import ColumnList, Keywords, as_list
 from mcesid.logs.read.parquet import ParquetSource
 from mcesid.logs.read.table import Column, FileOptions, read_table
+from mcesid.spaces.labels import Label
+
+if TYPE_CHECKING:
+    import dask.dataframe
 
 
 def read_logs(
@@ -31,11 +37,11 @@ def read_logs(
     categorical: ColumnList = None,
     gaps: str = "auto",
     step_format: str | None = None,
-    bins: Any = None,
+    bins: BinsLike | None = None,
     bin_labels: str | None = None,
-    missing: Any = (),
-    state_space: Any = None,
-    action_space: Any = None,
+    missing: Label | Collection[Label] = (),
+    state_space: SpaceLike | None = None,
+    action_space: SpaceLike | None = None,
     delimiter: str | None = None,
     header: bool | None = None,
     decimal: str | None = None,
@@ -91,7 +97,12 @@ def read_logs(
     return Logs(replace(episodes, reading=(episodes.reading or {}) | stated))
 
 
-def reduce_logs(source: Any, *, client: Any = None, **columns: Any) -> Logs:
+def reduce_logs(
+    source: "ParquetSource | dask.dataframe.DataFrame",
+    *,
+    client: "Client | None" = None,
+    **columns: Any,
+) -> Logs:
     """Logs larger than memory, counted partition by partition.
 
     The result keeps the counts of transitions, and where episodes begin and end, but not the

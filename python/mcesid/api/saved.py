@@ -14,13 +14,19 @@ class SavedModel:
     _data: Any
 
     def save(self, path: PathLike) -> None:
-        """Writes the model to a file that `mcesid.load` opens, in this and every later release."""
+        """Writes the model to a file that `mcesid.load` opens, in this and every later release.
+
+        Args:
+            path: Where to write it, by custom with the suffix `.mcesid`.
+        """
         save(self._data, path)
 
     def read_logs(self, path: PathLike, **changes: Any) -> Logs:
         """Another file, read with the columns and bins of the one that the model was fitted to.
 
-        `changes` are keywords of `mcesid.read_logs` that differ for this file.
+        Args:
+            path: The file to read.
+            **changes: Keywords of `mcesid.read_logs` that differ for this file.
         """
         return read_like(self._data.reading, path, changes)
 

@@ -5,10 +5,12 @@ from typing import Any, TypeVar
 
 from mcesid.base.errors import InputError, listing
 from mcesid.base.files import PathLike, replacing
+from mcesid.factored.model_data import FactoredData
 from mcesid.formats import version1
 from mcesid.formats.archive import read_archive, write_archive
 from mcesid.formats.common import Document
 from mcesid.formats.discrete import read_discrete, required_by, write_discrete
+from mcesid.formats.factored import read_factored, write_factored
 from mcesid.formats.gaussian import read_gaussian, write_gaussian
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.tabular.model_data import ModelData
@@ -18,12 +20,18 @@ FORMAT_VERSION = 2
 # Optional fields that change a model's answers. A document lists those it has under "requires".
 _UNDERSTOOD: frozenset[str] = frozenset({"affinity"})
 
-AnyData = ModelData | GaussianData
+AnyData = ModelData | FactoredData | GaussianData
 T = TypeVar("T")
 
 _READERS: dict[str, Callable[[Document], AnyData]] = {
     "discrete": read_discrete,
+    "factored": read_factored,
     "gaussian": read_gaussian,
+}
+_WRITERS: dict[type, tuple[str, Callable[[Any], Document]]] = {
+    ModelData: ("discrete", write_discrete),
+    FactoredData: ("factored", write_factored),
+    GaussianData: ("gaussian", write_gaussian),
 }
 
 
@@ -32,14 +40,10 @@ class _NewerError(InputError):
 
 
 def to_document(data: AnyData) -> Document:
-    family, model = (
-        ("discrete", write_discrete(data))
-        if isinstance(data, ModelData)
-        else ("gaussian", write_gaussian(data))
-    )
+    family, write = _WRITERS[type(data)]
     requires = required_by(data) if isinstance(data, ModelData) else []
     header = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "family": family}
-    return header | {"requires": requires, "model": model}
+    return header | {"requires": requires, "model": write(data)}
 
 
 def from_document(document: Document, title: str) -> AnyData:

@@ -187,5 +187,5 @@ class ColumnGroup:
                     f"The {noun} in column {column.name!r} are real-valued ({shown}), and this fit "
                     f"is discrete. Put them on a grid with bins= (--bins), list them in "
                     f"{self.role}_space= if they are labels, or fit linear dynamics with "
-                    "mcesid.gaussian.fit (--gaussian)."
+                    "mcesid.gaussian.fit (--gaussian). mcesid.factored.fit bins them itself."
                 )

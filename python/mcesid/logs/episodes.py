@@ -75,8 +75,8 @@ class Episodes(Runs):
         if self.covariates:
             raise InputError(
                 f"The logs have the covariates {listing(own.name for own in self.covariates)}, and "
-                "this model takes none. List them in observation= to make them part of the "
-                "state, or read the logs without them."
+                "this model takes none. Use mcesid.factored.fit (--factored), list them in "
+                "observation= to make them part of the state, or read the logs without them."
             )
 
 

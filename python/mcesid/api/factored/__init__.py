@@ -1,0 +1,1 @@
+"""The public factored model, and its entry points."""

@@ -1,0 +1,1 @@
+"""What a factored model says of a policy, found by simulation."""

@@ -1,0 +1,57 @@
+"""Everything that a factored model knows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from mcesid.base.arrays import Floats
+from mcesid.factored.factor import Factor
+from mcesid.factored.schema import Schema
+from mcesid.factored.variables import Codes
+from mcesid.optimise.report import Report
+
+MOST_ENUMERATED = 50_000_000  # transitions
+
+
+@dataclass(frozen=True, eq=False)
+class Starts:
+    """The first row of each logged episode."""
+
+    codes: dict[int, Codes]  # of the observations and the covariates
+    readings: dict[int, Floats]  # of the numbers that no factor draws
+    outcomes: Codes  # of an episode that ended where it began; otherwise 0
+    weights: Floats
+    are_known: bool
+
+
+@dataclass(frozen=True, eq=False)
+class FactoredData:
+    schema: Schema
+    factors: dict[int, Factor]  # by variable, in the order of the chain rule
+    examples: dict[int, Codes]  # [inputs, rows]: a sample of what each factor read in the logs
+    starts: Starts
+    transitions: float
+    report: Report
+    reading: dict[str, Any] | None
+    parents: dict[int, frozenset[int]]  # where the user limited them
+    visits: Floats | None  # [states, actions], where those are few enough to enumerate
+
+    def factors_of(self, *roles: str) -> dict[int, Factor]:
+        variables = self.schema.variables
+        return {index: own for index, own in self.factors.items() if variables[index].role in roles}
+
+    @property
+    def dynamics(self) -> dict[int, Factor]:
+        return self.factors_of("observation", "ending")
+
+    @cached_property
+    def kept_steps(self) -> int:
+        """The earlier steps that a simulation keeps: those that factors read, and one at least."""
+        return max(history_of(self.factors), 1)
+
+    def reads(self, variable: int) -> bool:
+        return any(own.variable == variable for f in self.factors.values() for own in f.form.inputs)
+
+
+def history_of(factors: dict[int, Factor]) -> int:
+    return max((own.reach for factor in factors.values() for own in factor.form.inputs), default=0)

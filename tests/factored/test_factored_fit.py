@@ -1,0 +1,215 @@
+"""What a factored fit finds, predicts and refuses."""
+
+import _thread
+import pickle
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+from small_panels import ROW, chance_of_wear, echoes, logs_of, machines
+
+import mcesid
+from helpers import STANDARD_ERRORS
+from mcesid import InputError, McesidWarning, factored
+from mcesid.factored import search
+
+ROUNDING = 1e-9
+NOISE_BITS = 0.005
+EXCESS_BITS = 0.03  # over the truth: some sixty parameters on 4,000 rows cost 0.01
+
+
+def true_bits(frame):
+    now, after = frame[frame.month < frame.month.max()], frame[frame.month > 0]
+    up = chance_of_wear(now.load, now.work == "service") * (now.wear < 4)
+    down, move = 0.2 * (now.wear > 0), after.wear.to_numpy() - now.wear
+    noisy = 0.1 + 0.2 * after.wear.to_numpy()
+    chances = np.select([move > 0, move < 0], [up, down], 1 - up - down)
+    return -np.log2(chances * np.where(after["mode"] == "noisy", noisy, 1 - noisy)).mean()
+
+
+def test_the_held_out_loss_is_near_the_true_one(rng):
+    model, test = factored.fit(logs_of(machines(rng))), machines(rng, 2000)
+    assert model.report.converged
+    assert 0 < model.log_loss(logs_of(test)) - true_bits(test) < EXCESS_BITS
+
+
+def test_long_logs_are_searched_on_a_sample_and_fitted_on_every_row(rng, monkeypatch):
+    monkeypatch.setattr(search, "_SEARCHED_ROWS", 2000)
+    model, test = factored.fit(logs_of(machines(rng, 4000))), machines(rng, 4000)
+    assert model.report.converged
+    assert model.log_loss(logs_of(test)) - true_bits(test) < EXCESS_BITS / 5
+
+
+def test_the_loss_is_that_of_the_predictions(rng):
+    frame = machines(rng, 60)
+    model = factored.fit(logs_of(frame), history=0)
+    now, after = (own.reset_index() for own in (frame[frame.month < 10], frame[frame.month > 0]))
+    wear, given_wear = model.predict(now)["wear"], model.predict(now.assign(next_wear=after.wear))
+    chances = wear.to_numpy()[now.index, after.wear] * np.where(
+        after["mode"] == "calm", given_wear["mode"].calm, given_wear["mode"].noisy
+    )
+    assert model.log_loss(logs_of(frame)) == pytest.approx(-np.log2(chances).mean(), abs=ROUNDING)
+    summed = sum(
+        wear[level] * model.predict(now.assign(next_wear=level))["mode"].calm for level in wear
+    )
+    np.testing.assert_allclose(model.predict(now)["mode"].calm, summed, atol=ROUNDING)
+
+
+def test_effects_name_the_true_inputs_and_measure_their_information(rng):
+    frame = machines(rng, 1500)
+    bits = factored.fit(logs_of(frame)).effects().set_index(["column", "input"]).bits
+    assert set(bits[bits > 0.005].index) == {
+        *(("wear", own) for own in ("wear", "work", "load")),
+        ("mode", "next_wear"),
+        ("work", "load"),
+    }
+    information = 1 + 0.8 * np.log2(0.8) + 0.2 * np.log2(0.2)
+    error = 2 * np.sqrt(0.16 / 15_000)
+    assert bits["work", "load"] == pytest.approx(information, abs=STANDARD_ERRORS * error)
+
+
+def test_noise_among_the_covariates_costs_nothing(rng):
+    noise = [f"noise {index}" for index in range(10)]
+    train, test = (
+        own.join(pd.DataFrame(rng.normal(size=(1000, 10)), columns=noise), on="unit")
+        for own in (machines(rng, 1000), machines(rng, 1000))
+    )
+    plain, noisy = (
+        factored.fit(logs_of(train, covariates=own)).log_loss(logs_of(test, covariates=own))
+        for own in (["load"], ["load", *noise])
+    )
+    assert noisy - plain < NOISE_BITS
+
+
+def test_relabelling_changes_no_prediction(rng):
+    frame = machines(rng, 150)
+    names = {"calm": "z", "noisy": "a", "run": "y", "service": "b", "north": "x", "west": "c"}
+    first = factored.fit(logs_of(frame)).predict(frame)
+    second = factored.fit(logs_of(frame.replace(names))).predict(frame.replace(names))
+    for column, own in first.items():
+        own = own.rename(columns=names)
+        np.testing.assert_allclose(own, second[column][own.columns], atol=ROUNDING)
+
+
+def test_history_is_found_and_can_be_limited(rng):
+    train, test = echoes(rng), echoes(rng)
+    model, forgetful = factored.fit(train), factored.fit(train, history=0)
+    assert model.history >= 1
+    assert forgetful.history == 0
+    assert model.log_loss(test) < 0.6 < 0.99 < forgetful.log_loss(test)
+    row = {"signal": 0, "push": 0, "signal[-1]": 0, "push[-1]": 1}
+    assert model.predict(row)["signal"].at[0, 1] == pytest.approx(0.9, abs=0.05)
+
+
+def test_an_interaction_with_no_main_effect_is_found(rng):
+    a, b = rng.integers(2, size=(2, 3000))
+    table = {"a": a, "b": b, "x": np.roll(a ^ b ^ (rng.random(3000) < 0.1), 1)}
+    logs = mcesid.Logs.from_frame(table, observation="x", covariates=["a", "b"])
+    losses = [factored.fit(logs, 0, own).log_loss(logs) for own in ("auto", [("a", "b")], 0)]
+    assert max(losses[:2]) < 0.55 < 0.98 < losses[2]
+
+
+def test_parents_limit_the_inputs(rng):
+    model = factored.fit(logs_of(machines(rng)), 0, parents={"wear": ["wear", "work"], "mode": []})
+    effects = model.effects()
+    assert set(effects.input[effects.column != "work"]) == {"wear", "work"}
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_direction_holds_even_against_the_logs(rng, sign):
+    model = factored.fit(logs_of(machines(rng)), monotone={("wear", "load"): sign})
+    chances = model.predict(ROW | {"load": np.linspace(-1, 1, 9)})["wear"]
+    at_most = chances.to_numpy().cumsum(axis=1)
+    assert (sign * np.diff(at_most, axis=0)).max() < ROUNDING
+    assert sign < 0 or at_most[0, 2] - at_most[-1, 2] > 0.05
+
+
+def test_counts_weigh_as_repeated_rows_do(rng):
+    table = {"from": [0, 0, 1, 1], "to": [0, 1, 0, 1], "times": [9000, 1000, 3000, 7000]}
+    logs = mcesid.Logs.from_frame(table, observation="from", next_observation="to", count="times")
+    found = factored.fit(logs).predict({"from": [0, 1]})["from"][1]
+    np.testing.assert_allclose(found, [0.1, 0.7], atol=0.005)
+
+
+def test_a_saved_model_answers_alike(rng, tmp_path):
+    frame = machines(rng, 100)
+    frame.loc[frame.unit < 10, "load"] = np.nan
+    frame.to_csv(tmp_path / "logs.csv")
+    model = factored.fit(logs_of(frame))
+    model.save(tmp_path / "model.mcesid")
+    for other in (mcesid.load(tmp_path / "model.mcesid"), pickle.loads(pickle.dumps(model))):
+        assert other.summary() == model.summary()
+        assert other.log_loss(other.read_logs(tmp_path / "logs.csv")) == model.report.log_loss
+        runs = (own.simulate("logged", horizon=4).to_frame() for own in (model, other))
+        pd.testing.assert_frame_equal(*runs)
+
+
+def test_a_fit_that_is_cut_short_says_so(rng, monkeypatch):
+    monkeypatch.setattr(search, "_MOST_ITERATIONS", 0)
+    monkeypatch.setattr(search, "_TOLERANCE", 0.0)
+    with pytest.warns(McesidWarning, match="did not converge"):
+        assert "NOT CONVERGED" in factored.fit(logs_of(machines(rng, 50))).summary()
+
+
+def test_an_interrupt_stops_the_factors_that_run_side_by_side(rng, monkeypatch):
+    def endless(self):
+        while True:
+            self._tick()
+
+    monkeypatch.setattr(search.Search, "run", endless)
+    logs, before = logs_of(machines(rng, 30)), threading.active_count()
+    timer = threading.Timer(0.3, _thread.interrupt_main)
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        factored.fit(logs, threads=2)
+    timer.join()
+    assert threading.active_count() <= before + 1  # the progress line may keep a monitor
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"history": -1}, "history must be"),
+        ({"interactions": "all"}, "interactions must be"),
+        ({"interactions": [("wear", "lod")]}, "'lod'.*Choose from"),
+        ({"parents": {"load": ["wear"]}}, "'load', which it cannot use"),
+        ({"parents": ["wear"]}, "parents must map"),
+        ({"monotone": {("wear", "site"): 1}}, "'site' is not one"),
+        ({"monotone": {("wear", "load"): 2}}, r"\+1 or -1"),
+        ({"monotone": {("wear", "load"): 1}, "parents": {"wear": ["wear"]}}, "in both"),
+    ],
+)
+def test_bad_options_are_refused(rng, options, message):
+    with pytest.raises(InputError, match=message):
+        factored.fit(logs_of(machines(rng, 30)), **options)
+
+
+@pytest.mark.parametrize("as_id", [lambda own: own, lambda own: own + 1000, "unit {}".format])
+def test_an_id_is_refused_as_a_covariate(rng, as_id):
+    frame = machines(rng, 40)
+    with pytest.raises(InputError, match="'name' looks like an id"):
+        factored.fit(logs_of(frame.assign(name=frame.unit.map(as_id)), covariates="name"))
+
+
+def test_bad_rows_are_refused_and_far_ones_warn(rng):
+    frame = machines(rng)
+    model = factored.fit(logs_of(frame))
+    for row, message in [
+        (ROW | {"site": "east"}, "'east' for 'site', a level never seen"),
+        (ROW | {"load": "high"}, "holds numbers"),
+        (ROW | {"colour": 1}, "no column 'colour'"),
+        (ROW | {"wear": None}, "no value for 'wear'"),
+        ({"wear": 1, "mode": "calm"}, "also needs 'work', 'load'"),
+        (ROW | {"wear": [1, 2], "load": [0, 0, 0]}, "same number of rows"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            model.predict(row)
+    with pytest.raises(InputError, match="never seen"):
+        model.log_loss(logs_of(frame.replace({"west": "east"})))
+    with pytest.raises(InputError, match="lack the model's column 'site'"):
+        model.log_loss(logs_of(frame, covariates=["load", "age"]))
+    with pytest.warns(McesidWarning, match="'load' reaches 50, far outside"):
+        model.predict(ROW | {"load": 50})
+    with pytest.raises(InputError, match=r"factored\.fit"):
+        mcesid.fit(logs_of(frame))
