@@ -1,6 +1,7 @@
 """`cross_validate`: held-out log loss, beside what people would use instead."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from mcesid.api.baselines import counted_losses, logistic_regression
+from mcesid.api.factored.validation import FACTORED_OPTIONS, factored_losses
 from mcesid.api.fit import fit
-from mcesid.api.gaussian.validation import gaussian_losses
+from mcesid.api.gaussian.validation import gaussian_losses, k_step_fits
 from mcesid.api.logs import Logs, episodes_of, record_of, record_to_fit
+from mcesid.api.types import Client
 from mcesid.base.arrays import Floats, totals
 from mcesid.base.checks import whole_number
-from mcesid.base.errors import InputError, holding_warnings, warn
+from mcesid.base.errors import InputError, holding_warnings, listing, warn
 from mcesid.base.progress import working
 from mcesid.base.tasks import run_each
 from mcesid.logs.episodes import Episodes
@@ -49,12 +52,13 @@ def _checked(data: ModelData, record: Record) -> Record:
 
 
 def _fold(
-    record: Episodes, is_gaussian: bool, options: dict[str, Any], share: Any
+    record: Episodes,
+    losses_of: Callable[[Episodes, Episodes, dict[str, Any]], _Losses],
+    options: dict[str, Any],
+    share: Any,
 ) -> tuple[_Losses, list[str]]:
     with holding_warnings() as warned:
-        losses = (gaussian_losses if is_gaussian else _discrete_losses)(
-            record.part(1 - share), record.part(share), options
-        )
+        losses = losses_of(record.part(1 - share), record.part(share), options)
     return losses, warned
 
 
@@ -63,25 +67,51 @@ def cross_validate(
     *,
     folds: int = 5,
     gaussian: bool | None = None,
+    factored: bool | None = None,
+    steps: int | None = None,
     seed: int = 0,
-    client: Any = None,
+    client: "Client | None" = None,
     threads: int | None = None,
     progress: bool | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Bits a held-out transition for each method, and its difference from mcesid's.
 
-    `options` go to `fit`, or to `gaussian.fit` with lags="auto" if the observations are
-    real-valued or `gaussian` is true. Standard errors allow for dependence within episodes.
+    Standard errors allow for dependence within episodes.
+
+    Args:
+        logs: The logs to divide.
+        folds: How many parts to hold out in turn.
+        gaussian: Whether to use `gaussian.fit`, with lags="auto". By default it is used for
+            real-valued observations.
+        factored: Whether to use `factored.fit`. By default it is used if one of its options is
+            given, or for covariates beside observations that are not real-valued.
+        steps: For a Gaussian model, adds `k_step_fit`: the fit that many steps ahead.
+        seed: For dividing the episodes.
+        client: A Dask client or a `concurrent.futures` executor to run the folds on.
+        threads: How many each fit uses; by default, one for each processor.
+        progress: Whether to show a progress line; by default, on a terminal.
+        **options: Keywords for the fit.
     """
     record = episodes_of(logs)
     record.require_transitions()
-    is_gaussian = record.observations.is_real if gaussian is None else gaussian
+    is_factored = bool(FACTORED_OPTIONS & set(options)) if factored is None else factored
+    is_gaussian = record.observations.is_real and not is_factored if gaussian is None else gaussian
+    if is_gaussian and is_factored:
+        raise InputError("A model is Gaussian or factored, not both. Give the options of one.")
+    is_factored |= factored is None and not is_gaussian and bool(record.covariates)
+    if is_factored and (unknown := set(options) - FACTORED_OPTIONS):
+        raise InputError(f"{listing(sorted(unknown))} does not apply to a factored model. Omit it.")
+    if steps is not None and not is_gaussian:
+        raise InputError("steps applies only to a Gaussian model. Omit it.")
     options |= {"threads": threads, "progress": False}
     if is_gaussian:
         options.setdefault("lags", "auto")
-        record = record.moves()
+        record, losses_of = record.moves(), gaussian_losses
+    elif is_factored:
+        losses_of = factored_losses
     else:
+        losses_of = _discrete_losses
         whole, terminal = record_to_fit(logs), options.get("terminal")
         options["terminal"] = terminal_states(whole, terminal)
         if terminal is None:
@@ -94,9 +124,7 @@ def cross_validate(
         raise InputError("The logs are too few to divide into folds. Give more transitions.")
     results, notes = [], []
     with working("cross_validate", progress) as tick:
-        for losses, warned in run_each(
-            partial(_fold, record, is_gaussian, options), shares, client
-        ):
+        for losses, warned in run_each(partial(_fold, record, losses_of, options), shares, client):
             results.append(pd.DataFrame(losses) / math.log(2))
             notes += warned
             tick(f"{len(results)} of {len(shares)} folds")
@@ -132,8 +160,11 @@ def cross_validate(
         )
         for name in bits
     ]
-    return pd.DataFrame(
+    table = pd.DataFrame(
         rows,
         pd.Index(bits.columns, name="method"),
         ["log_loss", "standard_error", "difference", "difference_error"],
     )
+    if steps is not None:
+        table["k_step_fit"] = k_step_fits(record, shares, options, steps, client)
+    return table

@@ -6,7 +6,7 @@ from typing import Any
 
 import mcesid
 from mcesid.base.errors import InputError
-from mcesid.cli import linear, options
+from mcesid.cli import columns, linear, options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,8 +34,12 @@ def add_fitting(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--target", metavar="POLICY", help="a policy table to reweight the logs toward"
     )
+    group.add_argument(
+        "--attributes", metavar="TABLE", help="numbers that describe each state, a row a state"
+    )
     group.add_argument("--max-iterations", type=int)
     group.add_argument("--seed", type=int, default=0, help="for the cross-validation's folds")
+    columns.add_fitting(parser)
     linear.add_fitting(parser)
 
 
@@ -52,21 +56,33 @@ def read(arguments: argparse.Namespace) -> mcesid.Logs:
 
 
 def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    if columns.is_factored(arguments):
+        others = options.given(
+            arguments, "penalty", "terminal", "target", "attributes", "max_iterations"
+        )
+        others |= {} if arguments.lookahead in ("auto", 0) else {"lookahead": arguments.lookahead}
+        options.refuse(others, "a model that is not factored. Omit it")
+        return (
+            linear.fit_keywords(arguments)
+            | columns.fit_keywords(arguments)
+            | options.running(arguments)
+        )
     shared = "lookahead", "penalty", "max_iterations", "threads", "progress"
-    own = () if arguments.gaussian else ("terminal", "target", "seed")
+    own = () if arguments.gaussian else ("terminal", "target", "attributes", "seed")
     chosen = options.given(arguments, *shared, *own)
     parts = [word.partition("=") for word in chosen.get("terminal", ())]
     if parts and all(sign and column in arguments.observation for column, sign, _ in parts):
         chosen["terminal"] = {column: labels.split(",") for column, _, labels in parts}
-    return chosen | linear.fit_keywords(arguments, "terminal", "target")
+    return chosen | linear.fit_keywords(arguments, "terminal", "target", "attributes")
 
 
 def run(arguments: argparse.Namespace) -> options.Result:
-    options.require_writable(arguments.output, arguments.logs, arguments.target)
-    logs, chosen = read(arguments), keywords(arguments)
-    model = (
-        mcesid.gaussian.fit(logs, **chosen) if arguments.gaussian else mcesid.fit(logs, **chosen)
+    options.require_writable(
+        arguments.output, arguments.logs, arguments.target, arguments.attributes
     )
+    logs, chosen = read(arguments), keywords(arguments)
+    family: Any = mcesid.gaussian if arguments.gaussian else mcesid
+    model = (mcesid.factored if columns.is_factored(arguments) else family).fit(logs, **chosen)
     ending = "The model was not saved; give -o to keep it."
     if arguments.output is not None:
         model.save(arguments.output)
@@ -91,4 +107,6 @@ def run(arguments: argparse.Namespace) -> options.Result:
     }
     if isinstance(model, mcesid.gaussian.GaussianModel):
         fields |= linear.fit_fields(model)
+    if isinstance(model, mcesid.factored.FactoredModel):
+        fields |= {"history": model.history, "effects": model.effects(threads=arguments.threads)}
     return options.Result(f"{model.summary()}\n\n{ending}", fields)

@@ -95,7 +95,6 @@ def add_run(parser: argparse.ArgumentParser) -> None:
 
 
 def add_question(parser: argparse.ArgumentParser) -> None:
-    add_run(parser)
     group = parser.add_argument_group("Gaussian costs: one number, or one a channel")
     for keyword in _COSTS:
         group.add_argument(options.flag(keyword), nargs="+", type=float, metavar="X")

@@ -17,7 +17,18 @@ from tqdm import tqdm
 from mcesid import __version__
 from mcesid.base.errors import InputError, McesidWarning
 from mcesid.base.extras import MissingExtraError
-from mcesid.cli import cross_validate, demo, diagnose, fit, plan, report, score, simulate, what_if
+from mcesid.cli import (
+    cross_validate,
+    demo,
+    diagnose,
+    fit,
+    plan,
+    report,
+    response,
+    score,
+    simulate,
+    what_if,
+)
 
 _COMMANDS = {
     "demo": demo,
@@ -26,6 +37,7 @@ _COMMANDS = {
     "what-if": what_if,
     "plan": plan,
     "diagnose": diagnose,
+    "response": response,
     "simulate": simulate,
     "cross-validate": cross_validate,
     "report": report,

@@ -30,7 +30,10 @@ def add_planning(parser: argparse.ArgumentParser) -> None:
 
 def make(arguments: argparse.Namespace, model: Any, logs: mcesid.Logs | None) -> mcesid.Plan:
     if not isinstance(model, mcesid.DiscreteModel):
-        raise InputError("Only a discrete model can plan. Fit one, with --bins for readings.")
+        raise InputError(
+            "Only a discrete model can plan. Fit one, with --bins for readings; or in Python, use "
+            "a factored model's to_discrete."
+        )
     names = "reward", "horizon", "discount", "minimise", "allowed", "caution", "seed"
     return model.plan(logs, **options.given(arguments, *names), **options.running(arguments))
 

@@ -11,7 +11,7 @@ import pandas as pd
 import mcesid
 from mcesid.api.logs import episodes_of
 from mcesid.cli import options, questions, tables
-from mcesid.logs.columns import ColumnGroup
+from mcesid.logs.columns import ColumnGroup, TypedColumn
 from mcesid.logs.read.keywords import as_list
 from mcesid.spaces.bins import midpoints
 
@@ -31,13 +31,22 @@ def _table(logs: mcesid.Logs, reading: dict[str, Any]) -> pd.DataFrame:
     for role, group in (("observation", episodes.observations), ("action", episodes.actions)):
         for name, cells in _columns(role, group):
             table[name if name not in table else f"{role} {name}"] = cells
+    if any(
+        own.name in as_list(reading.get("step")) and own.axis is None for own in episodes.covariates
+    ):
+        table = table.drop(columns="step")
+    for column in episodes.covariates:
+        table[column.name] = _cells(column)
+    if "reward" in rows and reading.get("reward") != reading.get("terminated"):
+        table["reward"] = rows["reward"]
     for role in ("terminated", "outcome"):
         if role in rows:
             table[role] = rows[role]
     if reading.get("reward", "") == reading.get("terminated"):  # an event that is also the reward
         table["terminated"] = table["terminated"].astype(int)
     known = {
-        role: as_list(reading.get(role)) for role in ("episode", "step", "terminated", "outcome")
+        role: as_list(reading.get(role))
+        for role in ("episode", "step", "reward", "terminated", "outcome")
     }
     return table.rename(
         columns={
@@ -51,10 +60,15 @@ def _table(logs: mcesid.Logs, reading: dict[str, Any]) -> pd.DataFrame:
     )
 
 
+def _cells(column: TypedColumn) -> "pd.Series[Any]":
+    rows = np.flatnonzero(column.is_present)
+    cells = pd.Series(column.take(rows).labels(), rows)
+    return cells if column.axis is None else cells.convert_dtypes()
+
+
 def _columns(role: str, group: ColumnGroup) -> Iterator[tuple[str, "pd.Series[Any]"]]:
     if group.declared is None:
-        columns = [(own.name, own.values, np.flatnonzero(own.is_present)) for own in group.columns]
-        yield from ((name, pd.Series(values[rows], rows)) for name, values, rows in columns)
+        yield from ((own.name, _cells(own)) for own in group.columns)
         return
     space, positions = group.declared
     rows = np.flatnonzero(positions >= 0)
@@ -72,8 +86,8 @@ def _columns(role: str, group: ColumnGroup) -> Iterator[tuple[str, "pd.Series[An
 def run(arguments: argparse.Namespace) -> options.Result:
     model, output = mcesid.load(arguments.model), arguments.output
     options.require_writable(output, *questions.inputs(arguments))
-    is_discrete = isinstance(model, mcesid.DiscreteModel)
-    running = options.running(arguments) if is_discrete else {}
+    is_gaussian = isinstance(model, mcesid.gaussian.GaussianModel)
+    running = {} if is_gaussian else options.running(arguments)
     logs = model.simulate(
         **questions.run_keywords(arguments, model),
         episodes=arguments.episodes,

@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> options.Result:
         raise InputError("Give the policy to forecast: --policy TABLE, or --policy logged.")
     logs = questions.logs_for(model, arguments.logs)
     forecast = questions.ask(arguments, model, logs)
-    if not isinstance(forecast, mcesid.Forecast):
+    if isinstance(forecast, mcesid.gaussian.Forecast):
         return linear.forecast_result(forecast)
     names_with_reward = "value", "interval", "difference", "difference_interval"
     fields = {
@@ -29,12 +29,16 @@ def run(arguments: argparse.Namespace) -> options.Result:
     }
     fields["model_value"] = forecast._value
     evidence = forecast.evidence
-    table = readable(evidence.head(_EVIDENCE_ROWS), model._data).to_string(
-        index=False, float_format="{:,.4g}".format
-    )
-    text = forecast.summary() + f"\n\nThinnest evidence\n{table}" * (
-        model.logging_policy is not None and len(evidence) > 0
-    )
+    shown = evidence.head(_EVIDENCE_ROWS)
+    if isinstance(forecast, mcesid.Forecast):
+        shown = readable(shown, model._data).head(
+            _EVIDENCE_ROWS * (model.logging_policy is not None)
+        )
+    else:
+        names = "episodes", "monte_carlo_error", "difference_monte_carlo_error"
+        fields |= {name: getattr(forecast, name) for name in names}
+    table = shown.to_string(index=False, float_format="{:,.4g}".format)
+    text = forecast.summary() + f"\n\nThinnest evidence\n{table}" * (len(shown) > 0)
     return options.Result(
         text,
         fields

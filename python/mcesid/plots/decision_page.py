@@ -19,6 +19,7 @@ _ROLES = {
     "otherwise": "Elsewhere",
     "baseline": "Compared with",
     "reward": "Reward",
+    "given": "Given",
 }
 
 

@@ -1,10 +1,11 @@
 """What a discrete model has learnt, how much evidence it had, and how a fit converged."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mcesid import factored, gaussian
 from mcesid.api.discrete import DiscreteModel, data_of
 from mcesid.api.logs import Logs, record_of
 from mcesid.base.arrays import Floats, Ints, owners_of, ratio, totals
@@ -12,10 +13,13 @@ from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.decisions.forecast import Forecast
+from mcesid.plots import columns as by_column
 from mcesid.plots.canvas import (
     BLUE,
     GREY,
+    LEAST_SHOWN,
     MOST_PANELS,
+    chance_map,
     label_ticks,
     name_of,
     panels,
@@ -23,9 +27,11 @@ from mcesid.plots.canvas import (
     title_of,
 )
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _MOST_CELLS = 200  # along a side of a map
 _MOST_ENTRIES = 10_000_000
-_LEAST_SHOWN = 1e-3
 _CALIBRATION_EDGES = np.array([0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9])
 _FEWEST_CASES = 10
 
@@ -35,8 +41,14 @@ def _cells(size: int) -> Ints:
     return np.arange(size) * min(size, _MOST_CELLS) // size
 
 
-def transitions(model: DiscreteModel) -> Any:
-    """T(next | state) for the most used actions. A large space is shown in blocks of states."""
+def transitions(model: DiscreteModel | factored.FactoredModel) -> "Figure":
+    """T(next | state) for the most used actions. A large space is shown in blocks of states.
+
+    Args:
+        model: A discrete model; or a factored one, whose columns are shown one by one.
+    """
+    if isinstance(model, factored.FactoredModel):
+        return by_column.draw_transitions(model._data)
     data = data_of(model, "model")
     dynamics = data.dynamics
     size, actions, cells = len(data.states), len(data.actions), _cells(len(data.states))
@@ -51,17 +63,8 @@ def transitions(model: DiscreteModel) -> Any:
         image = np.full((side, side), np.nan)
         for cell in np.flatnonzero(~data.terminal[sources]):
             _, reached, chances = dynamics.rows(0, sources[[cell]] * actions + action, make_team(1))
-            image[:, cell] = totals(cells[reached], chances, side).clip(min=_LEAST_SHOWN)
-        drawn = own.imshow(
-            image,
-            "Blues",
-            "log",
-            vmin=_LEAST_SHOWN,
-            vmax=1,
-            origin="lower",
-            extent=(-0.5, size - 0.5) * 2,
-            interpolation="nearest",
-        )
+            image[:, cell] = totals(cells[reached], chances, side)
+        drawn = chance_map(own, image, size)
         own.set(
             title=f"{title_of(data.actions)}: {text(name_of(data.actions, action))}"
             * (actions > 1),
@@ -77,8 +80,20 @@ def transitions(model: DiscreteModel) -> Any:
     return figure
 
 
-def evidence(model: DiscreteModel, forecast: Forecast | None = None) -> Any:
-    """How often each pair was logged, above how often a forecast uses it. White is never."""
+def evidence(
+    model: DiscreteModel | factored.FactoredModel,
+    forecast: Forecast | factored.Forecast | None = None,
+) -> "Figure":
+    """How often each pair was logged, above how often a forecast uses it. White is never.
+
+    Args:
+        model: A discrete model; or a factored one, for which the actions' shares are shown.
+        forecast: What the same model's `what_if` gave.
+    """
+    if isinstance(model, factored.FactoredModel) and not isinstance(forecast, Forecast):
+        return by_column.draw_evidence(model._data, forecast)
+    if isinstance(model, factored.FactoredModel) or isinstance(forecast, factored.Forecast):
+        raise InputError("The forecast is of another family of model. Give this model's own.")
     data = data_of(model, "model")
     if data.logged is None:
         raise InputError("This model was not fitted to logs, so it has no evidence to show.")
@@ -86,7 +101,7 @@ def evidence(model: DiscreteModel, forecast: Forecast | None = None) -> Any:
         "times logged": (data.logged.visits, 1.0, "viridis_r")
     }
     if forecast is not None:
-        maps["forecast visits"] = forecast._visits, _LEAST_SHOWN, "plasma_r"
+        maps["forecast visits"] = forecast._visits, LEAST_SHOWN, "plasma_r"
     figure, axes = panels(len(maps), height=2.2, sharex=True)
     states, actions = data.logged.visits.shape
     for own, (name, (values, least, colours)) in zip(axes.flat, maps.items(), strict=True):
@@ -111,8 +126,21 @@ def evidence(model: DiscreteModel, forecast: Forecast | None = None) -> Any:
     return figure
 
 
-def reliability(model: DiscreteModel, logs: Logs) -> tuple[Floats, Floats, Floats]:
+def _binned(chances: Floats, weights: Floats) -> Floats:
+    return totals(np.digitize(chances, _CALIBRATION_EDGES), weights, len(_CALIBRATION_EDGES) + 1)
+
+
+def reliability(
+    model: DiscreteModel | factored.FactoredModel, logs: Logs
+) -> tuple[Floats, Floats, Floats]:
     """For bins of predicted probability: its mean, the observed frequency, and the cases."""
+    if isinstance(model, factored.FactoredModel):
+        hits, cases, expected = np.zeros((3, len(_CALIBRATION_EDGES) + 1))
+        for every, logged, counts in by_column.predictions(model, logs):
+            hits += _binned(logged, counts)
+            cases += _binned(every.ravel(), counts.repeat(every.shape[1]))
+            expected += _binned(every.ravel(), (counts[:, None] * every).ravel())
+        return ratio(expected, cases), ratio(hits, cases), cases
     data = data_of(model, "model")
     dynamics = data.dynamics
     record = data.aligned(record_of(logs)).moves()
@@ -127,22 +155,24 @@ def reliability(model: DiscreteModel, logs: Logs) -> tuple[Floats, Floats, Float
         == 0
     )
     visits, size = totals(codes, record.count, len(keys)), len(_CALIBRATION_EDGES) + 1
-    hits = totals(np.digitize(predicted, _CALIBRATION_EDGES), record.count * is_kept[codes], size)
+    hits = _binned(predicted, record.count * is_kept[codes])
     cases, expected = np.zeros((2, size))
     for step in np.unique(steps[is_kept]):
         now = is_kept & (steps == step)
         starts, _, chances = dynamics.rows(int(step), rows[now], make_team())
-        bins, weights = (
-            np.digitize(chances, _CALIBRATION_EDGES),
-            visits[now][owners_of(np.diff(starts))],
-        )
-        cases += totals(bins, weights, size)
-        expected += totals(bins, weights * chances, size)
+        weights = visits[now][owners_of(np.diff(starts))]
+        cases += _binned(chances, weights)
+        expected += _binned(chances, weights * chances)
     return ratio(expected, cases), ratio(hits, cases), cases
 
 
-def calibration(model: DiscreteModel, logs: Logs) -> Any:
-    """How often next states came about, against the probability that the model gave them."""
+def calibration(model: DiscreteModel | factored.FactoredModel, logs: Logs) -> "Figure":
+    """How often next states came about, against the probability that the model gave them.
+
+    Args:
+        model: A discrete or a factored model.
+        logs: Held-out logs, since those that it was fitted to flatter it.
+    """
     predicted, observed, cases = reliability(model, logs)
     predicted, observed, cases = (
         own[cases >= _FEWEST_CASES] for own in (predicted, observed, cases)
@@ -164,8 +194,12 @@ def calibration(model: DiscreteModel, logs: Logs) -> Any:
     return figure
 
 
-def convergence(model: Any) -> Any:
-    """The objective, and the measure that is held to the tolerance, at each final iteration."""
+def convergence(model: DiscreteModel | factored.FactoredModel | gaussian.GaussianModel) -> "Figure":
+    """The objective, and the measure that is held to the tolerance, at each final iteration.
+
+    Args:
+        model: A fitted model. A factored one shows the column that took the most iterations.
+    """
     trace = model.report.trace
     if len(trace) == 0:
         raise InputError(f"There are no iterations to draw: {model.report.reason}.")

@@ -1,17 +1,18 @@
 """Forecasts with bands."""
 
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mcesid import gaussian
+from mcesid import factored, gaussian
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError
 from mcesid.decisions.forecast import Forecast
 from mcesid.plots.canvas import (
-    BLUE,
     MOST_PANELS,
-    ORANGE,
+    draw_bands,
+    draw_likeliest,
     finished,
     label_ticks,
     name_of,
@@ -19,14 +20,22 @@ from mcesid.plots.canvas import (
     text,
     title_of,
 )
+from mcesid.plots.columns import draw_forecast
 from mcesid.plots.gaussian_forecasts import draw_gaussian
 from mcesid.spaces.space import Space
 
-_BANDS = {"90% of runs": (0.05, 0.95, 0.15), "50% of runs": (0.25, 0.75, 0.3)}
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-def forecast(result: Forecast | gaussian.Forecast) -> Any:
-    """Where the system will be at each step. The bands are its own randomness."""
+def forecast(result: Forecast | factored.Forecast | gaussian.Forecast) -> "Figure":
+    """Where the system will be at each step. The bands are its own randomness.
+
+    Args:
+        result: What `what_if` gave, for a model of any family.
+    """
+    if isinstance(result, factored.Forecast):
+        return draw_forecast(result)
     if isinstance(result, gaussian.Forecast):
         return draw_gaussian(result)
     if not isinstance(result, Forecast):
@@ -51,20 +60,9 @@ def _ordered(result: Forecast) -> Any:
     states = result._data.states
     figure, axes = panels(min(len(states.shape), MOST_PANELS), height=3.4, sharex=True)
     for axis, own in enumerate(axes.flat):
-        chances, positions = _marginal(result, axis), np.arange(states.shape[axis])
-        own.plot(chances @ positions, color=BLUE, label="mean")
-        for name, (low, high, alpha) in _BANDS.items():
-            bounds = [(chances.cumsum(axis=1) < share).sum(axis=1) for share in (low, high)]
-            own.fill_between(
-                range(len(chances)), *bounds, color=BLUE, alpha=alpha, lw=0, step="mid", label=name
-            )
-        if result._baseline is not None:
-            own.plot(
-                _marginal(result._baseline, axis) @ positions,
-                color=ORANGE,
-                ls="--",
-                label="baseline's mean",
-            )
+        positions, baseline = np.arange(states.shape[axis]), result._baseline
+        other = None if baseline is None else _marginal(baseline, axis)
+        draw_bands(own, _marginal(result, axis), other, positions)
         if states.grid is None:
             label_ticks(own.yaxis, states.axes[axis].text, len(positions))
         own.set_ylabel(
@@ -83,16 +81,8 @@ def _state_name(states: Space, index: int) -> str:
 
 def _likeliest(result: Forecast) -> Any:
     figure, axes = panels(1, height=3.8)
-    for state in np.argsort(-result.occupancy[1:].sum(axis=0))[:MOST_PANELS]:
-        (line,) = axes[0, 0].plot(
-            result.occupancy[:, state], label=text(_state_name(result._data.states, state))
-        )
-        if result._baseline is not None:
-            axes[0, 0].plot(
-                result._baseline.occupancy[:, state], color=line.get_color(), ls="--", lw=1
-            )
-    axes[0, 0].set(
-        ylabel="probability" + " (dashed: baseline)" * (result._baseline is not None),
-        ylim=(0, None),
+    baseline = None if result._baseline is None else result._baseline.occupancy
+    draw_likeliest(
+        axes[0, 0], result.occupancy, baseline, partial(_state_name, result._data.states)
     )
     return finished(figure, axes)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from html import escape
 from typing import Any
 
-from mcesid import gaussian
+from mcesid import factored, gaussian
 from mcesid.api.discrete import DiscreteModel
 from mcesid.api.logs import Logs
 from mcesid.base.files import PathLike, replacing
@@ -19,6 +19,7 @@ from mcesid.plots.decision_page import (
     plan_sections,
     question_lines,
 )
+from mcesid.plots.factored_page import factored_sections
 from mcesid.plots.gaussian_page import gaussian_sections
 from mcesid.plots.markup import facts_html, figure_html, table_html, warnings_html
 
@@ -37,7 +38,9 @@ figure { margin: 1rem 0 } figcaption { color: #555; font-size: 14px }
 """
 
 
-def _forecast_parts(model: Any, result: Forecast | gaussian.Forecast) -> Iterator[str]:
+def _forecast_parts(
+    model: Any, result: Forecast | factored.Forecast | gaussian.Forecast
+) -> Iterator[str]:
     yield "<h2>What if?</h2>"
     yield facts_html([*question_lines(result), *result._lines()])
     yield warnings_html(getattr(result, "warnings", ()))
@@ -73,11 +76,11 @@ def _discrete_parts(model: DiscreteModel, logs: Logs | None, result: Any) -> Ite
 
 
 def report(
-    model: DiscreteModel | gaussian.GaussianModel,
+    model: DiscreteModel | factored.FactoredModel | gaussian.GaussianModel,
     path: PathLike,
     *,
     logs: Logs | None = None,
-    forecast: Forecast | gaussian.Forecast | None = None,
+    forecast: Forecast | factored.Forecast | gaussian.Forecast | None = None,
     plan: Plan | None = None,
     title: str = "mcesid report",
 ) -> None:
@@ -106,11 +109,12 @@ def report(
         sections += _forecast_parts(model, forecast)
     if plan is not None:
         sections += plan_sections(plan)
-    sections += (
-        _discrete_parts(model, logs, forecast)
-        if isinstance(model, DiscreteModel)
-        else gaussian_sections(model, logs)
-    )
+    if isinstance(model, DiscreteModel):
+        sections += _discrete_parts(model, logs, forecast)
+    elif isinstance(model, factored.FactoredModel):
+        sections += factored_sections(model, logs, forecast)
+    else:
+        sections += gaussian_sections(model, logs)
     sections.append(f"<h2>Model</h2><pre>{escape(model.summary())}</pre>")
     if len(model.report.trace):
         sections.append(figure_html(fits.convergence(model), "Convergence of the final fit."))
