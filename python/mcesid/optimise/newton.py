@@ -1,4 +1,4 @@
-"""Damped Newton steps for a function that is infinite outside its spaces."""
+"""Damped Newton steps for a function that is infinite outside its domain."""
 
 from collections.abc import Callable
 

@@ -8,8 +8,6 @@ import numpy as np
 from mcesid.base.arrays import Floats, ratio
 from mcesid.base.kernels import core
 
-MOST_PRODUCTS = 500  # in one linear solve
-
 
 class Expansion(ABC):
     """A loss at one θ, without its penalty. It need only be usable until the next is made."""
@@ -17,6 +15,7 @@ class Expansion(ABC):
     value: float  # in nats
     gradient: Floats
     is_exact = True  # whether the curvature is the Hessian
+    most_products = 500  # in one linear solve
     team = core.Team(1)  # for the vector work of a solve
 
     @abstractmethod
@@ -50,7 +49,7 @@ class Expansion(ABC):
         """
         inverse = self.preconditioner(penalties)
         return core.conjugate_gradients(
-            self.product(), penalties, inverse, right, accuracy, MOST_PRODUCTS, self.team
+            self.product(), penalties, inverse, right, accuracy, self.most_products, self.team
         )[0]
 
 

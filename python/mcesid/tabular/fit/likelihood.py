@@ -29,6 +29,12 @@ _WORK_FOR_A_TEAM = 500_000
 _ROW_STIFFNESS = 0.5
 
 
+def side_by_side(features: FeatureMap, team: "core.Team") -> int:
+    """How many fits are best run at once, each on one thread."""
+    layout = features.layout
+    return 1 if layout.size + layout.support.rows > _WORK_FOR_A_TEAM else team.threads
+
+
 @dataclass(frozen=True)
 class Counts:
     """All that the likelihood needs to know of weighted logs."""
@@ -70,11 +76,6 @@ class Likelihood:
         self.features, self.team = features, team
         self.passes = core.Passes(self.features.layout.operator, team, has_tangent=True)
         self._last: tuple[int, Floats, tuple[Floats, Floats, Floats]] | None = None
-
-    def side_by_side(self) -> int:
-        """How many fits are best run at once, each on one thread."""
-        layout = self.features.layout
-        return 1 if layout.size + layout.support.rows > _WORK_FOR_A_TEAM else self.team.threads
 
     def apart(self, team: "core.Team") -> "Likelihood":
         """The same likelihood with working arrays of its own, for another thread."""
@@ -119,9 +120,11 @@ class Likelihood:
         """One for each feature. An infinite one holds its feature at 0."""
         return np.where(self.is_free(counts), np.repeat(by_block, self.features.sizes), np.inf)
 
-    def objective(self, counts: Counts, lookahead: int) -> Objective:
+    def objective(
+        self, counts: Counts, lookahead: int, most_products: int = Expansion.most_products
+    ) -> Objective:
         """The negative log likelihood, in nats."""
-        return partial(_Expansion, self, counts, lookahead)
+        return partial(_Expansion, self, counts, lookahead, most_products=most_products)
 
     def look_ahead(self, theta: Floats, lookahead: int) -> tuple[Floats, Floats, Floats]:
         """The potentials, W^L and V^L. Asked again with the very same θ, it repeats nothing."""
@@ -178,8 +181,9 @@ class _Expansion(Expansion):
         lookahead: int,
         theta: Floats,
         row_stiffness: float = 0.0,
+        most_products: int = Expansion.most_products,
     ) -> None:
-        self._row_stiffness = row_stiffness
+        self._row_stiffness, self.most_products = row_stiffness, most_products
         self._likelihood, self._counts, self._lookahead = likelihood, counts, lookahead
         self._theta, self.team, self.is_exact = theta, likelihood.team, lookahead == 0
         _, w, values = likelihood.look_ahead(theta, lookahead)

@@ -23,8 +23,8 @@ from mcesid.tabular.record import Record
 
 # Past this many rows and distinct transitions, a fold's fit takes seconds.
 _LARGE_SIZE = 600_000
-_PILOT_TRANSITIONS = 150_000  # distinct ones
-_PILOT_RUNS = 8
+_PILOT_TRANSITIONS = 100_000  # distinct ones
+_PILOT_RUNS = 5
 
 
 @dataclass(frozen=True)

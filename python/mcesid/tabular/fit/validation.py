@@ -14,13 +14,16 @@ from mcesid.logs.folds import held_out_shares
 from mcesid.optimise.crew import Crew
 from mcesid.optimise.tuning import Fold, tune_penalties
 from mcesid.tabular.features.affinity import Affinity
-from mcesid.tabular.fit.likelihood import Likelihood
+from mcesid.tabular.fit.likelihood import Likelihood, side_by_side
 from mcesid.tabular.fit.similarity import moves_between
 from mcesid.tabular.record import Record
 
 _FOLDS = 4
 # Further folds add little once this many transitions have been held out.
 _ENOUGH_HELD_OUT = 4000
+# In a fold's linear solve, for each step of the horizon. More would go to smooth trends across the
+# states, which hardly change a prediction.
+_PRODUCTS_A_STEP = 20
 _PENALTY_RANGE = 1e-3, 1e6
 
 
@@ -48,7 +51,7 @@ class Validation:
         shares = shares[: np.searchsorted(held_out, _ENOUGH_HELD_OUT) + 1]
         shares = [share for share in shares if (weights * share).any()]
         self._weights, self._count = np.array([weights * share for share in shares]), record.count
-        self.threads = min(likelihood.side_by_side(), max(len(shares), 1))
+        self.threads = min(side_by_side(likelihood.features, likelihood.team), max(len(shares), 1))
         self._record, self._all_weights = record, weights
         self._fit_with(
             [likelihood.apart(make_team(1)) if self.threads > 1 else likelihood for _ in shares]
@@ -105,7 +108,7 @@ class Validation:
             if lookahead > 0 and start is not None and start.lookahead == 0:
                 theta = likelihood.start_of(lookahead, theta, training, penalties)
             return Fold(
-                likelihood.objective(training, lookahead),
+                likelihood.objective(training, lookahead, _PRODUCTS_A_STEP * (lookahead + 1)),
                 likelihood.objective(held_out, lookahead),
                 likelihood.is_free(training),
                 training.rough_tolerance,
