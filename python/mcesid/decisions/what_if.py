@@ -1,5 +1,6 @@
 """A what-if question, asked of a model, of its logs and of its bootstrap replicates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,9 +19,11 @@ from mcesid.decisions.experience import Experience, Payoff
 from mcesid.decisions.forecast import Forecast
 from mcesid.decisions.memory_tests import findings_for, warnings_of
 from mcesid.logs.folds import resampled, resampling_units
+from mcesid.optimise.crew import Crew
 from mcesid.specs.policies import markov
 from mcesid.specs.rewards import Reward
 from mcesid.tabular.dynamics.protocol import Rollout
+from mcesid.tabular.fit.likelihood import side_by_side
 from mcesid.tabular.fit.refitting import replicates, settings_of
 from mcesid.tabular.model_data import ModelData
 from mcesid.tabular.record import Record
@@ -89,7 +92,11 @@ class WhatIf:
         return Check([own.value for own in estimates], [own.interval for own in estimates], doubts)
 
     def _of_replicates(
-        self, data: ModelData, record: Record, seeds: list[tuple[int, int]]
+        self,
+        data: ModelData,
+        record: Record,
+        seeds: list[tuple[int, int]],
+        tick: Callable[[], None] = lambda: None,
     ) -> Floats:
         answers, (pieces, units) = [], resampling_units(record)
         # A few long episodes are resampled in blocks, which say nothing of where episodes begin.
@@ -99,7 +106,7 @@ class WhatIf:
             if has_many_starts or self.initial is not None
             else replace(self, initial=record.initial())
         )
-        models = replicates(data, record, seeds, self.reward is None, make_team(self.threads))
+        models = replicates(data, record, seeds, self.reward is None, make_team(self.threads), tick)
         for seed, (model, converged) in zip(seeds, models, strict=True):
             sample = resampled(pieces, units, np.random.default_rng(seed))
             values = question.checker(Experience(model, sample.take(sample.weight > 0))).values()
@@ -124,9 +131,20 @@ class WhatIf:
             for first in range(0, count, _REPLICATES_A_TASK)
         ]
         answers: list[Floats] = []
-        for found in run_each(partial(self._of_replicates, data, record), tasks, client):
-            answers.extend(found)
+
+        def report() -> None:
             tick(f"{len(answers):,} of {count:,} replicates")
+
+        if client is None:
+            threads = side_by_side(settings_of(data)[0].features, make_team(self.threads))
+            question = replace(self, threads=1) if threads > 1 else self
+            with Crew(threads) as crew:
+                run = partial(question._of_replicates, data, record, tick=crew.watching(report))
+                crew.map(lambda own: answers.extend(run(own)), tasks)  # quantiles ignore the order
+        else:
+            for found in run_each(partial(self._of_replicates, data, record), tasks, client):
+                answers.extend(found)
+                report()
         values, converged = np.split(np.array(answers), [2], axis=1)
         if not converged.all():
             warn(

@@ -1,6 +1,6 @@
 """Fitting a model again to other weights on its logs, with its settings held."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,12 +13,15 @@ from mcesid.tabular.endings import survival
 from mcesid.tabular.fit.ending_chances import EndingsFit
 from mcesid.tabular.fit.likelihood import Likelihood
 from mcesid.tabular.fit.similarity import learn_affinity, moves_between
-from mcesid.tabular.fit.solving import solve
+from mcesid.tabular.fit.solving import PREDICTION_TOLERANCE, solve
 from mcesid.tabular.importance import reweight
 from mcesid.tabular.learnt_reward import learn_reward
 from mcesid.tabular.loggers import estimate_policy, logging_policies
 from mcesid.tabular.model_data import FitSettings, LogSummary, ModelData
 from mcesid.tabular.record import Record
+
+# The last step is taken, and leaves about a tenth of its length. That hardly moves a quantile.
+_REPLICATE_TOLERANCE = 1.0
 
 
 def settings_of(data: ModelData) -> tuple[FitSettings, LogSummary]:
@@ -42,7 +45,9 @@ class _Refitter:
         self._likelihood = Likelihood(settings.features, self._moves, policy, team)
         self._endings = None if data.endings is None else EndingsFit(record, team)
 
-    def fitted_to(self, sample: Record, learns_reward: bool) -> tuple[ModelData, bool]:
+    def fitted_to(
+        self, sample: Record, learns_reward: bool, tolerance: float, tick: Callable[[], None]
+    ) -> tuple[ModelData, bool]:
         """`sample` is the record with any weights. Also whether the fit converged."""
         data, likelihood, (settings, logged) = self._data, self._likelihood, settings_of(self._data)
         weights, endings, converged = sample.count * self._factors, data.endings, True
@@ -51,9 +56,19 @@ class _Refitter:
             converged = solution.converged
         weights = weights[sample.is_move]
         if settings.similarity is not None:
-            affinity = learn_affinity(settings.similarity, moves_between(self._moves, weights))
+            affinity = learn_affinity(
+                settings.similarity, moves_between(self._moves, weights), tick
+            )
             likelihood = likelihood.with_affinity(affinity, likelihood.team)
-        solution = solve(likelihood, weights, settings.penalties, settings.lookahead, data.theta)
+        solution = solve(
+            likelihood,
+            weights,
+            settings.penalties,
+            settings.lookahead,
+            data.theta,
+            tolerance,
+            tick=tick,
+        )
         potentials, w, _ = likelihood.look_ahead(solution.x, settings.lookahead)
         sample = sample.take(sample.weight > 0)
         policy = (
@@ -74,9 +89,11 @@ class _Refitter:
         return model, converged and solution.converged
 
 
-def refitted(data: ModelData, record: Record, team: "core.Team") -> ModelData:
+def refitted(
+    data: ModelData, record: Record, team: "core.Team", tick: Callable[[], None] = lambda: None
+) -> ModelData:
     """The model of a part of the logs."""
-    return _Refitter(data, record, team).fitted_to(record, learns_reward=True)[0]
+    return _Refitter(data, record, team).fitted_to(record, True, PREDICTION_TOLERANCE, tick)[0]
 
 
 def replicates(
@@ -85,10 +102,11 @@ def replicates(
     seeds: list[tuple[int, int]],
     learns_reward: bool,
     team: "core.Team",
+    tick: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[ModelData, bool]]:
     """For each seed, the model of one resample, and whether its fit converged."""
     record, units = resampling_units(record)
     refitter = _Refitter(data, record, team)
     for seed in seeds:
         sample = resampled(record, units, np.random.default_rng(seed))
-        yield refitter.fitted_to(sample, learns_reward)
+        yield refitter.fitted_to(sample, learns_reward, _REPLICATE_TOLERANCE, tick)
