@@ -322,3 +322,12 @@ def test_threads_do_not_change_the_fit(rng):
     logs = ring_logs(12, 60, rng)
     one, several = (mcesid.fit(logs, threads=threads).transition_matrix() for threads in (1, 3))
     assert_allclose(one, several, atol=SAME_FIT)
+
+
+def test_a_grid_that_the_logs_hardly_cover_is_named_before_the_fit(rng, monkeypatch):
+    monkeypatch.delattr("mcesid.api.fit.fit_endings")
+    logs = mcesid.Logs.from_arrays(
+        rng.integers(10, size=(50, 11, 3)), rng.integers(2, size=(50, 10))
+    )
+    with pytest.raises(mcesid.McesidWarning, match=r"2,000 combinations.* 500 .*factored\.fit"):
+        mcesid.fit(logs)

@@ -45,7 +45,7 @@ from mcesid.tabular.fit.similarity import learn_affinity, moves_between
 from mcesid.tabular.fit.solving import MOST_ITERATIONS, PREDICTION_TOLERANCE, solve
 from mcesid.tabular.importance import reweight
 from mcesid.tabular.model_data import FitSettings, ModelData
-from mcesid.tabular.preparation import feature_context, training_logs
+from mcesid.tabular.preparation import feature_context, training_logs, warn_of_a_thin_grid
 
 # In standard errors. Users read their own features' θ, but only predictions of the automatic ones.
 _TOLERANCE = 1e-6
@@ -126,6 +126,8 @@ def fit(
     if tolerance is not None:
         tolerance = number_in(tolerance, "tolerance", 0)
 
+    if is_auto(features) and base is None and context.support.is_full:
+        warn_of_a_thin_grid(record)
     similarity = _similarity(attributes, context, is_auto(features), base is not None)
 
     policy, weights, reweighting, wanted = training.summary.policy, record.count, None, None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcesid.base.checks import MOST_PAIRS, require_memory, whole_number
-from mcesid.base.errors import InputError
+from mcesid.base.errors import InputError, warn
 from mcesid.spaces.space import Space, Spaces
 from mcesid.spaces.support import as_support
 from mcesid.specs.policies import Policy
@@ -17,6 +17,7 @@ from mcesid.tabular.record import Record
 
 # A fit keeps several folds' θ, and a history of steps.
 _BYTES_A_ROW = 1000
+_SMALL_GRID = 1000  # pairs of a state and an action
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,17 @@ def require_room_for(states: Space, actions: Space) -> None:
         f"A model of {len(states):,} states and {len(actions):,} actions",
         "Use fewer or coarser states.",
     )
+
+
+def warn_of_a_thin_grid(record: Record) -> None:
+    """Columns multiply, so that a few of them outnumber any logs."""
+    shape, pairs = record.states.shape, len(record.states) * len(record.actions)
+    if len(shape) > 1 and pairs > max(record.transitions, _SMALL_GRID):
+        warn(
+            f"The logs hardly cover the grid: its {len(shape)} columns and the actions make "
+            f"{pairs:,} combinations, and there are {record.transitions:,.0f} transitions. "
+            "mcesid.factored.fit (--factored) models each column instead. Or use fewer levels."
+        )
 
 
 def feature_context(
