@@ -1,4 +1,4 @@
-"""Log loss and error in a policy's value, beside tuned counts, back-off and logistic regression.
+"""Log loss beside tuned counts, back-off and logistic regression.
 
 Simulated logs are scored exactly against their true system. --data is a folder with bus/bus.csv
 and icu_sepsis/dynamics.npz.
@@ -20,7 +20,7 @@ import mcesid
 from mcesid.api.baselines import SmoothedCounts, logistic_regression
 from mcesid.api.logs import record_of
 from peers.backoff import backoff_matrix, smoothed_matrix
-from systems import QUEUE_SHIFTS, QUEUE_STATES, Queue, expected_loss
+from systems import QUEUE_SHIFTS, Queue, expected_loss
 
 SIZES = 1_000, 10_000, 100_000
 METHODS = "mcesid", "Reweighted", "Counts", "Back-off", "Logistic"
@@ -31,7 +31,6 @@ class System:
     truth: mcesid.DiscreteModel
     logging: np.ndarray
     target: np.ndarray
-    reward: np.ndarray
     horizon: int
 
 
@@ -45,7 +44,7 @@ def toward_the_best(truth, reward, policy) -> np.ndarray:
 def system_named(name: str, data: Path | None) -> System:
     if name == "Queue":
         policies = (Queue.policy(*own) for own in QUEUE_SHIFTS["large"])
-        return System(Queue(wrong=True).truth, *policies, np.arange(QUEUE_STATES) / 20, 20)
+        return System(Queue(wrong=True).truth, *policies, 20)
     if name == "FrozenLake":
         example = runpy.run_path(str(Path(__file__).parents[1] / "examples/plan_frozen_lake.py"))
         truth, reward = example["true_system"](gymnasium.make("FrozenLake8x8-v1"))
@@ -56,7 +55,7 @@ def system_named(name: str, data: Path | None) -> System:
             icu["tx_mat"], initial=icu["d_0"], terminal=[713, 714, 715]
         )
         reward, policy = np.eye(716)[714], icu["expert_policy"]
-    return System(truth, policy, toward_the_best(truth, reward, policy), reward, 100)
+    return System(truth, policy, toward_the_best(truth, reward, policy), 100)
 
 
 def matrices(logs: mcesid.Logs, target, **options) -> dict[str, np.ndarray]:
@@ -73,28 +72,18 @@ def matrices(logs: mcesid.Logs, target, **options) -> dict[str, np.ndarray]:
 
 
 def trial(name: str, data: Path | None, size: int, seed: int) -> np.ndarray:
-    """[measure, method]: bits on and off policy, then errors in value on and off policy."""
+    """[measure, method]: bits on and off policy."""
     warnings.simplefilter("ignore", mcesid.McesidWarning)
     system = system_named(name, data)
     truth, run = system.truth, {"horizon": system.horizon, "threads": 1}
     length = truth.what_if(system.logging, reward=np.ones(system.logging.shape), **run).value
     logs = truth.simulate(system.logging, episodes=round(size / length), seed=seed, **run)
-    found, scores = matrices(logs, system.target, terminal=truth.terminal), []
-    for method in METHODS:
-        model = mcesid.DiscreteModel.from_matrix(
-            found[method], initial=truth.initial, terminal=truth.terminal
-        )
-        policies = system.logging, system.target
-        values = [
-            [own.what_if(policy, reward=system.reward, **run).value for own in (model, truth)]
-            for policy in policies
-        ]
-        losses = [
-            expected_loss(truth, found[method], policy, system.horizon) / math.log(2)
-            for policy in policies
-        ]
-        scores.append([*losses, *np.ptp(values, axis=1)])
-    return np.transpose(scores)
+    found = matrices(logs, system.target, terminal=truth.terminal)
+    nats = [
+        [expected_loss(truth, found[method], policy, system.horizon) for method in METHODS]
+        for policy in (system.logging, system.target)
+    ]
+    return np.array(nats) / math.log(2)
 
 
 def bus_logs(data: Path) -> list[mcesid.Logs]:
@@ -137,12 +126,7 @@ def main() -> None:
             for size in SIZES
         }
         results = {key: np.mean(list(own), axis=0) for key, own in runs.items()}
-    titles = (
-        "Log loss on policy",
-        "Log loss off policy",
-        "Error in value on policy",
-        "Error in value off policy",
-    )
+    titles = "Log loss on policy", "Log loss off policy"
     for measure, title in enumerate(titles):
         print(
             f"\n### {title}\n\n| System | Transitions |",

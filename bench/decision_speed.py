@@ -2,20 +2,19 @@
 
 import argparse
 import resource
-import time
 import warnings
 
 import mcesid
 from systems import tandem_queue
+from timing import by_turns
 
 STEPS = 64
 
 
 def timed(title, task):
-    began = time.perf_counter()
-    result = task()
+    [(seconds, result)] = by_turns(task, rounds=1)
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"| {title} | {time.perf_counter() - began:.2f} | {gigabytes:.1f} |", flush=True)
+    print(f"| {title} | {seconds:.2f} | {gigabytes:.1f} |", flush=True)
     return result
 
 

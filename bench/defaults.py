@@ -1,79 +1,103 @@
-"""What `fit` does with no options. --data has bus/bus.csv and icu_sepsis/dynamics.npz."""
+"""What `fit` does with no options: its time and its held-out loss."""
 
 import argparse
-import math
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import mcesid
-from accuracy import bus_logs, system_named
+from apart import measure
+from default_logs import CASES
 from systems import QUEUE_SHIFTS, QUEUES, expected_loss
+from timing import by_turns
 
 SEEDS = range(3)
+REPLICATES, SMALL_FITS = 200, 1000
 
 
-def sepsis(data: Path) -> None:
-    system = system_named("ICU-Sepsis", data)
-    truth, policy, steps = system.truth, system.logging, 500
-    print(
-        "ICU-Sepsis, expert survival: "
-        f"{truth.what_if(policy, horizon=steps, reward=system.reward).value:.4f}"
-    )
-    for episodes in (1000, 10_000):
-        models = [
-            mcesid.fit(truth.simulate(policy, horizon=steps, episodes=episodes, seed=seed))
-            for seed in SEEDS
-        ]
-        nats = np.mean(
-            [expected_loss(truth, model.transition_matrix(), policy, steps) for model in models]
-        )
-        print(
-            f"ICU-Sepsis, {episodes:,} episodes: {nats / math.log(2):.3f} bits, at most "
-            f"{max(model.report.seconds for model in models):.1f} s"
-        )
+def fitting(name: str, data: Path):
+    warnings.filterwarnings("ignore", ".* stop in a state that none leaves")
+    logs, bits = CASES[name](data, 0)
+    return partial(mcesid.fit, logs), bits
 
 
-def lookahead() -> None:
-    queue, (logging, target) = (
-        QUEUES["varying"],
-        (QUEUES["varying"].policy(*own) for own in QUEUE_SHIFTS["large"]),
-    )
-    least = expected_loss(queue.truth, queue.truth.transition_matrix(), target, 20)
+def bootstrapping(data: Path):
+    warnings.simplefilter("ignore", mcesid.McesidWarning)
+    logs = CASES["Bus"](data, 0)[0]
+    question = {"horizon": 120, "reward": lambda state: state, "bootstrap": REPLICATES}
+    forecast = partial(mcesid.fit(logs).what_if, lambda state: int(state >= 40), **question)
+    return partial(forecast, logs=logs), lambda found: found.value
+
+
+def times(data: Path, pythons: list[str]) -> None:
+    print("| Logs | Seconds and held-out bits for:", " | ".join(pythons), "|")
+    for name in CASES:
+        found = measure(fitting, (name, data), pythons=pythons, patience=10)
+        cells = (f"{own.seconds:.2f}, {own.verdict:.4f}" for own in found)
+        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+
+
+def bootstrap(data: Path, pythons: list[str]) -> None:
+    found = measure(bootstrapping, (data,), pythons=pythons, patience=10)
+    print(f"{REPLICATES} replicates of the bus fit, s:", *(f"{own.seconds:.2f}" for own in found))
+
+
+def small_fits(*_) -> None:
+    queue = QUEUES["plain"]
+    simulate = partial(queue.truth.simulate, queue.policy(9, 0.4), horizon=20, episodes=50)
+    logs = [simulate(seed=seed) for seed in range(SMALL_FITS)]
+
+    def on(threads: int) -> None:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(partial(mcesid.fit, threads=1), logs))
+
+    one, two = (own.seconds for own in by_turns(partial(on, 1), partial(on, 2)))
+    print(f"{SMALL_FITS:,} fits: {one:.1f} s on one Python thread and {two:.1f} s on two")
+
+
+def attributes(data: Path, _) -> None:
+    given = np.load(data / "icu_sepsis/dynamics.npz")["state_cluster_centers"]
+    for name in (own for own in CASES if "Sepsis" in own):
+        cases = [CASES[name](data, seed) for seed in SEEDS]
+        for title, options in (("defaults", {}), ("attributes", {"attributes": given})):
+            losses = [bits(mcesid.fit(logs, **options)) for logs, bits in cases]
+            print(f"{name}, {title}: {np.mean(losses):.3f} bits", flush=True)
+
+
+def lookahead(data: Path, _) -> None:
+    for name, make in CASES.items():
+        logs, bits = make(data, 0)
+        models = [mcesid.fit(logs, lookahead=steps) for steps in (0, 3)]
+        print(name, *(f"{bits(own):.4f} ({own.report.converged})" for own in models), flush=True)
+
+    queue = QUEUES["varying"]
+    logging, target = (queue.policy(*own) for own in QUEUE_SHIFTS["large"])
+    loss = partial(expected_loss, queue.truth, policy=target, horizon=20)
+    samples = [queue.truth.simulate(logging, horizon=20, episodes=300, seed=own) for own in SEEDS]
     for steps in ("auto", 0):
         models = [
-            mcesid.fit(
-                queue.truth.simulate(logging, horizon=20, episodes=300, seed=seed),
-                queue.features,
-                support=queue.support,
-                lookahead=steps,
-            )
-            for seed in SEEDS
+            mcesid.fit(logs, queue.features, support=queue.support, lookahead=steps)
+            for logs in samples
         ]
-        excess = (
-            np.mean(
-                [
-                    expected_loss(queue.truth, model.transition_matrix(), target, 20)
-                    for model in models
-                ]
-            )
-            - least
-        )
-        print(
-            f"Varying queue, lookahead {[model.report.lookahead for model in models]}: excess "
-            f"{excess:.3f} nats"
-        )
+        excess = np.mean([loss(own.transition_matrix()) for own in models])
+        excess -= loss(queue.truth.transition_matrix())
+        chosen = [own.report.lookahead for own in models]
+        print(f"Varying queue, lookahead {chosen}: excess {excess:.3f} nats")
 
 
 def main() -> None:
+    tasks = {own.__name__: own for own in (times, bootstrap, small_fits, attributes, lookahead)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True)
-    data = parser.parse_args().data
-    train, test = bus_logs(data)
-    model = mcesid.fit(train)
-    print(f"Bus: {model.log_loss(test):.3f} bits, {model.report.seconds:.1f} s")
-    sepsis(data)
-    lookahead()
+    parser.add_argument("tasks", nargs="*", default=list(tasks), help=", ".join(tasks))
+    parser.add_argument("--data", type=Path, required=True, help="the folder of public data")
+    parser.add_argument("--beside", nargs="*", default=[], help="interpreters with another mcesid")
+    arguments = parser.parse_args()
+    for name in arguments.tasks:
+        tasks[name](arguments.data, [sys.executable, *arguments.beside])
 
 
 if __name__ == "__main__":

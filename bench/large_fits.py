@@ -1,12 +1,10 @@
 """Whole fits to large simulated logs. Memory is the peak of the process, logs included."""
 
 import argparse
-import multiprocessing
-import resource
-import time
-from concurrent.futures import ProcessPoolExecutor
+import sys
 
 import mcesid
+from apart import measure
 from systems import tandem_queue, unordered
 
 DISPLACEMENTS = {"features": mcesid.features.displacement(1), "lookahead": 16}
@@ -26,29 +24,27 @@ CASES = {
 }
 
 
-def measure(case: str) -> str:
-    title, make_logs, options = CASES[case]
+def fitting(case: str):
+    _, make_logs, options = CASES[case]
     logs = make_logs()
-    began = time.perf_counter()
-    report = mcesid.fit(logs, **options).report
-    seconds = time.perf_counter() - began
-    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     return (
-        f"| {title} | {logs.n_transitions:,} | {seconds:.0f} | {gigabytes:.1f} | "
-        f"{report.converged} | {report.lookahead} | {report.log_loss:.4f} |"
+        lambda: mcesid.fit(logs, **options).report,
+        lambda report: f"{report.converged} | {report.lookahead} | {report.log_loss:.4f}",
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
-    print("| Fit | Transitions | Seconds | GB | Converged | Lookahead | Training bits |")
+    parser.add_argument("--beside", nargs="*", default=[], help="interpreters with another mcesid")
+    arguments = parser.parse_args()
+    pythons = [sys.executable, *arguments.beside]
+    print("| Fit | Python | Seconds | GB | Converged | Lookahead | Training bits |")
     print("| --- " * 7 + "|")
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        for row in pool.map(measure, parser.parse_args().cases):
-            print(row, flush=True)
+    for case in arguments.cases:
+        for python, own in zip(pythons, measure(fitting, (case,), pythons=pythons), strict=True):
+            figures = f"{own.seconds:.1f} | {own.gigabytes:.2f} | {own.verdict}"
+            print(f"| {CASES[case][0]} | {python} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,14 @@
 """A million simulated samples of 10 outputs and 3 inputs at 4 lags, beside statsmodels' VAR."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 from scipy.signal import lfilter
 from statsmodels.tsa.api import VAR
 
 import mcesid
-from timing import best_seconds, give_blas_its_best
+from timing import by_turns, give_blas_its_best
 
 SAMPLES, OUTPUTS, INPUTS = 1_000_000, 10, 3
 AGREEMENT = 1e-9
@@ -38,15 +39,15 @@ def main() -> None:
     print("| Fit, from arrays | Lags | Seconds | Peak allocation, MB |")
     print("| --- " * 4 + "|")
     for lags in (4, 8):
-        answers = []
-        for name, fit in (("mcesid", ours), ("statsmodels", theirs)):
+        tasks = [partial(fit, *arrays, lags) for fit in (ours, theirs)]
+        times = by_turns(*tasks, patience=10)
+        np.testing.assert_allclose(*(own.result for own in times), atol=AGREEMENT)
+        for name, task, timed in zip(("mcesid", "statsmodels"), tasks, times, strict=True):
             tracemalloc.start()
-            answers.append(fit(*arrays, lags))
+            task()
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            np.testing.assert_allclose(answers[-1], answers[0], atol=AGREEMENT)
-            seconds = best_seconds(lambda fit=fit, lags=lags: fit(*arrays, lags), fewest=2)
-            print(f"| {name} | {lags} | {seconds:.1f} | {peak / 1e6:,.0f} |", flush=True)
+            print(f"| {name} | {lags} | {timed.seconds:.1f} | {peak / 1e6:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ PyPI's sippy_unipi, so that it can have an environment of its own.
 """
 
 import sys
-import time
 import warnings
 from dataclasses import dataclass
 from itertools import product
@@ -55,6 +54,7 @@ def fit_percent(simulated: np.ndarray, test: Part) -> float:
 
 def ours(train: Part, test: Part, **options) -> tuple[float, float]:
     import mcesid
+    from timing import by_turns
 
     def logs(part: Part, first: int = 0) -> mcesid.Logs:
         table, inputs = dict(enumerate(np.hstack([part.u, part.y])[first:].T)), part.u.shape[1]
@@ -62,9 +62,9 @@ def ours(train: Part, test: Part, **options) -> tuple[float, float]:
             table, observation=list(table)[inputs:], action=list(table)[:inputs]
         )
 
-    began = time.perf_counter()
-    model = mcesid.gaussian.fit(logs(train), lags="auto", **options)
-    seconds = time.perf_counter() - began
+    [(seconds, model)] = by_turns(
+        lambda: mcesid.gaussian.fit(logs(train), lags="auto", **options), rounds=1
+    )
     memory = max(model.lags[0], np.max(model.delay) + model.lags[1])
     return fit_percent(model.free_run(logs(test, HISTORY - memory))[memory:], test), seconds
 

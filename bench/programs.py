@@ -5,6 +5,7 @@ from scipy.special import softmax
 
 import mcesid
 from systems import random_sparse
+from timing import by_turns
 
 ACTIONS, SUCCESSORS, FEATURES, HORIZON, EPISODES = 4, 10, 10, 50, 1000
 SHIFT = 0.2  # the spread of a logger's logits around the target's
@@ -55,10 +56,11 @@ def main() -> None:
         ("Exact, 65 rays", 1000, 1, {"recursion": "exact", "rays": 65}),
         ("Markov", 10_000, 3, {}),
     ):
-        report = problem(states, policies, **options).solve().report
+        [(seconds, model)] = by_turns(problem(states, policies, **options).solve, patience=10)
+        report = model.report
         print(
             f"| {name} | {states:,} | {policies} | {report.converged} | {report.iterations} "
-            f"| {report.seconds:.1f} | {max(report.residuals):.1e} |"
+            f"| {seconds:.1f} | {max(report.residuals):.1e} |"
         )
 
 

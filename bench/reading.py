@@ -3,20 +3,17 @@
 `python bench/reading.py OTHER_PYTHON` takes turns with the mcesid that another interpreter has.
 """
 
-import json
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import mcesid
+from apart import measure
 
-ROWS, EPISODE, ROUNDS = 2_000_000, 40, 7
+ROWS, EPISODE = 2_000_000, 40
 COLUMNS = {"observation": "state", "action": "action", "episode": "episode", "step": "step"}
 
 
@@ -32,12 +29,12 @@ def table():
     )
 
 
-def seconds(folder):
+def routes(folder):
     frame = pd.read_parquet(folder / "logs.parquet")
     ended = frame.assign(action=frame.action.mask(frame.done))
     states, actions = (frame[own].to_numpy().reshape(-1, EPISODE) for own in ("state", "action"))
     from_frame = mcesid.Logs.from_frame
-    routes = {
+    return {
         "CSV": lambda: mcesid.read_logs(folder / "logs.csv", **COLUMNS),
         "Parquet": lambda: mcesid.read_logs(folder / "logs.parquet", **COLUMNS),
         "Frame": lambda: from_frame(frame, **COLUMNS),
@@ -49,31 +46,23 @@ def seconds(folder):
         "Arrays": lambda: mcesid.Logs.from_arrays(states, actions[:, :-1]),
         "By parts": lambda: mcesid.reduce_logs(folder / "logs.parquet", **COLUMNS),
     }
-    found = {}
-    for name, read in routes.items():
-        began = time.perf_counter()
-        logs = read()
-        if "real" not in name:
-            logs._record.visits()
-        found[name] = time.perf_counter() - began
-    return found
+
+
+def reading(folder, name):
+    read = routes(folder)[name]
+    return (read if "real" in name else lambda: read()._record.visits()), type
 
 
 def main():
-    if sys.argv[1:2] == ["--once"]:
-        print(json.dumps(seconds(Path(sys.argv[2]))))
-        return
-    pythons, rounds = [sys.executable, *sys.argv[1:]], []
-    with tempfile.TemporaryDirectory() as folder:
-        table().to_parquet(Path(folder) / "logs.parquet")
-        table()[list(COLUMNS.values())].to_csv(Path(folder) / "logs.csv", index=False)
-        for _ in range(ROUNDS):
-            commands = ([python, __file__, "--once", folder] for python in pythons)
-            rounds.append([json.loads(subprocess.check_output(own)) for own in commands])
+    pythons = [sys.executable, *sys.argv[1:]]
     print(f"Seconds for {ROWS:,} rows:", *pythons)
-    for name in rounds[0][0]:
-        medians = (statistics.median(own[i][name] for own in rounds) for i in range(len(pythons)))
-        print(f"{name:<22}", *(f"{median:6.2f}" for median in medians))
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        table().to_parquet(folder / "logs.parquet")
+        table()[list(COLUMNS.values())].to_csv(folder / "logs.csv", index=False)
+        for name in routes(folder):
+            found = measure(reading, (folder, name), pythons=pythons, patience=5)
+            print(f"{name:<22}", *(f"{own.seconds:6.2f}" for own in found), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,13 @@
 """Counting 100 million simulated rows of Parquet, whose episodes span the files."""
 
-import multiprocessing
-import resource
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import mcesid
+from apart import measure
 from mcesid.api.logs import record_of
 
 FILES, ROWS_A_FILE, EPISODE, STATES = 50, 2_000_000, 37, 1000
@@ -28,11 +25,8 @@ def write(folder: Path) -> None:
         ).to_parquet(folder / f"part.{index}.parquet")
 
 
-def reduce(folder: Path) -> str:
-    began = time.perf_counter()
-    logs = mcesid.reduce_logs(folder, **COLUMNS)
-    seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return f"{logs}: {seconds:.0f} s, with a peak of {peak * 1024 / 1e9:.2f} GB"
+def reducing(folder: Path):
+    return lambda: mcesid.reduce_logs(folder, **COLUMNS), str
 
 
 def compare(files: list[Path]) -> str:
@@ -45,13 +39,10 @@ def compare(files: list[Path]) -> str:
 
 
 def main() -> None:
-    spawning = multiprocessing.get_context("spawn")
-    with (
-        tempfile.TemporaryDirectory() as name,
-        ProcessPoolExecutor(1, spawning, max_tasks_per_child=1) as pool,
-    ):
-        pool.submit(write, Path(name)).result()
-        print(pool.submit(reduce, Path(name)).result())
+    with tempfile.TemporaryDirectory() as name:
+        write(Path(name))
+        [own] = measure(reducing, (Path(name),))
+        print(f"{own.verdict}: {own.seconds:.0f} s, with a peak of {own.gigabytes:.2f} GB")
         print(compare([Path(name) / f"part.{index}.parquet" for index in range(3)]))
 
 

@@ -1,26 +1,25 @@
 """How time and memory grow at ten times the entries, the horizon or the logged rows."""
 
-import multiprocessing
-import resource
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 
 import mcesid
+from apart import measure
 from systems import tandem_queue
-from timing import best_seconds
 from workloads import banded
 
 
 def gradient(states: int, steps: int):
     workload = replace(banded(states), steps=steps)
-    return partial(workload.ours(), workload.theta)
+    return partial(workload.ours(), workload.theta), type
 
 
 def reading_and_fitting(episodes: int):
-    return lambda: mcesid.fit(
-        tandem_queue(100, episodes, 100), mcesid.features.displacement(1), lookahead=3, penalty=1.0
-    )
+    def task():
+        logs = tandem_queue(100, episodes, 100)
+        return mcesid.fit(logs, mcesid.features.displacement(1), lookahead=3, penalty=1.0)
+
+    return task, type
 
 
 CASES = {
@@ -30,22 +29,12 @@ CASES = {
 }
 
 
-def measure(make, arguments) -> tuple[float, float]:
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    seconds = best_seconds(make(*arguments))
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-
-
 def main() -> None:
     print("| Ten times the | Time | Memory |\n| --- | --- | --- |")
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        for title, (make, *sizes) in CASES.items():
-            small, large = pool.map(partial(measure, make), sizes)
-            print(
-                f"| {title} | {large[0] / small[0]:.1f}x | {large[1] / small[1]:.1f}x |", flush=True
-            )
+    for title, (prepare, *sizes) in CASES.items():
+        small, large = measure(prepare, *sizes, patience=10)
+        time, memory = large.seconds / small.seconds, large.added_gigabytes / small.added_gigabytes
+        print(f"| {title} | {time:.1f}x | {memory:.1f}x |", flush=True)
 
 
 if __name__ == "__main__":

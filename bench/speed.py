@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from peers import with_jax, with_numpy
-from timing import give_blas_its_best, seconds_by_turns
+from timing import by_turns, give_blas_its_best
 from workloads import WORKLOADS, Workload
 
 AGREEMENT = 1e-8  # relative to the largest entry
@@ -18,7 +18,7 @@ def measure(workload: Workload) -> list[float]:
     ours, *others = (np.append(*task()) for task in tasks)
     for answer in others:
         np.testing.assert_allclose(answer, ours, rtol=0, atol=AGREEMENT * np.abs(ours).max())
-    return seconds_by_turns(tasks)
+    return [own.seconds for own in by_turns(*tasks, rounds=9)]
 
 
 def main() -> None:

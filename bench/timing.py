@@ -1,13 +1,15 @@
-"""Timing, with each contender given the machine to itself."""
+"""The one way in which the benchmarks time anything: by turns."""
 
 import os
 import statistics
 import sys
 import time
+from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_info
 
 _SETTLE_SECONDS = 0.3  # for another library's idle threads to stop spinning
+_TURN_SECONDS = 1.0
 _SLOWING_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
@@ -24,25 +26,31 @@ def give_blas_its_best() -> None:
     print("OpenBLAS kernels and threads:", *sorted(pools), end="\n\n")
 
 
-def best_seconds(task, budget: float = 2.0, fewest: int = 3) -> float:
-    """The fastest of several runs, or the time of one if that is long."""
+class Timed(NamedTuple):
+    seconds: float
+    result: Any  # of the last run
+
+
+def _turn(task) -> Timed:
+    """The fastest of the runs that fill a turn."""
     time.sleep(_SETTLE_SECONDS)
     times = []
-    while sum(times) < budget or (len(times) < fewest and sum(times) < 5 * budget):
+    while sum(times) < _TURN_SECONDS:
         began = time.perf_counter()
-        task()
+        result = task()
         times.append(time.perf_counter() - began)
-    return min(times)
+    return Timed(min(times), result)
 
 
-def seconds_by_turns(tasks, rounds: int = 9, patience: float = 60.0) -> list[float]:
+def by_turns(*tasks, rounds: int = 5, patience: float = 30.0) -> list[Timed]:
     """Each task's median over rounds, so that a busy spell of the machine falls on all of them.
 
     A task sits out once its times add up to `patience` seconds.
     """
-    times = [[] for _ in tasks]
+    times, results = [[] for _ in tasks], [None] * len(tasks)
     for _ in range(rounds):
-        for task, own in zip(tasks, times, strict=True):
-            if sum(own) < patience:
-                own.append(best_seconds(task, budget=1.0, fewest=1))
-    return [statistics.median(own) for own in times]
+        for place, task in enumerate(tasks):
+            if sum(times[place]) < patience:
+                seconds, results[place] = _turn(task)
+                times[place].append(seconds)
+    return list(map(Timed, map(statistics.median, times), results))

@@ -14,7 +14,7 @@ import mcesid
 from mcesid.api.logs import record_of
 from mcesid.optimise.lbfgs import Curvature, descend
 from peers.with_jax import backward
-from timing import give_blas_its_best, seconds_by_turns
+from timing import by_turns, give_blas_its_best
 from workloads import STEPS, dense
 
 PENALTY, TOLERANCE, AGREEMENT = 1.0, 1e-3, 1e-3
@@ -115,13 +115,8 @@ def main() -> None:
         ),
         ("256 states, indicators, lookahead 0", "scikit-learn", partial(beside_scikit_learn, True)),
     ):
-        answers = {}
-        our_seconds, seconds = seconds_by_turns(
-            [lambda own=own, answers=answers: answers.update({own: own()}) for own in make()],
-            rounds=3,
-            patience=30,
-        )
-        np.testing.assert_allclose(*answers.values(), atol=AGREEMENT)
+        (our_seconds, ours), (seconds, theirs) = by_turns(*make())
+        np.testing.assert_allclose(ours, theirs, atol=AGREEMENT)
         print(
             f"| {title} | {peer} | {our_seconds:.2f} | {seconds:.1f} | "
             f"{seconds / our_seconds:.1f}x |",

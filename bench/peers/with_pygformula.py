@@ -1,0 +1,53 @@
+"""The three risks of pygformula's first example, with the time that its bootstrap takes.
+
+Run it where pygformula 1.1.6 is installed: python with_pygformula.py DATA_FOLDER REPLICATES
+"""
+
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pygformula import ParametricGformula
+from pygformula.interventions import static
+
+STEPS = 7
+
+
+def seconds_for(table, replicates):
+    began = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        ParametricGformula(
+            obs_data=table.copy(),
+            id="id",
+            time_name="t0",
+            time_points=STEPS,
+            covnames=["L1", "L2", "A"],
+            covtypes=["binary", "bounded normal", "binary"],
+            covmodels=[
+                "L1 ~ lag1_A + lag2_A + lag_cumavg1_L1 + lag_cumavg1_L2 + L3 + t0",
+                "L2 ~ lag1_A + L1 + lag_cumavg1_L1 + lag_cumavg1_L2 + L3 + t0",
+                "A ~ lag1_A + L1 + L2 + lag_cumavg1_L1 + lag_cumavg1_L2 + L3 + t0",
+            ],
+            basecovs=["L3"],
+            outcome_name="Y",
+            ymodel="Y ~ L1 + L2 + L3 + A + lag1_A + lag1_L1 + lag1_L2 + t0",
+            outcome_type="survival",
+            int_descript=["never", "always"],
+            Intervention1_A=[static, np.zeros(STEPS)],
+            Intervention2_A=[static, np.ones(STEPS)],
+            nsamples=replicates,
+            parallel=True,
+            ncores=os.cpu_count(),
+            save_path=folder,
+        ).fit()
+    return time.perf_counter() - began
+
+
+if __name__ == "__main__":
+    logs, count = pd.read_csv(Path(sys.argv[1], "gformula/survival.csv")), int(sys.argv[2])
+    few, more = seconds_for(logs, 2), seconds_for(logs, 2 + count)
+    print(f"{few:.1f} s with 2 replicates, and {(more - few) / count:.2f} s for each further one")
