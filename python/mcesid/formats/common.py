@@ -126,7 +126,10 @@ def write_axis(axis: Axis) -> Document:
 
 def read_axis(document: Document) -> Axis:
     labels = read_label_list(document["labels"])
-    return Axis(labels, document["ordered"], document.get("edges"), document.get("bin_labels"))
+    edges = array_if_in(document, "edges", (len(labels) + 1,))
+    if edges is not None and not (edges[1:] >= edges[:-1]).all():
+        raise ValueError("the bins' edges are out of order")
+    return Axis(labels, bool(document["ordered"]), edges, document.get("bin_labels"))
 
 
 def write_matrix(matrix: Matrix) -> Any:

@@ -135,7 +135,7 @@ def _read_logged(document: Document, shape: tuple[int, int, int]) -> LogSummary:
         policies={as_tuples(name): policy for name, policy in document["policies"]},
         reward=optional(_read_reward, document.get("reward"), shape),
         reading=optional(read_reading, document.get("reading")),
-        is_start_known=document.get("start_known", True),
+        is_start_known=bool(document.get("start_known", True)),
     )
 
 

@@ -41,12 +41,15 @@ def _write_variable(variable: Variable) -> Document:
 
 def _read_variable(document: Document) -> Variable:
     axis = read_axis(document["axis"])
+    listed = array_in(document, "listed", (len(axis),), np.int64)
+    if not np.array_equal(np.sort(listed), range(len(axis))):
+        raise ValueError("a column's levels are not each listed once")
     return Variable(
         str(document["name"]),
         one_of(document["role"], "role", _ROLES),
         axis,
         array_in(document, "counts", (len(axis),)),
-        array_in(document, "listed", (len(axis),), np.int64),
+        listed,
         optional(float, document["drift"]),
         document["binned_by_user"],
         tuple(document["final"]),
@@ -120,15 +123,17 @@ def _read_starts(document: Document, schema: Schema) -> Starts:
     weights, codes = array_in(document, "weights", (None,)), dict(document["codes"])
     readings = dict(document["readings"])
     for variable in schema.with_role("observation", "covariate"):
-        if (
-            array_in(codes, variable, weights.shape, np.uint16).max()
-            > schema.variables[variable].levels
-        ):
+        own = schema.variables[variable]
+        # Only a covariate may be empty, which is coded as one past its levels.
+        limit = own.levels + (own.role == "covariate")
+        if array_in(codes, variable, weights.shape, np.uint16).max() >= limit:
             raise ValueError("a start has an unknown level")
     if any(own.shape != weights.shape for own in readings.values()):
         raise ValueError("the starts' readings have the wrong shape")
     outcomes = array_in(document, "outcomes", weights.shape, np.uint16)
-    return Starts(codes, readings, outcomes, weights, document["known"])
+    if outcomes.max() > len(schema.outcomes or [None]):
+        raise ValueError("a start has an unknown outcome")
+    return Starts(codes, readings, outcomes, weights, bool(document["known"]))
 
 
 def write_factored(data: FactoredData) -> Document:

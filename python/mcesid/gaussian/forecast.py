@@ -234,7 +234,7 @@ def forecast(
         messages.insert(
             0,
             "The forecast may rest on coefficients that the logs do not identify. "
-            f"{data.report.notes[0]}",
+            + "".join(data.report.notes[:1]),
         )
     for message in messages:
         warn(message)
