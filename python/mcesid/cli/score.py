@@ -14,7 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> options.Result:
     model = mcesid.load(arguments.model)
-    logs = model.read_logs(arguments.logs, **options.reading(arguments))
+    unscored = {"reward": None}  # so the file need not have that column
+    logs = model.read_logs(arguments.logs, **unscored | options.reading(arguments))
     loss = model.log_loss(logs, threads=arguments.threads)
     return options.Result(
         f"Log loss: {loss:.4f} bits a transition, over {logs.n_transitions:,} transitions in "
