@@ -14,7 +14,7 @@ import mcesid
 from mcesid.cli.main import _parser
 
 HERE = Path(__file__).parent
-MODULES = mcesid, mcesid.features, mcesid.gaussian, mcesid.plots
+MODULES = mcesid, mcesid.factored, mcesid.features, mcesid.gaussian, mcesid.plots
 
 
 def _parameters(function):

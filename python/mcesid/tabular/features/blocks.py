@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mcesid.base.arrays import AnyArray, Floats, Ints
@@ -39,7 +40,10 @@ class Block:
 def indicators(key: functions.TransitionFunction, *, name: str = "indicators") -> Block:
     """A 0/1 feature for each value that `key(o, a, next)` takes, in sorted order.
 
-    `key` is vectorised over labels, and may return a tuple. A boolean key gives one feature.
+    Args:
+        key: A function that is vectorised over labels, and may return a tuple. A boolean key gives
+            one feature.
+        name: The block's name in the summary.
     """
 
     def compile_term(context: FeatureContext) -> Term:
@@ -60,9 +64,12 @@ def indicators(key: functions.TransitionFunction, *, name: str = "indicators") -
 
 
 def function(values: functions.TransitionFunction, *, name: str = "function") -> Block:
-    """Numeric features: `values(o, a, next)` is vectorised over labels.
+    """Numeric features of a state, an action and a next state.
 
-    It returns one value a transition, a tuple of several, or an array whose last axis is features.
+    Args:
+        values: A function `values(o, a, next)` that is vectorised over labels. It returns one value
+            a transition, a tuple of several, or an array whose last axis is features.
+        name: The block's name in the summary.
     """
 
     def compile_term(context: FeatureContext) -> Term:
@@ -75,7 +82,7 @@ def function(values: functions.TransitionFunction, *, name: str = "function") ->
 
 
 def displacement(
-    offsets: Any = None,
+    offsets: ArrayLike | None = None,
     *,
     values: Callable[[Any], Any] | None = None,
     by_action: bool = True,
@@ -83,9 +90,13 @@ def displacement(
 ) -> Block:
     """Features of next - o, counted in positions on ordered states or a grid.
 
-    `offsets` is a radius or a list; by default, those that the support allows, or the logged ones
-    if it is full and very large. There is an indicator for each offset, or the features
-    `values(offsets)`. With `by_action`, each action has its own copy.
+    Args:
+        offsets: A radius, or a list of the moves. By default they are those that the support
+            allows, or the logged ones if it is full and very large.
+        values: A function that gives the features of an array of offsets. By default each offset
+            has an indicator.
+        by_action: Whether each action has its own copy of the features.
+        name: The block's name in the summary.
     """
 
     def compile_term(context: FeatureContext) -> Term:
@@ -115,10 +126,17 @@ def displacement(
     return Block(compile_term)
 
 
-def bilinear(row_attributes: Any, next_attributes: Any, *, name: str = "bilinear") -> Block:
-    """Every product of a row's attribute, [S, A, P] or [S, P], and a next state's, [S, Q].
+def bilinear(
+    row_attributes: ArrayLike, next_attributes: ArrayLike, *, name: str = "bilinear"
+) -> Block:
+    """Every product of an attribute of a state and action with one of the next state.
 
-    θ holds the [P, Q] matrix in C order.
+    θ holds the `[P, Q]` matrix of weights in C order.
+
+    Args:
+        row_attributes: An array `[S, A, P]`, or `[S, P]` if the action does not matter.
+        next_attributes: An array `[S, Q]`.
+        name: The block's name in the summary.
     """
 
     def compile_term(context: FeatureContext) -> Term:
