@@ -30,5 +30,6 @@ void print(const std::string& name, const Team& team, const Values& values) {
 }
 
 void print_enumerated(const Team& team);
+void print_factored(const Team& team);
 
 }  // namespace mcesid::platforms
