@@ -11,7 +11,7 @@ from scipy import sparse
 import linear
 import mcesid
 from helpers import FIXTURES, random_logs, run_python
-from mcesid import InputError, gaussian
+from mcesid import InputError, factored, gaussian
 
 SMALL = 100e6  # bytes
 
@@ -20,6 +20,9 @@ LOGS, SIGNALS = random_logs(_rng), linear.logs_of(linear.run(_rng, 60))
 MODEL, LINEAR = mcesid.fit(LOGS, penalty=1.0), gaussian.fit(SIGNALS)
 WIDE = mcesid.Logs.from_arrays([[0, 1, 2]], [[0, 0]], state_space=100_000)
 POLICY = np.full((5, 2), 0.5)
+COLUMNS = factored.fit(
+    mcesid.Logs.from_arrays(_rng.integers(10, size=(20, 6, 12)), _rng.integers(2, size=(20, 5)))
+)
 
 
 def exact(**options):
@@ -53,6 +56,19 @@ OVERSIZED = {
     "delay": lambda: gaussian.fit(SIGNALS, delay=10**12),
     "gaussian horizon": lambda: LINEAR.what_if("logged", horizon=10**9),
     "gaussian episodes": lambda: LINEAR.simulate("logged", episodes=10**9),
+    "checked horizon": lambda: MODEL.what_if(POLICY, horizon=10**8, reward=POLICY, logs=LOGS),
+    "plan": lambda: MODEL.plan(LOGS, POLICY, horizon=10**8),
+    "attributes": lambda: mcesid.fit(WIDE, attributes=np.arange(100_000.0)[:, None]),
+    "factored history": lambda: factored.fit(LOGS, history=10**9),
+    "factored horizon": lambda: COLUMNS.what_if(0, horizon=10**9),
+    "factored episodes": lambda: COLUMNS.simulate(0, episodes=10**9),
+    "factored forecast": lambda: COLUMNS.what_if(0, episodes=10**12),
+    "factored grid": COLUMNS.to_discrete,
+    "lags": lambda: gaussian.fit(SIGNALS, lags=10**9),
+    "step response": lambda: LINEAR.step_response(10**10),
+    "controller": lambda: LINEAR.what_if(
+        gaussian.LinearPolicy([[0, 0]]), horizon=10**9, limits=(0, 1)
+    ),
 }
 
 
