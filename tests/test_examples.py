@@ -28,3 +28,10 @@ def test_the_heater_is_identified():
 def test_the_certificate_holds_and_beats_guessing(seed):
     loss, certificate = result_of("certify_policy", seed)
     assert loss < certificate < 0.9 * 10 * np.log2(3)
+
+
+def test_coaching_is_valued_despite_the_confounding(seed):
+    forecast, truth = result_of("coach_patients", seed)
+    standard_error = np.ptp(forecast.difference_interval) / 2 / 1.96
+    assert abs(forecast.difference - truth) < STANDARD_ERRORS * standard_error
+    assert standard_error < abs(truth) / 3
