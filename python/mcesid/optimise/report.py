@@ -41,7 +41,32 @@ class Solution:
 
 @dataclass(frozen=True, eq=False)
 class Report(Fields):
-    """See docs/fitting.md for the fields of `fit`, and docs/maxent.md for those of a program."""
+    """How a model was fitted. A field that does not apply to the method is empty or None.
+
+    Attributes:
+        method: What was solved.
+        converged: Whether the solver met its tolerance. If it did not, the fit also warned.
+        reason: Why it stopped.
+        iterations: The steps of the final solve, after any settings were chosen.
+        seconds: The time of the whole fit.
+        trace: `[iterations + 1, 2]`: the objective, and the measure that is held to the tolerance.
+        operator: How the transitions were stored.
+        kernels: The instruction set that the core ran on.
+        threads: How many the core used.
+        blocks: The name and the size of each block of features.
+        lookahead: The number of steps that the recursion looked ahead.
+        penalty: λ, as one number or as one for each block. An infinite one dropped its block.
+        log_loss: The loss on the logs that were fitted, in bits a transition.
+        validation: The held-out loss in bits, for each lookahead whose trial converged.
+        weight_power: With a target, the power to which the importance weights were raised.
+        effective_sample_size: With a target, the number of transitions that the weights are worth.
+        residuals: For a program, by how much each constraint is missed beyond its slack.
+        ratio_cap: For the Markov recursion, any cap on the ratio of a logger's probability to the
+            target's.
+        rays: For the exact recursion on a grid, the number of its points.
+        temperature: For the exact recursion, the floor on its temperature.
+        notes: Anything else that the reader of the fit should know.
+    """
 
     method: str
     converged: bool
