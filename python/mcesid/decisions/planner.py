@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -131,12 +132,11 @@ class Verdict:
 def held_out_verdict(planner: Planner, experience: Experience, seed: int, tick: Tick) -> Verdict:
     """Each half of the episodes makes a plan, which the other half judges."""
     data, record, team = experience.data, experience.record, make_team(planner.threads)
-    halves = []
-    for half in split(record, 0.5, seed):
-        tick("fitting to half of the logs")
-        halves.append(
-            Experience(data if data.settings is None else refitted(data, half, team), half)
-        )
+    fitting = partial(tick, "fitting to half of the logs")
+    halves = [
+        Experience(data if data.settings is None else refitted(data, half, team, fitting), half)
+        for half in split(record, 0.5, seed)
+    ]
     # Half of a single record begins in the middle of it.
     initial = record.initial() if record.episodes < 2 else None
     answers = []
