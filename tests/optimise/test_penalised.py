@@ -52,3 +52,13 @@ def test_an_infinite_penalty_holds_its_variable_at_zero(objective):
     solution = minimise(objective, penalties, np.full(6, 1e-3), 1e-6, 100)
     assert solution.converged
     assert (solution.x == 0).tolist() == np.isinf(penalties).tolist()
+
+
+def test_a_vanishing_chance_falls_by_several_nats_a_step():
+    """Nothing ever happened in 10⁴ trials, so only the penalty stops the logit, near -20."""
+    trials, penalty = np.ones((10_000, 1)), np.array([1e-6])
+    solution = minimise(
+        lambda theta: Logistic(trials, np.zeros(len(trials)), theta), penalty, np.zeros(1), 1e-9, 10
+    )
+    assert solution.converged
+    np.testing.assert_allclose(len(trials) * expit(solution.x), -penalty * solution.x, rtol=1e-6)

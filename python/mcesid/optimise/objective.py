@@ -38,9 +38,9 @@ class Expansion(ABC):
         inverse = ratio(1.0, self.diagonal() + penalties)
         return lambda residual: inverse * residual
 
-    def longest_share(self, step: Floats) -> float:
-        """How much of a Newton step is worth trying first."""
-        return 1.0
+    def shortened(self, step: Floats) -> Floats | None:
+        """What to try in place of a Newton step that outruns the quadratic model, if it does."""
+        return None
 
     def solve(self, right: Floats, penalties: Floats, accuracy: float) -> Floats:
         """x with (curvature + diag(penalties)) x = right, by conjugate gradients.

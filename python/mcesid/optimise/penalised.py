@@ -14,6 +14,9 @@ _SUFFICIENT_DECREASE = 1e-4
 _VALUE_ROUNDING = 1e-11
 _HALVINGS = 40
 _MOST_SECANTS = 5
+# As a share of its slope, a Newton step gains 1/2 on a parabola and 1 - 1/e on an exponential tail.
+_TAIL_GAIN = 0.6
+_MOST_REPEATS = 4
 
 
 class Descent:
@@ -47,22 +50,38 @@ class Descent:
             step += (share - change @ step / (move @ change)) * move
         return step, math.sqrt(abs(downhill @ step))
 
+    def _move_to(self, theta: Floats, penalties: Floats) -> float:
+        del self.here  # its arrays may be large
+        self.theta, self.here = theta, self._objective(theta)
+        return self.value(penalties)
+
     def take(self, step: Floats, decrement: float, penalties: Floats) -> bool:
         """Moves as far along a Newton step as pays. False if no part of it does."""
-        start, value = self.theta, self.value(penalties)
-        longest = self.here.longest_share(step)
+        start, value, slope = self.theta, self.value(penalties), decrement**2
+        if (shorter := self.here.shortened(step)) is not None:
+            downhill = self._downhill(penalties)
+            if downhill @ shorter <= 0:
+                shorter = step * (np.abs(shorter).max() / np.abs(step).max())
+            step, slope = shorter, float(downhill @ shorter)
         for halvings in range(_HALVINGS):
-            length = longest * 0.5**halvings
-            self.theta = start + length * step
-            del self.here  # its arrays may be large
-            self.here = self._objective(self.theta)
-            gain = value - self.value(penalties)
+            length = 0.5**halvings
+            gain = value - self._move_to(start + length * step, penalties)
             if abs(gain) <= _VALUE_ROUNDING * (1 + abs(value)):  # the slopes can still tell
-                gain = length * (decrement**2 + float(self._downhill(penalties) @ step)) / 2
-            if gain >= _SUFFICIENT_DECREASE * length * decrement**2:
+                gain = length * (slope + float(self._downhill(penalties) @ step)) / 2
+            elif halvings == 0 and gain > _TAIL_GAIN * slope:
+                self._go_on(step, penalties)
+            if gain >= _SUFFICIENT_DECREASE * length * slope:
                 return True
-        self.theta, self.here = start, self._objective(start)
+        self._move_to(start, penalties)
         return False
+
+    def _go_on(self, step: Floats, penalties: Floats) -> None:
+        """Repeats a step while that pays. Newton lowers a vanishing chance by only a nat a step."""
+        for _ in range(_MOST_REPEATS):
+            theta, value = self.theta, self.value(penalties)
+            if not self._move_to(theta + step, penalties) < value:
+                self._move_to(theta, penalties)
+                return
 
     def settle(
         self, penalties: Floats, tolerance: float, max_iterations: int, tick: Callable[[], None]

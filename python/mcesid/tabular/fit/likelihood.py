@@ -21,6 +21,7 @@ from mcesid.tabular.record import Record
 # In nats. A longer step outruns the quadratic model, and one on listed entries makes their rows be
 # summed over every state.
 _LONGEST_MOVE = 10.0
+_SHORTENED_MOVE = 2.0  # less, since several blocks may each move the same potential
 _NEGLIGIBLE_GAIN = 2e-4  # nats a transition
 # Potentials and rows, past which one fit keeps several threads busy and its arrays are large.
 _WORK_FOR_A_TEAM = 500_000
@@ -268,7 +269,9 @@ class _Expansion(Expansion):
 
         return by_parts
 
-    def longest_share(self, step: Floats) -> float:
-        if self._likelihood.nested is None:
-            return 1.0
-        return _LONGEST_MOVE / max(step.max(), -step.min(), _LONGEST_MOVE)
+    def shortened(self, step: Floats) -> Floats | None:
+        if self._likelihood.nested is None or max(step.max(), -step.min()) <= _LONGEST_MOVE:
+            return None
+        # A count that is d times too small asks for a step of d, and needs one of log d.
+        compressed: Floats = np.arcsinh(step)
+        return compressed * (_SHORTENED_MOVE / np.abs(compressed).max())
