@@ -59,17 +59,21 @@ def combinations(codes: Sequence[Ints]) -> tuple[Ints, Ints]:
 
     A row with any code below 0 has the place -1.
     """
-    present = np.flatnonzero(np.all([own >= 0 for own in codes], axis=0))
-    keys, size = np.zeros(len(present), dtype=np.int64), 1
+    is_present = np.all([own >= 0 for own in codes], axis=0)
+    keys, size = np.zeros(np.count_nonzero(is_present), dtype=np.int64), 1
     for own in codes:
         levels = int(own.max(initial=0)) + 1
         if size * levels >= 2**62:
             found, keys = distinct(keys)
             size = len(found)
-        keys, size = keys * levels + own[present], size * levels
+        keys *= levels
+        keys += own[is_present]
+        size *= levels
     found, keys = distinct(keys)
-    examples, places = np.empty_like(found), np.full(len(codes[0]), -1)
-    examples[keys], places[present] = present, keys
+    examples = np.empty_like(found)
+    examples[keys] = np.flatnonzero(is_present)
+    places = np.full(len(is_present), -1)
+    places[is_present] = keys
     return examples, places
 
 
@@ -133,7 +137,7 @@ class ColumnGroup:
         labels = [list(map(plain, column.take(examples).labels())) for column in self.columns]
         seen = list(zip(*labels, strict=True)) if len(labels) > 1 else labels[0]
         space = replace(declare(self.role, declared, seen), names=self.names)
-        positions = np.append(space.indices_of_columns(labels), -1)[places]
+        places = np.append(space.indices_of_columns(labels), -1)[places]
         if len(space.axes) == len(self.columns):
             axes = tuple(
                 replace(axis, edges=own.axis.edges, bin_labels=own.axis.bin_labels)
@@ -142,7 +146,7 @@ class ColumnGroup:
                 for axis, own in zip(space.axes, self.columns, strict=True)
             )
             space = replace(space, axes=axes)
-        return ColumnGroup.in_space(space, positions)
+        return ColumnGroup.in_space(space, places)
 
     @cached_property
     def enumerated(self) -> tuple[Space, Ints]:

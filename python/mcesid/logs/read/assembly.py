@@ -69,22 +69,26 @@ class Assembly:
         firsts, lasts = kept[~previous(continues)[kept]], kept[~continues[kept]]
         is_added = verdicts.reaches[lasts]
         after = np.searchsorted(kept, lasts[is_added]) + 1
-        rows = self.order[np.insert(kept, after, lasts[is_added]) if len(after) else kept]
+        rows = self.order
+        if len(after) or len(kept) < len(rows):
+            rows = rows[np.insert(kept, after, lasts[is_added])]
         is_own = np.insert(np.ones(len(kept), dtype=bool), after, False)
         is_step = np.insert(verdicts.is_step[kept], after, False)
+        del kept  # on long logs, what follows is the peak of memory
 
         observed = rows + size * ~is_own if len(after) else rows
-        states = [column.take(observed) for column in self.states]
-        actions = [column.take(rows).only(is_own) for column in self.actions]
+        states = (column.take(observed) for column in self.states)
+        actions = (column.take(rows).only(is_own) for column in self.actions)
         observations = grouped(self.table, self.keywords, "state", states, np.ones_like(is_own))
         taken = grouped(self.table, self.keywords, "action", actions, is_step | ~is_step.any())
         for group in () if observations.is_real else (observations, taken):
             warn_of_filled_ranges(
-                group, lambda row: self.rules.place(kept[is_own[: row + 1].sum() - 1])
+                group,
+                lambda row: self.rules.place(np.flatnonzero(is_kept)[is_own[: row + 1].sum() - 1]),
             )
         if reward is not None:
             self._warn_of_unknown(np.isnan(reward) & verdicts.is_step)
-            reward = np.insert(reward[kept], after, np.nan)
+            reward = np.insert(reward[is_kept], after, np.nan)
         terminated = (verdicts.ends_by_action | verdicts.arrives_at_end | verdicts.is_end)[lasts]
         outcome, outcomes = self._outcomes(lasts, terminated)
         loggers, logger_names = self._loggers(episode, is_kept)

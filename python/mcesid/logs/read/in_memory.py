@@ -48,7 +48,7 @@ def to_episodes(table: Table, keywords: Keywords) -> Episodes:
         has_action=is_present(actions, size)[order],
         counts=counts,
     ).marks(named)
-    counts = np.ones(len(order)) if counts is None else counts
+    counts = np.broadcast_to(1.0, len(order)) if counts is None else counts
 
     advance = np.ones(len(order), dtype=np.int64)
     if steps is not None:
@@ -63,7 +63,8 @@ def to_episodes(table: Table, keywords: Keywords) -> Episodes:
     continues = verdicts.continues & np.roll(verdicts.is_kept, -1)
     opens = has(marks, Mark.FIRST) if named else verdicts.opens | has(marks, Mark.FIRST)
     owner, owner_names = (episode, names) if named else _unnamed(table, keywords, order, opens)
-    clock = np.cumsum(advance) - advance
+    clock = np.subtract(np.cumsum(advance), advance, out=advance)
+    clock -= np.maximum.accumulate(clock * opens)
     reward = None
     if keywords.reward is not None:
         reward = read_numbers(table, keywords.reward, keywords.absent)[order]
@@ -76,7 +77,7 @@ def to_episodes(table: Table, keywords: Keywords) -> Episodes:
         reward=reward,
         episode=owner,
         episode_names=owner_names,
-        step=clock - np.maximum.accumulate(clock * opens),
+        step=clock,
     )
 
 

@@ -1,6 +1,6 @@
 """A table's columns as codes or floats, with the axes that their labels lie on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
@@ -127,19 +127,18 @@ def _as_readings(column: TypedColumn, role: str) -> TypedColumn:
 
 
 def grouped(
-    table: Table, keywords: Keywords, role: str, columns: list[TypedColumn], is_used: Bools
+    table: Table, keywords: Keywords, role: str, columns: Iterable[TypedColumn], is_used: Bools
 ) -> ColumnGroup:
     """The columns of `read_role`, in the spaces that the rows in use show or the user declared."""
-    if not columns:
+    if not (typed := list(columns)):
         return ColumnGroup.in_space(Space.of_size(role, 1), np.zeros(len(is_used), dtype=np.int64))
     categorical = [table.title(own) for own in as_list(keywords.categorical)]
     declared = keywords.state_space if role == "state" else keywords.action_space
-    is_used = is_used & np.all([column.is_present for column in columns], axis=0)
-    typed = []
-    for column in columns:
+    is_used = is_used & np.all([column.is_present for column in typed], axis=0)
+    for place, column in enumerate(typed):
         are_names = declared is not None or column.name in categorical
         column = _on_an_axis(column, is_used, are_names)
-        typed.append(column if are_names else _as_readings(column, role))
+        typed[place] = column if are_names else _as_readings(column, role)
     if declared is None:
         return ColumnGroup(role, tuple(typed))
     is_known = is_used if is_used.all() else occur_in(typed, is_used, otherwise=True)
