@@ -35,8 +35,9 @@ def find(sorted_keys: AnyArray, keys: AnyArray) -> Ints:
     """Each key's position, or -1."""
     if len(sorted_keys) == 0:
         return np.full(np.shape(keys), -1)
-    positions = np.searchsorted(sorted_keys, keys).clip(max=len(sorted_keys) - 1)
-    return np.where(sorted_keys[positions] == keys, positions, -1)
+    positions = np.asarray(np.searchsorted(sorted_keys, keys))
+    positions[sorted_keys.take(positions, mode="clip") != keys] = -1
+    return positions
 
 
 def totals(groups: AnyArray, weights: AnyArray, size: int) -> Floats:

@@ -14,15 +14,18 @@ from mcesid.logs.runs import Runs, RunsT
 # Blocks of a long episode that each fold receives, so that every fold sees every period.
 _BLOCKS_A_FOLD = 4
 _FEWEST_EPISODES = 20
+_HASHED_AT_ONCE = 2**16  # steps, so that they stay in cache
 
 
 def _shuffled_by_content(record: Runs, groups: Ints, seed: int) -> Ints:
     """The groups of transitions, in an order that does not depend on how they were listed."""
     rows, reached = record.content()
-    columns = {"row": rows, "next": reached, "step": record.step, "seed": seed}
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(columns), index=False).to_numpy()
-    sums = np.zeros(int(groups.max()) + 1, dtype=np.uint64)
-    np.add.at(sums, groups, hashes)
+    steps, sums = record.step, np.zeros(int(groups.max()) + 1, dtype=np.uint64)
+    for first in range(0, len(rows), _HASHED_AT_ONCE):
+        part = slice(first, first + _HASHED_AT_ONCE)
+        columns = {"row": rows[part], "next": reached[part], "step": steps[part], "seed": seed}
+        hashes = pd.util.hash_pandas_object(pd.DataFrame(columns), index=False)
+        np.add.at(sums, groups[part], hashes.to_numpy())
     order = np.argsort(sums, kind="stable")
     # Left side by side, equal episodes would be dealt out evenly, and memorising would score well.
     repeats = np.flatnonzero(np.diff(sums[order]) == 0) + 1
@@ -39,23 +42,30 @@ def _thin(counts: Floats, shares: Floats, order: Ints, seed: int) -> Floats:
     return result
 
 
+def _undivided_groups(record: Runs, folds: int) -> Ints:
+    """For each step, a number for its episode, or for its block of a long one."""
+    keys = np.repeat(record.episode, record.lengths)
+    is_long = np.bincount(keys) > len(keys) / folds
+    if is_long.any():
+        block = max(len(keys) // (folds * _BLOCKS_A_FOLD), 1)
+        blocks = np.where(is_long[keys], record.step // block, 0)
+        keys = keys * (blocks.max() + 1) + blocks
+    return distinct(keys)[1]
+
+
 def held_out_shares(record: Runs, folds: int, seed: int) -> list[AnyArray]:
     """For each fold, the share of each transition's count that it holds out.
 
     Folds take whole episodes. One too long to fit in a fold is divided into blocks of time.
     """
-    count = record.count
-    if (count != 1).any():
+    if (record.weight[record.lengths > 0] != 1).any():
+        count = record.count
         order = np.lexsort((count, *record.content()[::-1]))
         shares = list(_thin(count, np.full(folds, 1 / folds), order, seed) / count)
     else:
-        episode = record.episode[record.run]
-        is_long = np.bincount(episode)[episode] > len(episode) / folds
-        block = max(len(episode) // (folds * _BLOCKS_A_FOLD), 1)
-        blocks = np.where(is_long, record.step // block, 0)
-        _, groups = distinct(episode * (blocks.max() + 1) + blocks)
+        groups = _undivided_groups(record, folds)
         order = _shuffled_by_content(record, groups, seed)
-        fold = (np.argsort(order) % folds)[groups]
+        fold = (np.argsort(order) % folds).astype(np.min_scalar_type(folds))[groups]
         shares = [fold == index for index in range(folds)]
     return [share for share in shares if share.any() and (share < 1).any()]
 

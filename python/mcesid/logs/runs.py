@@ -94,12 +94,12 @@ class Runs(ABC):
     @property
     def step(self) -> Ints:
         """Each step's place in its episode."""
-        return self.position + self.first_step[self.run]
+        return spans(self.first_step, self.lengths)
 
     @property
     def count(self) -> Floats:
         """How many times each step was seen."""
-        return self.weight[self.run]
+        return np.repeat(self.weight, self.lengths)
 
     @property
     def ends_by_action(self) -> Bools:
@@ -108,12 +108,18 @@ class Runs(ABC):
     @property
     def is_move(self) -> Bools:
         """For each step, whether an observation follows it."""
-        return ~(self.is_open[self.run] & (self.position == self.lengths[self.run] - 1))
+        return ~self.is_last_of(self.is_open)
+
+    def is_last_of(self, runs: Bools) -> Bools:
+        """For each step, whether it is the last of one of these runs."""
+        is_last = np.zeros(self.starts[-1], dtype=bool)
+        is_last[self.starts[1:][runs & (self.lengths > 0)] - 1] = True
+        return is_last
 
     @property
     def is_transition(self) -> Bools:
         """For each step, whether it is known to lead to a state or to an ending."""
-        return self.is_move | self.terminated[self.run]
+        return ~self.is_last_of(self.is_open & ~self.terminated)
 
     @property
     def transitions(self) -> float:
@@ -157,10 +163,12 @@ class Runs(ABC):
     def part(self, shares: AnyArray) -> Self:
         """A share of each step's count. Within a run, those above 0 must be equal."""
         is_kept = shares > 0
-        continues = is_kept & np.append(False, is_kept[:-1]) & (self.position > 0)
+        goes_on = is_kept & ~self.is_last_of(self.lengths > 0)
+        continues = is_kept & np.append(False, goes_on[:-1])
         firsts = np.flatnonzero(is_kept & ~continues)
         lasts = np.flatnonzero(is_kept & ~np.append(continues[1:], False))
-        kept = self.pieces(self.run[firsts], self.position[firsts], lasts - firsts + 1)
+        runs = np.searchsorted(self.starts, firsts, side="right") - 1
+        kept = self.pieces(runs, firsts - self.starts[runs], lasts - firsts + 1)
         return replace(kept, weight=kept.weight * shares[firsts])
 
     def windows(self, size: int) -> Self:

@@ -70,16 +70,22 @@ class Lattice(Fields):
         return allowed, states[:, None] + jumps
 
 
-def displacements(shape: tuple[int, ...], source: Ints, next_states: Ints) -> Ints:
-    """[transitions, axes]."""
-    ends = np.unravel_index(next_states, shape), np.unravel_index(source, shape)
-    return np.stack([to - start for to, start in zip(*ends, strict=True)], axis=1)
-
-
 def offset_codes(shape: tuple[int, ...], offsets: Ints) -> Ints:
     """One integer an offset, in the offsets' lexicographic order."""
     sizes = np.array(shape)
     return np.asarray(np.ravel_multi_index(tuple((offsets + sizes - 1).T), 2 * sizes - 1))
+
+
+def move_codes(shape: tuple[int, ...], source: Ints, next_states: Ints) -> Ints:
+    """The offset code of each transition's displacement, without an array for each axis."""
+    codes = next_states - source
+    inner = codes_within = 1
+    for size in reversed(shape[1:]):
+        inner *= size
+        codes += (next_states // inner - source // inner) * ((size - 1) * codes_within)
+        codes_within *= 2 * size - 1
+    codes += codes_within * (2 * shape[0] - 1) // 2  # the code of staying put
+    return codes
 
 
 def decode_offsets(shape: tuple[int, ...], codes: Ints) -> Ints:
@@ -167,7 +173,7 @@ class Support(Fields):
         if self.lattice is None:
             return self.positions(rows, next_states) >= 0
         shape = self.lattice.shape
-        moves = offset_codes(shape, displacements(shape, rows // self.actions, next_states))
+        moves = move_codes(shape, rows // self.actions, next_states)
         return np.isin(moves, offset_codes(shape, self.lattice.offsets))
 
     def intersection(self, other: "Support") -> "Support":

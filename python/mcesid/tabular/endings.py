@@ -100,13 +100,15 @@ def survival(record: Record, terminal: Bools, by_action: bool) -> Floats:
     record = record.moves()
     states, actions = len(record.states), len(record.actions)
     could_go_on = ~terminal[record.next]
-    ends = record.terminated[record.run] & (record.position == record.lengths[record.run] - 1)
+    ends = could_go_on & record.is_last_of(record.terminated)
+    if not ends.any():
+        return (~terminal)[None].astype(np.float64)
     keys = record.action * states + record.next
     arrivals, endings = (
         totals(keys, record.count * mask, actions * states).reshape(actions, states)
-        for mask in (could_go_on, could_go_on & ends)
+        for mask in (could_go_on, ends)
     )
-    if not by_action or not endings.any():
+    if not by_action:
         hazard = endings.sum(axis=0, keepdims=True) / (arrivals.sum(axis=0) + _PRIOR_ENDINGS)
     else:
         action_rate = ratio(endings.sum(axis=1), arrivals.sum(axis=1))

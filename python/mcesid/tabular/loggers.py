@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints, ratio, spans
+from mcesid.base.arrays import Floats, Ints, ratio, spans, totals
 from mcesid.base.errors import InputError, listing
 from mcesid.spaces.labels import Label, plain
 from mcesid.spaces.space import Axis, Spaces
@@ -100,8 +100,8 @@ def average_policy(record: Record, policies: dict[int, Policy], spaces: Spaces) 
         own = record.take(record.logger == code)
         if isinstance(policy, HistoryPolicy):
             policy = estimate_policy(own.visits(), spaces)
-        visits = np.zeros(policy.shape[:2])
-        np.add.at(visits, (own.step * (len(policy) > 1), own.source), own.count)
+        keys = own.source if len(policy) == 1 else own.step * len(total) + own.source
+        visits = totals(keys, own.count, len(policy) * len(total)).reshape(len(policy), -1)
         total += np.einsum("ts,tsa->sa", visits, policy)
         unweighted += policy.mean(axis=0) * max(own.count.sum(), 1.0)
     total = np.where(total.any(axis=1, keepdims=True), total, unweighted)

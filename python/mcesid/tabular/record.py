@@ -67,7 +67,7 @@ class Record(Runs):
     def content(self) -> tuple[Ints, Ints]:
         return self.row, self.next
 
-    @cached_property
+    @property
     def row(self) -> Ints:
         return self.source * len(self.actions) + self.action
 
@@ -165,7 +165,8 @@ class Record(Runs):
 
     def stopped_at(self, terminal: Bools) -> "Record":
         """The record without the padding of episodes that idle in a terminal state."""
-        idles = terminal[self.source]
+        if not (idles := terminal[self.source]).any():
+            return self
         self.refuse(
             idles & (self.next != self.source) & (self.next >= 0),
             "leaves a terminal state. Split the episode there, or fit without making it terminal.",

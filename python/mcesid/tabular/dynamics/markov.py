@@ -71,12 +71,12 @@ class MarkovDynamics(Dynamics):
         return starts, *self.layout.operator.probabilities(*self._stage(step), rows, starts, team)
 
     def log_probabilities(self, record: Record, team: "core.Team") -> Floats:
-        result = np.empty(len(record.row))
+        result, row = np.empty(len(record.source)), record.row
         passes = core.Passes(self.layout.operator, team)
-        stages = np.zeros_like(record.row) if self.horizon is None else record.position
+        stages = np.zeros_like(row) if self.horizon is None else record.position
         for stage in range(int(stages.max()) + 1):
             now = stages == stage
-            rows, next_states = record.row[now], record.next[now]
+            rows, next_states = row[now], record.next[now]
             potentials, w = self._stage(stage)
             logits = self.layout.incidence(rows, next_states) @ potentials + w[next_states]
             logits += affinity_at(self.layout, rows, next_states)

@@ -87,19 +87,19 @@ class RayDynamics(Dynamics):
 
     def _filter(self, record: Record) -> Floats:
         support, rays = self.layout.support, np.arange(len(self.temperatures))
-        corners, odds = self._moves
-        within_row = support.positions(record.row, record.next) - support.starts[record.row]
+        (corners, odds), row = self._moves, record.row
+        within_row = support.positions(row, record.next) - support.starts[row]
         result = np.empty(len(within_row))
         beliefs = np.tile(1.0 * (rays == len(self.grid) - 1), (len(record.lengths), 1))
         for step, (runs, now) in enumerate(record.steps()):
-            patterns = self.schedule.at(step, record.row[now])
+            patterns = self.schedule.at(step, row[now])
             places = corners[patterns] + len(rays) * np.arange(len(runs))[:, None, None]
             moved = totals(
                 places.ravel(),
                 (odds[patterns] * beliefs[runs, None]).ravel(),
                 len(runs) * len(rays),
             )
-            rows, row_of_run = np.unique(record.row[now], return_inverse=True)
+            rows, row_of_run = np.unique(row[now], return_inverse=True)
             chances = self._chances(step, rows, rays[None, None])[row_of_run, within_row[now]]
             joint = moved.reshape(chances.shape) * chances.clip(min=_LEAST_CHANCE)
             result[now] = np.log(joint.sum(axis=1))

@@ -9,7 +9,7 @@ from scipy import sparse
 from mcesid.base.arrays import Ints, Matrix
 from mcesid.base.counting import distinct
 from mcesid.spaces.space import Space
-from mcesid.spaces.support import Lattice, decode_offsets, displacements, offset_codes
+from mcesid.spaces.support import Lattice, decode_offsets, move_codes, offset_codes
 from mcesid.tabular.features.terms import (
     FeatureContext,
     Kind,
@@ -53,7 +53,7 @@ def automatic_terms(
     """`with_edges` adds a block that stands in for the logged transitions' at a grid's edges."""
     states, actions, shape = len(context.states), len(context.actions), context.shape
     columns, each_state = np.arange(states * actions), sparse.eye_array(states, format="csr")
-    links, _ = distinct(record.source * states + record.next)
+    links = distinct(record.source * states + record.next)[0]
     stay = action_keys(offset_codes(shape, np.zeros((1, len(shape)), dtype=np.int64)), actions)
     is_grid = len(shape) > 1
     codes = _band(context, links) if context.is_ordered or is_grid else stay[:0]
@@ -128,8 +128,12 @@ def _edge_states(shape: tuple[int, ...]) -> Ints:
 
 
 def _edge_term(context: FeatureContext, edges: Ints, offsets: Ints) -> Term:
-    """An indicator for each face of the grid, action and offset."""
+    """An indicator for each face of the grid, action and move.
+
+    Staying put has none: together they could then lower a whole row, which no solver sees well.
+    """
     shape, actions = context.shape, len(context.actions)
+    offsets = offsets[offsets.any(axis=1)]
     allowed, reached = Lattice(shape, offsets).steps(edges)
     edge, action, offset = np.nonzero(allowed[:, None].repeat(actions, axis=1))
     keys = (edges[edge] * actions + action) * len(context.states) + reached[edge, offset]
@@ -158,8 +162,8 @@ def _band(context: FeatureContext, links: Ints) -> Ints:
     possible = math.prod(2 * size - 1 for size in shape)
     if possible * support.rows <= _WHOLE_BAND_WORK:
         return np.arange(possible)
-    moves = displacements(shape, *np.divmod(links, support.states))
-    codes, users = np.unique(offset_codes(shape, moves), return_counts=True)
+    codes, places = distinct(move_codes(shape, *np.divmod(links, support.states)))
+    users = np.bincount(places)
     room = np.prod(np.array(shape) - np.abs(decode_offsets(shape, codes)), axis=1)
     by_chance = len(links) * room / support.states**2
     is_informative = users > by_chance + _INFORMATIVE_DEVIATIONS * np.sqrt(by_chance) + 1

@@ -14,7 +14,7 @@ from mcesid.base.arrays import AnyArray, Floats, Ints
 from mcesid.base.checks import as_floats, require_finite, require_memory, whole_number
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
-from mcesid.spaces.support import Lattice, decode_offsets, displacements, offset_codes
+from mcesid.spaces.support import Lattice, decode_offsets, move_codes, offset_codes
 from mcesid.specs import functions
 from mcesid.tabular.features.terms import (
     FeatureContext,
@@ -208,8 +208,7 @@ def _require_room_for_band(offsets: int, context: FeatureContext) -> None:
 
 
 def _offsets_of(context: FeatureContext, rows: Ints, next_states: Ints) -> Ints:
-    moves = displacements(context.shape, rows // len(context.actions), next_states)
-    codes, _ = distinct(offset_codes(context.shape, moves))
+    codes, _ = distinct(move_codes(context.shape, rows // len(context.actions), next_states))
     _require_room_for_band(len(codes), context)
     return decode_offsets(context.shape, codes)
 

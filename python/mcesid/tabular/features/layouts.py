@@ -11,7 +11,7 @@ from mcesid.base.arrays import Floats, Ints, Matrix, find, starts_of
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
-from mcesid.spaces.support import Lattice, Support, decode_offsets, displacements, offset_codes
+from mcesid.spaces.support import Lattice, Support, decode_offsets, move_codes, offset_codes
 from mcesid.tabular.features.affinity import Affinity
 from mcesid.tabular.features.terms import Kind, Term, action_keys, one_hot
 
@@ -133,8 +133,10 @@ class StructuredLayout(Fields):
     def slots(self, kind: Kind, keys: Ints) -> Ints:
         """Each key's place among the potentials, or -1."""
         first, own = self._sections[kind]
-        positions = keys if own is None else find(own, keys)
-        return np.where(positions >= 0, first + positions, -1)
+        if own is None:
+            return first + keys
+        positions = find(own, keys)
+        return np.add(positions, first, out=positions, where=positions >= 0)
 
     def terms_of(self, potentials: Floats, name: str) -> list[Term]:
         """Single-feature terms that add up to these potentials."""
@@ -147,13 +149,11 @@ class StructuredLayout(Fields):
     def incidence(self, rows: Ints, next_states: Ints) -> Matrix:
         """[transitions, size]: the potentials that add up to each transition's."""
         states, actions = self.support.states, self.support.actions
-        source, action = np.divmod(rows, actions)
+        source = rows // actions
+        action = (rows - source * actions).astype(np.min_scalar_type(-actions))
         keys: dict[Kind, Callable[[], Ints]] = {
             "column": lambda: next_states * actions + action,
-            "offset": lambda: (
-                offset_codes(self.shape, displacements(self.shape, source, next_states)) * actions
-                + action
-            ),
+            "offset": lambda: move_codes(self.shape, source, next_states) * actions + action,
             "row": lambda: rows,
             "link": lambda: source * states + next_states,
             "listed": lambda: rows * states + next_states,
