@@ -150,8 +150,7 @@ def fit(
         ):
             pilot = plan(context, moves, weights, policy, steps, seed, team, tick)
             terms = automatic_terms(context, moves, pilot.omitted, with_edges=True)
-            penalties = np.array([pilot.penalties.get(term.name, 1.0) for term in terms])
-            choice = replace(pilot.choice, penalties=penalties)
+            choice = pilot.choice_for(terms)
         else:
             terms = compile_terms(features, context)
         # Only a structured operator with every transition can hold an affinity.

@@ -132,11 +132,12 @@ def choose(
     tick: Tick,
     optional: Sequence[int] = (),
     similarity: Similarity | None = None,
+    start: Floats | None = None,
 ) -> Choice:
     """Fills in whichever of `penalties` and `lookahead` is None, and may drop `optional` blocks.
 
     `similarity` is kept if it pays. Where nothing is cross-validated, it is kept if it has
-    attributes.
+    attributes. `start` is a guess at θ for lookahead 0.
     """
     given = similarity if similarity and similarity.attributes.size else None
     if not len(weights):  # every step ended its episode
@@ -156,7 +157,8 @@ def choose(
 
     with Crew(validation.threads) as crew:
         search = _Search(validation, crew, tick)
-        myopic = search.without_idle(search.tuned(penalties, None, tunes), optional)
+        first = None if start is None else validation.unfitted(penalties, start)
+        myopic = search.without_idle(search.tuned(penalties, first, tunes), optional)
         if similarity is not None:
             myopic, similarity = search.with_similar_states(myopic, similarity, record, tunes)
         best = myopic
@@ -165,7 +167,9 @@ def choose(
         elif lookahead is None:
             best = search.among_few_features(myopic, tunes)
         elif lookahead > 0:
-            best = search.at(lookahead, myopic, tunes and not is_rich)
+            # Logs that swamp every penalty at lookahead 0 do so at any other.
+            matter = not np.array_equal(myopic.penalties, penalties)
+            best = search.at(lookahead, myopic, tunes and matter and not is_rich)
 
     trials, bits = {own.lookahead: own for own in (myopic, *search.tried)}, validation.bits(myopic)
     notes = [
@@ -180,7 +184,7 @@ def choose(
         best.lookahead,
         np.mean(best.thetas, axis=0) if best.lookahead == 0 else best.thetas[0],
         {
-            steps: bits - validation.gain(trial, myopic)[0]
+            steps: bits if trial is myopic else bits - validation.gain(trial, myopic)[0]
             for steps, trial in trials.items()
             if trial.converged
         },

@@ -50,7 +50,7 @@ class Validation:
         held_out = np.cumsum([share @ record.count for share in shares])
         shares = shares[: np.searchsorted(held_out, _ENOUGH_HELD_OUT) + 1]
         shares = [share for share in shares if (weights * share).any()]
-        self._weights, self._count = np.array([weights * share for share in shares]), record.count
+        self._weights = np.array([weights * share for share in shares])
         self.threads = min(side_by_side(likelihood.features, likelihood.team), max(len(shares), 1))
         self._record, self._all_weights = record, weights
         self._fit_with(
@@ -89,6 +89,10 @@ class Validation:
 
     def __len__(self) -> int:
         return len(self._counts)
+
+    def unfitted(self, penalties: Floats, theta: Floats) -> Trial:
+        """For a trial to start from."""
+        return Trial(penalties, 0, [theta] * len(self), np.zeros((0, 0)), False)
 
     def trial(
         self,
@@ -143,7 +147,9 @@ class Validation:
         """The bits that `trial` saves on a transition of the folds that both have, and the
         standard error of that."""
         folds = min(len(trial.losses), len(rival.losses))
-        weights = self._weights[:folds] / self._weights[:folds].sum()
-        gains = (rival.losses[:folds] - trial.losses[:folds]) / math.log(2)
+        held = np.nonzero(self._weights[:folds])
+        weights = self._weights[held] / self._weights[:folds].sum()
+        gains = (rival.losses[held] - trial.losses[held]) / math.log(2)
         mean = float(np.vdot(weights, gains))
-        return mean, math.sqrt(np.sum((weights * (gains - mean)) ** 2 / np.maximum(self._count, 1)))
+        counts = np.maximum(self._record.count[held[1]], 1)
+        return mean, math.sqrt(np.sum((weights * (gains - mean)) ** 2 / counts))
