@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+import pytest
+
 import mcesid
 from helpers import run_python
 from mcesid.base.kernels import available_levels
@@ -74,6 +76,7 @@ def test_nothing_asks_for_the_class_of_the_dynamics():
     assert [name for name, path in MODULES.items() if pattern.search(path.read_text())] == []
 
 
+@pytest.mark.slow
 def test_each_level_is_compiled_as_itself_and_can_be_forced():
     program = "from mcesid.base.kernels import core; print(core.level)"
     levels = available_levels()

@@ -138,6 +138,7 @@ CALLS = {
 SLOW_IF_LARGE = "horizon", "lookahead", "episodes", "rays", "state_space"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_a_spoilt_argument_ends_in_a_result_or_an_input_error(rng, name):
     (call, arguments), faults = CALLS[name], {}
@@ -193,6 +194,7 @@ def as_array(value):
     return value if isinstance(value, np.ndarray) else np.array(value, dtype=object)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.mcesid")), ids=lambda path: path.stem)
 def test_a_damaged_model_is_refused_or_runs(rng, tmp_path, path):
     faults, refused = set(), 0

@@ -39,6 +39,7 @@ def test_in_a_child_forked_after_a_fit(alone):
         assert pool.map_async(fitted, range(3)).get(timeout=300) == alone
 
 
+@pytest.mark.slow
 def test_under_joblib(alone):
     assert joblib.Parallel(2)(joblib.delayed(fitted)(seed) for seed in range(3)) == alone
 

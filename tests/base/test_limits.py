@@ -106,6 +106,7 @@ def test_a_model_file_that_claims_to_be_huge(peak, tmp_path, declared_by):
     assert peak() < SMALL
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="caps on memory differ elsewhere")
 def test_the_limit_follows_a_cap_on_the_process():
     program = """

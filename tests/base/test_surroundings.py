@@ -71,6 +71,7 @@ def test_a_pipe_is_written_to(saved, tmp_path):
     assert pipe.is_fifo()
 
 
+@pytest.mark.slow
 @POSIX
 @pytest.mark.parametrize(
     ("line", "message"),
@@ -88,6 +89,7 @@ def test_trouble_with_standard_output_is_one_message(saved, line, message):
     assert (done.returncode, done.stderr.count("\n"), message in done.stderr) == (2, 1, True)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="caps on memory differ elsewhere")
 def test_running_out_of_memory_is_one_message(tmp_path):
     (tmp_path / "long.csv").write_text("s,a\n" + "10,1\n11,0\n" * 3_000_000)
@@ -103,6 +105,7 @@ def test_running_out_of_memory_is_one_message(tmp_path):
     assert ("memory" in message, status) == (True, "2")
 
 
+@pytest.mark.slow
 def test_a_daemon_thread_in_a_kernel_lets_python_exit():
     program = """
         import threading, time
@@ -134,6 +137,7 @@ def test_warnings_still_show_after_folds_on_threads(rng):
     assert str(warned[-1].message).startswith("The fit did not converge")
 
 
+@pytest.mark.slow
 def test_lambdas_reach_a_process_pool(rng):
     logs = random_logs(rng)
     ask = partial(

@@ -91,6 +91,7 @@ def test_a_gaussian_model_is_fitted_and_scored(tmp_path, capsys, rng):
     assert json.loads(capsys.readouterr().out)["log_loss"] == pytest.approx(fitted["log_loss"])
 
 
+@pytest.mark.slow
 def test_a_rule_is_costed_with_an_interval_and_a_page(run, tmp_path):
     (tmp_path / "rule.csv").write_text("state,action\n..1,0\n2..,1\n")
     (tmp_path / "cost.csv").write_text("state,action,cost\n3..,..,2\n..,1,1\n")

@@ -25,6 +25,7 @@ def reward(request, rng):
     return rng.normal(size=request.param)
 
 
+@pytest.mark.slow
 def test_quantecon_values_a_policy_as_what_if_does(model, reward):
     solved = model.to_quantecon(reward=reward, discount=0.9).solve()
     forecast = model.what_if(solved.sigma[:5], reward=reward, discount=0.9, horizon=400)

@@ -183,6 +183,7 @@ PERIODS = {
 }
 
 
+@pytest.mark.slow
 @quietly
 def test_endings_and_a_learnt_reward_are_covered(rng):
     hazard, present, truth, trials = np.array([0.1, 0.3]), np.array([0.5, 0.5]), 0.0, 40

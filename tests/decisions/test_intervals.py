@@ -61,6 +61,7 @@ def test_a_saved_model_gives_the_same_intervals_and_a_difference_is_paired(rng, 
     assert np.ptp(ours.difference_interval) < np.ptp(ours.interval) / 2
 
 
+@pytest.mark.slow
 def test_doubt_about_a_learnt_reward_widens_the_interval(rng):
     rewards = rng.normal(1.0, 2.0, (100, 4))
     logs = mcesid.Logs.from_arrays(np.zeros((100, 5), dtype=int), rewards=rewards)

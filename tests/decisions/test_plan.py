@@ -159,6 +159,7 @@ def test_only_allowed_and_logged_actions_are_chosen(rng):
         plan(allowed={1: 2})
 
 
+@pytest.mark.slow
 def test_the_commands_on_bins_and_text_that_looks_like_a_formula(
     rng, tmp_path, monkeypatch, capsys
 ):

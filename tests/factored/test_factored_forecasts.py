@@ -64,6 +64,7 @@ def test_forecasts_agree_with_exact_ones_at_any_thread_count(model, rng):
         assert_close_probabilities(one.marginal(column), exact.marginal(column), one.episodes)
 
 
+@pytest.mark.slow
 def test_the_monte_carlo_error_is_the_scatter_between_seeds(model):
     runs = [model.what_if("run", baseline="service", seed=seed, **FEW) for seed in range(150)]
     for name, error in (

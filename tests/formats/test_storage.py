@@ -38,6 +38,7 @@ def rewrite(path, change):
             archive.writestr(name, content)
 
 
+@pytest.mark.slow
 def test_a_lambda_survives_every_kind_of_copy(model, path):
     for twin in (mcesid.load(path), pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
         assert (twin.transition_matrix() == model.transition_matrix()).all()
@@ -115,6 +116,7 @@ def test_a_model_of_every_kind_and_format_version_still_opens(saved, tmp_path):
         assert twin.summary() == model.summary()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["automatic", "gaussian"])
 def test_an_old_pickle_opens_before_the_package_is_imported(kind):
     program = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')))"

@@ -83,6 +83,7 @@ def test_the_intervals_of_a_cost_cover_the_truth(rng):
     assert hits.min() >= binom.ppf(norm.cdf(-STANDARD_ERRORS), LOGS // 2, 0.94)
 
 
+@pytest.mark.slow
 def test_bands_survive_a_file_and_a_forecast_survives_a_pickle(rng, tmp_path):
     logs = rig_logs(rig(rng, 600, feedthrough=True))
     model = gaussian.fit(logs, lags=(1, 2), delay=RIG_DELAYS, feedthrough=True)  # too few lags

@@ -62,6 +62,7 @@ def test_covariates_follow_their_rows(tmp_path):
         mcesid.fit(logs)
 
 
+@pytest.mark.slow
 def test_numbers_that_are_names():
     frame = {"s": [0, 1, 0, 1], "dose": [10, 20, 10, 20]}
     with pytest.warns(McesidWarning, match="'dose'.*9 values.*categorical=.*missing="):

@@ -91,6 +91,7 @@ def test_what_cannot_be_reduced_is_refused(rows, tmp_path, change, message):
         mcesid.reduce_logs(written(change(rows), tmp_path, 3), **COLUMNS)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning:distributed")
 def test_a_cluster_gives_the_answers_of_this_process(rows, rng, tmp_path):
     logs = random_logs(rng)

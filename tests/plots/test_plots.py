@@ -22,6 +22,7 @@ def tags_and_text(path):
     return tags, "".join(texts)
 
 
+@pytest.mark.slow
 def test_a_page_is_self_contained_and_labels_stay_text(rng, tmp_path):
     truth = random_system(rng, state_space=HOSTILE, action_space=["<script>", "$"])
     logs = truth.simulate(np.full((5, 2), 0.5), horizon=5)
@@ -34,6 +35,7 @@ def test_a_page_is_self_contained_and_labels_stay_text(rng, tmp_path):
     assert all(label in text for label in ("<b>", "<script>", "=1+1", "日本"))
 
 
+@pytest.mark.slow
 def test_a_gaussian_page_and_its_bands(rng, tmp_path):
     logs = linear.logs_of(linear.run(rng))
     model = mcesid.gaussian.fit(logs)

@@ -51,6 +51,7 @@ def test_flags_are_kept(version):
     assert {flag: present.get(flag, "gone") for flag in released} == released
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*thin evidence:mcesid.McesidWarning")
 @pytest.mark.usefixtures("manual_files")
 @pytest.mark.parametrize(("version", "page"), PAGES)

@@ -80,6 +80,7 @@ def model(logs):
     return mcesid.fit(logs, penalty=1.0, lookahead=0)
 
 
+@pytest.mark.slow
 def test_the_risk_is_unbiased_when_most_episodes_are_cut_off(rng):
     risks = []
     for _ in range(16):
@@ -161,6 +162,7 @@ def test_a_program_keeps_the_endings(logs, model):
     assert_allclose(ours.occupancy[1], theirs.occupancy[1], atol=0.05)
 
 
+@pytest.mark.slow
 def test_the_bootstrap_refits_the_endings(model, logs, rows):
     forecast = model.what_if(0, horizon=1, initial=2, logs=logs, bootstrap=100)
     seen = rows.Y[(rows.L == 2) & (rows.A == 0)]

@@ -248,6 +248,7 @@ def test_a_ring_of_a_hundred_thousand_states(rng, tmp_path):
         model.transition_matrix()
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_long_pass():
     # The pass would take hours, so run_python's timeout fails the test if the signal is ignored.
     program = """

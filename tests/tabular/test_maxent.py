@@ -30,6 +30,7 @@ SOLVERS = {"markov": {}, "tree": {"recursion": "exact"}, "grid": {"recursion": "
 each_world = pytest.mark.parametrize("kind", WORLDS)
 
 
+@pytest.mark.slow
 @each_world
 @pytest.mark.parametrize("solver", ["tree", "grid"])
 def test_the_dual_bounds_the_true_loss_at_any_theta(kind, solver):
@@ -69,6 +70,7 @@ def test_gradients(kind, solver, norm, rng):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize(
     "kind", ["two loggers, terminal", "time-varying, with a base", "deterministic target"]
