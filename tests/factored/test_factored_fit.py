@@ -82,6 +82,26 @@ def test_noise_among_the_covariates_costs_nothing(rng):
     assert noisy - plain < NOISE_BITS
 
 
+def test_noise_is_not_used_to_tell_long_episodes_apart(rng):
+    """Each player has a hidden liking for staying put, which a fixed number could memorise."""
+    players, steps, noise = 150, 200, [f"noise {index}" for index in range(5)]
+
+    def games():
+        stays = rng.random((players, steps)) < rng.beta(2, 4, (players, 1))
+        moves = np.where(stays, 0, rng.integers(1, 3, stays.shape)).cumsum(axis=1) % 3
+        table = {"player": np.arange(players).repeat(steps), "move": np.take([*"abc"], moves.flat)}
+        numbers = pd.DataFrame(rng.normal(size=(players, len(noise))), columns=noise)
+        return pd.DataFrame(table).join(numbers, on="player")
+
+    def bits(covariates):
+        columns = {"episode": "player", "observation": "move", "covariates": covariates}
+        known, held_out = (mcesid.Logs.from_frame(own, **columns) for own in frames)
+        return factored.fit(known, history=1).log_loss(held_out)
+
+    frames = games(), games()
+    assert bits(noise) - bits([]) < NOISE_BITS
+
+
 def test_relabelling_changes_no_prediction(rng):
     frame = machines(rng, 150)
     names = {"calm": "z", "noisy": "a", "run": "y", "service": "b", "north": "x", "west": "c"}

@@ -43,7 +43,7 @@ _MOST_ROUNDS, _TABLES_A_ROUND, _SHORTLIST = 10, 6, 24
 _PRICE = 3.0  # nats, for a term among inputs that are already in use
 _HOPELESS = 1 / 3  # of its price, under which a stranger is not tried again
 _LEAST_GAIN = 1e-3  # nats a row, for a round of the search to be followed by another
-_SIGN_FLIPS = 3
+_SIGN_FLIPS = 8
 _MOST_PAIRED = 20  # inputs, of which every pair is tried
 MOST_CELLS, _MOST_PARAMETERS = 6000, 20_000  # of one interaction
 _LONGEST_AUTO_HISTORY = 12
@@ -316,24 +316,25 @@ class Search:
         return by_block
 
     def _dispersion(self, factor: Factor, steps: Steps, terms: list[Term]) -> Floats:
-        """[terms, penalties, 1]: how far dependence within episodes inflates g².
+        """[terms, penalties, blocks]: how far dependence within episodes inflates g².
 
         Flipping the sign of whole episodes' residuals removes any signal, and keeps the noise.
+        Each block has its own, since episodes may differ in one habit alone.
         """
         is_known = self._schema.is_known_in_advance
         # What the model draws afresh each step cannot single out an episode.
         lasting = [any(is_known(own.variable) for own in term.inputs) for term in terms]
-        dispersion, units = np.ones((len(terms), len(_TRIED_PENALTIES))), steps.units
+        dispersion, units = np.ones((len(terms), len(_TRIED_PENALTIES), BLOCKS)), steps.units
         if units is None or not any(lasting):
-            return dispersion[..., None]
+            return dispersion
         terms = list(itertools.compress(terms, lasting))
         rng, ratios = np.random.default_rng(len(self._members)), []
         for _ in range(_SIGN_FLIPS):
             signs = rng.choice([-1.0, 1.0], int(units.max()) + 1)[units]
-            sums = self._sums(factor, steps, terms, signs * np.sqrt(steps.weights)).sum(axis=3)
+            sums = self._sums(factor, steps, terms, signs * np.sqrt(steps.weights))
             ratios.append(ratio(sums[0], sums[2], 1.0))
         dispersion[lasting] = np.mean(ratios, axis=0).clip(min=1)
-        return dispersion[..., None]
+        return dispersion
 
     def _news(self, terms: list[Term], nats: Floats) -> Floats:
         """Each term's evidence, beyond that of the best term with one input fewer."""
@@ -365,26 +366,29 @@ class Search:
                 self._promise[term.inputs[0]] = nats
             if len(term.views) > 1 and nats < _HOPELESS * own and not used.issuperset(term.inputs):
                 self._hopeless.add(term)
-        best = np.argsort((price - evidence)[:count], kind="stable")[:_SHORTLIST]
-        self._runners_up = [terms[index] for index in best]
-        if not len(best := best[evidence[best] > price[best]]):
-            return 0.0
-        terms = [terms[index] for index in best]
-        gains = (fit[best] / self._dispersion(factor, steps, terms) - cost[best]) / 2
-        kept = gains.max(axis=1).clip(min=0).sum(axis=1)
-        is_real = evidence[best] * kept / by_block[best].sum(axis=1) > price[best]
-        penalties = np.where(gains.max(axis=1) > 0, _TRIED_PENALTIES[gains.argmax(axis=1)], np.inf)
+        ranked = np.argsort((price - evidence)[:count], kind="stable")
+        self._runners_up = [terms[index] for index in ranked[:_SHORTLIST]]
+        ranked = ranked[evidence[ranked] > price[ranked]]
+        real: list[tuple[float, int, Floats]] = []
+        # Terms that only tell episodes apart may fill a shortlist, so others are then drawn up.
+        for first in range(0, len(ranked), _SHORTLIST):
+            best = ranked[first : first + _SHORTLIST]
+            dispersion = self._dispersion(factor, steps, [terms[index] for index in best])
+            gains = (fit[best] / dispersion - cost[best]) / 2
+            kept = gains.max(axis=1).clip(min=0).sum(axis=1)
+            is_real = evidence[best] * kept / by_block[best].sum(axis=1) > price[best]
+            chosen = np.where(gains.max(axis=1) > 0, _TRIED_PENALTIES[gains.argmax(axis=1)], np.inf)
+            real += zip(kept[is_real], best[is_real], chosen[is_real], strict=True)
+            if len(real) >= _SHORTLIST // 2:
+                break
         taken: dict[tuple[int, ...], float] = {}
-        for index in np.argsort(-kept, kind="stable"):
+        for nats, index, penalties in sorted(real, key=lambda own: -own[0]):
             # A column's values at several steps stand in for one another, so one joins at a time.
             term = terms[index]
             columns = tuple(own.variable for own in term.inputs)
-            is_wanted = is_real[index] and len(taken) < _TABLES_A_ROUND
-            if is_wanted and columns not in taken and self._has_room(term):
-                taken[columns] = kept[index]
-                self._add(term, penalties[index]).price = (
-                    price[best[index]] * is_stranger[best[index]]
-                )
+            if len(taken) < _TABLES_A_ROUND and columns not in taken and self._has_room(term):
+                taken[columns] = nats
+                self._add(term, penalties).price = price[index] * is_stranger[index]
         return sum(taken.values())
 
     def _used(self) -> set[Input]:
