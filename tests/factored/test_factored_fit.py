@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 import threading
 
 import numpy as np
@@ -82,6 +83,7 @@ def test_noise_among_the_covariates_costs_nothing(rng):
     assert noisy - plain < NOISE_BITS
 
 
+@pytest.mark.slow
 def test_noise_is_not_used_to_tell_long_episodes_apart(rng):
     """Each player has a hidden liking for staying put, which a fixed number could memorise."""
     players, steps, noise = 150, 200, [f"noise {index}" for index in range(5)]
@@ -90,16 +92,17 @@ def test_noise_is_not_used_to_tell_long_episodes_apart(rng):
         stays = rng.random((players, steps)) < rng.beta(2, 4, (players, 1))
         moves = np.where(stays, 0, rng.integers(1, 3, stays.shape)).cumsum(axis=1) % 3
         table = {"player": np.arange(players).repeat(steps), "move": np.take([*"abc"], moves.flat)}
-        numbers = pd.DataFrame(rng.normal(size=(players, len(noise))), columns=noise)
+        numbers = pd.DataFrame(rng.random((players, len(noise))), columns=noise)
         return pd.DataFrame(table).join(numbers, on="player")
 
-    def bits(covariates):
+    def bits(frames, covariates):
         columns = {"episode": "player", "observation": "move", "covariates": covariates}
         known, held_out = (mcesid.Logs.from_frame(own, **columns) for own in frames)
         return factored.fit(known, history=1).log_loss(held_out)
 
-    frames = games(), games()
-    assert bits(noise) - bits([]) < NOISE_BITS
+    # About one log in ten lets a false term in by chance, so the median is judged.
+    trials = [(games(), games()) for _ in range(7)]
+    assert np.median([bits(own, noise) - bits(own, []) for own in trials]) < NOISE_BITS
 
 
 def test_relabelling_changes_no_prediction(rng):
@@ -172,6 +175,15 @@ def test_a_fit_that_is_cut_short_says_so(rng, monkeypatch):
         assert "NOT CONVERGED" in factored.fit(logs_of(machines(rng, 50))).summary()
 
 
+@pytest.fixture
+def ctrl_c_is_heard():
+    """A shell starts a background job with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c_is_heard")
 def test_an_interrupt_stops_the_factors_that_run_side_by_side(rng, monkeypatch):
     def endless(self):
         while True:

@@ -315,26 +315,30 @@ class Search:
         by_block[..., TREND] = 0
         return by_block
 
-    def _dispersion(self, factor: Factor, steps: Steps, terms: list[Term]) -> Floats:
-        """[terms, penalties, blocks]: how far dependence within episodes inflates g².
+    def _dependence(self, factor: Factor, steps: Steps, terms: list[Term]) -> tuple[Floats, Floats]:
+        """How far dependence within episodes inflates g², as [terms, penalties, blocks], and how
+        many times a block's parameters repeat the same evidence, as [terms, 1, blocks].
 
         Flipping the sign of whole episodes' residuals removes any signal, and keeps the noise.
-        Each block has its own, since episodes may differ in one habit alone.
         """
         is_known = self._schema.is_known_in_advance
         # What the model draws afresh each step cannot single out an episode.
         lasting = [any(is_known(own.variable) for own in term.inputs) for term in terms]
         dispersion, units = np.ones((len(terms), len(_TRIED_PENALTIES), BLOCKS)), steps.units
+        repeats = np.ones((len(terms), 1, BLOCKS))
         if units is None or not any(lasting):
-            return dispersion
+            return dispersion, repeats
         terms = list(itertools.compress(terms, lasting))
-        rng, ratios = np.random.default_rng(len(self._members)), []
+        rng, fits = np.random.default_rng(len(self._members)), []
         for _ in range(_SIGN_FLIPS):
             signs = rng.choice([-1.0, 1.0], int(units.max()) + 1)[units]
-            sums = self._sums(factor, steps, terms, signs * np.sqrt(steps.weights))
-            ratios.append(ratio(sums[0], sums[2], 1.0))
-        dispersion[lasting] = np.mean(ratios, axis=0).clip(min=1)
-        return dispersion
+            fit, _, freedom = self._sums(factor, steps, terms, signs * np.sqrt(steps.weights))
+            fits.append(fit)
+        dispersion[lasting] = ratio(np.mean(fits, axis=0), freedom).clip(min=1)
+        # Independent parameters would give a χ², whose variance is twice its mean.
+        variance = np.var(fits / dispersion[lasting], axis=0, ddof=1)
+        repeats[lasting, 0] = ratio(variance.sum(axis=1), 2 * freedom.sum(axis=1)).clip(min=1)
+        return dispersion, repeats
 
     def _news(self, terms: list[Term], nats: Floats) -> Floats:
         """Each term's evidence, beyond that of the best term with one input fewer."""
@@ -373,8 +377,8 @@ class Search:
         # Terms that only tell episodes apart may fill a shortlist, so others are then drawn up.
         for first in range(0, len(ranked), _SHORTLIST):
             best = ranked[first : first + _SHORTLIST]
-            dispersion = self._dispersion(factor, steps, [terms[index] for index in best])
-            gains = (fit[best] / dispersion - cost[best]) / 2
+            dispersion, repeats = self._dependence(factor, steps, [terms[own] for own in best])
+            gains = (fit[best] / dispersion - cost[best]) / (2 * repeats)
             kept = gains.max(axis=1).clip(min=0).sum(axis=1)
             is_real = evidence[best] * kept / by_block[best].sum(axis=1) > price[best]
             chosen = np.where(gains.max(axis=1) > 0, _TRIED_PENALTIES[gains.argmax(axis=1)], np.inf)
