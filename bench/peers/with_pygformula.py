@@ -8,11 +8,14 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
-from pygformula import ParametricGformula
-from pygformula.interventions import static
+
+with mock.patch("matplotlib.use"):  # it asks for Qt on import, which needs a screen
+    from pygformula import ParametricGformula
+    from pygformula.interventions import static
 
 STEPS = 7
 
