@@ -10,6 +10,7 @@ from helpers import STANDARD_ERRORS, seed_from
 from mcesid import InputError, McesidWarning, factored
 
 ROUNDING = 1e-9
+BETWEEN_KNOTS = 1.0  # standard errors of confounding, left by a threshold that falls between two
 GIVEN = {"load": 0.5, "age": 30, "site": "north"}
 FEW = {"horizon": 4, "episodes": 400, "reward": wear_of}
 
@@ -125,6 +126,27 @@ def test_intervals_cover_a_confounded_effect_and_are_as_wide_as_its_scatter(rng)
         scores.append(([found.value, found.difference] - truths) / errors)
     assert np.abs(np.mean(scores, axis=0)).max() < STANDARD_ERRORS / 40**0.5
     assert np.abs(np.std(scores, axis=0) - 1).max() < STANDARD_ERRORS / 80**0.5
+
+
+@pytest.mark.slow
+def test_a_threshold_that_the_logger_reacts_to_is_allowed_for_as_sharply(rng):
+    """The push does nothing. Being past the threshold brings both pushes and alarms."""
+    units, scores = 6000, []
+    for _ in range(16):
+        reading = rng.normal(size=units)
+        pushes = rng.random(units) < np.where(reading > 0, 0.98, 0.02)
+        alarms = rng.random(units) < np.where(reading > 0, 0.6, 0.4)
+        table = {"unit": np.arange(units).repeat(2), "reading": reading.repeat(2)}
+        table |= {"push": pushes.repeat(2), "alarm": np.ravel([0 * alarms, alarms], order="F")}
+        logs = mcesid.Logs.from_frame(
+            table, episode="unit", observation="alarm", action="push", covariates="reading"
+        )
+        with mcesid.base.errors.holding_warnings():
+            found = factored.fit(logs).what_if(
+                True, baseline=False, horizon=1, reward=lambda row: row["next_alarm"], logs=logs
+            )
+        scores.append(found.difference / error_of(found.difference_interval))
+    assert abs(np.mean(scores)) < BETWEEN_KNOTS + STANDARD_ERRORS / len(scores) ** 0.5
 
 
 def test_the_check_undoes_a_shrunken_effect(logs):

@@ -37,8 +37,9 @@ class Influence:
 def _loosened(data: FactoredData, variable: int, views: Views) -> Factor:
     """The same conditional, with idle terms for what the fit may wrongly have left out.
 
-    What the logger reacts to may confound, however little it seems to matter, and the action may
-    work differently at each of its values and at each present level.
+    What the logger reacts to may confound, however little it seems to matter, so it is allowed for
+    as finely as the logger was found to see it. The action may also work differently at each of its
+    values and at each present level.
     """
     schema, factor = data.schema, data.factors[variable]
     if schema.variables[variable].role == "action":
@@ -52,7 +53,15 @@ def _loosened(data: FactoredData, variable: int, views: Views) -> Factor:
     actions = [own for own in allowed if own.variable in loggers and own.lag == 0]
     watched = {own for logger in loggers.values() for own in logger.form.inputs} | {form.origin}
     causes = [own for own in allowed if own in watched and own not in actions]
-    added = {Term(views.of([own])): WEAK_PENALTY for own in causes}
+    confounders = [Term(views.of([own])) for own in causes] + [
+        Term(views.of(term.inputs), term.depth)
+        for logger in loggers.values()
+        for term in logger.form.terms
+        if term.inputs and set(term.inputs) <= set(causes)
+    ]
+    # A shift of a whole table must cost no more than the action's term, or that takes the credit.
+    # An interaction is held tighter, since most of its cells were never logged.
+    added = {own: WEAK_PENALTY / (own.size if len(own.views) == 1 else 1) for own in confounders}
     added |= {Term(views.of([one, own])): _MODIFIER_PENALTY for one in actions for own in causes}
     added = {term: own for term, own in added.items() if term.cells <= MOST_CELLS}
     is_smooth = smooth_blocks(form.outcome)[form.outcome.block_of]
