@@ -1,5 +1,6 @@
 #include "bindings/arrays.hpp"
 #include "operators/linear_maps.hpp"
+#include "passes/row_moments.hpp"
 
 namespace mcesid {
 namespace {
@@ -29,6 +30,27 @@ Doubles contracted(const Doubles& values, const Doubles& counts, bool squared, c
   double* out = sums.mutable_data();
   without_gil([&] { contract(design, weights, count, squared, out, team); });
   return sums;
+}
+
+py::tuple moments(const Operator& layout, const std::vector<Doubles>& designs, const Doubles& theta,
+                  const std::optional<Doubles>& fixed, const std::optional<Doubles>& w,
+                  const Doubles& visits, const Team& team) {
+  RowLogits logits;
+  for (const Doubles& design : designs) {
+    const double* values = checked(design, {kAny, layout.size()}, "design");
+    for (Index k = 0; k < design.shape(0); ++k)
+      logits.features.push_back(values + k * layout.size());
+  }
+  const Index size = length(logits.features);
+  logits.theta = checked(theta, {size}, "theta");
+  logits.fixed = checked(fixed, {layout.size()}, "fixed");
+  logits.w = checked(w, {layout.states()}, "w");
+  const double* weights = checked(visits, {layout.states(), layout.actions()}, "visits");
+  RowMoments sums;
+  without_gil([&] { sums = row_moments(layout, logits, weights, team); });
+  return py::make_tuple(sums.log_sum, Doubles(size, sums.mean.data()),
+                        Doubles({size, size}, sums.covariance.data()),
+                        Doubles({size, size}, sums.mean_squared.data()));
 }
 
 Doubles mixed(const Doubles& values, const Doubles& ratios, const Input<Index>& row_starts,
@@ -86,6 +108,7 @@ void bind_linear_maps(py::module_& module) {
       .def("contract", sparse_contracted);
   module.def("combine", combined);
   module.def("contract", contracted);
+  module.def("row_moments", moments);
   module.def("mix_layers", mixed);
 }
 

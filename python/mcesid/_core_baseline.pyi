@@ -23,6 +23,18 @@ def combine(design: Floats, thetas: Floats, spare: RecycledOutput, team: Team, /
 def contract(design: Floats, counts: Floats, squared: bool, team: Team, /) -> Floats:
     """[N, K], from counts [N, entries]."""
 
+def row_moments(
+    operator: Operator,
+    designs: list[Floats],
+    theta: Floats,
+    fixed: Floats | None,
+    w: Floats | None,
+    visits: Floats,
+    team: Team,
+    /,
+) -> tuple[float, Floats, Floats, Floats]:
+    """Σ visits times each row's log sum, mean μ of the features, their covariance, and μ μ'."""
+
 def mix_layers(
     layers: Floats, ratios: Floats, row_starts: Ints, spare: RecycledOutput, team: Team, /
 ) -> Floats:

@@ -56,6 +56,32 @@ def test_the_product_is_gauss_newtons(core, rng, kind, shape, actions, steps, sp
         assert_allclose(found, expected, atol=DIFFERENCE_ERROR * (1 + abs(expected).max(initial=0)))
 
 
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+@pytest.mark.parametrize(("states", "spread"), [(4, 1), (4, 300), (270, 1)])
+def test_the_moments_of_few_features_are_those_of_each_row(core, rng, kind, states, spread):
+    case = operators.make(core, kind, (states,), 2, rng)
+    design, theta = rng.normal(size=(5, case.operator.size)), spread * rng.normal(size=5)
+    fixed, w = rng.normal(size=case.operator.size), rng.normal(size=states)
+    visits = rng.poisson(1.0, (states, 2)).astype(float)
+    logits = case.cube(theta @ design + fixed) + w
+    values = np.array([np.where(case.allowed, case.cube(own), 0) for own in design])
+    chances = softmax(logits, axis=2)
+    means = (values * chances).sum(axis=3)
+    centred = values - means[..., None]
+    expected = (
+        (visits * logsumexp(logits, axis=2)).sum(),
+        (visits * means).sum(axis=(1, 2)),
+        np.einsum("ioan,joan->ij", centred, centred * chances * visits[..., None]),
+        np.einsum("ioa,joa->ij", means, means * visits),
+    )
+    for threads in (1, 3):
+        team = core.Team(threads, grain=1)
+        blocks = [design[:2], design[2:]]
+        found = core.row_moments(case.operator, blocks, theta, fixed, w, visits, team)
+        for own, right in zip(found, expected, strict=True):
+            assert_allclose(own, right, rtol=ROUNDING, atol=ROUNDING)
+
+
 def test_a_curvature_is_refused_once_its_passes_have_moved_on(core):
     passes = core.Passes(core.DenseOperator(2, 1), core.Team(1), has_tangent=True)
     passes.backward(np.zeros(4), np.ones((1, 2, 1)), 1)

@@ -96,6 +96,8 @@ def maps(core, team, x):
     design.combine(x["thetas"], spare, team)
     design.contract(x["slots"], False, team)
     core.rank_keys(x["keys"], team)
+    layout = core.SparseOperator(S, A, STARTS, NEXT)
+    core.row_moments(layout, [x["design"]], x["theta"], x["values"], x["w"], x["visits"], team)
 
 
 SIZES = {"states": S, "actions": A}
@@ -155,6 +157,9 @@ CALLS = {
             "values": np.ones(12),
             "slots": np.ones((2, 6)),
             "keys": NEXT * 1000,
+            "theta": np.ones(3),
+            "w": np.zeros(S),
+            "visits": np.ones((S, A)),
         },
     ),
 }

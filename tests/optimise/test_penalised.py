@@ -32,8 +32,12 @@ def objective(rng):
     return lambda theta: Logistic(design, outcomes, theta)
 
 
+@pytest.mark.parametrize("has_dear_products", [False, True])
 @pytest.mark.parametrize("tolerance", [0.1, 1e-3, 1e-6])
-def test_the_tolerance_bounds_the_error_in_standard_errors(objective, tolerance):
+def test_the_tolerance_bounds_the_error_in_standard_errors(
+    objective, tolerance, has_dear_products, monkeypatch
+):
+    monkeypatch.setattr(Logistic, "has_dear_products", has_dear_products)
     penalties = np.full(6, 0.5)
     best = root(
         lambda x: objective(x).gradient + penalties * x,

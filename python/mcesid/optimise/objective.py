@@ -15,6 +15,7 @@ class Expansion(ABC):
     value: float  # in nats
     gradient: Floats
     is_exact = True  # whether the curvature is the Hessian
+    has_dear_products = False  # if so, steps from the preconditioner alone are tried first
     most_products = 500  # in one linear solve
     team = core.Team(1)  # for the vector work of a solve
 

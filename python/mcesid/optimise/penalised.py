@@ -1,7 +1,9 @@
 """Minimising a smooth loss plus ½ Σ λ θ², by truncated Newton steps."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -17,6 +19,9 @@ _MOST_SECANTS = 5
 # As a share of its slope, a Newton step gains 1/2 on a parabola and 1 - 1/e on an exponential tail.
 _TAIL_GAIN = 0.6
 _MOST_REPEATS = 4
+_QUICK_SHRINKING = 0.7
+
+Secant = tuple[Floats, Floats]  # an earlier move, and its change of gradient
 
 
 class Descent:
@@ -32,23 +37,26 @@ class Descent:
     def _downhill(self, penalties: Floats) -> Floats:
         return -self.here.gradient - finite_part(penalties) * self.theta
 
-    def newton_step(
-        self, penalties: Floats, secants: Sequence[tuple[Floats, Floats]] = ()
+    def _step(
+        self, inverse: Callable[[Floats], Floats], penalties: Floats, secants: Sequence[Secant]
     ) -> tuple[Floats, float]:
-        """The step, and its length in standard errors: the Newton decrement.
-
-        Each secant is an earlier move and its change of gradient. They correct an inexact
-        curvature as in L-BFGS.
-        """
+        """The secants correct an inexact curvature, as in L-BFGS."""
         right = downhill = self._downhill(penalties)
         shares = []
         for move, change in reversed(secants):
             shares.append(move @ right / (move @ change))
             right = right - shares[-1] * change
-        step = self.here.solve(right, penalties, STEP_ACCURACY)
+        step = inverse(right)
         for (move, change), share in zip(secants, reversed(shares), strict=True):
             step += (share - change @ step / (move @ change)) * move
         return step, math.sqrt(abs(downhill @ step))
+
+    def newton_step(
+        self, penalties: Floats, secants: Sequence[Secant] = ()
+    ) -> tuple[Floats, float]:
+        """The step, and its length in standard errors: the Newton decrement."""
+        solve = partial(self.here.solve, penalties=penalties, accuracy=STEP_ACCURACY)
+        return self._step(solve, penalties, secants)
 
     def _move_to(self, theta: Floats, penalties: Floats) -> float:
         del self.here  # its arrays may be large
@@ -83,12 +91,38 @@ class Descent:
                 self._move_to(theta, penalties)
                 return
 
+    def _with_secant(
+        self, secants: list[Secant], theta: Floats, downhill: Floats, penalties: Floats
+    ) -> list[Secant]:
+        """Adds that of the move to here, if the loss curved upward along it."""
+        move, change = self.theta - theta, downhill - self._downhill(penalties)
+        return [*secants[1 - _MOST_SECANTS :], (move, change)] if move @ change > 0 else secants
+
+    def _approach(
+        self, penalties: Floats, tolerance: float, tick: Callable[[], None]
+    ) -> Iterator[tuple[float, float]]:
+        """Steps that need no products, for as long as they shrink quickly."""
+        inverse, longest = self.here.preconditioner(penalties), math.inf
+        secants: list[Secant] = []
+        while True:
+            tick()
+            step, length = self._step(inverse, penalties, secants)
+            if not tolerance < length < longest:
+                return
+            yield self.value(penalties), length
+            before, longest = (self.theta, self._downhill(penalties)), _QUICK_SHRINKING * length
+            if not self.take(step, length, penalties):
+                return
+            secants = self._with_secant(secants, *before, penalties)
+
     def settle(
         self, penalties: Floats, tolerance: float, max_iterations: int, tick: Callable[[], None]
     ) -> Solution:
         """Takes Newton steps until it has taken one no longer than `tolerance`."""
         trace: list[tuple[float, float]] = []
-        secants: list[tuple[Floats, Floats]] = []
+        if self.here.has_dear_products:
+            trace += islice(self._approach(penalties, tolerance, tick), max_iterations)
+        secants: list[Secant] = []
         while True:
             tick()
             step, decrement = self.newton_step(penalties, secants)
@@ -101,12 +135,7 @@ class Descent:
                 return Solution.judged(
                     self.theta, trace, "the Newton decrement", tolerance, max_iterations
                 )
-            if before is None:
-                secants.clear()
-            elif (move := self.theta - before[0]) @ (
-                change := before[1] - self._downhill(penalties)
-            ) > 0:
-                secants = [*secants[1 - _MOST_SECANTS :], (move, change)]
+            secants = [] if before is None else self._with_secant(secants, *before, penalties)
 
 
 def minimise(

@@ -19,6 +19,9 @@ from mcesid.tabular.features.layouts import EntryLayout, Layout, StructuredLayou
 from mcesid.tabular.features.linear import BilinearMap, DenseMap, LinearMap, SlotMap
 from mcesid.tabular.features.terms import FeatureContext, Term
 
+# Features whose whole covariance costs about as much as one product with it.
+_FEW = 32
+
 
 @dataclass(frozen=True, eq=False)
 class FeatureMap(Fields):
@@ -90,6 +93,12 @@ class FeatureMap(Fields):
         own, last = self._maps[-1]
         is_keyed = isinstance(last, SlotMap) and isinstance(last.layout, StructuredLayout)
         return (own, last) if isinstance(last, SlotMap) and is_keyed else None
+
+    @cached_property
+    def few_designs(self) -> list[Floats] | None:
+        """Blocks of [features, entries], if all the features are so stored, and are few."""
+        designs = [own.design.T for _, own in self._maps if isinstance(own, DenseMap)]
+        return designs if len(designs) == len(self._maps) and self.size <= _FEW else None
 
     @cached_property
     def base(self) -> Floats | None:

@@ -16,6 +16,7 @@ from mcesid.tabular.features.affinity import Affinity
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import StructuredLayout, affinity_at
 from mcesid.tabular.features.linear import compiled
+from mcesid.tabular.fit.few_features import Moments, MyopicExpansion
 from mcesid.tabular.record import Record
 
 # In nats. A longer step outruns the quadratic model, and one on listed entries makes their rows be
@@ -125,6 +126,12 @@ class Likelihood:
         self, counts: Counts, lookahead: int, most_products: int = Expansion.most_products
     ) -> Objective:
         """The negative log likelihood, in nats."""
+        if lookahead == 0 and self.features.few_designs is not None:
+            return lambda theta: MyopicExpansion(
+                Moments(self.features, theta, None, counts.visits[0], self.team),
+                float(theta @ counts.features) + counts.base,
+                counts.features,
+            )
         return partial(_Expansion, self, counts, lookahead, most_products=most_products)
 
     def look_ahead(self, theta: Floats, lookahead: int) -> tuple[Floats, Floats, Floats]:
@@ -187,6 +194,8 @@ class _Expansion(Expansion):
         self._row_stiffness, self.most_products = row_stiffness, most_products
         self._likelihood, self._counts, self._lookahead = likelihood, counts, lookahead
         self._theta, self.team, self.is_exact = theta, likelihood.team, lookahead == 0
+        # A product then costs two evaluations. Features of single transitions need them anyway.
+        self.has_dear_products = lookahead > 0 and not likelihood.features.has_logged_only
         _, w, values = likelihood.look_ahead(theta, lookahead)
         value = np.vdot(counts.visits, values) + counts.departures[0] @ w - theta @ counts.features
         self.value = float(value) - counts.base
@@ -248,13 +257,20 @@ class _Expansion(Expansion):
         return self._likelihood.features.pull_back(weights.clip(min=0), self.team, squared=True)
 
     def preconditioner(self, penalties: Floats) -> Callable[[Floats], Floats]:
-        keyed, nested = self._likelihood.features.keyed, self._likelihood.nested
+        features, nested = self._likelihood.features, self._likelihood.nested
+        keyed, stiffness = (
+            features.keyed,
+            _ROW_STIFFNESS if self._lookahead else self._row_stiffness,
+        )
+        if features.few_designs is not None:
+            w = self._likelihood.look_ahead(self._theta, self._lookahead)[1]
+            moments = Moments(features, self._theta, w, self._counts.visits[0], self.team)
+            return moments.inverse(penalties, stiffness)
         if keyed is None or nested is None:
             return super().preconditioner(penalties)
         (own, linear), expected = keyed, self._first_flows()
         if linear.spreads:
             expected = linear.stages[1].contract(expected[None], False, self.team)[0]
-        stiffness = _ROW_STIFFNESS if self._lookahead else self._row_stiffness
         inverse = core.NestedInverse(
             nested, *self._logged(), expected, penalties[own], stiffness, self.team
         )
