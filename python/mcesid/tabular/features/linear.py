@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from numpy.linalg import multi_dot
 from scipy import sparse
 
 from mcesid.base.arrays import Floats, Ints, Matrix, owners_of
@@ -92,26 +93,26 @@ class BilinearMap:
         return owners_of(self.support.lengths), self.support.next_states()
 
     def apply(self, thetas: Floats, team: "core.Team") -> Floats:
-        by_row = self.left @ thetas.reshape(len(thetas), self.left.shape[1], -1)
+        forms = thetas.reshape(len(thetas), self.left.shape[1], -1)
         if self.support.is_full:
-            return (by_row @ self.right.T).reshape(len(thetas), -1)
-        rows, next_states = self._entries
+            return np.stack([multi_dot([self.left, own, self.right.T]).ravel() for own in forms])
+        by_row, (rows, next_states) = self.left @ forms, self._entries
         potentials = np.zeros((len(thetas), len(rows)))
         for column, attribute in enumerate(self.right.T):
             potentials += by_row[:, rows, column] * attribute[next_states]
         return potentials
 
     def pull_back(self, counts: Floats, squared: bool, team: "core.Team") -> Floats:
-        shape, power = (self.support.rows, self.support.states), 1 + squared
-        tables = [
-            own.reshape(shape)
-            if self.support.is_full
-            else sparse.csr_array((own, self._entries[1], self.support.starts), shape)
-            for own in counts
-        ]
-        return np.stack(
-            [(self.left.T**power @ (table @ self.right**power)).ravel() for table in tables]
-        )
+        shape = self.support.rows, self.support.states
+        left, right = (own**2 if squared else own for own in (self.left.T, self.right))
+
+        def pulled(own: Floats) -> Floats:
+            if self.support.is_full:
+                return multi_dot([left, own.reshape(shape), right])
+            table = sparse.csr_array((own, self._entries[1], self.support.starts), shape)
+            return left @ (table @ right)
+
+        return np.stack([pulled(own).ravel() for own in counts])
 
     def at(self, rows: Ints, next_states: Ints) -> Matrix:
         products = self.left[rows, :, None] * self.right[next_states, None, :]
