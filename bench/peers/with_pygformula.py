@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import joblib
 import numpy as np
 import pandas as pd
 
@@ -22,7 +23,8 @@ STEPS = 7
 
 def seconds_for(table, replicates):
     began = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder:
+    # Forked workers inherit the import above.
+    with tempfile.TemporaryDirectory() as folder, joblib.parallel_config("multiprocessing"):
         ParametricGformula(
             obs_data=table.copy(),
             id="id",
