@@ -50,7 +50,7 @@ def routes(folder):
 
 def reading(folder, name):
     read = routes(folder)[name]
-    return (read if "real" in name else lambda: read()._record.visits()), type
+    return (read if "real" in name else lambda: read()._record.visits()), lambda _: None
 
 
 def main():
