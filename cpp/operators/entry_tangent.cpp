@@ -55,7 +55,8 @@ class EntryTangent final : public Tangent {
     }
     const double* u = &(*u_)(step, 0);
     share_blocks(team, 2, [&](Range block) {
-      for (auto [row, last] = layout_.rows_of(block); row < last; ++row) {
+      const Range rows = layout_.rows_of(block);
+      for (Index row = rows.begin; row < rows.end; ++row) {
         dz[row] = 0.0;
         if (step == 0 && s_[row] == 0.0) continue;
         with_futures(row, u, [&](auto factors, auto direction, auto ahead, auto moved) {
