@@ -42,6 +42,15 @@ def test_long_logs_are_searched_on_a_sample_and_fitted_on_every_row(rng, monkeyp
     assert model.log_loss(logs_of(test)) - true_bits(test) < EXCESS_BITS / 5
 
 
+@pytest.mark.parametrize("small_seed", range(5))
+def test_a_covariate_is_found_whichever_small_seed_simulated_it(small_seed):
+    logs = logs_of(machines(np.random.default_rng(small_seed), 1000), observation=["wear"])
+    predict = factored.fit(logs, history=0).predict
+    row = {name: own for name, own in ROW.items() if name != "mode"}
+    low, high = (predict(row | {"load": load})["wear"] for load in (-1.0, 1.0))
+    assert np.abs(np.subtract(high, low)).max() > 0.1  # half of the true effect
+
+
 def test_the_loss_is_that_of_the_predictions(rng):
     frame = machines(rng, 60)
     model = factored.fit(logs_of(frame), history=0)

@@ -44,6 +44,8 @@ _PRICE = 3.0  # nats, for a term among inputs that are already in use
 _HOPELESS = 1 / 3  # of its price, under which a stranger is not tried again
 _LEAST_GAIN = 1e-3  # nats a row, for a round of the search to be followed by another
 _SIGN_FLIPS = 8
+# From a small seed, the flips could repeat the very draws that made a simulated covariate.
+_FLIP_SEED = 0x9D2C5680A3F1
 _MOST_PAIRED = 20  # inputs, of which every pair is tried
 MOST_CELLS, _MOST_PARAMETERS = 6000, 20_000  # of one interaction
 _LONGEST_AUTO_HISTORY = 12
@@ -329,7 +331,7 @@ class Search:
         if units is None or not any(lasting):
             return dispersion, repeats
         terms = list(itertools.compress(terms, lasting))
-        rng, fits = np.random.default_rng(len(self._members)), []
+        rng, fits = np.random.default_rng([_FLIP_SEED, len(self._members)]), []
         for _ in range(_SIGN_FLIPS):
             signs = rng.choice([-1.0, 1.0], int(units.max()) + 1)[units]
             fit, _, freedom = self._sums(factor, steps, terms, signs * np.sqrt(steps.weights))
