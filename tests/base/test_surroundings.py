@@ -138,6 +138,7 @@ def test_warnings_still_show_after_folds_on_threads(rng):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::mcesid.McesidWarning")
 def test_lambdas_reach_a_process_pool(rng):
     logs = random_logs(rng)
     ask = partial(

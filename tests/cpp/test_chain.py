@@ -90,8 +90,9 @@ def test_one_step_of_a_plan(system, rng, is_cautious):
     chances = np.hstack([law, endings])
     worth = (chances * futures).sum(axis=1)
     if is_cautious:
+        logs = np.log(chances, out=np.full_like(chances, -np.inf), where=chances > 0)
         bounds = [
-            -tau * (logsumexp(-futures / tau, b=chances, axis=1) + radii)
+            -tau * (logsumexp(logs - futures / tau, axis=1) + radii)
             for tau in np.ptp(futures) * 2.0 ** np.arange(-7, 5)
         ]
         worth = np.max(bounds, axis=0).clip(min=futures.min())

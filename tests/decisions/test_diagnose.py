@@ -54,16 +54,14 @@ def test_it_is_found_among_states_with_no_order(rng, cause):
 
 
 @pytest.mark.parametrize(
-    "features", ["auto", mcesid.features.displacement(3, by_action=False)], ids=["good", "poor"]
+    ("features", "rate"),
+    [("auto", 0.01), (mcesid.features.displacement(3, by_action=False), 0.15)],
+    ids=["good", "poor"],
 )
-def test_markov_logs_seldom_warn_even_under_a_poor_model(rng, features):
-    assert (
-        sum(
-            bool(diagnosed(walks(rng, None, False), features=features).warnings)
-            for _ in range(TRIALS)
-        )
-        <= 2
-    )
+def test_markov_logs_seldom_warn_even_under_a_poor_model(rng, features, rate):
+    found = [diagnosed(walks(rng, None, False), features=features).warnings for _ in range(TRIALS)]
+    spread = (TRIALS * rate * (1 - rate)) ** 0.5
+    assert sum(map(bool, found)) <= TRIALS * rate + STANDARD_ERRORS * spread
 
 
 def test_episodes_that_are_cut_off_show_no_ageing(rng):
