@@ -48,7 +48,7 @@ def test_a_covariate_is_found_whichever_small_seed_simulated_it(small_seed):
     predict = factored.fit(logs, history=0).predict
     row = {name: own for name, own in ROW.items() if name != "mode"}
     low, high = (predict(row | {"load": load})["wear"] for load in (-1.0, 1.0))
-    assert np.abs(np.subtract(high, low)).max() > 0.1  # half of the true effect
+    assert np.abs(np.asarray(high) - np.asarray(low)).max() > 0.1  # half of the true effect
 
 
 def test_the_loss_is_that_of_the_predictions(rng):
