@@ -30,6 +30,7 @@ def test_the_certificate_holds_and_beats_guessing(seed):
     assert loss < certificate < 0.9 * 10 * np.log2(3)
 
 
+@pytest.mark.slow
 def test_coaching_is_valued_despite_the_confounding(seed):
     forecast, truth = result_of("coach_patients", seed)
     standard_error = np.ptp(forecast.difference_interval) / 2 / 1.96

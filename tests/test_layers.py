@@ -67,6 +67,7 @@ def test_imports_go_one_way():
     assert [(a, b) for a, b in imports() if b != "_core" and rank(b) > rank(a)] == []
 
 
+@pytest.mark.slow
 def test_one_module_imports_the_extension():
     assert {module for module, source in imports() if source == "_core"} == {"base.kernels"}
 

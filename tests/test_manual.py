@@ -26,6 +26,7 @@ def run_page(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_a_page_runs_and_its_links_lead_somewhere(page):
     run_page(page)
     links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8"))
@@ -33,6 +34,7 @@ def test_a_page_runs_and_its_links_lead_somewhere(page):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:minari")
+@pytest.mark.slow
 def test_the_minari_recipe(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     steps = {"rewards": [0.0, 1.0], "terminations": [False, True], "truncations": [False, False]}

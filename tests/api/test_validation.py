@@ -38,6 +38,7 @@ def test_counts_are_validated_with_the_error_of_independent_transitions():
     np.testing.assert_allclose(result.standard_error, 0.4 * np.log2(4) / 100, atol=SOLVED)
 
 
+@pytest.mark.slow
 def test_real_valued_logs_are_set_beside_least_squares_and_no_change(rng):
     losses = mcesid.cross_validate(linear.logs_of(linear.run(rng, 3000))).log_loss
     assert losses["mcesid"] == pytest.approx(np.log2(2 * np.pi * np.e * 0.3**2), abs=0.1)

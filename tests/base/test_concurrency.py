@@ -25,6 +25,7 @@ def alone():
     return [fitted(seed) for seed in range(3)]
 
 
+@pytest.mark.slow
 def test_from_several_threads(alone):
     before = [pool["num_threads"] for pool in threadpool_info()]
     with ThreadPoolExecutor(3) as pool:
@@ -34,6 +35,7 @@ def test_from_several_threads(alone):
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.slow
 def test_in_a_child_forked_after_a_fit(alone):
     with multiprocessing.get_context("fork").Pool(2) as pool:
         assert pool.map_async(fitted, range(3)).get(timeout=300) == alone

@@ -125,6 +125,7 @@ def test_a_rule_is_costed_with_an_interval_and_a_page(run, tmp_path):
 
 
 @pytest.mark.parametrize("output", ["simulated.csv", "simulated.parquet"])
+@pytest.mark.slow
 def test_simulated_logs_keep_labels_as_text_and_score_as_they_are(run, rng, tmp_path, output):
     labels = np.array(["=1+1", "@x", "'=y", "-", "plain"])
     frame = pd.DataFrame(
@@ -149,6 +150,7 @@ def test_simulated_logs_keep_labels_as_text_and_score_as_they_are(run, rng, tmp_
     assert not re.search(r"(?m)(^|,)[=@]", run("simulate m.mcesid").out)
 
 
+@pytest.mark.slow
 def test_a_gaussian_model_runs_gains_or_inputs(run, rng, tmp_path):
     o, u = linear.run(rng)
     pd.DataFrame(np.column_stack([o[:-1], u]), columns=["x", "y", "u"]).to_csv("rig.csv")

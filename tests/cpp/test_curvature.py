@@ -42,6 +42,7 @@ def gauss_newton(case, potentials, policy, steps, visits, stiffness):
     [((5,), 2, 1, 1, 0.5), ((2, 3), 3, 3, 1, 0), ((4,), 2, 2, 300, 0), ((3,), 35, 2, 1, 0)],
     ids=["stiff", "grid", "underflowing", "many actions"],
 )
+@pytest.mark.slow
 def test_the_product_is_gauss_newtons(core, rng, kind, shape, actions, steps, spread, stiffness):
     case = operators.make(core, kind, shape, actions, rng)
     states, size = len(case.allowed), case.operator.size

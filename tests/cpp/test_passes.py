@@ -12,6 +12,7 @@ FINITE_DIFFERENCE = 1e-6
 pytestmark = pytest.mark.parametrize("kind", operators.KINDS)
 
 
+@pytest.mark.slow
 def test_every_small_size(core, team, kind, rng):
     sizes = [((states,), 1 + states % 3) for states in range(1, 20)]
     sizes += [((3,), actions) for actions in (4, 7, 8, 9, 17)]
@@ -39,6 +40,7 @@ def test_policies_and_potentials_that_vary_with_time(core, team, kind, rng):
 
 @pytest.mark.parametrize("cache_bytes", [0, 2**20])
 @pytest.mark.parametrize("steps", [1, 8, 9, 33, 70])
+@pytest.mark.slow
 def test_horizons_across_batches(core, team, kind, steps, cache_bytes, rng):
     case = operators.make(core, kind, (10,), 2, rng)
     potentials = 3 * rng.normal(size=(1, case.operator.size))
@@ -50,6 +52,7 @@ def test_a_large_constant_on_every_potential(core, team, kind, rng):
     check(core, team, case, rng.normal(size=(1, case.operator.size)) - 1e4, rng)
 
 
+@pytest.mark.slow
 def test_two_thousand_steps_with_terminal_states(core, kind, rng):
     case = operators.make(core, kind, (6,), 2, rng)
     potentials = rng.normal(1, 1, size=(1, case.operator.size))

@@ -32,6 +32,7 @@ def test_quantecon_values_a_policy_as_what_if_does(model, reward):
     assert model.initial @ solved.v[:5] == pytest.approx(forecast.value, abs=EXACT)
 
 
+@pytest.mark.slow
 def test_the_environment_passes_the_checker_and_earns_the_forecast(model, reward):
     env = model.to_gymnasium(reward=reward, horizon=4)
     check_env(env)

@@ -120,6 +120,7 @@ def test_the_slope_in_each_transition_matches_finite_differences(rng, logs):
 
 
 @quietly
+@pytest.mark.slow
 def test_a_sample_of_rows_gives_nearly_the_exact_interval(rng, monkeypatch):
     system = random_system(rng, 300, 8)
     logs = system.simulate(
@@ -140,6 +141,7 @@ def test_a_sample_of_rows_gives_nearly_the_exact_interval(rng, monkeypatch):
 
 
 @quietly
+@pytest.mark.slow
 def test_six_columns_of_ten_levels_warn_and_need_little_memory(rng):
     actions = rng.integers(2, size=(500, 20))
     rises = rng.random((500, 20, 6)) < 0.1 + 0.1 * actions[..., None]
@@ -263,6 +265,7 @@ def hard_case(name, rng):
     "name",
     ["a rare action that fails", "an action that matters once", "a pair that was never logged"],
 )
+@pytest.mark.slow
 def test_hard_cases_are_covered_or_warned_of(rng, name):
     honest = 0
     for _ in range(20):

@@ -43,12 +43,14 @@ def diagnosed(logs, **options):
 
 
 @pytest.mark.parametrize("cause", CAUSES)
+@pytest.mark.slow
 def test_what_the_state_lacks_is_found(rng, cause):
     found = [diagnosed(walks(rng, cause, False)).table.found[CAUSES[cause]] for _ in range(TRIALS)]
     assert sum(found) >= 18
 
 
 @pytest.mark.parametrize("cause", ["delay", "momentum"])
+@pytest.mark.slow
 def test_it_is_found_among_states_with_no_order(rng, cause):
     assert sum(bool(diagnosed(walks(rng, cause, True)).warnings) for _ in range(TRIALS)) >= 15
 
@@ -58,6 +60,7 @@ def test_it_is_found_among_states_with_no_order(rng, cause):
     [("auto", 0.01), (mcesid.features.displacement(3, by_action=False), 0.15)],
     ids=["good", "poor"],
 )
+@pytest.mark.slow
 def test_markov_logs_seldom_warn_even_under_a_poor_model(rng, features, rate):
     found = [diagnosed(walks(rng, None, False), features=features).warnings for _ in range(TRIALS)]
     spread = (TRIALS * rate * (1 - rate)) ** 0.5

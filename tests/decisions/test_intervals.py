@@ -25,6 +25,7 @@ def heads(logs, **options):
     return model.what_if("logged", horizon=1, reward=lambda o, a, n: n, logs=logs, **options)
 
 
+@pytest.mark.slow
 def test_the_interval_has_the_width_of_the_episodes_not_of_the_transitions(rng):
     logs, tosses = coin_logs(rng, 200, 30, [0.1, 0.9])
     with pytest.warns(McesidWarning, match="not enough"):
@@ -35,6 +36,7 @@ def test_the_interval_has_the_width_of_the_episodes_not_of_the_transitions(rng):
     assert np.ptp(unresampled.interval) < high - low
 
 
+@pytest.mark.slow
 def test_one_record_and_aggregated_counts_are_resampled_too(rng):
     record, tosses = coin_logs(rng, 1, 10_000, [0.3])
     table = {"o": [0, 0], "n": [0, 1], "times": [4900, 2100]}

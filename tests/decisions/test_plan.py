@@ -108,6 +108,7 @@ def test_a_fitted_model_needs_its_logs(model):
         model.plan(reward=np.arange(6))
 
 
+@pytest.mark.slow
 def test_the_lower_bound_holds_where_nothing_can_be_gained(rng):
     """Every action does the same, so any gain that a plan finds in its own logs is noise."""
     reward, gains = rng.normal(size=8), []

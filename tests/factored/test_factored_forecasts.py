@@ -295,6 +295,7 @@ def test_an_enumerated_model_plans_and_serves_as_a_base(model, rng):
         ({"horizon": 10**9}, "past the limit"),
     ],
 )
+@pytest.mark.slow
 def test_bad_questions_are_refused(model, question, message):
     with pytest.raises(InputError, match=message):
         model.what_if(**{"policy": "run"} | FEW | question)

@@ -105,6 +105,7 @@ def opened(saved):
 
 
 @pytest.mark.parametrize("saved", sorted(FIXTURES.glob("v*-*")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_a_model_of_every_kind_and_format_version_still_opens(saved, tmp_path):
     version, kind = saved.stem.split("-", 1)
     expected, model = json.loads((FIXTURES / f"{version}.json").read_text())[kind], opened(saved)

@@ -108,6 +108,7 @@ def test_the_likelihood_gradient_matches_finite_differences(rng, lookahead):
     )
 
 
+@pytest.mark.slow
 def test_lookahead_matters_with_a_mask_or_a_penalty_and_only_then(rng):
     logs = logs_of(run(rng, gain=[[-0.3, 0.2]]))
     free = packed(gaussian.fit(logs))

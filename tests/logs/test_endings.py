@@ -75,6 +75,7 @@ def test_the_reward_on_the_last_row_of_a_cut_off_episode_is_learnt():
 
 
 @pytest.mark.parametrize("omitted", [(), ("step",), ("step", "episode")], ids=str)
+@pytest.mark.slow
 def test_an_ending_that_is_logged_twice_changes_nothing(rng, tmp_path, omitted):
     frame = walks(rng)
     twice = frame.loc[np.sort(np.append(frame.index, frame.index[frame.done][7]))]
@@ -163,6 +164,7 @@ def test_a_whole_transition_with_no_next_state_is_an_ending(moves):
 
 @pytest.mark.filterwarnings("ignore::mcesid.McesidWarning")
 @pytest.mark.parametrize("trial", range(30))
+@pytest.mark.slow
 def test_any_table_gives_the_same_counts_by_parts(rng, tmp_path, trial):
     rng = rng.spawn(trial + 1)[-1]
     size = 120

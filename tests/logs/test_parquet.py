@@ -36,6 +36,7 @@ def test_a_transformed_dask_frame(rows, expected, tmp_path, rng, is_filtered):
 
 @READERS
 @pytest.mark.parametrize("pattern", ["", "*", "**/*.parquet", "*/*.parquet", "**"])
+@pytest.mark.slow
 def test_every_file_once_and_in_natural_order(rows, expected, tmp_path, read, pattern):
     out = tmp_path / "_kept" / "out"
     for name, part in (("day=9", rows[:450]), ("day=10", rows[450:]), ("_temporary", rows)):

@@ -41,6 +41,7 @@ def rows(rng):
 @pytest.mark.parametrize("parts", [1, 12, 60])
 @pytest.mark.parametrize("omitted", [(), ("step",), ("step", "episode", "logged_by")], ids=str)
 @pytest.mark.parametrize("ending", ["state", "action"])
+@pytest.mark.slow
 def test_episodes_that_span_partitions_are_joined(rows, tmp_path, parts, omitted, ending):
     columns = {role: name for role, name in COLUMNS.items() if role not in omitted}
     columns["ending"] = ending

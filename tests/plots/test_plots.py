@@ -60,6 +60,7 @@ def test_the_true_system_is_calibrated_and_another_is_not(rng):
     assert largest_error(truth) < STANDARD_ERRORS < largest_error(other)
 
 
+@pytest.mark.slow
 def test_a_large_space_is_drawn_in_blocks(rng):
     logs = ring_logs(5000, 100, rng)
     model = mcesid.fit(logs, mcesid.features.displacement(2), lookahead=0)

@@ -104,6 +104,7 @@ NEARBY = np.abs(N - O) <= 2
     "support", ["full", mcesid.Lattice(6, range(-2, 3)), NEARBY], ids=["full", "lattice", "pattern"]
 )
 @pytest.mark.parametrize("names", [*((name,) for name in BLOCKS), tuple(BLOCKS)], ids=" + ".join)
+@pytest.mark.slow
 def test_blocks_equal_their_arrays(rng, names, support):
     weights = rng.uniform(0.2, 1, NEARBY.shape) * NEARBY
     truth = mcesid.DiscreteModel.from_matrix(weights / weights.sum(2, keepdims=True))

@@ -49,6 +49,7 @@ def test_the_dual_bounds_the_true_loss_at_any_theta(kind, solver):
 
 @each_world
 @pytest.mark.parametrize("solver", ["tree", "markov"])
+@pytest.mark.slow
 def test_models_meet_their_constraints(kind, solver):
     for seed in range(2):
         own = world(seed, **WORLDS[kind])

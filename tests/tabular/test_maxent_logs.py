@@ -14,6 +14,7 @@ OPTIMUM = 1e-5
 ARRIVES_AT_1 = mcesid.features.indicators(lambda o, a, n: n == 1)
 
 
+@pytest.mark.slow
 def test_the_slack_covers_the_truth_about_as_often_as_asked():
     own = world(0)
     policy, truth = (

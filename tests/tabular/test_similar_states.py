@@ -47,6 +47,7 @@ def bits(model, matrix):
     return -(matrix * np.log2(model.transition_matrix())).sum(axis=2).mean()
 
 
+@pytest.mark.slow
 def test_similar_states_are_learnt_and_attributes_help_further(system, model):
     _, matrix, logs = system
     plain, learnt = mcesid.fit(logs, ["auto"]), mcesid.fit(logs)
