@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 
 import numpy as np
 
@@ -121,7 +120,8 @@ class Descent:
         """Takes Newton steps until it has taken one no longer than `tolerance`."""
         trace: list[tuple[float, float]] = []
         if self.here.has_dear_products:
-            trace += islice(self._approach(penalties, tolerance, tick), max_iterations)
+            steps = self._approach(penalties, tolerance, tick)
+            trace += (own for _, own in zip(range(max_iterations), steps, strict=False))
         secants: list[Secant] = []
         while True:
             tick()
