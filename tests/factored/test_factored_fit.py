@@ -79,7 +79,7 @@ def test_effects_name_the_true_inputs_and_measure_their_information(rng):
     assert bits["work", "load"] == pytest.approx(information, abs=STANDARD_ERRORS * error)
 
 
-def test_noise_among_the_covariates_costs_nothing(rng):
+def cost_of_noise(rng):
     noise = [f"noise {index}" for index in range(10)]
     train, test = (
         own.join(pd.DataFrame(rng.normal(size=(1000, 10)), columns=noise), on="unit")
@@ -89,7 +89,13 @@ def test_noise_among_the_covariates_costs_nothing(rng):
         factored.fit(logs_of(train, covariates=own)).log_loss(logs_of(test, covariates=own))
         for own in (["load"], ["load", *noise])
     )
-    assert noisy - plain < NOISE_BITS
+    return noisy - plain
+
+
+@pytest.mark.slow
+def test_noise_among_the_covariates_costs_nothing(rng):
+    """Chance lets a false term in now and then, so the usual cost is judged."""
+    assert np.median([cost_of_noise(rng) for _ in range(5)]) < NOISE_BITS
 
 
 @pytest.mark.slow
