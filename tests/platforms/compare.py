@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 ROUNDING = 1e-9  # of a result's largest entry
+SINGLE_ROUNDING = 1e-5  # the scores of candidate terms are summed in single precision
 
 
 def results(path):
@@ -17,6 +18,7 @@ native, other = map(results, sys.argv[1:])
 if not native or native.keys() != other.keys():
     sys.exit(f"The results differ in their names: {native.keys() ^ other.keys()}")
 errors = {name: np.abs(other[name] - own).max() / np.abs(own).max() for name, own in native.items()}
-if faults := {name: float(error) for name, error in errors.items() if not error <= ROUNDING}:
+allowed = {name: SINGLE_ROUNDING if "candidates" in name else ROUNDING for name in errors}
+if faults := {name: float(error) for name, error in errors.items() if not error <= allowed[name]}:
     sys.exit(f"These differ from the native results: {faults}")
 print(f"{len(errors)} results agree, to {max(errors.values()):.0e} at worst.")
