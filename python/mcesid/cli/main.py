@@ -54,9 +54,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"mcesid {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
+        # argparse formats a help text with %, but prints a description as it is.
+        help_text = (module.__doc__ or "").replace("%", "%%")
         # An abbreviation that works today would break when a later flag shares its prefix.
         command = commands.add_parser(
-            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+            name, help=help_text, description=module.__doc__, allow_abbrev=False
         )
         module.add_arguments(command)
         output = command.add_argument_group("running")

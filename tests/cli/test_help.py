@@ -1,0 +1,25 @@
+"""The help of the program and of each command."""
+
+import pytest
+
+from mcesid.cli.main import _COMMANDS, main
+
+
+def printed_help(capsys, *words):
+    with pytest.raises(SystemExit) as stop:
+        main([*words, "--help"])
+    assert stop.value.code == 0
+    return capsys.readouterr().out
+
+
+def test_the_programs_help_lists_every_command(capsys):
+    text = printed_help(capsys)
+    assert [command for command in _COMMANDS if command not in text] == []
+    assert "95% bands" in " ".join(text.split())
+
+
+@pytest.mark.parametrize("command", _COMMANDS)
+def test_each_command_prints_its_help(capsys, command):
+    text = printed_help(capsys, command)
+    assert text.startswith(f"usage: mcesid {command}")
+    assert "%%" not in text
