@@ -14,8 +14,8 @@ import mcesid
 from helpers import random_logs, random_system, run_python
 from mcesid import McesidWarning
 from mcesid.base import machine
+from mcesid.base.executor import Executor
 from mcesid.base.kernels import make_team
-from mcesid.base.tasks import run_each
 from mcesid.cli.main import main
 
 POSIX = pytest.mark.skipif(os.name != "posix", reason="modes, pipes and limits differ elsewhere")
@@ -166,7 +166,10 @@ def test_a_dask_client_is_sent_a_task_once():
             return super().submit(call, task, item)
 
     with Client(1) as client:
-        assert (list(run_each(abs, [-1, -2, 3], client)), client.sent) == ([1, 2, 3], 1)
+        assert (list(Executor(client=client).stream(abs, [-1, -2, 3])), client.sent) == (
+            [1, 2, 3],
+            1,
+        )
 
 
 def test_gymnasiums_vectors_and_wrappers(rng):

@@ -9,10 +9,11 @@ import numpy as np
 
 from mcesid.api.logs import Logs, episodes_of, record_of
 from mcesid.api.saved import SavedModel
-from mcesid.api.types import Client, MatrixLike, SpaceLike, TerminalLike
+from mcesid.api.types import MatrixLike, SpaceLike, TerminalLike
 from mcesid.base.arrays import Floats, read_only
 from mcesid.base.checks import number_in, require_memory, whole_number
 from mcesid.base.errors import InputError, warn
+from mcesid.base.executor import Client
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import working
 from mcesid.decisions import exports

@@ -5,8 +5,9 @@ from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from mcesid.api.logs import Logs
-from mcesid.api.types import BinsLike, Client, SpaceLike
+from mcesid.api.types import BinsLike, SpaceLike
 from mcesid.base.errors import InputError
+from mcesid.base.executor import Client
 from mcesid.logs.read.by_parts import reduce_to_episodes
 from mcesid.logs.read.in_memory import to_episodes
 from mcesid.logs.read.keywords import ColumnList, Keywords, as_list

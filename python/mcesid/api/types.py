@@ -2,8 +2,7 @@
 they are read, in `specs` and `logs.read`."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -13,9 +12,6 @@ from mcesid.logs.read.table import Column
 from mcesid.spaces.labels import Label
 from mcesid.spaces.support import Lattice
 from mcesid.tabular.features.blocks import Block
-
-if TYPE_CHECKING:
-    import distributed
 
 MatrixLike: TypeAlias = ArrayLike | sparray | spmatrix | pd.DataFrame
 """A value for each transition: an array `[S, A, S]`, a sparse `[S * A, S]`, or a labelled frame."""
@@ -40,6 +36,3 @@ _Features: TypeAlias = Literal["auto"] | Block | ArrayLike | Callable[[Any, Any,
 FeaturesLike: TypeAlias = _Features | Sequence[_Features]
 """Numbers that describe a transition: `"auto"`, a block from `mcesid.features`, an array
 `[S, A, S, K]`, a function of the state, the action and the next state, or a list of those."""
-
-Client: TypeAlias = "Executor | distributed.Client"
-"""Where to run independent tasks: a `concurrent.futures` executor or a Dask client."""

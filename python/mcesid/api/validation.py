@@ -13,12 +13,11 @@ from mcesid.api.factored.validation import FACTORED_OPTIONS, factored_losses
 from mcesid.api.fit import fit
 from mcesid.api.gaussian.validation import gaussian_losses, k_step_fits
 from mcesid.api.logs import Logs, episodes_of, record_of, record_to_fit
-from mcesid.api.types import Client
 from mcesid.base.arrays import Floats, totals
 from mcesid.base.checks import whole_number
 from mcesid.base.errors import InputError, holding_warnings, listing, warn
+from mcesid.base.executor import Client, Executor
 from mcesid.base.progress import working
-from mcesid.base.tasks import run_each
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.folds import held_out_shares, resampling_units
 from mcesid.tabular.endings import terminal_states, warn_of_dead_ends
@@ -124,7 +123,9 @@ def cross_validate(
         raise InputError("The logs are too few to divide into folds. Give more transitions.")
     results, notes = [], []
     with working("cross_validate", progress) as tick:
-        for losses, warned in run_each(partial(_fold, record, losses_of, options), shares, client):
+        for losses, warned in Executor(client=client).stream(
+            partial(_fold, record, losses_of, options), shares
+        ):
             results.append(pd.DataFrame(losses) / math.log(2))
             notes += warned
             tick(f"{len(results)} of {len(shares)} folds")

@@ -9,9 +9,9 @@ import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import warn
+from mcesid.base.executor import Executor
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import Tick
-from mcesid.base.tasks import run_each
 from mcesid.decisions.answer import Check
 from mcesid.decisions.checked import Checker, Course, Terms
 from mcesid.decisions.evidence import thin_evidence, thin_variance, unseen_events
@@ -19,7 +19,6 @@ from mcesid.decisions.experience import Experience, Payoff
 from mcesid.decisions.forecast import Forecast
 from mcesid.decisions.memory_tests import findings_for, warnings_of
 from mcesid.logs.folds import resampled, resampling_units
-from mcesid.optimise.crew import Crew
 from mcesid.specs.policies import markov
 from mcesid.specs.rewards import Reward
 from mcesid.tabular.dynamics.protocol import Rollout
@@ -138,11 +137,17 @@ class WhatIf:
         if client is None:
             threads = side_by_side(settings_of(data)[0].features, make_team(self.threads))
             question = replace(self, threads=1) if threads > 1 else self
-            with Crew(threads) as crew:
-                run = partial(question._of_replicates, data, record, tick=crew.watching(report))
-                crew.map(lambda own: answers.extend(run(own)), tasks)  # quantiles ignore the order
+            with Executor(threads) as executor:
+                run = partial(
+                    question._of_replicates, data, record, tick=executor.thread_safe(report)
+                )
+                executor.map(
+                    lambda own: answers.extend(run(own)), tasks
+                )  # quantiles ignore the order
         else:
-            for found in run_each(partial(self._of_replicates, data, record), tasks, client):
+            for found in Executor(client=client).stream(
+                partial(self._of_replicates, data, record), tasks
+            ):
                 answers.extend(found)
                 report()
         values, converged = np.split(np.array(answers), [2], axis=1)

@@ -1,16 +1,16 @@
 """Fitting every factor of a model."""
 
 import math
-import threading
 import time
 from collections.abc import Mapping
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from mcesid.base.arrays import Floats, totals
 from mcesid.base.errors import warn
+from mcesid.base.executor import Executor
 from mcesid.base.kernels import core, make_team
 from mcesid.base.progress import Tick
 from mcesid.factored.factor import Factor
@@ -25,7 +25,6 @@ from mcesid.optimise.report import Report, Solution
 
 METHOD = "a maximum-entropy conditional for each column"
 _EXAMPLES = 2000
-_POLL_SECONDS = 0.1
 
 
 def starts_in(panel: Panel) -> Starts:
@@ -64,32 +63,20 @@ def _searched(
     panel: Panel, wishes: Mapping[int, Wishes], team: "core.Team", tick: Tick
 ) -> dict[int, tuple[Factor, Solution]]:
     """With a factor for every thread, they are fitted side by side. Otherwise each has them all."""
-    schema, stop = panel.schema, threading.Event()
-    is_side_by_side = 1 < team.threads <= len(schema.order)
-    own_team = make_team(1) if is_side_by_side else team
+    schema = panel.schema
+    is_parallel = 1 < team.threads <= len(schema.order)
+    search_team = make_team(1) if is_parallel else team
+    with Executor(team.threads if is_parallel else 1) as executor:
+        on_step = executor.thread_safe(tick)
 
-    def search(variable: int) -> tuple[Factor, Solution]:
-        def step() -> None:
-            if stop.is_set():
-                raise CancelledError
-            tick(schema.variables[variable].name)
+        def search(variable: int) -> tuple[Factor, Solution]:
+            steps = panel.steps_of(variable)
+            on_progress = partial(on_step, schema.variables[variable].name)
+            return Search(steps, variable, wishes[variable], search_team, on_progress).run()
 
-        return Search(panel.steps_of(variable), variable, wishes[variable], own_team, step).run()
-
-    if not is_side_by_side:
-        return {variable: search(variable) for variable in schema.order}
-    with ThreadPoolExecutor(team.threads) as executor:
-        try:
-            longest_first = sorted(schema.order, key=lambda own: schema.variables[own].levels)[::-1]
-            futures = {variable: executor.submit(search, variable) for variable in longest_first}
-            running = set(futures.values())
-            while running:  # an endless wait would not see Ctrl-C on every system
-                done, running = wait(running, _POLL_SECONDS)
-                for future in done:
-                    future.result()
-        finally:
-            stop.set()
-    return {variable: futures[variable].result() for variable in schema.order}
+        longest_first = sorted(schema.order, key=lambda index: -schema.variables[index].levels)
+        results = dict(zip(longest_first, executor.map(search, longest_first), strict=True))
+    return {variable: results[variable] for variable in schema.order}
 
 
 def fit_factors(

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, Ints, ratio, totals
-from mcesid.optimise.crew import Crew
+from mcesid.base.executor import Executor
 from mcesid.optimise.objective import Objective, finite_part
 from mcesid.optimise.penalised import STEP_ACCURACY, minimise
 
@@ -57,7 +57,7 @@ def tune_penalties(
     block_of: Ints,
     start: Floats,
     bounds: tuple[Floats, Floats],
-    crew: Crew,
+    executor: Executor,
     tick: Callable[[], None],
 ) -> Floats:
     """The best penalties found, one a block. Each fold is left with its θ for them.
@@ -67,8 +67,8 @@ def tune_penalties(
     steps, is_tuned = np.full(len(start), _FIRST_STEP), start < np.inf
 
     def judged(penalties: Floats) -> _Round:
-        judge = partial(Fold.judge, penalties=penalties[block_of], tick=crew.watching(tick))
-        losses, slopes = zip(*crew.map(judge, folds), strict=True)
+        judge = partial(Fold.judge, penalties=penalties[block_of], tick=executor.thread_safe(tick))
+        losses, slopes = zip(*executor.map(judge, folds), strict=True)
         fits = [(fold.theta, fold.converged) for fold in folds]
         return _Round(
             penalties, sum(losses), totals(block_of, np.sum(slopes, axis=0), len(start)), fits

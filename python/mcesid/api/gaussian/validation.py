@@ -11,7 +11,7 @@ from mcesid.api.logs import Logs
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import LONGEST_HORIZON, whole_number
 from mcesid.base.errors import holding_warnings
-from mcesid.base.tasks import run_each
+from mcesid.base.executor import Executor
 from mcesid.gaussian.diagnostics import fit_of
 from mcesid.gaussian.least_squares import floored
 from mcesid.gaussian.policy import log_densities, spreads
@@ -59,5 +59,5 @@ def k_step_fits(
 ) -> list[float]:
     """For each method of `gaussian_losses`, in percent and averaged over the outputs."""
     task = partial(_misses_ahead, record, options, whole_number(steps, "steps", 1, LONGEST_HORIZON))
-    *misses, observed = np.concatenate(list(run_each(task, shares, client)), axis=1)
+    *misses, observed = np.concatenate(list(Executor(client=client).stream(task, shares)), axis=1)
     return [float(fit_of(own, observed).mean()) for own in misses]

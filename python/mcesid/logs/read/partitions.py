@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from mcesid.base.executor import Executor
 from mcesid.base.extras import require
-from mcesid.base.tasks import run_each
 from mcesid.logs.read.parquet import ParquetDataset, ParquetSource, batches
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class ParquetPartitions:
     def map(self, task: Task[T], width: int, client: Any) -> Iterable[T]:
         """Over the first `width` of the selected columns. Every call sees the same batches."""
         on_fragment = partial(_on_fragment, task, self._dataset.schema, self._columns[:width])
-        return run_each(on_fragment, self._dataset.fragments, client)
+        return Executor(client=client).stream(on_fragment, self._dataset.fragments)
 
 
 class DaskPartitions:

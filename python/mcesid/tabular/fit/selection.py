@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from mcesid.base.arrays import Floats
+from mcesid.base.executor import Executor
 from mcesid.base.progress import Tick
-from mcesid.optimise.crew import Crew
 from mcesid.tabular.features.affinity import Similarity
 from mcesid.tabular.fit.likelihood import Likelihood
 from mcesid.tabular.fit.similarity import learn_affinity, tune_similarity
@@ -44,8 +44,8 @@ def _starting_penalties(likelihood: Likelihood, weights: Floats) -> Floats:
 
 
 class _Search:
-    def __init__(self, validation: Validation, crew: Crew, tick: Tick) -> None:
-        self.validation, self._crew, self._tick = validation, crew, tick
+    def __init__(self, validation: Validation, executor: Executor, tick: Tick) -> None:
+        self.validation, self._crew, self._tick = validation, executor, tick
         self.tried: list[Trial] = []
 
     def tuned(self, penalties: Floats, start: Trial | None, tunes: bool) -> Trial:
@@ -78,7 +78,7 @@ class _Search:
         gains = plain.losses[0] + first.logs[record.source, record.next]
         if not is_given and new_moves @ gains <= 0:
             return plain, None
-        learn = partial(learn_affinity, similarity, tick=self._crew.watching(tick))
+        learn = partial(learn_affinity, similarity, tick=self._crew.thread_safe(tick))
         others = self._crew.map(learn, [validation.moves(k)[0] for k in range(1, len(validation))])
         self.validation = validation.with_affinities([first, *others])
         trial = self.tuned(plain.penalties, None, tunes)
@@ -155,8 +155,8 @@ def choose(
         lookahead = SHORT_LOOKAHEAD * (not is_rich) if lookahead is None else lookahead
         return Choice(penalties, lookahead, similarity=given)
 
-    with Crew(validation.threads) as crew:
-        search = _Search(validation, crew, tick)
+    with Executor(validation.threads) as executor:
+        search = _Search(validation, executor, tick)
         first = None if start is None else validation.unfitted(penalties, start)
         myopic = search.without_idle(search.tuned(penalties, first, tunes), optional)
         if similarity is not None:

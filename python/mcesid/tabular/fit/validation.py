@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 from mcesid.base.arrays import Floats, Matrix
+from mcesid.base.executor import Executor
 from mcesid.base.kernels import make_team
 from mcesid.logs.folds import held_out_shares
-from mcesid.optimise.crew import Crew
 from mcesid.optimise.tuning import Fold, tune_penalties
 from mcesid.tabular.features.affinity import Affinity
 from mcesid.tabular.fit.likelihood import Likelihood, side_by_side
@@ -99,7 +99,7 @@ class Validation:
         penalties: Floats,
         lookahead: int,
         start: Trial | None,
-        crew: Crew,
+        executor: Executor,
         tick: Callable[[], None],
         tunes: bool = False,
         folds: int | None = None,
@@ -119,13 +119,14 @@ class Validation:
                 theta,
             )
 
-        fits = crew.map(begun, range(len(likelihoods)))
+        fits = executor.map(begun, range(len(likelihoods)))
         block_of = likelihoods[0].features.block_of_feature
         if tunes:
-            penalties = tune_penalties(fits, block_of, penalties, self._bounds, crew, tick)
+            penalties = tune_penalties(fits, block_of, penalties, self._bounds, executor, tick)
         else:
-            crew.map(
-                partial(Fold.refit, penalties=penalties[block_of], tick=crew.watching(tick)), fits
+            executor.map(
+                partial(Fold.refit, penalties=penalties[block_of], tick=executor.thread_safe(tick)),
+                fits,
             )
         losses = [
             likelihood.transition_losses(fit.theta, lookahead)
