@@ -1,5 +1,6 @@
 import importlib
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,6 @@ def rng(seed):
 
 
 @pytest.fixture
-def manual_files(tmp_path, monkeypatch, rng):
+def manual_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    manual.write_files(rng)
+    shutil.copytree(manual.ROOT / "examples", "examples")

@@ -1,30 +1,24 @@
-"""Running a manual's snippets, on simulated stand-ins for the files that they name."""
+"""Running a manual's snippets, which simulate the files that they read."""
 
+import re
 import shlex
-import shutil
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
-import linear
 from mcesid.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 
 
-def write_files(rng):
-    shutil.copytree(ROOT / "examples", "examples")
-    rows = []
-    for bus in range(30):
-        state = 0
-        for _ in range(60):
-            replace = int(rng.random() < (state - 45) / 10)
-            rows.append((bus, state, replace))
-            state = 0 if replace else state + rng.integers(3)
-    pd.DataFrame(rows, columns=["bus", "state", "replace"]).to_csv("bus.csv", index=False)
-    o, u = linear.run(rng)
-    pd.DataFrame(np.column_stack([o[:-1], u]), columns=["level", "flow", "valve"]).to_csv("rig.csv")
+def snippets(page):
+    """The page's Python blocks and `mcesid` commands, in order."""
+    text = page.read_text(encoding="utf-8").replace("\\\n", " ")
+    found = []
+    for language, code in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text):
+        if language == "python":
+            found.append(["python", code])
+        elif language == "sh":
+            found += [["mcesid", command] for command in re.findall(r"(?m)^mcesid (.*)", code)]
+    return found
 
 
 def run_snippets(snippets, page):

@@ -5,8 +5,9 @@ import inspect
 import re
 from typing import Any
 
-from release.surface import MODULES
+import mcesid
 
+MODULES = mcesid, mcesid.factored, mcesid.features, mcesid.gaussian, mcesid.plots
 # The release left these without an underscore, so they stay, but users have no need of them.
 INTERNAL = {"Lattice.steps", "SequenceStatistic.of"}
 # Labels are whatever the logs hold, and a lattice keeps its arguments in other types.

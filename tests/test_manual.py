@@ -1,4 +1,4 @@
-"""The manual's snippets and commands run, on simulated stand-ins for the files that they name."""
+"""The manual's snippets and commands run."""
 
 import re
 
@@ -9,10 +9,9 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 
 from helpers import transitions
-from manual import ROOT, run_snippets
-from release.surface import pages, snippets
+from manual import ROOT, run_snippets, snippets
 
-PAGES = pages(ROOT)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*thin evidence:mcesid.McesidWarning"),
