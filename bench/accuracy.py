@@ -18,7 +18,7 @@ import numpy as np
 
 import mcesid
 from mcesid.api.baselines import SmoothedCounts, logistic_regression
-from mcesid.api.logs import record_of
+from mcesid.api.logs import transitions_of
 from peers.backoff import backoff_matrix, smoothed_matrix
 from systems import QUEUE_SHIFTS, Queue, expected_loss
 
@@ -59,7 +59,7 @@ def system_named(name: str, data: Path | None) -> System:
 
 
 def matrices(logs: mcesid.Logs, target, **options) -> dict[str, np.ndarray]:
-    record, options = record_of(logs), options | {"threads": 1}
+    record, options = transitions_of(logs), options | {"threads": 1}
     found = {
         "mcesid": mcesid.fit(logs, **options).transition_matrix(),
         "Counts": smoothed_matrix(record, SmoothedCounts(record).pseudo_count),
@@ -99,7 +99,7 @@ def bus_logs(data: Path) -> list[mcesid.Logs]:
 
 def bus_losses(data: Path) -> list[float]:
     train, test = bus_logs(data)
-    found, held_out = matrices(train, None), record_of(test)
+    found, held_out = matrices(train, None), transitions_of(test)
     at = held_out.source, held_out.action, held_out.next
     return [-np.log2(found[method][at]).mean() if method in found else np.nan for method in METHODS]
 

@@ -89,10 +89,12 @@ def peer(train: Part, test: Part, method: str, order: int) -> float:
 def main(folder: str, *flags: str) -> None:
     warnings.simplefilter("ignore")
     if "--peer" in flags:
-        print("| Record | Best fit on the test rows | Method | Order |\n" + "| --- " * 4 + "|")
+        print("| Transitions | Best fit on the test rows | Method | Order |\n" + "| --- " * 4 + "|")
     else:
         print(
-            "| Record | Feedthrough allowed | Seconds | Not allowed | BIC |\n" + "| --- " * 5 + "|"
+            "| Transitions | Feedthrough allowed | Seconds | Not allowed | BIC |\n"
+            + "| --- " * 5
+            + "|"
         )
     for name in RECORDS:
         parts = load(Path(folder), name)

@@ -8,7 +8,7 @@ import pandas as pd
 
 import mcesid
 from apart import measure
-from mcesid.api.logs import record_of
+from mcesid.api.logs import transitions_of
 
 FILES, ROWS_A_FILE, EPISODE, STATES = 50, 2_000_000, 37, 1000
 COLUMNS = {"observation": "state", "action": "action", "episode": "episode", "step": "step"}
@@ -31,7 +31,7 @@ def reducing(folder: Path):
 
 def compare(files: list[Path]) -> str:
     whole = mcesid.Logs.from_frame(pd.concat(map(pd.read_parquet, files)), **COLUMNS)
-    records = map(record_of, (whole, mcesid.reduce_logs(files, **COLUMNS)))
+    records = map(transitions_of, (whole, mcesid.reduce_logs(files, **COLUMNS)))
     np.testing.assert_equal(
         *((own.entries[0], np.bincount(own.entries[1], own.count)) for own in records)
     )

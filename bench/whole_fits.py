@@ -11,7 +11,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 import mcesid
-from mcesid.api.logs import record_of
+from mcesid.api.logs import transitions_of
 from mcesid.optimise.lbfgs import Curvature, descend
 from peers.with_jax import backward
 from timing import by_turns, give_blas_its_best
@@ -24,7 +24,7 @@ CLASSES, ATTRIBUTES, ACTIONS = 256, 16, 4
 
 def fit_with_jax(logs, features, policy):
     """Scaled L-BFGS on JAX's gradients, with our warm start from lookahead 0."""
-    record, counts = record_of(logs), np.zeros(features.shape[:3])
+    record, counts = transitions_of(logs), np.zeros(features.shape[:3])
     np.add.at(counts, (record.source, record.action, record.next), 1.0)
     arrays = jax.device_put((features, counts))
 
@@ -74,7 +74,7 @@ def beside_scikit_learn(indicators: bool):
     logs = mcesid.DiscreteModel.from_matrix(matrix).simulate(
         np.full((CLASSES, ACTIONS), 1 / ACTIONS), episodes=2000
     )
-    record, blocks = record_of(logs), mcesid.features.bilinear(attributes, np.eye(CLASSES))
+    record, blocks = transitions_of(logs), mcesid.features.bilinear(attributes, np.eye(CLASSES))
     rows = attributes[record.source, record.action]
     if indicators:
         blocks = [

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import mcesid
-from mcesid.api.logs import record_of
+from mcesid.api.logs import transitions_of
 from mcesid.tabular.endings import step_classes, survival
 from mcesid.tabular.learnt_reward import Payments
 from reference import random_policy
@@ -56,14 +56,14 @@ def run_python(program, *arguments, **options):
 
 def facts(logs):
     """All that an enumerated model learns from logs."""
-    record = record_of(logs)
+    record = transitions_of(logs)
     keys = (record.row * (len(logs.states) + 1) + record.next + 1) * 9 + step_classes(record)
     keys, entry = np.unique(keys, return_inverse=True)
     found = [
         keys,
         np.bincount(entry, record.count),
         record.initial(),
-        record.visits(record.count * record.logger[record.run]),
+        record.visits(record.count * record.logged_by[record.segment]),
         survival(record, np.zeros(len(logs.states), dtype=bool), by_action=True),
     ]
     if (paid := Payments.of(record)) is not None:
@@ -80,7 +80,7 @@ def written(frame, folder, parts):
 
 def counts_of(logs):
     """[S, A, S]."""
-    record = record_of(logs)
+    record = transitions_of(logs)
     counts = np.zeros((len(logs.states), len(logs.actions), len(logs.states)))
     np.add.at(counts, (record.source, record.action, record.next), record.count)
     return counts

@@ -21,7 +21,7 @@ LAYERS = [
     "specs",
     "optimise",
     "tabular",
-    "tabular.fit",
+    "tabular.fitting",
     "tabular.maxent",
     "factored",
     "gaussian",

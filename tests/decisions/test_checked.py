@@ -13,7 +13,7 @@ import dense_decisions as dense
 import mcesid
 from helpers import STANDARD_ERRORS, counts_of, random_system, seed_from, written
 from mcesid import DiscreteModel, Logs, McesidWarning
-from mcesid.api.logs import record_of
+from mcesid.api.logs import transitions_of
 from mcesid.base.kernels import make_team
 from mcesid.decisions.checked import Checker, Course, Terms
 from mcesid.decisions.experience import Experience, Payoff
@@ -103,7 +103,10 @@ def test_the_slope_in_each_transition_matches_finite_differences(rng, logs):
     data, counts = model._data, counts_of(logs)
     terms = Terms(Payoff(data.reward(reward)), STEPS, DISCOUNT, None)
     checker = Checker(
-        Experience(data, record_of(logs)), terms, [Course(data.policy(policy, STEPS))], make_team()
+        Experience(data, transitions_of(logs)),
+        terms,
+        [Course(data.policy(policy, STEPS))],
+        make_team(),
     )
     law = (counts + 2 * live_matrix(model)) / (counts.sum(axis=2, keepdims=True) + 2)
     entries = checker.sample.own

@@ -202,7 +202,7 @@ def ctrl_c_is_heard():
 def test_an_interrupt_stops_the_factors_that_run_side_by_side(rng, monkeypatch):
     def endless(self):
         while True:
-            self._tick()
+            self._on_progress()
 
     monkeypatch.setattr(search.Search, "run", endless)
     logs, before = logs_of(machines(rng, 30)), threading.active_count()

@@ -152,7 +152,7 @@ def test_a_threshold_that_the_logger_reacts_to_is_allowed_for_as_sharply(rng):
 def test_the_check_undoes_a_shrunken_effect(logs):
     model = factored.fit(logs, history=0)
     factor = model._data.factors[0]
-    rows = slice(*factor.form.first_rows[1:3] * factor.form.shape[1])  # the action's own term
+    rows = slice(*factor.design.first_rows[1:3] * factor.design.shape[1])  # the action's own term
     question = {"baseline": "service", "horizon": 8, "reward": wear_of, "episodes": 10_000}
     with mcesid.base.errors.holding_warnings():
         whole = model.what_if("run", logs=logs, **question)

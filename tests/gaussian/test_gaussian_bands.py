@@ -33,7 +33,9 @@ def test_the_covariance_is_statsmodels(rng):
 def test_a_band_on_one_coefficient_is_its_confidence_interval(rng):
     runs = [run(rng, 2000, a=np.array([[[0.5]]]), b=np.array([[[1.0]]]), offset=0.0)]
     model = gaussian.fit(logs_of(*runs))
-    model = gaussian.GaussianModel(replace(model._data, longer=None))  # which chance adds at times
+    model = gaussian.GaussianModel(
+        replace(model._data, high_order=None)
+    )  # which chance adds at times
     x, y = regression(runs, 1, 1)
     theirs, band = OLS(y, x).fit(), model.step_response(2)
     np.testing.assert_allclose(

@@ -5,13 +5,13 @@ import pytest
 from scipy.optimize import root
 from scipy.special import expit
 
-from mcesid.optimise.objective import Expansion
 from mcesid.optimise.penalised import minimise
+from mcesid.optimise.quadratic_model import QuadraticModel
 
 DECREMENT_SLACK = 1.5  # the decrement comes from a truncated solve of a quadratic model
 
 
-class Logistic(Expansion):
+class Logistic(QuadraticModel):
     def __init__(self, design, outcomes, theta):
         logits = design @ theta
         self.value = np.logaddexp(0, logits).sum() - outcomes @ logits

@@ -269,8 +269,8 @@ def test_ctrl_c_ends_a_long_pass():
 
 def test_large_logs_are_planned_on_a_pilot_that_drops_idle_blocks(rng, monkeypatch):
     """A reflecting walk on a grid needs only displacements, and what they do at the edges."""
-    monkeypatch.setattr("mcesid.tabular.fit.pilot._LARGE_SIZE", 1000)
-    monkeypatch.setattr("mcesid.tabular.fit.pilot._PILOT_TRANSITIONS", 8000)
+    monkeypatch.setattr("mcesid.tabular.fitting.pilot._LARGE_SIZE", 1000)
+    monkeypatch.setattr("mcesid.tabular.fitting.pilot._PILOT_TRANSITIONS", 8000)
     side, chances = 60, [0.2, 0.3, 0.5]
     states = rng.integers(side, size=(60_000, 1, 2))
     actions = rng.integers(2, size=(60_000, 1))
@@ -287,8 +287,8 @@ def test_large_logs_are_planned_on_a_pilot_that_drops_idle_blocks(rng, monkeypat
 
 def test_a_pilot_sees_states_at_both_ends(rng, monkeypatch):
     """Only the last states have moves of their own, which a pilot in the middle would miss."""
-    monkeypatch.setattr("mcesid.tabular.fit.pilot._LARGE_SIZE", 1000)
-    monkeypatch.setattr("mcesid.tabular.fit.pilot._PILOT_TRANSITIONS", 1600)
+    monkeypatch.setattr("mcesid.tabular.fitting.pilot._LARGE_SIZE", 1000)
+    monkeypatch.setattr("mcesid.tabular.fitting.pilot._PILOT_TRANSITIONS", 1600)
     states, jumps = rng.integers(2000, size=40_000), rng.integers(2000, size=2000)
     reached = np.where(states < 1500, states + rng.integers(2, size=len(states)), jumps[states])
     model = mcesid.fit(Logs.from_arrays(np.column_stack([states, reached]), state_space=2000))

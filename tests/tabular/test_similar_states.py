@@ -13,10 +13,10 @@ import mcesid
 import reference
 from helpers import counts_of, random_logs, ring_logs, seed_from
 from mcesid import InputError
-from mcesid.api.logs import record_of
+from mcesid.api.logs import transitions_of
 from mcesid.base.kernels import make_team
-from mcesid.tabular.fit.refitting import refitted
-from mcesid.tabular.fit.similarity import _Problem, moves_between
+from mcesid.tabular.fitting.refitting import refitted
+from mcesid.tabular.fitting.similarity import _Problem, moves_between
 
 STATES, ACTIONS = 150, 2
 CLEAR_GAIN = 0.1  # bits a transition, scored exactly
@@ -65,7 +65,7 @@ def test_attributes_that_do_not_help_are_left_out(rng):
 
 def test_the_loss_and_its_gradient(rng):
     logs, z = random_logs(rng, states=6), rng.normal(size=(6, 2))
-    problem = _Problem(z, moves_between(record_of(logs), record_of(logs).count))
+    problem = _Problem(z, moves_between(transitions_of(logs), transitions_of(logs).count))
 
     def loss(theta):
         x, bilinear, w, b, stay = problem._parts(theta)
@@ -111,7 +111,7 @@ def test_a_refit_knows_nothing_of_the_logs_that_it_is_not_given(system):
     part, options = logs.split()[1], {"attributes": places, **FIXED}
     features = [mcesid.features.indicators(lambda o, a, n: n)]
     whole, alone = (mcesid.fit(own, features, **options) for own in (logs, part))
-    again = mcesid.DiscreteModel(refitted(whole._data, record_of(part), make_team(1)))
+    again = mcesid.DiscreteModel(refitted(whole._data, transitions_of(part), make_team(1)))
     assert_allclose(again.transition_matrix(), alone.transition_matrix(), atol=1e-3)
 
 

@@ -11,15 +11,15 @@ from scipy.optimize import minimize_scalar
 
 from mcesid.api.discrete import DiscreteModel
 from mcesid.api.fit import fit
-from mcesid.api.logs import Logs, record_of
+from mcesid.api.logs import Logs, transitions_of
 from mcesid.base.arrays import Floats, Ints, totals
 from mcesid.base.counting import distinct
 from mcesid.logs.folds import held_out_shares
-from mcesid.logs.runs import ENDED
+from mcesid.logs.segments import ENDED
+from mcesid.logs.transitions import Transitions
 from mcesid.tabular.endings import step_classes
 from mcesid.tabular.features.blocks import Block
 from mcesid.tabular.features.terms import FeatureContext, Term, for_all_actions, for_each_action
-from mcesid.tabular.record import Record
 
 _FOLDS = 5
 _MOST_WEIGHTS = 2_000_000
@@ -30,7 +30,7 @@ _LOG_PSEUDO_COUNTS = math.log(1e-9), math.log(1e3)
 class SmoothedCounts:
     """T = (n(o, a, o') + c) / (n(o, a) + c S), with c chosen by cross-validation."""
 
-    def __init__(self, record: Record, seed: int = 0, next_states: int | None = None) -> None:
+    def __init__(self, record: Transitions, seed: int = 0, next_states: int | None = None) -> None:
         self._record, self._states = record, next_states or len(record.states)
         folds = [
             (record.count * share, self._seen(record, record.count * (1 - share)))
@@ -43,7 +43,7 @@ class SmoothedCounts:
         best = minimize_scalar(held_out_loss, bounds=_LOG_PSEUDO_COUNTS, method="bounded")
         self.pseudo_count = math.exp(best.x) if folds else 1.0
 
-    def _seen(self, asked: Record, weights: Floats) -> tuple[Floats, Floats]:
+    def _seen(self, asked: Transitions, weights: Floats) -> tuple[Floats, Floats]:
         """The weighted count of each asked transition, and of its row."""
 
         def counts(known: Ints, wanted: Ints) -> Floats:
@@ -57,12 +57,12 @@ class SmoothedCounts:
     def _losses(self, entries: Floats, rows: Floats, pseudo_count: float) -> Floats:
         return np.log(rows + pseudo_count * self._states) - np.log(entries + pseudo_count)
 
-    def losses(self, record: Record) -> Floats:
+    def losses(self, record: Transitions) -> Floats:
         """-log T for each transition."""
         return self._losses(*self._seen(record, self._record.count), self.pseudo_count)
 
 
-def counted_losses(train: Record, test: Record) -> Floats:
+def counted_losses(train: Transitions, test: Transitions) -> Floats:
     """-log T for each step of `test`, with any endings counted apart from the moves."""
     losses = np.zeros(len(test.source))
     if train.is_move.any():
@@ -82,7 +82,7 @@ def logistic_regression(
 
     Past `most_weights` for states and actions together, only logged pairs of states get a weight.
     """
-    record = record_of(logs).moves()
+    record = transitions_of(logs).moves()
     states, actions = len(record.states), len(record.actions)
     is_whole = states * states * actions <= most_weights
     links = (

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.api.logs import Logs, episodes_of, record_of
+from mcesid.api.logs import Logs, episodes_of, transitions_of
 from mcesid.api.saved import SavedModel
 from mcesid.api.types import MatrixLike, SpaceLike, TerminalLike
 from mcesid.base.arrays import Floats, read_only
@@ -28,14 +28,15 @@ from mcesid.decisions.what_if import FORECAST_STEPS, WhatIf, as_course
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
 from mcesid.specs.allowed import AllowedLike, as_allowed
-from mcesid.specs.policies import PolicyLike, markov
-from mcesid.specs.rewards import Reward, RewardLike
+from mcesid.specs.policies import PolicyLike
+from mcesid.specs.reward_tables import Reward, RewardLike
 from mcesid.specs.starts import StartLike, as_start
 from mcesid.specs.wording import described
 from mcesid.tabular import probabilities
-from mcesid.tabular.fit.refitting import settings_of
+from mcesid.tabular.fitting.refitting import settings_of
 from mcesid.tabular.known import known_system
 from mcesid.tabular.model_data import ModelData
+from mcesid.tabular.policy_tables import markov
 from mcesid.tabular.simulation import simulate
 from mcesid.tabular.summary import summarise
 
@@ -199,7 +200,7 @@ class DiscreteModel(SavedModel):
             logs: The logs to predict. Use some that the model was not fitted to.
             threads: How many to use; by default, one for each processor.
         """
-        record = self._data.aligned(record_of(logs))
+        record = self._data.aligned(transitions_of(logs))
         nats = record.count @ probabilities.score(self._data, record, threads)
         return abs(float(nats)) / record.transitions / math.log(2)
 
@@ -231,9 +232,11 @@ class DiscreteModel(SavedModel):
         rollout = data.rollout(policy, horizon, initial, _SIMULATION_STEPS, otherwise)
         episodes, seed = whole_number(episodes, "episodes"), whole_number(seed, "seed", 0)
         data.warn_of_unknown_start(initial)
-        with working("simulate", progress) as tick:
+        with working("simulate", progress) as on_progress:
             return Logs(
-                simulate(data, rollout, episodes, seed, make_team(threads), tick).as_episodes()
+                simulate(
+                    data, rollout, episodes, seed, make_team(threads), on_progress
+                ).as_episodes()
             )
 
     def what_if(
@@ -292,15 +295,17 @@ class DiscreteModel(SavedModel):
             None if initial is None else as_start(data, initial),
             threads,
         )
-        with working("what_if", progress) as tick:
-            forecast, check = question.of_model(data, tick), None
+        with working("what_if", progress) as on_progress:
+            forecast, check = question.of_model(data, on_progress), None
             experience = self._experience(logs, "checked against them")
             if experience is not None and (
                 forecast._has_value or bootstrap or experience.record.reward is not None
             ):
-                check = question.checked(experience, tick)
+                check = question.checked(experience, on_progress)
                 if bootstrap:
-                    check = question.widened(check, experience, bootstrap, seed, client, tick)
+                    check = question.widened(
+                        check, experience, bootstrap, seed, client, on_progress
+                    )
                 if any(is_planned_on(own, experience) for own in policies.values()):
                     check.warnings.insert(0, _OWN_LOGS)
         words = policies | {"otherwise": otherwise, "reward": reward}
@@ -316,7 +321,7 @@ class DiscreteModel(SavedModel):
         """The logs, counted once for as long as they are used with this model."""
         if logs is None:
             return None
-        record = record_of(logs)
+        record = transitions_of(logs)
         if self.horizon is not None:
             warn(f"This model varies with time, so the logs are not used, and it is not {purpose}.")
             return None
@@ -402,9 +407,11 @@ class DiscreteModel(SavedModel):
             caution,
             threads,
         )
-        with working("plan", progress) as tick:
+        with working("plan", progress) as on_progress:
             experience = self._experience(logs, "judged on them")
-            plan = Plan(data, experience, planner, whole_number(seed, "seed", 0), tick, reward)
+            plan = Plan(
+                data, experience, planner, whole_number(seed, "seed", 0), on_progress, reward
+            )
         data.warn_of_unknown_start(None)
         if steps * mask.size <= _JUDGED_AT_ONCE:
             plan._judge()

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from mcesid.api.discrete import DiscreteModel, base_data
-from mcesid.api.logs import Logs, record_to_fit
+from mcesid.api.logs import Logs, transitions_to_fit
 from mcesid.api.types import FeaturesLike, SupportLike, TerminalLike
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import (
@@ -29,22 +29,23 @@ from mcesid.base.kernels import core, make_team
 from mcesid.base.progress import working
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
-from mcesid.specs.policies import PolicyLike, as_policy, markov
+from mcesid.specs.policies import PolicyLike
 from mcesid.specs.tables import by_state
 from mcesid.tabular.dynamics.markov import MarkovDynamics
-from mcesid.tabular.endings import log_chances, outcome_shares, survival
+from mcesid.tabular.endings import ending_log_probabilities, outcome_shares, survival
 from mcesid.tabular.features.affinity import BYTES_A_PAIR, Similarity
 from mcesid.tabular.features.automatic import automatic_terms
 from mcesid.tabular.features.feature_map import compile_terms, make_feature_map
 from mcesid.tabular.features.terms import FeatureContext, Term
-from mcesid.tabular.fit.ending_chances import fit_endings
-from mcesid.tabular.fit.likelihood import Likelihood
-from mcesid.tabular.fit.pilot import is_large, plan
-from mcesid.tabular.fit.selection import choose
-from mcesid.tabular.fit.similarity import learn_affinity, moves_between
-from mcesid.tabular.fit.solving import MOST_ITERATIONS, PREDICTION_TOLERANCE, solve
+from mcesid.tabular.fitting.ending_chances import fit_endings
+from mcesid.tabular.fitting.likelihood import Likelihood
+from mcesid.tabular.fitting.pilot import is_large, plan
+from mcesid.tabular.fitting.selection import choose
+from mcesid.tabular.fitting.similarity import learn_affinity, moves_between
+from mcesid.tabular.fitting.solving import MOST_ITERATIONS, PREDICTION_TOLERANCE, solve
 from mcesid.tabular.importance import reweight
 from mcesid.tabular.model_data import FitSettings, ModelData
+from mcesid.tabular.policy_tables import markov, policy_table
 from mcesid.tabular.preparation import feature_context, training_logs, warn_of_a_thin_grid
 
 # In standard errors. Users read their own features' θ, but only predictions of the automatic ones.
@@ -117,7 +118,9 @@ def fit(
         else whole_number(lookahead, "lookahead, unless 'auto',", 0, LONGEST_HORIZON)
     )
     known = base_data(base)
-    training = training_logs(record_to_fit(logs, base is None), logging_policy, terminal, known)
+    training = training_logs(
+        transitions_to_fit(logs, base is None), logging_policy, terminal, known
+    )
     record, spaces = training.record, training.spaces
     require_memory(
         8 * (steps or 0) * len(record.states), f"A lookahead of {steps}", "Use a shorter one."
@@ -132,12 +135,12 @@ def fit(
 
     policy, weights, reweighting, wanted = training.summary.policy, record.count, None, None
     if target is not None:
-        wanted = markov(as_policy(spaces, target, "target"))
+        wanted = markov(policy_table(spaces, target, "target"))
         reweighting = reweight(record, training.policies, wanted, spaces)
         policy, weights = wanted.mean(axis=0), weights * reweighting.weights
 
-    with working("fit", progress) as tick:
-        endings = fit_endings(record, weights, seed, team, tick)
+    with working("fit", progress) as on_progress:
+        endings = fit_endings(record, weights, seed, team, on_progress)
         moves, weights = record.moves(), weights[record.is_move]
         choice = None
 
@@ -148,7 +151,7 @@ def fit(
             and attributes is None
             and is_large(moves)
         ):
-            pilot = plan(context, moves, weights, policy, steps, seed, team, tick)
+            pilot = plan(context, moves, weights, policy, steps, seed, team, on_progress)
             terms = automatic_terms(context, moves, pilot.omitted, with_edges=True)
             choice = pilot.choice_for(terms)
         else:
@@ -169,13 +172,13 @@ def fit(
                 _penalties(penalty, terms),
                 steps,
                 seed,
-                tick,
+                on_progress,
                 (),
                 similarity,
             )
         if choice.similarity is not None:
             affinity = learn_affinity(
-                choice.similarity, moves_between(moves, weights), partial(tick, "final fit")
+                choice.similarity, moves_between(moves, weights), partial(on_progress, "final fit")
             )
             likelihood = likelihood.with_affinity(affinity, team)
             feature_map = likelihood.features
@@ -187,11 +190,13 @@ def fit(
             choice.theta,
             tolerance,
             max_iterations,
-            partial(tick, "final fit"),
+            partial(on_progress, "final fit"),
         )
         potentials, w, _ = likelihood.look_ahead(solution.x, choice.lookahead)
         nats = moves.count @ likelihood.transition_losses(solution.x, choice.lookahead)
-        nats = (nats - record.count @ log_chances(endings, record)) / record.transitions
+        nats = (
+            nats - record.count @ ending_log_probabilities(endings, record)
+        ) / record.transitions
 
     if not solution.converged:
         warn(f"The fit did not converge: {solution.reason}. Raise max_iterations or the penalty.")

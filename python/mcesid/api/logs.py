@@ -23,9 +23,9 @@ from mcesid.logs.read.in_memory import to_episodes
 from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.sequences import to_table
 from mcesid.logs.read.table import Table
+from mcesid.logs.transitions import Transitions
 from mcesid.spaces.labels import Label, plain
 from mcesid.spaces.space import Axis
-from mcesid.tabular.record import Record
 
 
 class ArrowTable(Protocol):
@@ -43,8 +43,8 @@ class Logs:
         self._coded: CodedLogs | None = None  # the same, for a factored model
 
     @cached_property
-    def _record(self) -> Record:
-        return Record.of(self._episodes)
+    def _record(self) -> Transitions:
+        return Transitions.of(self._episodes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Logs, (self._episodes,)
@@ -149,7 +149,7 @@ class Logs:
         """
         record = self._episodes
         is_kept = _is_among(record.episode, record.episode_names, episodes, "episode")
-        is_kept &= _is_among(record.logger, record.logger_names, logged_by, "logging policy")
+        is_kept &= _is_among(record.logged_by, record.logged_by_names, logged_by, "logging policy")
         if not is_kept.any():
             raise InputError("No episode matches the selection. Widen it.")
         return Logs(record.take(is_kept))
@@ -168,8 +168,8 @@ class Logs:
         frame["action"] = pd.Series(own.actions.labels(steps), index=steps).convert_dtypes()
         if own.reward is not None:
             frame["reward"] = pd.Series(own.reward[steps], index=steps)
-        if own.logger_names != [None]:
-            frame["logged_by"] = Axis(own.logger_names).values[own.logger[run]]
+        if own.logged_by_names != [None]:
+            frame["logged_by"] = Axis(own.logged_by_names).values[own.logged_by[run]]
         ends = own.row_starts[1:][own.terminated] - 1
         frame["terminated"] = frame.index.isin(ends)
         if own.outcomes is not None:
@@ -224,13 +224,13 @@ def episodes_of(logs: Logs) -> Episodes:
     return logs._episodes
 
 
-def record_of(logs: Logs) -> Record:
+def transitions_of(logs: Logs) -> Transitions:
     """With the states and actions enumerated."""
     episodes_of(logs)
     return logs._record
 
 
-def record_to_fit(logs: Logs, has_own_spaces: bool = True) -> Record:
+def transitions_to_fit(logs: Logs, has_own_spaces: bool = True) -> Transitions:
     """The same, for logs that an enumerated model can use whole."""
     episodes = episodes_of(logs)
     episodes.require_transitions()

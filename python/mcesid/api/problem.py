@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcesid.api.discrete import DiscreteModel, base_data
-from mcesid.api.logs import Logs, record_to_fit
+from mcesid.api.logs import Logs, transitions_to_fit
 from mcesid.api.types import FeaturesLike, SpaceLike, SupportLike, TerminalLike
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import as_floats, number_in, one_of, require_finite, whole_number
@@ -149,7 +149,7 @@ class MaxEntProblem:
             raise InputError("confidence must lie strictly between 0 and 1.")
         problem = cls.__new__(cls)
         statement = from_logs(
-            record_to_fit(logs, base is None),
+            transitions_to_fit(logs, base is None),
             features,
             logging_policy,
             target,
@@ -246,9 +246,9 @@ class MaxEntProblem:
         program, kind = recursion.program, recursion.kind
         tolerance = TOLERANCES[kind] if tolerance is None else number_in(tolerance, "tolerance", 0)
         limit = whole_number(max_iterations, "max_iterations")
-        with working("solve", progress) as tick:
+        with working("solve", progress) as on_progress:
             outcome = Solver(
-                recursion, self._balls, self._titles, tolerance, limit, team, tick
+                recursion, self._balls, self._titles, tolerance, limit, team, on_progress
             ).solve()
             guarantee = Guarantee(
                 features=program.features if recursion.table is None else recursion.table,

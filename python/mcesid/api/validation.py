@@ -12,7 +12,7 @@ from mcesid.api.baselines import counted_losses, logistic_regression
 from mcesid.api.factored.validation import FACTORED_OPTIONS, factored_losses
 from mcesid.api.fit import fit
 from mcesid.api.gaussian.validation import gaussian_losses, k_step_fits
-from mcesid.api.logs import Logs, episodes_of, record_of, record_to_fit
+from mcesid.api.logs import Logs, episodes_of, transitions_of, transitions_to_fit
 from mcesid.base.arrays import Floats, totals
 from mcesid.base.checks import whole_number
 from mcesid.base.errors import InputError, holding_warnings, listing, warn
@@ -20,10 +20,10 @@ from mcesid.base.executor import Client, Executor
 from mcesid.base.progress import working
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.folds import held_out_shares, resampling_units
+from mcesid.logs.transitions import Transitions
 from mcesid.tabular.endings import terminal_states, warn_of_dead_ends
 from mcesid.tabular.model_data import ModelData
 from mcesid.tabular.probabilities import score
-from mcesid.tabular.record import Record
 
 _MOST_FOLDS = 1000
 _Losses = dict[str, Floats]  # nats for each held-out transition; NaN where it has none
@@ -31,19 +31,19 @@ _Losses = dict[str, Floats]  # nats for each held-out transition; NaN where it h
 
 def _discrete_losses(train: Episodes, test: Episodes, options: dict[str, Any]) -> _Losses:
     shared = {name: options[name] for name in ("terminal", "threads", "progress")}
-    known, held_out = Logs(train), Record.of(test)
+    known, held_out = Logs(train), Transitions.of(test)
     ours, theirs = (
         -score(model._data, _checked(model._data, held_out), options["threads"])
         for model in (fit(known, **options), logistic_regression(known, **shared))
     )
     return {
         "mcesid": ours,
-        "smoothed counts": counted_losses(record_of(known), held_out),
+        "smoothed counts": counted_losses(transitions_of(known), held_out),
         "logistic regression": theirs,
     }
 
 
-def _checked(data: ModelData, record: Record) -> Record:
+def _checked(data: ModelData, record: Transitions) -> Transitions:
     """In the model's spaces, which a base may have changed, with every step kept."""
     record = record.in_spaces(data.states, data.actions)
     record.require_within(data.dynamics.layout.support)
@@ -111,7 +111,7 @@ def cross_validate(
         losses_of = factored_losses
     else:
         losses_of = _discrete_losses
-        whole, terminal = record_to_fit(logs), options.get("terminal")
+        whole, terminal = transitions_to_fit(logs), options.get("terminal")
         options["terminal"] = terminal_states(whole, terminal)
         if terminal is None:
             warn_of_dead_ends(whole, options["terminal"])
@@ -122,13 +122,13 @@ def cross_validate(
     if len(shares) < 2:
         raise InputError("The logs are too few to divide into folds. Give more transitions.")
     results, notes = [], []
-    with working("cross_validate", progress) as tick:
+    with working("cross_validate", progress) as on_progress:
         for losses, warned in Executor(client=client).stream(
             partial(_fold, record, losses_of, options), shares
         ):
             results.append(pd.DataFrame(losses) / math.log(2))
             notes += warned
-            tick(f"{len(results)} of {len(shares)} folds")
+            on_progress(f"{len(results)} of {len(shares)} folds")
     for note in dict.fromkeys(notes):
         warn(f"In a fold: {note}")
 
@@ -151,7 +151,7 @@ def cross_validate(
         errors = values - mean * is_transition
         if units is None:
             return mean, math.sqrt(weights @ errors**2) / transitions
-        sums = totals(units[pieces.run[scored]], weights * errors, 0)
+        sums = totals(units[pieces.segment[scored]], weights * errors, 0)
         return mean, math.sqrt(sums @ sums * len(sums) / max(len(sums) - 1, 1)) / transitions
 
     rows = [

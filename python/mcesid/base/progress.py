@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from mcesid.base.checks import MOST_THREADS, whole_number
 
-Tick = Callable[[str], None]
+ProgressCallback = Callable[[str], None]
 
 _QUIET_SECONDS = 0.5
 
@@ -62,7 +62,7 @@ def blas_held_to(threads: int = 1) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def working(title: str, progress: bool | None, blas_threads: int = 1) -> Iterator[Tick]:
+def working(title: str, progress: bool | None, blas_threads: int = 1) -> Iterator[ProgressCallback]:
     """Gives a function to call at each iteration, with what is being done.
 
     With `progress` None, the line shows on a terminal, once the work has taken a moment.
@@ -76,9 +76,9 @@ def working(title: str, progress: bool | None, blas_threads: int = 1) -> Iterato
         leave=False,
     )
 
-    def tick(stage: str) -> None:
+    def on_progress(stage: str) -> None:
         line.set_postfix_str(stage, refresh=False)
         line.update()
 
     with line, blas_held_to(blas_threads):
-        yield tick
+        yield on_progress

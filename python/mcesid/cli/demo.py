@@ -10,7 +10,7 @@ from scipy.special import expit, softmax
 
 import mcesid
 from mcesid.api.baselines import SmoothedCounts
-from mcesid.api.logs import record_of
+from mcesid.api.logs import transitions_of
 from mcesid.base.arrays import Floats
 from mcesid.cli import options, tables
 
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> options.Result:
     logs = truth.simulate(practice, horizon=_MONTHS, episodes=_VEHICLES, seed=arguments.seed)
     train, test = logs.split(0.25)
     model = mcesid.fit(train, **running)
-    counts = SmoothedCounts(record_of(train)).losses(record_of(test))
+    counts = SmoothedCounts(transitions_of(train)).losses(transitions_of(test))
     losses = {
         "mcesid": model.log_loss(test),
         "smoothed counts": float(counts.mean()) / math.log(2),

@@ -8,7 +8,7 @@ from typing import Self
 import pandas as pd
 
 from mcesid.base.errors import InputError
-from mcesid.optimise.report import aligned, number
+from mcesid.base.wording import aligned, number
 
 NO_INTERVAL = "Interval", "none; give logs= (--logs) to check the value and get one"
 

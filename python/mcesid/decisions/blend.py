@@ -10,7 +10,7 @@ from mcesid.base.arrays import Bools, Floats, Ints, ratio, totals
 from mcesid.base.kernels import core
 from mcesid.decisions.experience import Experience, Payoff
 from mcesid.decisions.payoffs import expected_by_row
-from mcesid.specs.rewards import Reward, SeparableReward, paid_on_ending
+from mcesid.specs.reward_tables import Reward, SeparableReward, paid_on_ending
 from mcesid.tabular.model_data import ModelData
 
 

@@ -16,7 +16,7 @@ from mcesid.base.kernels import core
 from mcesid.decisions.blend import Blend
 from mcesid.decisions.experience import CHECK_PRIOR, Experience, Payoff
 from mcesid.decisions.row_sample import RowSample
-from mcesid.specs.rewards import SeparableReward, paid_on_ending
+from mcesid.specs.reward_tables import SeparableReward, paid_on_ending
 from mcesid.tabular.model_data import ModelData
 
 NORMAL_95 = 1.96
@@ -130,7 +130,9 @@ class Checker:
 
     def _sweep(self, index: int, paid: Floats, masses: Floats, visits: Floats) -> _Sweep:
         terms, sample, policy = self._terms, self.sample, self._policies[index]
-        is_logged = None if self._experience.is_logger_given else self._courses[index].is_logged
+        is_logged = (
+            None if self._experience.is_logging_policy_given else self._courses[index].is_logged
+        )
         values, slopes = self._blend.chain.values(
             policy, terms.steps, terms.discount, paid, None if is_logged is None else masses
         )

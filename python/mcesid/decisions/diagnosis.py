@@ -8,9 +8,9 @@ import pandas as pd
 
 from mcesid.base.arrays import Floats, Ints, ratio, totals
 from mcesid.base.kernels import core
+from mcesid.base.wording import number
 from mcesid.decisions.experience import Experience
 from mcesid.decisions.memory_tests import REMEDIES, Finding, warnings_of
-from mcesid.optimise.report import number
 from mcesid.spaces.bins import midpoints
 from mcesid.spaces.space import Axis, Space
 from mcesid.tabular.dynamics.protocol import Rollout, follow

@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from mcesid.base.arrays import Floats, draw
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
-from mcesid.specs.rewards import Reward, paid_on_ending
+from mcesid.specs.reward_tables import Reward, paid_on_ending
 from mcesid.tabular.model_data import ModelData
 
 Observation = TypeVar("Observation")

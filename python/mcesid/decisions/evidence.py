@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from mcesid.base.arrays import Floats, ratio
+from mcesid.base.wording import number
 from mcesid.decisions.experience import Experience
-from mcesid.logs.runs import ENDED
-from mcesid.optimise.report import number
-from mcesid.specs.rewards import Reward, SeparableReward, paid_on_ending
+from mcesid.logs.segments import ENDED
+from mcesid.specs.reward_tables import Reward, SeparableReward, paid_on_ending
 from mcesid.tabular.model_data import ModelData
 
 # A pair is thin if it was logged under ten times. Its use is new if the policy gives it over five

@@ -14,11 +14,11 @@ from mcesid.base.arrays import Floats, Ints, Matrix, ratio, starts_of, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
-from mcesid.specs.rewards import Reward, SeparableReward, paid_on_ending
+from mcesid.logs.transitions import Transitions
+from mcesid.specs.reward_tables import Reward, SeparableReward, paid_on_ending
 from mcesid.tabular.endings import step_classes
 from mcesid.tabular.learnt_reward import Payments, learn_reward
 from mcesid.tabular.model_data import ModelData
-from mcesid.tabular.record import Record
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Experience(Fields):
     """A record that is aligned with a model, counted."""
 
     data: ModelData
-    record: Record
+    record: Transitions
 
     @property
     def outcomes(self) -> int:
@@ -75,15 +75,15 @@ class Experience(Fields):
     def policy(self) -> Floats:
         """Current practice [S, A]: as it was given to the fit, or else as these logs show it."""
         data = self.data
-        if self.is_logger_given and data.logged is not None:
+        if self.is_logging_policy_given and data.logged is not None:
             return data.logged.policy
         visits = self.visits.reshape(len(data.states), -1)
         seen = np.where(visits.any(axis=1, keepdims=True), visits, visits.sum(axis=0) + 0.5)
         return seen / seen.sum(axis=1, keepdims=True) * ~data.terminal[:, None]
 
     @property
-    def is_logger_given(self) -> bool:
-        return self.data.settings is not None and self.data.settings.is_logger_given
+    def is_logging_policy_given(self) -> bool:
+        return self.data.settings is not None and self.data.settings.is_logging_policy_given
 
     @cached_property
     def fingerprint(self) -> int:

@@ -9,7 +9,7 @@ from mcesid.base.arrays import owners_of, totals
 from mcesid.base.errors import InputError
 from mcesid.base.extras import require
 from mcesid.decisions.payoffs import expected_on_ending
-from mcesid.specs.rewards import Reward
+from mcesid.specs.reward_tables import Reward
 from mcesid.tabular.model_data import ModelData
 
 

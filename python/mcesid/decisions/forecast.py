@@ -10,13 +10,13 @@ import pandas as pd
 from mcesid.base.arrays import Floats, read_only, totals
 from mcesid.base.checks import require_memory
 from mcesid.base.kernels import core, make_team
-from mcesid.base.progress import Tick
+from mcesid.base.progress import ProgressCallback
 from mcesid.decisions.answer import NO_INTERVAL, Answer
 from mcesid.decisions.evidence import evidence_table, thin_evidence
 from mcesid.decisions.payoffs import expected_on_ending, payoff_of_moves
-from mcesid.logs.runs import ENDED
+from mcesid.logs.segments import ENDED
 from mcesid.spaces.labels import Label
-from mcesid.specs.rewards import PairwiseReward, Reward
+from mcesid.specs.reward_tables import PairwiseReward, Reward
 from mcesid.tabular.dynamics.protocol import Rollout, follow
 from mcesid.tabular.model_data import ModelData
 
@@ -34,7 +34,7 @@ class Forecast(Answer):
         discount: float,
         baseline: "Forecast | None",
         team: "core.Team",
-        tick: Tick,
+        on_progress: ProgressCallback,
     ) -> None:
         self._data, self._rollout, self._baseline, self._threads = (
             data,
@@ -51,7 +51,7 @@ class Forecast(Answer):
         )
         self._stopped = rollout.initial * data.terminal  # on arrival, by state
         for step, (mass, flow) in enumerate(follow(data.dynamics, rollout, team, needs_counts)):
-            tick("forecasting")
+            on_progress("forecasting")
             paid = payoff(step, flow) + (0.0 if on_ending is None else np.vdot(mass, on_ending))
             value += discount**step * float(paid)
             self._visits += mass

@@ -69,7 +69,7 @@ def _sample(experience: Experience) -> tuple[Ints, Ints]:
     """The steps to test on, which are whole runs where they can be, and the unit of each."""
     record = experience.record
     pieces, units = resampling_units(record)
-    unit = np.arange(len(record.run)) if units is None else units[pieces.run]
+    unit = np.arange(len(record.segment)) if units is None else units[pieces.segment]
     lengths = experience.data.dynamics.layout.support.lengths
     affordable = _MOST_STEPS
     if lengths[experience.visits > 0].sum() > _MOST_ENTRIES:
@@ -205,7 +205,7 @@ def _shuffled_within(keys: Ints, groups: Ints) -> Ints:
 def _findings(experience: Experience, team: "core.Team") -> list[Finding]:
     """Empty for logs that keep no episodes, or too few steps to hold any out."""
     record = experience.record
-    if record.is_tallied or (record.weight != 1).any() or not record.is_start_known:
+    if record.is_aggregated or (record.weight != 1).any() or not record.is_start_known:
         return []
     steps, unit = _sample(experience)
     has_past = np.append(False, np.diff(steps) == 1) & (record.position[steps] > 0)

@@ -8,7 +8,7 @@ import numpy as np
 from mcesid.base.arrays import Floats, Ints, owners_of, totals
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
-from mcesid.specs.rewards import Reward, SeparableReward, paid_on_ending
+from mcesid.specs.reward_tables import Reward, SeparableReward, paid_on_ending
 from mcesid.tabular.dynamics.protocol import Flow
 from mcesid.tabular.model_data import ModelData
 

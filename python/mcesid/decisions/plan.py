@@ -11,7 +11,8 @@ from mcesid.base.arrays import AnyArray, Floats, read_only
 from mcesid.base.checks import require_memory
 from mcesid.base.errors import warn
 from mcesid.base.kernels import make_team
-from mcesid.base.progress import Tick, working
+from mcesid.base.progress import ProgressCallback, working
+from mcesid.base.wording import aligned, number
 from mcesid.decisions.blend import Blend
 from mcesid.decisions.checked import Course
 from mcesid.decisions.experience import Experience
@@ -19,7 +20,6 @@ from mcesid.decisions.memory_tests import findings_for, warnings_of
 from mcesid.decisions.planner import PLAN_PRIOR, Planner, Verdict, held_out_verdict, logged_visits
 from mcesid.decisions.what_if import WhatIf
 from mcesid.logs.read.cells import read_readings
-from mcesid.optimise.report import aligned, number
 from mcesid.specs.tables import is_table, opened_table
 from mcesid.specs.wording import described
 from mcesid.tabular.model_data import ModelData
@@ -62,11 +62,11 @@ class Plan:
         experience: Experience | None,
         planner: Planner,
         seed: int,
-        tick: Tick,
+        on_progress: ProgressCallback,
         reward: Any,
     ) -> None:
         self._data, self._experience, self._planner, self._seed = data, experience, planner, seed
-        self._choices = planner.choices(data, experience, tick)
+        self._choices = planner.choices(data, experience, on_progress)
         self._question = {} if reward is None else {"reward": described(reward)}
         self._verdict: Verdict | None = None
 
@@ -98,8 +98,8 @@ class Plan:
     def _find_verdict(self) -> Verdict:
         data, planner = self._data, self._planner
         if self._experience is not None:
-            with working("plan", progress=None) as tick:
-                return held_out_verdict(planner, self._experience, self._seed, tick)
+            with working("plan", progress=None) as on_progress:
+                return held_out_verdict(planner, self._experience, self._seed, on_progress)
         value = self._model_value(self._choices)
         if data.logged is None:
             return Verdict(value)

@@ -9,13 +9,13 @@ import numpy as np
 from mcesid.base.arrays import AnyArray, Bools, Floats, ratio
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
-from mcesid.base.progress import Tick
+from mcesid.base.progress import ProgressCallback
 from mcesid.decisions.blend import Blend
 from mcesid.decisions.checked import Checker, Course, Terms
 from mcesid.decisions.experience import Experience, Payoff
 from mcesid.logs.folds import split
-from mcesid.specs.rewards import Reward, SeparableReward
-from mcesid.tabular.fit.refitting import refitted
+from mcesid.specs.reward_tables import Reward, SeparableReward
+from mcesid.tabular.fitting.refitting import refitted
 from mcesid.tabular.model_data import ModelData
 
 PLAN_PRIOR = 10.0  # imagined steps from each row that follow the model
@@ -61,7 +61,9 @@ class Planner:
         )
         return np.where(is_open, _TIE * shares, -np.inf).ravel()
 
-    def choices(self, data: ModelData, experience: Experience | None, tick: Tick) -> AnyArray:
+    def choices(
+        self, data: ModelData, experience: Experience | None, on_progress: ProgressCallback
+    ) -> AnyArray:
         """[steps, S]: the action to take, or -1 in a terminal state."""
         team, preferences = make_team(self.threads), self._preferences(data, experience)
         counted = experience if self.caution > 0 else None
@@ -69,7 +71,7 @@ class Planner:
         values, stages = np.zeros(len(data.states)), []
         is_stationary = data.dynamics.horizon is None
         for step in [0] if is_stationary else reversed(range(self.steps)):
-            tick("planning")
+            on_progress("planning")
             blend = Blend(data, counted, PLAN_PRIOR, team, step)
             paid, on_arrival, on_ending = self._signed(
                 blend, payoff, counted, np.isfinite(preferences)
@@ -129,10 +131,12 @@ class Verdict:
     least_gain: float | None = None
 
 
-def held_out_verdict(planner: Planner, experience: Experience, seed: int, tick: Tick) -> Verdict:
+def held_out_verdict(
+    planner: Planner, experience: Experience, seed: int, on_progress: ProgressCallback
+) -> Verdict:
     """Each half of the episodes makes a plan, which the other half judges."""
     data, record, team = experience.data, experience.record, make_team(planner.threads)
-    fitting = partial(tick, "fitting to half of the logs")
+    fitting = partial(on_progress, "fitting to half of the logs")
     halves = [
         Experience(data if data.settings is None else refitted(data, half, team, fitting), half)
         for half in split(record, 0.5, seed)
@@ -142,10 +146,10 @@ def held_out_verdict(planner: Planner, experience: Experience, seed: int, tick: 
     answers = []
     for maker, judge in (halves, halves[::-1]):
         courses = [
-            Course(planner.choices(maker.data, maker, tick)),
+            Course(planner.choices(maker.data, maker, on_progress)),
             Course(judge.policy[None], ~data.terminal),
         ]
-        tick("judging on the other half")
+        on_progress("judging on the other half")
         terms = Terms(planner.payoff(judge.data, judge), planner.steps, planner.discount, initial)
         checker = Checker(judge, terms, courses, team)
         value, estimate = checker.values()[0], checker.estimate(is_difference=True)

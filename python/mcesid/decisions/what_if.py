@@ -11,7 +11,7 @@ from mcesid.base.arrays import Floats
 from mcesid.base.errors import warn
 from mcesid.base.executor import Executor
 from mcesid.base.kernels import make_team
-from mcesid.base.progress import Tick
+from mcesid.base.progress import ProgressCallback
 from mcesid.decisions.answer import Check
 from mcesid.decisions.checked import Checker, Course, Terms
 from mcesid.decisions.evidence import thin_evidence, thin_variance, unseen_events
@@ -19,13 +19,13 @@ from mcesid.decisions.experience import Experience, Payoff
 from mcesid.decisions.forecast import Forecast
 from mcesid.decisions.memory_tests import findings_for, warnings_of
 from mcesid.logs.folds import resampled, resampling_units
-from mcesid.specs.policies import markov
-from mcesid.specs.rewards import Reward
+from mcesid.logs.transitions import Transitions
+from mcesid.specs.reward_tables import Reward
 from mcesid.tabular.dynamics.protocol import Rollout
-from mcesid.tabular.fit.likelihood import side_by_side
-from mcesid.tabular.fit.refitting import replicates, settings_of
+from mcesid.tabular.fitting.likelihood import side_by_side
+from mcesid.tabular.fitting.refitting import replicates, settings_of
 from mcesid.tabular.model_data import ModelData
-from mcesid.tabular.record import Record
+from mcesid.tabular.policy_tables import markov
 
 FORECAST_STEPS = 120
 _REPLICATES_A_TASK = 10
@@ -53,13 +53,13 @@ class WhatIf:
     initial: Floats | None  # None for the logs' own
     threads: int | None
 
-    def of_model(self, data: ModelData, tick: Tick = lambda _: None) -> Forecast:
+    def of_model(self, data: ModelData, on_progress: ProgressCallback = lambda _: None) -> Forecast:
         reward, forecast = self.reward or data.reward(None), None
         start = data.initial if self.initial is None else self.initial
         for course in reversed(self.courses):
             rollout = Rollout(data, course.policy, start, data.survival, self.steps, data.endings)
             forecast = Forecast(
-                data, rollout, reward, self.discount, forecast, make_team(self.threads), tick
+                data, rollout, reward, self.discount, forecast, make_team(self.threads), on_progress
             )
         assert forecast is not None
         return forecast
@@ -69,8 +69,8 @@ class WhatIf:
         terms = Terms(payoff, self.steps, self.discount, self.initial)
         return Checker(experience, terms, self.courses, make_team(self.threads))
 
-    def checked(self, experience: Experience, tick: Tick) -> Check:
-        tick("checking against the logs")
+    def checked(self, experience: Experience, on_progress: ProgressCallback) -> Check:
+        on_progress("checking against the logs")
         checker, data = self.checker(experience), experience.data
         estimates = [
             checker.estimate(is_difference) for is_difference in (False, True)[: len(self.courses)]
@@ -93,19 +93,21 @@ class WhatIf:
     def _of_replicates(
         self,
         data: ModelData,
-        record: Record,
+        record: Transitions,
         seeds: list[tuple[int, int]],
-        tick: Callable[[], None] = lambda: None,
+        on_progress: Callable[[], None] = lambda: None,
     ) -> Floats:
         answers, (pieces, units) = [], resampling_units(record)
         # A few long episodes are resampled in blocks, which say nothing of where episodes begin.
-        has_many_starts = len(pieces.openers) > len(pieces.lengths) / 2
+        has_many_starts = len(pieces.first_segments) > len(pieces.lengths) / 2
         question = (
             self
             if has_many_starts or self.initial is not None
             else replace(self, initial=record.initial())
         )
-        models = replicates(data, record, seeds, self.reward is None, make_team(self.threads), tick)
+        models = replicates(
+            data, record, seeds, self.reward is None, make_team(self.threads), on_progress
+        )
         for seed, (model, converged) in zip(seeds, models, strict=True):
             sample = resampled(pieces, units, np.random.default_rng(seed))
             values = question.checker(Experience(model, sample.take(sample.weight > 0))).values()
@@ -113,7 +115,13 @@ class WhatIf:
         return np.array(answers)
 
     def widened(
-        self, check: Check, experience: Experience, count: int, seed: int, client: Any, tick: Tick
+        self,
+        check: Check,
+        experience: Experience,
+        count: int,
+        seed: int,
+        client: Any,
+        on_progress: ProgressCallback,
     ) -> Check:
         """With the bootstrap's intervals, from resampled episodes, where those are the wider."""
         data, record = experience.data, experience.record
@@ -132,14 +140,14 @@ class WhatIf:
         answers: list[Floats] = []
 
         def report() -> None:
-            tick(f"{len(answers):,} of {count:,} replicates")
+            on_progress(f"{len(answers):,} of {count:,} replicates")
 
         if client is None:
             threads = side_by_side(settings_of(data)[0].features, make_team(self.threads))
             question = replace(self, threads=1) if threads > 1 else self
             with Executor(threads) as executor:
                 run = partial(
-                    question._of_replicates, data, record, tick=executor.thread_safe(report)
+                    question._of_replicates, data, record, on_progress=executor.thread_safe(report)
                 )
                 executor.map(
                     lambda own: answers.extend(run(own)), tasks

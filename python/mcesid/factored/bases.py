@@ -24,7 +24,7 @@ Basis = tuple[int, Ints, Floats]  # how many functions, and each cell's first on
 
 
 @dataclass(frozen=True, eq=False)
-class View(Fields):
+class BasisExpansion(Fields):
     """An input's cells, and its bases from the smoothest to the finest.
 
     The last code, the last cell and each basis's last function stand for no value.
@@ -68,23 +68,25 @@ def _places(own: Input, variable: Variable) -> Floats:
     return (places - places[0]) / (places[-1] - places[0])
 
 
-def view_of(own: Input, variable: Variable, is_alone: bool) -> View:
+def view_of(own: Input, variable: Variable, is_alone: bool) -> BasisExpansion:
     """A term with several inputs takes a long scale in groups, to keep its table small."""
     levels = 2 * variable.levels - 1 if own.is_change else variable.levels
     every = np.arange(levels + 1)
     if not variable.axis.is_ordered or levels <= _SHORT_KNOTS[-1]:
-        return View(own, every, (_indicators(levels),))
+        return BasisExpansion(own, every, (_indicators(levels),))
     places = _places(own, variable)
     if is_alone or levels <= _SHORT_SCALE:
         knots = _SHORT_KNOTS if levels <= _SHORT_SCALE else _LONG_KNOTS
-        return View(own, every, (*(_tents(places, count) for count in knots), _indicators(levels)))
+        return BasisExpansion(
+            own, every, (*(_tents(places, count) for count in knots), _indicators(levels))
+        )
     groups = np.unique(np.rint(places * (_SHORT_SCALE - 1)), return_inverse=True)[1]
     centres = np.bincount(groups, places) / np.bincount(groups)
     bases = *(_tents(centres, count) for count in _GROUPED_KNOTS), _indicators(len(centres))
-    return View(own, np.append(groups, len(centres)), bases)
+    return BasisExpansion(own, np.append(groups, len(centres)), bases)
 
 
-def ramps_of(own: Input, variable: Variable, sign: int) -> View:
+def ramps_of(own: Input, variable: Variable, sign: int) -> BasisExpansion:
     """A basis for each stretch of a scale. Its function 1 climbs over that stretch and stays.
 
     With weights of 0 or more, the sum of those rises, or falls if `sign` is negative. Function 0
@@ -94,7 +96,9 @@ def ramps_of(own: Input, variable: Variable, sign: int) -> View:
     places = places if sign > 0 else 1 - places
     lower = np.append(np.zeros(variable.levels, dtype=np.int64), 2)
     ramps = (np.append((places * stretches - own).clip(0, 1), 0.0) for own in range(stretches))
-    return View(own, np.arange(variable.levels + 1), tuple((3, lower, ramp) for ramp in ramps))
+    return BasisExpansion(
+        own, np.arange(variable.levels + 1), tuple((3, lower, ramp) for ramp in ramps)
+    )
 
 
 @dataclass(frozen=True, eq=False)

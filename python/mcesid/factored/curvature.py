@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from mcesid.base.arrays import Floats, ratio
-from mcesid.optimise.objective import Expansion, Objective
-from mcesid.optimise.penalised import Descent
+from mcesid.optimise.penalised import NewtonCG
+from mcesid.optimise.quadratic_model import Objective, QuadraticModel
 
 _ROUGH_ACCURACY = 0.3  # of a linear solve; more would only trade between redundant parameters
 _PROBES = 2
 
 
-class RoughDescent(Descent):
+class RoughNewtonCG(NewtonCG):
     """With loose linear solves, which secants could not improve."""
 
     def newton_step(
@@ -25,7 +25,7 @@ class RoughDescent(Descent):
         return step, math.sqrt(abs(downhill @ step))
 
 
-def freedom_of(here: Expansion, penalties: Floats) -> Floats:
+def freedom_of(here: QuadraticModel, penalties: Floats) -> Floats:
     """Each parameter's share of the effective number, allowing for those that overlap with it.
 
     With C the curvature over the root of its penalised diagonal on each side, and c its diagonal,
@@ -38,13 +38,15 @@ def freedom_of(here: Expansion, penalties: Floats) -> Floats:
     return ratio(own**2, np.maximum(overlap, own**2) + own * (1 - own)).clip(max=1 - 1e-9)
 
 
-class _Borrowed(Expansion):
-    def __init__(self, whole: Expansion, sample: Callable[[], Expansion], lack: Floats) -> None:
+class _Borrowed(QuadraticModel):
+    def __init__(
+        self, whole: QuadraticModel, sample: Callable[[], QuadraticModel], lack: Floats
+    ) -> None:
         self.value, self.gradient = whole.value, whole.gradient
         self._expand_sample, self._lack = sample, lack
 
     @cached_property
-    def _sample(self) -> Expansion:
+    def _sample(self) -> QuadraticModel:
         return self._expand_sample()
 
     def times(self, direction: Floats) -> Floats:
@@ -61,7 +63,7 @@ def with_curvature_of(whole: Objective, sample: Objective) -> Objective:
     """
     lack: Floats | None = None
 
-    def expand(theta: Floats) -> Expansion:
+    def expand(theta: Floats) -> QuadraticModel:
         nonlocal lack
         here = whole(theta)
         if lack is None:

@@ -7,28 +7,28 @@ import pandas as pd
 
 from mcesid.base.arrays import Floats
 from mcesid.base.kernels import core
+from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
-from mcesid.factored.moment import Moment
 from mcesid.factored.variables import Codes
 
 _SWAPS = 32
 
 
-def chances_at(
+def probabilities_at(
     data: FactoredData, variable: int, changes: dict[Input, Codes], team: "core.Team"
 ) -> Floats:
     factor, examples = data.factors[variable], data.examples[variable]
-    codes = dict(zip(factor.form.held, examples, strict=True)) | changes
-    moment = Moment(data.schema, np.arange(examples.shape[1]), codes)
-    return factor.probabilities(moment.read, len(moment), team)
+    codes = dict(zip(factor.design.held, examples, strict=True)) | changes
+    batch = CodedBatch(data.schema, np.arange(examples.shape[1]), codes)
+    return factor.probabilities(batch.read, len(batch), team)
 
 
 def responses(
     data: FactoredData, variable: int, cause: Input, team: "core.Team", most: int = _SWAPS
 ) -> Iterator[tuple[int, float, Floats]]:
     """For logged codes of one input: the code, its share, and every example's chances under it."""
-    logged = data.examples[variable][data.factors[variable].form.held.index(cause)]
+    logged = data.examples[variable][data.factors[variable].design.held.index(cause)]
     codes, counts = np.unique(logged, return_counts=True)
     # Neighbours on a long scale are pooled, and the commonest of them stands for all.
     groups = np.arange(len(codes))
@@ -36,7 +36,7 @@ def responses(
         groups = (counts.cumsum() - counts) * most // counts.sum()
     for group in np.unique(groups):
         code = int(codes[(counts * (groups == group)).argmax()])
-        chances = chances_at(data, variable, {cause: np.full_like(logged, code)}, team)
+        chances = probabilities_at(data, variable, {cause: np.full_like(logged, code)}, team)
         yield code, counts[groups == group].sum() / len(logged), chances
 
 
@@ -44,8 +44,8 @@ def effects(data: FactoredData, team: "core.Team") -> list[tuple[int, Input, flo
     """The relative entropy, in bits, from each prediction to the one made without an input."""
     found = []
     for variable, factor in data.factors.items():
-        known, own = chances_at(data, variable, {}, team), []
-        for cause in factor.form.held if len(known) else ():
+        known, own = probabilities_at(data, variable, {}, team), []
+        for cause in factor.design.held if len(known) else ():
             blind = sum(share * one for _, share, one in responses(data, variable, cause, team))
             bits = float((known * np.log2(known / blind)).sum(axis=1).mean())
             own.append((variable, cause, max(bits, 0.0)))
@@ -56,7 +56,7 @@ def effects(data: FactoredData, team: "core.Team") -> list[tuple[int, Input, flo
 def effects_table(data: FactoredData, team: "core.Team") -> pd.DataFrame:
     variables, rows = data.schema.variables, []
     for variable, cause, bits in effects(data, team):
-        terms = [term.inputs for term in data.factors[variable].form.terms]
+        terms = [term.inputs for term in data.factors[variable].design.terms]
         partners = dict.fromkeys(
             other.name(variables)
             for inputs in terms

@@ -8,15 +8,15 @@ from mcesid.base.arrays import Floats, ratio, totals
 from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError, listing, warn
 from mcesid.base.kernels import core
-from mcesid.base.progress import Tick
+from mcesid.base.progress import ProgressCallback
+from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.keys import Keys
 from mcesid.factored.model_data import MOST_ENUMERATED, FactoredData, history_of
-from mcesid.factored.moment import Moment
 from mcesid.factored.prediction import branched
 from mcesid.factored.scenario import Scenario
 from mcesid.factored.simulation import is_at_final_level
-from mcesid.specs.rewards import SeparableReward
+from mcesid.specs.reward_tables import SeparableReward
 from mcesid.tabular.endings import ActionEndings
 from mcesid.tabular.known import known_system
 from mcesid.tabular.model_data import LogSummary, ModelData
@@ -43,19 +43,19 @@ def _require_enumerable(data: FactoredData) -> None:
         )
 
 
-def _every_row(scenario: Scenario) -> Moment:
+def _every_row(scenario: Scenario) -> CodedBatch:
     """Each state with each action, in C order, at the given covariates."""
     data, schema = scenario.data, scenario.data.schema
     keyed = [*schema.with_role("observation"), *schema.with_role("action")]
-    moment = Moment(schema, np.arange(schema.count(keyed)))
-    places = np.unravel_index(moment.episodes, [schema.variables[own].levels for own in keyed])
+    batch = CodedBatch(schema, np.arange(schema.count(keyed)))
+    places = np.unravel_index(batch.episodes, [schema.variables[own].levels for own in keyed])
     for variable, place in zip(keyed, places, strict=True):
-        moment.codes[Input(variable)] = schema.variables[variable].listed[place].astype(np.uint16)
+        batch.codes[Input(variable)] = schema.variables[variable].listed[place].astype(np.uint16)
     unset, moving = [], []
     for variable in filter(data.reads, schema.with_role("covariate")):
         own = schema.variables[variable]
         if variable in scenario.firsts:
-            moment.set(variable, scenario.firsts[variable], "given")
+            batch.set(variable, scenario.firsts[variable], "given")
             moving += [own.name] * (own.drift != 0)
             for message in own.far_values(scenario.firsts[variable]):
                 warn(message)
@@ -68,18 +68,18 @@ def _every_row(scenario: Scenario) -> Moment:
         )
     if moving:
         warn(f"The covariate {listing(moving)} changes in the logs, and is held at one value here.")
-    return moment
+    return batch
 
 
-def _expected_reward(data: FactoredData, moment: Moment, team: "core.Team") -> Floats:
+def _expected_reward(data: FactoredData, batch: CodedBatch, team: "core.Team") -> Floats:
     assert data.schema.reward is not None
     amounts = data.schema.variables[data.schema.reward].axis.values
     if (factor := data.factors.get(data.schema.reward)) is None:
-        return np.full(len(moment), amounts[0])
-    return factor.probabilities(moment.read, len(moment), team) @ amounts
+        return np.full(len(batch), amounts[0])
+    return factor.probabilities(batch.read, len(batch), team) @ amounts
 
 
-def _logging_policy(data: FactoredData, rows: Moment, team: "core.Team") -> Floats:
+def _logging_policy(data: FactoredData, rows: CodedBatch, team: "core.Team") -> Floats:
     """A logger with memory has no table, so the logged shares stand in for it."""
     assert data.visits is not None
     loggers = data.factors_of("action")
@@ -94,22 +94,22 @@ def _logging_policy(data: FactoredData, rows: Moment, team: "core.Team") -> Floa
 
 
 def _moves(
-    data: FactoredData, keys: Keys, rows: Moment, team: "core.Team"
+    data: FactoredData, keys: Keys, rows: CodedBatch, team: "core.Team"
 ) -> tuple[Floats, Floats, Floats]:
     """For steps that go on: [rows, S], their endings on arrival [rows, S, levels], and [rows]."""
     schema, size = data.schema, len(keys.spaces.states)
-    moment, weights = replace(rows, episodes=np.arange(len(rows))), np.ones(len(rows))
+    batch, weights = replace(rows, episodes=np.arange(len(rows))), np.ones(len(rows))
     for variable in schema.with_role("observation"):
         if variable in data.factors:
-            moment, weights = branched(data, moment, weights, variable, team)
+            batch, weights = branched(data, batch, weights, variable, team)
         else:
-            moment.codes[Input(variable, NEXT)] = moment.codes[Input(variable)]
-    entries = moment.episodes * size + keys.states(moment, is_next=True)
+            batch.codes[Input(variable, NEXT)] = batch.codes[Input(variable)]
+    entries = batch.episodes * size + keys.states(batch, is_next=True)
     moves = totals(entries, weights, len(rows) * size).reshape(-1, size)
     arrivals = np.ones((len(rows), size, 1))
     if schema.arrival is not None:
-        levels, is_final = schema.variables[schema.arrival].levels, is_at_final_level(moment)
-        moment, joint = branched(data, moment, np.ones(len(moment)), schema.arrival, team)
+        levels, is_final = schema.variables[schema.arrival].levels, is_at_final_level(batch)
+        batch, joint = branched(data, batch, np.ones(len(batch)), schema.arrival, team)
         chances = joint.reshape(-1, levels)
         chances[is_final, 1 + chances[is_final, 1:].argmax(axis=1)] += chances[is_final, 0]
         chances[is_final, 0] = 0
@@ -118,11 +118,11 @@ def _moves(
         weights = (weights[:, None] * chances).ravel()
     paid = np.zeros(len(rows))
     if schema.reward is not None:
-        paid = totals(moment.episodes, weights * _expected_reward(data, moment, team), len(rows))
+        paid = totals(batch.episodes, weights * _expected_reward(data, batch, team), len(rows))
     return moves, arrivals, paid
 
 
-def _endings(data: FactoredData, rows: Moment, team: "core.Team") -> tuple[Floats, Floats]:
+def _endings(data: FactoredData, rows: CodedBatch, team: "core.Team") -> tuple[Floats, Floats]:
     """The chance of each outcome that an action may bring, and what it pays: [rows, outcomes]."""
     schema = data.schema
     assert schema.ending is not None
@@ -131,7 +131,7 @@ def _endings(data: FactoredData, rows: Moment, team: "core.Team") -> tuple[Float
     return chances.reshape(len(rows), -1)[:, 1:], paid.reshape(len(rows), -1)[:, 1:]
 
 
-def enumerated(scenario: Scenario, team: "core.Team", tick: Tick) -> ModelData:
+def enumerated(scenario: Scenario, team: "core.Team", on_progress: ProgressCallback) -> ModelData:
     data, schema = scenario.data, scenario.data.schema
     _require_enumerable(data)
     assert data.visits is not None
@@ -143,7 +143,7 @@ def enumerated(scenario: Scenario, team: "core.Team", tick: Tick) -> ModelData:
     arrivals, spread = np.zeros((actions, size, levels)), np.zeros((actions, size))
     visits = data.visits.ravel() + 1 / len(rows)
     for part in np.array_split(rows.episodes, -(-matrix.size // _ENTRIES_AT_ONCE)):
-        tick("enumerating")
+        on_progress("enumerating")
         matrix[part], chances, paid[part] = _moves(data, keys, rows.take(part), team)
         flows = visits[part, None] * matrix[part]
         np.add.at(arrivals, part % actions, flows[..., None] * chances)
@@ -167,7 +167,7 @@ def enumerated(scenario: Scenario, team: "core.Team", tick: Tick) -> ModelData:
     starts, reward = data.starts, None
     if schema.reward is not None:
         reward = SeparableReward(paid.reshape(size, actions), np.zeros(size), on_ending)
-    first = keys.states(scenario.first_moment(np.arange(len(starts.weights))))
+    first = keys.states(scenario.first_batch(np.arange(len(starts.weights))))
     initial, terminal = (
         totals(first, starts.weights / starts.weights.sum(), size),
         keys.spaces.terminal,

@@ -11,10 +11,10 @@ from mcesid.base.arrays import Floats, Ints, starts_of
 from mcesid.base.checks import require_memory
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
-from mcesid.factored.bases import Outcome, View
+from mcesid.factored.bases import BasisExpansion, Outcome
 from mcesid.factored.inputs import NEXT, Input, Reader
 from mcesid.factored.variables import Codes
-from mcesid.optimise.objective import Expansion, Objective
+from mcesid.optimise.quadratic_model import Objective, QuadraticModel
 
 _WORKING_COPIES = 16  # of the parameters, in a solver and its kernel
 
@@ -22,7 +22,7 @@ _WORKING_COPIES = 16  # of the parameters, in a solver and its kernel
 class Term(NamedTuple):
     """The product of its views' bases at one depth, times every function of the outcome."""
 
-    views: tuple[View, ...]
+    views: tuple[BasisExpansion, ...]
     depth: int = 0
 
     @property
@@ -39,7 +39,7 @@ class Term(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Form(Fields):
+class Design(Fields):
     """A conditional without its parameters, which have a row for each function of each term."""
 
     target: Input
@@ -47,7 +47,7 @@ class Form(Fields):
     terms: tuple[Term, ...]
 
     @cached_property
-    def views(self) -> list[View]:
+    def views(self) -> list[BasisExpansion]:
         return list(dict.fromkeys(view for term in self.terms for view in term.views))
 
     @property
@@ -100,10 +100,10 @@ class Form(Fields):
         """The weighted negative log-likelihood of the outcomes."""
         self.require_room(len(outcomes))
         likelihood = core.FactorLikelihood(self.rows(read, len(outcomes)), outcomes, weights, team)
-        return lambda theta: _Expansion(likelihood, theta, team)
+        return lambda theta: _QuadraticModel(likelihood, theta, team)
 
 
-class _Expansion(Expansion):
+class _QuadraticModel(QuadraticModel):
     def __init__(
         self, likelihood: "core.FactorLikelihood", theta: Floats, team: "core.Team"
     ) -> None:
@@ -123,21 +123,21 @@ class _Expansion(Expansion):
 
 @dataclass(frozen=True, eq=False)
 class Factor(Fields):
-    form: Form
+    design: Design
     theta: Floats  # flat
     penalties: Floats  # one a parameter; an infinite one holds it at 0
 
     @cached_property
     def kernel(self) -> "core.FactorConditional":
-        return core.FactorConditional(self.form.kernel, self.theta)
+        return core.FactorConditional(self.design.kernel, self.theta)
 
     def probabilities(self, read: Reader, size: int, team: "core.Team") -> Floats:
         """[rows, levels]."""
         require_memory(
-            8 * size * self.form.outcome.levels, f"Predicting {size:,} rows", "Ask for fewer."
+            8 * size * self.design.outcome.levels, f"Predicting {size:,} rows", "Ask for fewer."
         )
-        return self.kernel.probabilities(self.form.rows(read, size), team)
+        return self.kernel.probabilities(self.design.rows(read, size), team)
 
     def log_likelihoods(self, read: Reader, team: "core.Team") -> Floats:
-        outcomes = read(self.form.target)
-        return self.kernel.log_likelihoods(self.form.rows(read, len(outcomes)), outcomes, team)
+        outcomes = read(self.design.target)
+        return self.kernel.log_likelihoods(self.design.rows(read, len(outcomes)), outcomes, team)

@@ -12,14 +12,14 @@ from mcesid.base.arrays import Floats, totals
 from mcesid.base.errors import warn
 from mcesid.base.executor import Executor
 from mcesid.base.kernels import core, make_team
-from mcesid.base.progress import Tick
+from mcesid.base.progress import ProgressCallback
 from mcesid.factored.factor import Factor
+from mcesid.factored.factor_specs import FactorSpec
 from mcesid.factored.model_data import MOST_ENUMERATED, FactoredData, Starts
 from mcesid.factored.panel import Panel, columns_for
 from mcesid.factored.schema import Schema
 from mcesid.factored.scoring import step_losses
 from mcesid.factored.search import Search
-from mcesid.factored.wishes import Wishes
 from mcesid.logs.episodes import Episodes
 from mcesid.optimise.report import Report, Solution
 
@@ -29,7 +29,7 @@ _EXAMPLES = 2000
 
 def starts_in(panel: Panel) -> Starts:
     logs, schema = panel.logs, panel.schema
-    runs = logs.openers[logs.weight[logs.openers] > 0]
+    runs = logs.first_segments[logs.weight[logs.first_segments] > 0]
     rows, columns = logs.row_starts[runs], columns_for(schema, logs)
     given = schema.with_role("observation", "covariate")
     is_over = logs.terminated[runs] & (logs.lengths[runs] == 0)
@@ -52,7 +52,7 @@ def _visits_in(panel: Panel) -> Floats | None:
     shape = schema.count(observations), schema.count(actions)
     if shape[0] * math.prod(shape) > MOST_ENUMERATED:
         return None
-    rows = np.zeros(len(logs.run), dtype=np.int64)
+    rows = np.zeros(len(logs.segment), dtype=np.int64)
     for variable in (*observations, *actions):
         own = schema.variables[variable]
         rows = rows * own.levels + own.positions[panel.codes[variable][logs.departures]]
@@ -60,19 +60,19 @@ def _visits_in(panel: Panel) -> Floats | None:
 
 
 def _searched(
-    panel: Panel, wishes: Mapping[int, Wishes], team: "core.Team", tick: Tick
+    panel: Panel, specs: Mapping[int, FactorSpec], team: "core.Team", on_progress: ProgressCallback
 ) -> dict[int, tuple[Factor, Solution]]:
     """With a factor for every thread, they are fitted side by side. Otherwise each has them all."""
     schema = panel.schema
     is_parallel = 1 < team.threads <= len(schema.order)
     search_team = make_team(1) if is_parallel else team
     with Executor(team.threads if is_parallel else 1) as executor:
-        on_step = executor.thread_safe(tick)
+        on_step = executor.thread_safe(on_progress)
 
         def search(variable: int) -> tuple[Factor, Solution]:
             steps = panel.steps_of(variable)
             on_progress = partial(on_step, schema.variables[variable].name)
-            return Search(steps, variable, wishes[variable], search_team, on_progress).run()
+            return Search(steps, variable, specs[variable], search_team, on_progress).run()
 
         longest_first = sorted(schema.order, key=lambda index: -schema.variables[index].levels)
         results = dict(zip(longest_first, executor.map(search, longest_first), strict=True))
@@ -80,13 +80,17 @@ def _searched(
 
 
 def fit_factors(
-    schema: Schema, logs: Episodes, wishes: Mapping[int, Wishes], team: "core.Team", tick: Tick
+    schema: Schema,
+    logs: Episodes,
+    specs: Mapping[int, FactorSpec],
+    team: "core.Team",
+    on_progress: ProgressCallback,
 ) -> FactoredData:
     began, panel = time.perf_counter(), Panel(schema, logs)
     factors, examples, solutions = {}, {}, {}
-    for variable, (factor, solution) in _searched(panel, wishes, team, tick).items():
+    for variable, (factor, solution) in _searched(panel, specs, team, on_progress).items():
         factors[variable], solutions[schema.variables[variable].name] = factor, solution
-        sample, inputs = panel.steps_of(variable).spread(_EXAMPLES), factor.form.held
+        sample, inputs = panel.steps_of(variable).spread(_EXAMPLES), factor.design.held
         codes = np.array(list(map(sample.read, inputs)), dtype=np.uint16)
         examples[variable] = codes.reshape(len(inputs), len(sample))
 
@@ -118,7 +122,7 @@ def fit_factors(
         logs.transitions,
         report,
         logs.reading,
-        {variable: own.parents for variable, own in wishes.items() if own.parents is not None},
+        {variable: own.parents for variable, own in specs.items() if own.parents is not None},
         _visits_in(panel),
     )
     bits = float(logs.count @ step_losses(data, panel, team)) / logs.transitions / math.log(2)

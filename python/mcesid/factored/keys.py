@@ -9,8 +9,8 @@ import pandas as pd
 
 from mcesid.base.arrays import Floats, Ints
 from mcesid.base.checks import require_memory
+from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
-from mcesid.factored.moment import Moment
 from mcesid.factored.schema import Schema
 from mcesid.spaces.labels import plain
 from mcesid.spaces.space import Axis, Space, Spaces
@@ -69,16 +69,16 @@ class Keys:
             np.moveaxis(terminal, place, 0)[own.positions[list(own.final)]] = True
         return cls(Spaces(states, schema.actions, terminal.ravel(), schema.outcomes), named, cuts)
 
-    def states(self, moment: Moment, is_next: bool = False) -> Ints:
+    def states(self, batch: CodedBatch, is_next: bool = False) -> Ints:
         """Each row's state, or -1 where a key has no value."""
-        states, is_known = np.zeros(len(moment), dtype=np.int64), np.ones(len(moment), dtype=bool)
+        states, is_known = np.zeros(len(batch), dtype=np.int64), np.ones(len(batch), dtype=bool)
         for variable, axis in zip(self.variables, self.spaces.states.axes, strict=False):
-            own = moment.schema.variables[variable]
+            own = batch.schema.variables[variable]
             is_drawn = is_next and own.role == "observation"
-            codes = moment.reached(variable) if is_drawn else moment.read(Input(variable))
+            codes = batch.reached(variable) if is_drawn else batch.read(Input(variable))
             places = own.positions[codes]
             if (cuts := self.cuts.get(variable)) is not None:
-                numbers = moment.readings[variable]
+                numbers = batch.readings[variable]
                 places = np.searchsorted(cuts, numbers) + np.searchsorted(cuts, numbers, "right")
             states, is_known = states * len(axis) + places, is_known & (codes < own.levels)
         return np.where(is_known, states, -1)

@@ -50,8 +50,12 @@ class FactoredData:
         return max(history_of(self.factors), 1)
 
     def reads(self, variable: int) -> bool:
-        return any(own.variable == variable for f in self.factors.values() for own in f.form.inputs)
+        return any(
+            own.variable == variable for f in self.factors.values() for own in f.design.inputs
+        )
 
 
 def history_of(factors: dict[int, Factor]) -> int:
-    return max((own.reach for factor in factors.values() for own in factor.form.inputs), default=0)
+    return max(
+        (own.reach for factor in factors.values() for own in factor.design.inputs), default=0
+    )

@@ -13,7 +13,7 @@ from mcesid.factored.variables import Codes
 from mcesid.logs.columns import TypedColumn
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.folds import resampling_units
-from mcesid.logs.runs import ENDED
+from mcesid.logs.segments import ENDED
 
 
 def columns_for(schema: Schema, logs: Episodes) -> dict[int, TypedColumn]:
@@ -41,7 +41,7 @@ class Panel:
         if schema.reward is not None:
             paid = np.full(logs.row_starts[-1], np.nan) if logs.reward is None else logs.reward
             self.codes[schema.reward] = schema.variables[schema.reward].bins(paid)
-        self._everything = Steps(self, np.arange(len(logs.run)))
+        self._everything = Steps(self, np.arange(len(logs.segment)))
 
     def _add_endings(self, variable: int | None, is_ended: np.ndarray) -> None:
         logs = self.logs
@@ -65,7 +65,7 @@ class Panel:
     def units(self) -> Ints | None:
         """The independent unit that each step is in, or None if steps have counts."""
         pieces, units = resampling_units(self.logs)
-        return None if units is None else units[pieces.run]
+        return None if units is None else units[pieces.segment]
 
     def steps_of(self, variable: int) -> "Steps":
         """The steps that show what a variable did."""

@@ -1,4 +1,4 @@
-"""A policy in any form that users give, as something that fills in a moment's actions."""
+"""A policy in any form that users give, as something that fills in a batch's actions."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -13,18 +13,18 @@ from numpy.typing import ArrayLike
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
 from mcesid.base.errors import InputError, listing
 from mcesid.base.files import PathLike
+from mcesid.factored.batch import CodedBatch, Row
 from mcesid.factored.inputs import Input
 from mcesid.factored.keys import Keys
 from mcesid.factored.model_data import FactoredData
-from mcesid.factored.moment import Moment, Row
 from mcesid.factored.row_functions import RowFunction, call
 from mcesid.factored.schema import Schema
 from mcesid.specs.policies import action_rows, normalised, unchecked_policy
 
 RowPolicy = ArrayLike | Mapping[Any, Any] | RowFunction | pd.DataFrame | PathLike
 
-# From a moment and a uniform number a row: each action column's values, None or NaN if left out.
-_Rule = Callable[[Moment, Floats], list[AnyArray]]
+# From a batch and a uniform number a row: each action column's values, None or NaN if left out.
+_Rule = Callable[[CodedBatch, Floats], list[AnyArray]]
 
 
 @dataclass(frozen=True)
@@ -35,28 +35,28 @@ class Policy:
     ends_as_logged: bool
     name: str
 
-    def choose(self, moment: Moment, uniforms: Floats) -> Bools:
+    def choose(self, batch: CodedBatch, uniforms: Floats) -> Bools:
         """Sets the actions, and gives the rows that are left to the logging policy."""
-        schema, is_left = moment.schema, np.ones(len(moment), dtype=bool)
+        schema, is_left = batch.schema, np.ones(len(batch), dtype=bool)
         variables = schema.with_role("action")
         for variable in variables:
-            moment.set(variable, None, self.name)
+            batch.set(variable, None, self.name)
         for rule in self.rules if variables else ():
             rows = np.flatnonzero(is_left)
-            part = moment if is_left.all() else moment.take(rows)
+            part = batch if is_left.all() else batch.take(rows)
             chosen = dict(zip(variables, rule(part, uniforms[rows]), strict=True))
             for variable, values in chosen.items():
                 part.set(variable, values, self.name)
-                moment.codes[Input(variable)][rows] = part.codes[Input(variable)]
+                batch.codes[Input(variable)][rows] = part.codes[Input(variable)]
                 if variable in part.readings:
-                    moment.readings[variable][rows] = part.readings[variable]
+                    batch.readings[variable][rows] = part.readings[variable]
             is_left = np.any(
-                [moment.codes[Input(own)] == schema.variables[own].levels for own in variables], 0
+                [batch.codes[Input(own)] == schema.variables[own].levels for own in variables], 0
             )
             if not is_left.any():
                 break
         if variables and is_left.any() and not self.ends_as_logged:
-            row = Row(moment.take(np.flatnonzero(is_left)[:1]), False, 0, self.name)
+            row = Row(batch.take(np.flatnonzero(is_left)[:1]), False, 0, self.name)
             cells = listing(f"{name} {own[0]}" for name, own in row.items()).replace("'", "")
             raise InputError(
                 f"{self.name} gives no action for the row with {cells}. Cover it, or give "
@@ -102,21 +102,23 @@ def _as_rows(schema: Schema, name: str, result: Any, count: int) -> AnyArray:
 
 
 def _by_function(
-    data: FactoredData, function: RowFunction, name: str, moment: Moment, uniforms: Floats
+    data: FactoredData, function: RowFunction, name: str, batch: CodedBatch, uniforms: Floats
 ) -> list[AnyArray]:
-    schema, row = data.schema, Row(moment, False, data.kept_steps, name)
-    rows = call(function, row, len(moment), name, partial(_as_rows, schema, name))
+    schema, row = data.schema, Row(batch, False, data.kept_steps, name)
+    rows = call(function, row, len(batch), name, partial(_as_rows, schema, name))
     if rows.shape[1] == len(schema.with_role("action")):
         return list(rows.T)
     return _drawn(schema, rows[:, : len(schema.actions)], uniforms)
 
 
-def _by_table(keys: Keys, table: Floats, name: str, moment: Moment, uniforms: Floats) -> list[Any]:
-    if 1 < len(table) <= moment.step:
+def _by_table(
+    keys: Keys, table: Floats, name: str, batch: CodedBatch, uniforms: Floats
+) -> list[Any]:
+    if 1 < len(table) <= batch.step:
         raise InputError(f"{name} varies over only {len(table)} steps. Shorten the horizon.")
-    states = keys.states(moment)
-    chances = table[moment.step % len(table), states] * (states >= 0)[:, None]
-    return _drawn(moment.schema, chances, uniforms)
+    states = keys.states(batch)
+    chances = table[batch.step % len(table), states] * (states >= 0)[:, None]
+    return _drawn(batch.schema, chances, uniforms)
 
 
 def _rule(data: FactoredData, policy: Any, name: str) -> _Rule:

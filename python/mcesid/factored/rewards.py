@@ -12,15 +12,15 @@ from mcesid.base.arrays import Floats
 from mcesid.base.checks import as_floats
 from mcesid.base.errors import InputError
 from mcesid.base.files import PathLike
+from mcesid.factored.batch import CodedBatch, Row
 from mcesid.factored.inputs import Input
 from mcesid.factored.keys import Keys
 from mcesid.factored.model_data import FactoredData
-from mcesid.factored.moment import Moment, Row
 from mcesid.factored.row_functions import RowFunction, call
-from mcesid.specs import rewards
+from mcesid.specs import reward_tables as rewards
 
 RowReward = ArrayLike | Mapping[Any, Any] | RowFunction | pd.DataFrame | PathLike
-Payoff = Callable[[Moment], Floats]
+Payoff = Callable[[CodedBatch], Floats]
 
 _NAME = "The reward"
 
@@ -39,25 +39,25 @@ def _as_rows(result: Any, count: int) -> Floats:
     return np.full(count, amounts)
 
 
-def _by_function(function: RowFunction, memory: int, moment: Moment) -> Floats:
-    return call(function, Row(moment, True, memory, _NAME), len(moment), _NAME, _as_rows)
+def _by_function(function: RowFunction, memory: int, batch: CodedBatch) -> Floats:
+    return call(function, Row(batch, True, memory, _NAME), len(batch), _NAME, _as_rows)
 
 
-def _by_table(keys: Keys, reward: rewards.Reward, moment: Moment) -> Floats:
-    schema, states = moment.schema, keys.states(moment)
+def _by_table(keys: Keys, reward: rewards.Reward, batch: CodedBatch) -> Floats:
+    schema, states = batch.schema, keys.states(batch)
     rows = states.clip(min=0)
     for variable in schema.with_role("action"):
         own = schema.variables[variable]
-        rows = rows * own.levels + own.positions[moment.codes[Input(variable)]]
-    paid = reward.at(rows, keys.states(moment, is_next=True).clip(min=0))
+        rows = rows * own.levels + own.positions[batch.codes[Input(variable)]]
+    paid = reward.at(rows, keys.states(batch, is_next=True).clip(min=0))
     if reward.on_ending is not None:
-        ended, actions = np.flatnonzero(outcomes := moment.outcomes), len(keys.spaces.actions)
+        ended, actions = np.flatnonzero(outcomes := batch.outcomes), len(keys.spaces.actions)
         paid[ended] = reward.on_ending[(*np.divmod(rows[ended], actions), outcomes[ended] - 1)]
     return paid * (states >= 0)
 
 
-def _as_learnt(variable: int, moment: Moment) -> Floats:
-    return moment.schema.variables[variable].values(moment.codes[Input(variable)])
+def _as_learnt(variable: int, batch: CodedBatch) -> Floats:
+    return batch.schema.variables[variable].values(batch.codes[Input(variable)])
 
 
 def as_payoff(data: FactoredData, reward: object) -> Payoff | None:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from mcesid.base.arrays import AnyArray, Ints
 from mcesid.base.errors import InputError
-from mcesid.factored.moment import Row
+from mcesid.factored.batch import Row
 from mcesid.logs.columns import combinations
 
 RowFunction = Callable[[Mapping[str, Any]], Any]

@@ -5,37 +5,37 @@ from dataclasses import replace
 import numpy as np
 
 from mcesid.base.arrays import AnyArray
-from mcesid.base.progress import Tick
+from mcesid.base.progress import ProgressCallback
+from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
-from mcesid.factored.moment import Moment
 from mcesid.factored.policies import Policy
 from mcesid.factored.simulation import Cohort
 from mcesid.logs.columns import ColumnGroup, TypedColumn
 from mcesid.logs.episodes import Episodes
 
 
-def _cells(moment: Moment, variable: int) -> AnyArray:
-    own = moment.schema.variables[variable]
-    if variable in moment.readings and own.is_binned_by_model:
-        return moment.readings[variable]
-    return own.column(moment.read(Input(variable))).values
+def _cells(batch: CodedBatch, variable: int) -> AnyArray:
+    own = batch.schema.variables[variable]
+    if variable in batch.readings and own.is_binned_by_model:
+        return batch.readings[variable]
+    return own.column(batch.read(Input(variable))).values
 
 
-def sampled_logs(cohort: Cohort, policy: Policy, tick: Tick) -> Episodes:
+def sampled_logs(cohort: Cohort, policy: Policy, on_progress: ProgressCallback) -> Episodes:
     scenario, schema = cohort.scenario, cohort.scenario.data.schema
     outcomes = scenario.first_outcomes(cohort.starts).astype(np.int64)
     lengths, is_open = np.zeros_like(outcomes), np.zeros(len(cohort), dtype=bool)
-    first = scenario.first_moment(cohort.starts)
+    first = scenario.first_batch(cohort.starts)
     rows = [first.take(np.flatnonzero((outcomes > 0) | (scenario.steps == 0)))]
-    for moment, _ in cohort.run(policy):
-        tick("simulating")
-        lengths[moment.episodes] += 1
-        outcomes[moment.episodes] = moment.outcomes
+    for batch, _ in cohort.run(policy):
+        on_progress("simulating")
+        lengths[batch.episodes] += 1
+        outcomes[batch.episodes] = batch.outcomes
         if schema.ending is not None:
-            is_open[moment.episodes] = moment.codes[Input(schema.ending)] > 0
-        is_last = (moment.outcomes > 0) | (moment.step + 1 == scenario.steps)
-        last = moment.take(np.flatnonzero(is_last & ~is_open[moment.episodes]))
-        rows += moment, cohort.following(last)
+            is_open[batch.episodes] = batch.codes[Input(schema.ending)] > 0
+        is_last = (batch.outcomes > 0) | (batch.step + 1 == scenario.steps)
+        last = batch.take(np.flatnonzero(is_last & ~is_open[batch.episodes]))
+        rows += batch, cohort.following(last)
     order = np.argsort(np.concatenate([own.episodes for own in rows]), kind="stable")
 
     def columns(role: str) -> tuple[TypedColumn, ...]:

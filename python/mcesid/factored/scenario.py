@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import AnyArray, Ints, shape_of
 from mcesid.base.errors import InputError, listing
+from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData, Starts
-from mcesid.factored.moment import Moment
 from mcesid.factored.schema import Schema
 
 Given = Mapping[str, ArrayLike | None]
@@ -77,31 +77,31 @@ class Scenario:
         firsts = named | {own: values[0] for own, values in schedules.items()}
         return cls(data, data.starts, steps, firsts, schedules)
 
-    def first_moment(self, starts: Ints) -> Moment:
+    def first_batch(self, starts: Ints) -> CodedBatch:
         logged = self.starts
-        moment = Moment(
+        batch = CodedBatch(
             self.data.schema,
             np.arange(len(starts)),
             {Input(own): codes[starts] for own, codes in logged.codes.items()},
             {own: numbers[starts] for own, numbers in logged.readings.items()},
         )
         for variable, value in self.firsts.items():
-            moment.set(variable, value, "The start")
-        return moment
+            batch.set(variable, value, "The start")
+        return batch
 
     def first_outcomes(self, starts: Ints) -> AnyArray:
         """1 + the outcome of an episode that is over before its first step, and else 0."""
         is_moved = any(own in self.firsts for own in self.data.schema.with_role("observation"))
         return self.starts.outcomes[starts] * (not is_moved)
 
-    def move_covariates(self, moment: Moment) -> None:
+    def move_covariates(self, batch: CodedBatch) -> None:
         """From their values at the step before."""
         schema = self.data.schema
         for variable in schema.with_role("covariate"):
             if (values := self.schedules.get(variable)) is not None:
-                moment.set(variable, values[min(moment.step, len(values) - 1)], "given")
+                batch.set(variable, values[min(batch.step, len(values) - 1)], "given")
             elif drift := schema.variables[variable].drift:
-                moment.set(variable, moment.readings[variable] + drift, "A covariate")
+                batch.set(variable, batch.readings[variable] + drift, "A covariate")
 
     def doubts(self) -> list[str]:
         """About the start, and about covariates whose future is unknown or far from the logs."""

@@ -13,7 +13,7 @@ from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.variables import Variable, variable_of
 from mcesid.logs.columns import TypedColumn
 from mcesid.logs.episodes import Episodes
-from mcesid.logs.runs import ENDED
+from mcesid.logs.segments import ENDED
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Axis, Space
 
@@ -103,7 +103,7 @@ class Schema:
 
 def _require_no_id(column: TypedColumn, variable: Variable, logs: Episodes) -> None:
     """An id tells episodes or rows apart and nothing else, so it cannot carry to new ones."""
-    values = column.values[logs.row_starts[logs.openers]]
+    values = column.values[logs.row_starts[logs.first_segments]]
     distinct = np.unique(values)
     is_id = variable.drift == 0 and len(distinct) == len(values) >= _FEWEST_IDS
     if column.axis is None:

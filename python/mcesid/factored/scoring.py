@@ -11,7 +11,7 @@ from mcesid.factored.panel import Panel
 
 def step_losses(data: FactoredData, panel: Panel, team: "core.Team") -> Floats:
     """Nats for each step, over its ending and every observation column."""
-    schema, nats = data.schema, np.zeros(len(panel.logs.run))
+    schema, nats = data.schema, np.zeros(len(panel.logs.segment))
     for variable, factor in data.dynamics.items():
         steps = panel.steps_of(variable)
         nats[steps.indices] -= factor.log_likelihoods(steps.read, team)

@@ -19,19 +19,19 @@ from mcesid.factored.bases import (
     LEVELS,
     MOVES,
     TREND,
+    BasisExpansion,
     Outcome,
-    View,
     outcome_of,
     ramps_of,
     view_of,
 )
-from mcesid.factored.curvature import RoughDescent, freedom_of, with_curvature_of
-from mcesid.factored.factor import Factor, Form, Term
+from mcesid.factored.curvature import RoughNewtonCG, freedom_of, with_curvature_of
+from mcesid.factored.factor import Design, Factor, Term
+from mcesid.factored.factor_specs import FactorSpec
 from mcesid.factored.inputs import Input
 from mcesid.factored.panel import Steps
 from mcesid.factored.schema import Schema
-from mcesid.factored.wishes import Wishes
-from mcesid.optimise.objective import Objective, finite_part
+from mcesid.optimise.quadratic_model import Objective, finite_part
 from mcesid.optimise.report import Solution
 
 WEAK_PENALTY = 4.0  # a standard deviation of a half in the logit
@@ -62,9 +62,9 @@ class Views:
 
     def __init__(self, schema: Schema) -> None:
         self._variables = schema.variables
-        self._made: dict[tuple[Input, bool], View] = {}
+        self._made: dict[tuple[Input, bool], BasisExpansion] = {}
 
-    def of(self, inputs: Iterable[Input]) -> tuple[View, ...]:
+    def of(self, inputs: Iterable[Input]) -> tuple[BasisExpansion, ...]:
         inputs = sorted(inputs)
         keys = [(own, len(inputs) == 1) for own in inputs]
         for own, is_alone in keys:
@@ -98,20 +98,20 @@ class Search:
         self,
         steps: Steps,
         variable: int,
-        wishes: Wishes,
+        specs: FactorSpec,
         team: "core.Team",
-        tick: Callable[[], None],
+        on_progress: Callable[[], None],
     ) -> None:
-        tick()
-        self._steps, self._variable, self._wishes = steps, variable, wishes
-        self._views, self._team, self._tick = Views(steps.panel.schema), team, tick
+        on_progress()
+        self._steps, self._variable, self._wishes = steps, variable, specs
+        self._views, self._team, self._on_progress = Views(steps.panel.schema), team, on_progress
         schema = self._schema = steps.panel.schema
         own, self._target = schema.variables[variable], schema.target(variable)
         moves = None
         if own.role == "observation" and self._allows(Input(variable)):
             moved = steps.read(self._target._replace(is_change=True))
             moves = np.flatnonzero(np.bincount(moved)) - (own.levels - 1)
-        self._outcome = outcome_of(own, moves, bool(wishes.monotone))
+        self._outcome = outcome_of(own, moves, bool(specs.monotone))
         self._blocks = np.eye(BLOCKS)[self._outcome.block_of]
         self._members: dict[Term, _Member] = {}
         self._rejected: set[Term] = set()
@@ -180,8 +180,8 @@ class Search:
             penalties.append(own.ravel())
         theta = np.concatenate([own.theta.ravel() for own in self._members.values()])
         flat = np.concatenate(penalties)
-        form = Form(self._target, self._outcome, tuple(self._members))
-        return Factor(form, np.where(flat < np.inf, theta, 0.0), flat)
+        design = Design(self._target, self._outcome, tuple(self._members))
+        return Factor(design, np.where(flat < np.inf, theta, 0.0), flat)
 
     def _parts(self, flat: Floats) -> list[Floats]:
         sizes = np.cumsum([term.size for term in self._members])
@@ -191,9 +191,11 @@ class Search:
         for member, own in zip(self._members.values(), self._parts(theta), strict=True):
             member.theta = own
 
-    def _objective(self, form: Form, steps: Steps) -> Objective:
+    def _objective(self, design: Design, steps: Steps) -> Objective:
         def of(own: Steps, scale: float) -> Objective:
-            return form.objective(own.read, own.read(self._target), scale * own.weights, self._team)
+            return design.objective(
+                own.read, own.read(self._target), scale * own.weights, self._team
+            )
 
         if steps is self._sample:
             return of(steps, 1)
@@ -203,10 +205,10 @@ class Search:
     def _settle(self, steps: Steps, updates: int = 1) -> None:
         """Newton steps and updates of the penalties, and then idle terms leave."""
         factor = self._factor()
-        objective, penalties = self._objective(factor.form, steps), factor.penalties
-        descent, idle = RoughDescent(objective, factor.theta), []
+        objective, penalties = self._objective(factor.design, steps), factor.penalties
+        descent, idle = RoughNewtonCG(objective, factor.theta), []
         for _ in range(_STEPS_A_ROUND):
-            self._tick()
+            self._on_progress()
             step, decrement = descent.newton_step(penalties)
             has_moved = descent.take(step, decrement, penalties)
             self._keep(descent.theta)
@@ -225,7 +227,7 @@ class Search:
                 self._rejected.add(term)
 
     def _idle_terms(
-        self, objective: Objective, descent: RoughDescent, penalties: Floats, freedoms: Floats
+        self, objective: Objective, descent: RoughNewtonCG, penalties: Floats, freedoms: Floats
     ) -> list[Term]:
         """Those that are not worth their price, even with no other term making up for them."""
         idle, theta, loss = [], descent.theta.copy(), descent.here.value
@@ -303,10 +305,10 @@ class Search:
 
     def _sums(self, factor: Factor, steps: Steps, terms: list[Term], pulls: Floats) -> Floats:
         """[3, terms, penalties, blocks]: Σ g² / (h + λ), Σ log(1 + h / λ) and Σ h / (h + λ)."""
-        self._tick()
+        self._on_progress()
         sums = factor.kernel.score_candidates(
-            factor.form.rows(steps.read, len(steps)),
-            replace(factor.form, terms=tuple(terms)).rows(steps.read, len(steps)),
+            factor.design.rows(steps.read, len(steps)),
+            replace(factor.design, terms=tuple(terms)).rows(steps.read, len(steps)),
             steps.read(self._target),
             pulls,
             steps.weights,
@@ -409,17 +411,17 @@ class Search:
     def _finish(self) -> tuple[Factor, Solution]:
         self._settle(self._steps, _FINAL_UPDATES)
         factor = self._factor()
-        objective, penalties = self._objective(factor.form, self._steps), factor.penalties.copy()
-        is_bounded = np.zeros(factor.form.shape, dtype=bool)
+        objective, penalties = self._objective(factor.design, self._steps), factor.penalties.copy()
+        is_bounded = np.zeros(factor.design.shape, dtype=bool)
         is_ramp = [member.is_ramp for member in self._members.values()]
-        is_bounded[factor.form.first_rows[:-1][is_ramp] + 1] = self._outcome.block_of == TREND
+        is_bounded[factor.design.first_rows[:-1][is_ramp] + 1] = self._outcome.block_of == TREND
         theta, tolerance = factor.theta, _TOLERANCE * self._noise
         while True:
-            descent = RoughDescent(objective, np.where(penalties < np.inf, theta, 0.0))
-            solution = descent.settle(penalties, tolerance, _MOST_ITERATIONS, self._tick)
+            descent = RoughNewtonCG(objective, np.where(penalties < np.inf, theta, 0.0))
+            solution = descent.solve(penalties, tolerance, _MOST_ITERATIONS, self._on_progress)
             theta = solution.x
             # Ramps that fall are held flat, as in pooling adjacent violators.
             falls = is_bounded.ravel() & (theta < 0)
             if not falls.any():
-                return Factor(factor.form, theta, penalties), solution
+                return Factor(factor.design, theta, penalties), solution
             penalties[falls] = np.inf

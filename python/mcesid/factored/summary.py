@@ -1,8 +1,8 @@
 """A factored model in a few lines of text."""
 
+from mcesid.base.wording import aligned, counted, number
 from mcesid.factored.model_data import FactoredData, history_of
-from mcesid.optimise.report import aligned, number
-from mcesid.spaces.wording import counted, describe_axis
+from mcesid.spaces.wording import describe_axis
 
 _HEADINGS = {"observation": "Observations", "action": "Actions", "covariate": "Covariates"}
 _MOST_SHOWN = 12
@@ -24,10 +24,10 @@ def _column_lines(data: FactoredData, role: str) -> list[str]:
 def _input_lines(data: FactoredData) -> list[str]:
     variables, lines = data.schema.variables, []
     for variable in sorted(data.factors, key=lambda own: variables[own].role == "action"):
-        form = data.factors[variable].form
-        joined = len({term.inputs for term in form.terms if len(term.views) > 1})
+        design = data.factors[variable].design
+        joined = len({term.inputs for term in design.terms if len(term.views) > 1})
         name = variables[variable].name + " (as logged)" * (variables[variable].role == "action")
-        inputs = ", ".join(own.name(variables) for own in form.held) or "nothing"
+        inputs = ", ".join(own.name(variables) for own in design.held) or "nothing"
         lines.append(f"{name}: {inputs}" + f"; {counted(joined, 'interaction')}" * (joined > 0))
     return lines
 

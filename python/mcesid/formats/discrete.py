@@ -16,9 +16,9 @@ from mcesid.formats.common import (
     write_report,
 )
 from mcesid.formats.dynamics import read_dynamics, write_dynamics
-from mcesid.logs.runs import ENDED
+from mcesid.logs.segments import ENDED
 from mcesid.spaces.space import Axis, Space
-from mcesid.specs.rewards import SeparableReward
+from mcesid.specs.reward_tables import SeparableReward
 from mcesid.tabular.endings import ActionEndings
 from mcesid.tabular.features.affinity import Similarity
 from mcesid.tabular.features.feature_map import FeatureMap
@@ -160,7 +160,7 @@ def _write_settings(settings: FitSettings) -> Document:
         "features": _write_features(settings.features),
         "penalties": settings.penalties,
         "lookahead": settings.lookahead,
-        "logger_given": settings.is_logger_given,
+        "logger_given": settings.is_logging_policy_given,
         "target": settings.target,
         "similarity": optional(_write_similarity, settings.similarity),
     }

@@ -3,8 +3,8 @@
 import numpy as np
 
 from mcesid.base.checks import one_of, whole_number
-from mcesid.factored.bases import Outcome, View
-from mcesid.factored.factor import Factor, Form, Term
+from mcesid.factored.bases import BasisExpansion, Outcome
+from mcesid.factored.factor import Design, Factor, Term
 from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.model_data import FactoredData, Starts
 from mcesid.factored.schema import Schema
@@ -56,7 +56,7 @@ def _read_variable(document: Document) -> Variable:
     )
 
 
-def _write_view(view: View) -> Document:
+def _write_view(view: BasisExpansion) -> Document:
     """As plain lists, since a model has thousands of these small arrays."""
     return {
         "variable": view.input.variable,
@@ -67,24 +67,26 @@ def _write_view(view: View) -> Document:
     }
 
 
-def _read_view(document: Document) -> View:
+def _read_view(document: Document) -> BasisExpansion:
     lag = whole_number(document["lag"], "lag", NEXT)
-    return View(
+    return BasisExpansion(
         Input(whole_number(document["variable"], "variable", 0), lag, bool(document["change"])),
         np.array(document["cells"], dtype=np.int64),
         tuple((size, np.array(lower), np.array(share)) for size, lower, share in document["bases"]),
     )
 
 
-def _write_factor(data: FactoredData, variable: int, places: dict[View, int]) -> Document:
+def _write_factor(data: FactoredData, variable: int, places: dict[BasisExpansion, int]) -> Document:
     factor = data.factors[variable]
-    outcome, is_free = factor.form.outcome, factor.penalties < np.inf
+    outcome, is_free = factor.design.outcome, factor.penalties < np.inf
     return {
         "variable": variable,
         "of_level": outcome.of_level,
         "of_move": outcome.of_move,
         "blocks": outcome.block_of.tolist(),
-        "terms": [([places[own] for own in term.views], term.depth) for term in factor.form.terms],
+        "terms": [
+            ([places[own] for own in term.views], term.depth) for term in factor.design.terms
+        ],
         "theta": factor.theta,
         "penalties": np.where(is_free, factor.penalties, 0.0),
         "examples": data.examples[variable],
@@ -92,7 +94,7 @@ def _write_factor(data: FactoredData, variable: int, places: dict[View, int]) ->
     }
 
 
-def _read_factor(document: Document, schema: Schema, views: list[View]) -> Factor:
+def _read_factor(document: Document, schema: Schema, views: list[BasisExpansion]) -> Factor:
     levels, blocks = schema.variables[document["variable"]].levels, np.array(document["blocks"])
     outcome = Outcome(
         array_in(document, "of_level", (len(blocks) - levels, levels)),
@@ -100,12 +102,12 @@ def _read_factor(document: Document, schema: Schema, views: list[View]) -> Facto
         blocks,
     )
     terms = (Term(tuple(views[own] for own in used), depth) for used, depth in document["terms"])
-    form = Form(schema.target(document["variable"]), outcome, tuple(terms))
-    shape = (form.shape[0] * form.shape[1],)
+    design = Design(schema.target(document["variable"]), outcome, tuple(terms))
+    shape = (design.shape[0] * design.shape[1],)
     penalties = array_in(document, "penalties", shape)
-    form.require_room(0)
+    design.require_room(0)
     return Factor(
-        form, array_in(document, "theta", shape), np.where(penalties > 0, penalties, np.inf)
+        design, array_in(document, "theta", shape), np.where(penalties > 0, penalties, np.inf)
     )
 
 
@@ -138,7 +140,7 @@ def _read_starts(document: Document, schema: Schema) -> Starts:
 
 def write_factored(data: FactoredData) -> Document:
     schema = data.schema
-    views = dict.fromkeys(view for own in data.factors.values() for view in own.form.views)
+    views = dict.fromkeys(view for own in data.factors.values() for view in own.design.views)
     places = {view: place for place, view in enumerate(views)}
     return {
         "variables": list(map(_write_variable, schema.variables)),
@@ -172,7 +174,9 @@ def read_factored(document: Document) -> FactoredData:
         schema,
         factors,
         {
-            variable: array_in(own, "examples", (len(factors[variable].form.held), None), np.uint16)
+            variable: array_in(
+                own, "examples", (len(factors[variable].design.held), None), np.uint16
+            )
             for variable, own in listed.items()
         },
         _read_starts(document["starts"], schema),

@@ -16,7 +16,7 @@ from mcesid.formats.common import (
 )
 from mcesid.gaussian.design import Lags
 from mcesid.gaussian.diagnostics import Diagnostics
-from mcesid.gaussian.longer import Longer
+from mcesid.gaussian.high_order import HighOrderArx
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.signals import Channels
@@ -76,7 +76,7 @@ def _state_size(lags: Lags) -> int:
     return max(lags.na, 1) * lags.outputs + max(lags.past_actions - 1, 0) * lags.inputs
 
 
-def _write_longer(own: Longer) -> Document:
+def _write_longer(own: HighOrderArx) -> Document:
     doubt = _write_uncertainty(own.uncertainty)
     return _write_system(own.system) | {
         "uncertainty": doubt,
@@ -85,13 +85,15 @@ def _write_longer(own: Longer) -> Document:
     }
 
 
-def _read_longer(document: Document, channels: Channels, shorter: Lags) -> Longer:
+def _read_longer(document: Document, channels: Channels, shorter: Lags) -> HighOrderArx:
     system = _read_system(document, channels)
     if system.horizon is not None or not set(shorter.terms) <= set(system.lags.terms):
         raise ValueError("the longer model does not contain the model")
     doubt = _read_uncertainty(document["uncertainty"], system.lags)
     shape = _state_size(system.lags), _state_size(shorter) + 1
-    return Longer(system, doubt, array_in(document, "history", shape), bool(document["is_white"]))
+    return HighOrderArx(
+        system, doubt, array_in(document, "history", shape), bool(document["is_white"])
+    )
 
 
 def write_gaussian(data: GaussianData) -> Document:
@@ -106,7 +108,7 @@ def write_gaussian(data: GaussianData) -> Document:
         "report": write_report(data.report),
         "standard_errors": data.standard_errors,
         "uncertainty": optional(_write_uncertainty, data.uncertainty),
-        "longer": optional(_write_longer, data.longer),
+        "longer": optional(_write_longer, data.high_order),
         "levels": data.levels,
         "diagnostics": optional(_write_diagnostics, data.diagnostics),
         "entropy": data.entropy,
@@ -131,7 +133,7 @@ def read_gaussian(document: Document) -> GaussianData:
         policy=LinearPolicy(*(document["policy"][name] for name in _POLICY)),
         standard_errors=document.get("standard_errors"),
         uncertainty=optional(_read_uncertainty, document.get("uncertainty"), lags),
-        longer=optional(_read_longer, document.get("longer"), channels, lags),
+        high_order=optional(_read_longer, document.get("longer"), channels, lags),
         levels=array_if_in(document, "levels", (3, len(channels.names))),
         diagnostics=optional(_read_diagnostics, document.get("diagnostics")),
         entropy=document.get("entropy"),

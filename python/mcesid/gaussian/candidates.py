@@ -130,7 +130,7 @@ class Candidates:
         allowed = sorted({False, self.widest.feedthrough})
         return [replace(self.widest, nb=self.most, feedthrough=own) for own in allowed]
 
-    def chance_of_gain(self, new: list[int], known: list[int], more: list[int]) -> float:
+    def gain_p_value(self, new: list[int], known: list[int], more: list[int]) -> float:
         """That `more` columns would explain as much of the `new` ones by luck: Wilks's test."""
         freedom = len(self.rows) - len(known) - len(more) - (len(new) - len(more) + 1) / 2
         if not more or freedom < 1:
@@ -147,7 +147,7 @@ class Candidates:
         columns = self.columns(lags)
         known, new = columns[: -lags.outputs], columns[-lags.outputs :]
         more = [place for place in range(self.widest.regressors) if place not in known]
-        return self.chance_of_gain(new, known, more) > SUSPECT
+        return self.gain_p_value(new, known, more) > SUSPECT
 
     def has_feedback(self) -> bool:
         """Whether outputs help to predict the inputs that follow them."""
@@ -157,4 +157,4 @@ class Candidates:
         earlier = [*range(start + wide.inputs, wide.regressors), -1]
         # With feedthrough, a row's input shows in that row's output without any feedback.
         outputs = list(range(wide.outputs * wide.feedthrough, first))
-        return self.chance_of_gain(newest, earlier, outputs) < SUSPECT
+        return self.gain_p_value(newest, earlier, outputs) < SUSPECT

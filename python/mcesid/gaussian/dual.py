@@ -60,7 +60,7 @@ class Dual:
         free, fixed = np.split(vectors, [(values > _FIXED_SINGULAR_SHARE * values[0]).sum()])
         return fixed.T @ (fixed @ self.gap(self.stages(theta) or [])), free.T
 
-    def solve(self, max_iterations: int, tick: Callable[[], None]) -> Solution:
+    def solve(self, max_iterations: int, on_progress: Callable[[], None]) -> Solution:
         start = self.basis.white_noise(self.chain.outputs)
         # With no slack the dual is flat in the fixed directions, so stay out of them.
         free = np.eye(len(start)) if self.epsilon else self.fixed_gap()[1]
@@ -84,7 +84,7 @@ class Dual:
             np.zeros(free.shape[1]),
             _DECREMENT,
             max_iterations,
-            tick,
+            on_progress,
             is_convex=True,
         )
         return replace(solution, x=start + free @ solution.x)

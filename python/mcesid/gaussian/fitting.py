@@ -15,11 +15,12 @@ from numpy.typing import ArrayLike
 from mcesid.base.arrays import Bools, Floats, Ints, shape_of
 from mcesid.base.checks import LONGEST_HORIZON, is_auto, number_in, one_of, whole_number
 from mcesid.base.errors import InputError, listing, warn
-from mcesid.base.progress import Tick, working
+from mcesid.base.progress import ProgressCallback, working
 from mcesid.gaussian import least_squares
 from mcesid.gaussian.design import Lags, Units, factor, usable_rows, yule_walker_factor
 from mcesid.gaussian.diagnostics import diagnose
 from mcesid.gaussian.excitation import RANK_TOLERANCE, ROUNDING, examine
+from mcesid.gaussian.high_order import high_order_arx
 from mcesid.gaussian.hints import hints
 from mcesid.gaussian.least_squares import Estimate
 from mcesid.gaussian.likelihood import (
@@ -29,7 +30,6 @@ from mcesid.gaussian.likelihood import (
     chain_of_policy,
     choose_lookahead,
 )
-from mcesid.gaussian.longer import longer_model
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.policy import (
     LinearPolicy,
@@ -120,7 +120,7 @@ def fit_data(
             report, weight_power=weights.power, effective_sample_size=weights.effective_sample_size
         )
 
-    with working("fit", progress, threads or 1) as tick:
+    with working("fit", progress, threads or 1) as on_progress:
         chosen, advice = _lags(lags, delay, select, bool(feedthrough), bool(intercept), signals)
         usable_rows(signals, chosen, bool(intercept))
         mask = _mask(structure, chosen, bool(intercept))
@@ -138,7 +138,7 @@ def fit_data(
         is_free = mask[-1 - chosen.outputs : -1, : None if regression.intercept else -1].all()
         if penalty or not is_free:
             estimate, report = _fit_masked(
-                regression, mask, target or given, steps, limit, report, tick
+                regression, mask, target or given, steps, limit, report, on_progress
             )
             if penalty and report.converged:
                 notes += _swamping(estimate, free)
@@ -152,7 +152,7 @@ def fit_data(
         longer = None
         if not is_hidden.any():
             weighted = signals.head(len(head.values))
-            longer = longer_model(weighted, system, regression.intercept, diagnostics)
+            longer = high_order_arx(weighted, system, regression.intercept, diagnostics)
             advice += hints(head, chosen, bool(intercept), diagnostics, lags is DEFAULT_LAGS)
 
     if grows(system.poles):
@@ -196,7 +196,7 @@ def fit_data(
         diagnostics,
         reading=record.reading,
         uncertainty=uncertainty,
-        longer=longer,
+        high_order=longer,
         levels=logged.levels(),
     )
 
@@ -266,7 +266,7 @@ def _fit_masked(
     lookahead: int | None,
     max_iterations: int,
     report: Report,
-    tick: Tick,
+    on_progress: ProgressCallback,
 ) -> tuple[Estimate, Report]:
     lags, units, validation = regression.lags, regression.units, {}
     is_prompt = lags.delay == 0 and not lags.feedthrough and lags.na > 0
@@ -285,14 +285,17 @@ def _fit_masked(
             for rows in np.array_split(regression.rows, _FOLDS)
         ]
         lookahead, nats = choose_lookahead(
-            likelihood, folds, partial(tick, "choosing the lookahead")
+            likelihood, folds, partial(on_progress, "choosing the lookahead")
         )
         validation = {steps: _bits(loss, regression) for steps, loss in nats.items()}
-    solution = likelihood.solve(lookahead or 0, max_iterations, partial(tick, "final fit"))
+    solution = likelihood.solve(lookahead or 0, max_iterations, partial(on_progress, "final fit"))
     if is_chosen and lookahead and not solution.converged:
         # Only lookahead 0 is convex. On nearly noise-free logs the others creep along a boundary.
         notes.append(f"A lookahead of {lookahead} did not converge, so the fit has none.")
-        lookahead, solution = 0, likelihood.solve(0, max_iterations, partial(tick, "final fit"))
+        lookahead, solution = (
+            0,
+            likelihood.solve(0, max_iterations, partial(on_progress, "final fit")),
+        )
     return likelihood.estimate(solution.x, lookahead or 0), replace(
         report,
         notes=tuple(notes),

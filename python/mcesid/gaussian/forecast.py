@@ -12,8 +12,9 @@ from mcesid.base.arrays import Floats, Ints
 from mcesid.base.checks import number_in, require_memory
 from mcesid.base.errors import InputError, warn
 from mcesid.base.progress import blas_held_to
+from mcesid.base.wording import aligned, number
 from mcesid.gaussian.cautions import cautions
-from mcesid.gaussian.longer import padded, state_places
+from mcesid.gaussian.high_order import padded, state_places
 from mcesid.gaussian.loop import OVERFLOW, exact_moments, sampled_rows
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.policy import as_square, square_root
@@ -21,7 +22,6 @@ from mcesid.gaussian.rollout import Rollout
 from mcesid.gaussian.signals import Channels
 from mcesid.gaussian.system import System
 from mcesid.gaussian.uncertainty import Uncertainty, bounds, spanned
-from mcesid.optimise.report import aligned, number
 from mcesid.specs.channels import in_channel_order
 
 _EPISODES = 4000  # under limits
@@ -182,12 +182,12 @@ def _cost_margins(data: GaussianData, rollouts: list[Rollout], cost: Cost, seed:
     """[2, 2]: what the lower and the upper end add to the value and to the difference."""
     if not data.is_identified:
         return bounds(np.full((1, 2), np.nan))
-    system, longer = data.system, data.longer
+    system, longer = data.system, data.high_order
     with blas_held_to(1):
         errors = [_cost_errors(system, *data.doubts[0], rollouts, cost, seed)]
         if longer is not None:
             places = state_places(system.lags, longer.system.lags)
-            rollouts = [own.for_longer(longer.history, places) for own in rollouts]
+            rollouts = [own.for_high_order(longer.history, places) for own in rollouts]
             errors.append(_cost_errors(system, *data.doubts[1], rollouts, cost, seed))
     return spanned(list(map(bounds, errors)))
 

@@ -22,13 +22,13 @@ def _same_row(signals: Signals, lags: Lags, most: int) -> list[str]:
     first, new = own.widest.na * lags.outputs, list(range(-1 - lags.outputs, -1))
     outputs, same = list(range(first)), list(range(first, first + lags.inputs))
     inputs = [*range(first + lags.inputs, own.widest.regressors), -1]
-    if own.chance_of_gain(new, outputs + inputs, same) > CERTAIN:
+    if own.gain_p_value(new, outputs + inputs, same) > CERTAIN:
         return []
     note = (
         "The residuals correlate with the same row's input. If inputs act within their row, give "
         "feedthrough=True (--feedthrough). If a controller set them from that row's output, do not."
     )
-    if own.chance_of_gain(same, inputs, outputs) > SUSPECT:
+    if own.gain_p_value(same, inputs, outputs) > SUSPECT:
         warn(note)
     return [note]
 

@@ -131,12 +131,14 @@ class Likelihood:
     def _penalised(self, information_root: Floats) -> Floats:
         return np.vstack([information_root, np.diag(np.sqrt(self._penalties))[self._penalties > 0]])
 
-    def _start(self, lookahead: int, max_iterations: int, tick: Callable[[], None]) -> Floats:
+    def _start(
+        self, lookahead: int, max_iterations: int, on_progress: Callable[[], None]
+    ) -> Floats:
         noise = self.basis.white_noise(self.chain.outputs)
         if lookahead == 0:
             return noise
         # Only lookahead 0 is convex. Where the mask allows, cancel the value that it leaves.
-        myopic = self.solve(0, max_iterations, tick).x
+        myopic = self.solve(0, max_iterations, on_progress).x
         value = np.zeros(self.mask.shape)
         value[np.ix_(self.chain.known, self.chain.known)] = (self.stages(myopic, 0) or [])[0].value
         starts = [
@@ -146,7 +148,9 @@ class Likelihood:
         ]
         return min([noise, *starts], key=lambda theta: self.loss(theta, lookahead)[0])
 
-    def solve(self, lookahead: int, max_iterations: int, tick: Callable[[], None]) -> Solution:
+    def solve(
+        self, lookahead: int, max_iterations: int, on_progress: Callable[[], None]
+    ) -> Solution:
         """By Fisher scoring. The trace is of totals, so its decrement is in standard errors."""
 
         def total(theta: Floats) -> tuple[float, Floats]:
@@ -156,9 +160,9 @@ class Likelihood:
         def root(theta: Floats) -> Floats:
             return math.sqrt(self.samples) * self._penalised(self._linearised(theta, lookahead)[2])
 
-        start = self._start(lookahead, max_iterations, tick)
+        start = self._start(lookahead, max_iterations, on_progress)
         return newton(
-            total, root, start, _TOLERANCE, max_iterations, tick, is_convex=lookahead == 0
+            total, root, start, _TOLERANCE, max_iterations, on_progress, is_convex=lookahead == 0
         )
 
     def estimate(self, theta: Floats, lookahead: int) -> Estimate:
@@ -172,7 +176,7 @@ class Likelihood:
 
 
 def choose_lookahead(
-    whole: Likelihood, folds: Sequence[Floats], tick: Callable[[], None]
+    whole: Likelihood, folds: Sequence[Floats], on_progress: Callable[[], None]
 ) -> tuple[int, dict[int, float]]:
     """0, unless a lookahead beats it on held-out folds by more than a standard error.
 
@@ -186,7 +190,7 @@ def choose_lookahead(
             whole.chain, whole.mask, root / np.linalg.norm(root[:, -1]), samples, whole.penalty
         )
         for lookahead, own in losses.items():
-            theta = training.solve(lookahead, _FOLD_ITERATIONS, tick).x
+            theta = training.solve(lookahead, _FOLD_ITERATIONS, on_progress).x
             stage = (training.stages(theta, lookahead) or [])[0]
             own.append(training.loss_on(stage, held_out / np.linalg.norm(held_out[:, -1])))
     gains = np.subtract(losses[0], losses[_TRIED_LOOKAHEAD])

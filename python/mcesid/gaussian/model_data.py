@@ -11,7 +11,7 @@ from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
 from mcesid.gaussian.diagnostics import CERTAIN, Diagnostics
-from mcesid.gaussian.longer import Longer
+from mcesid.gaussian.high_order import HighOrderArx
 from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.signals import Channels
 from mcesid.gaussian.system import System, state_layout
@@ -45,7 +45,7 @@ class GaussianData(Fields):
     entropy: float | None = None  # bits an episode
     reading: dict[str, Any] | None = None
     uncertainty: Uncertainty | None = None
-    longer: Longer | None = None
+    high_order: HighOrderArx | None = None
     levels: Floats | None = None  # [3, channels]: the least, mean and greatest logged reading
 
     @property
@@ -63,7 +63,9 @@ class GaussianData(Fields):
         """A band spans those that each of these gives."""
         own = [] if self.uncertainty is None else [(self.system, self.uncertainty)]
         return own + (
-            [] if self.longer is None else [(self.longer.system, self.longer.uncertainty)]
+            []
+            if self.high_order is None
+            else [(self.high_order.system, self.high_order.uncertainty)]
         )
 
     @property
@@ -72,7 +74,7 @@ class GaussianData(Fields):
         if self.uncertainty is None or self.diagnostics is None:
             return None
         is_white = not (self.diagnostics.p_values[0] < CERTAIN).any()
-        if is_white if self.longer is None else self.longer.is_white:
+        if is_white if self.high_order is None else self.high_order.is_white:
             return None
         return (
             "The residuals are far from white noise, so bands and intervals may miss the truth. "

@@ -203,10 +203,10 @@ def given_policies(
     record: Episodes, given: Any, channels: Channels
 ) -> dict[int, LinearPolicy | None]:
     """For each logger, its policy, or None where that is to be estimated."""
-    loggers = np.unique(record.logger).tolist()
+    loggers = np.unique(record.logged_by).tolist()
     policies = dict.fromkeys(loggers, given)
     if isinstance(given, Mapping):
-        names = Axis(record.logger_names)
+        names = Axis(record.logged_by_names)
         policies = {names.find(name): policy for name, policy in given.items()}
         if absent := [names.labels[code] for code in loggers if code not in policies]:
             raise InputError(
@@ -235,7 +235,7 @@ def reweight(
     observations, actions = signals.observations[rows], signals.actions[rows]
     log_ratios = _log_chances(target, observations, actions, "target")
     for code, policy in loggers.items():
-        if (own := record.logger[record.run] == code).any():
+        if (own := record.logged_by[record.segment] == code).any():
             pairs = observations[own], actions[own]
             log_ratios[own] -= _log_chances(
                 policy or regress_policy(*pairs), *pairs, "a logging policy"

@@ -42,7 +42,7 @@ class Rollout:
     def steps(self) -> int:
         return len(self.offsets) - 1
 
-    def for_longer(self, history: Floats, places: list[int]) -> "Rollout":
+    def for_high_order(self, history: Floats, places: list[int]) -> "Rollout":
         """For the state history @ [this state, 1], which holds this one at `places`."""
         on_state, start = np.zeros((len(self.controller.D), len(history))), self.start
         on_state[:, places], weights = self.controller.on_state, history[:, :-1]

@@ -44,7 +44,7 @@ class Sample:
             )
         windows, notes = record.windows(steps), []
         windows = windows.take(windows.lengths == steps)
-        if lost := len(record.run) - len(windows.run):
+        if lost := len(record.segment) - len(windows.segment):
             notes.append(
                 f"{lost:,} transitions do not fill a window of {steps:,} steps, and are left out."
             )

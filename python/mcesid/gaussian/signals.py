@@ -10,7 +10,7 @@ from mcesid.base.errors import InputError, listing
 from mcesid.base.pickling import Fields
 from mcesid.logs.columns import ColumnGroup, TypedColumn
 from mcesid.logs.episodes import Episodes
-from mcesid.logs.runs import Runs
+from mcesid.logs.segments import Segments
 from mcesid.spaces.space import Space
 
 # The square of a larger reading overflows when summed.
@@ -135,7 +135,7 @@ class Signals:
         actions, names = self.actions.copy(), self.channels.disturbances
         actions[self.repeats] = np.nan
         return Episodes(
-            **Runs.whole(self.lengths - 1, np.zeros(len(self.lengths), dtype=bool)),
+            **Segments.whole(self.lengths - 1, np.zeros(len(self.lengths), dtype=bool)),
             observations=_as_group("state", self.channels.outputs, self.observations),
             actions=_as_group("action", self.channels.inputs, actions),
             covariates=tuple(map(TypedColumn, names, self.drivers.T[actions.shape[1] :])),

@@ -5,10 +5,10 @@ from itertools import product
 import numpy as np
 
 from mcesid.base.errors import listing
+from mcesid.base.wording import aligned
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.responses import dc_gain
 from mcesid.gaussian.system import grows
-from mcesid.optimise.report import aligned
 
 _SHOWN_POLES = 6
 _SHOWN_COEFFICIENTS = 40

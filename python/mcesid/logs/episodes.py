@@ -9,11 +9,11 @@ import numpy as np
 from mcesid.base.arrays import Floats, Ints, spans, starts_of
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.columns import ColumnGroup, TypedColumn, combinations
-from mcesid.logs.runs import Runs
+from mcesid.logs.segments import Segments
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Episodes(Runs):
+class Episodes(Segments):
     """Runs end to end. Each step leaves a row, and a run that is not open has one row more.
 
     That last row keeps its action and its reward, if the log gave them.

@@ -9,7 +9,7 @@ import pandas as pd
 from mcesid.base.arrays import AnyArray, Floats, Ints, ratio, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
-from mcesid.logs.runs import Runs, RunsT
+from mcesid.logs.segments import Segments, SegmentsT
 
 # Blocks of a long episode that each fold receives, so that every fold sees every period.
 _BLOCKS_A_FOLD = 4
@@ -17,7 +17,7 @@ _FEWEST_EPISODES = 20
 _HASHED_AT_ONCE = 2**16  # steps, so that they stay in cache
 
 
-def _shuffled_by_content(record: Runs, groups: Ints, seed: int) -> Ints:
+def _shuffled_by_content(record: Segments, groups: Ints, seed: int) -> Ints:
     """The groups of transitions, in an order that does not depend on how they were listed."""
     rows, reached = record.content()
     steps, sums = record.step, np.zeros(int(groups.max()) + 1, dtype=np.uint64)
@@ -42,7 +42,7 @@ def _thin(counts: Floats, shares: Floats, order: Ints, seed: int) -> Floats:
     return result
 
 
-def _undivided_groups(record: Runs, folds: int) -> Ints:
+def _undivided_groups(record: Segments, folds: int) -> Ints:
     """For each step, a number for its episode, or for its block of a long one."""
     keys = np.repeat(record.episode, record.lengths)
     is_long = np.bincount(keys) > len(keys) / folds
@@ -53,7 +53,7 @@ def _undivided_groups(record: Runs, folds: int) -> Ints:
     return distinct(keys)[1]
 
 
-def held_out_shares(record: Runs, folds: int, seed: int) -> list[AnyArray]:
+def held_out_shares(record: Segments, folds: int, seed: int) -> list[AnyArray]:
     """For each fold, the share of each transition's count that it holds out.
 
     Folds take whole episodes. One too long to fit in a fold is divided into blocks of time.
@@ -70,7 +70,7 @@ def held_out_shares(record: Runs, folds: int, seed: int) -> list[AnyArray]:
     return [share for share in shares if share.any() and (share < 1).any()]
 
 
-def split(record: RunsT, test_share: float, seed: int) -> tuple[RunsT, RunsT]:
+def split(record: SegmentsT, test_share: float, seed: int) -> tuple[SegmentsT, SegmentsT]:
     if record.count.sum() < 2:
         raise InputError("Splitting needs at least two transitions. Give more logs.")
     if (record.weight != 1).any():
@@ -80,7 +80,7 @@ def split(record: RunsT, test_share: float, seed: int) -> tuple[RunsT, RunsT]:
         return train, test
     moving = np.flatnonzero(totals(record.episode, record.lengths, len(record.episode_names)))
     if len(moving) == 1:
-        size = len(record.run)
+        size = len(record.segment)
         cut = size - int(np.clip(round(size * test_share), 1, size - 1))
         before = np.clip(cut - record.starts[:-1], 0, record.lengths)
         early, late = (
@@ -92,12 +92,14 @@ def split(record: RunsT, test_share: float, seed: int) -> tuple[RunsT, RunsT]:
             record.pieces(late, before[late], record.lengths[late] - before[late]),
         )
     size = int(np.clip(round(len(moving) * test_share), 1, len(moving) - 1))
-    order = _shuffled_by_content(record, np.searchsorted(moving, record.episode[record.run]), seed)
+    order = _shuffled_by_content(
+        record, np.searchsorted(moving, record.episode[record.segment]), seed
+    )
     is_test = np.isin(record.episode, moving[order[:size]])
     return record.take(~is_test), record.take(is_test)
 
 
-def resampling_units(record: RunsT) -> tuple[RunsT, Ints | None]:
+def resampling_units(record: SegmentsT) -> tuple[SegmentsT, Ints | None]:
     """The record, and the independent unit that each run is in; None if runs have counts.
 
     Units are episodes. Too few of those are cut into blocks of time.
@@ -107,11 +109,11 @@ def resampling_units(record: RunsT) -> tuple[RunsT, Ints | None]:
     episodes, units = distinct(record.episode)
     if len(episodes) >= _FEWEST_EPISODES:
         return record, units
-    blocks = record.windows(max(math.isqrt(len(record.run)), 1))
+    blocks = record.windows(max(math.isqrt(len(record.segment)), 1))
     return blocks, np.arange(len(blocks.lengths))
 
 
-def resampled(record: RunsT, units: Ints | None, rng: np.random.Generator) -> RunsT:
+def resampled(record: SegmentsT, units: Ints | None, rng: np.random.Generator) -> SegmentsT:
     """The same runs, weighted by how often a bootstrap draws them."""
     if units is None:
         total = record.weight.sum()

@@ -33,12 +33,14 @@ class UnboundedError(Exception):
 class DualSolver:
     """It keeps θ, z and the curvature, so that a nearby problem starts warm."""
 
-    def __init__(self, metric: Metric, least_entropy: float, tick: Callable[[], None]) -> None:
-        self._metric, self._balls, self._least, self._tick = (
+    def __init__(
+        self, metric: Metric, least_entropy: float, on_progress: Callable[[], None]
+    ) -> None:
+        self._metric, self._balls, self._least, self._on_progress = (
             metric,
             metric.balls,
             least_entropy,
-            tick,
+            on_progress,
         )
         self._theta, self._anchor = np.zeros_like(metric.scale), np.zeros_like(metric.scale)
         self._stiffness, self._stiffened = _STIFFENING * metric.stiffness, 0
@@ -78,7 +80,7 @@ class DualSolver:
                 slack, gradient = self._slack(theta), point.gradient.reshape(theta.shape)
                 error = float(np.abs(metric.residual(theta, slack - gradient)).max())
                 trace.append((point.value, error))
-                self._tick()
+                self._on_progress()
                 if error <= tolerance or len(trace) > max_iterations:
                     break
                 if np.abs(metric.scale * gradient).max() <= _INNER_SHARE * error:

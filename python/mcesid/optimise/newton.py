@@ -32,14 +32,14 @@ def newton(
     x: Floats,
     tolerance: float,
     max_iterations: int,
-    tick: Callable[[], None],
+    on_progress: Callable[[], None],
     is_convex: bool,
 ) -> Solution:
     """Stops when the Newton decrement sqrt(g' H⁻¹ g) <= tolerance, where H = root' root."""
     value, gradient = objective(x)
     trace, damping = [], 0.0
     while True:
-        tick()
+        on_progress()
         root = hessian_root(x)
         inverse = inverse_root(root)
         trace.append((value, float(np.linalg.norm(gradient @ inverse))))

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from mcesid.base.arrays import Floats
-from mcesid.optimise.objective import Expansion, Objective, finite_part
+from mcesid.optimise.quadratic_model import Objective, QuadraticModel, finite_part
 from mcesid.optimise.report import Solution
 
 STEP_ACCURACY = 0.1  # of each linear solve
@@ -23,12 +23,12 @@ _QUICK_SHRINKING = 0.7
 Secant = tuple[Floats, Floats]  # an earlier move, and its change of gradient
 
 
-class Descent:
+class NewtonCG:
     """θ and the loss there. The penalties may change from one step to the next."""
 
     def __init__(self, objective: Objective, theta: Floats) -> None:
         self._objective, self.theta = objective, theta
-        self.here: Expansion = objective(theta)
+        self.here: QuadraticModel = objective(theta)
 
     def value(self, penalties: Floats) -> float:
         return self.here.value + float(self.theta @ (finite_part(penalties) * self.theta)) / 2
@@ -98,13 +98,13 @@ class Descent:
         return [*secants[1 - _MOST_SECANTS :], (move, change)] if move @ change > 0 else secants
 
     def _approach(
-        self, penalties: Floats, tolerance: float, tick: Callable[[], None]
+        self, penalties: Floats, tolerance: float, on_progress: Callable[[], None]
     ) -> Iterator[tuple[float, float]]:
         """Steps that need no products, for as long as they shrink quickly."""
         inverse, longest = self.here.preconditioner(penalties), math.inf
         secants: list[Secant] = []
         while True:
-            tick()
+            on_progress()
             step, length = self._step(inverse, penalties, secants)
             if not tolerance < length < longest:
                 return
@@ -114,17 +114,21 @@ class Descent:
                 return
             secants = self._with_secant(secants, *before, penalties)
 
-    def settle(
-        self, penalties: Floats, tolerance: float, max_iterations: int, tick: Callable[[], None]
+    def solve(
+        self,
+        penalties: Floats,
+        tolerance: float,
+        max_iterations: int,
+        on_progress: Callable[[], None],
     ) -> Solution:
         """Takes Newton steps until it has taken one no longer than `tolerance`."""
         trace: list[tuple[float, float]] = []
         if self.here.has_dear_products:
-            steps = self._approach(penalties, tolerance, tick)
+            steps = self._approach(penalties, tolerance, on_progress)
             trace += (own for _, own in zip(range(max_iterations), steps, strict=False))
         secants: list[Secant] = []
         while True:
-            tick()
+            on_progress()
             step, decrement = self.newton_step(penalties, secants)
             # Within a standard error the loss is quadratic, so that secants stay true.
             learns = not self.here.is_exact and decrement < 1
@@ -144,7 +148,7 @@ def minimise(
     theta: Floats,
     tolerance: float,
     max_iterations: int,
-    tick: Callable[[], None] = lambda: None,
+    on_progress: Callable[[], None] = lambda: None,
 ) -> Solution:
     """Stops once it has taken a step whose Newton decrement, sqrt(g' H⁻¹ g), is within tolerance.
 
@@ -153,4 +157,4 @@ def minimise(
     """
     if theta[is_held := np.isinf(penalties)].any():
         theta = np.where(is_held, 0.0, theta)
-    return Descent(objective, theta).settle(penalties, tolerance, max_iterations, tick)
+    return NewtonCG(objective, theta).solve(penalties, tolerance, max_iterations, on_progress)

@@ -121,11 +121,3 @@ class Report(Fields):
         )
         outcome = "Converged" if self.converged else "NOT CONVERGED"
         return [*(("Note", note) for note in self.notes), (outcome, self.reason), ("Work", work)]
-
-
-def aligned(lines: list[tuple[str, str]]) -> list[str]:
-    return [f"  {heading:<14} {text}" for heading, text in lines]
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:,.4g}"

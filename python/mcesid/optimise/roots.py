@@ -27,7 +27,11 @@ _STALL_STEPS, _STALL_SHARE = 15, 0.02
 
 
 def _linearise(
-    equations: Equations, x: Floats, residual: Floats, forcing: float, tick: Callable[[], None]
+    equations: Equations,
+    x: Floats,
+    residual: Floats,
+    forcing: float,
+    on_progress: Callable[[], None],
 ) -> tuple[Floats, Floats]:
     """Orthonormal directions, the first along the residual, and the Jacobian in their basis."""
     most = min(len(x), _MOST_DIRECTIONS)
@@ -36,7 +40,7 @@ def _linearise(
     length = _DIFFERENCE * (1 + np.abs(x).max())
     unreached = np.ones(1)  # the left null vector: its first entry gives the least residual
     for size in range(1, most + 1):
-        tick()
+        on_progress()
         product = (equations(x + length * basis[size - 1]) - residual) / length
         column = jacobian[: size + 1, size - 1]
         for _ in range(2):  # twice keeps the basis orthogonal to rounding
@@ -70,7 +74,11 @@ def _step_within(jacobian: Floats, size: float, radius: float) -> tuple[Floats, 
 
 
 def find_root(
-    equations: Equations, x: Floats, tolerance: float, max_iterations: int, tick: Callable[[], None]
+    equations: Equations,
+    x: Floats,
+    tolerance: float,
+    max_iterations: int,
+    on_progress: Callable[[], None],
 ) -> Solution:
     """Stops when every |equation| <= tolerance. Variables and equations should be of order 1."""
     residual = equations(x)
@@ -83,7 +91,7 @@ def find_root(
         if len(trace) > _STALL_STEPS and size > (1 - _STALL_SHARE) * trace[-_STALL_STEPS - 1][0]:
             break
         basis, jacobian = _linearise(
-            equations, x, residual, _LOOSE_FORCING if is_fast else _TIGHT_FORCING, tick
+            equations, x, residual, _LOOSE_FORCING if is_fast else _TIGHT_FORCING, on_progress
         )
         while radius > _SMALLEST_RADIUS:
             step, promised = _step_within(jacobian, size, radius)

@@ -12,8 +12,8 @@ import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, Ints, ratio, totals
 from mcesid.base.executor import Executor
-from mcesid.optimise.objective import Objective, finite_part
 from mcesid.optimise.penalised import STEP_ACCURACY, minimise
+from mcesid.optimise.quadratic_model import Objective, finite_part
 
 _FOLD_ITERATIONS = 50
 _FIRST_STEP, _LONGEST_STEP = 1.0, 2.5  # in log λ
@@ -31,14 +31,16 @@ class Fold:
     theta: Floats
     converged: bool = False
 
-    def refit(self, penalties: Floats, tick: Callable[[], None]) -> None:
+    def refit(self, penalties: Floats, on_progress: Callable[[], None]) -> None:
         held = np.where(self.is_free, penalties, np.inf)
-        solution = minimise(self.training, held, self.theta, self.tolerance, _FOLD_ITERATIONS, tick)
+        solution = minimise(
+            self.training, held, self.theta, self.tolerance, _FOLD_ITERATIONS, on_progress
+        )
         self.theta, self.converged = solution.x, solution.converged
 
-    def judge(self, penalties: Floats, tick: Callable[[], None]) -> tuple[float, Floats]:
+    def judge(self, penalties: Floats, on_progress: Callable[[], None]) -> tuple[float, Floats]:
         """After a refit: the held-out loss, and its derivative in each variable's log λ."""
-        self.refit(penalties, tick)
+        self.refit(penalties, on_progress)
         held, score = np.where(self.is_free, penalties, np.inf), self.held_out(self.theta)
         response = self.training(self.theta).solve(score.gradient, held, STEP_ACCURACY)
         return score.value, -finite_part(held) * self.theta * response
@@ -58,7 +60,7 @@ def tune_penalties(
     start: Floats,
     bounds: tuple[Floats, Floats],
     executor: Executor,
-    tick: Callable[[], None],
+    on_progress: Callable[[], None],
 ) -> Floats:
     """The best penalties found, one a block. Each fold is left with its θ for them.
 
@@ -67,7 +69,9 @@ def tune_penalties(
     steps, is_tuned = np.full(len(start), _FIRST_STEP), start < np.inf
 
     def judged(penalties: Floats) -> _Round:
-        judge = partial(Fold.judge, penalties=penalties[block_of], tick=executor.thread_safe(tick))
+        judge = partial(
+            Fold.judge, penalties=penalties[block_of], on_progress=executor.thread_safe(on_progress)
+        )
         losses, slopes = zip(*executor.map(judge, folds), strict=True)
         fits = [(fold.theta, fold.converged) for fold in folds]
         return _Round(

@@ -101,7 +101,9 @@ def effects(model: FactoredModel, column: str | None = None) -> "Figure":
 
 def moving_columns(data: FactoredData) -> list[int]:
     moving = data.factors_of("observation").items()
-    return [variable for variable, own in moving if Input(variable) in own.form.held][:MOST_PANELS]
+    return [variable for variable, own in moving if Input(variable) in own.design.held][
+        :MOST_PANELS
+    ]
 
 
 def draw_transitions(data: FactoredData) -> "Figure":
@@ -110,9 +112,9 @@ def draw_transitions(data: FactoredData) -> "Figure":
     figure, axes = _grid(len(shown), 3.2)
     for own, variable in zip(axes, shown, strict=True):
         column, factor = data.schema.variables[variable], data.factors[variable]
-        origins = data.examples[variable][factor.form.held.index(Input(variable))]
+        origins = data.examples[variable][factor.design.held.index(Input(variable))]
         image = np.zeros((column.levels, column.levels))
-        np.add.at(image, origins, measures.chances_at(data, variable, {}, make_team()))
+        np.add.at(image, origins, measures.probabilities_at(data, variable, {}, make_team()))
         image = ratio(image, image.sum(axis=1, keepdims=True), np.nan)
         drawn = chance_map(own, image[np.ix_(column.listed, column.listed)].T, column.levels)
         own.set(xlabel=text(column.name), ylabel=text(f"next {column.name}"))
@@ -170,4 +172,8 @@ def predictions(model: FactoredModel, logs: Logs) -> Iterator[tuple[Floats, Floa
     for variable, factor in model._data.dynamics.items():
         steps = panel.steps_of(variable).spread(_MOST_STEPS)
         chances = factor.probabilities(steps.read, len(steps), make_team())
-        yield chances, chances[np.arange(len(steps)), steps.read(factor.form.target)], steps.weights
+        yield (
+            chances,
+            chances[np.arange(len(steps)), steps.read(factor.design.target)],
+            steps.weights,
+        )

@@ -8,8 +8,8 @@ import numpy as np
 
 from mcesid.api.logs import Logs
 from mcesid.base.errors import InputError
+from mcesid.base.wording import number
 from mcesid.decisions.plan import Plan
-from mcesid.optimise.report import number
 from mcesid.plots.markup import facts_html, figure_html, table_html, warnings_html
 from mcesid.plots.plans import draw_plan, draw_practice
 

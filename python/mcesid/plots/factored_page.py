@@ -24,7 +24,7 @@ def factored_sections(model: FactoredModel, logs: Logs | None, result: object) -
         )
         if forecast is not None:
             yield table_html(forecast.evidence.head(_SHOWN_ROWS))
-    if not any(own.form.held for own in data.dynamics.values()):
+    if not any(own.design.held for own in data.dynamics.values()):
         return
     yield "<h2>What matters</h2>"
     yield figure_html(

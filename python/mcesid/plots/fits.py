@@ -7,7 +7,7 @@ import numpy as np
 
 from mcesid import factored, gaussian
 from mcesid.api.discrete import DiscreteModel, data_of
-from mcesid.api.logs import Logs, record_of
+from mcesid.api.logs import Logs, transitions_of
 from mcesid.base.arrays import Floats, Ints, owners_of, ratio, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
@@ -143,7 +143,7 @@ def reliability(
         return ratio(expected, cases), ratio(hits, cases), cases
     data = data_of(model, "model")
     dynamics = data.dynamics
-    record = data.aligned(record_of(logs)).moves()
+    record = data.aligned(transitions_of(logs)).moves()
     record.require_transitions()
     stages = record.position * (dynamics.horizon is not None)
     predicted = np.exp(dynamics.log_probabilities(record, make_team()))

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from mcesid.optimise.report import number
+from mcesid.base.wording import number
 
 
 def figure_html(figure: Any, caption: str) -> str:

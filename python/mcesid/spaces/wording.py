@@ -1,13 +1,10 @@
 """Labels and counts in a few words, for a summary."""
 
 from mcesid.base.errors import listing
+from mcesid.base.wording import counted
 from mcesid.spaces.space import Axis
 
 _MOST_LISTED = 6
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
 def describe_axis(axis: Axis) -> str:

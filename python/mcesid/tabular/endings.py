@@ -11,11 +11,11 @@ from mcesid.base.arrays import Bools, Floats, Ints, ratio, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError, listing, warn
 from mcesid.base.pickling import Fields
-from mcesid.logs.runs import ENDED
+from mcesid.logs.segments import ENDED
+from mcesid.logs.transitions import Transitions
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Axis
 from mcesid.specs.terminal import declared_terminal
-from mcesid.tabular.record import Record
 
 # Imagined observations that pull a thinly seen rate toward a broader one.
 _PRIOR_ENDINGS = 0.5
@@ -41,14 +41,14 @@ class ActionEndings(Fields):
         return np.column_stack([self.going_on.ravel()[rows], ending])
 
 
-def step_classes(record: Record) -> Ints:
+def step_classes(record: Transitions) -> Ints:
     """For each step, 0 if the episode went on, and else one more than its outcome."""
     classes, is_ended = np.zeros_like(record.source), record.ends_by_action
     classes[record.starts[1:][is_ended] - 1] = 1 + record.outcome[is_ended]
     return classes
 
 
-def log_chances(endings: ActionEndings | None, record: Record) -> Floats:
+def ending_log_probabilities(endings: ActionEndings | None, record: Transitions) -> Floats:
     """For each step, of going on or of ending as it did."""
     if endings is None:
         return np.zeros(len(record.source))
@@ -58,7 +58,7 @@ def log_chances(endings: ActionEndings | None, record: Record) -> Floats:
     ]
 
 
-def with_outcomes(record: Record, outcomes: list[Label] | None) -> Record:
+def with_outcomes(record: Transitions, outcomes: list[Label] | None) -> Transitions:
     """With its endings numbered as a model's are."""
     if outcomes is None or not record.terminated.any():
         return replace(record, outcome=np.zeros_like(record.outcome), outcomes=outcomes)
@@ -72,7 +72,7 @@ def with_outcomes(record: Record, outcomes: list[Label] | None) -> Record:
     return replace(record, outcome=codes.clip(min=0), outcomes=outcomes)
 
 
-def outcome_shares(record: Record) -> Floats | None:
+def outcome_shares(record: Transitions) -> Floats | None:
     """[S, outcomes]: how an episode ends, given that it ends on arriving at a state."""
     is_ended = record.terminated & ~record.is_open
     if record.outcomes is None or not is_ended.any():
@@ -85,7 +85,7 @@ def outcome_shares(record: Record) -> Floats | None:
     )
 
 
-def terminal_states(record: Record, terminal: Any) -> Bools:
+def terminal_states(record: Transitions, terminal: Any) -> Bools:
     """As declared, or else the states that ended an episode and that no episode went on from."""
     if terminal is not None:
         return declared_terminal(record.states, terminal)
@@ -95,7 +95,7 @@ def terminal_states(record: Record, terminal: Any) -> Bools:
     return mask
 
 
-def survival(record: Record, terminal: Bools, by_action: bool) -> Floats:
+def survival(record: Transitions, terminal: Bools, by_action: bool) -> Floats:
     """[actions or 1, S]: the chance that an episode goes on after arriving at a state."""
     record = record.moves()
     states, actions = len(record.states), len(record.actions)
@@ -121,7 +121,7 @@ def survival(record: Record, terminal: Bools, by_action: bool) -> Floats:
     return chances
 
 
-def warn_of_dead_ends(record: Record, terminal: Bools) -> None:
+def warn_of_dead_ends(record: Transitions, terminal: Bools) -> None:
     """Of states that episodes stop in more often than cutting them off at random would explain."""
     moves, size = record.moves(), len(record.states)
     arrivals = totals(moves.next, moves.count, size)

@@ -7,11 +7,11 @@ import pandas as pd
 
 from mcesid.base.arrays import Floats, ratio, totals
 from mcesid.base.errors import InputError, warn
-from mcesid.logs.runs import Runs
+from mcesid.logs.segments import Segments
+from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Spaces
-from mcesid.specs.policies import Policy
-from mcesid.tabular.loggers import action_probabilities
-from mcesid.tabular.record import Record
+from mcesid.tabular.logging_policies import action_probabilities
+from mcesid.tabular.policy_tables import PolicyTable
 
 _KEPT_SHARE = 0.5
 _BISECTIONS = 20
@@ -24,7 +24,7 @@ class Reweighting:
     effective_sample_size: float
 
 
-def _weights(record: Runs, log_ratios: Floats, power: float) -> Floats:
+def _weights(record: Segments, log_ratios: Floats, power: float) -> Floats:
     """Weights with mean one at each step over all runs; a finished run keeps its last weight."""
     steps, position = int(record.lengths.max()), record.position
     logs = power * log_ratios + np.log(record.count)
@@ -42,20 +42,20 @@ def _weights(record: Runs, log_ratios: Floats, power: float) -> Floats:
 
 
 def reweight(
-    record: Record, loggers: dict[int, Policy], target: Policy, spaces: Spaces
+    record: Transitions, loggers: dict[int, PolicyTable], target: PolicyTable, spaces: Spaces
 ) -> Reweighting:
     wanted = action_probabilities(record, target, spaces, "target")
     logged = np.empty_like(wanted)
     for code, policy in loggers.items():
-        own = record.take(record.logger == code)
-        logged[record.logger[record.run] == code] = action_probabilities(
+        own = record.take(record.logged_by == code)
+        logged[record.logged_by[record.segment] == code] = action_probabilities(
             own, policy, spaces, "policy"
         )
     with np.errstate(divide="ignore"):
         return temper(record, np.log(wanted / logged))
 
 
-def temper(record: Runs, step_log_ratios: Floats) -> Reweighting:
+def temper(record: Segments, step_log_ratios: Floats) -> Reweighting:
     """The largest power of the likelihood ratios that keeps half the effective sample size."""
     if len(np.unique(record.episode[record.lengths > 0])) < 2:
         raise InputError(
@@ -66,7 +66,7 @@ def temper(record: Runs, step_log_ratios: Floats) -> Reweighting:
     steps = pd.DataFrame(
         {"log": np.where(is_ruled_out, 0.0, step_log_ratios), "zero": is_ruled_out}
     )
-    running = steps.groupby(record.run).cumsum()
+    running = steps.groupby(record.segment).cumsum()
     log_ratios = np.where(running["zero"] > 0, -np.inf, running["log"])
 
     def at(power: float) -> Reweighting:

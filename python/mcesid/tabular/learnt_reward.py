@@ -9,11 +9,11 @@ from scipy.sparse.linalg import lsqr
 
 from mcesid.base.arrays import Bools, Floats, Ints, Matrix, ratio, totals
 from mcesid.base.counting import distinct
-from mcesid.logs.runs import ENDED
-from mcesid.specs.rewards import SeparableReward
+from mcesid.logs.segments import ENDED
+from mcesid.logs.transitions import Transitions
+from mcesid.specs.reward_tables import SeparableReward
 from mcesid.tabular.endings import step_classes
 from mcesid.tabular.features.terms import one_hot
-from mcesid.tabular.record import Record
 
 # Simplest first.
 _REWARD_MODELS = (
@@ -40,7 +40,7 @@ class Payments:
     count: Floats
 
     @classmethod
-    def of(cls, record: Record) -> "Payments | None":
+    def of(cls, record: Transitions) -> "Payments | None":
         if record.reward is None or record.last_action is None or record.last_reward is None:
             return None
         last_rows = record.last_state * len(record.actions) + record.last_action
@@ -55,7 +55,7 @@ class Payments:
         return Payments(*(own[is_kept] for own in vars(self).values())) if is_kept.any() else None
 
 
-def learn_reward(record: Record) -> SeparableReward | None:
+def learn_reward(record: Transitions) -> SeparableReward | None:
     """Steps that end an episode are often paid by other rules, so they have their own model."""
     if (paid := Payments.of(record)) is None:
         return None

@@ -10,17 +10,17 @@ from mcesid.base.checks import LONGEST_HORIZON, whole_number
 from mcesid.base.errors import InputError, warn
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
+from mcesid.logs.transitions import Transitions
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Spaces
-from mcesid.specs.policies import Policy, as_policy, markov
-from mcesid.specs.rewards import Reward, SeparableReward, as_reward
+from mcesid.specs.reward_tables import Reward, SeparableReward, as_reward
 from mcesid.specs.starts import as_start
 from mcesid.tabular.dynamics.protocol import Dynamics, Rollout
 from mcesid.tabular.endings import ActionEndings, with_outcomes
 from mcesid.tabular.features.affinity import Similarity
 from mcesid.tabular.features.feature_map import FeatureMap
-from mcesid.tabular.record import Record
+from mcesid.tabular.policy_tables import PolicyTable, markov, policy_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class FitSettings(Fields):
     features: FeatureMap
     penalties: Floats  # one a block
     lookahead: int
-    is_logger_given: bool
+    is_logging_policy_given: bool
     target: Floats | None = None
     similarity: Similarity | None = None
 
@@ -90,7 +90,7 @@ class ModelData(Spaces):
                 "the problem with a longer horizon, or use mcesid.fit for a stationary model."
             )
 
-    def aligned(self, record: Record) -> Record:
+    def aligned(self, record: Transitions) -> Transitions:
         """Logs in this model's spaces, checked against what it allows."""
         record = record.in_spaces(self.states, self.actions).stopped_at(self.terminal)
         record = record.moves() if self.endings is None else with_outcomes(record, self.outcomes)
@@ -109,7 +109,7 @@ class ModelData(Spaces):
 
     def policy(
         self, policy: Any, steps: int | None, otherwise: Any = None, name: str = "policy"
-    ) -> Policy:
+    ) -> PolicyTable:
         """In any form that users give, "logged" among them."""
         if isinstance(policy, str) and policy == "logged":
             if self.logged is None:
@@ -120,7 +120,7 @@ class ModelData(Spaces):
         rest = (
             None if otherwise is None else markov(self.policy(otherwise, steps, name="otherwise"))
         )
-        return as_policy(self, policy, name, steps, rest)
+        return policy_table(self, policy, name, steps, rest)
 
     def reward(self, reward: Any) -> Reward | None:
         """In any form that users give. By default it is the logs', if they had one."""

@@ -5,15 +5,15 @@ from typing import Any
 
 from mcesid.base.checks import MOST_PAIRS, require_memory, whole_number
 from mcesid.base.errors import InputError, warn
+from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Space, Spaces
 from mcesid.spaces.support import as_support
-from mcesid.specs.policies import Policy
-from mcesid.tabular import loggers
 from mcesid.tabular.endings import terminal_states, warn_of_dead_ends
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.learnt_reward import learn_reward
+from mcesid.tabular.logging_policies import average_policy, by_name, logging_policies
 from mcesid.tabular.model_data import LogSummary, ModelData
-from mcesid.tabular.record import Record
+from mcesid.tabular.policy_tables import PolicyTable
 
 # A fit keeps several folds' θ, and a history of steps.
 _BYTES_A_ROW = 1000
@@ -22,14 +22,14 @@ _SMALL_GRID = 1000  # pairs of a state and an action
 
 @dataclass(frozen=True)
 class TrainingLogs:
-    record: Record
+    record: Transitions
     spaces: Spaces
-    policies: dict[int, Policy]  # by logger
+    policies: dict[int, PolicyTable]  # by logger
     summary: LogSummary
 
 
 def training_logs(
-    record: Record, logging_policy: Any, terminal: Any, base: ModelData | None
+    record: Transitions, logging_policy: Any, terminal: Any, base: ModelData | None
 ) -> TrainingLogs:
     is_terminal_stated = terminal is not None
     if base is not None:
@@ -44,12 +44,12 @@ def training_logs(
     record.require_transitions()
     if not is_terminal_stated and base is None:
         warn_of_dead_ends(record, spaces.terminal)
-    policies = loggers.logging_policies(record, logging_policy, spaces)
+    policies = logging_policies(record, logging_policy, spaces)
     summary = LogSummary(
         episodes=record.episodes,
         visits=record.visits(),
-        policy=loggers.average_policy(record, policies, spaces),
-        policies=loggers.by_name(record, policies),
+        policy=average_policy(record, policies, spaces),
+        policies=by_name(record, policies),
         reward=learn_reward(record),
         reading=record.reading,
         is_start_known=record.is_start_known,
@@ -66,7 +66,7 @@ def require_room_for(states: Space, actions: Space) -> None:
     )
 
 
-def warn_of_a_thin_grid(record: Record) -> None:
+def warn_of_a_thin_grid(record: Transitions) -> None:
     """Columns multiply, so that a few of them outnumber any logs."""
     shape, pairs = record.states.shape, len(record.states) * len(record.actions)
     if len(shape) > 1 and pairs > max(record.transitions, _SMALL_GRID):
@@ -78,7 +78,7 @@ def warn_of_a_thin_grid(record: Record) -> None:
 
 
 def feature_context(
-    spaces: Spaces, support: Any, base: ModelData | None, record: Record | None
+    spaces: Spaces, support: Any, base: ModelData | None, record: Transitions | None
 ) -> tuple[FeatureContext, list[Term]]:
     """The context for features, and the terms of log q. A base's zeros narrow the support."""
     states, actions = spaces.states, spaces.actions

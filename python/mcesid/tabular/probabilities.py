@@ -10,11 +10,11 @@ from mcesid.base.arrays import Floats, shape_of, starts_of
 from mcesid.base.checks import require_memory, whole_number
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
-from mcesid.logs.runs import Runs
+from mcesid.logs.segments import Segments
+from mcesid.logs.transitions import Transitions
 from mcesid.spaces.labels import Label
-from mcesid.tabular.endings import log_chances
+from mcesid.tabular.endings import ending_log_probabilities
 from mcesid.tabular.model_data import ModelData
-from mcesid.tabular.record import Record
 
 
 def predict(
@@ -48,8 +48,8 @@ def predict(
             support.contains(row.repeat(len(chances)), np.arange(len(chances)))
         )
         paths = np.column_stack([np.tile(states, (len(endings), 1)), endings])
-        record = Record(
-            **Runs.whole(np.full(len(endings), step + 1), np.zeros(len(endings), dtype=bool)),
+        record = Transitions(
+            **Segments.whole(np.full(len(endings), step + 1), np.zeros(len(endings), dtype=bool)),
             states=data.states,
             actions=data.actions,
             source=paths[:, :-1].ravel(),
@@ -86,9 +86,9 @@ def transition_matrix(data: ModelData, sparse: bool, step: int) -> Any:
     return matrix if sparse else matrix.toarray().reshape(shape)
 
 
-def score(data: ModelData, record: Record, threads: int | None) -> Floats:
+def score(data: ModelData, record: Transitions, threads: int | None) -> Floats:
     """The log probability of each step of a record that is aligned with the model."""
-    logs = log_chances(data.endings, record)
+    logs = ending_log_probabilities(data.endings, record)
     if (is_move := record.is_move).any():
         logs[is_move] += data.dynamics.log_probabilities(record.moves(), make_team(threads))
     return logs

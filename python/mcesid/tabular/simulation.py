@@ -5,19 +5,25 @@ import numpy as np
 from mcesid.base.arrays import draw
 from mcesid.base.checks import require_memory
 from mcesid.base.kernels import core
-from mcesid.base.progress import Tick
-from mcesid.logs.runs import Runs
-from mcesid.specs.policies import HistoryPolicy, after_histories, at_step
+from mcesid.base.progress import ProgressCallback
+from mcesid.logs.segments import Segments
+from mcesid.logs.transitions import Transitions
+from mcesid.specs.policies import HistoryPolicy
 from mcesid.tabular.dynamics.protocol import Rollout
 from mcesid.tabular.model_data import ModelData
-from mcesid.tabular.record import Record
+from mcesid.tabular.policy_tables import after_histories, at_step
 
 _BYTES_A_TRANSITION = 64
 
 
 def simulate(
-    data: ModelData, rollout: Rollout, episodes: int, seed: int, team: "core.Team", tick: Tick
-) -> Record:
+    data: ModelData,
+    rollout: Rollout,
+    episodes: int,
+    seed: int,
+    team: "core.Team",
+    on_progress: ProgressCallback,
+) -> Transitions:
     dynamics, spaces, policy, steps = data.dynamics, rollout.spaces, rollout.policy, rollout.steps
     require_memory(
         episodes * (steps + 1) * _BYTES_A_TRANSITION,
@@ -35,7 +41,7 @@ def simulate(
     for step in range(steps):
         if len(live) == 0:
             break
-        tick("simulating")
+        on_progress("simulating")
         states = observed[live, step]
         if isinstance(policy, HistoryPolicy):
             chances = after_histories(
@@ -63,9 +69,9 @@ def simulate(
     if data.outcome_shares is not None:
         lasts = observed[np.arange(episodes), lengths]
         outcome[classes == 0] = draw(data.outcome_shares[lasts[classes == 0]], rng)
-    runs = Runs.whole(lengths, ~np.isin(np.arange(episodes), live))
+    runs = Segments.whole(lengths, ~np.isin(np.arange(episodes), live))
     runs.update(is_open=classes > 0, outcome=outcome, outcomes=data.outcomes)
-    return Record(
+    return Transitions(
         **runs,
         states=spaces.states,
         actions=spaces.actions,

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from mcesid.base.errors import listing
-from mcesid.optimise.report import aligned
+from mcesid.base.wording import aligned
 from mcesid.spaces.space import Axis, Space
 from mcesid.tabular.model_data import ModelData
 from mcesid.tabular.probabilities import transition_matrix

@@ -4,9 +4,9 @@ from mcesid.api.factored.model import FactoredModel
 from mcesid.api.logs import Logs, episodes_of
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import working
+from mcesid.factored.factor_specs import Interactions, Monotone, Parents, factor_specs
 from mcesid.factored.fitting import fit_factors
 from mcesid.factored.schema import schema_of
-from mcesid.factored.wishes import Interactions, Monotone, Parents, wishes_for
 
 
 def fit(
@@ -39,6 +39,6 @@ def fit(
     episodes, team = episodes_of(logs), make_team(threads)
     episodes.require_transitions()
     schema = schema_of(episodes)
-    wishes = wishes_for(schema, history, interactions, parents, monotone)
-    with working("fit", progress) as tick:
-        return FactoredModel(fit_factors(schema, episodes, wishes, team, tick))
+    specs = factor_specs(schema, history, interactions, parents, monotone)
+    with working("fit", progress) as on_progress:
+        return FactoredModel(fit_factors(schema, episodes, specs, team, on_progress))

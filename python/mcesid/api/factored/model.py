@@ -25,7 +25,7 @@ from mcesid.factored.effects import effects_table
 from mcesid.factored.enumeration import enumerated
 from mcesid.factored.model_data import FactoredData, history_of
 from mcesid.factored.policies import RowPolicy, as_policy
-from mcesid.factored.prediction import moment_of, next_chances
+from mcesid.factored.prediction import batch_of, next_probabilities
 from mcesid.factored.rewards import RowReward, as_payoff
 from mcesid.factored.sampled_logs import sampled_logs
 from mcesid.factored.scenario import Given, Initial, Scenario
@@ -123,11 +123,11 @@ class FactoredModel(SavedModel):
             threads: How many to use; by default, one for each processor.
         """
         data, schema, team = self._data, self._data.schema, make_team(threads)
-        moment, frames = moment_of(data, row), {}
+        batch, frames = batch_of(data, row), {}
         for variable in [*schema.with_role("observation"), schema.ending]:
             if variable is not None:
                 own = schema.variables[variable]
-                frame = own.frame(next_chances(data, moment, variable, team))
+                frame = own.frame(next_probabilities(data, batch, variable, team))
                 frames[own.name] = (
                     frame.set_axis(row.index) if isinstance(row, pd.DataFrame) else frame
                 )
@@ -204,9 +204,9 @@ class FactoredModel(SavedModel):
         )
         if episodes is not None:
             episodes = whole_number(episodes, "episodes", 100, _MOST_EPISODES)
-        with working("what_if", progress) as tick:
+        with working("what_if", progress) as on_progress:
             coded = None if logs is None else self._coded(logs, threads)
-            forecast, check = question.answer(coded, episodes, tick)
+            forecast, check = question.answer(coded, episodes, on_progress)
         words = policies | {"otherwise": otherwise, "reward": reward, "given": given}
         forecast = forecast._with(
             check, {role: described(own) for role, own in words.items() if own is not None}
@@ -253,9 +253,11 @@ class FactoredModel(SavedModel):
         starts = rng.permutation(spread_starts(scenario.starts.weights, count, rng))
         for message in scenario.doubts():
             warn(message)
-        with working("simulate", progress) as tick:
+        with working("simulate", progress) as on_progress:
             return Logs(
-                sampled_logs(Cohort.at(scenario, starts, rng, make_team(threads)), rule, tick)
+                sampled_logs(
+                    Cohort.at(scenario, starts, rng, make_team(threads)), rule, on_progress
+                )
             )
 
     def diagnose(self, logs: Logs, *, threads: int | None = None) -> Diagnosis:
@@ -291,8 +293,8 @@ class FactoredModel(SavedModel):
             progress: Whether to show a progress line; by default, on a terminal.
         """
         scenario = self._scenario(1, 1, None, given)
-        with working("to_discrete", progress) as tick:
-            return DiscreteModel(enumerated(scenario, make_team(threads), tick))
+        with working("to_discrete", progress) as on_progress:
+            return DiscreteModel(enumerated(scenario, make_team(threads), on_progress))
 
     def to_gymnasium(
         self,

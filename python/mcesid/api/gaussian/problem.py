@@ -120,7 +120,7 @@ class MaxEntProblem:
     ) -> "MaxEntProblem":
         """The logs' moments, under the policy fitted to them, with a bootstrap radius as slack.
 
-        Longer episodes are cut into windows of the horizon. `notes` says what is left over.
+        HighOrderArx episodes are cut into windows of the horizon. `notes` says what is left over.
 
         Args:
             logs: Real-valued logs with no covariates.
@@ -221,10 +221,10 @@ class MaxEntProblem:
             InfeasibleError: If it is proved that no system has these moments.
         """
         began, dual, units = time.perf_counter(), self._dual(), self._units
-        with working("solve", progress, threads or 1) as tick:
+        with working("solve", progress, threads or 1) as on_progress:
             self._require_feasible(dual)
             solution = dual.solve(
-                whole_number(max_iterations, "max_iterations"), partial(tick, "solving")
+                whole_number(max_iterations, "max_iterations"), partial(on_progress, "solving")
             )
         stages = dual.stages(solution.x) or []
         if not solution.converged:

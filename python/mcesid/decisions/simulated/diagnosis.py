@@ -49,7 +49,7 @@ class CodedLogs:
     def findings(self) -> list[Finding]:
         """Empty for logs that keep no episodes, or too few steps to hold any out."""
         data, logs, units = self.data, self.panel.logs, self.panel.units
-        if units is None or logs.is_tallied or not logs.is_start_known or not data.dynamics:
+        if units is None or logs.is_aggregated or not logs.is_start_known or not data.dynamics:
             return []
         most = min(_MOST_STEPS, _MOST_TESTED // len(data.dynamics))
         steps = Steps(self.panel, np.flatnonzero(units % -(-len(units) // most) == 0)[:most])
@@ -75,7 +75,7 @@ class CodedLogs:
         """By the change of a long scale, and else by the level."""
         own, factor = self.data.schema.variables[variable], self.data.factors[variable]
         chances = factor.probabilities(steps.read, len(steps), self._team)
-        levels, reached = np.arange(own.levels), steps.read(factor.form.target)
+        levels, reached = np.arange(own.levels), steps.read(factor.design.target)
         if own.levels <= CLASSES:
             classes = levels[None]
         elif own.axis.is_ordered:
@@ -106,6 +106,6 @@ class CodedLogs:
             logged[name] = shown[variable][panel.codes[variable][logs.departures]]
         forecasts: Floats = np.full((steps, len(shown)), np.nan)
         cohort = Cohort.at(scenario, starts, rng, self._team)
-        for moment, _ in cohort.run(as_policy(data, "logged", None, "policy")):
-            forecasts[moment.step] = [own[moment.read(Input(i))].mean() for i, own in shown.items()]
+        for batch, _ in cohort.run(as_policy(data, "logged", None, "policy")):
+            forecasts[batch.step] = [own[batch.read(Input(i))].mean() for i, own in shown.items()]
         return side_by_side(logged, logs.step, forecasts)

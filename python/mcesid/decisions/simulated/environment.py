@@ -35,26 +35,26 @@ class Environment(ModelEnvironment[Ints]):
         rng, ends = self.np_random, self._cumulative
         start = np.searchsorted(ends[:-1], rng.random(1) * ends[-1], "right")
         self._cohort = Cohort.at(self._scenario, start, rng, self._team)
-        self._moment = self._scenario.first_moment(start)
+        self._batch = self._scenario.first_batch(start)
         return bool(self._scenario.first_outcomes(start)[0])
 
     def _take(self, action: int) -> tuple[float, bool, dict[str, Any]]:
-        moment, schema = self._moment, self._moment.schema
+        batch, schema = self._batch, self._batch.schema
         places = np.unravel_index([action], schema.actions.shape)
         for variable, place in zip(schema.with_role("action"), places, strict=False):
-            moment.codes[Input(variable)] = (
+            batch.codes[Input(variable)] = (
                 schema.variables[variable].listed[place].astype(np.uint16)
             )
-        self._cohort.take_step(moment)
-        self._moment, outcome = self._cohort.following(moment), int(moment.outcomes[0])
+        self._cohort.take_step(batch)
+        self._batch, outcome = self._cohort.following(batch), int(batch.outcomes[0])
         for variable in schema.with_role("observation"):
-            self._moment.codes[Input(variable)] = moment.reached(variable)
+            self._batch.codes[Input(variable)] = batch.reached(variable)
         info = {"outcome": schema.outcomes[outcome - 1]} if outcome and schema.outcomes else {}
-        return float(self._payoff(moment)[0]), outcome > 0, info
+        return float(self._payoff(batch)[0]), outcome > 0, info
 
     def _observed(self) -> tuple[Ints, dict[str, Any]]:
         places = [
-            own.positions[self._moment.codes[Input(variable)][0]] % (own.levels + 1)
+            own.positions[self._batch.codes[Input(variable)][0]] % (own.levels + 1)
             for variable, own in self._shown.items()
         ]
         return np.array(places, dtype=np.int64), {}

@@ -36,8 +36,8 @@ def evidence_table(
         own = data.schema.variables[variable]
         visits, chances, thin = sums = np.zeros((3, own.levels))
         for step in steps:
-            codes = step.moment.codes[Input(variable)]
-            chance = np.exp(factor.log_likelihoods(step.moment.read, team))
+            codes = step.batch.codes[Input(variable)]
+            chance = np.exp(factor.log_likelihoods(step.batch.read, team))
             is_thin = (chance < _least_probability(data)) & ~step.is_logged
             sums += [totals(codes, one, own.levels) for one in (1 + 0 * chance, chance, is_thin)]
         found = visits / episodes, own.counts, ratio(chances, visits), thin / episodes

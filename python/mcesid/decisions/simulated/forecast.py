@@ -5,7 +5,7 @@ import pandas as pd
 
 from mcesid.decisions.answer import NO_INTERVAL, Answer
 from mcesid.decisions.simulated.tally import Tally
-from mcesid.logs.runs import ENDED
+from mcesid.logs.segments import ENDED
 
 
 class Forecast(Answer):

@@ -6,9 +6,9 @@ import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, totals
 from mcesid.base.checks import require_memory
-from mcesid.base.progress import Tick
+from mcesid.base.progress import ProgressCallback
+from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
-from mcesid.factored.moment import Moment
 from mcesid.factored.policies import Policy
 from mcesid.factored.rewards import Payoff
 from mcesid.factored.scenario import Scenario
@@ -19,7 +19,7 @@ from mcesid.factored.simulation import Cohort
 class Taken:
     """One step of the episodes that reached it."""
 
-    moment: Moment
+    batch: CodedBatch
     is_logged: Bools  # where the logging policy chose
     paid: Floats  # discounted
 
@@ -61,25 +61,25 @@ class Tally:
         if is_over.any():
             stopped += np.bincount(codes[is_over], minlength=len(present))
 
-    def add(self, cohort: Cohort, tick: Tick, keep: bool) -> list[Taken]:
+    def add(self, cohort: Cohort, on_progress: ProgressCallback, keep: bool) -> list[Taken]:
         """Runs a cohort, and gives its steps if they are to be kept."""
         outcomes, first = (
             self.scenario.first_outcomes(cohort.starts),
-            self.scenario.first_moment(cohort.starts),
+            self.scenario.first_batch(cohort.starts),
         )
         for variable in self._present:
             self._count(0, variable, first.codes[Input(variable)], outcomes > 0)
         earned, kept = np.zeros(len(cohort)), []
-        for moment, is_logged in cohort.run(self.policy):
-            tick(f"{self.episodes + len(cohort):,} episodes")
-            ended = outcomes[moment.episodes] = moment.outcomes
+        for batch, is_logged in cohort.run(self.policy):
+            on_progress(f"{self.episodes + len(cohort):,} episodes")
+            ended = outcomes[batch.episodes] = batch.outcomes
             for variable in self._present:
-                self._count(moment.step + 1, variable, moment.reached(variable), ended > 0)
-            paid = np.zeros(len(moment)) if self.payoff is None else self.payoff(moment)
-            paid = paid * self.discount**moment.step
-            earned[moment.episodes] += paid
+                self._count(batch.step + 1, variable, batch.reached(variable), ended > 0)
+            paid = np.zeros(len(batch)) if self.payoff is None else self.payoff(batch)
+            paid = paid * self.discount**batch.step
+            earned[batch.episodes] += paid
             if keep:
-                kept.append(Taken(moment, is_logged, paid))
+                kept.append(Taken(batch, is_logged, paid))
         self.outcomes += totals(outcomes, np.ones(len(cohort)), len(self.outcomes))
         self.totals.append(earned)
         return kept

@@ -11,7 +11,7 @@ import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.kernels import core
-from mcesid.base.progress import Tick
+from mcesid.base.progress import ProgressCallback
 from mcesid.decisions.answer import Check
 from mcesid.decisions.memory_tests import warnings_of
 from mcesid.decisions.simulated.diagnosis import REMEDIES, CodedLogs
@@ -80,11 +80,13 @@ class WhatIf:
         # The value, and then the difference, in terms of each policy's value.
         self._contrasts = np.array([[1, 0], [1, -1]])[: len(policies), : len(policies)]
 
-    def _simulate(self, episodes: float, tick: Tick, keep: bool = False) -> list[list[Taken]]:
+    def _simulate(
+        self, episodes: float, on_progress: ProgressCallback, keep: bool = False
+    ) -> list[list[Taken]]:
         weights = self._scenario.starts.weights
         starts = spread_starts(weights, math.ceil(episodes / 2), self._rng).repeat(2)
         cohort = Cohort.at(self._scenario, starts, self._rng, self._team)
-        return [own.add(cohort, tick, keep) for own in self._tallies]
+        return [own.add(cohort, on_progress, keep) for own in self._tallies]
 
     def _spreads(self) -> list[_Spread]:
         cohorts = list(zip(*(own.totals for own in self._tallies), strict=True))
@@ -102,23 +104,27 @@ class WhatIf:
         ]
 
     def answer(
-        self, logs: CodedLogs | None, episodes: int | None, tick: Tick
+        self, logs: CodedLogs | None, episodes: int | None, on_progress: ProgressCallback
     ) -> tuple[Forecast, Check | None]:
         data, first = self._data, self._tallies[0]
         variables = len(data.schema.variables) * len(self._tallies)
         affordable = max(_CELLS_KEPT / variables / max(self._scenario.steps, 1), _FEWEST_EPISODES)
-        runs = self._simulate(min(episodes or math.inf, _COHORT, affordable), tick, keep=True)
-        steps = max(sum(len(own.moment) for own in runs[0]) / first.episodes, 1)
+        runs = self._simulate(
+            min(episodes or math.inf, _COHORT, affordable), on_progress, keep=True
+        )
+        steps = max(sum(len(own.batch) for own in runs[0]) / first.episodes, 1)
         tables = [evidence_table(data, own, first.episodes, self._team) for own in runs]
         influence = None
         if logs is not None and first.payoff is not None:
-            influence = influence_of(data, logs.panel, runs, first.episodes, self._team, tick)
+            influence = influence_of(
+                data, logs.panel, runs, first.episodes, self._team, on_progress
+            )
         del runs
         while (
             missing := (episodes or self._wanted(influence, steps, variables)) - first.episodes
         ) > 0:
             self._simulate(
-                min(missing if episodes else max(missing, _COHORT / 4), 4 * _COHORT), tick
+                min(missing if episodes else max(missing, _COHORT / 4), 4 * _COHORT), on_progress
             )
 
         errors, doubts = (
@@ -139,7 +145,7 @@ class WhatIf:
         assert forecast is not None
         if logs is None or influence is None:
             return forecast, None
-        tick("testing for memory")
+        on_progress("testing for memory")
         return forecast, self._checked(influence, steps, warnings_of(logs.findings, REMEDIES))
 
     def _wanted(self, influence: Influence | None, steps: float, variables: int) -> float:

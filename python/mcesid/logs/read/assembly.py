@@ -15,7 +15,7 @@ from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.rules import Rules, Verdicts, previous
 from mcesid.logs.read.table import Column, Table
 from mcesid.logs.read.typed_columns import grouped, read_covariates, warn_of_filled_ranges
-from mcesid.logs.runs import ENDED
+from mcesid.logs.segments import ENDED
 from mcesid.spaces.labels import Label, plain, sort_key
 
 
@@ -91,7 +91,7 @@ class Assembly:
             reward = np.insert(reward[is_kept], after, np.nan)
         terminated = (verdicts.ends_by_action | verdicts.arrives_at_end | verdicts.is_end)[lasts]
         outcome, outcomes = self._outcomes(lasts, terminated)
-        loggers, logger_names = self._loggers(episode, is_kept)
+        loggers, logged_by_names = self._loggers(episode, is_kept)
         return Episodes(
             observations=observations,
             actions=taken,
@@ -105,8 +105,8 @@ class Assembly:
             first_step=step[firsts],
             episode=episode[firsts],
             episode_names=episode_names,
-            logger=loggers[firsts],
-            logger_names=logger_names,
+            logged_by=loggers[firsts],
+            logged_by_names=logged_by_names,
             weight=self.rules.counts[firsts],
             reading=self.rules.keywords.reading(observations, taken, self.by_action),
             is_start_known=verdicts.is_start_known,

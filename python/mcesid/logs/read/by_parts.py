@@ -188,4 +188,4 @@ def _assembled(tally: Tally, keywords: Keywords, tallier: Tallier) -> Episodes:
         episode_names=range(size),
         step=1 - verdicts.opens.astype(np.int64),
     )
-    return replace(episodes, is_tallied=True, reward_scatter=scatter)
+    return replace(episodes, is_aggregated=True, reward_scatter=scatter)

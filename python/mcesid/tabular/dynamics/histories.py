@@ -12,7 +12,8 @@ from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError
 from mcesid.spaces.space import Spaces
 from mcesid.spaces.support import Support
-from mcesid.specs.policies import HistoryPolicy, Policy, after_histories, at_step
+from mcesid.specs.policies import HistoryPolicy
+from mcesid.tabular.policy_tables import PolicyTable, after_histories, at_step
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Histories:
     def follow(
         self,
         spaces: Spaces,
-        policy: Policy,
+        policy: PolicyTable,
         initial: Floats,
         survival: Floats,
         chances: Floats | None = None,

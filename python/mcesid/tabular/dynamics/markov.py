@@ -9,11 +9,11 @@ import numpy as np
 from mcesid.base.arrays import AnyArray, Floats, Ints, starts_of
 from mcesid.base.kernels import core, make_team
 from mcesid.base.pickling import Fields
-from mcesid.specs.policies import at_step, markov
+from mcesid.logs.transitions import Transitions
 from mcesid.tabular.dynamics.protocol import Dynamics, Flow, Rollout
 from mcesid.tabular.features.layouts import Layout, StructuredLayout, affinity_at
 from mcesid.tabular.features.terms import FeatureContext, Term
-from mcesid.tabular.record import Record
+from mcesid.tabular.policy_tables import at_step, markov
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class MarkovDynamics(Dynamics):
         starts = starts_of(self.layout.support.lengths[rows])
         return starts, *self.layout.operator.probabilities(*self._stage(step), rows, starts, team)
 
-    def log_probabilities(self, record: Record, team: "core.Team") -> Floats:
+    def log_probabilities(self, record: Transitions, team: "core.Team") -> Floats:
         result, row = np.empty(len(record.source)), record.row
         passes = core.Passes(self.layout.operator, team)
         stages = np.zeros_like(row) if self.horizon is None else record.position

@@ -11,12 +11,12 @@ from mcesid.base.arrays import AnyArray, Floats, Ints
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
+from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Spaces
-from mcesid.specs.policies import Policy, at_step, markov
 from mcesid.tabular.endings import ActionEndings
 from mcesid.tabular.features.layouts import Layout
 from mcesid.tabular.features.terms import FeatureContext, Term
-from mcesid.tabular.record import Record
+from mcesid.tabular.policy_tables import PolicyTable, at_step, markov
 
 _NO_MATRIX = (
     "This model depends on the history, so it has no transition matrix. Use "
@@ -29,7 +29,7 @@ class Rollout:
     """A policy to run, and where its episodes begin and end."""
 
     spaces: Spaces
-    policy: Policy
+    policy: PolicyTable
     initial: Floats
     survival: Floats  # [actions or 1, S]: the chance of going on after an arrival
     steps: int
@@ -61,7 +61,7 @@ class Dynamics(Fields, ABC):
     horizon: int | None  # None for a stationary model
 
     @abstractmethod
-    def log_probabilities(self, record: Record, team: "core.Team") -> Floats:
+    def log_probabilities(self, record: Transitions, team: "core.Team") -> Floats:
         """Of each transition given its run so far. All must be in the support."""
 
     @abstractmethod

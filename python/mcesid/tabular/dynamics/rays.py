@@ -9,11 +9,11 @@ from scipy.special import softmax
 
 from mcesid.base.arrays import AnyArray, Floats, Ints, draw, ratio, totals
 from mcesid.base.kernels import core, make_team
-from mcesid.specs.policies import at_step, markov
+from mcesid.logs.transitions import Transitions
 from mcesid.tabular.dynamics.protocol import Dynamics, Flow, Rollout
 from mcesid.tabular.dynamics.ray_grid import RayGrid, RaySchedule
 from mcesid.tabular.features.layouts import Layout, sparse_operator
-from mcesid.tabular.record import Record
+from mcesid.tabular.policy_tables import at_step, markov
 
 _VALUES_AT_ONCE = 1 << 19
 _LEAST_CHANCE = 1e-200  # keeps the filter going after a step that every ray rules out
@@ -78,14 +78,14 @@ class RayDynamics(Dynamics):
         logits[columns >= lengths] = -np.inf
         return softmax(logits / self.temperatures[rays], axis=1)
 
-    def log_probabilities(self, record: Record, team: "core.Team") -> Floats:
+    def log_probabilities(self, record: Transitions, team: "core.Team") -> Floats:
         batch = max(
             _VALUES_AT_ONCE // (len(self.temperatures) * int(self.layout.support.lengths.max())), 1
         )
         firsts = range(0, len(record.lengths), batch)
         return np.concatenate([self._filter(record.take(slice(i, i + batch))) for i in firsts])
 
-    def _filter(self, record: Record) -> Floats:
+    def _filter(self, record: Transitions) -> Floats:
         support, rays = self.layout.support, np.arange(len(self.temperatures))
         (corners, odds), row = self._moves, record.row
         within_row = support.positions(row, record.next) - support.starts[row]

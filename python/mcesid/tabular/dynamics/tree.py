@@ -9,10 +9,10 @@ import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, Ints, draw, totals
 from mcesid.base.kernels import core
+from mcesid.logs.transitions import Transitions
 from mcesid.tabular.dynamics.histories import Histories
 from mcesid.tabular.dynamics.protocol import Dynamics, Flow, Rollout
 from mcesid.tabular.features.layouts import Layout
-from mcesid.tabular.record import Record
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class TreeDynamics(Dynamics):
     def _tree(self) -> Histories:
         return Histories(self.layout.support, self.terminal, self.horizon)
 
-    def log_probabilities(self, record: Record, team: "core.Team") -> Floats:
+    def log_probabilities(self, record: Transitions, team: "core.Team") -> Floats:
         tree, support = self._tree, self.layout.support
         within_row = support.positions(record.row, record.next) - support.starts[record.row]
         result, history = np.empty(len(within_row)), record.first_state.copy()

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from mcesid.base.arrays import Ints, Matrix
 from mcesid.base.counting import distinct
+from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Space
 from mcesid.spaces.support import Lattice, decode_offsets, move_codes, offset_codes
 from mcesid.tabular.features.terms import (
@@ -19,7 +20,6 @@ from mcesid.tabular.features.terms import (
     for_each_action,
     one_hot,
 )
-from mcesid.tabular.record import Record
 
 # The most multiply-adds a step spent on offsets: on all of them, or on the informative ones.
 _WHOLE_BAND_WORK = 60_000
@@ -48,7 +48,10 @@ COSTLY_BLOCKS = (
 
 
 def automatic_terms(
-    context: FeatureContext, record: Record, omitted: Collection[str] = (), with_edges: bool = False
+    context: FeatureContext,
+    record: Transitions,
+    omitted: Collection[str] = (),
+    with_edges: bool = False,
 ) -> list[Term]:
     """`with_edges` adds a block that stands in for the logged transitions' at a grid's edges."""
     states, actions, shape = len(context.states), len(context.actions), context.shape

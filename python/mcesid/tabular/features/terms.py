@@ -8,9 +8,9 @@ from scipy import sparse
 
 from mcesid.base.arrays import Floats, Ints, Matrix
 from mcesid.base.pickling import Fields
+from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Space
 from mcesid.spaces.support import Support
-from mcesid.tabular.record import Record
 
 # What a term's values depend on, and the key that says so:
 #   row       (o, a)         o * A + a
@@ -86,7 +86,7 @@ class FeatureContext:
     actions: Space
     support: Support
     given_support: Support  # before a base model narrowed it
-    record: Record | None = None  # its moves alone
+    record: Transitions | None = None  # its moves alone
     has_terminal: bool = False
 
     @property

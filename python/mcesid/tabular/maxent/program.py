@@ -7,9 +7,10 @@ import numpy as np
 
 from mcesid.base.arrays import Floats, ratio
 from mcesid.spaces.space import Spaces
-from mcesid.specs.policies import HistoryPolicy, Policy, markov
+from mcesid.specs.policies import HistoryPolicy
 from mcesid.tabular.dynamics.histories import SequenceStatistic
 from mcesid.tabular.features.feature_map import FeatureMap
+from mcesid.tabular.policy_tables import PolicyTable, markov
 
 _SAME_PROBABILITY = 1e-12
 # Where the target is this much less likely than a logger, the recursion's temperature stops
@@ -21,7 +22,7 @@ TEMPERATURE_FLOORS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 class Behaviour:
     """A policy, and where its episodes begin."""
 
-    policy: Policy
+    policy: PolicyTable
     initial: Floats
 
     def matches(self, other: "Behaviour") -> bool:

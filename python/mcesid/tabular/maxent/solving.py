@@ -9,7 +9,7 @@ import numpy as np
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import InfeasibleError
 from mcesid.base.kernels import core
-from mcesid.base.progress import Tick
+from mcesid.base.progress import ProgressCallback
 from mcesid.optimise.balls import Balls
 from mcesid.optimise.dual import DualSolver, UnboundedError
 from mcesid.optimise.report import Solution
@@ -55,7 +55,7 @@ class Solver:
     tolerance: float
     max_iterations: int
     team: "core.Team"
-    tick: Tick
+    on_progress: ProgressCallback
 
     def solve(self) -> Outcome:
         objective = self.recursion.objective(self.team)
@@ -69,7 +69,7 @@ class Solver:
         solver = DualSolver(
             self.balls.metric(squares),
             program.least_entropy,
-            partial(self.tick, "minimising the dual"),
+            partial(self.on_progress, "minimising the dual"),
         )
         try:
             if not isinstance(dual, OnPolicyDual):
@@ -122,7 +122,7 @@ class Solver:
                 start,
                 self.tolerance,
                 self.max_iterations,
-                partial(self.tick, "meeting the constraints"),
+                partial(self.on_progress, "meeting the constraints"),
             )
             if attempts and attempts[-1][0].converged and not attempt.converged:
                 break

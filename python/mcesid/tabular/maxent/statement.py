@@ -10,21 +10,22 @@ from mcesid.base.checks import LONGEST_HORIZON, whole_number
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import working
+from mcesid.logs.transitions import Transitions
 from mcesid.spaces.declared import declare, declare_for
 from mcesid.spaces.space import Space, Spaces
-from mcesid.specs.policies import HistoryPolicy, Policy, as_policy, markov
+from mcesid.specs.policies import HistoryPolicy
 from mcesid.specs.starts import as_start
 from mcesid.specs.terminal import declared_terminal
 from mcesid.tabular.dynamics.histories import SequenceStatistic
 from mcesid.tabular.endings import ActionEndings, outcome_shares, survival
 from mcesid.tabular.features.feature_map import compile_terms, make_feature_map
-from mcesid.tabular.fit.ending_chances import fit_endings
+from mcesid.tabular.fitting.ending_chances import fit_endings
 from mcesid.tabular.maxent import statistics
 from mcesid.tabular.maxent.constraints import Constraint, title_of
 from mcesid.tabular.maxent.program import Behaviour, EntropyProgram, distinct_behaviours
 from mcesid.tabular.model_data import LogSummary, ModelData
+from mcesid.tabular.policy_tables import PolicyTable, markov, policy_table
 from mcesid.tabular.preparation import feature_context, require_room_for, training_logs
-from mcesid.tabular.record import Record
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def _program(
     support: Any,
     base: ModelData | None,
     going_on: Floats,
-    record: Record | None,
+    record: Transitions | None,
 ) -> EntropyProgram:
     behaviours, places = distinct_behaviours(target, loggers)
     context, base_terms = feature_context(spaces, support, base, record)
@@ -137,7 +138,7 @@ def from_statistics(
     start = as_start(spaces, initial)
     loggers = [
         Behaviour(
-            as_policy(spaces, own.policy, f"The policy of {title_of(own, index)}", horizon),
+            policy_table(spaces, own.policy, f"The policy of {title_of(own, index)}", horizon),
             start
             if own.initial is None
             else as_start(spaces, own.initial, f"The initial of {title_of(own, index)}"),
@@ -145,28 +146,29 @@ def from_statistics(
         for index, own in enumerate(constraints)
     ]
     wanted = Behaviour(
-        loggers[0].policy if target is None else as_policy(spaces, target, "target", horizon), start
+        loggers[0].policy if target is None else policy_table(spaces, target, "target", horizon),
+        start,
     )
     going_on = np.where(is_terminal, 0.0, 1.0)
     program = _program(spaces, features, horizon, wanted, loggers, support, base, going_on, None)
     return ConstrainedProgram(program, constraints)
 
 
-def _starts(record: Record) -> Floats:
+def _starts(record: Transitions) -> Floats:
     return totals(record.first_state, record.weight, len(record.states)) / record.weight.sum()
 
 
-def _seen_moves(record: Record) -> Record:
+def _seen_moves(record: Transitions) -> Transitions:
     """An episode that an action ended has no more moves, but was not cut off."""
     return replace(record.moves(), terminated=record.terminated)
 
 
-def _varies(policy: Policy) -> bool:
+def _varies(policy: PolicyTable) -> bool:
     return isinstance(policy, HistoryPolicy) or len(policy) > 1
 
 
 def from_logs(
-    logged: Record,
+    logged: Transitions,
     features: Any,
     logging_policy: Any,
     target: Any,
@@ -185,34 +187,34 @@ def from_logs(
     )
     spaces, record = training.spaces, training.record.take(training.record.lengths > 0)
     record = replace(record, terminated=record.terminated | spaces.terminal[record.last_state])
-    codes = np.unique(record.logger).tolist()
+    codes = np.unique(record.logged_by).tolist()
     _require_target(target, len(codes), ", or 'logged' for their average")
     if horizon is None:
-        by_logger = [_seen_moves(record.take(record.logger == code)) for code in codes]
+        by_logger = [_seen_moves(record.take(record.logged_by == code)) for code in codes]
         horizon = max(statistics.default_horizon(by_logger), 1)
     horizon = whole_number(horizon, "horizon", 1, LONGEST_HORIZON)
     can_restart = statistic is None and not any(_varies(training.policies[code]) for code in codes)
     windows, notes = statistics.windows_of(record, horizon, can_restart)
     going_on = survival(record, spaces.terminal, by_action=False)[0]
     seed = whole_number(seed, "seed", 0)
-    with working("from_logs", progress=False) as tick:
-        endings = fit_endings(record, record.count, seed, make_team(), tick)
+    with working("from_logs", progress=False) as on_progress:
+        endings = fit_endings(record, record.count, seed, make_team(), on_progress)
     if statistic is not None and (endings or (going_on[~spaces.terminal] < 1).any()):
         raise InputError(
             "Some episodes end at states that others pass through, so a whole sequence does not "
             "show that it is whole. Log the ending as a state of its own, or use additive features."
         )
 
-    owns = [_seen_moves(windows.take(windows.logger == code)) for code in codes]
+    owns = [_seen_moves(windows.take(windows.logged_by == code)) for code in codes]
     loggers = [
         Behaviour(
-            as_policy(spaces, training.policies[code], "logging_policy", horizon), _starts(own)
+            policy_table(spaces, training.policies[code], "logging_policy", horizon), _starts(own)
         )
         for code, own in zip(codes, owns, strict=True)
     ]
     target = training.summary.policy if isinstance(target, str) and target == "logged" else target
     wanted = Behaviour(
-        loggers[0].policy if target is None else as_policy(spaces, target, "target", horizon),
+        loggers[0].policy if target is None else policy_table(spaces, target, "target", horizon),
         _starts(windows) if initial is None else as_start(spaces, initial),
     )
     moving, *moving_loggers = (
@@ -225,7 +227,7 @@ def from_logs(
 
     rng, constraints = np.random.default_rng(seed), []
     for code, own, logger in zip(codes, owns, loggers, strict=True):
-        name = record.logger_names[code]
+        name = record.logged_by_names[code]
         title = "the logs" if name is None else repr(name)
         if statistic is None:
             table = statistics.feature_totals(own, program.features, horizon, title)

@@ -7,12 +7,12 @@ from scipy import sparse
 
 from mcesid.base.arrays import Bools, Floats, Ints, Matrix, ratio, totals
 from mcesid.base.errors import InputError, warn
-from mcesid.logs.runs import Runs
+from mcesid.logs.segments import Segments
+from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Spaces
 from mcesid.tabular.dynamics.histories import SequenceStatistic
 from mcesid.tabular.features.feature_map import FeatureMap
-from mcesid.tabular.loggers import histories
-from mcesid.tabular.record import Record
+from mcesid.tabular.logging_policies import histories
 
 _REPLICATES = 1000
 _REPLICATES_AT_ONCE = 50
@@ -22,7 +22,7 @@ _MOST_UNITS = 2000
 _FEWEST_EPISODES = 20
 
 
-def uncut_chances(record: Runs, steps: int) -> Floats:
+def uncut_chances(record: Segments, steps: int) -> Floats:
     """For each step, Kaplan and Meier's chance that logging has not been cut off before it."""
     lengths = record.lengths.clip(max=steps)
     cut, stopped = (
@@ -32,13 +32,15 @@ def uncut_chances(record: Runs, steps: int) -> Floats:
     return ratio(at_risk - cut, at_risk, 1.0).cumprod()[:steps]
 
 
-def default_horizon(records: Sequence[Runs]) -> int:
+def default_horizon(records: Sequence[Segments]) -> int:
     """The longest that at least half of each logger's episodes reach, or end within."""
     longest = max(int(record.lengths.max()) for record in records)
     return min(int((uncut_chances(record, longest) >= 0.5 - 1e-12).sum()) for record in records)
 
 
-def windows_of(record: Record, horizon: int, can_restart: bool) -> tuple[Record, list[str]]:
+def windows_of(
+    record: Transitions, horizon: int, can_restart: bool
+) -> tuple[Transitions, list[str]]:
     """Runs of at most `horizon` steps, and notes on what that took."""
     whole, windows, notes = record, record.windows(horizon), []
     if not can_restart:
@@ -62,7 +64,7 @@ def windows_of(record: Record, horizon: int, can_restart: bool) -> tuple[Record,
     return windows, notes
 
 
-def _step_weights(record: Record, horizon: int, title: str) -> Floats:
+def _step_weights(record: Transitions, horizon: int, title: str) -> Floats:
     chances = uncut_chances(record, horizon)
     if chances[-1] <= 0:
         raise InputError(
@@ -72,17 +74,17 @@ def _step_weights(record: Record, horizon: int, title: str) -> Floats:
     return 1 / chances
 
 
-def feature_totals(record: Record, features: FeatureMap, horizon: int, title: str) -> Matrix:
+def feature_totals(record: Transitions, features: FeatureMap, horizon: int, title: str) -> Matrix:
     """[runs, K], whose mean is E[f] if being cut off has nothing to do with the state."""
     states = len(record.states)
     keys, entry = record.entries
     weights = _step_weights(record, horizon, title)[record.position]
-    uses = sparse.csr_array((weights, (record.run, entry)), (len(record.lengths), len(keys)))
+    uses = sparse.csr_array((weights, (record.segment, entry)), (len(record.lengths), len(keys)))
     return uses @ features.at(*np.divmod(keys, states))
 
 
 def statistic_totals(
-    record: Record, statistic: SequenceStatistic, spaces: Spaces, horizon: int, title: str
+    record: Transitions, statistic: SequenceStatistic, spaces: Spaces, horizon: int, title: str
 ) -> Matrix:
     """The same for a statistic of whole episodes, to which those cut off add nothing."""
     weights = _step_weights(record, horizon, title)
@@ -101,11 +103,11 @@ def statistic_totals(
     return sparse.csr_array(table)
 
 
-def mean_of(record: Record, run_totals: Matrix) -> Floats:
+def mean_of(record: Transitions, run_totals: Matrix) -> Floats:
     return record.weight @ run_totals / record.weight.sum()
 
 
-def _units(record: Record) -> tuple[Ints, Floats]:
+def _units(record: Transitions) -> tuple[Ints, Floats]:
     """The unit of resampling that each run belongs to, and how often each unit was seen."""
     if (record.weight != 1).any():
         return np.arange(len(record.weight)), record.weight
@@ -116,7 +118,11 @@ def _units(record: Record) -> tuple[Ints, Floats]:
 
 
 def bootstrap_radius(
-    record: Record, run_totals: Matrix, ranges: Floats, confidence: float, rng: np.random.Generator
+    record: Transitions,
+    run_totals: Matrix,
+    ranges: Floats,
+    confidence: float,
+    rng: np.random.Generator,
 ) -> float:
     """The L2 distance within which resampled means fall with that confidence."""
     units, seen = _units(record)

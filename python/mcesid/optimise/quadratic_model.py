@@ -9,7 +9,7 @@ from mcesid.base.arrays import Floats, ratio
 from mcesid.base.kernels import core
 
 
-class Expansion(ABC):
+class QuadraticModel(ABC):
     """A loss at one θ, without its penalty. It need only be usable until the next is made."""
 
     value: float  # in nats
@@ -54,7 +54,7 @@ class Expansion(ABC):
         )[0]
 
 
-Objective = Callable[[Floats], Expansion]
+Objective = Callable[[Floats], QuadraticModel]
 
 
 def finite_part(penalties: Floats) -> Floats:

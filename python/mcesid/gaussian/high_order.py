@@ -23,7 +23,7 @@ _MORE_LAGS, _MOST_REGRESSORS, _ROWS_A_COLUMN = 10, 300, 4
 
 
 @dataclass(frozen=True, eq=False)
-class Longer:
+class HighOrderArx:
     system: System
     uncertainty: Uncertainty
     history: Floats  # its expected state is this times [the shorter model's state, 1]
@@ -58,9 +58,9 @@ def _history(signals: Signals, system: System, lags: Lags, units: Units) -> Floa
     return np.column_stack([weights, mean - weights @ mean[places]])
 
 
-def longer_model(
+def high_order_arx(
     signals: Signals, system: System, intercept: bool, diagnostics: Diagnostics
-) -> Longer | None:
+) -> HighOrderArx | None:
     """None if the residuals pass, or no longer model can be fitted that is as stable."""
     whiteness = diagnostics.p_values[0]
     if not (whiteness < _LEVEL / len(whiteness)).any():
@@ -75,7 +75,7 @@ def longer_model(
     if grows(fitted.poles) and not grows(system.poles):
         return None
     is_white = not (diagnose(fitted, signals).p_values[0] < CERTAIN).any()
-    return Longer(
+    return HighOrderArx(
         fitted,
         estimate.uncertainty.restored(lags, units),
         _history(signals, system, lags, units),

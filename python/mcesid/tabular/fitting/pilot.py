@@ -12,16 +12,16 @@ import numpy as np
 from mcesid.base.arrays import Floats, Ints, spans, totals
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
-from mcesid.base.progress import Tick
+from mcesid.base.progress import ProgressCallback
+from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Axis, Space
 from mcesid.spaces.support import Support
 from mcesid.tabular.features.automatic import COSTLY_BLOCKS, automatic_terms
 from mcesid.tabular.features.feature_map import make_feature_map
 from mcesid.tabular.features.terms import FeatureContext, Term
-from mcesid.tabular.fit.likelihood import Likelihood
-from mcesid.tabular.fit.selection import Choice, choose
-from mcesid.tabular.fit.solving import solve
-from mcesid.tabular.record import Record
+from mcesid.tabular.fitting.likelihood import Likelihood
+from mcesid.tabular.fitting.selection import Choice, choose
+from mcesid.tabular.fitting.solving import solve
 
 # Past this many rows and distinct transitions, a fold's fit takes seconds.
 _LARGE_SIZE = 600_000
@@ -63,11 +63,11 @@ def _joined(weights: dict[str, Floats], terms: list[Term]) -> Floats:
     )
 
 
-def is_large(record: Record) -> bool:
+def is_large(record: Transitions) -> bool:
     return len(record.states) * len(record.actions) + len(record.entries[0]) > _LARGE_SIZE
 
 
-def _pilot_entries(record: Record) -> Ints:
+def _pilot_entries(record: Transitions) -> Ints:
     """The distinct transitions from runs of consecutive states, spread from the first to the last.
 
     Rows stay whole, and within a run so do the neighbours on a grid.
@@ -92,13 +92,13 @@ def _shrunk(context: FeatureContext, used: Ints) -> tuple[Space, Ints]:
 
 def plan(
     context: FeatureContext,
-    record: Record,
+    record: Transitions,
     weights: Floats,
     policy: Floats,
     lookahead: int | None,
     seed: int,
     team: "core.Team",
-    tick: Tick,
+    on_progress: ProgressCallback,
 ) -> Plan:
     kept, (keys, entry) = _pilot_entries(record), record.entries
     counts, weights = (totals(entry, own, len(keys))[kept] for own in (record.count, weights))
@@ -108,9 +108,9 @@ def plan(
     states, places = _shrunk(context, used)
     source, reached = np.split(places[codes], 2)
     # As counts, so that a few states with very many visits make no more work than others.
-    runs = Record.whole(np.ones_like(kept), np.zeros(len(kept), dtype=bool))
+    runs = Transitions.whole(np.ones_like(kept), np.zeros(len(kept), dtype=bool))
     runs["weight"] = counts
-    pilot = Record(
+    pilot = Transitions(
         **runs,
         states=states,
         actions=record.actions,
@@ -139,7 +139,7 @@ def plan(
         0,
         None,
         1.0,
-        tick=partial(tick, "pilot"),
+        on_progress=partial(on_progress, "pilot"),
     )
     choice = choose(
         likelihood_of(terms),
@@ -148,7 +148,7 @@ def plan(
         None,
         lookahead,
         seed,
-        tick,
+        on_progress,
         [names.index(name) for name in COSTLY_BLOCKS if name in names],
         start=_joined(_broad_weights(rough.x, broad), terms),
     )

@@ -16,7 +16,7 @@ _LAGGED = re.compile(r"(.*)\[-([1-9]\d*)\]", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
-class Moment:
+class CodedBatch:
     """An input that is absent from `codes` has no value."""
 
     schema: Schema
@@ -28,7 +28,7 @@ class Moment:
     def __len__(self) -> int:
         return len(self.episodes)
 
-    def take(self, rows: AnyArray) -> "Moment":
+    def take(self, rows: AnyArray) -> "CodedBatch":
         return replace(
             self,
             episodes=self.episodes[rows],
@@ -81,13 +81,13 @@ def input_named(schema: Schema, name: object) -> Input | None:
 class Row(Mapping[str, AnyArray]):
     """Arrays in the logs' units, by column. It notes which were read."""
 
-    def __init__(self, moment: Moment, is_taken: bool, memory: int, reader: str) -> None:
-        self._moment, self._is_taken, self._memory = moment, is_taken, memory
+    def __init__(self, batch: CodedBatch, is_taken: bool, memory: int, reader: str) -> None:
+        self._batch, self._is_taken, self._memory = batch, is_taken, memory
         self._reader = reader
         self.seen: dict[str, AnyArray] = {}
 
     def __iter__(self) -> Iterator[str]:
-        schema, is_taken = self._moment.schema, self._is_taken
+        schema, is_taken = self._batch.schema, self._is_taken
         roles = "observation", "covariate", *["action"] * is_taken
         names = [schema.variables[own].name for own in schema.with_role(*roles)]
         if is_taken:
@@ -101,7 +101,7 @@ class Row(Mapping[str, AnyArray]):
         return len(list(iter(self)))
 
     def __contains__(self, name: object) -> bool:
-        own = input_named(self._moment.schema, name)
+        own = input_named(self._batch.schema, name)
         return name in list(self) or (own is not None and 0 < own.lag <= self._memory)
 
     def __getitem__(self, name: str) -> AnyArray:
@@ -110,7 +110,7 @@ class Row(Mapping[str, AnyArray]):
         return self.seen[name]
 
     def _values(self, name: str) -> AnyArray:
-        moment, schema = self._moment, self._moment.schema
+        batch, schema = self._batch, self._batch.schema
         if name not in self:
             raise InputError(
                 f"{self._reader} reads the column {name!r}, which does not exist in its row. "
@@ -119,10 +119,10 @@ class Row(Mapping[str, AnyArray]):
             )
         if (own := input_named(schema, name)) is None:
             if name == "step":
-                return np.full(len(moment), moment.step)
+                return np.full(len(batch), batch.step)
             labels = schema.variables[schema.with_role("ending")[0]].axis.labels
-            return np.array([None, *labels[1:]], dtype=object)[moment.outcomes]
-        if own.lag == 0 and own.variable in moment.readings:
-            return moment.readings[own.variable].copy()
-        codes = moment.reached(own.variable) if own.lag == NEXT else moment.read(own)
+            return np.array([None, *labels[1:]], dtype=object)[batch.outcomes]
+        if own.lag == 0 and own.variable in batch.readings:
+            return batch.readings[own.variable].copy()
+        codes = batch.reached(own.variable) if own.lag == NEXT else batch.read(own)
         return schema.variables[own.variable].values(codes)

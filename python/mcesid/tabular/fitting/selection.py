@@ -8,12 +8,12 @@ import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.executor import Executor
-from mcesid.base.progress import Tick
+from mcesid.base.progress import ProgressCallback
+from mcesid.logs.transitions import Transitions
 from mcesid.tabular.features.affinity import Similarity
-from mcesid.tabular.fit.likelihood import Likelihood
-from mcesid.tabular.fit.similarity import learn_affinity, tune_similarity
-from mcesid.tabular.fit.validation import Trial, Validation
-from mcesid.tabular.record import Record
+from mcesid.tabular.fitting.likelihood import Likelihood
+from mcesid.tabular.fitting.similarity import learn_affinity, tune_similarity
+from mcesid.tabular.fitting.validation import Trial, Validation
 
 SHORT_LOOKAHEAD, LONG_LOOKAHEAD = 3, 10
 # Bits a held-out transition that anything slow must save: a block, or a lookahead.
@@ -44,13 +44,15 @@ def _starting_penalties(likelihood: Likelihood, weights: Floats) -> Floats:
 
 
 class _Search:
-    def __init__(self, validation: Validation, executor: Executor, tick: Tick) -> None:
-        self.validation, self._crew, self._tick = validation, executor, tick
+    def __init__(
+        self, validation: Validation, executor: Executor, on_progress: ProgressCallback
+    ) -> None:
+        self.validation, self._crew, self._on_progress = validation, executor, on_progress
         self.tried: list[Trial] = []
 
     def tuned(self, penalties: Floats, start: Trial | None, tunes: bool) -> Trial:
-        tick = partial(self._tick, "choosing penalties")
-        return self.validation.trial(penalties, 0, start, self._crew, tick, tunes)
+        on_progress = partial(self._on_progress, "choosing penalties")
+        return self.validation.trial(penalties, 0, start, self._crew, on_progress, tunes)
 
     def without_idle(self, best: Trial, blocks: Sequence[int]) -> Trial:
         """Drops, in turn, each block that the others can do without."""
@@ -66,19 +68,22 @@ class _Search:
         return best
 
     def with_similar_states(
-        self, plain: Trial, similarity: Similarity, record: Record, tunes: bool
+        self, plain: Trial, similarity: Similarity, record: Transitions, tunes: bool
     ) -> tuple[Trial, Similarity | None]:
         """Keeps an affinity, here and for the later trials, if it pays."""
-        validation, tick = self.validation, partial(self._tick, "learning similar states")
+        validation, on_progress = (
+            self.validation,
+            partial(self._on_progress, "learning similar states"),
+        )
         is_given, new_moves = bool(similarity.attributes.size), validation.new_moves()
         if not is_given and new_moves.sum() < _LEAST_NEW_MOVES:
             return plain, None
-        similarity, first = tune_similarity(similarity, *validation.moves(0), tick)
+        similarity, first = tune_similarity(similarity, *validation.moves(0), on_progress)
         # Its chief use is to foresee moves that the logs lack.
         gains = plain.losses[0] + first.logs[record.source, record.next]
         if not is_given and new_moves @ gains <= 0:
             return plain, None
-        learn = partial(learn_affinity, similarity, tick=self._crew.thread_safe(tick))
+        learn = partial(learn_affinity, similarity, on_progress=self._crew.thread_safe(on_progress))
         others = self._crew.map(learn, [validation.moves(k)[0] for k in range(1, len(validation))])
         self.validation = validation.with_affinities([first, *others])
         trial = self.tuned(plain.penalties, None, tunes)
@@ -88,9 +93,9 @@ class _Search:
         return plain, None
 
     def at(self, lookahead: int, myopic: Trial, tunes: bool, folds: int | None = None) -> Trial:
-        tick = partial(self._tick, f"trying lookahead {lookahead}")
+        on_progress = partial(self._on_progress, f"trying lookahead {lookahead}")
         trial = self.validation.trial(
-            myopic.penalties, lookahead, myopic, self._crew, tick, tunes, folds
+            myopic.penalties, lookahead, myopic, self._crew, on_progress, tunes, folds
         )
         self.tried.append(trial)
         return trial
@@ -124,12 +129,12 @@ class _Search:
 
 def choose(
     likelihood: Likelihood,
-    record: Record,
+    record: Transitions,
     weights: Floats,
     penalties: Floats | None,
     lookahead: int | None,
     seed: int,
-    tick: Tick,
+    on_progress: ProgressCallback,
     optional: Sequence[int] = (),
     similarity: Similarity | None = None,
     start: Floats | None = None,
@@ -156,7 +161,7 @@ def choose(
         return Choice(penalties, lookahead, similarity=given)
 
     with Executor(validation.threads) as executor:
-        search = _Search(validation, executor, tick)
+        search = _Search(validation, executor, on_progress)
         first = None if start is None else validation.unfitted(penalties, start)
         myopic = search.without_idle(search.tuned(penalties, first, tunes), optional)
         if similarity is not None:

@@ -11,13 +11,13 @@ from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
 from mcesid.logs.columns import ColumnGroup
 from mcesid.logs.episodes import Episodes
-from mcesid.logs.runs import Runs
+from mcesid.logs.segments import Segments
 from mcesid.spaces.space import Space
 from mcesid.spaces.support import Support
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Record(Runs):
+class Transitions(Segments):
     states: Space
     actions: Space
     # One value a step.
@@ -32,7 +32,7 @@ class Record(Runs):
     last_reward: Floats | None = None
 
     @classmethod
-    def of(cls, episodes: Episodes) -> "Record":
+    def of(cls, episodes: Episodes) -> "Transitions":
         (states, observed), (actions, taken) = (
             episodes.observations.enumerated,
             episodes.actions.enumerated,
@@ -83,7 +83,11 @@ class Record(Runs):
         return totals(self.row, weights, shape[0] * shape[1]).reshape(shape)
 
     def initial(self) -> Floats:
-        counts = totals(self.first_state[self.openers], self.weight[self.openers], len(self.states))
+        counts = totals(
+            self.first_state[self.first_segments],
+            self.weight[self.first_segments],
+            len(self.states),
+        )
         return counts / counts.sum()
 
     def require_within(self, support: Support) -> None:
@@ -124,7 +128,7 @@ class Record(Runs):
             first_state=first_state,
         )
 
-    def in_spaces(self, states: Space, actions: Space) -> "Record":
+    def in_spaces(self, states: Space, actions: Space) -> "Transitions":
         if states is self.states and actions is self.actions:
             return self
         is_move, reached = self.next >= 0, self.next.copy()
@@ -157,13 +161,13 @@ class Record(Runs):
         index = int(is_bad.argmax())
         reached = self.next[index]
         raise InputError(
-            f"Episode {self.episode_names[self.episode[self.run[index]]]!r}, step "
+            f"Episode {self.episode_names[self.episode[self.segment[index]]]!r}, step "
             f"{self.step[index]} (state {self.states.text(self.source[index])}, action "
             f"{self.actions.text(self.action[index])}"
             f"{f', next state {self.states.text(reached)}' if reached >= 0 else ''}) {fault}"
         )
 
-    def stopped_at(self, terminal: Bools) -> "Record":
+    def stopped_at(self, terminal: Bools) -> "Transitions":
         """The record without the padding of episodes that idle in a terminal state."""
         if not (idles := terminal[self.source]).any():
             return self
@@ -171,4 +175,4 @@ class Record(Runs):
             idles & (self.next != self.source) & (self.next >= 0),
             "leaves a terminal state. Split the episode there, or fit without making it terminal.",
         )
-        return self.shortened(np.bincount(self.run[idles], minlength=len(self.lengths)))
+        return self.shortened(np.bincount(self.segment[idles], minlength=len(self.lengths)))

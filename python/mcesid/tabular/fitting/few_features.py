@@ -6,7 +6,7 @@ import numpy as np
 
 from mcesid.base.arrays import Floats, ratio
 from mcesid.base.kernels import core
-from mcesid.optimise.objective import Expansion, finite_part
+from mcesid.optimise.quadratic_model import QuadraticModel, finite_part
 from mcesid.tabular.features.feature_map import FeatureMap
 
 # Of a feature's mean square. It keeps rounding from moving θ where no prediction depends on it.
@@ -40,7 +40,7 @@ class Moments:
         return inverse.dot
 
 
-class MyopicExpansion(Expansion):
+class MyopicQuadraticModel(QuadraticModel):
     """At lookahead 0 the moments are the loss, its gradient and its Hessian."""
 
     def __init__(self, moments: Moments, logged_logits: float, logged_features: Floats) -> None:

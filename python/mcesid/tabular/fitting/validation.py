@@ -12,11 +12,11 @@ from mcesid.base.arrays import Floats, Matrix
 from mcesid.base.executor import Executor
 from mcesid.base.kernels import make_team
 from mcesid.logs.folds import held_out_shares
+from mcesid.logs.transitions import Transitions
 from mcesid.optimise.tuning import Fold, tune_penalties
 from mcesid.tabular.features.affinity import Affinity
-from mcesid.tabular.fit.likelihood import Likelihood, side_by_side
-from mcesid.tabular.fit.similarity import moves_between
-from mcesid.tabular.record import Record
+from mcesid.tabular.fitting.likelihood import Likelihood, side_by_side
+from mcesid.tabular.fitting.similarity import moves_between
 
 _FOLDS = 4
 # Further folds add little once this many transitions have been held out.
@@ -40,7 +40,7 @@ class Trial:
 
 class Validation:
     def __init__(
-        self, likelihood: Likelihood, record: Record, weights: Floats, usual: Floats, seed: int
+        self, likelihood: Likelihood, record: Transitions, weights: Floats, usual: Floats, seed: int
     ) -> None:
         """Each block's penalty is tuned within a range around its `usual` one."""
         is_fixed = [term.is_constant for term in likelihood.features.terms]
@@ -100,7 +100,7 @@ class Validation:
         lookahead: int,
         start: Trial | None,
         executor: Executor,
-        tick: Callable[[], None],
+        on_progress: Callable[[], None],
         tunes: bool = False,
         folds: int | None = None,
     ) -> Trial:
@@ -122,10 +122,16 @@ class Validation:
         fits = executor.map(begun, range(len(likelihoods)))
         block_of = likelihoods[0].features.block_of_feature
         if tunes:
-            penalties = tune_penalties(fits, block_of, penalties, self._bounds, executor, tick)
+            penalties = tune_penalties(
+                fits, block_of, penalties, self._bounds, executor, on_progress
+            )
         else:
             executor.map(
-                partial(Fold.refit, penalties=penalties[block_of], tick=executor.thread_safe(tick)),
+                partial(
+                    Fold.refit,
+                    penalties=penalties[block_of],
+                    on_progress=executor.thread_safe(on_progress),
+                ),
                 fits,
             )
         losses = [

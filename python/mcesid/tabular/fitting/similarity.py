@@ -13,9 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from mcesid.base.arrays import Floats, Matrix
+from mcesid.logs.transitions import Transitions
 from mcesid.optimise.lbfgs import Curvature, Point, descend
 from mcesid.tabular.features.affinity import LEAST_LOG, Affinity, Similarity
-from mcesid.tabular.record import Record
 
 _DIMENSIONS = 16
 _SPECTRAL_ROUNDS = 8
@@ -27,25 +27,25 @@ _BLOCK_ENTRIES = 100_000  # of the table of logits, so that a block stays in cac
 
 
 def learn_affinity(
-    similarity: Similarity, moves: Matrix, tick: Callable[[], None] = lambda: None
+    similarity: Similarity, moves: Matrix, on_progress: Callable[[], None] = lambda: None
 ) -> Affinity:
     problem = _Problem(similarity.attributes, moves)
-    return problem.affinity(problem.solved(similarity, problem.start(), tick))
+    return problem.affinity(problem.solved(similarity, problem.start(), on_progress))
 
 
 def tune_similarity(
-    best: Similarity, moves: Matrix, held_out: Matrix, tick: Callable[[], None]
+    best: Similarity, moves: Matrix, held_out: Matrix, on_progress: Callable[[], None]
 ) -> tuple[Similarity, Affinity]:
     """Each penalty in turn is raised, or else lowered, while the held-out loss falls."""
     problem, judge = _Problem(best.attributes, moves), _Problem(best.attributes, held_out)
-    theta = problem.solved(best, problem.start(), tick)
+    theta = problem.solved(best, problem.start(), on_progress)
     least = judge.loss(theta)[0]
     for name in ("position_penalty", "bilinear_penalty")[: 1 + bool(best.attributes.size)]:
         first = best
         for factor in (_PENALTY_FACTOR, 1 / _PENALTY_FACTOR):
             for _ in range(_MOST_FACTORS):
                 trial = replace(best, **{name: getattr(best, name) * factor})
-                found = problem.solved(trial, theta, tick)
+                found = problem.solved(trial, theta, on_progress)
                 if (loss := judge.loss(found)[0]) > least - _LEAST_GAIN * held_out.sum():
                     break
                 best, theta, least = trial, found, loss
@@ -54,7 +54,7 @@ def tune_similarity(
     return best, problem.affinity(theta)
 
 
-def moves_between(record: Record, weights: Floats) -> Matrix:
+def moves_between(record: Transitions, weights: Floats) -> Matrix:
     """[S, S]: the weight of the moves from each state to each."""
     return sparse.csr_array((weights, (record.source, record.next)), (len(record.states),) * 2)
 
@@ -124,7 +124,9 @@ class _Problem:
             [by_x.ravel(), by_bilinear.ravel(), by_w, by_b, [by_stay]]
         )
 
-    def solved(self, settings: Similarity, theta: Floats, tick: Callable[[], None]) -> Floats:
+    def solved(
+        self, settings: Similarity, theta: Floats, on_progress: Callable[[], None]
+    ) -> Floats:
         by_part = settings.position_penalty, settings.bilinear_penalty, 1.0, 1.0, 1.0
         penalties, total = np.repeat(by_part, self._sizes), self._leaving.sum()
 
@@ -139,7 +141,7 @@ class _Problem:
         points: list[Point] = []
         curvature = Curvature(1 / np.sqrt(curvatures + penalties))
         for point in islice(descend(penalised, theta, curvature), _MOST_ITERATIONS):
-            tick()
+            on_progress()
             points = [*points[-_WINDOW:], point]
             if len(points) > _WINDOW and points[0].value - point.value < _LEAST_GAIN * total:
                 break

@@ -8,17 +8,17 @@ import numpy as np
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.logs.folds import resampled, resampling_units
+from mcesid.logs.transitions import Transitions
 from mcesid.tabular.dynamics.markov import MarkovDynamics
 from mcesid.tabular.endings import survival
-from mcesid.tabular.fit.ending_chances import EndingsFit
-from mcesid.tabular.fit.likelihood import Likelihood
-from mcesid.tabular.fit.similarity import learn_affinity, moves_between
-from mcesid.tabular.fit.solving import PREDICTION_TOLERANCE, solve
+from mcesid.tabular.fitting.ending_chances import EndingsFit
+from mcesid.tabular.fitting.likelihood import Likelihood
+from mcesid.tabular.fitting.similarity import learn_affinity, moves_between
+from mcesid.tabular.fitting.solving import PREDICTION_TOLERANCE, solve
 from mcesid.tabular.importance import reweight
 from mcesid.tabular.learnt_reward import learn_reward
-from mcesid.tabular.loggers import estimate_policy, logging_policies
+from mcesid.tabular.logging_policies import estimate_policy, logging_policies
 from mcesid.tabular.model_data import FitSettings, LogSummary, ModelData
-from mcesid.tabular.record import Record
 
 # The last step is taken, and leaves about a tenth of its length. That hardly moves a quantile.
 _REPLICATE_TOLERANCE = 1.0
@@ -33,11 +33,11 @@ def settings_of(data: ModelData) -> tuple[FitSettings, LogSummary]:
 
 
 class _Refitter:
-    def __init__(self, data: ModelData, record: Record, team: "core.Team") -> None:
+    def __init__(self, data: ModelData, record: Transitions, team: "core.Team") -> None:
         self._data, (settings, logged) = data, settings_of(data)
         self._factors, policy = np.ones(len(record.source)), logged.policy
         if settings.target is not None:
-            given = (logged.policies or logged.policy) if settings.is_logger_given else None
+            given = (logged.policies or logged.policy) if settings.is_logging_policy_given else None
             policies = logging_policies(record, given, data)
             self._factors = reweight(record, policies, settings.target, data).weights
             policy = settings.target.mean(axis=0)
@@ -46,7 +46,11 @@ class _Refitter:
         self._endings = None if data.endings is None else EndingsFit(record, team)
 
     def fitted_to(
-        self, sample: Record, learns_reward: bool, tolerance: float, tick: Callable[[], None]
+        self,
+        sample: Transitions,
+        learns_reward: bool,
+        tolerance: float,
+        on_progress: Callable[[], None],
     ) -> tuple[ModelData, bool]:
         """`sample` is the record with any weights. Also whether the fit converged."""
         data, likelihood, (settings, logged) = self._data, self._likelihood, settings_of(self._data)
@@ -57,7 +61,7 @@ class _Refitter:
         weights = weights[sample.is_move]
         if settings.similarity is not None:
             affinity = learn_affinity(
-                settings.similarity, moves_between(self._moves, weights), tick
+                settings.similarity, moves_between(self._moves, weights), on_progress
             )
             likelihood = likelihood.with_affinity(affinity, likelihood.team)
         solution = solve(
@@ -67,15 +71,17 @@ class _Refitter:
             settings.lookahead,
             data.theta,
             tolerance,
-            tick=tick,
+            on_progress=on_progress,
         )
         potentials, w, _ = likelihood.look_ahead(solution.x, settings.lookahead)
         sample = sample.take(sample.weight > 0)
         policy = (
-            logged.policy if settings.is_logger_given else estimate_policy(sample.visits(), data)[0]
+            logged.policy
+            if settings.is_logging_policy_given
+            else estimate_policy(sample.visits(), data)[0]
         )
         # A few long episodes are resampled in blocks, which say nothing of where episodes begin.
-        has_many_starts = len(sample.openers) > len(sample.lengths) / 2
+        has_many_starts = len(sample.first_segments) > len(sample.lengths) / 2
         model = replace(
             data,
             dynamics=MarkovDynamics(likelihood.features.layout, potentials, w[None].copy()),
@@ -90,23 +96,28 @@ class _Refitter:
 
 
 def refitted(
-    data: ModelData, record: Record, team: "core.Team", tick: Callable[[], None] = lambda: None
+    data: ModelData,
+    record: Transitions,
+    team: "core.Team",
+    on_progress: Callable[[], None] = lambda: None,
 ) -> ModelData:
     """The model of a part of the logs."""
-    return _Refitter(data, record, team).fitted_to(record, True, PREDICTION_TOLERANCE, tick)[0]
+    return _Refitter(data, record, team).fitted_to(record, True, PREDICTION_TOLERANCE, on_progress)[
+        0
+    ]
 
 
 def replicates(
     data: ModelData,
-    record: Record,
+    record: Transitions,
     seeds: list[tuple[int, int]],
     learns_reward: bool,
     team: "core.Team",
-    tick: Callable[[], None] = lambda: None,
+    on_progress: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[ModelData, bool]]:
     """For each seed, the model of one resample, and whether its fit converged."""
     record, units = resampling_units(record)
     refitter = _Refitter(data, record, team)
     for seed in seeds:
         sample = resampled(record, units, np.random.default_rng(seed))
-        yield refitter.fitted_to(sample, learns_reward, _REPLICATE_TOLERANCE, tick)
+        yield refitter.fitted_to(sample, learns_reward, _REPLICATE_TOLERANCE, on_progress)

@@ -15,7 +15,7 @@ from mcesid.base.checks import as_floats, require_finite, require_memory
 from mcesid.base.errors import InputError, warn
 from mcesid.base.files import PathLike
 from mcesid.base.pickling import Fields
-from mcesid.logs.runs import ENDED
+from mcesid.logs.segments import ENDED
 from mcesid.spaces.space import Axis, Space, Spaces
 from mcesid.specs import functions
 from mcesid.specs.labelled import Labelled, aligned_items, amounts_in, keys_in

@@ -19,7 +19,7 @@ Monotone = Mapping[tuple[str, str], int]
 
 
 @dataclass(frozen=True)
-class Wishes:
+class FactorSpec:
     """For one factor."""
 
     history: int | None = None
@@ -94,17 +94,17 @@ def _interactions(schema: Schema, interactions: Interactions) -> int | list[tupl
     ]
 
 
-def wishes_for(
+def factor_specs(
     schema: Schema,
     history: int | str,
     interactions: Interactions,
     parents: Parents | None,
     monotone: Monotone | None,
-) -> dict[int, Wishes]:
+) -> dict[int, FactorSpec]:
     """From the keywords of `fit`, for each modelled variable."""
     steps = None if is_auto(history) else whole_number(history, "history", 0, _LONGEST_HISTORY)
     joined, limits = _interactions(schema, interactions), _parents(schema, parents)
-    signs, wishes = _monotone(schema, monotone), {}
+    signs, specs = _monotone(schema, monotone), {}
     for variable in schema.order:
         allowed, directed = limits.get(variable), signs.get(variable, {})
         if allowed is not None and not allowed >= set(directed):
@@ -118,5 +118,5 @@ def wishes_for(
             if (allowed is None or own.variable in allowed) and own.variable not in directed
         }
         own = joined if isinstance(joined, int) else [one for one in joined if usable >= set(one)]
-        wishes[variable] = Wishes(steps, own, allowed, directed)
-    return wishes
+        specs[variable] = FactorSpec(steps, own, allowed, directed)
+    return specs

@@ -7,10 +7,11 @@ import numpy as np
 
 from mcesid.base.arrays import Floats, Ints, ratio, spans, totals
 from mcesid.base.errors import InputError, listing
+from mcesid.logs.transitions import Transitions
 from mcesid.spaces.labels import Label, plain
 from mcesid.spaces.space import Axis, Spaces
-from mcesid.specs.policies import HistoryPolicy, Policy, after_histories, as_policy
-from mcesid.tabular.record import Record
+from mcesid.specs.policies import HistoryPolicy
+from mcesid.tabular.policy_tables import PolicyTable, after_histories, policy_table
 
 # Imagined visits to each state, spread over the actions as they are used overall.
 _PRIOR_VISITS = 0.5
@@ -38,30 +39,30 @@ def _names_policies(given: Any, spaces: Spaces, names: Axis) -> bool:
     )
 
 
-def logging_policies(record: Record, given: Any, spaces: Spaces) -> dict[int, Policy]:
+def logging_policies(record: Transitions, given: Any, spaces: Spaces) -> dict[int, PolicyTable]:
     """A policy for each logger in the record, checked against the actions that it logged."""
-    names = Axis(record.logger_names)
-    loggers: list[int] = np.unique(record.logger).tolist()
+    names = Axis(record.logged_by_names)
+    loggers: list[int] = np.unique(record.logged_by).tolist()
     specifications = dict.fromkeys(loggers, given)
     if _names_policies(given, spaces, names):
         specifications = {names.find(plain(key)): value for key, value in given.items()}
-        if record.logger_names == [None] and len(given) == 1:
+        if record.logged_by_names == [None] and len(given) == 1:
             specifications = {0: next(iter(given.values()))}
         if absent := [names.labels[code] for code in loggers if code not in specifications]:
             raise InputError(
                 f"logging_policy names {listing(given)}, but the logs' logged_by has "
                 f"{listing(absent)}. Give a policy, or None to estimate it, for each."
             )
-    policies: dict[int, Policy] = {}
+    policies: dict[int, PolicyTable] = {}
     for code in loggers:
-        own = record.take(record.logger == code)
+        own = record.take(record.logged_by == code)
         if specifications[code] is None:
             policies[code] = estimate_policy(own.visits(), spaces)
             continue
         name = "logging_policy" + (
             "" if names.labels[code] is None else f"[{names.labels[code]!r}]"
         )
-        policies[code] = as_policy(spaces, specifications[code], name)
+        policies[code] = policy_table(spaces, specifications[code], name)
         own.refuse(
             action_probabilities(own, policies[code], spaces, name) == 0,
             f"has an action that {name} never takes. Correct the policy, or omit it to have it "
@@ -70,13 +71,15 @@ def logging_policies(record: Record, given: Any, spaces: Spaces) -> dict[int, Po
     return policies
 
 
-def histories(record: Record, runs: Ints, steps: int) -> tuple[Ints, Ints]:
+def histories(record: Transitions, runs: Ints, steps: int) -> tuple[Ints, Ints]:
     """The first `steps` transitions of runs, as observations [N, steps + 1] and actions."""
     indices = spans(record.starts[runs], np.full(len(runs), steps)).reshape(len(runs), steps)
     return np.column_stack([record.first_state[runs], record.next[indices]]), record.action[indices]
 
 
-def action_probabilities(record: Record, policy: Policy, spaces: Spaces, name: str) -> Floats:
+def action_probabilities(
+    record: Transitions, policy: PolicyTable, spaces: Spaces, name: str
+) -> Floats:
     """The policy's probability of each logged action."""
     if isinstance(policy, HistoryPolicy):
         chances = np.empty(len(record.source))
@@ -92,12 +95,12 @@ def action_probabilities(record: Record, policy: Policy, spaces: Spaces, name: s
     return policy[record.step, record.source, record.action]
 
 
-def average_policy(record: Record, policies: dict[int, Policy], spaces: Spaces) -> Floats:
+def average_policy(record: Transitions, policies: dict[int, PolicyTable], spaces: Spaces) -> Floats:
     """[S, A]: the loggers' average at each state, weighted by their visits to it."""
     total = np.zeros((len(record.states), len(record.actions)))
     unweighted = np.zeros_like(total)
     for code, policy in policies.items():
-        own = record.take(record.logger == code)
+        own = record.take(record.logged_by == code)
         if isinstance(policy, HistoryPolicy):
             policy = estimate_policy(own.visits(), spaces)
         keys = own.source if len(policy) == 1 else own.step * len(total) + own.source
@@ -108,10 +111,10 @@ def average_policy(record: Record, policies: dict[int, Policy], spaces: Spaces) 
     return ratio(total, total.sum(axis=1, keepdims=True))
 
 
-def by_name(record: Record, policies: dict[int, Policy]) -> dict[Label, Floats]:
+def by_name(record: Transitions, policies: dict[int, PolicyTable]) -> dict[Label, Floats]:
     """The named loggers' policies that are arrays, without a time axis unless they vary."""
     return {
-        record.logger_names[code]: policy if len(policy) > 1 else policy[0]
+        record.logged_by_names[code]: policy if len(policy) > 1 else policy[0]
         for code, policy in policies.items()
-        if record.logger_names[code] is not None and not isinstance(policy, HistoryPolicy)
+        if record.logged_by_names[code] is not None and not isinstance(policy, HistoryPolicy)
     }

@@ -17,8 +17,9 @@ from mcesid.base.checks import require_memory
 from mcesid.base.counting import distinct
 from mcesid.base.errors import warn
 from mcesid.base.kernels import core
-from mcesid.base.progress import Tick
-from mcesid.logs.runs import ENDED
+from mcesid.base.progress import ProgressCallback
+from mcesid.logs.segments import ENDED
+from mcesid.logs.transitions import Transitions
 from mcesid.optimise.report import Solution
 from mcesid.spaces.space import Space
 from mcesid.spaces.support import BYTES_AN_ENTRY, Support
@@ -27,13 +28,12 @@ from mcesid.tabular.features.automatic import KNOTS_AN_AXIS, positions
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import EntryLayout
 from mcesid.tabular.features.terms import Term, for_all_actions, for_each_action
-from mcesid.tabular.fit.likelihood import Likelihood
-from mcesid.tabular.fit.selection import choose
-from mcesid.tabular.fit.solving import solve
-from mcesid.tabular.record import Record
+from mcesid.tabular.fitting.likelihood import Likelihood
+from mcesid.tabular.fitting.selection import choose
+from mcesid.tabular.fitting.solving import solve
 
 
-def _designs(record: Record) -> dict[str, Matrix]:
+def _designs(record: Transitions) -> dict[str, Matrix]:
     """[S * A, features] for each block, from broad effects to single pairs."""
     states, actions = len(record.states), len(record.actions)
     everywhere, each_state = np.ones((states, 1)), sparse.eye_array(states, format="csr")
@@ -49,7 +49,7 @@ def _designs(record: Record) -> dict[str, Matrix]:
 
 
 class EndingsFit:
-    def __init__(self, record: Record, team: "core.Team") -> None:
+    def __init__(self, record: Transitions, team: "core.Team") -> None:
         self._shape = len(record.states), len(record.actions)
         self._classes = classes = 1 + len(record.outcomes or [ENDED])
         require_memory(
@@ -64,7 +64,7 @@ class EndingsFit:
         }
         runs = record.structure()
         runs["is_open"] = np.zeros_like(record.is_open)
-        self._record = Record(
+        self._record = Transitions(
             **runs,
             states=Space.of_size("state", len(rows)),
             actions=Space.of_size("action", 1),
@@ -83,27 +83,40 @@ class EndingsFit:
         self._likelihood = Likelihood(features, self._record, np.ones((len(rows), 1)), team)
         self._theta = np.zeros(features.size)
 
-    def tuned(self, weights: Floats, seed: int, tick: Tick) -> ActionEndings:
-        choice = choose(self._likelihood, self._record, weights, None, 0, seed, tick)
+    def tuned(self, weights: Floats, seed: int, on_progress: ProgressCallback) -> ActionEndings:
+        choice = choose(self._likelihood, self._record, weights, None, 0, seed, on_progress)
         self._theta = self._theta if choice.theta is None else choice.theta
         penalties = dict(zip(self._designs, choice.penalties.tolist(), strict=True))
-        endings, solution = self.solved(weights, penalties, partial(tick, "fitting the endings"))
+        endings, solution = self.solved(
+            weights, penalties, partial(on_progress, "fitting the endings")
+        )
         if not solution.converged:
             warn(f"The fit of the endings did not converge: {solution.reason}. Use fewer states.")
         return endings
 
     def solved(
-        self, weights: Floats, penalties: dict[str, float], tick: Callable[[], None] = lambda: None
+        self,
+        weights: Floats,
+        penalties: dict[str, float],
+        on_progress: Callable[[], None] = lambda: None,
     ) -> tuple[ActionEndings, Solution]:
         by_block = np.array([penalties.get(name, 1.0) for name in self._designs])
-        solution = solve(self._likelihood, weights, by_block, 0, self._theta, tick=tick)
+        solution = solve(
+            self._likelihood, weights, by_block, 0, self._theta, on_progress=on_progress
+        )
         design = sparse.hstack(list(self._designs.values()), format="csr")
         chances = softmax(design @ solution.x.reshape(-1, self._classes), axis=1)
         return ActionEndings(chances[:, 1:].reshape(*self._shape, -1), penalties), solution
 
 
 def fit_endings(
-    record: Record, weights: Floats, seed: int, team: "core.Team", tick: Tick
+    record: Transitions,
+    weights: Floats,
+    seed: int,
+    team: "core.Team",
+    on_progress: ProgressCallback,
 ) -> ActionEndings | None:
     """None for logs in which no action could have ended an episode."""
-    return EndingsFit(record, team).tuned(weights, seed, tick) if record.is_open.any() else None
+    return (
+        EndingsFit(record, team).tuned(weights, seed, on_progress) if record.is_open.any() else None
+    )

@@ -15,8 +15,20 @@ from mcesid.spaces.labels import Label
 ENDED = "ended"  # the outcome of an ending that the logs do not name
 
 
+@dataclass(frozen=True)
+class Clock:
+    """The logs' step column. At step t of any episode it reads `first + t * period`.
+
+    Those are None for dates and labels, and where episodes differ in them.
+    """
+
+    column: str
+    first: float | None = None
+    period: float | None = None
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Runs(ABC):
+class Segments(ABC):
     """Runs of consecutive steps. An episode is one run, or several if it had gaps."""
 
     # One value a run.
@@ -26,14 +38,15 @@ class Runs(ABC):
     outcome: Ints  # into outcomes, where terminated
     first_step: Ints  # within its episode
     episode: Ints  # into episode_names
-    logger: Ints  # into logger_names
+    logged_by: Ints  # into logged_by_names
     weight: Floats  # how many times the run was seen
 
     episode_names: Sequence[Label]
-    logger_names: list[Label]  # [None] if the logging policy is not named
+    logged_by_names: list[Label]  # [None] if the logging policy is not named
     outcomes: list[Label] | None = None  # None if the logs name none
     reading: dict[str, Any] | None = None  # the keywords that read another table like this one
-    is_tallied: bool = False  # runs are distinct steps, with first_step 0 if they open episodes
+    clock: Clock | None = None  # None unless one named column orders the rows
+    is_aggregated: bool = False  # runs are distinct steps, with first_step 0 if they open episodes
     is_start_known: bool = True
     reward_scatter: float = 0.0  # squared deviations of rewards that tallying averaged away
 
@@ -56,20 +69,21 @@ class Runs(ABC):
             "outcome": zeros,
             "first_step": zeros,
             "episode": np.arange(len(lengths)),
-            "logger": zeros,
+            "logged_by": zeros,
             "weight": np.ones(len(lengths)),
             "episode_names": range(len(lengths)),
-            "logger_names": [None],
+            "logged_by_names": [None],
         }
 
     def structure(self) -> dict[str, Any]:
-        return {own.name: getattr(self, own.name) for own in fields(Runs)}
+        return {own.name: getattr(self, own.name) for own in fields(Segments)}
 
     def _cut(self, runs: Ints, offsets: Ints, lengths: Ints) -> tuple[dict[str, Any], Bools]:
         """The fields of the pieces, and whether each reaches the end of its run."""
         is_last = offsets + lengths == self.lengths[runs]
         kept = {
-            name: getattr(self, name)[runs] for name in ("outcome", "episode", "logger", "weight")
+            name: getattr(self, name)[runs]
+            for name in ("outcome", "episode", "logged_by", "weight")
         }
         return kept | {
             "lengths": lengths,
@@ -83,13 +97,13 @@ class Runs(ABC):
         return starts_of(self.lengths)
 
     @cached_property
-    def run(self) -> Ints:
+    def segment(self) -> Ints:
         return owners_of(self.lengths)
 
     @cached_property
     def position(self) -> Ints:
         """Each step's place in its run."""
-        return np.arange(self.starts[-1]) - self.starts[self.run]
+        return np.arange(self.starts[-1]) - self.starts[self.segment]
 
     @property
     def step(self) -> Ints:
@@ -126,15 +140,15 @@ class Runs(ABC):
         return float(self.weight @ (self.lengths - (self.is_open & ~self.terminated)))
 
     @cached_property
-    def openers(self) -> Ints:
+    def first_segments(self) -> Ints:
         """The runs that begin episodes. One that follows a gap does not."""
-        if self.is_tallied and (self.first_step == 0).any():
+        if self.is_aggregated and (self.first_step == 0).any():
             return np.flatnonzero(self.first_step == 0)
         return np.unique(self.episode, return_index=True)[1]
 
     @property
     def episodes(self) -> int:
-        return round(float(self.weight[self.openers].sum()))
+        return round(float(self.weight[self.first_segments].sum()))
 
     def steps(self) -> Iterator[tuple[Ints, Ints]]:
         """For each position in turn, the runs that reach it and their steps there."""
@@ -187,4 +201,4 @@ class Runs(ABC):
             )
 
 
-RunsT = TypeVar("RunsT", bound=Runs)
+SegmentsT = TypeVar("SegmentsT", bound=Segments)

@@ -7,7 +7,7 @@ import numpy as np
 from mcesid.base.arrays import Floats
 from mcesid.optimise.penalised import minimise
 from mcesid.optimise.report import Solution
-from mcesid.tabular.fit.likelihood import Likelihood
+from mcesid.tabular.fitting.likelihood import Likelihood
 
 # In standard errors. It is enough wherever only predictions are read, and not θ itself.
 PREDICTION_TOLERANCE = 0.1
@@ -22,7 +22,7 @@ def solve(
     theta: Floats | None,
     tolerance: float = PREDICTION_TOLERANCE,
     max_iterations: int = MOST_ITERATIONS,
-    tick: Callable[[], None] = lambda: None,
+    on_progress: Callable[[], None] = lambda: None,
 ) -> Solution:
     """`penalties` has one for each block, and `theta` is any start that suits the lookahead."""
     counts = likelihood.counts(weights)
@@ -30,7 +30,7 @@ def solve(
 
     def at(steps: int, start: Floats, within: float) -> Solution:
         objective = likelihood.objective(counts, steps)
-        return minimise(objective, by_feature, start, within, max_iterations, tick)
+        return minimise(objective, by_feature, start, within, max_iterations, on_progress)
 
     if theta is None:
         theta = np.zeros(len(by_feature))

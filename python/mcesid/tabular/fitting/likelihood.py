@@ -10,14 +10,14 @@ import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, ratio, totals
 from mcesid.base.kernels import core
-from mcesid.optimise.objective import Expansion, Objective, finite_part
+from mcesid.logs.transitions import Transitions
 from mcesid.optimise.penalised import STEP_ACCURACY
+from mcesid.optimise.quadratic_model import Objective, QuadraticModel, finite_part
 from mcesid.tabular.features.affinity import Affinity
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import StructuredLayout, affinity_at
 from mcesid.tabular.features.linear import compiled
-from mcesid.tabular.fit.few_features import Moments, MyopicExpansion
-from mcesid.tabular.record import Record
+from mcesid.tabular.fitting.few_features import Moments, MyopicQuadraticModel
 
 # In nats. A longer step outruns the quadratic model, and one on listed entries makes their rows be
 # summed over every state.
@@ -55,7 +55,7 @@ class Counts:
 
 class Likelihood:
     def __init__(
-        self, features: FeatureMap, record: Record, policy: Floats, team: "core.Team"
+        self, features: FeatureMap, record: Transitions, policy: Floats, team: "core.Team"
     ) -> None:
         """`record` holds only moves. `policy` is the one in the recursion, [S, A]."""
         self._record, self.policy = record, policy[None]
@@ -123,16 +123,16 @@ class Likelihood:
         return np.where(self.is_free(counts), np.repeat(by_block, self.features.sizes), np.inf)
 
     def objective(
-        self, counts: Counts, lookahead: int, most_products: int = Expansion.most_products
+        self, counts: Counts, lookahead: int, most_products: int = QuadraticModel.most_products
     ) -> Objective:
         """The negative log likelihood, in nats."""
         if lookahead == 0 and self.features.few_designs is not None:
-            return lambda theta: MyopicExpansion(
+            return lambda theta: MyopicQuadraticModel(
                 Moments(self.features, theta, None, counts.visits[0], self.team),
                 float(theta @ counts.features) + counts.base,
                 counts.features,
             )
-        return partial(_Expansion, self, counts, lookahead, most_products=most_products)
+        return partial(_QuadraticModel, self, counts, lookahead, most_products=most_products)
 
     def look_ahead(self, theta: Floats, lookahead: int) -> tuple[Floats, Floats, Floats]:
         """The potentials, W^L and V^L. Asked again with the very same θ, it repeats nothing."""
@@ -150,7 +150,7 @@ class Likelihood:
         linear solve moves every V toward 0, as far as the features can without changing them.
         """
         here, penalties = (
-            _Expansion(self, counts, 0, theta, _ROW_STIFFNESS),
+            _QuadraticModel(self, counts, 0, theta, _ROW_STIFFNESS),
             self.penalties(by_block, counts),
         )
         values = self.look_ahead(theta, 0)[2]
@@ -179,7 +179,7 @@ class Likelihood:
         return losses
 
 
-class _Expansion(Expansion):
+class _QuadraticModel(QuadraticModel):
     """With a lookahead the Hessian can be indefinite, so the curvature is Gauss-Newton's."""
 
     def __init__(
@@ -189,7 +189,7 @@ class _Expansion(Expansion):
         lookahead: int,
         theta: Floats,
         row_stiffness: float = 0.0,
-        most_products: int = Expansion.most_products,
+        most_products: int = QuadraticModel.most_products,
     ) -> None:
         self._row_stiffness, self.most_products = row_stiffness, most_products
         self._likelihood, self._counts, self._lookahead = likelihood, counts, lookahead
