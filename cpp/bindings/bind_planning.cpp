@@ -68,12 +68,12 @@ class BoundChain {
   py::tuple values(const py::array& policy, Index steps, double discount, const Doubles& paid,
                    const std::optional<Doubles>& by_step) {
     const auto [held, chosen] = to_policy(policy, steps);
-    const double* pay = checked(paid, {rows_}, "paid");
+    const Schedule rewards = to_rewards(paid, steps);
     const double* mass = checked(by_step, {steps, states_}, "masses");
     Doubles result = output({steps + 1, states_}), slopes = output({mass ? rows_ : 0});
     double *values_out = result.mutable_data(), *slopes_out = slopes.mutable_data();
     run([&, &own = chosen] {
-      follow_values(*chain_, own, {steps, discount}, pay, values_out, mass, slopes_out);
+      follow_values(*chain_, own, {steps, discount}, rewards, values_out, mass, slopes_out);
     });
     return py::make_tuple(result, slopes);
   }
@@ -119,6 +119,13 @@ class BoundChain {
     const double* data = checked(chances, {kAny, states_, actions_}, "policy");
     require(chances.shape(0) == 1 || chances.shape(0) >= steps, "the policy has too few steps");
     return {chances, {{data, chances.shape(0) == 1 ? 0 : rows_}, nullptr}};
+  }
+
+  Schedule to_rewards(const Doubles& paid, Index steps) const {
+    const double* data = checked(paid, {kAny, rows_}, "paid");
+    require(paid.shape(0) == 1 || paid.shape(0) == steps,
+            "paid must have one row, or one for each step");
+    return {data, paid.shape(0) == 1 ? 0 : rows_};
   }
 
   // The chain's working arrays serve one caller at a time.

@@ -139,7 +139,7 @@ void follow_masses(Chain& chain, const StepPolicy& policy, Horizon horizon, cons
   }
 }
 
-void follow_values(Chain& chain, const StepPolicy& policy, Horizon horizon, const double* paid,
+void follow_values(Chain& chain, const StepPolicy& policy, Horizon horizon, Schedule paid,
                    double* values, const double* masses, double* slopes) {
   const Operator& layout = chain.layout();
   const Index states = layout.states();
@@ -150,10 +150,11 @@ void follow_values(Chain& chain, const StepPolicy& policy, Horizon horizon, cons
     double* now = values + step * states;
     futures.head(states) = horizon.discount * view(now + states, states);
     chain.expect(futures.data(), worth.data());
+    const double* paid_now = paid.at(step);
     chain.team().share(states, layout.actions(), [&](Range own) {
       view(now, own).setZero();
       for_each_choice(layout, policy, step, own, [&](Index state, Index row, double chance) {
-        const double total = paid[row] + worth[row];
+        const double total = paid_now[row] + worth[row];
         now[state] += chance * total;
         if (masses) slopes[row] += masses[step * states + state] * total;
       });

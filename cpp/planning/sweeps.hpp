@@ -20,9 +20,9 @@ struct Horizon {
 void follow_masses(Chain& chain, const StepPolicy& policy, Horizon horizon, const double* initial,
                    double* masses, double* visits);
 
-// values[t] is V at step t, up to the zeros of the last, where a row's step pays paid[row].
+// values[t] is V at step t, up to the zeros of the last, where a row pays paid.at(t)[row].
 // With `masses`, slopes[row] is the derivative of the value in the policy's chance of that row.
-void follow_values(Chain& chain, const StepPolicy& policy, Horizon horizon, const double* paid,
+void follow_values(Chain& chain, const StepPolicy& policy, Horizon horizon, Schedule paid,
                    double* values, const double* masses, double* slopes);
 
 struct PlanRequest {

@@ -181,7 +181,10 @@ class Chain:
     def values(
         self, policy: AnyArray, steps: int, discount: float, paid: Floats, masses: Floats | None, /
     ) -> tuple[Floats, Floats]:
-        """V [steps + 1, S], and with `masses` the value's slope in each row's probability."""
+        """V [steps + 1, S], and with `masses` the value's slope in each row's probability.
+
+        `paid` is each row's reward, [1 or steps, rows].
+        """
 
     def plan(
         self,

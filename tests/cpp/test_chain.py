@@ -52,20 +52,34 @@ def system(request, core, operator, team, rng):
     return chain, law, shares[:, 2:]
 
 
+@pytest.mark.parametrize("reward_steps", [1, STEPS], ids=["fixed reward", "reward by step"])
 @pytest.mark.parametrize("is_rule", [False, True])
-def test_sweeps(system, rng, is_rule):
-    (chain, law, _), paid, initial = system, rng.normal(size=ROWS), random_policy(rng, STATES)
+def test_sweeps(system, rng, is_rule, reward_steps):
+    chain, law, _ = system
+    paid = rng.normal(size=(reward_steps, ROWS))
+    initial = random_policy(rng, STATES)
     choices = rng.integers(ACTIONS, size=(STEPS, STATES))
     chances = np.eye(ACTIONS)[choices] if is_rule else random_policy(rng, STEPS, STATES, ACTIONS)
     masses, visits = chain.masses(choices if is_rule else chances, STEPS, 0.9, initial)
     values, slopes = chain.values(choices if is_rule else chances, STEPS, 0.9, paid, masses)
     worths = (paid + 0.9 * values[1:] @ law[:, :STATES].T).reshape(chances.shape)
     taken = (masses[..., None] * chances).reshape(STEPS, ROWS)
+    assert (values[-1] == 0).all()
     assert_allclose(values[:-1], (chances * worths).sum(axis=2), atol=EXACT)
     assert_allclose(masses, np.vstack([initial, 0.9 * taken[:-1] @ law[:, :STATES]]), atol=EXACT)
     assert_allclose(visits, taken.sum(axis=0), atol=EXACT)
     assert_allclose(slopes, (masses[..., None] * worths).sum(axis=0).ravel(), atol=EXACT)
     assert_allclose(chain.expect(values[:2]), law @ values[:2].ravel(), atol=EXACT)
+
+
+@pytest.mark.parametrize("shape", [(2,), (0, 2), (2, 2), (4, 2), (1, 3), (3, 1), (3, 2, 1)])
+def test_rewards_of_the_wrong_shape_are_refused(core, shape):
+    ones = np.ones(2)
+    chain = core.Chain(core.DenseOperator(2, 1), np.zeros(4), ones, ones, ones[None], core.Team(1))
+    steps = 3
+    choices = np.zeros((steps, 2), int)
+    with pytest.raises(ValueError, match=r"^paid "):
+        chain.values(choices, steps, 1.0, np.ones(shape), None)
 
 
 @pytest.mark.parametrize("is_cautious", [False, True])
@@ -118,7 +132,7 @@ def test_wrong_shapes_and_indices_are_refused(core):
         chain.remove_last,
         lambda: chain.expect(one),
         lambda: chain.masses(np.ones((2, 2, 1)), 3, 1.0, one),
-        lambda: chain.values(np.zeros((1, 2), int), -1, 1.0, one, None),
+        lambda: chain.values(np.zeros((1, 2), int), -1, 1.0, one[None], None),
         lambda: core.sampled_products(np.ones((1, 2)), np.ones((1, 2)), [0, 1], [1], team),
     ]
     for call in calls:
