@@ -26,11 +26,11 @@ struct Workload {
     const std::vector<std::shared_ptr<const View>> views(
         kInputs, std::make_shared<const View>(View{levels, kLevels, {indicators}}));
     std::vector<Term> terms, pairs;
-    for (int one = 0; one < kInputs; ++one) {
-      inputs.codes.push_back(codes[one].data());
-      terms.push_back({{one}, 0});
-      if (one % 2) terms.push_back({{one - 1, one}, 0});
-      for (int other = 0; other < one; ++other) pairs.push_back({{other, one}, 0});
+    for (int input = 0; input < kInputs; ++input) {
+      inputs.codes.push_back(codes[input].data());
+      terms.push_back({{input}, 0});
+      if (input % 2) terms.push_back({{input - 1, input}, 0});
+      for (int earlier = 0; earlier < input; ++earlier) pairs.push_back({{earlier, input}, 0});
     }
     inputs.size = kRows;
     inputs.origins = codes[kInputs].data();
@@ -54,32 +54,34 @@ struct Workload {
 enum class Kernel { kEvaluate, kCurvature, kDiagonal, kCandidates, kDraw };
 
 void factor(benchmark::State& state, Kernel kernel) {
-  const Workload own;
+  const Workload workload;
   Team team;
   team.threads = static_cast<int>(state.range(0));
-  Likelihood likelihood(own.form, own.inputs, own.outcomes, own.weights.data(), team);
-  const Conditional conditional(own.form, own.theta.data());
-  const ScoredRows scored{own.outcomes, own.weights.data(), own.weights.data()};
-  Array out(own.theta.size()), scores(own.candidates->terms() * kScoreSums * own.form->columns());
+  Likelihood likelihood(workload.form, workload.inputs, workload.outcomes, workload.weights.data(),
+                        team);
+  const Conditional conditional(workload.form, workload.theta.data());
+  const ScoredRows scored{workload.outcomes, workload.weights.data(), workload.weights.data()};
+  Array out(workload.theta.size()),
+      scores(workload.candidates->terms() * kScoreSums * workload.form->columns());
   std::vector<Code> drawn(kRows);
-  likelihood.evaluate(own.theta.data(), out.data(), team);
+  likelihood.evaluate(workload.theta.data(), out.data(), team);
   for (auto _ : state) {
     switch (kernel) {
       case Kernel::kEvaluate:
-        likelihood.evaluate(own.theta.data(), out.data(), team);
+        likelihood.evaluate(workload.theta.data(), out.data(), team);
         break;
       case Kernel::kCurvature:
-        likelihood.curvature_times(own.theta.data(), out.data(), team);
+        likelihood.curvature_times(workload.theta.data(), out.data(), team);
         break;
       case Kernel::kDiagonal:
         likelihood.diagonal(out.data(), team);
         break;
       case Kernel::kCandidates:
-        score_candidates(conditional, own.inputs, *own.candidates, own.inputs, scored, {4.0},
-                         scores.data(), team);
+        score_candidates(conditional, workload.inputs, *workload.candidates, workload.inputs,
+                         scored, {4.0}, scores.data(), team);
         break;
       case Kernel::kDraw:
-        conditional.draw(own.inputs, own.streams.data(), 0, drawn.data(), team);
+        conditional.draw(workload.inputs, workload.streams.data(), 0, drawn.data(), team);
         break;
     }
     benchmark::ClobberMemory();

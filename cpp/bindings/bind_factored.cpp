@@ -34,9 +34,9 @@ CheckedRows checked_rows(std::shared_ptr<Structure> structure, Index size, std::
   require(origins.has_value() == structure->has_moves(), "origins go with functions of the move");
   Inputs inputs{size, {}, checked(origins, {size}, "origins")};
   if (origins) require_below(*origins, structure->levels(), "an origin is out of range");
-  for (Index own = 0; own < length(codes); ++own) {
-    inputs.codes.push_back(checked(codes[own], {size}, "codes"));
-    require_below(codes[own], length(structure->views()[own]->cell_of_code),
+  for (Index view_index = 0; view_index < length(codes); ++view_index) {
+    inputs.codes.push_back(checked(codes[view_index], {size}, "codes"));
+    require_below(codes[view_index], length(structure->views()[view_index]->cell_of_code),
                   "a code is out of range");
   }
   return {std::move(structure), std::move(codes), std::move(origins), std::move(inputs)};
@@ -74,9 +74,9 @@ std::shared_ptr<Structure> checked_structure(
     const Doubles& of_level, const Doubles& of_move,
     const std::vector<std::shared_ptr<View>>& views,
     const std::vector<std::pair<std::vector<int>, int>>& terms) {
-  for (const auto& own : views) require(own != nullptr, "a view is missing");
+  for (const auto& input : views) require(input != nullptr, "a view is missing");
   std::vector<Term> listed;
-  for (const auto& [own, depth] : terms) listed.push_back({own, depth});
+  for (const auto& [view_indices, depth] : terms) listed.push_back({view_indices, depth});
   return std::make_shared<Structure>(
       checked_matrix(of_level, "of_level"), checked_matrix(of_move, "of_move"),
       std::vector<std::shared_ptr<const View>>(views.begin(), views.end()), std::move(listed));
@@ -175,10 +175,10 @@ void bind_conditional(py::module_& module) {
            [](const Conditional& self, const CheckedRows& rows, const Input<std::uint64_t>& streams,
               std::uint64_t key, const Team& team) {
              const Inputs& inputs = rows.of(self.structure());
-             const std::uint64_t* own = checked(streams, {inputs.size}, "streams");
+             const std::uint64_t* stream_ids = checked(streams, {inputs.size}, "streams");
              Codes drawn(inputs.size);
              Code* out = drawn.mutable_data();
-             without_gil([&] { self.draw(inputs, own, key, out, team); });
+             without_gil([&] { self.draw(inputs, stream_ids, key, out, team); });
              return drawn;
            })
       .def("score_candidates", [](const Conditional& self, const CheckedRows& rows,
@@ -214,10 +214,11 @@ void bind_factored(py::module_& module) {
   factored::bind_likelihood(module);
   factored::bind_conditional(module);
   module.def("keyed_uniforms", [](const Input<std::uint64_t>& streams, std::uint64_t key) {
-    const std::uint64_t* own = checked(streams, {kAny}, "streams");
+    const std::uint64_t* stream_ids = checked(streams, {kAny}, "streams");
     const Index size = streams.size();
     return factored::filled({size}, [&](double* out) {
-      for (Index row = 0; row < size; ++row) out[row] = factored::keyed_uniform(own[row], key);
+      for (Index row = 0; row < size; ++row)
+        out[row] = factored::keyed_uniform(stream_ids[row], key);
     });
   });
 }

@@ -59,8 +59,8 @@ class BoundChain {
     const double* start = checked(initial, {states_}, "initial");
     Doubles by_step = output({steps, states_}), visits = output({rows_});
     double *masses_out = by_step.mutable_data(), *visits_out = visits.mutable_data();
-    run([&, &own = chosen] {
-      follow_masses(*chain_, own, {steps, discount}, start, masses_out, visits_out);
+    run([&, &step_policy = chosen] {
+      follow_masses(*chain_, step_policy, {steps, discount}, start, masses_out, visits_out);
     });
     return py::make_tuple(by_step, visits);
   }
@@ -72,19 +72,19 @@ class BoundChain {
     const double* mass = checked(by_step, {steps, states_}, "masses");
     Doubles result = output({steps + 1, states_}), slopes = output({mass ? rows_ : 0});
     double *values_out = result.mutable_data(), *slopes_out = slopes.mutable_data();
-    run([&, &own = chosen] {
-      follow_values(*chain_, own, {steps, discount}, rewards, values_out, mass, slopes_out);
+    run([&, &step_policy = chosen] {
+      follow_values(*chain_, step_policy, {steps, discount}, rewards, values_out, mass, slopes_out);
     });
     return py::make_tuple(result, slopes);
   }
 
   py::tuple plan(Index steps, double discount, const Doubles& paid, const Doubles& on_arrival,
-                 const Doubles& ending_chances, const Doubles& ending_values,
+                 const Doubles& ending_probabilities, const Doubles& ending_values,
                  const std::optional<Doubles>& radii, const Doubles& preferences,
                  const Doubles& final_values) {
     require_steps(steps);
-    const double* chances = checked(ending_chances, {rows_, kAny}, "ending_chances");
-    const Index outcomes = ending_chances.shape(1);
+    const double* endings = checked(ending_probabilities, {rows_, kAny}, "ending_probabilities");
+    const Index outcomes = ending_probabilities.shape(1);
     Doubles first_values = output({states_});
     std::copy_n(checked(final_values, {states_}, "final_values"), states_,
                 first_values.mutable_data());
@@ -93,7 +93,7 @@ class BoundChain {
                               checked(paid, {rows_}, "paid"),
                               checked(on_arrival, {states_}, "on_arrival"),
                               outcomes,
-                              chances,
+                              endings,
                               checked(ending_values, {rows_, outcomes}, "ending_values"),
                               checked(radii, {rows_}, "radii"),
                               checked(preferences, {rows_}, "preferences"),
@@ -115,10 +115,11 @@ class BoundChain {
       const auto choices = policy.cast<Input<State>>();
       return {choices, {{}, checked(choices, {steps, states_}, "policy")}};
     }
-    const auto chances = policy.cast<Doubles>();
-    const double* data = checked(chances, {kAny, states_, actions_}, "policy");
-    require(chances.shape(0) == 1 || chances.shape(0) >= steps, "the policy has too few steps");
-    return {chances, {{data, chances.shape(0) == 1 ? 0 : rows_}, nullptr}};
+    const auto probabilities = policy.cast<Doubles>();
+    const double* data = checked(probabilities, {kAny, states_, actions_}, "policy");
+    require(probabilities.shape(0) == 1 || probabilities.shape(0) >= steps,
+            "the policy has too few steps");
+    return {probabilities, {{data, probabilities.shape(0) == 1 ? 0 : rows_}, nullptr}};
   }
 
   Schedule to_rewards(const Doubles& paid, Index steps) const {

@@ -24,14 +24,14 @@ class CalledProduct final : public BoundProduct {
 
 class BoundNestedInverse final : public BoundProduct {
  public:
-  BoundNestedInverse(std::shared_ptr<NestedBlocks> blocks, const Doubles& chances,
+  BoundNestedInverse(std::shared_ptr<NestedBlocks> blocks, const Doubles& probabilities,
                      const Doubles& flows, const Doubles& expected, const Doubles& penalties,
                      double row_stiffness, const Team& team) {
-    const NestedInverse::Point point{checked(chances, {blocks->transitions()}, "chances"),
-                                     checked(flows, {blocks->transitions()}, "flows"),
-                                     checked(expected, {blocks->slots()}, "expected"),
-                                     checked(penalties, {blocks->features()}, "penalties"),
-                                     row_stiffness};
+    const NestedInverse::Point point{
+        checked(probabilities, {blocks->transitions()}, "probabilities"),
+        checked(flows, {blocks->transitions()}, "flows"),
+        checked(expected, {blocks->slots()}, "expected"),
+        checked(penalties, {blocks->features()}, "penalties"), row_stiffness};
     without_gil([&] { inverse_.emplace(std::move(blocks), point, team); });
   }
   Index size() const override { return inverse_->size(); }
@@ -75,7 +75,7 @@ py::tuple solved(const py::object& times, const Doubles& penalties, const py::ob
   BoundProduct &matrix = chosen(times, called_matrix),
                &inverse = chosen(precondition, called_inverse);
   require(matrix.size() == size && inverse.size() == size, "a product has another size");
-  const Turn one(matrix.is_busy()), other(inverse.is_busy());
+  const Turn matrix_turn(matrix.is_busy()), inverse_turn(inverse.is_busy());
   Doubles x = output({size});
   double* out = x.mutable_data();
   Index products = 0;
@@ -97,8 +97,8 @@ void bind_products(py::module_& module) {
   py::class_<BoundNestedInverse, BoundProduct>(module, "NestedInverse", py::module_local())
       .def(py::init<std::shared_ptr<NestedBlocks>, const Doubles&, const Doubles&, const Doubles&,
                     const Doubles&, double, const Team&>(),
-           py::arg("blocks").none(false), py::arg("chances"), py::arg("flows"), py::arg("expected"),
-           py::arg("penalties"), py::arg("row_stiffness"), py::arg("team"));
+           py::arg("blocks").none(false), py::arg("probabilities"), py::arg("flows"),
+           py::arg("expected"), py::arg("penalties"), py::arg("row_stiffness"), py::arg("team"));
   module.def("conjugate_gradients", solved);
 }
 

@@ -22,42 +22,42 @@ void add_singles(float* out, float weight, const float* in, Index size) {
 // Each row's gradient in the first half of a row of `out`, and its curvature in the second.
 void row_statistics(const Conditional& conditional, const Inputs& inputs, const ScoredRows& rows,
                     Range stretch, Singles& out, const Team& team) {
-  const Structure& form = conditional.structure();
-  const Index levels = form.levels(), columns = form.columns(), half = out.cols() / 2;
+  const Structure& structure = conditional.structure();
+  const Index levels = structure.levels(), columns = structure.columns(), half = out.cols() / 2;
   const int parts = team.parts(stretch.size() * columns);
   team.run(parts, [&](int part) {
-    Array chances(Conditional::kBlock * form.stride());
-    Array means(form.moments_size()), variances(form.moments_size());
+    Array probabilities(Conditional::kBlock * structure.stride());
+    Array means(structure.moments_size()), variances(structure.moments_size());
     for_each_block(even_share(stretch, part, parts), Conditional::kBlock, [&](Range block) {
-      conditional.chances(inputs, block, chances.data());
+      conditional.block_probabilities(inputs, block, probabilities.data());
       for (Index row = block.begin; row < block.end; ++row) {
         const Index origin = inputs.origin(row), outcome = rows.outcomes[row];
-        form.moments(chances.data() + (row - block.begin) * form.stride(), origin, means.data(),
-                     variances.data());
+        structure.moments(probabilities.data() + (row - block.begin) * structure.stride(), origin,
+                          means.data(), variances.data());
         for (Index e = levels; e < columns; ++e)
-          means[e] -= form.function_at(e - levels, outcome, origin);
+          means[e] -= structure.function_at(e - levels, outcome, origin);
         means[outcome] -= 1;
         // The offset keeps the sums clear of subnormal numbers.
         constexpr double kOffset = 1e-12;
-        float* own = &out(row - stretch.begin, 0);
+        float* statistics = &out(row - stretch.begin, 0);
         for (Index e = 0; e < columns; ++e) {
-          own[e] = static_cast<float>(rows.pulls[row] * means[e] + kOffset);
-          own[half + e] = static_cast<float>(rows.weights[row] * variances[e] + kOffset);
+          statistics[e] = static_cast<float>(rows.pulls[row] * means[e] + kOffset);
+          statistics[half + e] = static_cast<float>(rows.weights[row] * variances[e] + kOffset);
         }
       }
     });
   });
 }
 
-void score_term(const Structure& form, int term, const Singles& cells,
+void score_term(const Structure& structure, int term, const Singles& cells,
                 const std::vector<double>& penalties, double* out) {
-  const Range own = form.rows_of(term);
-  const Index half = cells.cols() / 2, columns = form.columns();
-  Singles sums = Singles::Zero(own.size(), cells.cols());
+  const Range term_rows = structure.rows_of(term);
+  const Index half = cells.cols() / 2, columns = structure.columns();
+  Singles sums = Singles::Zero(term_rows.size(), cells.cols());
   for (Index cell = 0; cell < cells.rows(); ++cell) {
     if (cells(cell, half) == 0) continue;
-    form.for_each_function(term, cell, [&](Index row, double weight) {
-      float* sum = &sums(row - own.begin, 0);
+    structure.for_each_function(term, cell, [&](Index row, double weight) {
+      float* sum = &sums(row - term_rows.begin, 0);
       add_singles(sum, static_cast<float>(weight), &cells(cell, 0), half);
       add_singles(sum + half, static_cast<float>(weight * weight), &cells(cell, half), half);
     });
@@ -66,7 +66,7 @@ void score_term(const Structure& form, int term, const Singles& cells,
     const float lambda = static_cast<float>(penalty);
     for (Index e = 0; e < columns; e += kSingleLanes) {
       SingleLanes fit = SingleLanes::Zero(), cost = fit, freedom = fit;
-      for (Index row = 0; row < own.size(); ++row) {
+      for (Index row = 0; row < term_rows.size(); ++row) {
         if (sums(row, half) == 0) continue;
         const Eigen::Map<const SingleLanes> g(&sums(row, e)), h(&sums(row, half + e));
         const SingleLanes inverse = (h + lambda).inverse();
@@ -110,10 +110,10 @@ void score_candidates(const Conditional& conditional, const Inputs& inputs,
     };
     for_each_block({0, inputs.size}, stretch_rows, [&](Range stretch) {
       row_statistics(conditional, inputs, rows, stretch, statistics, team);
-      for_each_in_batch(stretch.size() * width, [&](const Table& table, Singles& own) {
+      for_each_in_batch(stretch.size() * width, [&](const Table& table, Singles& cell_sums) {
         std::vector<State> cells(stretch.size());
         candidates.find_cells(table, candidate_inputs, stretch, cells.data());
-        float* base = own.data();
+        float* base = cell_sums.data();
         const float* in = statistics.data();
         for (const State cell : cells) {
           add_singles(base + cell * width, 1, in, width);
@@ -121,9 +121,9 @@ void score_candidates(const Conditional& conditional, const Inputs& inputs,
         }
       });
     });
-    for_each_in_batch(width * width, [&](const Table& table, const Singles& own) {
+    for_each_in_batch(width * width, [&](const Table& table, const Singles& cell_sums) {
       for (const int term : table.terms) {
-        score_term(candidates, term, own, penalties,
+        score_term(candidates, term, cell_sums, penalties,
                    out + term * length(penalties) * kScoreSums * columns);
       }
     });

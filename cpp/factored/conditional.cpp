@@ -36,27 +36,28 @@ Conditional::Conditional(std::shared_ptr<const Structure> structure, const doubl
 }
 
 void Conditional::logits(const Inputs& inputs, Range block, double* out) const {
-  const Structure& form = *structure_;
-  const Index stride = form.stride(), wide = form.wide();
+  const Structure& structure = *structure_;
+  const Index stride = structure.stride(), wide = structure.wide();
   std::fill_n(out, block.size() * stride, 0.0);
   State cells[kBlock];
   for (Index t = 0; t < length(cells_); ++t) {
-    form.find_cells(form.tables()[t], inputs, block, cells);
+    structure.find_cells(structure.tables()[t], inputs, block, cells);
     const double* table = cells_[t].data();
     for (Index row = 0; row < block.size(); ++row) {
       const double* cell = table + cells[row] * wide;
-      double* own = out + row * stride;
-      if (!form.has_moves()) {
-        add_scaled(own, 1, cell, stride);
+      double* row_logits = out + row * stride;
+      if (!structure.has_moves()) {
+        add_scaled(row_logits, 1, cell, stride);
         continue;
       }
-      const double* moves = cell + form.moves_from(inputs.origins[block.begin + row]);
-      for (Index e = 0; e < stride; e += kPack) pack(own + e) += pack(cell + e) + pack(moves + e);
+      const double* moves = cell + structure.moves_from(inputs.origins[block.begin + row]);
+      for (Index e = 0; e < stride; e += kPack)
+        pack(row_logits + e) += pack(cell + e) + pack(moves + e);
     }
   }
 }
 
-void Conditional::chances(const Inputs& inputs, Range block, double* out) const {
+void Conditional::block_probabilities(const Inputs& inputs, Range block, double* out) const {
   double log_sums[kBlock];
   logits(inputs, block, out);
   softmax_rows(out, block.size(), structure_->levels(), log_sums);
@@ -80,7 +81,7 @@ void Conditional::for_each_row_block(Index size, const Team& team, const Task& t
 void Conditional::probabilities(const Inputs& inputs, double* out, const Team& team) const {
   const Index levels = structure_->levels(), stride = structure_->stride();
   for_each_row_block(inputs.size, team, [&](Range block, double* values) {
-    chances(inputs, block, values);
+    block_probabilities(inputs, block, values);
     for (Index row = block.begin; row < block.end; ++row, values += stride)
       std::copy_n(values, levels, out + row * levels);
   });
@@ -105,7 +106,7 @@ void Conditional::slopes(const Conditional& direction, const Inputs& inputs, con
   const Index levels = structure_->levels(), stride = structure_->stride();
   for_each_row_block(inputs.size, team, [&](Range block, double* values) {
     double* moved = values + kBlock * stride;
-    chances(inputs, block, values);
+    block_probabilities(inputs, block, values);
     direction.logits(inputs, block, moved);
     for (Index row = block.begin; row < block.end; ++row, values += stride, moved += stride) {
       double mean = 0;
@@ -119,7 +120,7 @@ void Conditional::draw(const Inputs& inputs, const std::uint64_t* streams, std::
                        Code* out, const Team& team) const {
   const Index levels = structure_->levels(), stride = structure_->stride();
   for_each_row_block(inputs.size, team, [&](Range block, double* values) {
-    chances(inputs, block, values);
+    block_probabilities(inputs, block, values);
     for (Index row = block.begin; row < block.end; ++row, values += stride) {
       double left = keyed_uniform(streams[row], key);
       Code drawn = 0;

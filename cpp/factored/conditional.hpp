@@ -16,7 +16,7 @@ class Conditional {
 
   // For at most kBlock rows, each padded to the structure's stride.
   void logits(const Inputs& inputs, Range block, double* out) const;
-  void chances(const Inputs& inputs, Range block, double* out) const;
+  void block_probabilities(const Inputs& inputs, Range block, double* out) const;
 
   void probabilities(const Inputs& inputs, double* out, const Team& team) const;
   void log_likelihoods(const Inputs& inputs, const Code* outcomes, double* out,

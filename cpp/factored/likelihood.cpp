@@ -14,17 +14,17 @@ Index renumber(std::vector<std::uint64_t>& keys, std::uint64_t range) {
   while ((std::uint64_t{1} << bits) < 2 * std::min<std::uint64_t>(keys.size(), range)) ++bits;
   const std::uint64_t mask = (std::uint64_t{1} << bits) - 1;
   std::vector<State> places(mask + 1, -1);
-  std::vector<std::uint64_t> found;
+  std::vector<std::uint64_t> distinct;
   for (std::uint64_t& key : keys) {
     std::uint64_t at = key * 0x9e3779b97f4a7c15 >> (64 - bits);
-    while (places[at] >= 0 && found[places[at]] != key) at = (at + 1) & mask;
+    while (places[at] >= 0 && distinct[places[at]] != key) at = (at + 1) & mask;
     if (places[at] < 0) {
-      places[at] = static_cast<State>(found.size());
-      found.push_back(key);
+      places[at] = static_cast<State>(distinct.size());
+      distinct.push_back(key);
     }
     key = places[at];
   }
-  return length(found);
+  return length(distinct);
 }
 
 template <int Width>
@@ -66,7 +66,7 @@ Likelihood::Likelihood(std::shared_ptr<const Structure> structure, const Inputs&
   wide_cells_.resize(first_cell_.back(), form.wide());
   slot_values_.resize(length(slots_) * stride);
   slot_sums_.setZero(length(slots_) * stride);
-  chances_.resize(merged_rows() * stride);
+  probabilities_.resize(merged_rows() * stride);
   for (Index row = 0; row < inputs.size; ++row) {
     const State* slots = slot_of_.data() + merged[row] * tables;
     for (Index t = 0; t < tables; ++t)
@@ -82,14 +82,14 @@ std::vector<State> Likelihood::merge(const Inputs& inputs, const double* weights
   std::vector<std::uint64_t> keys(inputs.size);
   for (Index row = 0; row < inputs.size; ++row) keys[row] = inputs.origin(row);
   std::uint64_t range = form.origins();
-  for (Index own = 0; own < length(form.views()); ++own) {
+  for (Index view_index = 0; view_index < length(form.views()); ++view_index) {
     team.poll();
-    const View& input = *form.views()[own];
+    const View& input = *form.views()[view_index];
     if (range > std::numeric_limits<std::uint64_t>::max() / input.cells)
       range = renumber(keys, range);
     range *= input.cells;
     for (Index row = 0; row < inputs.size; ++row)
-      keys[row] = keys[row] * input.cells + input.cell_of_code[inputs.codes[own][row]];
+      keys[row] = keys[row] * input.cells + input.cell_of_code[inputs.codes[view_index][row]];
   }
   const Index count = renumber(keys, range);
 
@@ -234,7 +234,7 @@ double Likelihood::evaluate(const double* theta, double* gradient, const Team& t
   sweep(theta, gradient, team, [&](int part, Range block, double* values) {
     double log_sums[kSweptRows], total = 0;
     softmax_rows(values, block.size(), structure_->levels(), log_sums);
-    std::copy_n(values, block.size() * stride, chances_.data() + block.begin * stride);
+    std::copy_n(values, block.size() * stride, probabilities_.data() + block.begin * stride);
     for (Index row = 0; row < block.size(); ++row) {
       const double weight = weights_[block.begin + row];
       total += weight * log_sums[row];
@@ -253,12 +253,12 @@ void Likelihood::curvature_times(const double* direction, double* out, const Tea
   const Index stride = structure_->stride();
   sweep(direction, out, team, [&](int, Range block, double* values) {
     for (Index row = block.begin; row < block.end; ++row, values += stride) {
-      const double* chances = chances_.data() + row * stride;
+      const double* probabilities = probabilities_.data() + row * stride;
       Pack means = Pack::Zero();
-      for (Index e = 0; e < stride; e += kPack) means += pack(chances + e) * pack(values + e);
+      for (Index e = 0; e < stride; e += kPack) means += pack(probabilities + e) * pack(values + e);
       const double mean = means.sum();
       for (Index e = 0; e < stride; e += kPack)
-        pack(values + e) = weights_[row] * pack(chances + e) * (pack(values + e) - mean);
+        pack(values + e) = weights_[row] * pack(probabilities + e) * (pack(values + e) - mean);
     }
   });
 }
@@ -272,9 +272,9 @@ void Likelihood::diagonal(double* out, const Team& team) {
   const int parts = team.parts(merged_rows() * tables * width / kPack);
   partial_.gather(team, parts, by_cell.data(), by_cell.size(), [&](int part, double* sums) {
     Array means(form.moments_size()), variances = Array::Zero(form.moments_size());
-    const Range own = even_share(merged_rows(), part, parts);
-    for (Index row = own.begin; row < own.end; ++row) {
-      form.moments(chances_.data() + row * form.stride(), origins_[row], means.data(),
+    const Range rows = even_share(merged_rows(), part, parts);
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      form.moments(probabilities_.data() + row * form.stride(), origins_[row], means.data(),
                    variances.data());
       for (Index t = 0; t < tables; ++t) {
         add_scaled(sums + slots_[slot_of_[row * tables + t]].cell * width, weights_[row],

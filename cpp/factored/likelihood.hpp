@@ -52,7 +52,7 @@ class Likelihood {
   std::vector<Index> first_slot_, first_cell_;  // of each table
   std::vector<Index> first_entry_;              // of each cell that occurs
   Array observed_;                              // the features' totals
-  Array chances_, slot_values_, slot_sums_;
+  Array probabilities_, slot_values_, slot_sums_;
   RowMatrix wide_rows_, wide_cells_;
   PartialSums partial_;
   bool is_evaluated_ = false;

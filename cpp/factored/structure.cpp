@@ -30,24 +30,26 @@ Structure::Structure(const RowMatrix& of_level, const RowMatrix& of_move,
     require(term.depth >= 0 && length(term.views) <= 8, "bad term");
     Index cells = 1, size = 1;
     for (Index place = 0; place < length(term.views); ++place) {
-      const int own = term.views[place];
-      require(own >= 0 && own < length(views_) && views_[own], "a term names no view");
-      cells *= views_[own]->cells;
+      const int view_index = term.views[place];
+      require(view_index >= 0 && view_index < length(views_) && views_[view_index],
+              "a term names no view");
+      cells *= views_[view_index]->cells;
       size *= basis(term, place).size;
       require(cells <= kMostCells && size <= kMostCells, "a term is too large");
     }
-    const auto [found, is_new] = table_of.emplace(term.views, length(tables_));
+    const auto [listing, is_new] = table_of.emplace(term.views, length(tables_));
     if (is_new) tables_.push_back({term.views, {}, cells});
-    tables_[found->second].terms.push_back(index);
+    tables_[listing->second].terms.push_back(index);
     first_row_.push_back(rows() + size);
   }
 }
 
 void Structure::widen(const Table& table, const double* theta, RowMatrix& wide_rows) const {
   for (const int term : table.terms) {
-    const Range own = rows_of(term);
-    const Eigen::Map<const RowMatrix> in(theta + own.begin * columns(), own.size(), columns());
-    auto out = wide_rows.middleRows(own.begin, own.size());
+    const Range term_rows = rows_of(term);
+    const Eigen::Map<const RowMatrix> in(theta + term_rows.begin * columns(), term_rows.size(),
+                                         columns());
+    auto out = wide_rows.middleRows(term_rows.begin, term_rows.size());
     out.noalias() = in.rightCols(functions_.rows()) * functions_;
     out.leftCols(levels_) += in.leftCols(levels_);
   }
@@ -55,9 +57,9 @@ void Structure::widen(const Table& table, const double* theta, RowMatrix& wide_r
 
 void Structure::narrow(const Table& table, const RowMatrix& wide_rows, double* theta) const {
   for (const int term : table.terms) {
-    const Range own = rows_of(term);
-    const auto in = wide_rows.middleRows(own.begin, own.size());
-    Eigen::Map<RowMatrix> out(theta + own.begin * columns(), own.size(), columns());
+    const Range term_rows = rows_of(term);
+    const auto in = wide_rows.middleRows(term_rows.begin, term_rows.size());
+    Eigen::Map<RowMatrix> out(theta + term_rows.begin * columns(), term_rows.size(), columns());
     out.leftCols(levels_) = in.leftCols(levels_);
     out.rightCols(functions_.rows()).noalias() = in * functions_.transpose();
   }
@@ -67,19 +69,19 @@ void Structure::find_cells(const Table& table, const Inputs& inputs, Range part,
                            State* cells) const {
   std::fill_n(cells, part.size(), 0);
   State step = 1;
-  for (const int own : table.views) {
-    const State* cell_of_code = views_[own]->cell_of_code.data();
-    const Code* codes = inputs.codes[own] + part.begin;
+  for (const int view_index : table.views) {
+    const State* cell_of_code = views_[view_index]->cell_of_code.data();
+    const Code* codes = inputs.codes[view_index] + part.begin;
     for (Index row = 0; row < part.size(); ++row) cells[row] += step * cell_of_code[codes[row]];
-    step *= static_cast<State>(views_[own]->cells);
+    step *= static_cast<State>(views_[view_index]->cells);
   }
 }
 
-void Structure::moments(const double* chances, Index origin, double* means,
+void Structure::moments(const double* probabilities, Index origin, double* means,
                         double* variances) const {
   for (Index level = 0; level < levels_; ++level) {
-    means[level] = chances[level];
-    variances[level] = chances[level] * (1 - chances[level]);
+    means[level] = probabilities[level];
+    variances[level] = probabilities[level] * (1 - probabilities[level]);
   }
   const Index width = by_level_.cols();
   const double* moves = by_move_.data() + (levels_ - 1 - origin) * width;
@@ -88,7 +90,7 @@ void Structure::moments(const double* chances, Index origin, double* means,
     for (Index level = 0; level < levels_; ++level) {
       const Pack value =
           pack(by_level_.data() + level * width + e) + pack(moves + level * width + e);
-      const Pack weighted = chances[level] * value;
+      const Pack weighted = probabilities[level] * value;
       mean += weighted;
       square += weighted * value;
     }
@@ -102,21 +104,21 @@ void softmax_rows(double* logits, Index rows, Index levels, double* log_sums) {
   constexpr double kLeastLogit = -100;
   const Index stride = padded(levels);
   for (Index row = 0; row < rows; ++row) {
-    double* own = logits + row * stride;
-    for (Index level = levels; level < stride; ++level) own[level] = -kInfinity;
-    Pack tops = pack(own);
-    for (Index e = kPack; e < stride; e += kPack) tops = tops.max(pack(own + e));
+    double* values = logits + row * stride;
+    for (Index level = levels; level < stride; ++level) values[level] = -kInfinity;
+    Pack tops = pack(values);
+    for (Index e = kPack; e < stride; e += kPack) tops = tops.max(pack(values + e));
     const double top = log_sums[row] = tops.maxCoeff();
     for (Index e = 0; e < stride; e += kPack)
-      pack(own + e) = (pack(own + e) - top).max(kLeastLogit);
+      pack(values + e) = (pack(values + e) - top).max(kLeastLogit);
   }
   for (Index e = 0; e < rows * stride; e += kPack) pack(logits + e) = pack(logits + e).exp();
   for (Index row = 0; row < rows; ++row) {
-    double* own = logits + row * stride;
-    Pack sums = pack(own);
-    for (Index e = kPack; e < stride; e += kPack) sums += pack(own + e);
+    double* values = logits + row * stride;
+    Pack sums = pack(values);
+    for (Index e = kPack; e < stride; e += kPack) sums += pack(values + e);
     const double sum = sums.sum(), scale = 1 / sum;
-    for (Index e = 0; e < stride; e += kPack) pack(own + e) *= scale;
+    for (Index e = 0; e < stride; e += kPack) pack(values + e) *= scale;
     log_sums[row] += log_of_positive(sum);
   }
 }

@@ -86,8 +86,8 @@ class Structure {
   void narrow(const Table& table, const RowMatrix& wide_rows, double* theta) const;
   void find_cells(const Table& table, const Inputs& inputs, Range part, State* cells) const;
 
-  // Each function of the outcome's mean and variance under `chances`, in arrays of moments_size().
-  void moments(const double* chances, Index origin, double* means, double* variances) const;
+  // The mean and variance of each function of the outcome, in arrays of moments_size().
+  void moments(const double* probabilities, Index origin, double* means, double* variances) const;
   Index moments_size() const { return columns() + kPack; }
   double function_at(Index function, Index level, Index origin) const {
     return by_level_(level, function) + by_move_(level - origin + levels_ - 1, function);
@@ -111,9 +111,9 @@ class Structure {
               const Visit& visit) const {
     if (place == length(term.views)) return visit(row, weight);
     const Tents& tents = basis(term, place);
-    const Index cells = length(tents.lower), own = cell % cells;
-    const double share = tents.share[own];
-    row += step * tents.lower[own];
+    const Index cells = length(tents.lower), view_cell = cell % cells;
+    const double share = tents.share[view_cell];
+    row += step * tents.lower[view_cell];
     const Index next_step = step * tents.size;
     if (share < 1)
       expand(term, place + 1, cell / cells, row, next_step, weight * (1 - share), visit);

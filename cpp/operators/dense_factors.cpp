@@ -108,7 +108,7 @@ class DenseFactors final : public PanelledFactors {
     for (Index order = 0; order < panels_.count(); ++order) {
       team.run(parts, [&](int part) {
         if (order > 0) send(part, panel_at(order - 1), ahead());
-        send(part, panel_at(order), Side::kOwn);
+        send(part, panel_at(order), Side::kDiagonal);
       });
       const Range states = panels_.states(panel_at(order));
       for (Index vector = 0; vector < s.count; ++vector) {

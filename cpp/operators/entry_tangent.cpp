@@ -34,9 +34,10 @@ class EntryTangent final : public Tangent {
     team.share(layout_.rows(), states * later, [&](Range share) {
       RowMatrix moved;
       for_each_block(share, std::max<Index>(kBlockEntries / states, 1), [&](Range rows) {
-        const Range own{rows.begin * states, rows.end * states};
+        const Range block_entries{rows.begin * states, rows.end * states};
         moved.resize(rows.size(), states);
-        view(moved.data(), own.size()) = view(values_.data(), own) * view(direction, own);
+        view(moved.data(), block_entries.size()) =
+            view(values_.data(), block_entries) * view(direction, block_entries);
         direct_.middleCols(rows.begin, rows.size()).noalias() =
             u_->bottomRows(later) * moved.transpose();
       });
@@ -68,7 +69,7 @@ class EntryTangent final : public Tangent {
 
   void push(const double* ds, double* counts, double* arrivals, const Team& team) override {
     const int parts = team.parts(2 * layout_.size());
-    sums_.gather(team, parts, arrivals, layout_.states(), [&](int part, double* mine) {
+    sums_.gather(team, parts, arrivals, layout_.states(), [&](int part, double* partial_sums) {
       for (auto [row, last] = layout_.rows_of(layout_.state_share(part, parts)); row < last;
            ++row) {
         auto flows = view(counts, entries(row));
@@ -80,8 +81,9 @@ class EntryTangent final : public Tangent {
         with_futures(row, u_->data(), [&](auto factors, auto direction, auto ahead, auto moved) {
           flows = factors * ((s * direction + change) * ahead + s * moved);
         });
-        if (!next_) view(mine, flows.size()) += flows;
-        for (auto [e, end] = entries(row); next_ && e < end; ++e) mine[next_[e]] += counts[e];
+        if (!next_) view(partial_sums, flows.size()) += flows;
+        for (auto [e, end] = entries(row); next_ && e < end; ++e)
+          partial_sums[next_[e]] += counts[e];
       }
     });
   }
@@ -100,11 +102,14 @@ class EntryTangent final : public Tangent {
   // Calls task(E, direction, u, du) with each one's values at a row's entries.
   template <typename Task>
   void with_futures(Index row, const double* u, const Task& task) const {
-    const Range own = entries(row);
+    const Range row_entries = entries(row);
     const auto ahead = view(u, layout_.states()), moved = view(du_, layout_.states());
-    if (!next_) return task(view(values_.data(), own), view(direction_, own), ahead, moved);
-    const Eigen::Map<const Eigen::ArrayX<State>> next(next_ + own.begin, own.size());
-    task(view(values_.data(), own), view(direction_, own), ahead(next), moved(next));
+    if (!next_)
+      return task(view(values_.data(), row_entries), view(direction_, row_entries), ahead, moved);
+    const Eigen::Map<const Eigen::ArrayX<State>> next(next_ + row_entries.begin,
+                                                      row_entries.size());
+    task(view(values_.data(), row_entries), view(direction_, row_entries), ahead(next),
+         moved(next));
   }
 
   template <typename Task>

@@ -29,23 +29,24 @@ void combine(Design design, const double* thetas, Index count, double* layers, c
 void contract(Design design, const double* counts, Index count, bool squared, double* sums,
               const Team& team) {
   const int parts = team.parts(design.entries * design.features * count);
-  PartialSums().gather(team, parts, sums, count * design.features, [&](int part, double* mine) {
-    const Range share = even_share(design.entries, part, parts);
-    // Sums of a thread's own keep the threads off each other's cache lines.
-    RowMatrix own = RowMatrix::Zero(count, design.features);
-    for_each_block(share, kChunkEntries, [&](Range chunk) {
-      for (Index layer = 0; layer < count; ++layer) {
-        const auto weights = view(counts + layer * design.entries, chunk).matrix();
-        auto total = own.row(layer).transpose();
-        if (squared) {
-          total += chunk_of(design, chunk).cwiseAbs2().lazyProduct(weights);
-        } else {
-          total.noalias() += chunk_of(design, chunk) * weights;
-        }
-      }
-    });
-    std::copy_n(own.data(), own.size(), mine);
-  });
+  PartialSums().gather(
+      team, parts, sums, count * design.features, [&](int part, double* partial_sums) {
+        const Range share = even_share(design.entries, part, parts);
+        // Sums of a thread's own keep the threads off each other's cache lines.
+        RowMatrix local_sums = RowMatrix::Zero(count, design.features);
+        for_each_block(share, kChunkEntries, [&](Range chunk) {
+          for (Index layer = 0; layer < count; ++layer) {
+            const auto weights = view(counts + layer * design.entries, chunk).matrix();
+            auto total = local_sums.row(layer).transpose();
+            if (squared) {
+              total += chunk_of(design, chunk).cwiseAbs2().lazyProduct(weights);
+            } else {
+              total.noalias() += chunk_of(design, chunk) * weights;
+            }
+          }
+        });
+        std::copy_n(local_sums.data(), local_sums.size(), partial_sums);
+      });
 }
 
 void mix_layers(Design layers, const double* ratios, const Index* row_starts, Index rows,
@@ -137,11 +138,12 @@ void SparseDesign::contract(const double* counts, bool squared, double* sums,
                             const Team& team) const {
   // Another thread pays only if it saves more than its private sums cost.
   const int parts = team.parts(length(values_) - 2 * features_);
-  PartialSums().gather(team, parts, sums, features_, [&](int part, double* mine) {
+  PartialSums().gather(team, parts, sums, features_, [&](int part, double* partial_sums) {
     const Range share = weighted_share(starts_, part, parts);
     for (Index slot = share.begin; slot < share.end; ++slot) {
       for (Index e = starts_[slot]; e < starts_[slot + 1]; ++e) {
-        mine[columns_[e]] += counts[slot] * (squared ? values_[e] * values_[e] : values_[e]);
+        partial_sums[columns_[e]] +=
+            counts[slot] * (squared ? values_[e] * values_[e] : values_[e]);
       }
     }
   });

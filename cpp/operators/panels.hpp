@@ -1,12 +1,12 @@
 // A dense E cut into panels of source states. Each panel is three contiguous tiles: the columns of
-// the states before it, of its own, and of those after it.
+// the states before it, of its own states (the diagonal tile), and of those after it.
 #pragma once
 
 #include "operators/operator.hpp"
 
 namespace mcesid {
 
-enum class Side { kBefore, kOwn, kAfter };
+enum class Side { kBefore, kDiagonal, kAfter };
 
 // Some whole rows of one tile.
 struct Tile {
@@ -30,9 +30,9 @@ class Panels {
   Index count() const { return (states_ + width_ - 1) / width_; }
   Index panel_of(Index row) const { return row / (width_ * layout_.actions()); }
 
-  Range states(Index panel, Side side = Side::kOwn) const {
+  Range states(Index panel, Side side = Side::kDiagonal) const {
     const Index begin = panel * width_, end = std::min(begin + width_, states_);
-    if (side == Side::kOwn) return {begin, end};
+    if (side == Side::kDiagonal) return {begin, end};
     return side == Side::kBefore ? Range{0, begin} : Range{end, states_};
   }
 
@@ -42,7 +42,7 @@ class Panels {
     for (Index begin = wanted.begin; begin < wanted.end;) {
       const Index panel = panel_of(begin);
       const Range all = layout_.rows_of(states(panel)), some{begin, std::min(all.end, wanted.end)};
-      for (const Side side : {Side::kBefore, Side::kOwn, Side::kAfter}) {
+      for (const Side side : {Side::kBefore, Side::kDiagonal, Side::kAfter}) {
         const Range columns = states(panel, side);
         if (columns.size() == 0) continue;
         const Index first = all.begin * states_ + all.size() * columns.begin;

@@ -31,7 +31,7 @@ void Slices::cut(Range rows, Index first) {
   std::vector<State> order(rows.size());
   std::iota(order.begin(), order.end(), State(rows.begin));
   std::stable_sort(order.begin(), order.end(),
-                   [&](State one, State other) { return lengths_[one] > lengths_[other]; });
+                   [&](State left, State right) { return lengths_[left] > lengths_[right]; });
   for_each_block({0, rows.size()}, kLanes, [&](Range group) {
     const State depth = group.size() == kLanes ? lengths_[order[group.end - 1]] : 0;
     Slice slice{{}, first, depth, std::uint8_t(group.size()), false};

@@ -15,9 +15,10 @@ class SparseFactors final : public SweptFactors {
   void exponentiate(const double* potentials, const Team& team) override {
     share_blocks(team, Team::kExpCost, [&](Range block) {
       for_each_row(block, [&](Index row, const Slices::Places& places) {
-        const auto own = view(potentials, layout_.entries(row));
-        const double shift = row_shift_[row] = shift_for(own.size() > 0 ? own.maxCoeff() : 0.0);
-        places.for_each([&](Index k, Index place) { factors_[place] = own[k] - shift; });
+        const auto row_potentials = view(potentials, layout_.entries(row));
+        const double shift = row_shift_[row] =
+            shift_for(row_potentials.size() > 0 ? row_potentials.maxCoeff() : 0.0);
+        places.for_each([&](Index k, Index place) { factors_[place] = row_potentials[k] - shift; });
       });
       const Range rows = layout_.rows_of(block);
       auto shifted = view(factors_.data(),
@@ -60,11 +61,11 @@ class SparseFactors final : public SweptFactors {
   void multiply_transposed(RowVectors s, double* out, const Team& team) override {
     const Index states = layout_.states();
     const int parts = team.parts(layout_.size() * s.count);
-    sums_.gather(team, parts, out, s.count * states, [&](int part, double* mine) {
+    sums_.gather(team, parts, out, s.count * states, [&](int part, double* partial_sums) {
       // A block is read from memory once, and from cache for the other vectors.
       for_each_block(layout_.state_share(part, parts), layout_.block_states(), [&](Range block) {
         for (Index vector = 0; vector < s.count; ++vector)
-          scatter(block, s[vector], mine + vector * states);
+          scatter(block, s[vector], partial_sums + vector * states);
       });
     });
   }

@@ -164,10 +164,10 @@ class StructuredFactors final : public SweptFactors {
                   Array& totals, const Team& team, const Fill& fill) {
     const int parts = team.parts(layout_.rows());
     Array sums(tile_size_);
-    sums_.gather(team, parts, sums.data(), sums.size(), [&](int part, double* mine) {
+    sums_.gather(team, parts, sums.data(), sums.size(), [&](int part, double* partial_sums) {
       for_each_tile(even_share(layout_.states(), part, parts), [&](Index first, Index size) {
         fill(first, size);
-        view(mine, size) += view(values + first, size);
+        view(partial_sums, size) += view(values + first, size);
       });
     });
     if (!has_affinity_) {
@@ -209,13 +209,13 @@ class StructuredFactors final : public SweptFactors {
   template <typename Term>
   void add_far_links(const Ordering& order, Index state, double* by_action,
                      const Term& term) const {
-    const Range own = order.far_links(state);
-    if (own.size() == 0) return;
+    const Range far_links = order.far_links(state);
+    if (far_links.size() == 0) return;
     in_lanes(actions_, [&](Index action, auto width) {
       using Chunk = Eigen::Array<double, width, 1>;
       const Chunk background = Chunk::Map(background_from(action));
       Chunk sum = Chunk::Zero();
-      for (Index index = own.begin; index < own.end; ++index)
+      for (Index index = far_links.begin; index < far_links.end; ++index)
         sum += term(order.links.entries[index], action, background);
       sum *= background;
       const Index size = std::min<Index>(width, actions_ - action);
@@ -240,10 +240,10 @@ class StructuredFactors final : public SweptFactors {
                       return far_change(link) *
                              chunk.Map(&weighted_[link.next * actions_ + action]);
                     });
-      const Range own = layout_.by_source().near_links(state);
-      for (Index action = 0; own.size() > 0 && action < actions_; action += kLanes) {
+      const Range near_links = layout_.by_source().near_links(state);
+      for (Index action = 0; near_links.size() > 0 && action < actions_; action += kLanes) {
         Lanes change = Lanes::Zero();
-        for (Index index = own.begin; index < own.end; ++index) {
+        for (Index index = near_links.begin; index < near_links.end; ++index) {
           const auto& link = links.entries[index];
           const Lanes ahead = lanes(&weighted_[link.next * actions_ + action]);
           change += link_change(link, action) * ahead;
@@ -295,9 +295,9 @@ class StructuredFactors final : public SweptFactors {
     const Index period = convolution_.period();
     offset_sums_.resize(Count ? offsets_.values.size() + band_.size() * period : 0);
     sums_.gather(
-        team, parts, offset_sums_.data(), offset_sums_.size(), [&](int part, double* mine) {
+        team, parts, offset_sums_.data(), offset_sums_.size(), [&](int part, double* partial_sums) {
           Array inflow = Array::Zero(tile_size_), weighted = Array::Zero(tile_size_ + kLanes);
-          const Arrival arrival{s, inflow.data(), weighted.data(), out, mine};
+          const Arrival arrival{s, inflow.data(), weighted.data(), out, partial_sums};
           const Range states = weighted_share(layout_.by_next().cost_before, part, parts);
           band_.for_each_run(states, run_states_, [&](Range run) {
             const Index first = run.begin * actions_, size = run.size() * actions_;
@@ -309,7 +309,8 @@ class StructuredFactors final : public SweptFactors {
             if constexpr (Count) {
               scale_by_state(u + run.begin, columns, run.size(), actions_, weighted.data());
               if (!has_affinity_)
-                convolution_.correlate(run, s, weighted.data(), mine + offsets_.values.size());
+                convolution_.correlate(run, s, weighted.data(),
+                                       partial_sums + offsets_.values.size());
             }
             if (layout_.link_count() > 0) push_links<Count>(run, arrival);
             if (layout_.listed_count() > 0) push_listed<Count>(run, arrival);
@@ -334,7 +335,7 @@ class StructuredFactors final : public SweptFactors {
   void push_links(Range run, const Arrival& arrival) const {
     const auto& links = layout_.by_next().links;
     for (Index state = run.begin; state < run.end; ++state) {
-      const Range own = layout_.by_next().near_links(state);
+      const Range near_links = layout_.by_next().near_links(state);
       const Index first = (state - run.begin) * actions_;
       add_far_links(layout_.by_next(), state, arrival.inflow + first,
                     [&](const Link& link, Index action, auto background) -> decltype(background) {
@@ -347,11 +348,11 @@ class StructuredFactors final : public SweptFactors {
                       }
                       return far_change(link) * sent;
                     });
-      for (Index action = 0; own.size() > 0 && action < actions_; action += kLanes) {
+      for (Index action = 0; near_links.size() > 0 && action < actions_; action += kLanes) {
         const Lanes received =
             lanes(arrival.weighted + first + action) * lanes(&is_action_[action]);
         Lanes change = Lanes::Zero();
-        for (Index index = own.begin; index < own.end; ++index) {
+        for (Index index = near_links.begin; index < near_links.end; ++index) {
           const auto& link = links.entries[index];
           const double gain = link_gains_[link.index];
           const Lanes sent = lanes(arrival.s + link.source * actions_ + action);

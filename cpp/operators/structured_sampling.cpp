@@ -72,8 +72,8 @@ void StructuredOperator::sample_quickly(const double* potentials, const double* 
   // The backgrounds cost as much as reading a row for each action.
   if (!parts_.background || affinity_ || draws.count <= actions()) return;
   std::vector<Background> backgrounds(parts_.columns ? actions() : 1);
-  team.share(length(backgrounds), states() * Team::kExpCost, [&](Range own) {
-    for (Index action = own.begin; action < own.end; ++action) {
+  team.share(length(backgrounds), states() * Team::kExpCost, [&](Range action_range) {
+    for (Index action = action_range.begin; action < action_range.end; ++action) {
       auto& [logits, before] = backgrounds[action];
       logits = view(w, states());
       for (Index state = 0; parts_.columns && state < states(); ++state)
@@ -84,12 +84,12 @@ void StructuredOperator::sample_quickly(const double* potentials, const double* 
       std::partial_sum(weights.begin(), weights.end(), before.begin() + 1);
     }
   });
-  team.share(draws.count, (1 + band_.size()) * Team::kExpCost, [&](Range own) {
+  team.share(draws.count, (1 + band_.size()) * Team::kExpCost, [&](Range items) {
     PiecewiseRow pieces;
     bool is_trusted = false;
-    for (Index item = own.begin; item < own.end; ++item) {
+    for (Index item = items.begin; item < items.end; ++item) {
       const Index row = draws.rows[item];
-      if (item == own.begin || row != draws.rows[item - 1])
+      if (item == items.begin || row != draws.rows[item - 1])
         is_trusted = pieces.read(*this, potentials, row, backgrounds[row % length(backgrounds)]);
       if (is_trusted) draws.next[item] = pieces.draw(draws.uniforms[item]);
     }

@@ -106,8 +106,8 @@ class StructuredTangent final : public Tangent {
       shared = direction_[layout_.offset_start() + entry.offset];
     if (entry.link < layout_.link_count()) shared += direction_[layout_.link_start() + entry.link];
     const double factor = base_.listed_factors_[entry.index];
-    const double own = factor * direction_[layout_.listed_start() + entry.index];
-    return {own + factor * shared, own + base_.listed_changes_[entry.index] * shared};
+    const double direct = factor * direction_[layout_.listed_start() + entry.index];
+    return {direct + factor * shared, direct + base_.listed_changes_[entry.index] * shared};
   }
 
   void multiply_run(Range run, const double* wanted, double* dz) const {
@@ -126,11 +126,11 @@ class StructuredTangent final : public Tangent {
                             return base_.far_change(link) * chunk.Map(&dweighted_[column]) +
                                    dgain(link) * chunk.Map(&weighted_[column]);
                           });
-      const Range own = layout_.by_source().near_links(state);
-      for (Index action = 0; own.size() > 0 && action < actions_; action += kLanes) {
+      const Range near_links = layout_.by_source().near_links(state);
+      for (Index action = 0; near_links.size() > 0 && action < actions_; action += kLanes) {
         if (wanted && (lanes(wanted + state * actions_ + action) == 0.0).all()) continue;
         Lanes change = Lanes::Zero();
-        for (Index index = own.begin; index < own.end; ++index) {
+        for (Index index = near_links.begin; index < near_links.end; ++index) {
           const Link& link = links.entries[index];
           const Index column = link.next * actions_ + action;
           change +=
@@ -156,9 +156,9 @@ class StructuredTangent final : public Tangent {
     const int parts = team.parts(2 * layout_.work());
     offset_sums_.resize(doffsets_.size() + band_.size() * base_.convolution_.period());
     sums_.gather(
-        team, parts, offset_sums_.data(), offset_sums_.size(), [&](int part, double* mine) {
+        team, parts, offset_sums_.data(), offset_sums_.size(), [&](int part, double* partial_sums) {
           Array tile(base_.tile_size_);
-          double* band_flows = mine + doffsets_.size();
+          double* band_flows = partial_sums + doffsets_.size();
           const Range states = weighted_share(layout_.by_next().cost_before, part, parts);
           band_.for_each_run(states, base_.run_states_, [&](Range run) {
             const Range rows = layout_.rows_of(run);
@@ -172,8 +172,9 @@ class StructuredTangent final : public Tangent {
               dconvolution_.add(run, Band::kIncoming, s_, inflow.data());
               base_.convolution_.correlate(run, s_, &dweighted_[rows.begin], band_flows);
             }
-            if (layout_.link_count() > 0) push_links<Moved>(run, ds, inflow.data(), counts, mine);
-            push_listed<Moved>(run, ds, inflow.data(), counts, mine);
+            if (layout_.link_count() > 0)
+              push_links<Moved>(run, ds, inflow.data(), counts, partial_sums);
+            push_listed<Moved>(run, ds, inflow.data(), counts, partial_sums);
             if constexpr (Moved) {
               inflow = inflow * view(weighted_.data(), rows) +
                        view(inflow_.data(), rows) * view(dweighted_.data(), rows);
@@ -208,13 +209,13 @@ class StructuredTangent final : public Tangent {
               return base_.far_change(link) * dsent + moved * sent;
             }
           });
-      const Range own = layout_.by_next().near_links(state);
-      for (Index action = 0; own.size() > 0 && action < actions_; action += kLanes) {
+      const Range near_links = layout_.by_next().near_links(state);
+      for (Index action = 0; near_links.size() > 0 && action < actions_; action += kLanes) {
         const Lanes received = lanes(&weighted_[first + action]) * lanes(&base_.is_action_[action]);
         const Lanes dreceived =
             lanes(&dweighted_[first + action]) * lanes(&base_.is_action_[action]);
         Lanes change = Lanes::Zero();
-        for (Index index = own.begin; index < own.end; ++index) {
+        for (Index index = near_links.begin; index < near_links.end; ++index) {
           const Link& link = links.entries[index];
           const Lanes dsent = lanes(ds + link.source * actions_ + action);
           change += base_.link_change(link, action) * dsent;

@@ -26,27 +26,27 @@ inline void multiply_twice(const Tile& tile, const double* u, const double* othe
   other_u += tile.columns.begin;
   in_chunks<kStripRows>(tile.rows.size(), [&](Index row, auto height) {
     const double* strip = tile.data + row * width;
-    std::array<Lanes, height> ones, others;
-    ones.fill(Lanes::Zero());
-    others.fill(Lanes::Zero());
+    std::array<Lanes, height> lane_sums, other_lane_sums;
+    lane_sums.fill(Lanes::Zero());
+    other_lane_sums.fill(Lanes::Zero());
     Index column = 0;
     for (; column + kLanes <= width; column += kLanes) {
       prefetch_past_strip(strip, height, width, column);
-      const Lanes one = lanes(u + column), other = lanes(other_u + column);
+      const Lanes u_lanes = lanes(u + column), other_u_lanes = lanes(other_u + column);
       for (Index r = 0; r < height; ++r) {
         const Lanes factors = lanes(strip + r * width + column);
-        ones[r] += factors * one;
-        others[r] += factors * other;
+        lane_sums[r] += factors * u_lanes;
+        other_lane_sums[r] += factors * other_u_lanes;
       }
     }
     for (Index r = 0; r < height; ++r) {
-      double one = ones[r].sum(), other = others[r].sum();
+      double sum = lane_sums[r].sum(), other_sum = other_lane_sums[r].sum();
       for (Index rest = column; rest < width; ++rest) {
-        one += strip[r * width + rest] * u[rest];
-        other += strip[r * width + rest] * other_u[rest];
+        sum += strip[r * width + rest] * u[rest];
+        other_sum += strip[r * width + rest] * other_u[rest];
       }
-      sums[row + r] += one;
-      other_sums[row + r] = other;
+      sums[row + r] += sum;
+      other_sums[row + r] = other_sum;
     }
   });
 }

@@ -118,10 +118,10 @@ void Curvature::times(const double* direction, double* product) {
                   [&](const SoftmaxRow& row) {
                     if (!(row.total > 0.0)) return;
                     moved_entries(direction, row);
-                    const auto chances = view(row.weights, row.entries) / row.total;
+                    const auto probabilities = view(row.weights, row.entries) / row.total;
                     auto flows = moved_.head(row.entries);
-                    const double mean = (chances * flows).sum();
-                    flows = visits_[row.row] * chances * (flows - (1.0 - stiffness_) * mean);
+                    const double mean = (probabilities * flows).sum();
+                    flows = visits_[row.row] * probabilities * (flows - (1.0 - stiffness_) * mean);
                     if (whole_rows) row_totals_[row.row] = flows.sum();
                     for (Index e = 0; e < row.entries; ++e) arrivals_[row.next[e]] += flows[e];
                     layout_.add_row(row.row, row.next, flows.data(), row.entries, product, product);

@@ -58,7 +58,7 @@ NestedBlocks::NestedBlocks(const SparseDesign& design,
   // The cap keeps the factor's memory small beside that of large logs.
   const Index most_work = std::min<Index>(kFactorWork * (design.size() + transitions()), 1 << 26);
   pattern_ = std::make_unique<CholeskyPattern>(shared_design_, bounds, most_work);
-  if (own_features_.empty()) return;
+  if (exclusive_features_.empty()) return;
 
   find_cells(rows, actions, sections.end()[-2]);
   std::vector<State> order;
@@ -81,7 +81,7 @@ void NestedBlocks::find_owners(const SparseDesign& design, Index first_link) {
     design.for_each_entry(slot, [&](State feature, double) {
       if (is_shared[feature]) return;
       if (owned_slots_.empty() || owned_slots_.back() != slot) owned_slots_.push_back(State(slot));
-      own_features_.push_back({feature, State(owned_slots_.size() - 1)});
+      exclusive_features_.push_back({feature, State(owned_slots_.size() - 1)});
     });
   }
 }
@@ -145,7 +145,7 @@ NestedInverse::NestedInverse(std::shared_ptr<const NestedBlocks> given, const Po
   if (owners == 0) {
     // With nothing to eliminate, a transition's weight is its own variance.
     const Array sure =
-        view(point.flows, blocks.transitions()) * view(point.chances, blocks.transitions());
+        view(point.flows, blocks.transitions()) * view(point.probabilities, blocks.transitions());
     blocks.incidence_->contract(sure.data(), false, unlogged.data(), team_);
     by_slot_.setZero();
   } else {
@@ -154,12 +154,12 @@ NestedInverse::NestedInverse(std::shared_ptr<const NestedBlocks> given, const Po
   unlogged = (view(point.expected, blocks.slots()) - unlogged).max(0.0);
 
   if (owners > 0) {
-    variances_.resize(length(blocks.own_features_));
+    variances_.resize(length(blocks.exclusive_features_));
     priors_.setZero(owners + 1);
-    for (Index own = 0; own < variances_.size(); ++own) {
-      const auto [feature, owner] = blocks.own_features_[own];
+    for (Index k = 0; k < variances_.size(); ++k) {
+      const auto [feature, owner] = blocks.exclusive_features_[k];
       const double least = kPivotFloor * (1.0 + point.expected[blocks.owned_slots_[owner]]);
-      priors_[owner] += variances_[own] = 1.0 / std::max(point.penalties[feature], least);
+      priors_[owner] += variances_[k] = 1.0 / std::max(point.penalties[feature], least);
     }
     inverse_pivots_.setZero(owners + 1);
     for (Index owner = 0; owner < owners; ++owner) {
@@ -194,10 +194,10 @@ void NestedInverse::factorise_cell(Index index, const Point& point) {
   };
   double* matrix = &inverses_[cell.inverse];
   std::fill_n(matrix, size * size, 0.0);
-  std::array<double, kCellRows> logged_flows{}, logged_chances{};
-  for_each_bundle([&](Range own, State link) {
+  std::array<double, kCellRows> logged_flows{}, logged_probabilities{};
+  for_each_bundle([&](Range bundle_entries, State link) {
     double total = 0.0;
-    for (Index e = own.begin; e < own.end; ++e) {
+    for (Index e = bundle_entries.begin; e < bundle_entries.end; ++e) {
       const auto [transition, row, listed] = entries[e];
       const double flow = point.flows[transition];
       total += weights_[e] = flow / (1.0 + inverse_pivots_[listed] * flow);
@@ -205,32 +205,33 @@ void NestedInverse::factorise_cell(Index index, const Point& point) {
       add_to_pivot(listed, flow);
       matrix[row * (size + 1)] += weights_[e];
       logged_flows[row] += flow;
-      logged_chances[row] += point.chances[transition];
+      logged_probabilities[row] += point.probabilities[transition];
     }
     add_to_pivot(link, total);
-    for (Index e = own.begin; e < own.end; ++e) {
+    for (Index e = bundle_entries.begin; e < bundle_entries.end; ++e) {
       const double scaled = weights_[e] * inverse_pivots_[link];
-      for (Index other = own.begin; other < own.end; ++other)
+      for (Index other = bundle_entries.begin; other < bundle_entries.end; ++other)
         matrix[entries[e].row * size + entries[other].row] -= scaled * weights_[other];
     }
   });
   for (Index row = 0; row < size; ++row) {
-    if (!(logged_chances[row] > 0.0)) continue;
-    const double rest = std::max(1.0 - logged_chances[row], 0.0) + point.row_stiffness;
-    matrix[row * (size + 1)] += logged_flows[row] / logged_chances[row] * (rest + kPivotFloor);
+    if (!(logged_probabilities[row] > 0.0)) continue;
+    const double rest = std::max(1.0 - logged_probabilities[row], 0.0) + point.row_stiffness;
+    matrix[row * (size + 1)] +=
+        logged_flows[row] / logged_probabilities[row] * (rest + kPivotFloor);
   }
   invert(matrix, size);
 
-  for_each_bundle([&](Range own, State link) {
+  for_each_bundle([&](Range bundle_entries, State link) {
     const double inverse = inverse_pivots_[link];
     double common = 0.0;
-    for (Index e = own.begin; e < own.end; ++e) {
+    for (Index e = bundle_entries.begin; e < bundle_entries.end; ++e) {
       moved_[e] = 0.0;
-      for (Index other = own.begin; other < own.end; ++other)
+      for (Index other = bundle_entries.begin; other < bundle_entries.end; ++other)
         moved_[e] += matrix[entries[e].row * size + entries[other].row] * weights_[other] * inverse;
       common += moved_[e] * weights_[e] * inverse;
     }
-    for (Index e = own.begin; e < own.end; ++e) {
+    for (Index e = bundle_entries.begin; e < bundle_entries.end; ++e) {
       const double variance =
           inverse + matrix[entries[e].row * (size + 1)] - 2 * moved_[e] + common;
       moved_[e] = weights_[e] * std::max(1.0 - weights_[e] * variance, 0.0);
@@ -238,8 +239,8 @@ void NestedInverse::factorise_cell(Index index, const Point& point) {
   });
 }
 
-// The first sweep leaves in moved_ the flow that a cell's own features take. The final one is
-// given there how the shared features move each logit, and solves for the owners.
+// The first sweep leaves in moved_ the flow that a cell's exclusive features take. The final one
+// is given there how the shared features move each logit, and solves for the owners.
 template <bool IsFinal>
 void NestedInverse::solve_cell(Index index) {
   const NestedBlocks& blocks = *blocks_;
@@ -282,13 +283,14 @@ void NestedInverse::solve_cell(Index index) {
 
 void NestedInverse::apply(const double* residual, double* out) {
   const NestedBlocks& blocks = *blocks_;
-  const auto& own_features = blocks.own_features_;
+  const auto& exclusive_features = blocks.exclusive_features_;
   const auto& shared_features = blocks.shared_features_;
   by_feature_.setZero();
-  if (!own_features.empty()) {
+  if (!exclusive_features.empty()) {
     right_.setZero(priors_.size());
-    for (Index own = 0; own < variances_.size(); ++own)
-      right_[own_features[own].owner] += residual[own_features[own].feature] * variances_[own];
+    for (Index k = 0; k < variances_.size(); ++k)
+      right_[exclusive_features[k].owner] +=
+          residual[exclusive_features[k].feature] * variances_[k];
     right_ *= priors_;
     solved_ = right_ * inverse_pivots_;
     for_each_cell([&](Index cell) { solve_cell<false>(cell); });
@@ -299,16 +301,16 @@ void NestedInverse::apply(const double* residual, double* out) {
     by_feature_[k] = residual[shared_features[k]] - by_feature_[k];
   shared_->solve(by_feature_.data());
   for (Index k = 0; k < by_feature_.size(); ++k) out[shared_features[k]] = by_feature_[k];
-  if (own_features.empty()) return;
+  if (exclusive_features.empty()) return;
 
   blocks.shared_design_.combine(by_feature_.data(), by_slot_.data(), team_);
   blocks.shared_incidence_.combine(by_slot_.data(), moved_.data(), team_);
   for_each_cell([&](Index cell) { solve_cell<true>(cell); });
   team_.share(variances_.size(), 1, [&](Range share) {
-    for (Index own = share.begin; own < share.end; ++own) {
-      const auto [feature, owner] = own_features[own];
+    for (Index k = share.begin; k < share.end; ++k) {
+      const auto [feature, owner] = exclusive_features[k];
       out[feature] =
-          variances_[own] * (residual[feature] - right_[owner] + priors_[owner] * solved_[owner]);
+          variances_[k] * (residual[feature] - right_[owner] + priors_[owner] * solved_[owner]);
     }
   });
 }

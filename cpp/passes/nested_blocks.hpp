@@ -21,15 +21,15 @@ class NestedBlocks {
   NestedBlocks(const SparseDesign& design, std::shared_ptr<const SparseDesign> incidence,
                const Index* rows, Index actions, const std::vector<Index>& sections);
 
-  Index features() const { return length(shared_features_) + length(own_features_); }
+  Index features() const { return length(shared_features_) + length(exclusive_features_); }
   Index slots() const { return incidence_->features(); }
   Index transitions() const { return incidence_->slots(); }
 
  private:
   friend class NestedInverse;
 
-  // An owner is a link or a listed entry that has features of its own.
-  struct OwnFeature {
+  // A feature that a single link or listed entry has, which is called its owner.
+  struct ExclusiveFeature {
     State feature;
     State owner;
   };
@@ -58,7 +58,7 @@ class NestedBlocks {
   std::shared_ptr<const SparseDesign> incidence_;
   std::vector<State> shared_features_;
   std::vector<State> shared_slots_;
-  std::vector<OwnFeature> own_features_;
+  std::vector<ExclusiveFeature> exclusive_features_;
   std::vector<State> owned_slots_;
   SparseDesign shared_design_;     // [shared slots, shared features]
   SparseDesign shared_incidence_;  // [entries, shared slots]
@@ -73,10 +73,10 @@ class NestedBlocks {
 class NestedInverse final : public Product {
  public:
   struct Point {
-    const double* chances;    // [transitions]
-    const double* flows;      // [transitions]: the chance times the row's visits
-    const double* expected;   // [slots]: the flows of every transition, logged or not
-    const double* penalties;  // [features]
+    const double* probabilities;  // [transitions]
+    const double* flows;          // [transitions]: the probability times the row's visits
+    const double* expected;       // [slots]: the flows of every transition, logged or not
+    const double* penalties;      // [features]
     // What moving all of a row's potentials costs, as a share of its visits. Without a lookahead
     // it costs nothing.
     double row_stiffness;
@@ -98,7 +98,7 @@ class NestedInverse final : public Product {
   Team team_;
   std::unique_ptr<SparseCholesky> shared_;
 
-  Array variances_;  // by own feature: 1 / penalty
+  Array variances_;  // by exclusive feature: 1 / penalty
   // By owner. The last stands for none, and is 0.
   Array priors_;  // the penalty on the sum of its features
   Array inverse_pivots_;

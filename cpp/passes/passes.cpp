@@ -166,13 +166,13 @@ void Passes::push_untrusted_rows(const ForwardRequest& request, Index step,
   if (!has_untrusted_rows()) return;
   const Index states = layout_->states();
   const Index shared = request.counts ? layout_->shared_size() : 0;
-  const auto push = [&](int part, double* mine) {
+  const auto push = [&](int part, double* partial_sums) {
     std::vector<double> flow(layout_->longest_row());
     const double* mass = parts_[part].untrusted_mass.data();
     RowSoftmax redo(*layout_, potentials, w(step + 1), [&](const SoftmaxRow& row) {
       for (Index policy = 0; row.total > 0.0 && policy < request.policies; ++policy) {
         const double scale = mass[policy] / row.total;
-        double* arrived = mine + policy * (states + shared);
+        double* arrived = partial_sums + policy * (states + shared);
         for (Index e = 0; e < row.entries; ++e) {
           arrived[row.next[e]] += flow[e] = scale * row.weights[e];
         }
@@ -256,7 +256,7 @@ void Passes::stream(const ForwardRequest& request, Index step, StreamedFactors& 
   factors.load(u, team_);
   resize_large(thread_sums_, request.policies * width);
   sums_.gather(
-      team_, parts, thread_sums_.data(), thread_sums_.size(), [&](int index, double* mine) {
+      team_, parts, thread_sums_.data(), thread_sums_.size(), [&](int index, double* partial_sums) {
         Part& part = parts_[index];
         const Index stride = part.z.size();
         part.scaled.resize(request.policies * stride);
@@ -264,18 +264,21 @@ void Passes::stream(const ForwardRequest& request, Index step, StreamedFactors& 
             layout_->state_share(index, parts), layout_->block_states(), [&](Range block) {
               scale_mass(request, step, block, part.scaled.data(), stride, part);
               for (Index policy = 0; policy < request.policies; ++policy) {
-                double* own = mine + policy * width;
+                double* policy_sums = partial_sums + policy * width;
                 factors.push(block, &part.scaled[policy * stride],
-                             {own, own + states, own + states + size}, part.scratch.data());
+                             {policy_sums, policy_sums + states, policy_sums + states + size},
+                             part.scratch.data());
               }
             });
       });
   for (Index policy = 0; policy < request.policies; ++policy) {
-    const double* own = &thread_sums_[policy * width];
+    const double* policy_sums = &thread_sums_[policy * width];
     team_.share(states, 1, [&](Range share) {
-      view(&arrived_(policy, 0), share) = (view(own, share) + own[states + size]) * view(u, share);
+      view(&arrived_(policy, 0), share) =
+          (view(policy_sums, share) + policy_sums[states + size]) * view(u, share);
     });
-    if (request.counts) view(request.counts + policy * size, size) += view(own + states, size);
+    if (request.counts)
+      view(request.counts + policy * size, size) += view(policy_sums + states, size);
   }
 }
 

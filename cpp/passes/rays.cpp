@@ -83,9 +83,9 @@ void push_states(const RayProblem& problem, const RayForward& request, Index ste
   std::vector<Lanes> flows(request.readouts * longest);
   for (Index row = states.begin * support.actions(); row < states.end * support.actions(); ++row) {
     const double* present = request.mass + row / support.actions() * rays;
-    const double chance = request.row_weights ? request.row_weights[row] : 1.0;
+    const double row_weight = request.row_weights ? request.row_weights[row] : 1.0;
     const Range entries = support.entries(row);
-    if (chance == 0.0 || entries.size() == 0 || view(present, rays).maxCoeff() == 0.0) continue;
+    if (row_weight == 0.0 || entries.size() == 0 || view(present, rays).maxCoeff() == 0.0) continue;
     split.setZero();
     for_each_split(problem, step, row, [&](Index ray, Index corner, double weight) {
       split[corner] += weight * present[ray];
@@ -93,7 +93,7 @@ void push_states(const RayProblem& problem, const RayForward& request, Index ste
     std::fill(flows.begin(), flows.end(), Lanes::Zero());
     const State* next = support.next_states() + entries.begin;
     for (Index ray = 0; ray < rays; ray += kLanes) {
-      const Lanes mass = chance * lanes(&split[ray]);
+      const Lanes mass = row_weight * lanes(&split[ray]);
       if (mass.maxCoeff() == 0.0) continue;
       softmax.compute(entries, ray);
       const Lanes scale = mass / softmax.total;
@@ -160,9 +160,9 @@ void ray_forward(const RayProblem& problem, const double* values, const RayForwa
   PartialSums sums;
   for (Index step = request.first_step; step < request.first_step + request.steps; ++step) {
     team.poll();
-    sums.gather(team, parts, arrived.data(), arrived.size(), [&](int part, double* mine) {
+    sums.gather(team, parts, arrived.data(), arrived.size(), [&](int part, double* partial_sums) {
       push_states(problem, request, step, values + (step + 1) * table,
-                  support.state_share(part, parts), mine);
+                  support.state_share(part, parts), partial_sums);
     });
     view(request.mass, table) = arrived.head(table);
     if (request.entropy) view(request.entropy, rays) += arrived.tail(rays);

@@ -85,15 +85,15 @@ SparseCholesky::SparseCholesky(const CholeskyPattern& pattern, const double* wei
   std::vector<Index> cursors = starts;
   Array pivots(work_.size());
   for (Index column = 0; column < work_.size(); ++column) {
-    double own = 0.0;
+    double diagonal = 0.0;
     pattern.by_feature_.for_each_entry(column, [&](State slot, double value) {
       const double weight = value * weights[slot];
-      own += weight * value;
+      diagonal += weight * value;
       if (!pattern.is_coupled_[column]) return;
       pattern.by_slot_.for_each_entry_after(
           slot, column, [&](State row, double other) { work_[row] += weight * other; });
     });
-    work_[column] = own * (1.0 + kPivotFloor) + penalties[pattern.order_[column]];
+    work_[column] = diagonal * (1.0 + kPivotFloor) + penalties[pattern.order_[column]];
     for (Index e = pattern.row_starts_[column]; e < pattern.row_starts_[column + 1]; ++e) {
       const Index earlier = pattern.columns_[e], first = cursors[earlier]++;
       const double factor = lower_[first] * pivots[earlier];
@@ -101,7 +101,7 @@ SparseCholesky::SparseCholesky(const CholeskyPattern& pattern, const double* wei
       for (Index below = first; below < starts[earlier + 1]; ++below)
         work_[rows[below]] -= factor * lower_[below];
     }
-    const double pivot = std::max(std::exchange(work_[column], 0.0), own * kPivotFloor);
+    const double pivot = std::max(std::exchange(work_[column], 0.0), diagonal * kPivotFloor);
     const bool is_free = pivot > std::numeric_limits<double>::min() && pivot < kInfinity;
     pivots[column] = is_free ? pivot : 0.0;
     inverse_pivots_[column] = is_free ? 1.0 / pivot : 0.0;

@@ -83,19 +83,20 @@ void Chain::multiply(const double* values, double shift, double* out) {
   const Index states = layout().states();
   team_.poll();
   for (Index index = 0; index < parts_.survival_rows; ++index) {
-    team_.share(states, 2, [&](Range own) {
-      const auto goes_on = view(parts_.survival + index * states, own);
-      auto mixed = view(mixed_.data(), own);
-      mixed = goes_on * view(values, own) + (1.0 - goes_on) * view(values + states, own) + shift;
-      view(weighted_.data(), own) = mixed * view(future_.data(), own);
+    team_.share(states, 2, [&](Range state_range) {
+      const auto goes_on = view(parts_.survival + index * states, state_range);
+      auto mixed = view(mixed_.data(), state_range);
+      mixed = goes_on * view(values, state_range) +
+              (1.0 - goes_on) * view(values + states, state_range) + shift;
+      view(weighted_.data(), state_range) = mixed * view(future_.data(), state_range);
     });
     factors_->load(weighted_.data(), team_);
     multiply_model(index, shift, out);
   }
   for (const OwnedMoves& list : lists_) {
     const Index rows = layout().rows();
-    team_.share(rows, 1 + list.starts[rows] / rows, [&](Range own) {
-      for (Index e = list.starts[own.begin], end = list.starts[own.end]; e < end; ++e)
+    team_.share(rows, 1 + list.starts[rows] / rows, [&](Range row_range) {
+      for (Index e = list.starts[row_range.begin], end = list.starts[row_range.end]; e < end; ++e)
         out[list.rows[e]] += list.weights[e] * values[list.columns[e]];
     });
   }
@@ -150,9 +151,10 @@ void Chain::push(const double* mass, double* alive) {
     passes.backward(std::move(request));
     passes_.emplace(std::move(passes));
   }
-  team_.share(rows / groups, groups, [&](Range own) {
+  team_.share(rows / groups, groups, [&](Range row_groups) {
     for (Index group = 0; group < groups; ++group) {
-      for (Index row = own.begin * groups + group; row < own.end * groups; row += groups)
+      for (Index row = row_groups.begin * groups + group; row < row_groups.end * groups;
+           row += groups)
         masses_[group * rows + row] = mass[row] * parts_.model_weights[row];
     }
   });
@@ -163,11 +165,12 @@ void Chain::push(const double* mass, double* alive) {
   passes_->forward(request);
 
   const int parts = team_.parts(rows);
-  sums_.gather(team_, parts, alive, states, [&](int part, double* mine) {
-    const Range own = even_share(rows, part, parts);
+  sums_.gather(team_, parts, alive, states, [&](int part, double* partial_sums) {
+    const Range row_range = even_share(rows, part, parts);
     for (const OwnedMoves& list : lists_) {
-      for (Index e = list.starts[own.begin], end = list.starts[own.end]; e < end; ++e) {
-        if (list.columns[e] < states) mine[list.columns[e]] += mass[list.rows[e]] * list.weights[e];
+      for (Index e = list.starts[row_range.begin], end = list.starts[row_range.end]; e < end; ++e) {
+        if (list.columns[e] < states)
+          partial_sums[list.columns[e]] += mass[list.rows[e]] * list.weights[e];
       }
     }
   });

@@ -1,7 +1,7 @@
 // A transition law that is part model and part list, and the products of vectors with it.
 //
 // From a row, the model's part has `model_weights[row]` times softmax(potentials + w), and goes on
-// after arriving with the chance `survival`. What the two parts leave over ends the episode.
+// after arriving with the probability `survival`. What the two parts leave over ends the episode.
 #pragma once
 
 #include <optional>

@@ -8,16 +8,16 @@ namespace {
 // The worst case is a maximum over temperatures, tried at these powers of two times the range.
 constexpr int kColdestPower = -7, kWarmestPower = 4;
 
-// Calls task(state, row, chance) for every action of the states.
+// Calls task(state, row, probability) for every action of the states.
 template <typename Task>
 void for_each_choice(const Operator& layout, const StepPolicy& policy, Index step, Range states,
                      const Task& task) {
   const Index actions = layout.actions();
-  const double* chances = policy.choices ? nullptr : policy.chances.at(step);
+  const double* probabilities = policy.choices ? nullptr : policy.probabilities.at(step);
   for (Index state = states.begin; state < states.end; ++state) {
     const Index chosen = policy.choices ? policy.choices[step * layout.states() + state] : 0;
     for (Index action = 0, row = state * actions; action < actions; ++action, ++row)
-      task(state, row, chances ? chances[row] : static_cast<double>(action == chosen));
+      task(state, row, probabilities ? probabilities[row] : static_cast<double>(action == chosen));
   }
 }
 
@@ -33,7 +33,8 @@ class Backup {
         sums_(rows_),
         worth_(rows_) {
     for (Index item = 0; item < rows_ * request.outcomes; ++item) {
-      if (request.ending_chances[item] > 0.0) ending_span_.include(request.ending_values[item]);
+      if (request.ending_probabilities[item] > 0.0)
+        ending_span_.include(request.ending_values[item]);
     }
   }
 
@@ -64,8 +65,9 @@ class Backup {
   void add_endings(Range rows, Array& sums, const Transform& transform) const {
     const Index outcomes = request_.outcomes;
     for (Index item = rows.begin * outcomes; item < rows.end * outcomes; ++item) {
-      const double chance = request_.ending_chances[item];
-      if (chance > 0.0) sums[item / outcomes] += chance * transform(request_.ending_values[item]);
+      const double probability = request_.ending_probabilities[item];
+      if (probability > 0.0)
+        sums[item / outcomes] += probability * transform(request_.ending_values[item]);
     }
   }
 
@@ -79,16 +81,16 @@ class Backup {
     const Team& team = chain_.team();
     for (int power = kColdestPower; power <= kWarmestPower && span.high > span.low; ++power) {
       const double temperature = std::ldexp(span.high - span.low, power);
-      team.share(2 * states_, Team::kExpCost, [&](Range own) {
+      team.share(2 * states_, Team::kExpCost, [&](Range arrivals) {
         // Outside the span lie only arrivals that cannot happen.
-        const auto futures = view(futures_.data(), own).max(span.low).min(span.high);
-        view(tilted_.data(), own) = ((span.low - futures) / temperature).exp();
+        const auto futures = view(futures_.data(), arrivals).max(span.low).min(span.high);
+        view(tilted_.data(), arrivals) = ((span.low - futures) / temperature).exp();
       });
       chain_.expect_positive(tilted_.data(), sums_.data());
-      team.share(rows_, Team::kExpCost, [&](Range own) {
-        add_endings(own, sums_,
+      team.share(rows_, Team::kExpCost, [&](Range rows) {
+        add_endings(rows, sums_,
                     [&](double value) { return std::exp((span.low - value) / temperature); });
-        raise_bounds(own, span.low, temperature);
+        raise_bounds(rows, span.low, temperature);
       });
     }
   }
@@ -131,10 +133,11 @@ void follow_masses(Chain& chain, const StepPolicy& policy, Horizon horizon, cons
       chain.push(taken.data(), now);
       view(now, states) *= horizon.discount;
     }
-    chain.team().share(states, layout.actions(), [&](Range own) {
-      for_each_choice(layout, policy, step, own, [&](Index state, Index row, double chance) {
-        visits[row] += taken[row] = now[state] * chance;
-      });
+    chain.team().share(states, layout.actions(), [&](Range state_range) {
+      for_each_choice(layout, policy, step, state_range,
+                      [&](Index state, Index row, double probability) {
+                        visits[row] += taken[row] = now[state] * probability;
+                      });
     });
   }
 }
@@ -151,13 +154,14 @@ void follow_values(Chain& chain, const StepPolicy& policy, Horizon horizon, Sche
     futures.head(states) = horizon.discount * view(now + states, states);
     chain.expect(futures.data(), worth.data());
     const double* paid_now = paid.at(step);
-    chain.team().share(states, layout.actions(), [&](Range own) {
-      view(now, own).setZero();
-      for_each_choice(layout, policy, step, own, [&](Index state, Index row, double chance) {
-        const double total = paid_now[row] + worth[row];
-        now[state] += chance * total;
-        if (masses) slopes[row] += masses[step * states + state] * total;
-      });
+    chain.team().share(states, layout.actions(), [&](Range state_range) {
+      view(now, state_range).setZero();
+      for_each_choice(layout, policy, step, state_range,
+                      [&](Index state, Index row, double probability) {
+                        const double total = paid_now[row] + worth[row];
+                        now[state] += probability * total;
+                        if (masses) slopes[row] += masses[step * states + state] * total;
+                      });
     });
   }
 }
@@ -167,8 +171,8 @@ void plan_backward(Chain& chain, const PlanRequest& request) {
   Backup backup(chain, request);
   for (Index step = request.horizon.steps - 1; step >= 0; --step) {
     const Array& worth = backup.worth();
-    chain.team().share(states, actions, [&](Range own) {
-      for (Index state = own.begin; state < own.end; ++state) {
+    chain.team().share(states, actions, [&](Range state_range) {
+      for (Index state = state_range.begin; state < state_range.end; ++state) {
         double best = -kInfinity, value = 0.0;
         State choice = -1;
         for (Index action = 0, row = state * actions; action < actions; ++action, ++row) {
@@ -188,8 +192,8 @@ void plan_backward(Chain& chain, const PlanRequest& request) {
 
 void sampled_products(const double* left, const double* right, Index width, Index rows,
                       const Index* starts, const Index* columns, double* out, const Team& team) {
-  team.share(rows, width * (1 + starts[rows] / std::max<Index>(rows, 1)), [&](Range own) {
-    for (Index row = own.begin; row < own.end; ++row) {
+  team.share(rows, width * (1 + starts[rows] / std::max<Index>(rows, 1)), [&](Range row_range) {
+    for (Index row = row_range.begin; row < row_range.end; ++row) {
       for (Index e = starts[row]; e < starts[row + 1]; ++e)
         out[e] = (view(left + row * width, width) * view(right + columns[e] * width, width)).sum();
     }

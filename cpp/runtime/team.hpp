@@ -70,9 +70,9 @@ class PartialSums {
     if (length(copies_) < parts) copies_.resize(parts);
     team.run(parts, [&](int part) {
       if (part > 0) resize_large(copies_[part], size);
-      double* mine = part == 0 ? out : copies_[part].data();
-      view(mine, size).setZero();
-      task(part, mine);
+      double* partial_sums = part == 0 ? out : copies_[part].data();
+      view(partial_sums, size).setZero();
+      task(part, partial_sums);
     });
     if (parts == 1) return;
     team.share(size, 1, [&](Range range) {

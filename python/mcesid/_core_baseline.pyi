@@ -136,7 +136,7 @@ class NestedInverse(Product):
     def __init__(
         self,
         blocks: NestedBlocks,
-        chances: Floats,
+        probabilities: Floats,
         flows: Floats,
         expected: Floats,
         penalties: Floats,
@@ -176,7 +176,7 @@ class Chain:
     def masses(
         self, policy: AnyArray, steps: int, discount: float, initial: Floats, /
     ) -> tuple[Floats, Floats]:
-        """Discounted chances [steps, S] and visits [rows], under probabilities or choices."""
+        """Discounted probabilities [steps, S] and visits [rows], under probabilities or choices."""
 
     def values(
         self, policy: AnyArray, steps: int, discount: float, paid: Floats, masses: Floats | None, /
@@ -192,7 +192,7 @@ class Chain:
         discount: float,
         paid: Floats,
         on_arrival: Floats,
-        ending_chances: Floats,
+        ending_probabilities: Floats,
         ending_values: Floats,
         radii: Floats | None,
         preferences: Floats,
