@@ -20,7 +20,8 @@ import mcesid
 from mcesid.api.baselines import SmoothedCounts, logistic_regression
 from mcesid.api.logs import transitions_of
 from peers.backoff import backoff_matrix, smoothed_matrix
-from systems import QUEUE_SHIFTS, Queue, expected_loss
+from systems import SEPSIS_STATES, SEPSIS_SURVIVAL, Queue, expected_loss, sepsis_truth
+from tables import print_header, print_row
 
 SIZES = 1_000, 10_000, 100_000
 METHODS = "mcesid", "Reweighted", "Counts", "Back-off", "Logistic"
@@ -29,7 +30,7 @@ METHODS = "mcesid", "Reweighted", "Counts", "Back-off", "Logistic"
 @dataclass
 class System:
     truth: mcesid.DiscreteModel
-    logging: np.ndarray
+    logging_policy: np.ndarray
     target: np.ndarray
     horizon: int
 
@@ -43,72 +44,76 @@ def toward_the_best(truth, reward, policy) -> np.ndarray:
 @cache
 def system_named(name: str, data: Path | None) -> System:
     if name == "Queue":
-        policies = (Queue.policy(*own) for own in QUEUE_SHIFTS["large"])
-        return System(Queue(wrong=True).truth, *policies, 20)
+        queue = Queue(is_misspecified=True)
+        return System(queue.truth, *queue.logging_and_target("large"), horizon=20)
     if name == "FrozenLake":
         example = runpy.run_path(str(Path(__file__).parents[1] / "examples/plan_frozen_lake.py"))
         truth, reward = example["true_system"](gymnasium.make("FrozenLake8x8-v1"))
         policy = np.full((64, 4), 0.25)
     else:
-        icu = np.load(data / "icu_sepsis/dynamics.npz")
-        truth = mcesid.DiscreteModel.from_matrix(
-            icu["tx_mat"], initial=icu["d_0"], terminal=[713, 714, 715]
-        )
-        reward, policy = np.eye(716)[714], icu["expert_policy"]
-    return System(truth, policy, toward_the_best(truth, reward, policy), 100)
+        dynamics = np.load(data / "icu_sepsis/dynamics.npz")
+        truth = sepsis_truth(dynamics)
+        reward = np.eye(SEPSIS_STATES)[SEPSIS_SURVIVAL]
+        policy = dynamics["expert_policy"]
+    return System(truth, policy, toward_the_best(truth, reward, policy), horizon=100)
 
 
-def matrices(logs: mcesid.Logs, target, **options) -> dict[str, np.ndarray]:
-    record, options = transitions_of(logs), options | {"threads": 1}
-    found = {
+def fitted_matrices(logs: mcesid.Logs, target, **options) -> dict[str, np.ndarray]:
+    transitions = transitions_of(logs)
+    options["threads"] = 1
+    matrices = {
         "mcesid": mcesid.fit(logs, **options).transition_matrix(),
-        "Counts": smoothed_matrix(record, SmoothedCounts(record).pseudo_count),
-        "Back-off": backoff_matrix(record),
+        "Counts": smoothed_matrix(transitions, SmoothedCounts(transitions).pseudo_count),
+        "Back-off": backoff_matrix(transitions),
         "Logistic": logistic_regression(logs, most_weights=10**8, **options).transition_matrix(),
     }
     if target is not None:
-        found["Reweighted"] = mcesid.fit(logs, target=target, **options).transition_matrix()
-    return found
+        matrices["Reweighted"] = mcesid.fit(logs, target=target, **options).transition_matrix()
+    return matrices
 
 
 def trial(name: str, data: Path | None, size: int, seed: int) -> np.ndarray:
     """[measure, method]: bits on and off policy."""
     warnings.simplefilter("ignore", mcesid.McesidWarning)
     system = system_named(name, data)
-    truth, run = system.truth, {"horizon": system.horizon, "threads": 1}
-    length = truth.what_if(system.logging, reward=np.ones(system.logging.shape), **run).value
-    logs = truth.simulate(system.logging, episodes=round(size / length), seed=seed, **run)
-    found = matrices(logs, system.target, terminal=truth.terminal)
+    truth = system.truth
+    options = {"horizon": system.horizon, "threads": 1}
+    step_counter = np.ones(system.logging_policy.shape)
+    mean_length = truth.what_if(system.logging_policy, reward=step_counter, **options).value
+    episodes = round(size / mean_length)
+    logs = truth.simulate(system.logging_policy, episodes=episodes, seed=seed, **options)
+    matrices = fitted_matrices(logs, system.target, terminal=truth.terminal)
     nats = [
-        [expected_loss(truth, found[method], policy, system.horizon) for method in METHODS]
-        for policy in (system.logging, system.target)
+        [expected_loss(truth, matrices[method], policy, system.horizon) for method in METHODS]
+        for policy in (system.logging_policy, system.target)
     ]
     return np.array(nats) / math.log(2)
 
 
-def bus_logs(data: Path) -> list[mcesid.Logs]:
+def bus_logs(data: Path) -> tuple[mcesid.Logs, mcesid.Logs]:
     """For training and for testing."""
     logs = mcesid.read_logs(
         data / "bus/bus.csv", observation="state", action="replace", episode="bus"
     )
-    return [
-        logs.select(episodes=[bus for bus in logs.episodes if (bus % 4 == 0) == held])
-        for held in (False, True)
-    ]
+    train = logs.select(episodes=[bus for bus in logs.episodes if bus % 4 != 0])
+    test = logs.select(episodes=[bus for bus in logs.episodes if bus % 4 == 0])
+    return train, test
 
 
 def bus_losses(data: Path) -> list[float]:
     train, test = bus_logs(data)
-    found, held_out = matrices(train, None), transitions_of(test)
-    at = held_out.source, held_out.action, held_out.next
-    return [-np.log2(found[method][at]).mean() if method in found else np.nan for method in METHODS]
+    held_out = transitions_of(test)
+    losses = {}
+    for method, matrix in fitted_matrices(train, target=None).items():
+        probabilities = matrix[held_out.source, held_out.action, held_out.next]
+        losses[method] = -np.log2(probabilities).mean()
+    return [losses.get(method, np.nan) for method in METHODS]
 
 
-def cells(values) -> str:
-    texts = ["" if np.isnan(value) else f"{value:.3f}" for value in values]
-    return " | ".join(
-        f"**{text}**" if text == f"{np.nanmin(values):.3f}" else text for text in texts
-    )
+def cells_with_best_in_bold(losses) -> list[str]:
+    best = f"{np.nanmin(losses):.3f}"
+    texts = ["" if np.isnan(loss) else f"{loss:.3f}" for loss in losses]
+    return [f"**{text}**" if text == best else text for text in texts]
 
 
 def main() -> None:
@@ -116,27 +121,24 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="without it, those two systems are left out")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
-    names = ["Queue", "FrozenLake"] + ["ICU-Sepsis"] * bool(arguments.data)
+    names = ["Queue", "FrozenLake"]
+    if arguments.data:
+        names.append("ICU-Sepsis")
+    seeds = range(arguments.seeds)
     with ProcessPoolExecutor() as pool:
-        runs = {
-            (name, size): pool.map(
-                partial(trial, name, arguments.data, size), range(arguments.seeds)
-            )
+        pending = {
+            (name, size): pool.map(partial(trial, name, arguments.data, size), seeds)
             for name in names
             for size in SIZES
         }
-        results = {key: np.mean(list(own), axis=0) for key, own in runs.items()}
-    titles = "Log loss on policy", "Log loss off policy"
-    for measure, title in enumerate(titles):
-        print(
-            f"\n### {title}\n\n| System | Transitions |",
-            " | ".join(METHODS),
-            "|\n" + "| --- " * 7 + "|",
-        )
-        if measure == 0 and arguments.data:
-            print(f"| Bus, held out | real | {cells(bus_losses(arguments.data))} |")
-        for (name, size), scores in results.items():
-            print(f"| {name} | {size:,} | {cells(scores[measure])} |")
+        mean_losses = {case: np.mean(list(trials), axis=0) for case, trials in pending.items()}
+    for measure, title in enumerate(["on policy", "off policy"]):
+        print(f"\n### Log loss {title}\n")
+        print_header("System", "Transitions", *METHODS)
+        if title == "on policy" and arguments.data:
+            print_row("Bus, held out", "real", *cells_with_best_in_bold(bus_losses(arguments.data)))
+        for (name, size), losses in mean_losses.items():
+            print_row(name, f"{size:,}", *cells_with_best_in_bold(losses[measure]))
 
 
 if __name__ == "__main__":

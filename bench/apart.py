@@ -18,7 +18,7 @@ class Measured(NamedTuple):
     seconds: float
     gigabytes: float  # the peak of the process, preparation included
     added_gigabytes: float  # beyond its peak after the imports
-    verdict: Any
+    summary: Any  # of the task's result
 
 
 def _ask(process: subprocess.Popen, request):
@@ -30,24 +30,27 @@ def _ask(process: subprocess.Popen, request):
 def measure(prepare, *cases: tuple, pythons=(sys.executable,), **turns) -> list[Measured]:
     """Times each case under each interpreter, by turns.
 
-    `prepare(*case)` gives a task, and a function that turns the task's result into a verdict.
+    `prepare(*case)` gives a task, and a function that summarises the task's result.
     """
-    source = Path(inspect.getfile(prepare)).stem, prepare.__name__
+    module_name = Path(inspect.getfile(prepare)).stem
     with ExitStack() as stack:
         processes = []
         for case in cases:
             for python in pythons:
-                pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-                processes.append(stack.enter_context(subprocess.Popen([python, __file__], **pipes)))
-                _ask(processes[-1], (*source, case))
-        times = by_turns(*(partial(_ask, own, "run") for own in processes), **turns)
+                process = subprocess.Popen(
+                    [python, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+                )
+                processes.append(stack.enter_context(process))
+                _ask(process, (module_name, prepare.__name__, case))
+        tasks = [partial(_ask, process, "run") for process in processes]
+        timings = by_turns(*tasks, **turns)
         return [
-            Measured(timed.seconds, *_ask(own, "judge"))
-            for timed, own in zip(times, processes, strict=True)
+            Measured(timing.seconds, *_ask(process, "summarise"))
+            for timing, process in zip(timings, processes, strict=True)
         ]
 
 
-def _peak_gigabytes() -> float:
+def peak_gigabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # on Linux
 
 
@@ -56,20 +59,22 @@ def _serve(requests, answers) -> None:
         pickle.dump(value, answers)
         answers.flush()
 
-    module, name, case = pickle.load(requests)
-    prepare, idle = getattr(importlib.import_module(module), name), _peak_gigabytes()
-    task, judge = prepare(*case)
+    module_name, function_name, case = pickle.load(requests)
+    prepare = getattr(importlib.import_module(module_name), function_name)
+    peak_after_imports = peak_gigabytes()
+    task, summarise = prepare(*case)
     answer()
-    results = []
+    result = None
     while pickle.load(requests) == "run":
-        results.clear()  # so that two are never held at once
-        results.append(task())
+        result = None  # so that two are never held at once
+        result = task()
         answer()
-    peak = _peak_gigabytes()
-    answer((peak, peak - idle, judge(*results)))
+    peak = peak_gigabytes()
+    answer((peak, peak - peak_after_imports, summarise(result)))
 
 
 if __name__ == "__main__":
-    channel = sys.stdin.buffer, sys.stdout.buffer
+    answers = sys.stdout.buffer
+    # What a task prints must not mix with the pickled answers.
     with redirect_stdout(sys.stderr):
-        _serve(*channel)
+        _serve(sys.stdin.buffer, answers)

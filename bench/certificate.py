@@ -9,18 +9,22 @@ import math
 import numpy as np
 
 import mcesid
-from systems import QUEUE_SHIFTS, QUEUES, Queue, expected_loss
+from systems import QUEUES, Queue, expected_loss
+from tables import print_header, print_row
 
-EPISODES, HORIZON, TEST_EPISODES = 300, 20, 4000
+EPISODES = 300
+TEST_EPISODES = 4000
+HORIZON = 20
 NEAR_ZERO = 1e-6
-NATS_A_STEP = math.log(2) / HORIZON
+NATS_A_STEP = math.log(2) / HORIZON  # for each bit an episode
 
 
 def trial(queue: Queue, seed: int) -> tuple[float, float, float, float]:
-    logging, target = (queue.policy(*own) for own in QUEUE_SHIFTS["small"])
+    """The certificate, the true loss, the loss of guessing, and the Markov model's excess."""
+    logging_policy, target = queue.logging_and_target("small")
     truth = queue.truth
-    logs = truth.simulate(logging, horizon=HORIZON, episodes=EPISODES, seed=seed)
-    common = {"logging_policy": logging, "target": target, "support": queue.support}
+    logs = truth.simulate(logging_policy, horizon=HORIZON, episodes=EPISODES, seed=seed)
+    common = {"logging_policy": logging_policy, "target": target, "support": queue.support}
 
     problem = mcesid.MaxEntProblem.from_logs(logs, queue.features, recursion="exact", **common)
     exact = problem.solve()
@@ -31,10 +35,10 @@ def trial(queue: Queue, seed: int) -> tuple[float, float, float, float]:
         logs, queue.features, epsilon=NEAR_ZERO, **common
     ).solve()
     matrices = [markov.transition_matrix(step=step) for step in range(HORIZON)]
-    excess = expected_loss(truth, matrices, target, HORIZON) - expected_loss(
-        truth, truth.transition_matrix(), target, HORIZON
-    )
-    return exact.certificate * NATS_A_STEP, exact.log_loss(fresh) * math.log(2), guessing, excess
+    markov_loss = expected_loss(truth, matrices, target, HORIZON)
+    least_loss = expected_loss(truth, truth.transition_matrix(), target, HORIZON)
+    exact_loss = exact.log_loss(fresh) * math.log(2)
+    return exact.certificate * NATS_A_STEP, exact_loss, guessing, markov_loss - least_loss
 
 
 def main() -> None:
@@ -43,15 +47,19 @@ def main() -> None:
     parser.add_argument("--queues", nargs="+", choices=QUEUES, default=list(QUEUES))
     arguments = parser.parse_args()
     seeds = arguments.seeds
-    print("| Queue | Holds | Certificate | True loss | Guessing | Markov excess, mean (worst) |")
-    print("| --- " * 6 + "|")
+    print_header(
+        "Queue", "Holds", "Certificate", "True loss", "Guessing", "Markov excess, mean (worst)"
+    )
     for name in arguments.queues:
         queue = QUEUES[name]
         bound, loss, guessing, excess = np.transpose([trial(queue, seed) for seed in range(seeds)])
-        print(
-            f"| {name} | {(loss <= bound).sum()} of {seeds} | {bound.mean():.3f} | "
-            f"{loss.mean():.3f} "
-            f"| {guessing.mean():.3f} | {excess.mean():.3f} ({excess.max():.3f}) |"
+        print_row(
+            name,
+            f"{(loss <= bound).sum()} of {seeds}",
+            f"{bound.mean():.3f}",
+            f"{loss.mean():.3f}",
+            f"{guessing.mean():.3f}",
+            f"{excess.mean():.3f} ({excess.max():.3f})",
         )
 
 

@@ -1,11 +1,12 @@
 """What a checked forecast and a plan cost, on a simulated queue of a million states."""
 
 import argparse
-import resource
 import warnings
 
 import mcesid
+from apart import peak_gigabytes
 from systems import tandem_queue
+from tables import print_header, print_row
 from timing import by_turns
 
 STEPS = 64
@@ -13,8 +14,7 @@ STEPS = 64
 
 def timed(title, task):
     [(seconds, result)] = by_turns(task, rounds=1)
-    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"| {title} | {seconds:.2f} | {gigabytes:.1f} |", flush=True)
+    print_row(title, f"{seconds:.2f}", f"{peak_gigabytes():.1f}")
     return result
 
 
@@ -25,7 +25,7 @@ def main():
     warnings.simplefilter("ignore", mcesid.McesidWarning)
     logs = tandem_queue(side, side**2 // 10, 100)
     question = {"horizon": STEPS, "reward": lambda state, fast: state[0] + 2 * state[1] + fast}
-    print("| Task | Seconds | Peak GB so far |\n| --- | --- | --- |")
+    print_header("Task", "Seconds", "Peak GB so far")
     model = timed("Fit", lambda: mcesid.fit(logs))
     timed("Plain forecast", lambda: model.what_if(3, **question))
     timed("First checked forecast", lambda: model.what_if(3, logs=logs, **question))

@@ -1,4 +1,4 @@
-"""Simulated systems for the benchmark of decisions, with their loggers and other policies."""
+"""Simulated systems for the benchmark of decisions, with their logging and target policies."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,54 +7,71 @@ import gymnasium
 import numpy as np
 from scipy.special import expit, softmax
 
-from systems import QUEUES, Queue
+from systems import QUEUES, SEPSIS_STATES, SEPSIS_SURVIVAL, SEPSIS_TERMINAL, Queue
+
+RANDOM_STATES = 30
+RANDOM_ACTIONS = 4
+RANDOM_SUCCESSORS = 4
 
 
 @dataclass
 class Task:
-    """The rows of terminal states are zero."""
+    """A Markov decision process and its logging policy. The rows of terminal states are zero."""
 
     matrix: np.ndarray
     initial: np.ndarray
     horizon: int
-    paid: np.ndarray  # [S, A]
+    rewards: np.ndarray  # [S, A]
     on_arrival: np.ndarray | float = 0.0
-    logger: np.ndarray | None = None
-    policies: dict = field(default_factory=dict)  # in place of the usual ones
-    paid_to_plan: np.ndarray | None = None
+    logging_policy: np.ndarray | None = None
+    policies: dict = field(default_factory=dict)  # in place of the usual targets
+    planning_rewards: np.ndarray | None = None  # by default, the same rewards
     is_ordered: bool = True
 
     def __post_init__(self):
         self.terminal = np.flatnonzero(self.matrix.sum(axis=(1, 2)) == 0)
-        self.on_arrival = self.on_arrival + np.zeros(len(self.matrix))
-        self.paid_to_plan = self.paid if self.paid_to_plan is None else self.paid_to_plan
+        self.on_arrival = np.full(len(self.matrix), self.on_arrival)
+        if self.planning_rewards is None:
+            self.planning_rewards = self.rewards
 
-    def worth(self, matrix, paid, values):
-        return paid + matrix @ (self.on_arrival + values)
+    def action_values(self, matrix, rewards, next_values):
+        return rewards + matrix @ (self.on_arrival + next_values)
 
-    def optimum(self, horizon=None):
-        """Q at the first step."""
+    def optimal_action_values(self, horizon=None):
+        """Q at the first step, by backward induction."""
         values = np.zeros(len(self.matrix))
         for _ in range(horizon or self.horizon):
-            worth = self.worth(self.matrix, self.paid_to_plan, values)
-            values = worth.max(axis=1)
-        return worth
+            action_values = self.action_values(self.matrix, self.planning_rewards, values)
+            values = action_values.max(axis=1)
+        return action_values
 
-    def value(self, policy, paid, matrix=None, horizon=None):
-        matrix, values = self.matrix if matrix is None else matrix, np.zeros(len(self.matrix))
+    def optimal_rule(self):
+        return one_hot(self.optimal_action_values().argmax(axis=1), self.rewards.shape[1])
+
+    def value(self, policy, rewards, matrix=None, horizon=None):
+        if matrix is None:
+            matrix = self.matrix
+        values = np.zeros(len(self.matrix))
         if policy.ndim == 2:  # one product serves every step
-            chain, pay = np.einsum("sa,san->sn", policy, matrix), (policy * paid).sum(axis=1)
+            chain = np.einsum("sa,san->sn", policy, matrix)
+            state_rewards = (policy * rewards).sum(axis=1)
             for _ in range(horizon or self.horizon):
-                values = pay + chain @ (self.on_arrival + values)
+                values = state_rewards + chain @ (self.on_arrival + values)
             return self.initial @ values
-        for chances in policy[::-1]:
-            values = (chances * self.worth(matrix, paid, values)).sum(axis=1)
+        for probabilities in policy[::-1]:
+            values = (probabilities * self.action_values(matrix, rewards, values)).sum(axis=1)
         return self.initial @ values
 
     def targets(self):
-        best = one_hot(self.optimum().argmax(axis=1), self.paid.shape[1])
-        small, half = (self.logger + share * (best - self.logger) for share in (0.15, 0.5))
-        return {"logged": self.logger, "small": small, "half": half, "rule": best} | self.policies
+        best = self.optimal_rule()
+        toward_best = best - self.logging_policy
+        usual = {
+            "logged": self.logging_policy,
+            "small": self.logging_policy + 0.15 * toward_best,
+            "half": self.logging_policy + 0.5 * toward_best,
+            "rule": best,
+        }
+        return usual | self.policies
 
 
 def one_hot(choices, actions):
@@ -62,100 +79,149 @@ def one_hot(choices, actions):
 
 
 def queue():
-    truth, length = QUEUES["varying"].truth, np.arange(24)
-    task = Task(truth.transition_matrix(), truth.initial, 20, np.outer(length / 20, np.ones(3)))
-    task.logger, task.paid_to_plan = (
-        Queue.policy(7, 0.6),
-        -abs(length[:, None] - 10) / 10 - [0.15, 0, 0.15],
-    )
+    truth = QUEUES["varying"].truth
+    length = np.arange(24)
     rule = one_hot(np.digitize(length, [9, 12]), 3)
-    task.policies = {"small": Queue.policy(9, 0.6), "half": Queue.policy(17, 0.6), "rule": rule}
-    return task
+    return Task(
+        truth.transition_matrix(),
+        truth.initial,
+        horizon=20,
+        rewards=np.outer(length / 20, np.ones(3)),
+        logging_policy=Queue.policy(7, 0.6),
+        policies={"small": Queue.policy(9, 0.6), "half": Queue.policy(17, 0.6), "rule": rule},
+        planning_rewards=-abs(length[:, None] - 10) / 10 - [0.15, 0, 0.15],
+    )
 
 
 def lake(skill):
-    frozen, matrix = gymnasium.make("FrozenLake8x8-v1").unwrapped, np.zeros((64, 4, 64))
-    for state in np.flatnonzero(np.isin(frozen.desc.ravel(), [b"S", b"F"])):
-        for action, moves in frozen.P[state].items():
-            np.add.at(matrix[state, action], [own[1] for own in moves], [own[0] for own in moves])
-    task = Task(matrix, np.eye(64)[0], 100, np.zeros((64, 4)), np.eye(64)[63])
-    task.logger = (1 - skill) / 4 + skill * one_hot(task.optimum().argmax(axis=1), 4)
+    """The logging policy takes the best action with probability `skill`, or else any."""
+    game = gymnasium.make("FrozenLake8x8-v1").unwrapped
+    matrix = np.zeros((64, 4, 64))
+    for state in np.flatnonzero(np.isin(game.desc.ravel(), [b"S", b"F"])):
+        for action, moves in game.P[state].items():
+            for probability, next_state, *_ in moves:
+                matrix[state, action, next_state] += probability
+    start, goal = np.eye(64)[[0, 63]]
+    task = Task(matrix, start, horizon=100, rewards=np.zeros((64, 4)), on_arrival=goal)
+    task.logging_policy = (1 - skill) / 4 + skill * task.optimal_rule()
     return task
 
 
 def machine():
     """Wear runs from 0 to 14, and 15 is a failure. The actions are run, service and replace."""
-    wear, matrix = np.arange(16), np.zeros((16, 3, 16))
-    failure = 0.001 + 0.12 * (wear[:15] / 14) ** 4
-    for action, (start, risk) in enumerate(
-        [(wear[:15], failure), ((wear[:15] - 3).clip(0), failure / 2 + 0.004)]
-    ):
-        for rise, chance in enumerate([0.35, 0.45, 0.2]):
-            np.add.at(
-                matrix[:, action], (wear[:15], (start + rise).clip(max=14)), chance * (1 - risk)
-            )
-        matrix[:15, action, 15] = risk
-    matrix[:15, 2, :2], matrix[15, :, 0] = [0.8, 0.2], 1
-    paid = np.where(wear[:, None] == 15, -40.0, -0.02 * wear[:, None] - [0, 1.5, 4])
+    run, service, replace = range(3)
+    failed = 15
+    wear = np.arange(failed + 1)
+    working = wear[:failed]
+    matrix = np.zeros((len(wear), 3, len(wear)))
+    failure_risk = 0.001 + 0.12 * (working / 14) ** 4
+    for action, wear_left, risk in [
+        (run, working, failure_risk),
+        (service, (working - 3).clip(0), failure_risk / 2 + 0.004),
+    ]:
+        for rise, probability in enumerate([0.35, 0.45, 0.2]):
+            next_wear = (wear_left + rise).clip(max=14)
+            matrix[working, action, next_wear] += probability * (1 - risk)
+        matrix[working, action, failed] = risk
+    matrix[working, replace, :2] = [0.8, 0.2]
+    matrix[failed, :, 0] = 1
+    rewards = -0.02 * wear[:, None] - [0, 1.5, 4]
+    rewards[failed] = -40.0
 
     def replacing_near(level):
-        chance = expit((wear - level) / 0.9)
-        return 0.01 + 0.97 * np.column_stack([np.outer(1 - chance, [0.88, 0.12]), chance])
+        replaces = expit((wear - level) / 0.9)
+        return 0.01 + 0.97 * np.column_stack([np.outer(1 - replaces, [0.88, 0.12]), replaces])
 
-    policies = {"small": replacing_near(7), "rule": one_hot(2 * (wear >= 11), 3)}
-    return Task(matrix, (wear < 5) / 5, 40, paid, 0.0, replacing_near(6), policies)
-
-
-def _random_task(rng, size, paid, risks=0.0):
-    matrix = np.zeros((size, 4, size))
-    successors = rng.random((30, 4, 30)).argsort(axis=2)[..., :4]
-    np.put_along_axis(matrix[:30], successors, rng.dirichlet(np.ones(4), (30, 4)), axis=2)
-    matrix[:30] *= 1 - np.atleast_3d(risks)
-    matrix[:30, :, -1] += risks
-    policies = {"rule": one_hot(np.zeros(size), 4)}
+    rule = one_hot(np.where(wear >= 11, replace, run), 3)
     return Task(
         matrix,
-        (np.arange(size) < 3) / 3,
-        25,
-        np.outer(paid, np.ones(4)),
-        policies=policies,
+        initial=(wear < 5) / 5,
+        horizon=40,
+        rewards=rewards,
+        logging_policy=replacing_near(6),
+        policies={"small": replacing_near(7), "rule": rule},
+    )
+
+
+def _random_task(rng, state_rewards, risks=0.0):
+    """With probability `risks`, a state and action lead to the last state instead."""
+    states = len(state_rewards)
+    pairs = RANDOM_STATES, RANDOM_ACTIONS
+    matrix = np.zeros((states, RANDOM_ACTIONS, states))
+    successors = rng.random((*pairs, RANDOM_STATES)).argsort(axis=2)[..., :RANDOM_SUCCESSORS]
+    probabilities = rng.dirichlet(np.ones(RANDOM_SUCCESSORS), pairs)
+    live_rows = matrix[:RANDOM_STATES]
+    np.put_along_axis(live_rows, successors, probabilities, axis=2)
+    live_rows *= 1 - np.atleast_3d(risks)
+    live_rows[..., -1] += risks
+    return Task(
+        matrix,
+        initial=(np.arange(states) < 3) / 3,
+        horizon=25,
+        rewards=np.outer(state_rewards, np.ones(RANDOM_ACTIONS)),
+        policies={"rule": one_hot(np.zeros(states), RANDOM_ACTIONS)},
         is_ordered=False,
     )
 
 
 def garnet(rng):
     """Each pair leads to four of 30 states, drawn anew for every log."""
-    task = _random_task(rng, 30, rng.random(30) ** 4)
-    worth = task.optimum()
-    taste = 1.5 * (worth - worth.mean(axis=1, keepdims=True)) / worth.std(axis=1).mean()
-    task.logger = 0.025 + 0.9 * softmax(taste + rng.normal(size=worth.shape), axis=1)
+    task = _random_task(rng, rng.random(RANDOM_STATES) ** 4)
+    action_values = task.optimal_action_values()
+    advantages = action_values - action_values.mean(axis=1, keepdims=True)
+    logits = 1.5 * advantages / action_values.std(axis=1).mean()
+    task.logging_policy = 0.025 + 0.9 * softmax(logits + rng.normal(size=logits.shape), axis=1)
     return task
 
 
 def trap(rng):
-    """The same with a near-optimal logger, where many rarely taken actions end the episode."""
-    is_safe = (rng.random((30, 4)) < 0.5) | (np.arange(30)[:, None] % 4 == np.arange(4))
-    task = _random_task(rng, 31, np.append(rng.random(30), 0), np.where(is_safe, 0.01, 0.25))
-    task.logger = 0.01 + 0.96 * softmax(task.optimum() / 0.35, axis=1)
+    """The same under near-optimal logging, where many rarely taken actions end the episode."""
+    is_safe = rng.random((RANDOM_STATES, RANDOM_ACTIONS)) < 0.5
+    states = np.arange(RANDOM_STATES)
+    is_safe[states, states % RANDOM_ACTIONS] = True  # so that every state has a safe action
+    state_rewards = np.append(rng.random(RANDOM_STATES), 0)
+    task = _random_task(rng, state_rewards, risks=np.where(is_safe, 0.01, 0.25))
+    task.logging_policy = 0.01 + 0.96 * softmax(task.optimal_action_values() / 0.35, axis=1)
     return task
 
 
 def river():
-    place, matrix, paid = np.arange(6), np.zeros((6, 2, 6)), np.zeros((6, 2))
-    matrix[place, 0, (place - 1).clip(0)] = 1
-    for move, chance in zip((-1, 0, 1), (0.05, 0.6, 0.35), strict=True):
-        np.add.at(matrix[:, 1], (place[:5], (place[:5] + move).clip(0)), chance)
-    matrix[5, 1, 4:], paid[0, 0], paid[5, 1] = [0.4, 0.6], 0.05, 1
-    return Task(matrix, (place < 2) / 2, 30, paid, 0.0, np.tile([0.35, 0.65], (6, 1)))
+    """RiverSwim: drifting left is sure and pays little, and swimming right pays at the far end."""
+    left, right = range(2)
+    places = np.arange(6)
+    matrix = np.zeros((6, 2, 6))
+    matrix[places, left, (places - 1).clip(0)] = 1
+    for move, probability in [(-1, 0.05), (0, 0.6), (1, 0.35)]:
+        matrix[places[:5], right, (places[:5] + move).clip(0)] += probability
+    matrix[5, right, 4:] = [0.4, 0.6]
+    rewards = np.zeros((6, 2))
+    rewards[0, left] = 0.05
+    rewards[5, right] = 1
+    return Task(
+        matrix,
+        initial=(places < 2) / 2,
+        horizon=30,
+        rewards=rewards,
+        logging_policy=np.tile([0.35, 0.65], (6, 1)),
+    )
 
 
 def icu_sepsis(data):
-    saved = np.load(data / "icu_sepsis/dynamics.npz")
-    matrix, expert = saved["tx_mat"], saved["expert_policy"]
-    matrix[713:], expert[713:] = 0, 1
+    dynamics = np.load(data / "icu_sepsis/dynamics.npz")
+    matrix = dynamics["tx_mat"]
+    matrix[SEPSIS_TERMINAL] = 0
+    expert = dynamics["expert_policy"]
+    expert[SEPSIS_TERMINAL] = 1
     expert /= expert.sum(axis=1, keepdims=True)
-    policies = {"rule": one_hot(expert.argmax(axis=1), 25)}
-    return Task(matrix, saved["d_0"], 100, np.zeros((716, 25)), np.eye(716)[714], expert, policies)
+    return Task(
+        matrix,
+        initial=dynamics["d_0"],
+        horizon=100,
+        rewards=np.zeros(expert.shape),
+        on_arrival=np.eye(SEPSIS_STATES)[SEPSIS_SURVIVAL],
+        logging_policy=expert,
+        policies={"rule": one_hot(expert.argmax(axis=1), expert.shape[1])},
+    )
 
 
 # The numbers of episodes that each is logged for.
@@ -173,6 +239,14 @@ SIZES = {
 
 def task_named(name, seed, data):
     rng = np.random.default_rng([seed, 1])
-    makers = [queue, partial(lake, 0), partial(lake, 0.6), machine, partial(garnet, rng), river]
-    makers += [partial(trap, rng), partial(icu_sepsis, data)]
-    return dict(zip(SIZES, makers, strict=True))[name]()
+    makers = {
+        "queue": queue,
+        "lake": partial(lake, skill=0),
+        "skilled lake": partial(lake, skill=0.6),
+        "machine": machine,
+        "garnet": partial(garnet, rng),
+        "river": river,
+        "trap": partial(trap, rng),
+        "ICU-Sepsis": partial(icu_sepsis, data),
+    }
+    return makers[name]()

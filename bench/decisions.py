@@ -16,16 +16,17 @@ from peers import decision_methods as peers
 ESTIMATORS = ["Checked", "Model", "Counts", "Importance sampling", "Doubly robust"]
 PLANNERS = ["mcesid", "Plain, on the model", "Plain, on counts", "SPIBB"]
 LONGEST_ICU_PLAN = 40
+IDEAL_WIDTH = 2 * 1.96  # of a 95% interval, in standard errors
 
 
 def simulate(task, episodes, seed):
     """As logs, and as arrays for the peers. States with no order get names."""
-    size, actions = task.paid.shape
+    size, actions = task.rewards.shape
     truth = mcesid.DiscreteModel.from_matrix(
         task.matrix, initial=task.initial / task.initial.sum(), terminal=task.terminal
     )
     rows = truth.simulate(
-        task.logger, horizon=task.horizon, episodes=episodes, seed=seed, threads=1
+        task.logging_policy, horizon=task.horizon, episodes=episodes, seed=seed, threads=1
     ).to_frame()
     moves = rows.assign(reached=rows.observation.shift(-1)).dropna(subset="action")
     arrays = np.full((3, episodes, task.horizon), -1)
@@ -39,8 +40,71 @@ def simulate(task, episodes, seed):
     return mcesid.Logs.from_frame(rows, **roles, **spaces), arrays
 
 
-def reward_of(task, paid):
-    return paid[..., None] + task.on_arrival if task.on_arrival.any() else paid
+def reward_of(task, rewards):
+    return rewards[..., None] + task.on_arrival if task.on_arrival.any() else rewards
+
+
+def score_forecasts(task, model, logs, arrays):
+    """A row for each target policy, with each estimator's error and how the intervals did."""
+    counted_matrix = peers.counted_matrix(task, peers.counts_of(task, arrays))
+    model_matrix = model.transition_matrix()
+    model_matrix[task.terminal] = 0
+    logged_value = task.value(task.logging_policy, task.rewards)
+    question = {"horizon": task.horizon, "reward": reward_of(task, task.rewards), "threads": 1}
+    rows = []
+    for label, policy in task.targets().items():
+        forecast = model.what_if(policy, baseline="logged", logs=logs, **question)
+        true_value = task.value(policy, task.rewards)
+        true_difference = true_value - logged_value
+        estimates = {
+            "Checked": forecast.value,
+            "Model": forecast.model_value,
+            "Counts": task.value(policy, task.rewards, counted_matrix),
+            "Importance sampling": peers.importance_sampling(task, arrays, policy),
+            "Doubly robust": peers.doubly_robust(task, arrays, policy, model_matrix),
+        }
+        errors = {name: estimate - true_value for name, estimate in estimates.items()}
+        low, high = forecast.interval
+        difference_low, difference_high = forecast.difference_interval
+        rows.append(
+            {
+                **errors,
+                "policy": label,
+                "width": high - low,
+                "covered": low <= true_value <= high,
+                "warned": bool(forecast.warnings),
+                "difference covered": difference_low <= true_difference <= difference_high,
+                "difference width": difference_high - difference_low,
+                "difference error": forecast.difference - true_difference,
+            }
+        )
+    return rows
+
+
+def score_plans(task, model, logs, arrays, horizon):
+    """Each planner's gain over the logging policy, as a share of the best possible gain."""
+    rewards = task.planning_rewards
+    counts = peers.counts_of(task, arrays)
+    question = {"horizon": horizon, "reward": reward_of(task, rewards), "threads": 1}
+    plan = model.plan(logs, **question)
+    policies = {
+        "mcesid": plan.policy,
+        "Plain, on the model": model.plan(caution=0, **question).policy,
+        "Plain, on counts": peers.spibb(task, counts, horizon, least_visits=0),
+        "SPIBB": peers.spibb(task, counts, horizon),
+    }
+    logged_value = task.value(task.logging_policy, rewards, horizon=horizon)
+    best_gain = task.initial @ task.optimal_action_values(horizon).max(axis=1) - logged_value
+    gains = {
+        name: task.value(np.asarray(policy), rewards) - logged_value
+        for name, policy in policies.items()
+    }
+    shares = {name: gain / best_gain for name, gain in gains.items()}
+    return {
+        **shares,
+        "bound holds": plan.lower_bound <= gains["mcesid"],
+        "established": plan.lower_bound > 0,
+    }
 
 
 def trial(data, case):
@@ -49,94 +113,44 @@ def trial(data, case):
     task = task_named(name, seed, data)
     logs, arrays = simulate(task, episodes, seed)
     model = mcesid.fit(logs, terminal=task.terminal, threads=1)
-    counts, matrix = peers.counts_of(task, arrays), model.transition_matrix()
-    counted, matrix[task.terminal] = peers.counted_matrix(task, counts), 0
-    key, values, logged = (
-        {"system": name, "episodes": episodes},
-        [],
-        task.value(task.logger, task.paid),
-    )
-    question = {"horizon": task.horizon, "reward": reward_of(task, task.paid), "threads": 1}
-    for label, policy in task.targets().items():
-        ours, true = (
-            model.what_if(policy, baseline="logged", logs=logs, **question),
-            task.value(policy, task.paid),
-        )
-        found = [
-            ours.value,
-            ours.model_value,
-            task.value(policy, task.paid, counted),
-            peers.importance_sampling(task, arrays, policy),
-            peers.doubly_robust(task, arrays, policy, matrix),
-        ]
-        (low, high), (least, most) = ours.interval, ours.difference_interval
-        values.append(
-            key
-            | dict(zip(ESTIMATORS, np.array(found) - true, strict=True))
-            | {
-                "policy": label,
-                "width": high - low,
-                "covered": low <= true <= high,
-                "warned": bool(ours.warnings),
-            }
-            | {
-                "difference covered": least <= true - logged <= most,
-                "difference width": most - least,
-            }
-            | {"difference error": ours.difference - true + logged}
-        )
-
+    labels = {"system": name, "episodes": episodes}
+    forecast_rows = [labels | row for row in score_forecasts(task, model, logs, arrays)]
     horizon = LONGEST_ICU_PLAN if name == "ICU-Sepsis" else task.horizon
-    ask = partial(model.plan, reward=reward_of(task, task.paid_to_plan), horizon=horizon, threads=1)
-    plan = ask(logs)
-    policies = (
-        plan.policy,
-        ask(caution=0).policy,
-        peers.spibb(task, counts, horizon, 0),
-        peers.spibb(task, counts, horizon),
-    )
-    logged = task.value(task.logger, task.paid_to_plan, horizon=horizon)
-    gains = np.array([task.value(np.asarray(own), task.paid_to_plan) for own in policies]) - logged
-    scores = gains / (task.initial @ task.optimum(horizon).max(axis=1) - logged)
-    plans = (
-        key
-        | dict(zip(PLANNERS, scores, strict=True))
-        | {"bound holds": plan.lower_bound <= gains[0]}
-    )
-    return values, plans | {"established": plan.lower_bound > 0}
+    plan_row = labels | score_plans(task, model, logs, arrays, horizon)
+    return forecast_rows, plan_row
 
 
-def report(values, plans):
+def report_forecasts(forecasts):
     combination = ["system", "episodes", "policy"]
-    errors = (values.set_index(combination)[[*ESTIMATORS, "difference error"]] ** 2).groupby(
-        combination
-    ).mean() ** 0.5
-    ratios = errors[ESTIMATORS].div(errors[ESTIMATORS[:4]].min(axis=1), axis=0)
-    print(f"RMSE over {len(errors)} combinations, as a ratio to the best of the first four")
-    print(
-        pd.DataFrame(
-            {"geometric mean": np.exp(np.log(ratios).mean()), "worst": ratios.max()}
-        ).round(2)
-    )
-    means = values.groupby(combination).mean()
+    errors = forecasts.set_index(combination)[[*ESTIMATORS, "difference error"]]
+    rmse = (errors**2).groupby(combination).mean() ** 0.5
+    ratios = rmse[ESTIMATORS].div(rmse[ESTIMATORS[:4]].min(axis=1), axis=0)
+    geometric_means = np.exp(np.log(ratios).mean())
+    print(f"RMSE over {len(rmse)} combinations, as a ratio to the best of the first four")
+    print(pd.DataFrame({"geometric mean": geometric_means, "worst": ratios.max()}).round(2))
+
+    means = forecasts.groupby(combination).mean()
     for covered, width, error in (
         ("covered", "width", "Checked"),
         ("difference covered", "difference width", "difference error"),
     ):
-        excess = (means[width] / (2 * 1.96 * errors[error])).median()
+        excess = (means[width] / (IDEAL_WIDTH * rmse[error])).median()
         print(f"{covered}: {means[covered].mean():.1%}, at {excess:.2f} times the ideal width")
-    print(
-        f"covered or warned: {(values.covered | values.warned).mean():.1%}; warned: "
-        f"{values.warned.mean():.1%}"
-    )
-    print(errors[ESTIMATORS].join(means[["covered", "warned"]]).round(3).to_string())
+    covered_or_warned = (forecasts.covered | forecasts.warned).mean()
+    print(f"covered or warned: {covered_or_warned:.1%}; warned: {forecasts.warned.mean():.1%}")
+    print(rmse[ESTIMATORS].join(means[["covered", "warned"]]).round(3).to_string())
+
+
+def report_plans(plans):
     by_case = plans.groupby(["system", "episodes"])
+    shares = by_case[PLANNERS]
     scores = {
-        "mean": by_case[PLANNERS].mean().mean(),
-        "worst tenth": by_case[PLANNERS].quantile(0.1).mean(),
-        "worse than the logger": by_case[PLANNERS].agg(lambda own: (own < 0).mean()).mean(),
+        "mean": shares.mean().mean(),
+        "worst tenth": shares.quantile(0.1).mean(),
+        "worse than the logging policy": shares.agg(lambda share: (share < 0).mean()).mean(),
     }
-    print(pd.DataFrame(scores).round(3), by_case.mean().round(2).to_string(), sep="\n")
+    print(pd.DataFrame(scores).round(3))
+    print(by_case.mean().round(2).to_string())
     print(f"The lower bound holds in {plans['bound holds'].sum()} of {len(plans)} logs.")
 
 
@@ -146,14 +160,20 @@ def main():
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--icu-seeds", type=int, default=5)
     parser.add_argument("--workers", type=int)
-    given = parser.parse_args()
-    seeds = dict.fromkeys(SIZES, given.seeds) | {"ICU-Sepsis": given.icu_seeds * bool(given.data)}
+    arguments = parser.parse_args()
+    seeds = dict.fromkeys(SIZES, arguments.seeds)
+    seeds["ICU-Sepsis"] = arguments.icu_seeds if arguments.data else 0
     cases = [
         (name, size, seed) for name in SIZES for size in SIZES[name] for seed in range(seeds[name])
     ]
-    with ProcessPoolExecutor(given.workers) as pool:
-        values, plans = zip(*pool.map(partial(trial, given.data), cases), strict=True)
-    report(pd.DataFrame([row for own in values for row in own]), pd.DataFrame(plans))
+    forecasts = []
+    plans = []
+    with ProcessPoolExecutor(arguments.workers) as pool:
+        for forecast_rows, plan_row in pool.map(partial(trial, arguments.data), cases):
+            forecasts.extend(forecast_rows)
+            plans.append(plan_row)
+    report_forecasts(pd.DataFrame(forecasts))
+    report_plans(pd.DataFrame(plans))
 
 
 if __name__ == "__main__":

@@ -9,17 +9,16 @@ import numpy as np
 import pandas as pd
 
 import mcesid
-from systems import expected_loss
+from systems import expected_loss, sepsis_truth
 
 Case = tuple[mcesid.Logs, Callable[[mcesid.DiscreteModel], float]]
 SEPSIS_STEPS = 500
 
 
 def _every_fourth_held_out(rows: pd.DataFrame, episode: str, **columns) -> Case:
-    train, test = (
-        mcesid.Logs.from_frame(rows[(rows[episode] % 4 == 0) == held], episode=episode, **columns)
-        for held in (False, True)
-    )
+    is_test = rows[episode] % 4 == 0
+    train = mcesid.Logs.from_frame(rows[~is_test], episode=episode, **columns)
+    test = mcesid.Logs.from_frame(rows[is_test], episode=episode, **columns)
     return train, lambda model: model.log_loss(test)
 
 
@@ -47,13 +46,15 @@ def _simulated(truth: mcesid.DiscreteModel, policy, episodes: int, horizon: int,
 def _played_at_random(name: str, episodes: int, horizon: int, seed: int, **options) -> Case:
     game = gymnasium.make(name, **options).unwrapped
     states, actions = game.observation_space.n, game.action_space.n
-    matrix, ends = np.zeros((states, actions, states)), set()
+    matrix = np.zeros((states, actions, states))
+    terminal = set()
     for state, action in np.ndindex(states, actions):
-        for chance, reached, _, is_over in game.P[state][action]:
-            matrix[state, action, reached] += chance
-            ends |= {reached} if is_over else set()
+        for probability, reached, _, is_over in game.P[state][action]:
+            matrix[state, action, reached] += probability
+            if is_over:
+                terminal.add(reached)
     truth = mcesid.DiscreteModel.from_matrix(
-        matrix, initial=game.initial_state_distrib, terminal=sorted(ends)
+        matrix, initial=game.initial_state_distrib, terminal=sorted(terminal)
     )
     return _simulated(truth, np.full((states, actions), 1 / actions), episodes, horizon, seed)
 
@@ -67,11 +68,9 @@ def frozen_lake(data: Path, seed: int) -> Case:
 
 
 def sepsis(episodes: int, data: Path, seed: int) -> Case:
-    icu = np.load(data / "icu_sepsis/dynamics.npz")
-    truth = mcesid.DiscreteModel.from_matrix(
-        icu["tx_mat"], initial=icu["d_0"], terminal=[713, 714, 715]
-    )
-    return _simulated(truth, icu["expert_policy"], episodes, SEPSIS_STEPS, seed)
+    dynamics = np.load(data / "icu_sepsis/dynamics.npz")
+    truth = sepsis_truth(dynamics)
+    return _simulated(truth, dynamics["expert_policy"], episodes, SEPSIS_STEPS, seed)
 
 
 CASES = {

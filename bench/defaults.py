@@ -12,11 +12,13 @@ import numpy as np
 import mcesid
 from apart import measure
 from default_logs import CASES
-from systems import QUEUE_SHIFTS, QUEUES, expected_loss
+from systems import QUEUES, expected_loss
+from tables import print_row
 from timing import by_turns
 
 SEEDS = range(3)
-REPLICATES, SMALL_FITS = 200, 1000
+REPLICATES = 200
+SMALL_FITS = 1000
 
 
 def fitting(name: str, data: Path):
@@ -29,21 +31,22 @@ def bootstrapping(data: Path):
     warnings.simplefilter("ignore", mcesid.McesidWarning)
     logs = CASES["Bus"](data, 0)[0]
     question = {"horizon": 120, "reward": lambda state: state, "bootstrap": REPLICATES}
-    forecast = partial(mcesid.fit(logs).what_if, lambda state: int(state >= 40), **question)
-    return partial(forecast, logs=logs), lambda found: found.value
+    model = mcesid.fit(logs)
+    task = partial(model.what_if, lambda state: int(state >= 40), logs=logs, **question)
+    return task, lambda forecast: forecast.value
 
 
 def times(data: Path, pythons: list[str]) -> None:
     print("| Logs | Seconds and held-out bits for:", " | ".join(pythons), "|")
     for name in CASES:
-        found = measure(fitting, (name, data), pythons=pythons, patience=10)
-        cells = (f"{own.seconds:.2f}, {own.verdict:.4f}" for own in found)
-        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+        fits = measure(fitting, (name, data), pythons=pythons, patience=10)
+        print_row(name, *(f"{fit.seconds:.2f}, {fit.summary:.4f}" for fit in fits))
 
 
 def bootstrap(data: Path, pythons: list[str]) -> None:
-    found = measure(bootstrapping, (data,), pythons=pythons, patience=10)
-    print(f"{REPLICATES} replicates of the bus fit, s:", *(f"{own.seconds:.2f}" for own in found))
+    measurements = measure(bootstrapping, (data,), pythons=pythons, patience=10)
+    seconds = [f"{measured.seconds:.2f}" for measured in measurements]
+    print(f"{REPLICATES} replicates of the bus fit, s:", *seconds)
 
 
 def small_fits(*_) -> None:
@@ -51,46 +54,54 @@ def small_fits(*_) -> None:
     simulate = partial(queue.truth.simulate, queue.policy(9, 0.4), horizon=20, episodes=50)
     logs = [simulate(seed=seed) for seed in range(SMALL_FITS)]
 
-    def on(threads: int) -> None:
+    def fit_all(threads: int) -> None:
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(partial(mcesid.fit, threads=1), logs))
 
-    one, two = (own.seconds for own in by_turns(partial(on, 1), partial(on, 2)))
-    print(f"{SMALL_FITS:,} fits: {one:.1f} s on one Python thread and {two:.1f} s on two")
+    serial, parallel = by_turns(partial(fit_all, threads=1), partial(fit_all, threads=2))
+    print(
+        f"{SMALL_FITS:,} fits: {serial.seconds:.1f} s on one Python thread "
+        f"and {parallel.seconds:.1f} s on two"
+    )
 
 
 def attributes(data: Path, _) -> None:
-    given = np.load(data / "icu_sepsis/dynamics.npz")["state_cluster_centers"]
-    for name in (own for own in CASES if "Sepsis" in own):
-        cases = [CASES[name](data, seed) for seed in SEEDS]
-        for title, options in (("defaults", {}), ("attributes", {"attributes": given})):
+    centres = np.load(data / "icu_sepsis/dynamics.npz")["state_cluster_centers"]
+    for name, make_case in CASES.items():
+        if "Sepsis" not in name:
+            continue
+        cases = [make_case(data, seed) for seed in SEEDS]
+        for title, options in (("defaults", {}), ("attributes", {"attributes": centres})):
             losses = [bits(mcesid.fit(logs, **options)) for logs, bits in cases]
             print(f"{name}, {title}: {np.mean(losses):.3f} bits", flush=True)
 
 
 def lookahead(data: Path, _) -> None:
-    for name, make in CASES.items():
-        logs, bits = make(data, 0)
+    for name, make_case in CASES.items():
+        logs, bits = make_case(data, 0)
         models = [mcesid.fit(logs, lookahead=steps) for steps in (0, 3)]
-        print(name, *(f"{bits(own):.4f} ({own.report.converged})" for own in models), flush=True)
+        cells = [f"{bits(model):.4f} ({model.report.converged})" for model in models]
+        print(name, *cells, flush=True)
 
     queue = QUEUES["varying"]
-    logging, target = (queue.policy(*own) for own in QUEUE_SHIFTS["large"])
+    logging_policy, target = queue.logging_and_target("large")
     loss = partial(expected_loss, queue.truth, policy=target, horizon=20)
-    samples = [queue.truth.simulate(logging, horizon=20, episodes=300, seed=own) for own in SEEDS]
+    samples = [
+        queue.truth.simulate(logging_policy, horizon=20, episodes=300, seed=seed) for seed in SEEDS
+    ]
     for steps in ("auto", 0):
         models = [
             mcesid.fit(logs, queue.features, support=queue.support, lookahead=steps)
             for logs in samples
         ]
-        excess = np.mean([loss(own.transition_matrix()) for own in models])
-        excess -= loss(queue.truth.transition_matrix())
-        chosen = [own.report.lookahead for own in models]
+        mean_loss = np.mean([loss(model.transition_matrix()) for model in models])
+        excess = mean_loss - loss(queue.truth.transition_matrix())
+        chosen = [model.report.lookahead for model in models]
         print(f"Varying queue, lookahead {chosen}: excess {excess:.3f} nats")
 
 
 def main() -> None:
-    tasks = {own.__name__: own for own in (times, bootstrap, small_fits, attributes, lookahead)}
+    tasks = {task.__name__: task for task in (times, bootstrap, small_fits, attributes, lookahead)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(tasks), help=", ".join(tasks))
     parser.add_argument("--data", type=Path, required=True, help="the folder of public data")

@@ -18,6 +18,7 @@ import panels
 from apart import measure
 from mcesid import factored
 from mcesid.base.machine import usable_cpus
+from tables import print_header, print_row
 from timing import by_turns
 
 
@@ -25,17 +26,23 @@ def fitted(panel):
     return factored.fit(panel.logs(is_test=False), history=panel.history)
 
 
+def held_out_bits(panel):
+    return fitted(panel).log_loss(panel.logs(is_test=True))
+
+
 def beside_boosting(arguments):
     """Both times run from a frame to a fitted model."""
     from peers import boosting
 
-    print("| Logs | Factored, bits | LightGBM, bits | Factored, s | LightGBM, s |")
+    print_header("Logs", "Factored, bits", "LightGBM, bits", "Factored, s", "LightGBM, s")
     for name, panel in panels.all_panels(arguments.data).items():
-        (ours, model), (theirs, loss) = by_turns(
+        (seconds, model), (peer_seconds, peer_bits) = by_turns(
             partial(fitted, panel), partial(boosting.fit, panel, usable_cpus()), patience=10
         )
         bits = model.log_loss(panel.logs(is_test=True))
-        print(f"| {name} | {bits:.4f} | {loss():.4f} | {ours:.2f} | {theirs:.1f} |", flush=True)
+        print_row(
+            name, f"{bits:.4f}", f"{peer_bits():.4f}", f"{seconds:.2f}", f"{peer_seconds:.1f}"
+        )
 
 
 def with_noise(arguments):
@@ -47,25 +54,39 @@ def with_noise(arguments):
         noise |= {f"changing {i}": rng.normal(size=len(episodes)) for i in range(5)}
         columns = panel.columns | {"covariates": [*panel.columns["covariates"], *noise]}
         noisy = replace(panel, frame=panel.frame.assign(**noise), columns=columns)
-        plain, added = (fitted(own).log_loss(own.logs(is_test=True)) for own in (panel, noisy))
-        print(f"{name}: ten columns of noise cost {added - plain:.4f} bits", flush=True)
+        cost = held_out_bits(noisy) - held_out_bits(panel)
+        print(f"{name}: ten columns of noise cost {cost:.4f} bits", flush=True)
+
+
+def estimated_difference(policy_name, seed):
+    """Between always and never acting: checked, by the model alone, and the interval's ends."""
+    logs = systems.as_logs(*systems.ladders(np.random.default_rng(seed), 500, policy_name))
+    forecast = factored.fit(logs).what_if(
+        1, baseline=0, horizon=systems.STEPS, reward=systems.total, logs=logs, seed=seed
+    )
+    model_difference = forecast.model_value - forecast._baseline.model_value
+    return forecast.difference, model_difference, *forecast.difference_interval
 
 
 def coverage(arguments):
-    print("| The logger acts | Truth | Mean | Model alone | Scatter | Half-width | Covered |")
-    for logger in systems.LOGGERS:
-        truth, rows = systems.true_difference(logger), []
-        for seed in range(arguments.logs):
-            logs = systems.as_logs(*systems.ladders(np.random.default_rng(seed), 500, logger))
-            found = factored.fit(logs).what_if(
-                1, baseline=0, horizon=systems.STEPS, reward=systems.total, logs=logs, seed=seed
-            )
-            alone = found.model_value - found._baseline.model_value
-            rows.append((found.difference, alone, *found.difference_interval))
-        value, alone, low, high = np.transpose(rows)
-        figures = truth, value.mean(), alone.mean(), value.std(ddof=1), (high - low).mean() / 2
-        covered = f"{((low <= truth) & (truth <= high)).sum()} of {len(rows)}"
-        print("|", " | ".join([logger, *map("{:.1f}".format, figures), covered]), "|", flush=True)
+    print_header(
+        "The logging policy acts",
+        "Truth",
+        "Mean",
+        "Model alone",
+        "Scatter",
+        "Half-width",
+        "Covered",
+    )
+    for policy_name in systems.LOGGING_POLICIES:
+        truth = systems.true_difference(policy_name)
+        estimates = [estimated_difference(policy_name, seed) for seed in range(arguments.logs)]
+        checked, model_alone, low, high = np.transpose(estimates)
+        half_width = (high - low).mean() / 2
+        figures = truth, checked.mean(), model_alone.mean(), checked.std(ddof=1), half_width
+        covered = ((low <= truth) & (truth <= high)).sum()
+        cells = [f"{figure:.1f}" for figure in figures]
+        print_row(policy_name, *cells, f"{covered} of {len(estimates)}")
 
 
 def gformula(arguments):
@@ -74,15 +95,22 @@ def gformula(arguments):
     def risks():
         logs = mcesid.read_logs(
             Path(arguments.data, "gformula/survival.csv"),
-            **{"episode": "id", "step": "t0", "observation": ["L1", "L2"], "action": "A"},
-            **{"covariates": ["L3", "t0"], "terminated": "Y", "reward": "Y", "ending": "action"},
+            episode="id",
+            step="t0",
+            observation=["L1", "L2"],
+            action="A",
+            covariates=["L3", "t0"],
+            terminated="Y",
+            reward="Y",
+            ending="action",
         )
         model = factored.fit(logs)
-        return {own: model.what_if(own, horizon=7, logs=logs) for own in ("logged", 0, 1)}
+        return {policy: model.what_if(policy, horizon=7, logs=logs) for policy in ("logged", 0, 1)}
 
     [(seconds, forecasts)] = by_turns(risks)
-    for policy, own in forecasts.items():
-        print(f"{policy}: {own.value:.3f} ({own.interval[0]:.3f} to {own.interval[1]:.3f})")
+    for policy, forecast in forecasts.items():
+        low, high = forecast.interval
+        print(f"{policy}: {forecast.value:.3f} ({low:.3f} to {high:.3f})")
     print(f"{seconds:.2f} s to read, fit and forecast")
 
 
@@ -92,17 +120,28 @@ def fitting_coupled(episodes):
 
 
 def large(_):
-    print("| Transitions | Converged | Seconds | GB |")
-    for own in measure(fitting_coupled, (5_000,), (50_000,), patience=10):
-        print("| {:,} | {} |".format(*own.verdict), f"{own.seconds:.1f} | {own.gigabytes:.2f} |")
+    print_header("Transitions", "Converged", "Seconds", "GB")
+    for fit in measure(fitting_coupled, (5_000,), (50_000,), patience=10):
+        transitions, converged = fit.summary
+        print_row(f"{transitions:,}", converged, f"{fit.seconds:.1f}", f"{fit.gigabytes:.2f}")
 
 
-if __name__ == "__main__":
-    tasks = {"panels": beside_boosting, "noise": with_noise}
-    tasks |= {own.__name__: own for own in (coverage, gformula, large)}
+def main():
+    tasks = {
+        "panels": beside_boosting,
+        "noise": with_noise,
+        "coverage": coverage,
+        "gformula": gformula,
+        "large": large,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=tasks)
     parser.add_argument("data", nargs="?", help="the folder of public data")
     parser.add_argument("--logs", type=int, default=100, help="for each row of the coverage")
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore", mcesid.McesidWarning)
-    tasks[(given := parser.parse_args()).task](given)
+    tasks[arguments.task](arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -6,8 +6,10 @@ import sys
 import mcesid
 from apart import measure
 from systems import tandem_queue, unordered
+from tables import print_header, print_row
 
 DISPLACEMENTS = {"features": mcesid.features.displacement(1), "lookahead": 16}
+# The title, a function that makes the logs, and the fit's options.
 CASES = {
     "queue": ("1000 x 1000 queue, defaults", lambda: tandem_queue(1000, 100_000, 100), {}),
     "corner": ("The same, starting near empty", lambda: tandem_queue(1000, 10_000, 1000, 10), {}),
@@ -29,7 +31,7 @@ def fitting(case: str):
     logs = make_logs()
     return (
         lambda: mcesid.fit(logs, **options).report,
-        lambda report: f"{report.converged} | {report.lookahead} | {report.log_loss:.4f}",
+        lambda report: (report.converged, report.lookahead, f"{report.log_loss:.4f}"),
     )
 
 
@@ -39,12 +41,12 @@ def main() -> None:
     parser.add_argument("--beside", nargs="*", default=[], help="interpreters with another mcesid")
     arguments = parser.parse_args()
     pythons = [sys.executable, *arguments.beside]
-    print("| Fit | Python | Seconds | GB | Converged | Lookahead | Training bits |")
-    print("| --- " * 7 + "|")
+    print_header("Fit", "Python", "Seconds", "GB", "Converged", "Lookahead", "Training bits")
     for case in arguments.cases:
-        for python, own in zip(pythons, measure(fitting, (case,), pythons=pythons), strict=True):
-            figures = f"{own.seconds:.1f} | {own.gigabytes:.2f} | {own.verdict}"
-            print(f"| {CASES[case][0]} | {python} | {figures} |", flush=True)
+        title, _, _ = CASES[case]
+        fits = measure(fitting, (case,), pythons=pythons)
+        for python, fit in zip(pythons, fits, strict=True):
+            print_row(title, python, f"{fit.seconds:.1f}", f"{fit.gigabytes:.2f}", *fit.summary)
 
 
 if __name__ == "__main__":

@@ -5,60 +5,87 @@ Usage: python bench/linear_bands.py [LOGS]
 
 import sys
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.polynomial import polyadd
 from scipy.signal import lfilter
 
 import mcesid
+from tables import print_header, print_row
 
-A, SLOW, B, NOISE = [1, -1.5, 0.7], [1, -0.98], [0, 0, 1, 0.5], 0.5
-# The system's denominator, the numerator and denominator of the noise's filter, the rows, and the
-# gain of any feedback.
+# Polynomials in the delay operator.
+SECOND_ORDER = [1, -1.5, 0.7]
+SLOW_POLE = [1, -0.98]
+NUMERATOR = [0, 0, 1, 0.5]
+
+NOISE = 0.5
+STEPS = 30
+STEP_SIZE = 0.5
+
+
+class System(NamedTuple):
+    denominator: list[float]
+    noise_numerator: list[float]
+    noise_denominator: list[float]
+    rows: int = 500
+    feedback_gain: float = 0.0
+
+    def response(self, inputs: np.ndarray) -> np.ndarray:
+        return lfilter(NUMERATOR, self.denominator, inputs)
+
+    def disturbance(self, innovations: np.ndarray) -> np.ndarray:
+        return lfilter(self.noise_numerator, self.noise_denominator, innovations)
+
+
 SYSTEMS = {
-    "Second order": (A, [1], A, 500, 0.0),
-    "Second order, from 100 rows": (A, [1], A, 100, 0.0),
-    "A slow pole, at 0.98": (SLOW, [1], SLOW, 500, 0.0),
-    "Logged under feedback": (A, [1], A, 500, 0.05),
-    "Moving-average noise": (A, [1, 0.8], A, 500, 0.0),
-    "Noise on the sensor only": (A, [1], [1], 500, 0.0),
-    "A slow drift on the sensor": (A, [0.5], [1, -0.97], 500, 0.0),
+    "Second order": System(SECOND_ORDER, [1], SECOND_ORDER),
+    "Second order, from 100 rows": System(SECOND_ORDER, [1], SECOND_ORDER, rows=100),
+    "A slow pole, at 0.98": System(SLOW_POLE, [1], SLOW_POLE),
+    "Logged under feedback": System(SECOND_ORDER, [1], SECOND_ORDER, feedback_gain=0.05),
+    "Moving-average noise": System(SECOND_ORDER, [1, 0.8], SECOND_ORDER),
+    "Noise on the sensor only": System(SECOND_ORDER, [1], [1]),
+    "A slow drift on the sensor": System(SECOND_ORDER, [0.5], [1, -0.97]),
 }
-STEPS, PUSH = 30, 0.5
 
 
-def simulate(name: str, rng: np.random.Generator) -> mcesid.Logs:
-    a, above, below, rows, feedback = SYSTEMS[name]
-    signal = rng.choice([-1.0, 1.0], rows // 5).repeat(5)
-    free = lfilter(B, a, signal) + lfilter(above, below, rng.normal(0, NOISE, rows))
-    y = lfilter(a, polyadd(a, feedback * np.array(B)), free)
-    return mcesid.Logs.from_frame({"y": y, "u": signal - feedback * y}, observation="y", action="u")
+def simulate(system: System, rng: np.random.Generator) -> mcesid.Logs:
+    signal = rng.choice([-1.0, 1.0], system.rows // 5).repeat(5)
+    open_loop = system.response(signal) + system.disturbance(rng.normal(0, NOISE, system.rows))
+    closed_denominator = polyadd(system.denominator, system.feedback_gain * np.array(NUMERATOR))
+    outputs = lfilter(system.denominator, closed_denominator, open_loop)
+    inputs = signal - system.feedback_gain * outputs
+    return mcesid.Logs.from_frame({"y": outputs, "u": inputs}, observation="y", action="u")
 
 
-def true_cost(name: str) -> float:
+def true_cost(system: System) -> float:
     """The expected sum of squares of the output, after a step from rest at 0."""
-    a, above, below, *_ = SYSTEMS[name]
-    mean = lfilter(B, a, np.full(STEPS + 1, PUSH))
-    variances = np.cumsum(lfilter(above, below, NOISE * np.eye(STEPS)[0]) ** 2)
+    mean = system.response(np.full(STEPS + 1, STEP_SIZE))
+    impulse = NOISE * np.eye(STEPS)[0]
+    variances = np.cumsum(system.disturbance(impulse) ** 2)
     return float(mean @ mean + variances.sum())
 
 
-def main(logs: int = 200) -> None:
+def trial(system: System, rng: np.random.Generator) -> list[bool]:
+    """Whether the truth lies in each of the table's three intervals."""
+    logs = simulate(system, rng)
+    known_lags = mcesid.gaussian.fit(logs, lags=(len(system.denominator) - 1, 2), delay=1)
+    chosen_lags = mcesid.gaussian.fit(logs, lags="auto")
+    true_gain = sum(NUMERATOR) / sum(system.denominator)
+    bands = known_lags.dc_gain, chosen_lags.dc_gain
+    covers_gain = [band.lower.item() <= true_gain <= band.upper.item() for band in bands]
+    at_rest = np.zeros(3), np.zeros(3)
+    low, high = known_lags.what_if(np.full(STEPS, STEP_SIZE), initial=at_rest).interval
+    return [*covers_gain, low <= true_cost(system) <= high]
+
+
+def main(trials: int = 200) -> None:
     warnings.simplefilter("ignore", mcesid.McesidWarning)
-    print('| Of 100 logs | Gain, at the system\'s lags | Gain, "auto" | Cost, at its lags |')
-    print("| --- " * 4 + "|")
-    for name, (a, *_) in SYSTEMS.items():
-        rng, gain, hits = np.random.default_rng(0), sum(B) / sum(a), []
-        for _ in range(logs):
-            record = simulate(name, rng)
-            known = mcesid.gaussian.fit(record, lags=(len(a) - 1, 2), delay=1)
-            bands = known.dc_gain, mcesid.gaussian.fit(record, lags="auto").dc_gain
-            rest = np.zeros(3), np.zeros(3)
-            low, high = known.what_if(np.full(STEPS, PUSH), initial=rest).interval
-            covers = [own.lower.item() <= gain <= own.upper.item() for own in bands]
-            hits.append([*covers, low <= true_cost(name) <= high])
-        cells = (f"{100 * share:.0f}" for share in np.mean(hits, axis=0))
-        print("| " + " | ".join([name, *cells]) + " |", flush=True)
+    print_header("Of 100 logs", "Gain, at the system's lags", 'Gain, "auto"', "Cost, at its lags")
+    for name, system in SYSTEMS.items():
+        rng = np.random.default_rng(0)
+        coverage = np.mean([trial(system, rng) for _ in range(trials)], axis=0)
+        print_row(name, *(f"{100 * share:.0f}" for share in coverage))
 
 
 if __name__ == "__main__":

@@ -8,9 +8,12 @@ from scipy.signal import lfilter
 from statsmodels.tsa.api import VAR
 
 import mcesid
+from tables import print_header, print_row
 from timing import by_turns, give_blas_its_best
 
-SAMPLES, OUTPUTS, INPUTS = 1_000_000, 10, 3
+SAMPLES = 1_000_000
+OUTPUTS = 10
+INPUTS = 3
 AGREEMENT = 1e-9
 
 
@@ -19,16 +22,15 @@ def simulate() -> tuple[np.ndarray, np.ndarray]:
     actions = rng.normal(size=(SAMPLES, INPUTS))
     drive = actions @ rng.normal(size=(INPUTS, OUTPUTS)) + rng.normal(size=(SAMPLES, OUTPUTS))
     modes = [lfilter([1], np.poly(rng.uniform(-0.8, 0.9, 4)), column) for column in drive.T]
-    return np.vstack(
-        [np.zeros(OUTPUTS), np.transpose(modes) @ rng.normal(size=(OUTPUTS, OUTPUTS))]
-    ), actions
+    outputs = np.transpose(modes) @ rng.normal(size=(OUTPUTS, OUTPUTS))
+    return np.vstack([np.zeros(OUTPUTS), outputs]), actions
 
 
-def ours(observations, actions, lags):
+def fit_with_mcesid(observations, actions, lags):
     return mcesid.gaussian.fit(mcesid.Logs.from_arrays([observations], [actions]), lags=lags).A
 
 
-def theirs(observations, actions, lags):
+def fit_with_statsmodels(observations, actions, lags):
     earlier = np.hstack([np.roll(actions, lag, axis=0) for lag in range(lags)])
     return VAR(observations, exog=np.vstack([earlier[:1], earlier])).fit(lags).coefs
 
@@ -36,18 +38,17 @@ def theirs(observations, actions, lags):
 def main() -> None:
     give_blas_its_best()
     arrays = simulate()
-    print("| Fit, from arrays | Lags | Seconds | Peak allocation, MB |")
-    print("| --- " * 4 + "|")
+    print_header("Fit, from arrays", "Lags", "Seconds", "Peak allocation, MB")
     for lags in (4, 8):
-        tasks = [partial(fit, *arrays, lags) for fit in (ours, theirs)]
+        tasks = [partial(fit, *arrays, lags) for fit in (fit_with_mcesid, fit_with_statsmodels)]
         times = by_turns(*tasks, patience=10)
-        np.testing.assert_allclose(*(own.result for own in times), atol=AGREEMENT)
+        np.testing.assert_allclose(times[0].result, times[1].result, atol=AGREEMENT)
         for name, task, timed in zip(("mcesid", "statsmodels"), tasks, times, strict=True):
             tracemalloc.start()
             task()
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            print(f"| {name} | {lags} | {timed.seconds:.1f} | {peak / 1e6:,.0f} |", flush=True)
+            print_row(name, lags, f"{timed.seconds:.1f}", f"{peak / 1e6:,.0f}")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tables import print_header, print_row
+
 # The file, and the positions of its inputs and of its outputs.
 RECORDS = {
     "CD player arm": ("daisy/CD_player_arm.dat", [0, 1], [2, 3]),
@@ -25,92 +27,113 @@ RECORDS = {
     "Industrial dryer": ("industrial_dryer/dryer2.dat", [1, 2, 3], [4, 5, 6]),
 }
 HISTORY = 40  # measured rows before the free run
-PEER_METHODS, PEER_ORDERS = ("N4SID", "MOESP", "CVA"), (1, 2, 3, 4, 6, 8, 10)
+PEER_METHODS = "N4SID", "MOESP", "CVA"
+PEER_ORDERS = 1, 2, 3, 4, 6, 8, 10
+DIVERGED = 1e6  # a fit this many percent from zero
 
 
 @dataclass(frozen=True)
 class Part:
-    u: np.ndarray
-    y: np.ndarray
+    inputs: np.ndarray
+    outputs: np.ndarray
 
 
 def load(folder: Path, name: str) -> tuple[Part, Part]:
     """The first three quarters, and the rest after its history."""
-    file, inputs, outputs = RECORDS[name]
+    file, input_columns, output_columns = RECORDS[name]
     lines = (folder / file).read_text().splitlines()
-    text = {"delimiter": ",", "skiprows": 1} if file.endswith("csv") else {}
-    u, y = (np.loadtxt(lines, usecols=own, ndmin=2, **text) for own in (inputs, outputs))
+    layout = {"delimiter": ",", "skiprows": 1} if file.endswith("csv") else {}
+    inputs = np.loadtxt(lines, usecols=input_columns, ndmin=2, **layout)
+    outputs = np.loadtxt(lines, usecols=output_columns, ndmin=2, **layout)
     if name == "Cascaded tanks":  # its second columns are a test record
-        return Part(u[:, :1], y[:, :1]), Part(u[:, 1:], y[:, 1:])
-    cut = 3 * len(u) // 4
-    return Part(u[:cut], y[:cut]), Part(u[cut - HISTORY :], y[cut - HISTORY :])
+        return Part(inputs[:, :1], outputs[:, :1]), Part(inputs[:, 1:], outputs[:, 1:])
+    cut = 3 * len(inputs) // 4
+    train = Part(inputs[:cut], outputs[:cut])
+    test = Part(inputs[cut - HISTORY :], outputs[cut - HISTORY :])
+    return train, test
 
 
 def fit_percent(simulated: np.ndarray, test: Part) -> float:
-    measured = test.y[HISTORY:]
+    measured = test.outputs[HISTORY:]
     spread = np.linalg.norm(measured - measured.mean(axis=0), axis=0)
     return float(100 * (1 - np.linalg.norm(simulated - measured, axis=0) / spread).mean())
 
 
-def ours(train: Part, test: Part, **options) -> tuple[float, float]:
+def mcesid_fit(train: Part, test: Part, **options) -> tuple[float, float]:
+    """The free run's fit in percent, and the seconds that fitting took."""
     import mcesid
     from timing import by_turns
 
-    def logs(part: Part, first: int = 0) -> mcesid.Logs:
-        table, inputs = dict(enumerate(np.hstack([part.u, part.y])[first:].T)), part.u.shape[1]
-        return mcesid.Logs.from_frame(
-            table, observation=list(table)[inputs:], action=list(table)[:inputs]
-        )
+    def logs(part: Part, first_row: int = 0) -> mcesid.Logs:
+        rows = np.hstack([part.inputs, part.outputs])[first_row:]
+        table = dict(enumerate(rows.T))
+        names = list(table)
+        inputs = part.inputs.shape[1]
+        return mcesid.Logs.from_frame(table, observation=names[inputs:], action=names[:inputs])
 
     [(seconds, model)] = by_turns(
         lambda: mcesid.gaussian.fit(logs(train), lags="auto", **options), rounds=1
     )
     memory = max(model.lags[0], np.max(model.delay) + model.lags[1])
-    return fit_percent(model.free_run(logs(test, HISTORY - memory))[memory:], test), seconds
+    simulated = model.free_run(logs(test, HISTORY - memory))[memory:]
+    return fit_percent(simulated, test), seconds
 
 
-def peer(train: Part, test: Part, method: str, order: int) -> float:
-    """Its own Kalman filter runs over the history, and then stops correcting."""
+def peer_fit(train: Part, test: Part, method: str, order: int) -> float:
+    """The peer's Kalman filter runs over the history, and then stops correcting."""
     from sippy_unipi import system_identification
 
-    u_mean, y_mean = train.u.mean(axis=0), train.y.mean(axis=0)
+    input_mean = train.inputs.mean(axis=0)
+    output_mean = train.outputs.mean(axis=0)
     model = system_identification(
-        (train.y - y_mean).T, (train.u - u_mean).T, method, SS_fixed_order=order, SS_D_required=True
+        (train.outputs - output_mean).T,
+        (train.inputs - input_mean).T,
+        method,
+        SS_fixed_order=order,
+        SS_D_required=True,
     )
-    state, rows = np.zeros(model.n), []
-    for step, (u, y) in enumerate(zip(test.u - u_mean, test.y - y_mean, strict=True)):
-        rows.append(model.C @ state + model.D @ u)
-        state = model.A @ state + model.B @ u
-        if step < HISTORY and np.ndim(model.K) == 2:  # it has no gain where Riccati's solver fails
-            state += model.K @ (y - rows[-1])
-    return np.nan_to_num(fit_percent(np.array(rows[HISTORY:]) + y_mean, test), nan=-np.inf)
+    has_gain = np.ndim(model.K) == 2  # it has none where the Riccati solver fails
+    state = np.zeros(model.n)
+    predictions = []
+    centred_rows = zip(test.inputs - input_mean, test.outputs - output_mean, strict=True)
+    for step, (inputs, outputs) in enumerate(centred_rows):
+        predictions.append(model.C @ state + model.D @ inputs)
+        state = model.A @ state + model.B @ inputs
+        if step < HISTORY and has_gain:
+            state += model.K @ (outputs - predictions[-1])
+    simulated = np.array(predictions[HISTORY:]) + output_mean
+    return np.nan_to_num(fit_percent(simulated, test), nan=-np.inf)
+
+
+def print_peer_table(folder: Path) -> None:
+    print_header("Record", "Best fit on the test rows", "Method", "Order")
+    for name in RECORDS:
+        train, test = load(folder, name)
+        fit, method, order = max(
+            (peer_fit(train, test, method, order), method, order)
+            for method, order in product(PEER_METHODS, PEER_ORDERS)
+        )
+        print_row(name, f"{fit:.1f}", method, order)
+
+
+def print_mcesid_table(folder: Path) -> None:
+    print_header("Record", "Feedthrough allowed", "Seconds", "Not allowed", "BIC")
+    for name in RECORDS:
+        train, test = load(folder, name)
+        with_feedthrough, seconds = mcesid_fit(train, test, feedthrough=True)
+        by_default, _ = mcesid_fit(train, test)
+        by_bic, _ = mcesid_fit(train, test, select="bic")
+        figures = with_feedthrough, seconds, by_default, by_bic
+        cells = [f"{figure:.1f}" if abs(figure) < DIVERGED else "diverges" for figure in figures]
+        print_row(name, *cells)
 
 
 def main(folder: str, *flags: str) -> None:
     warnings.simplefilter("ignore")
     if "--peer" in flags:
-        print("| Transitions | Best fit on the test rows | Method | Order |\n" + "| --- " * 4 + "|")
+        print_peer_table(Path(folder))
     else:
-        print(
-            "| Transitions | Feedthrough allowed | Seconds | Not allowed | BIC |\n"
-            + "| --- " * 5
-            + "|"
-        )
-    for name in RECORDS:
-        parts = load(Path(folder), name)
-        if "--peer" in flags:
-            fit, *own = max(
-                (peer(*parts, *own), *own) for own in product(PEER_METHODS, PEER_ORDERS)
-            )
-            cells = [f"{fit:.1f}", *map(str, own)]
-        else:
-            figures = (
-                *ours(*parts, feedthrough=True),
-                ours(*parts)[0],
-                ours(*parts, select="bic")[0],
-            )
-            cells = [f"{own:.1f}" if abs(own) < 1e6 else "diverges" for own in figures]
-        print("| " + " | ".join([name, *cells]) + " |", flush=True)
+        print_mcesid_table(Path(folder))
 
 
 if __name__ == "__main__":

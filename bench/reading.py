@@ -13,16 +13,17 @@ import pandas as pd
 import mcesid
 from apart import measure
 
-ROWS, EPISODE = 2_000_000, 40
+ROWS = 2_000_000
+EPISODE_LENGTH = 40
 COLUMNS = {"observation": "state", "action": "action", "episode": "episode", "step": "step"}
 
 
 def table():
     rng = np.random.default_rng(0)
-    episode, step = np.divmod(np.arange(ROWS), EPISODE)
+    episode, step = np.divmod(np.arange(ROWS), EPISODE_LENGTH)
     action = rng.integers(4, size=ROWS)
     state = (action + rng.integers(-5, 4, ROWS)).cumsum() % 1000
-    done = (step == EPISODE - 1) & (episode % 2 == 0)
+    done = (step == EPISODE_LENGTH - 1) & (episode % 2 == 0)
     columns = {"episode": episode, "step": step, "state": state, "action": action, "done": done}
     return pd.DataFrame(
         columns | {"x": state % 30, "y": state // 30, "level": rng.normal(size=ROWS)}
@@ -32,7 +33,8 @@ def table():
 def routes(folder):
     frame = pd.read_parquet(folder / "logs.parquet")
     ended = frame.assign(action=frame.action.mask(frame.done))
-    states, actions = (frame[own].to_numpy().reshape(-1, EPISODE) for own in ("state", "action"))
+    states = frame["state"].to_numpy().reshape(-1, EPISODE_LENGTH)
+    actions = frame["action"].to_numpy().reshape(-1, EPISODE_LENGTH)
     from_frame = mcesid.Logs.from_frame
     return {
         "CSV": lambda: mcesid.read_logs(folder / "logs.csv", **COLUMNS),
@@ -50,7 +52,12 @@ def routes(folder):
 
 def reading(folder, name):
     read = routes(folder)[name]
-    return (read if "real" in name else lambda: read()._record.visits()), lambda _: None
+
+    def read_and_count():
+        return read()._record.visits()
+
+    task = read if "real-valued" in name else read_and_count
+    return task, lambda _: None
 
 
 def main():
@@ -61,8 +68,8 @@ def main():
         table().to_parquet(folder / "logs.parquet")
         table()[list(COLUMNS.values())].to_csv(folder / "logs.csv", index=False)
         for name in routes(folder):
-            found = measure(reading, (folder, name), pythons=pythons, patience=5)
-            print(f"{name:<22}", *(f"{own.seconds:6.2f}" for own in found), flush=True)
+            readings = measure(reading, (folder, name), pythons=pythons, patience=5)
+            print(f"{name:<22}", *(f"{measured.seconds:6.2f}" for measured in readings), flush=True)
 
 
 if __name__ == "__main__":

@@ -10,14 +10,17 @@ import mcesid
 from apart import measure
 from mcesid.api.logs import transitions_of
 
-FILES, ROWS_A_FILE, EPISODE, STATES = 50, 2_000_000, 37, 1000
+FILES = 50
+ROWS_A_FILE = 2_000_000
+EPISODE_LENGTH = 37
+STATES = 1000
 COLUMNS = {"observation": "state", "action": "action", "episode": "episode", "step": "step"}
 
 
 def write(folder: Path) -> None:
     rng = np.random.default_rng(0)
     for index in range(FILES):
-        episode, step = np.divmod(index * ROWS_A_FILE + np.arange(ROWS_A_FILE), EPISODE)
+        episode, step = np.divmod(index * ROWS_A_FILE + np.arange(ROWS_A_FILE), EPISODE_LENGTH)
         action = rng.integers(4, size=ROWS_A_FILE)
         state = (action + rng.integers(-5, 4, ROWS_A_FILE)).cumsum() % STATES
         pd.DataFrame(
@@ -29,21 +32,25 @@ def reducing(folder: Path):
     return lambda: mcesid.reduce_logs(folder, **COLUMNS), str
 
 
+def entries_and_counts(logs: mcesid.Logs):
+    transitions = transitions_of(logs)
+    return transitions.entries[0], np.bincount(transitions.entries[1], transitions.count)
+
+
 def compare(files: list[Path]) -> str:
     whole = mcesid.Logs.from_frame(pd.concat(map(pd.read_parquet, files)), **COLUMNS)
-    records = map(transitions_of, (whole, mcesid.reduce_logs(files, **COLUMNS)))
-    np.testing.assert_equal(
-        *((own.entries[0], np.bincount(own.entries[1], own.count)) for own in records)
-    )
+    by_parts = mcesid.reduce_logs(files, **COLUMNS)
+    np.testing.assert_equal(entries_and_counts(whole), entries_and_counts(by_parts))
     return f"{len(files)} files give exactly the counts of the in-memory path."
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
-        write(Path(name))
-        [own] = measure(reducing, (Path(name),))
-        print(f"{own.verdict}: {own.seconds:.0f} s, with a peak of {own.gigabytes:.2f} GB")
-        print(compare([Path(name) / f"part.{index}.parquet" for index in range(3)]))
+        folder = Path(name)
+        write(folder)
+        [result] = measure(reducing, (folder,))
+        print(f"{result.summary}: {result.seconds:.0f} s, with a peak of {result.gigabytes:.2f} GB")
+        print(compare([folder / f"part.{index}.parquet" for index in range(3)]))
 
 
 if __name__ == "__main__":

@@ -6,12 +6,13 @@ from functools import partial
 import mcesid
 from apart import measure
 from systems import tandem_queue
+from tables import print_header, print_row
 from workloads import banded
 
 
 def gradient(states: int, steps: int):
     workload = replace(banded(states), steps=steps)
-    return partial(workload.ours(), workload.theta), type
+    return partial(workload.evaluator(), workload.theta), type
 
 
 def reading_and_fitting(episodes: int):
@@ -30,11 +31,12 @@ CASES = {
 
 
 def main() -> None:
-    print("| Ten times the | Time | Memory |\n| --- | --- | --- |")
+    print_header("Ten times the", "Time", "Memory")
     for title, (prepare, *sizes) in CASES.items():
         small, large = measure(prepare, *sizes, patience=10)
-        time, memory = large.seconds / small.seconds, large.added_gigabytes / small.added_gigabytes
-        print(f"| {title} | {time:.1f}x | {memory:.1f}x |", flush=True)
+        time_ratio = large.seconds / small.seconds
+        memory_ratio = large.added_gigabytes / small.added_gigabytes
+        print_row(title, f"{time_ratio:.1f}x", f"{memory_ratio:.1f}x")
 
 
 if __name__ == "__main__":

@@ -9,15 +9,20 @@ from scipy.special import softmax
 
 import mcesid
 
-QUEUE_STATES, QUEUE_REACH = 24, 6
+QUEUE_STATES = 24
+QUEUE_REACH = 6
+# The centre and gain of the logging policy, and then of the target policy.
 QUEUE_SHIFTS = {"small": ((9, 0.4), (11, 0.4)), "large": ((7, 0.6), (17, 0.6))}
+SEPSIS_STATES = 716
+SEPSIS_TERMINAL = [713, 714, 715]
+SEPSIS_SURVIVAL = 714
 
 
 @dataclass(frozen=True)
 class Queue:
-    """A 24-state queue. In the `wrong` one, drift and spread vary in ways the features miss."""
+    """A 24-state queue. If misspecified, drift and spread vary in ways the features miss."""
 
-    wrong: bool
+    is_misspecified: bool
 
     support = mcesid.Lattice(QUEUE_STATES, range(-QUEUE_REACH, QUEUE_REACH + 1))
 
@@ -25,9 +30,11 @@ class Queue:
     def truth(self) -> mcesid.DiscreteModel:
         state = np.arange(QUEUE_STATES)[:, None, None]
         step = np.arange(QUEUE_STATES) - state
-        mean, spread = np.array([1.2, 0, -1.5])[:, None], np.array([1.2, 0.8, 1.5])[:, None]
-        if self.wrong:
-            mean, spread = mean + 0.9 * np.sin(state / 3), spread * (0.6 + 0.9 * state / 24)
+        mean = np.array([1.2, 0, -1.5])[:, None]
+        spread = np.array([1.2, 0.8, 1.5])[:, None]
+        if self.is_misspecified:
+            mean = mean + 0.9 * np.sin(state / 3)
+            spread = spread * (0.6 + 0.9 * state / 24)
         weights = np.exp(-0.5 * ((step - mean) / spread) ** 2) * (np.abs(step) <= QUEUE_REACH)
         initial = np.isin(np.arange(QUEUE_STATES), range(6, 11)) / 5
         return mcesid.DiscreteModel.from_matrix(
@@ -36,17 +43,28 @@ class Queue:
 
     @property
     def features(self) -> np.ndarray:
-        o, a, n = np.indices((QUEUE_STATES, 3, QUEUE_STATES))
-        moves = [(a == k) * g for k in range(3) for g in ((n - o) / 2, (n - o) ** 2 / 8)]
-        return np.stack(moves + [n // 6 == k for k in range(4)], axis=-1)
+        """The move and its square under each action, and the quarter that is reached."""
+        state, action, next_state = np.indices((QUEUE_STATES, 3, QUEUE_STATES))
+        move = next_state - state
+        features = []
+        for taken in range(3):
+            features.append((action == taken) * (move / 2))
+            features.append((action == taken) * (move**2 / 8))
+        features += [next_state // 6 == quarter for quarter in range(4)]
+        return np.stack(features, axis=-1)
 
     @staticmethod
     def policy(centre: float, gain: float) -> np.ndarray:
         push = gain * (np.arange(QUEUE_STATES) - centre)
         return 0.8 * softmax(np.outer(push, [-1, 0, 1]), axis=1) + 0.2 / 3
 
+    @classmethod
+    def logging_and_target(cls, shift: str) -> tuple[np.ndarray, np.ndarray]:
+        logging_shape, target_shape = QUEUE_SHIFTS[shift]
+        return cls.policy(*logging_shape), cls.policy(*target_shape)
 
-QUEUES = {"plain": Queue(wrong=False), "varying": Queue(wrong=True)}
+
+QUEUES = {"plain": Queue(is_misspecified=False), "varying": Queue(is_misspecified=True)}
 
 
 def random_sparse(states: int, actions: int, successors: int, rng: np.random.Generator):
@@ -60,16 +78,24 @@ def random_sparse(states: int, actions: int, successors: int, rng: np.random.Gen
 
 def expected_loss(truth: mcesid.DiscreteModel, matrices, policy, horizon: int) -> float:
     """Nats a transition on the true system, for one matrix [S, A, S] or one for each step."""
-    true = truth.transition_matrix()
-    present = truth.what_if(policy, horizon=horizon).occupancy[:-1]
-    present = present * ~np.isin(truth.states, truth.terminal)
+    true_matrix = truth.transition_matrix()
+    occupancy = truth.what_if(policy, horizon=horizon).occupancy[:-1]
+    occupancy = occupancy * ~np.isin(truth.states, truth.terminal)
     if np.ndim(matrices) == 3:
-        present, matrices = present.sum(axis=0, keepdims=True), [matrices]
+        occupancy = occupancy.sum(axis=0, keepdims=True)
+        matrices = [matrices]
     total = 0.0
-    for here, matrix in zip(present, matrices, strict=True):
-        losses = -(true * np.log(np.maximum(matrix, 1e-300))).sum(axis=2)
-        total += here @ (policy * losses).sum(axis=1)
-    return total / present.sum()
+    for state_masses, matrix in zip(occupancy, matrices, strict=True):
+        losses = -(true_matrix * np.log(np.maximum(matrix, 1e-300))).sum(axis=2)
+        total += state_masses @ (policy * losses).sum(axis=1)
+    return total / occupancy.sum()
+
+
+def sepsis_truth(dynamics) -> mcesid.DiscreteModel:
+    """ICU-Sepsis, from the arrays of its dynamics.npz."""
+    return mcesid.DiscreteModel.from_matrix(
+        dynamics["tx_mat"], initial=dynamics["d_0"], terminal=SEPSIS_TERMINAL
+    )
 
 
 def tandem_queue(side: int, episodes: int, horizon: int, spread: int | None = None) -> mcesid.Logs:

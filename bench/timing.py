@@ -47,10 +47,14 @@ def by_turns(*tasks, rounds: int = 5, patience: float = 30.0) -> list[Timed]:
 
     A task sits out once its times add up to `patience` seconds.
     """
-    times, results = [[] for _ in tasks], [None] * len(tasks)
+    times = [[] for _ in tasks]
+    results = [None] * len(tasks)
     for _ in range(rounds):
-        for place, task in enumerate(tasks):
-            if sum(times[place]) < patience:
-                seconds, results[place] = _turn(task)
-                times[place].append(seconds)
-    return list(map(Timed, map(statistics.median, times), results))
+        for index, task in enumerate(tasks):
+            if sum(times[index]) < patience:
+                seconds, results[index] = _turn(task)
+                times[index].append(seconds)
+    return [
+        Timed(statistics.median(task_times), result)
+        for task_times, result in zip(times, results, strict=True)
+    ]

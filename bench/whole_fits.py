@@ -14,18 +14,26 @@ import mcesid
 from mcesid.api.logs import transitions_of
 from mcesid.optimise.lbfgs import Curvature, descend
 from peers.with_jax import backward
+from tables import print_header, print_row
 from timing import by_turns, give_blas_its_best
 from workloads import STEPS, dense
 
-PENALTY, TOLERANCE, AGREEMENT = 1.0, 1e-3, 1e-3
+PENALTY = 1.0
+TOLERANCE = 1e-3
+AGREEMENT = 1e-3
+COMPARED_ROWS = 99
 WARM_START_TOLERANCE = 0.02
-CLASSES, ATTRIBUTES, ACTIONS = 256, 16, 4
+CLASSES = 256
+ATTRIBUTES = 16
+ACTIONS = 4
 
 
 def fit_with_jax(logs, features, policy):
     """Scaled L-BFGS on JAX's gradients, with our warm start from lookahead 0."""
-    record, counts = transitions_of(logs), np.zeros(features.shape[:3])
-    np.add.at(counts, (record.source, record.action, record.next), 1.0)
+    transitions = transitions_of(logs)
+    logged = transitions.source, transitions.action, transitions.next
+    counts = np.zeros(features.shape[:3])
+    np.add.at(counts, logged, 1.0)
     arrays = jax.device_put((features, counts))
 
     def loss(theta, features, counts, lookahead):
@@ -34,8 +42,9 @@ def fit_with_jax(logs, features, policy):
         return -jnp.vdot(counts, jax.nn.log_softmax(potentials + w, axis=2))
 
     compiled = jax.jit(jax.value_and_grad(loss), static_argnums=3)
-    diagonal = (features[record.source, record.action, record.next] ** 2).sum(axis=0)
-    theta, scale = np.zeros(len(diagonal)), 1 / np.sqrt(diagonal + PENALTY)
+    diagonal = (features[logged] ** 2).sum(axis=0)
+    theta = np.zeros(len(diagonal))
+    scale = 1 / np.sqrt(diagonal + PENALTY)
     for lookahead, tolerance in ((0, WARM_START_TOLERANCE), (STEPS - 1, TOLERANCE)):
 
         def penalised(x, lookahead=lookahead):
@@ -51,19 +60,25 @@ def fit_with_jax(logs, features, policy):
 
 def beside_jax():
     workload = dense(1024, 8)
-    features, policy = workload.features, workload.policy
-    logs = mcesid.DiscreteModel.from_matrix(softmax(features @ workload.theta, axis=2)).simulate(
-        policy, episodes=2000
-    )
+    features = workload.features
+    policy = workload.policy
+    truth = mcesid.DiscreteModel.from_matrix(softmax(features @ workload.theta, axis=2))
+    logs = truth.simulate(policy, episodes=2000)
     options = {
         "logging_policy": policy,
         "lookahead": STEPS - 1,
         "penalty": PENALTY,
         "tolerance": TOLERANCE,
     }
-    return lambda: mcesid.fit(logs, features, **options).theta, partial(
-        fit_with_jax, logs, features, policy
-    )
+
+    def fit_with_mcesid():
+        return mcesid.fit(logs, features, **options).theta
+
+    return fit_with_mcesid, partial(fit_with_jax, logs, features, policy)
+
+
+def one_hot(codes, size):
+    return sparse.eye_array(size, format="csr")[codes]
 
 
 def beside_scikit_learn(indicators: bool):
@@ -74,53 +89,55 @@ def beside_scikit_learn(indicators: bool):
     logs = mcesid.DiscreteModel.from_matrix(matrix).simulate(
         np.full((CLASSES, ACTIONS), 1 / ACTIONS), episodes=2000
     )
-    record, blocks = transitions_of(logs), mcesid.features.bilinear(attributes, np.eye(CLASSES))
-    rows = attributes[record.source, record.action]
+    transitions = transitions_of(logs)
+    states = transitions.source
+    actions = transitions.action
     if indicators:
         blocks = [
-            mcesid.features.indicators(key)
-            for key in (lambda o, a, n: (o, n), lambda o, a, n: (a, n))
+            mcesid.features.indicators(lambda o, a, n: (o, n)),
+            mcesid.features.indicators(lambda o, a, n: (a, n)),
         ]
-        rows = sparse.hstack(
-            [
-                sparse.eye_array(size, format="csr")[own]
-                for size, own in ((CLASSES, record.source), (ACTIONS, record.action))
-            ],
-            format="csr",
-        )
+        rows = sparse.hstack([one_hot(states, CLASSES), one_hot(actions, ACTIONS)], format="csr")
+    else:
+        blocks = mcesid.features.bilinear(attributes, np.eye(CLASSES))
+        rows = attributes[states, actions]
 
-    def ours():
-        return mcesid.fit(
-            logs, blocks, lookahead=0, penalty=PENALTY, tolerance=TOLERANCE
-        ).transition_matrix()[record.source[:99], record.action[:99]]
+    def fit_with_mcesid():
+        model = mcesid.fit(logs, blocks, lookahead=0, penalty=PENALTY, tolerance=TOLERANCE)
+        return model.transition_matrix()[states[:COMPARED_ROWS], actions[:COMPARED_ROWS]]
 
-    def theirs():
+    def fit_with_scikit_learn():
         model = LogisticRegression(C=1 / PENALTY, fit_intercept=False, tol=1e-7, max_iter=5000)
-        return model.fit(rows, record.next).predict_proba(rows[:99])
+        return model.fit(rows, transitions.next).predict_proba(rows[:COMPARED_ROWS])
 
-    return ours, theirs
+    return fit_with_mcesid, fit_with_scikit_learn
+
+
+# The title, the peer, and a function that gives the two fits to time.
+CASES = [
+    ("Dense, lookahead 63", "JAX", beside_jax),
+    (
+        "256 states, 16 attributes, lookahead 0",
+        "scikit-learn",
+        partial(beside_scikit_learn, indicators=False),
+    ),
+    (
+        "256 states, indicators, lookahead 0",
+        "scikit-learn",
+        partial(beside_scikit_learn, indicators=True),
+    ),
+]
 
 
 def main() -> None:
     give_blas_its_best()
-    print(
-        "| Fit to 100,000 transitions | Peer | mcesid, s | Peer, s | Ratio |\n" + "| --- " * 5 + "|"
-    )
-    for title, peer, make in (
-        ("Dense, lookahead 63", "JAX", beside_jax),
-        (
-            "256 states, 16 attributes, lookahead 0",
-            "scikit-learn",
-            partial(beside_scikit_learn, False),
-        ),
-        ("256 states, indicators, lookahead 0", "scikit-learn", partial(beside_scikit_learn, True)),
-    ):
-        (our_seconds, ours), (seconds, theirs) = by_turns(*make())
-        np.testing.assert_allclose(ours, theirs, atol=AGREEMENT)
-        print(
-            f"| {title} | {peer} | {our_seconds:.2f} | {seconds:.1f} | "
-            f"{seconds / our_seconds:.1f}x |",
-            flush=True,
+    print_header("Fit to 100,000 transitions", "Peer", "mcesid, s", "Peer, s", "Ratio")
+    for title, peer_name, make_fits in CASES:
+        fit, peer_fit = by_turns(*make_fits())
+        np.testing.assert_allclose(fit.result, peer_fit.result, atol=AGREEMENT)
+        ratio = peer_fit.seconds / fit.seconds
+        print_row(
+            title, peer_name, f"{fit.seconds:.2f}", f"{peer_fit.seconds:.1f}", f"{ratio:.1f}x"
         )
 
 

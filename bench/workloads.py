@@ -9,7 +9,8 @@ from scipy import sparse
 import mcesid
 from mcesid.base.kernels import make_team
 
-STEPS, FEATURES = 64, 8
+STEPS = 64
+FEATURES = 8
 
 
 @dataclass
@@ -19,7 +20,7 @@ class Workload:
     theta: np.ndarray
     features: np.ndarray | None = None  # [S, A, successors, K]
     successors: np.ndarray | None = None  # [S, A, successors]
-    loggers: np.ndarray | None = None  # [3, S, A]
+    logging_policies: np.ndarray | None = None  # [3, S, A]
     shape: tuple[int, int] | None = None
     offsets: np.ndarray | None = None
     steps: int = STEPS
@@ -29,12 +30,11 @@ class Workload:
         return np.full(len(self.policy), 1 / len(self.policy))
 
     def problem(self) -> mcesid.MaxEntProblem:
-        features, support = self.features, "full"
+        features = self.features
+        support = "full"
         if self.kind == "lattice":
-            features, support = (
-                mcesid.features.displacement(),
-                mcesid.Lattice(self.shape, self.offsets),
-            )
+            features = mcesid.features.displacement()
+            support = mcesid.Lattice(self.shape, self.offsets)
         elif self.kind == "sparse":
             states, actions, width = self.successors.shape
             starts = np.arange(states * actions + 1) * width
@@ -42,13 +42,15 @@ class Workload:
                 (np.ones(starts[-1]), self.successors.ravel(), starts), (states * actions, states)
             )
             features = features.reshape(-1, FEATURES)
-        policies = [self.policy] if self.loggers is None else self.loggers
-        constraints = [mcesid.Constraint(own, np.zeros(self.theta.shape[-1])) for own in policies]
+        policies = [self.policy] if self.logging_policies is None else self.logging_policies
+        constraints = [
+            mcesid.Constraint(policy, np.zeros(self.theta.shape[-1])) for policy in policies
+        ]
         return mcesid.MaxEntProblem(
             features, constraints, horizon=self.steps, target=self.policy, support=support
         )
 
-    def ours(self):
+    def evaluator(self):
         """A function from θ to p_0·W_0 and E[f], which is the gradient unless reweighted."""
         if self.kind == "reweighted":
             # What each step of `solve` evaluates. It is no dual, so it has no public name.
@@ -70,9 +72,10 @@ def dense(states: int, actions: int) -> Workload:
 
 
 def reweighted(states: int, actions: int) -> Workload:
-    rng, workload = np.random.default_rng(1), dense(states, actions)
+    rng = np.random.default_rng(1)
+    workload = dense(states, actions)
     workload.kind = "reweighted"
-    workload.loggers = 0.9 * workload.policy + 0.1 * _policy(rng, 3, states, actions)
+    workload.logging_policies = 0.9 * workload.policy + 0.1 * _policy(rng, 3, states, actions)
     workload.theta = workload.theta / 3 + rng.normal(0, 0.01, (3, FEATURES))
     return workload
 

@@ -8,7 +8,9 @@ import numpy as np
 
 def counts_of(task, episodes):
     counts = np.zeros_like(task.matrix)
-    np.add.at(counts, tuple(own[episodes[1] >= 0] for own in episodes), 1)
+    states, actions, reached = episodes
+    is_logged = actions >= 0
+    np.add.at(counts, (states[is_logged], actions[is_logged], reached[is_logged]), 1)
     return counts
 
 
@@ -25,44 +27,53 @@ def _weights(task, episodes, policy):
     """Products of the true likelihood ratios so far, with the sum 1 at each step."""
     states, actions, _ = episodes
     with np.errstate(invalid="ignore", divide="ignore"):
-        ratios = np.where(actions >= 0, policy[states, actions] / task.logger[states, actions], 1.0)
-    weights = ratios.cumprod(axis=1)
+        ratios = policy[states, actions] / task.logging_policy[states, actions]
+    weights = np.where(actions >= 0, ratios, 1.0).cumprod(axis=1)
     return weights / weights.sum(axis=0).clip(min=1e-300)
 
 
 def _rewards(task, episodes):
     states, actions, reached = episodes
-    return (task.paid[states, actions] + task.on_arrival[reached]) * (actions >= 0)
+    return (task.rewards[states, actions] + task.on_arrival[reached]) * (actions >= 0)
 
 
 def importance_sampling(task, episodes, policy):
-    """Weighted, a step at a time."""
+    """Weighted per-decision importance sampling."""
     return (_weights(task, episodes, policy) * _rewards(task, episodes)).sum()
 
 
 def doubly_robust(task, episodes, policy, matrix):
-    """The weighted form, with a model's values as the control variate."""
+    """The weighted doubly robust estimator, with a model's values as the control variate."""
     states, actions, reached = episodes
-    weights, rewards = _weights(task, episodes, policy), _rewards(task, episodes)
-    values, correction = np.zeros(len(matrix)), 0.0
+    weights = _weights(task, episodes, policy)
+    rewards = _rewards(task, episodes)
+    values = np.zeros(len(matrix))
+    correction = 0.0
     for step in reversed(range(task.horizon)):
-        worth = task.worth(matrix, task.paid, values)
-        surprise = (
-            rewards[:, step] + values[reached[:, step]] - worth[states[:, step], actions[:, step]]
-        )
-        correction += weights[:, step] @ (surprise * (actions[:, step] >= 0))
-        values = (policy * worth).sum(axis=1)
+        action_values = task.action_values(matrix, task.rewards, values)
+        predicted = action_values[states[:, step], actions[:, step]]
+        residuals = rewards[:, step] + values[reached[:, step]] - predicted
+        correction += weights[:, step] @ (residuals * (actions[:, step] >= 0))
+        values = (policy * action_values).sum(axis=1)
     return values[states[:, 0]].mean() + correction
 
 
-def spibb(task, counts, horizon, trusted=10):
-    """Planning on counts, which keeps the logger's chance of every pair logged fewer times."""
-    visits, matrix = counts.sum(axis=2), counted_matrix(task, counts)
-    logged = (visits + 1e-9) / (visits + 1e-9).sum(axis=1, keepdims=True)
-    kept, values, steps = logged * (visits < trusted), np.zeros(len(counts)), []
+def spibb(task, counts, horizon, least_visits=10):
+    """Safe policy improvement with baseline bootstrapping, on counts.
+
+    A pair with fewer than `least_visits` keeps its probability under the logging policy.
+    """
+    visits = counts.sum(axis=2)
+    matrix = counted_matrix(task, counts)
+    logging_policy = (visits + 1e-9) / (visits + 1e-9).sum(axis=1, keepdims=True)
+    kept = logging_policy * (visits < least_visits)
+    free_probability = 1 - kept.sum(axis=1, keepdims=True)
+    values = np.zeros(len(counts))
+    policies_from_last = []
     for _ in range(horizon):
-        worth = task.worth(matrix, task.paid_to_plan, values)
-        best = np.where(visits >= trusted, worth, -np.inf).argmax(axis=1)
-        steps.append(kept + np.eye(kept.shape[1])[best] * (1 - kept.sum(axis=1, keepdims=True)))
-        values = (steps[-1] * worth).sum(axis=1)
-    return np.array(steps[::-1])
+        action_values = task.action_values(matrix, task.planning_rewards, values)
+        best = np.where(visits >= least_visits, action_values, -np.inf).argmax(axis=1)
+        policy = kept + np.eye(kept.shape[1])[best] * free_probability
+        policies_from_last.append(policy)
+        values = (policy * action_values).sum(axis=1)
+    return np.array(policies_from_last[::-1])

@@ -29,7 +29,8 @@ def _by_entry(workload, theta, policy, features, successors, _):
 
 
 def _lattice(workload, theta, policy, *_):
-    (height, width), potentials = workload.shape, theta.reshape(policy.shape[1], -1).T
+    height, width = workload.shape
+    potentials = theta.reshape(policy.shape[1], -1).T
 
     def values_of(w):
         padded = jnp.pad(w.reshape(height, width), 1, constant_values=-jnp.inf)
@@ -44,34 +45,32 @@ def _lattice(workload, theta, policy, *_):
     return backward(values_of, policy, workload.steps)[0].mean()
 
 
-def _reweighted(workload, theta, policy, features, _, loggers):
-    potentials = jnp.einsum(
-        "oank,oak->oan", features, jnp.einsum("ioa,ik->oak", loggers / policy, theta)
-    )
-    first, later = backward(lambda w: logsumexp(potentials + w, axis=2), policy, workload.steps)
+def _reweighted(workload, theta, policy, features, _, logging_policies):
+    theta_by_row = jnp.einsum("ioa,ik->oak", logging_policies / policy, theta)
+    potentials = jnp.einsum("oank,oak->oan", features, theta_by_row)
+    first_w, later_w = backward(lambda w: logsumexp(potentials + w, axis=2), policy, workload.steps)
 
     def step(carried, w):
-        present, counts = carried
-        matrix, mass = jax.nn.softmax(potentials + w, axis=2), present[:, :, None] * loggers
-        return (jnp.einsum("ioa,oan->in", mass, matrix), counts + mass[..., None] * matrix), None
+        occupancy, counts = carried
+        matrix = jax.nn.softmax(potentials + w, axis=2)
+        mass = occupancy[:, :, None] * logging_policies
+        arrived = jnp.einsum("ioa,oan->in", mass, matrix)
+        return (arrived, counts + mass[..., None] * matrix), None
 
-    start = (
-        jnp.full(loggers.shape[:2], 1 / len(policy)),
-        jnp.zeros((len(loggers), *potentials.shape)),
-    )
-    (_, counts), _ = jax.lax.scan(step, start, later, reverse=True)
-    return first.mean(), jnp.tensordot(counts, features, 3)
+    initial = jnp.full(logging_policies.shape[:2], 1 / len(policy))
+    no_counts = jnp.zeros((len(logging_policies), *potentials.shape))
+    (_, counts), _ = jax.lax.scan(step, (initial, no_counts), later_w, reverse=True)
+    return first_w.mean(), jnp.tensordot(counts, features, 3)
 
 
 def evaluator(workload):
     if workload.kind == "reweighted":
         function = partial(_reweighted, workload)
     else:
-        function = jax.value_and_grad(
-            partial(_lattice if workload.kind == "lattice" else _by_entry, workload)
-        )
+        value = _lattice if workload.kind == "lattice" else _by_entry
+        function = jax.value_and_grad(partial(value, workload))
     compiled = jax.jit(function)
     arrays = jax.device_put(
-        (workload.policy, workload.features, workload.successors, workload.loggers)
+        (workload.policy, workload.features, workload.successors, workload.logging_policies)
     )
     return lambda theta: jax.device_get(compiled(theta, *arrays))

@@ -1,6 +1,7 @@
 """The passes in tuned NumPy: one exp, threaded BLAS, reused buffers, and Numba where it helps.
 
-Unlike mcesid's, they have no way to recover when a sum underflows.
+Unlike mcesid's, they have no way to recover when a sum underflows. As in the kernels,
+u = exp(W - max W), and Z is the product of the factors with u.
 """
 
 import numba
@@ -10,7 +11,8 @@ from scipy import sparse
 
 class _Passes:
     def __init__(self, workload):
-        self.workload, self.policy = workload, workload.policy
+        self.workload = workload
+        self.policy = workload.policy
         self.u = np.empty((workload.steps, len(self.policy)))
         self.z = np.empty((workload.steps, self.policy.size))
 
@@ -27,10 +29,10 @@ class _Passes:
 
     def forward(self, push, policy, out):
         """Leaves m / Z for each step in `out`."""
-        present = self.workload.initial
+        occupancy = self.workload.initial
         for u, z, scaled in zip(self.u, self.z, out, strict=True):
-            np.divide((present[:, None] * policy).ravel(), z, out=scaled)
-            present = push(scaled) * u
+            np.divide((occupancy[:, None] * policy).ravel(), z, out=scaled)
+            occupancy = push(scaled) * u
 
 
 def _exponentiate(potentials):
@@ -51,35 +53,40 @@ class Dense(_Passes):
 
 class Reweighted(_Passes):
     def __call__(self, theta):
-        loggers, (states, _) = self.workload.loggers, self.policy.shape
+        logging_policies = self.workload.logging_policies
+        states = len(self.policy)
         features = self.workload.features.reshape(self.policy.size, states, -1)
-        by_row = (loggers / self.policy).reshape(len(loggers), -1).T @ theta
+        by_row = (logging_policies / self.policy).reshape(len(logging_policies), -1).T @ theta
         factors, shift = _exponentiate((features @ by_row[:, :, None])[..., 0])
         value = self.backward(factors.dot, shift)
-        scaled = np.empty((len(loggers), *self.z.shape))
-        present = np.tile(self.workload.initial, (len(loggers), 1))
+        scaled = np.empty((len(logging_policies), *self.z.shape))
+        occupancy = np.tile(self.workload.initial, (len(logging_policies), 1))
         for step, (u, z) in enumerate(zip(self.u, self.z, strict=True)):
-            scaled[:, step] = (present[:, :, None] * loggers).reshape(len(loggers), -1) / z
+            scaled[:, step] = (occupancy[:, :, None] * logging_policies).reshape(
+                len(logging_policies), -1
+            ) / z
             # Three matrix-vector products beat OpenBLAS's thin matrix product.
-            present = np.array([own @ factors for own in scaled[:, step]]) * u
+            occupancy = np.array([vector @ factors for vector in scaled[:, step]]) * u
         counts = scaled.transpose(0, 2, 1) @ self.u
         counts *= factors
         features = features.reshape(factors.size, -1)
-        return value, np.array([own.ravel() @ features for own in counts])
+        return value, np.array([layer.ravel() @ features for layer in counts])
 
 
 @numba.njit(parallel=True, fastmath=True)
 def _sampled_product(factors, successors, scaled, u):
     """factors *= (scaled' u) at the support's entries. `u` has time as its last axis."""
-    rows, block = len(factors), 64
+    rows = len(factors)
+    block = 64
     for first in numba.prange((rows + block - 1) // block):
-        own = scaled[:, first * block : (first + 1) * block].T.copy()
-        for index in range(len(own)):
+        scaled_block = scaled[:, first * block : (first + 1) * block].T.copy()
+        for index in range(len(scaled_block)):
             row = first * block + index
             for entry in range(factors.shape[1]):
-                total, ahead = 0.0, u[successors[row, entry]]
+                total = 0.0
+                ahead = u[successors[row, entry]]
                 for step in range(len(ahead)):
-                    total += own[index, step] * ahead[step]
+                    total += scaled_block[index, step] * ahead[step]
                 factors[row, entry] *= total
 
 
@@ -102,7 +109,8 @@ class Lattice:
     """It stores nothing for each transition: a step is a product with shifted copies of u."""
 
     def __init__(self, workload):
-        self.workload, self.policy = workload, workload.policy.T.copy()
+        self.workload = workload
+        self.policy = workload.policy.T.copy()
         height, width = workload.shape
         self.u = np.zeros((workload.steps, height + 2, width + 2))
         self.z = np.empty((workload.steps, *self.policy.shape))
@@ -117,28 +125,30 @@ class Lattice:
         return self.ahead.reshape(len(self.ahead), -1)
 
     def __call__(self, theta):
-        shape, factors = self.workload.shape, np.exp(theta.reshape(len(self.policy), -1))
-        w, scratch = np.zeros(self.policy.shape[1]), np.empty_like(self.policy)
+        shape = self.workload.shape
+        factors = np.exp(theta.reshape(len(self.policy), -1))
+        w = np.zeros(self.policy.shape[1])
+        scratch = np.empty_like(self.policy)
         for u, z in zip(self.u[::-1], self.z[::-1], strict=True):
             largest = w.max()
             np.exp((w - largest).reshape(shape), out=u[1:-1, 1:-1])
             np.log(np.matmul(factors, self.shifted(u), out=z), out=scratch)
             w = np.einsum("as,as->s", self.policy, scratch) + largest
-        present, counts = self.workload.initial, 0.0
+        occupancy = self.workload.initial
+        counts = 0.0
         for u, z in zip(self.u, self.z, strict=True):
             np.divide(self.policy, z, out=scratch)
-            scratch *= present
+            scratch *= occupancy
             ahead = self.shifted(u)
             counts += scratch @ ahead.T
             arrived = np.zeros_like(u)
             np.matmul(factors.T, scratch, out=ahead)
             for sent, window in zip(self.ahead, self.windows, strict=True):
                 arrived[window] += sent
-            present = (arrived * u)[1:-1, 1:-1].ravel()
+            occupancy = (arrived * u)[1:-1, 1:-1].ravel()
         return w.mean(), (counts * factors).ravel()
 
 
 def evaluator(workload):
-    return {"dense": Dense, "reweighted": Reweighted, "sparse": Sparse, "lattice": Lattice}[
-        workload.kind
-    ](workload)
+    kinds = {"dense": Dense, "reweighted": Reweighted, "sparse": Sparse, "lattice": Lattice}
+    return kinds[workload.kind](workload)

@@ -53,6 +53,8 @@ def seconds_for(table, replicates):
 
 
 if __name__ == "__main__":
-    logs, count = pd.read_csv(Path(sys.argv[1], "gformula/survival.csv")), int(sys.argv[2])
-    few, more = seconds_for(logs, 2), seconds_for(logs, 2 + count)
-    print(f"{few:.1f} s with 2 replicates, and {(more - few) / count:.2f} s for each further one")
+    logs = pd.read_csv(Path(sys.argv[1], "gformula/survival.csv"))
+    replicates = int(sys.argv[2])
+    base_seconds = seconds_for(logs, 2)
+    seconds_each = (seconds_for(logs, 2 + replicates) - base_seconds) / replicates
+    print(f"{base_seconds:.1f} s with 2 replicates, and {seconds_each:.2f} s for each further one")
