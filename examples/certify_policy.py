@@ -4,30 +4,37 @@ import numpy as np
 
 import mcesid
 
-STATES, HORIZON = 12, 10
+STATES = 12
+HORIZON = 10
+
+
+def serving_policy(probability: float) -> np.ndarray:
+    """Waits or serves, whatever the queue's length."""
+    return np.tile([1 - probability, probability], (STATES, 1))
 
 
 def main(seed: int = 0) -> tuple[float, float]:
     support = mcesid.Lattice(STATES, [-1, 0, 1])
-    step = np.arange(STATES) - np.arange(STATES)[:, None, None]
-    weights = np.exp(step * np.array([[1.0], [-1.5]])) * (np.abs(step) <= 1)
+    move = np.arange(STATES) - np.arange(STATES)[:, None, None]
+    weights = np.exp(move * np.array([[1.0], [-1.5]])) * (np.abs(move) <= 1)
     truth = mcesid.DiscreteModel.from_matrix(
         weights / weights.sum(axis=2, keepdims=True), initial=6
     )
-    old, new = (np.tile([1 - serve, serve], (STATES, 1)) for serve in (0.5, 0.55))
+    old_policy = serving_policy(0.5)
+    new_policy = serving_policy(0.55)
 
-    logs = truth.simulate(old, horizon=HORIZON, episodes=2000, seed=2 * seed)
+    logs = truth.simulate(old_policy, horizon=HORIZON, episodes=2000, seed=2 * seed)
     problem = mcesid.MaxEntProblem.from_logs(
         logs,
         mcesid.features.displacement(),
         support=support,
-        logging_policy=old,
-        target=new,
+        logging_policy=old_policy,
+        target=new_policy,
         recursion="exact",
     )
     model = problem.solve()
-    later = truth.simulate(new, horizon=HORIZON, episodes=2000, seed=2 * seed + 1)
-    loss = HORIZON * model.log_loss(later)
+    new_logs = truth.simulate(new_policy, horizon=HORIZON, episodes=2000, seed=2 * seed + 1)
+    loss = HORIZON * model.log_loss(new_logs)
     print(f"Certified: at most {model.certificate:.2f} bits an episode. Measured: {loss:.2f}.")
     return loss, model.certificate
 

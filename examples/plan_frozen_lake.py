@@ -2,40 +2,46 @@
 
 import gymnasium
 import numpy as np
+import pandas as pd
 
 import mcesid
 
-EPISODES, HORIZON = 5000, 100
+EPISODES = 5000
+HORIZON = 100
 
 
 def play_at_random(env: gymnasium.Env, seed: int) -> mcesid.Logs:
     """Episodes begin all over the ice, since random play from the corner seldom nears the goal."""
-    rng, lake = np.random.default_rng(seed), env.unwrapped
+    rng = np.random.default_rng(seed)
+    lake = env.unwrapped
     ice = np.isin(lake.desc.ravel(), [b"S", b"F"])
     lake.initial_state_distrib = ice / ice.sum()
     env.reset(seed=int(rng.integers(2**31)))
     rows = []
     for episode in range(EPISODES):
-        (state, _), terminated, truncated = env.reset(), False, False
+        state, _ = env.reset()
+        terminated = truncated = False
         while not (terminated or truncated):
             action = rng.integers(4)
             reached, reward, terminated, truncated, _ = env.step(action)
             rows.append((episode, state, action, reached, reward, terminated))
             state = reached
     roles = "episode", "observation", "action", "next_observation", "reward", "terminated"
-    table = dict(zip(roles, zip(*rows, strict=True), strict=True))
+    table = pd.DataFrame(rows, columns=roles)
     return mcesid.Logs.from_frame(table, **{role: role for role in roles}, state_space=len(ice))
 
 
 def true_system(env: gymnasium.Env) -> tuple[mcesid.DiscreteModel, np.ndarray]:
-    lake, size = env.unwrapped, env.observation_space.n
-    matrix, rewards = np.zeros((2, size, 4, size))
-    for state, action in np.ndindex(size, 4):
-        for chance, reached, reward, _ in lake.P[state][action]:
-            matrix[state, action, reached] += chance  # a next state may be listed twice
+    lake = env.unwrapped
+    states = env.observation_space.n
+    matrix = np.zeros((states, 4, states))
+    rewards = np.zeros_like(matrix)
+    for state, action in np.ndindex(states, 4):
+        for probability, reached, reward, _ in lake.P[state][action]:
+            matrix[state, action, reached] += probability  # a next state may be listed twice
             rewards[state, action, reached] = reward
-    ends = np.flatnonzero(np.isin(lake.desc.ravel(), [b"H", b"G"]))
-    return mcesid.DiscreteModel.from_matrix(matrix, terminal=ends), rewards
+    terminal = np.flatnonzero(np.isin(lake.desc.ravel(), [b"H", b"G"]))
+    return mcesid.DiscreteModel.from_matrix(matrix, terminal=terminal), rewards
 
 
 def main(seed: int = 0) -> float:

@@ -7,7 +7,9 @@ import numpy as np
 import mcesid
 from mcesid import gaussian
 
-ROOM, START, SETPOINT = 20.0, 35.0, 45.0
+ROOM = 20.0
+START = 35.0
+SETPOINT = 45.0
 POWER_LIMITS = 0.0, 60.0
 
 
@@ -16,9 +18,9 @@ def heat_the_rig(seed: int, steps: int = 2000) -> mcesid.Logs:
     rng = np.random.default_rng(seed)
     power = rng.choice([10.0, 60.0], steps // 10).repeat(10)
     temperature = np.full(steps + 1, ROOM)
-    for t in range(2, steps):
-        heating = 0.08 * power[t - 2] - 0.1 * (temperature[t] - ROOM)
-        temperature[t + 1] = temperature[t] + heating + rng.normal(0, 0.1)
+    for step in range(2, steps):
+        heating = 0.08 * power[step - 2] - 0.1 * (temperature[step] - ROOM)
+        temperature[step + 1] = temperature[step] + heating + rng.normal(0, 0.1)
     return mcesid.Logs.from_arrays(temperature, power)
 
 
