@@ -16,7 +16,8 @@ PIVOT_FLOOR_ERROR = 1e-6
 
 
 def first_logits(case, potentials, policy, steps):
-    cube, w = case.cube(potentials), np.zeros(len(policy))
+    cube = case.cube(potentials)
+    w = np.zeros(len(policy))
     for _ in range(steps - 1):
         w = (policy * logsumexp(cube + w, axis=2)).sum(axis=1)
     return cube + w
@@ -24,16 +25,18 @@ def first_logits(case, potentials, policy, steps):
 
 def gauss_newton(case, potentials, policy, steps, visits, stiffness):
     """J' Cov J, with the Jacobian of the first step's logits from differences."""
+
+    def allowed_logits(point):
+        return np.where(case.allowed, first_logits(case, point, policy, steps), 0)
+
     columns = []
-    for axis in np.eye(len(potentials)) * DIFFERENCE_STEP:
-        above, below = (
-            np.where(case.allowed, first_logits(case, potentials + own, policy, steps), 0)
-            for own in (axis, -axis)
-        )
-        columns.append((above - below) / (2 * DIFFERENCE_STEP))
-    moved, chances = np.array(columns), softmax(first_logits(case, potentials, policy, steps), 2)
-    centred = moved - (1 - stiffness) * (moved * chances).sum(axis=3, keepdims=True)
-    return np.einsum("ioan,joan->ij", moved, centred * chances * visits[..., None])
+    for shift in np.eye(len(potentials)) * DIFFERENCE_STEP:
+        difference = allowed_logits(potentials + shift) - allowed_logits(potentials - shift)
+        columns.append(difference / (2 * DIFFERENCE_STEP))
+    jacobian = np.array(columns)
+    probabilities = softmax(first_logits(case, potentials, policy, steps), axis=2)
+    centred = jacobian - (1 - stiffness) * (jacobian * probabilities).sum(axis=3, keepdims=True)
+    return np.einsum("ioan,joan->ij", jacobian, centred * probabilities * visits[..., None])
 
 
 @pytest.mark.parametrize("kind", operators.KINDS)
@@ -45,42 +48,48 @@ def gauss_newton(case, potentials, policy, steps, visits, stiffness):
 @pytest.mark.slow
 def test_the_product_is_gauss_newtons(core, rng, kind, shape, actions, steps, spread, stiffness):
     case = operators.make(core, kind, shape, actions, rng)
-    states, size = len(case.allowed), case.operator.size
-    potentials, direction = spread * rng.normal(size=size), rng.normal(size=size)
+    states = len(case.allowed)
+    size = case.operator.size
+    potentials = spread * rng.normal(size=size)
+    direction = rng.normal(size=size)
     policy = random_policy(rng, states, actions) * (np.arange(states) > 0)[:, None]
     visits = rng.poisson(0.6, (states, actions)).astype(float)
     expected = gauss_newton(case, potentials, policy, steps, visits, stiffness) @ direction
     for threads in (1, 3):
         passes = core.Passes(case.operator, core.Team(threads, grain=1), has_tangent=True)
         passes.backward(potentials, policy[None], steps)
-        found = core.Curvature(passes, visits, [], stiffness)(direction)
-        assert_allclose(found, expected, atol=DIFFERENCE_ERROR * (1 + abs(expected).max(initial=0)))
+        product = core.Curvature(passes, visits, [], stiffness)(direction)
+        assert_allclose(
+            product, expected, atol=DIFFERENCE_ERROR * (1 + abs(expected).max(initial=0))
+        )
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse"])
 @pytest.mark.parametrize(("states", "spread"), [(4, 1), (4, 300), (270, 1)])
 def test_the_moments_of_few_features_are_those_of_each_row(core, rng, kind, states, spread):
     case = operators.make(core, kind, (states,), 2, rng)
-    design, theta = rng.normal(size=(5, case.operator.size)), spread * rng.normal(size=5)
-    fixed, w = rng.normal(size=case.operator.size), rng.normal(size=states)
+    design = rng.normal(size=(5, case.operator.size))
+    theta = spread * rng.normal(size=5)
+    fixed = rng.normal(size=case.operator.size)
+    w = rng.normal(size=states)
     visits = rng.poisson(1.0, (states, 2)).astype(float)
     logits = case.cube(theta @ design + fixed) + w
-    values = np.array([np.where(case.allowed, case.cube(own), 0) for own in design])
-    chances = softmax(logits, axis=2)
-    means = (values * chances).sum(axis=3)
+    values = np.array([np.where(case.allowed, case.cube(feature), 0) for feature in design])
+    probabilities = softmax(logits, axis=2)
+    means = (values * probabilities).sum(axis=3)
     centred = values - means[..., None]
     expected = (
         (visits * logsumexp(logits, axis=2)).sum(),
         (visits * means).sum(axis=(1, 2)),
-        np.einsum("ioan,joan->ij", centred, centred * chances * visits[..., None]),
+        np.einsum("ioan,joan->ij", centred, centred * probabilities * visits[..., None]),
         np.einsum("ioa,joa->ij", means, means * visits),
     )
     for threads in (1, 3):
         team = core.Team(threads, grain=1)
         blocks = [design[:2], design[2:]]
-        found = core.row_moments(case.operator, blocks, theta, fixed, w, visits, team)
-        for own, right in zip(found, expected, strict=True):
-            assert_allclose(own, right, rtol=ROUNDING, atol=ROUNDING)
+        moments = core.row_moments(case.operator, blocks, theta, fixed, w, visits, team)
+        for moment, expected_moment in zip(moments, expected, strict=True):
+            assert_allclose(moment, expected_moment, rtol=ROUNDING, atol=ROUNDING)
 
 
 def test_a_curvature_is_refused_once_its_passes_have_moved_on(core):
@@ -99,55 +108,69 @@ def design_of(core, matrix):
 
 def test_features_of_one_state_are_inverted_exactly(core, team, rng):
     """Every transition is logged, with a feature for its link and two of its own."""
-    states, actions = 4, 3
-    o, a, n = (axis.ravel() for axis in np.indices((states, actions, states)))
-    links, listed = states * states, len(o)
-    incidence = np.hstack([np.eye(links)[o * states + n], np.eye(listed)])
+    states = 4
+    actions = 3
+    state, action, next_state = np.indices((states, actions, states)).reshape(3, -1)
+    links = states * states
+    listed = len(state)
+    incidence = np.hstack([np.eye(links)[state * states + next_state], np.eye(listed)])
     design = np.hstack([np.eye(links + listed), np.eye(links + listed)[:, links:]])
-    chances = rng.dirichlet(np.ones(states), states * actions)
+    probabilities = rng.dirichlet(np.ones(states), states * actions)
     visits = rng.uniform(1, 1000, states * actions)
     penalties = 10 ** rng.uniform(-2, 2, design.shape[1])
     penalties[rng.random(len(penalties)) < 0.2] = np.inf
-    flows = (visits[:, None] * chances).ravel()
+    flows = (visits[:, None] * probabilities).ravel()
     blocks = core.NestedBlocks(
         design_of(core, design),
         design_of(core, incidence),
-        o * actions + a,
+        state * actions + action,
         actions,
         [0, 0, links, links + listed],
     )
     inverse = core.NestedInverse(
-        blocks, chances.ravel(), flows, flows @ incidence, penalties, 0.0, team
+        blocks, probabilities.ravel(), flows, flows @ incidence, penalties, 0.0, team
     )
     covariance = sparse.block_diag(
-        [total * (np.diag(p) - np.outer(p, p)) for total, p in zip(visits, chances, strict=True)]
+        [
+            total * (np.diag(row) - np.outer(row, row))
+            for total, row in zip(visits, probabilities, strict=True)
+        ]
     )
-    is_free, right = np.isfinite(penalties), rng.normal(size=len(penalties))
-    features, expected = (incidence @ design)[:, is_free], np.zeros(len(right))
+    is_free = np.isfinite(penalties)
+    right_side = rng.normal(size=len(penalties))
+    features = (incidence @ design)[:, is_free]
+    expected = np.zeros(len(right_side))
     matrix = features.T @ (covariance @ features) + np.diag(penalties[is_free])
-    expected[is_free] = np.linalg.solve(matrix, right[is_free])
-    assert_allclose(inverse(right), expected, atol=100 * PIVOT_FLOOR_ERROR * abs(expected).max())
+    expected[is_free] = np.linalg.solve(matrix, right_side[is_free])
+    assert_allclose(
+        inverse(right_side), expected, atol=100 * PIVOT_FLOOR_ERROR * abs(expected).max()
+    )
 
 
 def test_shared_features_are_factorised_exactly(core, team, rng):
     design = rng.normal(size=(30, 20)) * (rng.random((30, 20)) < 0.15)
-    weights, penalties, right = rng.uniform(0, 50, 30), rng.uniform(0.1, 2, 20), rng.normal(size=20)
+    weights = rng.uniform(0, 50, 30)
+    penalties = rng.uniform(0.1, 2, 20)
+    right_side = rng.normal(size=20)
     penalties[3] = np.inf
     no_logs = design_of(core, np.zeros((0, 30)))
     blocks = core.NestedBlocks(design_of(core, design), no_logs, np.zeros(0), 1, [0, 30, 30, 30])
     inverse = core.NestedInverse(blocks, np.zeros(0), np.zeros(0), weights, penalties, 0.0, team)
-    is_free, expected = np.isfinite(penalties), np.zeros(20)
+    is_free = np.isfinite(penalties)
+    expected = np.zeros(20)
     matrix = design.T @ (weights[:, None] * design) + np.diag(penalties)
-    expected[is_free] = np.linalg.solve(matrix[np.ix_(is_free, is_free)], right[is_free])
-    assert_allclose(inverse(right), expected, atol=PIVOT_FLOOR_ERROR)
+    expected[is_free] = np.linalg.solve(matrix[np.ix_(is_free, is_free)], right_side[is_free])
+    assert_allclose(inverse(right_side), expected, atol=PIVOT_FLOOR_ERROR)
 
 
 def test_conjugate_gradients_solve_the_penalised_system(core, team, rng):
-    root, right = rng.normal(size=(12, 9)), rng.normal(size=9)
-    matrix, penalties = root.T @ root, np.append(rng.uniform(0.1, 1, 8), np.inf)
+    root = rng.normal(size=(12, 9))
+    right_side = rng.normal(size=9)
+    matrix = root.T @ root
+    penalties = np.append(rng.uniform(0.1, 1, 8), np.inf)
     scale = 1 / (matrix.diagonal() + penalties)
-    found, _ = core.conjugate_gradients(
-        matrix.dot, penalties, lambda residual: scale * residual, right, 1e-13, 50, team
+    solution, _ = core.conjugate_gradients(
+        matrix.dot, penalties, lambda residual: scale * residual, right_side, 1e-13, 50, team
     )
-    expected = np.linalg.solve(matrix[:8, :8] + np.diag(penalties[:8]), right[:8])
-    assert_allclose(found, [*expected, 0], atol=ROUNDING)
+    expected = np.linalg.solve(matrix[:8, :8] + np.diag(penalties[:8]), right_side[:8])
+    assert_allclose(solution, [*expected, 0], atol=ROUNDING)

@@ -50,15 +50,17 @@ def test_panels_that_cannot_overlap_steps(core, team, rng):
 
 def test_a_pass_owes_nothing_to_the_one_before(core, team, rng):
     case = operators.make(core, "dense", (35,), 2, rng)
-    policy, mass = reference.random_policy(rng, 1, 35, 2), rng.random((1, 35, 2))
+    policy = reference.random_policy(rng, 1, 35, 2)
+    mass = rng.random((1, 35, 2))
     passes = core.Passes(case.operator, team)
     for steps in (5, 4, 1, 6):
         potentials = rng.normal(size=case.operator.size)
-        w, _, t = reference.backward(case.cube(potentials), policy, steps)
+        w, _, matrices = reference.backward(case.cube(potentials), policy, steps)
         assert_agrees(passes.backward(potentials, policy, steps)[0], w)
         for length in (steps, 1, (steps + 1) // 2):
             _, counts = passes.forward(mass, [policy], length, counts=True)
-            assert_agrees(counts[0], case.slots(reference.forward(t[:length], mass[0], policy)[1]))
+            expected_counts = reference.forward(matrices[:length], mass[0], policy)[1]
+            assert_agrees(counts[0], case.slots(expected_counts))
 
 
 @pytest.mark.parametrize("steps", [3, 35])
@@ -73,22 +75,28 @@ def test_ragged_rows_in_many_blocks(core, team, steps, rng):
 )
 def test_successors_at_the_limit_of_narrow_indices(core, team, first, span, rng):
     """A small system, scattered among states that only stay put, behaves as it does alone."""
-    case, steps = operators.make(core, "sparse", (20,), 2, rng), 4
+    case = operators.make(core, "sparse", (20,), 2, rng)
+    steps = 4
     places = first + np.r_[0:10, span - 9 : span + 1]
     states = places[-1] + 1
     lengths = np.ones((states, 2), dtype=np.int64)
     lengths[places] = case.allowed.sum(axis=2)
     successors = np.arange(states).repeat(lengths.sum(axis=1))
-    is_own = np.isin(successors, places)
-    successors[is_own] = places[np.nonzero(case.allowed)[2]]
+    is_embedded = np.isin(successors, places)
+    successors[is_embedded] = places[np.nonzero(case.allowed)[2]]
     operator = core.SparseOperator(states, 2, np.append(0, lengths.cumsum()), successors)
-    potentials, mass = rng.normal(size=operator.size), rng.random((1, states, 2))
+    potentials = rng.normal(size=operator.size)
+    mass = rng.random((1, states, 2))
     policy = reference.random_policy(rng, 1, states, 2)
 
-    w, _, t = reference.backward(case.cube(potentials[is_own]), policy[:, places], steps)
+    w, _, matrices = reference.backward(
+        case.cube(potentials[is_embedded]), policy[:, places], steps
+    )
     passes = core.Passes(operator, team)
     assert_agrees(passes.backward(potentials, policy, steps)[0][:, places], w)
     arrivals, counts = passes.forward(mass, [policy], steps, arrivals=True, counts=True)
-    expected_arrivals, expected_counts = reference.forward(t, mass[0, places], policy[:, places])
+    expected_arrivals, expected_counts = reference.forward(
+        matrices, mass[0, places], policy[:, places]
+    )
     assert_agrees(arrivals[:, 0, places], expected_arrivals)
-    assert_agrees(counts[0, is_own], case.slots(expected_counts))
+    assert_agrees(counts[0, is_embedded], case.slots(expected_counts))

@@ -61,15 +61,16 @@ def test_two_thousand_steps_with_terminal_states(core, kind, rng):
 
 def test_counts_are_the_gradient(core, team, kind, rng):
     case = operators.make(core, kind, (3, 3), 3, rng)
-    policy, initial = reference.random_policy(rng, 1, 9, 3), rng.dirichlet(np.ones(9))
+    policy = reference.random_policy(rng, 1, 9, 3)
+    initial = rng.dirichlet(np.ones(9))
     passes = core.Passes(case.operator, team)
     potentials, direction = rng.normal(size=(2, case.operator.size))
 
-    def value(x):
-        return initial @ passes.backward(x, policy, 5)[0][0]
+    def value(point):
+        return initial @ passes.backward(point, policy, 5)[0][0]
 
     expected = reference.slope(value, potentials, direction)
-    value(potentials)
+    passes.backward(potentials, policy, 5)
     _, counts = passes.forward(initial[:, None] * policy, [policy], 5, counts=True)
     assert counts[0] @ direction == pytest.approx(expected, rel=FINITE_DIFFERENCE)
 
@@ -77,21 +78,24 @@ def test_counts_are_the_gradient(core, team, kind, rng):
 @pytest.mark.parametrize("spread", [1, 400])  # the second overflows, and cancels the background
 def test_rows_and_samples(core, team, kind, spread, rng):
     case = operators.make(core, kind, (3, 3), 2, rng)
-    potentials, w = rng.normal(0, spread, case.operator.size), rng.normal(size=9)
-    t = reference.backward(case.cube(potentials), np.zeros((9, 2)), 1, w)[2][0]
-    rows, starts = np.arange(18), np.append(0, case.allowed.sum(axis=2).cumsum())
-    reached, chances = case.operator.probabilities(potentials, w, rows, starts, team)
+    potentials = rng.normal(0, spread, case.operator.size)
+    w = rng.normal(size=9)
+    matrix = reference.backward(case.cube(potentials), np.zeros((9, 2)), 1, w)[2][0]
+    rows = np.arange(18)
+    starts = np.append(0, case.allowed.sum(axis=2).cumsum())
+    reached, probabilities = case.operator.probabilities(potentials, w, rows, starts, team)
     assert reached.tolist() == np.nonzero(case.allowed)[2].tolist()
-    assert_agrees(chances, t[case.allowed])
+    assert_agrees(probabilities, matrix[case.allowed])
 
     rows = rows.repeat(5)
     uniforms = rng.random(len(rows))
-    expected = (t.reshape(18, 9)[rows].cumsum(axis=1) <= uniforms[:, None]).sum(axis=1)
+    expected = (matrix.reshape(18, 9)[rows].cumsum(axis=1) <= uniforms[:, None]).sum(axis=1)
     assert case.operator.sample(potentials, w, rows, uniforms, team).tolist() == expected.tolist()
 
 
 def test_lines_long_enough_to_be_cut_into_runs(core, kind, rng):
-    case = operators.make(
-        core, kind, (2, 83) if "bare" in kind else (83,), 7 if "bare" in kind else 1, rng
-    )
+    if "bare" in kind:
+        case = operators.make(core, kind, (2, 83), 7, rng)
+    else:
+        case = operators.make(core, kind, (83,), 1, rng)
     check(core, core.Team(3, grain=1), case, rng.normal(size=(1, case.operator.size)), rng, steps=2)

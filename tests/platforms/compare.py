@@ -17,8 +17,14 @@ def results(path):
 native, other = map(results, sys.argv[1:])
 if not native or native.keys() != other.keys():
     sys.exit(f"The results differ in their names: {native.keys() ^ other.keys()}")
-errors = {name: np.abs(other[name] - own).max() / np.abs(own).max() for name, own in native.items()}
-allowed = {name: SINGLE_ROUNDING if "candidates" in name else ROUNDING for name in errors}
-if faults := {name: float(error) for name, error in errors.items() if not error <= allowed[name]}:
+errors = {}
+faults = {}
+for name, expected in native.items():
+    error = float(np.abs(other[name] - expected).max() / np.abs(expected).max())
+    errors[name] = error
+    tolerance = SINGLE_ROUNDING if "candidates" in name else ROUNDING
+    if not error <= tolerance:  # NaN fails too
+        faults[name] = error
+if faults:
     sys.exit(f"These differ from the native results: {faults}")
 print(f"{len(errors)} results agree, to {max(errors.values()):.0e} at worst.")
