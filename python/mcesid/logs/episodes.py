@@ -14,7 +14,7 @@ from mcesid.logs.segments import Segments
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Episodes(Segments):
-    """Runs end to end. Each step leaves a row, and a run that is not open has one row more.
+    """Segments end to end. Each step leaves a row, and a segment that is not open has one more.
 
     That last row keeps its action and its reward, if the log gave them.
     """
@@ -26,7 +26,7 @@ class Episodes(Segments):
 
     @cached_property
     def rows(self) -> Ints:
-        """How many each run has."""
+        """How many each segment has."""
         return self.lengths + ~self.is_open
 
     @cached_property
@@ -46,25 +46,41 @@ class Episodes(Segments):
         return arrivals
 
     def content(self) -> tuple[Ints, Ints]:
-        (_, states), (actions, taken) = (
-            (self.row_starts[-1], np.arange(self.row_starts[-1]))
-            if group.is_real
-            else _numbered(group)
-            for group in (self.observations, self.actions)
+        _, state_of_row = self._numbered(self.observations)
+        action_count, action_of_row = self._numbered(self.actions)
+        state_actions = (
+            state_of_row[self.departures] * action_count + action_of_row[self.departures]
         )
-        rows = states[self.departures] * actions + taken[self.departures]
-        return rows, np.append(states, -1)[self.arrivals]
+        return state_actions, np.append(state_of_row, -1)[self.arrivals]
 
-    def pieces(self, runs: Ints, offsets: Ints, lengths: Ints) -> Self:
-        cut, is_last = self._cut(runs, offsets, lengths)
-        sizes = lengths + ~cut["is_open"]
-        rows, reward = spans(self.row_starts[runs] + offsets, sizes), None
+    def _numbered(self, group: ColumnGroup) -> tuple[int, Ints]:
+        """How many states or actions there are, and each row's, even if they are too many to list.
+
+        Real values are taken to differ in every row.
+        """
+        if group.is_real:
+            row_count = int(self.row_starts[-1])
+            return row_count, np.arange(row_count)
+        try:
+            space, positions = group.enumerated
+        except InputError:
+            examples, positions = combinations([column.values for column in group.columns])
+            return len(examples), positions
+        return len(space), positions
+
+    def pieces(self, segments: Ints, offsets: Ints, lengths: Ints) -> Self:
+        piece_fields, reaches_end = self._cut(segments, offsets, lengths)
+        row_counts = lengths + ~piece_fields["is_open"]
+        rows = spans(self.row_starts[segments] + offsets, row_counts)
+        reward = None
         if self.reward is not None:
             reward = self.reward[rows]
-            reward[sizes.cumsum()[~is_last] - 1] = np.nan  # it belongs to the step that follows
+            # Where a segment is cut, the last row's reward belongs to the step that follows.
+            cut_rows = row_counts.cumsum()[~reaches_end] - 1
+            reward[cut_rows] = np.nan
         return replace(
             self,
-            **cut,
+            **piece_fields,
             observations=self.observations.take(rows),
             actions=self.actions.take(rows),
             covariates=tuple(column.take(rows) for column in self.covariates),
@@ -73,18 +89,9 @@ class Episodes(Segments):
 
     def require_no_covariates(self) -> None:
         if self.covariates:
+            names = listing(column.name for column in self.covariates)
             raise InputError(
-                f"The logs have the covariates {listing(own.name for own in self.covariates)}, and "
-                "this model takes none. Use mcesid.factored.fit (--factored), list them in "
-                "observation= to make them part of the state, or read the logs without them."
+                f"The logs have the covariates {names}, and this model takes none. Use "
+                "mcesid.factored.fit (--factored), list them in observation= to make them part of "
+                "the state, or read the logs without them."
             )
-
-
-def _numbered(group: ColumnGroup) -> tuple[int, Ints]:
-    """How many states or actions there are, and each row's, even if they are too many to list."""
-    try:
-        space, positions = group.enumerated
-    except InputError:
-        examples, positions = combinations([column.values for column in group.columns])
-        return len(examples), positions
-    return len(space), positions

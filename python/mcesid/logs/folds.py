@@ -1,4 +1,4 @@
-"""Dividing a record for validation."""
+"""Dividing logs for validation, and resampling them for the bootstrap."""
 
 import math
 from dataclasses import replace
@@ -13,116 +13,143 @@ from mcesid.logs.segments import Segments, SegmentsT
 
 # Blocks of a long episode that each fold receives, so that every fold sees every period.
 _BLOCKS_A_FOLD = 4
-_FEWEST_EPISODES = 20
+_MIN_RESAMPLED_EPISODES = 20  # fewer give too rough a variance
 _HASHED_AT_ONCE = 2**16  # steps, so that they stay in cache
 
 
-def _shuffled_by_content(record: Segments, groups: Ints, seed: int) -> Ints:
+def _shuffled_by_content(logs: Segments, group_of_step: Ints, seed: int) -> Ints:
     """The groups of transitions, in an order that does not depend on how they were listed."""
-    rows, reached = record.content()
-    steps, sums = record.step, np.zeros(int(groups.max()) + 1, dtype=np.uint64)
-    for first in range(0, len(rows), _HASHED_AT_ONCE):
-        part = slice(first, first + _HASHED_AT_ONCE)
-        columns = {"row": rows[part], "next": reached[part], "step": steps[part], "seed": seed}
-        hashes = pd.util.hash_pandas_object(pd.DataFrame(columns), index=False)
-        np.add.at(sums, groups[part], hashes.to_numpy())
-    order = np.argsort(sums, kind="stable")
+    state_actions, next_states = logs.content()
+    steps = logs.step
+    group_hashes = np.zeros(int(group_of_step.max()) + 1, dtype=np.uint64)
+    for first in range(0, len(steps), _HASHED_AT_ONCE):
+        chunk = slice(first, first + _HASHED_AT_ONCE)
+        columns = {
+            "row": state_actions[chunk],
+            "next": next_states[chunk],
+            "step": steps[chunk],
+            "seed": seed,
+        }
+        step_hashes = pd.util.hash_pandas_object(pd.DataFrame(columns), index=False)
+        np.add.at(group_hashes, group_of_step[chunk], step_hashes.to_numpy())
+    order = np.argsort(group_hashes, kind="stable")
     # Left side by side, equal episodes would be dealt out evenly, and memorising would score well.
-    repeats = np.flatnonzero(np.diff(sums[order]) == 0) + 1
+    repeats = np.flatnonzero(np.diff(group_hashes[order]) == 0) + 1
     order[repeats] = np.random.default_rng(seed).permutation(order[repeats])
     return order
 
 
 def _thin(counts: Floats, shares: Floats, order: Ints, seed: int) -> Floats:
-    """[shares, items]: aggregated counts, dealt out one occurrence at a time."""
-    whole = np.ceil(counts[order])
-    dealt = np.random.default_rng(seed).multinomial(whole.astype(np.int64), shares)
-    result = np.empty((len(shares), len(counts)))
-    result[:, order] = dealt.T * ratio(counts[order], whole)
-    return result
+    """[shares, items]: multinomial thinning, which deals out counts one occurrence at a time."""
+    occurrences = np.ceil(counts[order])
+    dealt = np.random.default_rng(seed).multinomial(occurrences.astype(np.int64), shares)
+    thinned = np.empty((len(shares), len(counts)))
+    thinned[:, order] = dealt.T * ratio(counts[order], occurrences)
+    return thinned
 
 
-def _undivided_groups(record: Segments, folds: int) -> Ints:
+def _undivided_groups(logs: Segments, folds: int) -> Ints:
     """For each step, a number for its episode, or for its block of a long one."""
-    keys = np.repeat(record.episode, record.lengths)
-    is_long = np.bincount(keys) > len(keys) / folds
-    if is_long.any():
-        block = max(len(keys) // (folds * _BLOCKS_A_FOLD), 1)
-        blocks = np.where(is_long[keys], record.step // block, 0)
+    keys = np.repeat(logs.episode, logs.lengths)
+    is_long_episode = np.bincount(keys) > len(keys) / folds
+    if is_long_episode.any():
+        block_length = max(len(keys) // (folds * _BLOCKS_A_FOLD), 1)
+        blocks = np.where(is_long_episode[keys], logs.step // block_length, 0)
         keys = keys * (blocks.max() + 1) + blocks
-    return distinct(keys)[1]
+    _, groups = distinct(keys)
+    return groups
 
 
-def held_out_shares(record: Segments, folds: int, seed: int) -> list[AnyArray]:
+def _sorted_by_content(logs: Segments, counts: Floats) -> Ints:
+    state_actions, next_states = logs.content()
+    return np.lexsort((counts, next_states, state_actions))
+
+
+def held_out_shares(logs: Segments, folds: int, seed: int) -> list[AnyArray]:
     """For each fold, the share of each transition's count that it holds out.
 
-    Folds take whole episodes. One too long to fit in a fold is divided into blocks of time.
+    Folds take whole episodes. One too long to fit in a fold is divided into blocks of time. A fold
+    that would hold out nothing, or everything, is left out.
     """
-    if (record.weight[record.lengths > 0] != 1).any():
-        count = record.count
-        order = np.lexsort((count, *record.content()[::-1]))
-        shares = list(_thin(count, np.full(folds, 1 / folds), order, seed) / count)
+    has_counts = (logs.weight[logs.lengths > 0] != 1).any()
+    if has_counts:
+        counts = logs.count
+        order = _sorted_by_content(logs, counts)
+        shares = list(_thin(counts, np.full(folds, 1 / folds), order, seed) / counts)
     else:
-        groups = _undivided_groups(record, folds)
-        order = _shuffled_by_content(record, groups, seed)
-        fold = (np.argsort(order) % folds).astype(np.min_scalar_type(folds))[groups]
-        shares = [fold == index for index in range(folds)]
+        group_of_step = _undivided_groups(logs, folds)
+        order = _shuffled_by_content(logs, group_of_step, seed)
+        fold_of_group = (np.argsort(order) % folds).astype(np.min_scalar_type(folds))
+        fold_of_step = fold_of_group[group_of_step]
+        shares = [fold_of_step == fold for fold in range(folds)]
     return [share for share in shares if share.any() and (share < 1).any()]
 
 
-def split(record: SegmentsT, test_share: float, seed: int) -> tuple[SegmentsT, SegmentsT]:
-    if record.count.sum() < 2:
+def _test_size(total: int, test_share: float) -> int:
+    """At least one goes to each side."""
+    return int(np.clip(round(total * test_share), 1, total - 1))
+
+
+def _split_counts(logs: SegmentsT, test_share: float, seed: int) -> tuple[SegmentsT, SegmentsT]:
+    shares = np.array([1 - test_share, test_share])
+    train_weight, test_weight = _thin(logs.weight, shares, np.arange(len(logs.weight)), seed)
+    train = replace(logs, weight=train_weight).take(train_weight > 0)
+    test = replace(logs, weight=test_weight).take(test_weight > 0)
+    return train, test
+
+
+def _split_in_time(logs: SegmentsT, test_share: float) -> tuple[SegmentsT, SegmentsT]:
+    """The last steps are the test set."""
+    steps = len(logs.segment)
+    first_test_step = steps - _test_size(steps, test_share)
+    train_lengths = np.clip(first_test_step - logs.starts[:-1], 0, logs.lengths)
+    test_lengths = logs.lengths - train_lengths
+    early = np.flatnonzero(logs.starts[:-1] < first_test_step)
+    late = np.flatnonzero(logs.starts[1:] > first_test_step)
+    train = logs.pieces(early, np.zeros_like(early), train_lengths[early])
+    test = logs.pieces(late, train_lengths[late], test_lengths[late])
+    return train, test
+
+
+def split(logs: SegmentsT, test_share: float, seed: int) -> tuple[SegmentsT, SegmentsT]:
+    """A training set and a test set, of whole episodes if there are several and no counts."""
+    if logs.count.sum() < 2:
         raise InputError("Splitting needs at least two transitions. Give more logs.")
-    if (record.weight != 1).any():
-        shares = np.array([1 - test_share, test_share])
-        weights = _thin(record.weight, shares, np.arange(len(record.weight)), seed)
-        train, test = (replace(record, weight=weight).take(weight > 0) for weight in weights)
-        return train, test
-    moving = np.flatnonzero(totals(record.episode, record.lengths, len(record.episode_names)))
-    if len(moving) == 1:
-        size = len(record.segment)
-        cut = size - int(np.clip(round(size * test_share), 1, size - 1))
-        before = np.clip(cut - record.starts[:-1], 0, record.lengths)
-        early, late = (
-            np.flatnonzero(record.starts[:-1] < cut),
-            np.flatnonzero(record.starts[1:] > cut),
-        )
-        return (
-            record.pieces(early, np.zeros_like(early), before[early]),
-            record.pieces(late, before[late], record.lengths[late] - before[late]),
-        )
-    size = int(np.clip(round(len(moving) * test_share), 1, len(moving) - 1))
-    order = _shuffled_by_content(
-        record, np.searchsorted(moving, record.episode[record.segment]), seed
-    )
-    is_test = np.isin(record.episode, moving[order[:size]])
-    return record.take(~is_test), record.take(is_test)
+    if (logs.weight != 1).any():
+        return _split_counts(logs, test_share, seed)
+    episode_lengths = totals(logs.episode, logs.lengths, len(logs.episode_names))
+    episodes = np.flatnonzero(episode_lengths)  # those with any steps
+    if len(episodes) == 1:
+        return _split_in_time(logs, test_share)
+    test_size = _test_size(len(episodes), test_share)
+    order = _shuffled_by_content(logs, np.searchsorted(episodes, logs.episode[logs.segment]), seed)
+    is_test = np.isin(logs.episode, episodes[order[:test_size]])
+    return logs.take(~is_test), logs.take(is_test)
 
 
-def resampling_units(record: SegmentsT) -> tuple[SegmentsT, Ints | None]:
-    """The record, and the independent unit that each run is in; None if runs have counts.
+def resampling_units(logs: SegmentsT) -> tuple[SegmentsT, Ints | None]:
+    """The logs, and the independent unit that each segment is in; None if segments have counts.
 
-    Units are episodes. Too few of those are cut into blocks of time.
+    Units are episodes, as in a cluster bootstrap. Too few of those are cut into blocks of time, as
+    in a block bootstrap.
     """
-    if (record.weight != 1).any():
-        return record, None
-    episodes, units = distinct(record.episode)
-    if len(episodes) >= _FEWEST_EPISODES:
-        return record, units
-    blocks = record.windows(max(math.isqrt(len(record.segment)), 1))
+    if (logs.weight != 1).any():
+        return logs, None
+    episodes, units = distinct(logs.episode)
+    if len(episodes) >= _MIN_RESAMPLED_EPISODES:
+        return logs, units
+    block_length = max(math.isqrt(len(logs.segment)), 1)
+    blocks = logs.windows(block_length)
     return blocks, np.arange(len(blocks.lengths))
 
 
-def resampled(record: SegmentsT, units: Ints | None, rng: np.random.Generator) -> SegmentsT:
-    """The same runs, weighted by how often a bootstrap draws them."""
+def resampled(logs: SegmentsT, units: Ints | None, rng: np.random.Generator) -> SegmentsT:
+    """The same segments, weighted by how often a bootstrap draws them."""
     if units is None:
-        total = record.weight.sum()
+        total = logs.weight.sum()
         draws = max(round(total), 1)
-        return replace(
-            record, weight=rng.multinomial(draws, record.weight / total) * (total / draws)
-        )
-    size = int(units.max()) + 1
-    return replace(
-        record,
-        weight=np.bincount(rng.integers(size, size=size), minlength=size)[units].astype(float),
-    )
+        times_drawn = rng.multinomial(draws, logs.weight / total)
+        return replace(logs, weight=times_drawn * (total / draws))
+    unit_count = int(units.max()) + 1
+    times_drawn = np.bincount(rng.integers(unit_count, size=unit_count), minlength=unit_count)
+    return replace(logs, weight=times_drawn[units].astype(float))

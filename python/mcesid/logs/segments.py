@@ -1,4 +1,4 @@
-"""How a log's steps divide into runs and episodes, whatever each step holds."""
+"""How a log's steps divide into segments and episodes, whatever each step holds."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -29,9 +29,9 @@ class Clock:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Segments(ABC):
-    """Runs of consecutive steps. An episode is one run, or several if it had gaps."""
+    """Segments of consecutive steps. An episode is one segment, or several if it had gaps."""
 
-    # One value a run.
+    # One value a segment.
     lengths: Ints
     is_open: Bools  # no observation follows the last step: it ended the episode, or logging stopped
     terminated: Bools
@@ -39,20 +39,21 @@ class Segments(ABC):
     first_step: Ints  # within its episode
     episode: Ints  # into episode_names
     logged_by: Ints  # into logged_by_names
-    weight: Floats  # how many times the run was seen
+    weight: Floats  # how many times the segment was seen
 
     episode_names: Sequence[Label]
     logged_by_names: list[Label]  # [None] if the logging policy is not named
     outcomes: list[Label] | None = None  # None if the logs name none
     reading: dict[str, Any] | None = None  # the keywords that read another table like this one
     clock: Clock | None = None  # None unless one named column orders the rows
-    is_aggregated: bool = False  # runs are distinct steps, with first_step 0 if they open episodes
+    # Whether segments are distinct steps, with first_step 0 if they open episodes.
+    is_aggregated: bool = False
     is_start_known: bool = True
-    reward_scatter: float = 0.0  # squared deviations of rewards that tallying averaged away
+    reward_scatter: float = 0.0  # squared deviations of rewards that aggregation averaged away
 
     @abstractmethod
-    def pieces(self, runs: Ints, offsets: Ints, lengths: Ints) -> Self:
-        """New runs, each `length` steps of a run from an offset."""
+    def pieces(self, segments: Ints, offsets: Ints, lengths: Ints) -> Self:
+        """New segments, each so many steps of one of these segments from an offset."""
 
     @abstractmethod
     def content(self) -> tuple[Ints, Ints]:
@@ -76,33 +77,37 @@ class Segments(ABC):
         }
 
     def structure(self) -> dict[str, Any]:
-        return {own.name: getattr(self, own.name) for own in fields(Segments)}
+        """The fields that do not depend on what the steps hold."""
+        return {field.name: getattr(self, field.name) for field in fields(Segments)}
 
-    def _cut(self, runs: Ints, offsets: Ints, lengths: Ints) -> tuple[dict[str, Any], Bools]:
-        """The fields of the pieces, and whether each reaches the end of its run."""
-        is_last = offsets + lengths == self.lengths[runs]
-        kept = {
-            name: getattr(self, name)[runs]
-            for name in ("outcome", "episode", "logged_by", "weight")
-        }
-        return kept | {
+    def _cut(self, segments: Ints, offsets: Ints, lengths: Ints) -> tuple[dict[str, Any], Bools]:
+        """The fields of the pieces, and whether each reaches the end of its segment."""
+        reaches_end = offsets + lengths == self.lengths[segments]
+        piece_fields = {
             "lengths": lengths,
-            "is_open": self.is_open[runs] & is_last,
-            "terminated": self.terminated[runs] & is_last,
-            "first_step": self.first_step[runs] + offsets,
-        }, is_last
+            "is_open": self.is_open[segments] & reaches_end,
+            "terminated": self.terminated[segments] & reaches_end,
+            "outcome": self.outcome[segments],
+            "first_step": self.first_step[segments] + offsets,
+            "episode": self.episode[segments],
+            "logged_by": self.logged_by[segments],
+            "weight": self.weight[segments],
+        }
+        return piece_fields, reaches_end
 
     @cached_property
     def starts(self) -> Ints:
+        """Where each segment's steps begin, and where the last one's end."""
         return starts_of(self.lengths)
 
     @cached_property
     def segment(self) -> Ints:
+        """Each step's segment."""
         return owners_of(self.lengths)
 
     @cached_property
     def position(self) -> Ints:
-        """Each step's place in its run."""
+        """Each step's place in its segment."""
         return np.arange(self.starts[-1]) - self.starts[self.segment]
 
     @property
@@ -117,6 +122,7 @@ class Segments(ABC):
 
     @property
     def ends_by_action(self) -> Bools:
+        """For each segment, whether its last action ended the episode."""
         return self.is_open & self.terminated
 
     @property
@@ -124,73 +130,84 @@ class Segments(ABC):
         """For each step, whether an observation follows it."""
         return ~self.is_last_of(self.is_open)
 
-    def is_last_of(self, runs: Bools) -> Bools:
-        """For each step, whether it is the last of one of these runs."""
+    def is_last_of(self, is_chosen: Bools) -> Bools:
+        """For each step, whether it is the last of a chosen segment."""
+        last_steps = self.starts[1:][is_chosen & (self.lengths > 0)] - 1
         is_last = np.zeros(self.starts[-1], dtype=bool)
-        is_last[self.starts[1:][runs & (self.lengths > 0)] - 1] = True
+        is_last[last_steps] = True
         return is_last
+
+    @property
+    def _is_censored(self) -> Bools:
+        """For each segment, whether logging stopped before its last step's result was seen."""
+        return self.is_open & ~self.terminated
 
     @property
     def is_transition(self) -> Bools:
         """For each step, whether it is known to lead to a state or to an ending."""
-        return ~self.is_last_of(self.is_open & ~self.terminated)
+        return ~self.is_last_of(self._is_censored)
 
     @property
     def transitions(self) -> float:
-        return float(self.weight @ (self.lengths - (self.is_open & ~self.terminated)))
+        """How many were seen."""
+        return float(self.weight @ (self.lengths - self._is_censored))
 
     @cached_property
     def first_segments(self) -> Ints:
-        """The runs that begin episodes. One that follows a gap does not."""
+        """The segments that begin episodes. One that follows a gap does not."""
         if self.is_aggregated and (self.first_step == 0).any():
             return np.flatnonzero(self.first_step == 0)
-        return np.unique(self.episode, return_index=True)[1]
+        _, firsts = np.unique(self.episode, return_index=True)
+        return firsts
 
     @property
     def episodes(self) -> int:
+        """How many were seen."""
         return round(float(self.weight[self.first_segments].sum()))
 
     def steps(self) -> Iterator[tuple[Ints, Ints]]:
-        """For each position in turn, the runs that reach it and their steps there."""
-        runs = np.arange(len(self.lengths))
+        """For each position in turn, the segments that reach it and their steps there."""
+        segments = np.arange(len(self.lengths))
         for position in range(int(self.lengths.max())):
-            runs = runs[self.lengths[runs] > position]
-            yield runs, self.starts[runs] + position
+            segments = segments[self.lengths[segments] > position]
+            yield segments, self.starts[segments] + position
 
-    def shortened(self, by: AnyArray) -> Self:
-        """Each run without that many of its last steps."""
-        if not by.any():
+    def shortened(self, dropped: AnyArray) -> Self:
+        """Each segment without that many of its last steps."""
+        if not dropped.any():
             return self
-        runs = np.arange(len(self.lengths))
-        return self.pieces(runs, np.zeros_like(runs), self.lengths - by)
+        segments = np.arange(len(self.lengths))
+        return self.pieces(segments, np.zeros_like(segments), self.lengths - dropped)
 
     def moves(self) -> Self:
         """The steps that an observation follows."""
         return self.shortened(self.is_open)
 
     def take(self, selection: AnyArray | slice) -> Self:
-        runs = np.arange(len(self.lengths))[selection]
-        if np.array_equal(runs, np.arange(len(self.lengths))):
+        """Some whole segments."""
+        segments = np.arange(len(self.lengths))[selection]
+        if np.array_equal(segments, np.arange(len(self.lengths))):
             return self
-        return self.pieces(runs, np.zeros_like(runs), self.lengths[runs])
+        return self.pieces(segments, np.zeros_like(segments), self.lengths[segments])
 
     def part(self, shares: AnyArray) -> Self:
-        """A share of each step's count. Within a run, those above 0 must be equal."""
+        """A share of each step's count. Within a segment, those above 0 must be equal."""
         is_kept = shares > 0
-        goes_on = is_kept & ~self.is_last_of(self.lengths > 0)
-        continues = is_kept & np.append(False, goes_on[:-1])
-        firsts = np.flatnonzero(is_kept & ~continues)
-        lasts = np.flatnonzero(is_kept & ~np.append(continues[1:], False))
-        runs = np.searchsorted(self.starts, firsts, side="right") - 1
-        kept = self.pieces(runs, firsts - self.starts[runs], lasts - firsts + 1)
-        return replace(kept, weight=kept.weight * shares[firsts])
+        is_linked_to_next = is_kept & ~self.is_last_of(self.lengths > 0)
+        continues_piece = is_kept & np.append(False, is_linked_to_next[:-1])
+        first_steps = np.flatnonzero(is_kept & ~continues_piece)
+        last_steps = np.flatnonzero(is_kept & ~np.append(continues_piece[1:], False))
+        segments = np.searchsorted(self.starts, first_steps, side="right") - 1
+        offsets = first_steps - self.starts[segments]
+        kept = self.pieces(segments, offsets, last_steps - first_steps + 1)
+        return replace(kept, weight=kept.weight * shares[first_steps])
 
     def windows(self, size: int) -> Self:
-        """Every run cut into consecutive runs of at most `size` steps."""
-        pieces = np.maximum(-(-self.lengths // size), 1)
-        runs = owners_of(pieces)
-        offsets = spans(np.zeros_like(pieces), pieces) * size
-        return self.pieces(runs, offsets, np.minimum(self.lengths[runs] - offsets, size))
+        """Every segment cut into consecutive segments of at most `size` steps."""
+        window_counts = np.maximum((self.lengths - 1) // size + 1, 1)
+        segments = owners_of(window_counts)
+        offsets = spans(np.zeros_like(window_counts), window_counts) * size
+        return self.pieces(segments, offsets, np.minimum(self.lengths[segments] - offsets, size))
 
     def require_transitions(self) -> None:
         if not self.transitions:

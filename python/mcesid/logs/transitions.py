@@ -23,9 +23,9 @@ class Transitions(Segments):
     # One value a step.
     source: Ints
     action: Ints
-    next: Ints  # -1 at the last step of an open run
+    next: Ints  # -1 at the last step of an open segment
     reward: Floats | None = None
-    # One value a run.
+    # One value a segment.
     first_state: Ints
     # What the observation after the last step went on to do and earn, where the logs show both.
     last_action: Ints | None = None
@@ -33,35 +33,42 @@ class Transitions(Segments):
 
     @classmethod
     def of(cls, episodes: Episodes) -> "Transitions":
-        (states, observed), (actions, taken) = (
-            episodes.observations.enumerated,
-            episodes.actions.enumerated,
-        )
-        rows, lasts, reward = episodes.departures, episodes.row_starts[1:] - 1, episodes.reward
-        is_spare = ~episodes.is_open & ~episodes.terminated & (taken[lasts] >= 0)
+        states, state_of_row = episodes.observations.enumerated
+        actions, action_of_row = episodes.actions.enumerated
+        departures = episodes.departures
+        reward = last_action = last_reward = None
+        if episodes.reward is not None:
+            reward = episodes.reward[departures]
+            last_rows = episodes.row_starts[1:] - 1
+            last_action = action_of_row[last_rows]
+            acts_again = ~episodes.is_open & ~episodes.terminated & (last_action >= 0)
+            last_reward = np.where(acts_again, episodes.reward[last_rows], np.nan)
         return cls(
             **episodes.structure(),
             states=states,
             actions=actions,
-            source=observed[rows],
-            action=taken[rows],
-            next=np.append(observed, -1)[episodes.arrivals],
-            first_state=observed[episodes.row_starts[:-1]],
-            reward=None if reward is None else reward[rows],
-            last_action=None if reward is None else taken[lasts],
-            last_reward=None if reward is None else np.where(is_spare, reward[lasts], np.nan),
+            source=state_of_row[departures],
+            action=action_of_row[departures],
+            next=np.append(state_of_row, -1)[episodes.arrivals],
+            first_state=state_of_row[episodes.row_starts[:-1]],
+            reward=reward,
+            last_action=last_action,
+            last_reward=last_reward,
         )
 
     def as_episodes(self) -> Episodes:
         """Without any rewards."""
-        rows = self.lengths + ~self.is_open
-        departures = spans(starts_of(rows)[:-1], self.lengths)
-        observed, taken = np.repeat(self.last_state, rows), np.full(rows.sum(), -1)
-        observed[departures], taken[departures] = self.source, self.action
+        row_counts = self.lengths + ~self.is_open
+        departures = spans(starts_of(row_counts)[:-1], self.lengths)
+        # The only row that no step leaves is a segment's last.
+        state_of_row = np.repeat(self.last_state, row_counts)
+        state_of_row[departures] = self.source
+        action_of_row = np.full(row_counts.sum(), -1)
+        action_of_row[departures] = self.action
         return Episodes(
             **self.structure(),
-            observations=ColumnGroup.in_space(self.states, observed),
-            actions=ColumnGroup.in_space(self.actions, taken),
+            observations=ColumnGroup.in_space(self.states, state_of_row),
+            actions=ColumnGroup.in_space(self.actions, action_of_row),
         )
 
     def content(self) -> tuple[Ints, Ints]:
@@ -69,6 +76,7 @@ class Transitions(Segments):
 
     @property
     def row(self) -> Ints:
+        """Each step's state and action, as a row of the transition matrix."""
         return self.source * len(self.actions) + self.action
 
     @cached_property
@@ -77,17 +85,15 @@ class Transitions(Segments):
         return distinct(self.row * len(self.states) + self.next)
 
     def visits(self, weights: Floats | None = None) -> Floats:
-        """n(o, a)."""
+        """[states, actions]: the total weight of the steps, which by default is their count."""
         shape = len(self.states), len(self.actions)
         weights = self.count if weights is None else weights
         return totals(self.row, weights, shape[0] * shape[1]).reshape(shape)
 
     def initial(self) -> Floats:
-        counts = totals(
-            self.first_state[self.first_segments],
-            self.weight[self.first_segments],
-            len(self.states),
-        )
+        """The distribution of the episodes' first states."""
+        firsts = self.first_segments
+        counts = totals(self.first_state[firsts], self.weight[firsts], len(self.states))
         return counts / counts.sum()
 
     def require_within(self, support: Support) -> None:
@@ -102,52 +108,59 @@ class Transitions(Segments):
 
     @property
     def last_state(self) -> Ints:
-        """Each run's last observation."""
-        last, has_steps = self.first_state.copy(), self.lengths > 0
-        steps = self.starts[1:][has_steps] - 1
-        last[has_steps] = np.where(self.is_open[has_steps], self.source[steps], self.next[steps])
-        return last
+        """Each segment's last observation."""
+        has_steps = self.lengths > 0
+        last_steps = self.starts[1:][has_steps] - 1
+        last_state = self.first_state.copy()
+        last_state[has_steps] = np.where(
+            self.is_open[has_steps], self.source[last_steps], self.next[last_steps]
+        )
+        return last_state
 
-    def pieces(self, runs: Ints, offsets: Ints, lengths: Ints) -> Self:
-        cut, is_last = self._cut(runs, offsets, lengths)
-        firsts = self.starts[runs] + offsets
-        kept = spans(firsts, lengths)
-        first_state = self.first_state[runs]
-        first_state[offsets > 0] = self.next[firsts[offsets > 0] - 1]
+    def pieces(self, segments: Ints, offsets: Ints, lengths: Ints) -> Self:
+        piece_fields, reaches_end = self._cut(segments, offsets, lengths)
+        first_steps = self.starts[segments] + offsets
+        steps = spans(first_steps, lengths)
+        starts_midway = offsets > 0
+        first_state = self.first_state[segments]
+        first_state[starts_midway] = self.next[first_steps[starts_midway] - 1]
         if self.reward is not None:
-            cut["reward"] = self.reward[kept]
+            piece_fields["reward"] = self.reward[steps]
         if self.last_action is not None and self.last_reward is not None:
-            cut["last_action"] = self.last_action[runs]
-            cut["last_reward"] = np.where(is_last, self.last_reward[runs], np.nan)
+            piece_fields["last_action"] = self.last_action[segments]
+            piece_fields["last_reward"] = np.where(reaches_end, self.last_reward[segments], np.nan)
         return replace(
             self,
-            **cut,
-            source=self.source[kept],
-            action=self.action[kept],
-            next=self.next[kept],
+            **piece_fields,
+            source=self.source[steps],
+            action=self.action[steps],
+            next=self.next[steps],
             first_state=first_state,
         )
 
     def in_spaces(self, states: Space, actions: Space) -> "Transitions":
+        """The same steps, numbered as in other spaces with the same labels."""
         if states is self.states and actions is self.actions:
             return self
-        is_move, reached = self.next >= 0, self.next.copy()
+        is_move = self.next >= 0
         visited = np.concatenate([self.source, self.first_state, self.next[is_move]])
-        source, first_state, reached[is_move] = np.split(
-            states.translate(visited, self.states),
-            np.cumsum([len(self.source), len(self.first_state)]),
-        )
-        last_action, last_reward = self.last_action, self.last_reward
+        ends = np.cumsum([len(self.source), len(self.first_state)])
+        source, first_state, reached = np.split(states.translate(visited, self.states), ends)
+        next_state = self.next.copy()
+        next_state[is_move] = reached
+        last_action = self.last_action
+        last_reward = self.last_reward
         if last_action is not None and last_reward is not None:
-            known = np.array([*map(actions.find, self.actions.labels()), -1])
-            last_action = known[last_action]
+            # An unknown last action is no error, since no step takes it. Its reward is dropped.
+            translation = np.array([*map(actions.find, self.actions.labels()), -1])
+            last_action = translation[last_action]
             last_reward = np.where(last_action >= 0, last_reward, np.nan)
         return replace(
             self,
             states=states,
             actions=actions,
             source=source,
-            next=reached,
+            next=next_state,
             first_state=first_state,
             action=actions.translate(self.action, self.actions),
             last_action=last_action,
@@ -155,24 +168,28 @@ class Transitions(Segments):
         )
 
     def refuse(self, is_bad: Bools, fault: str) -> None:
-        """Raise for the first bad step, if there is one."""
+        """Raises for the first bad step, if there is one."""
         if not is_bad.any():
             return
         index = int(is_bad.argmax())
-        reached = self.next[index]
+        episode = self.episode_names[self.episode[self.segment[index]]]
+        details = [
+            f"state {self.states.text(self.source[index])}",
+            f"action {self.actions.text(self.action[index])}",
+        ]
+        if self.next[index] >= 0:
+            details.append(f"next state {self.states.text(self.next[index])}")
         raise InputError(
-            f"Episode {self.episode_names[self.episode[self.segment[index]]]!r}, step "
-            f"{self.step[index]} (state {self.states.text(self.source[index])}, action "
-            f"{self.actions.text(self.action[index])}"
-            f"{f', next state {self.states.text(reached)}' if reached >= 0 else ''}) {fault}"
+            f"Episode {episode!r}, step {self.step[index]} ({', '.join(details)}) {fault}"
         )
 
     def stopped_at(self, terminal: Bools) -> "Transitions":
-        """The record without the padding of episodes that idle in a terminal state."""
-        if not (idles := terminal[self.source]).any():
+        """The transitions without the padding of episodes that idle in a terminal state."""
+        is_padding = terminal[self.source]
+        if not is_padding.any():
             return self
         self.refuse(
-            idles & (self.next != self.source) & (self.next >= 0),
+            is_padding & (self.next != self.source) & (self.next >= 0),
             "leaves a terminal state. Split the episode there, or fit without making it terminal.",
         )
-        return self.shortened(np.bincount(self.segment[idles], minlength=len(self.lengths)))
+        return self.shortened(np.bincount(self.segment[is_padding], minlength=len(self.lengths)))
