@@ -1,5 +1,7 @@
 """The schema of a Gaussian model."""
 
+from typing import Any
+
 import numpy as np
 
 from mcesid.base.checks import LONGEST_HORIZON, number_in, whole_number
@@ -23,77 +25,111 @@ from mcesid.gaussian.signals import Channels
 from mcesid.gaussian.system import System
 from mcesid.gaussian.uncertainty import Uncertainty
 
-_DIAGNOSTICS = "transitions", "fits", "autocorrelation", "input_correlation", "p_values"
-_POLICY = "gain", "offset", "covariance"
-
 
 def _write_diagnostics(diagnostics: Diagnostics) -> Document:
-    return {name: getattr(diagnostics, name) for name in (*_DIAGNOSTICS, "same_row_correlation")}
+    return {
+        "transitions": diagnostics.transitions,
+        "fits": diagnostics.fits,
+        "autocorrelation": diagnostics.autocorrelation,
+        "input_correlation": diagnostics.input_correlation,
+        "p_values": diagnostics.p_values,
+        "same_row_correlation": diagnostics.same_row_correlation,
+    }
 
 
 def _read_diagnostics(document: Document) -> Diagnostics:
     return Diagnostics(
-        **{name: document[name] for name in _DIAGNOSTICS},
+        transitions=document["transitions"],
+        fits=document["fits"],
+        autocorrelation=document["autocorrelation"],
+        input_correlation=document["input_correlation"],
+        p_values=document["p_values"],
         same_row_correlation=document.get("same_row_correlation"),
     )
 
 
-def _write_uncertainty(own: Uncertainty) -> Document:
-    return {"changes": own.changes, "mixing": own.mixing, "samples": own.samples}
+def _write_policy(policy: LinearPolicy) -> Document:
+    return {"gain": policy.gain, "offset": policy.offset, "covariance": policy.covariance}
+
+
+def _read_policy(document: Document) -> LinearPolicy:
+    return LinearPolicy(document["gain"], document["offset"], document["covariance"])
+
+
+def _write_uncertainty(uncertainty: Uncertainty) -> Document:
+    return {
+        "changes": uncertainty.changes,
+        "mixing": uncertainty.mixing,
+        "samples": uncertainty.samples,
+    }
 
 
 def _read_uncertainty(document: Document, lags: Lags) -> Uncertainty:
     mixing = array_if_in(document, "mixing", (lags.outputs, lags.outputs))
-    shape = None, lags.outputs if mixing is None else 1, lags.regressors + 1
-    return Uncertainty(
-        array_in(document, "changes", shape), mixing, number_in(document["samples"], "samples", 0)
-    )
+    rows = lags.outputs if mixing is None else 1
+    changes = array_in(document, "changes", (None, rows, lags.regressors + 1))
+    return Uncertainty(changes, mixing, number_in(document["samples"], "samples", 0))
 
 
 def _write_system(system: System) -> Document:
-    lags = {name: getattr(system.lags, name) for name in ("na", "nb", "delay", "feedthrough")}
-    return lags | {
-        name: getattr(system, name) for name in ("horizon", "coefficients", "covariances")
+    return {
+        "na": system.lags.na,
+        "nb": system.lags.nb,
+        "delay": system.lags.delay,
+        "feedthrough": system.lags.feedthrough,
+        "horizon": system.horizon,
+        "coefficients": system.coefficients,
+        "covariances": system.covariances,
     }
 
 
+def _read_lag(value: Any) -> int:
+    return whole_number(value, "A lag or delay", 0, LONGEST_HORIZON)
+
+
+def _read_lags(document: Document, channels: Channels) -> Lags:
+    inputs = len(channels.drivers)
+    undelayed = Lags(
+        outputs=len(channels.outputs),
+        inputs=inputs,
+        na=_read_lag(document["na"]),
+        nb=_read_lag(document["nb"]),
+        delay=0,
+        feedthrough=bool(document.get("feedthrough")),
+    )
+    delays = np.broadcast_to(document["delay"], inputs)  # a single delay serves every input
+    return undelayed.with_delays([_read_lag(delay) for delay in delays])
+
+
 def _read_system(document: Document, channels: Channels) -> System:
-    outputs, inputs, horizon = len(channels.outputs), len(channels.drivers), read_horizon(document)
-    na, nb, *delays = (
-        whole_number(count, "A lag or delay", 0, LONGEST_HORIZON)
-        for count in (document["na"], document["nb"], *np.broadcast_to(document["delay"], inputs))
-    )
-    lags = Lags(outputs, inputs, na, nb, 0, bool(document.get("feedthrough"))).with_delays(delays)
-    return System(
-        lags,
-        array_in(document, "coefficients", (horizon or 1, outputs, lags.regressors + 1)),
-        array_in(document, "covariances", (horizon or 1, outputs, outputs)),
-        horizon,
-    )
+    horizon = read_horizon(document)
+    lags = _read_lags(document, channels)
+    steps = horizon or 1
+    coefficients = array_in(document, "coefficients", (steps, lags.outputs, lags.regressors + 1))
+    covariances = array_in(document, "covariances", (steps, lags.outputs, lags.outputs))
+    return System(lags, coefficients, covariances, horizon)
 
 
 def _state_size(lags: Lags) -> int:
     return max(lags.na, 1) * lags.outputs + max(lags.past_actions - 1, 0) * lags.inputs
 
 
-def _write_longer(own: HighOrderArx) -> Document:
-    doubt = _write_uncertainty(own.uncertainty)
-    return _write_system(own.system) | {
-        "uncertainty": doubt,
-        "history": own.history,
-        "is_white": own.is_white,
+def _write_high_order(high_order: HighOrderArx) -> Document:
+    return {
+        **_write_system(high_order.system),
+        "uncertainty": _write_uncertainty(high_order.uncertainty),
+        "history": high_order.history,
+        "is_white": high_order.is_white,
     }
 
 
-def _read_longer(document: Document, channels: Channels, shorter: Lags) -> HighOrderArx:
+def _read_high_order(document: Document, channels: Channels, model_lags: Lags) -> HighOrderArx:
     system = _read_system(document, channels)
-    if system.horizon is not None or not set(shorter.terms) <= set(system.lags.terms):
-        raise ValueError("the longer model does not contain the model")
-    doubt = _read_uncertainty(document["uncertainty"], system.lags)
-    shape = _state_size(system.lags), _state_size(shorter) + 1
-    return HighOrderArx(
-        system, doubt, array_in(document, "history", shape), bool(document["is_white"])
-    )
+    if system.horizon is not None or not set(model_lags.terms) <= set(system.lags.terms):
+        raise ValueError("the high-order model does not contain the model")
+    uncertainty = _read_uncertainty(document["uncertainty"], system.lags)
+    history = array_in(document, "history", (_state_size(system.lags), _state_size(model_lags) + 1))
+    return HighOrderArx(system, uncertainty, history, bool(document["is_white"]))
 
 
 def write_gaussian(data: GaussianData) -> Document:
@@ -104,11 +140,11 @@ def write_gaussian(data: GaussianData) -> Document:
         **_write_system(data.system),
         "initial_mean": data.initial_mean,
         "initial_covariance": data.initial_covariance,
-        "policy": {name: getattr(data.policy, name) for name in _POLICY},
+        "policy": _write_policy(data.policy),
         "report": write_report(data.report),
         "standard_errors": data.standard_errors,
         "uncertainty": optional(_write_uncertainty, data.uncertainty),
-        "longer": optional(_write_longer, data.high_order),
+        "longer": optional(_write_high_order, data.high_order),
         "levels": data.levels,
         "diagnostics": optional(_write_diagnostics, data.diagnostics),
         "entropy": data.entropy,
@@ -123,17 +159,18 @@ def read_gaussian(document: Document) -> GaussianData:
         tuple(document.get("disturbances", ())),
     )
     system = _read_system(document, channels)
-    lags, size = system.lags, _state_size(system.lags)
+    lags = system.lags
+    state_size = _state_size(lags)
     return GaussianData(
         channels=channels,
         system=system,
-        initial_mean=array_in(document, "initial_mean", (size,)),
-        initial_covariance=array_in(document, "initial_covariance", (size, size)),
+        initial_mean=array_in(document, "initial_mean", (state_size,)),
+        initial_covariance=array_in(document, "initial_covariance", (state_size, state_size)),
         report=read_report(document["report"]),
-        policy=LinearPolicy(*(document["policy"][name] for name in _POLICY)),
+        policy=_read_policy(document["policy"]),
         standard_errors=document.get("standard_errors"),
         uncertainty=optional(_read_uncertainty, document.get("uncertainty"), lags),
-        high_order=optional(_read_longer, document.get("longer"), channels, lags),
+        high_order=optional(_read_high_order, document.get("longer"), channels, lags),
         levels=array_if_in(document, "levels", (3, len(channels.names))),
         diagnostics=optional(_read_diagnostics, document.get("diagnostics")),
         entropy=document.get("entropy"),
