@@ -1,17 +1,19 @@
 """What a user may fix about the factors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 from mcesid.base.checks import is_auto, whole_number
 from mcesid.base.errors import InputError
 from mcesid.factored.inputs import Input
 from mcesid.factored.schema import Schema
+from mcesid.factored.variables import Variable
 
-_LONGEST_HISTORY = 100
-_MOST_INTERACTIONS = 24
-_MOST_JOINED = 3
+_MAX_HISTORY = 100
+_AUTO_INTERACTIONS = 24  # the most that a factor may have, unless the user says
+_COLUMN_ROLES = "observation", "action", "covariate"
+_MODELLED_ROLES = "observation", "action", "ending", "reward"
 
 Interactions = str | int | Sequence[Sequence[str]] | None
 Parents = Mapping[str, str | Sequence[str]]
@@ -20,78 +22,106 @@ Monotone = Mapping[tuple[str, str], int]
 
 @dataclass(frozen=True)
 class FactorSpec:
-    """For one factor."""
+    """For one factor. Variables are given by their indices in the schema."""
 
-    history: int | None = None
-    interactions: int | Sequence[tuple[Input, ...]] = _MOST_INTERACTIONS
-    parents: frozenset[int] | None = None
-    monotone: Mapping[int, int] = field(default_factory=dict)
+    history: int | None  # None to search for it
+    interactions: int | Sequence[tuple[Input, ...]]  # the most to search for, or those to use
+    parents: frozenset[int] | None  # None for no limit
+    monotone: Mapping[int, int]  # the sign of each monotone input
+
+    def allows(self, variable: int) -> bool:
+        """Whether ordinary terms may read a variable. Only its ramps read a monotone one."""
+        is_parent = self.parents is None or variable in self.parents
+        return is_parent and variable not in self.monotone
 
 
-def _modelled(schema: Schema, name: object, source: str) -> int:
-    return schema.column(name, source, "observation", "action", "ending", "reward")
-
-
-def _parents(schema: Schema, parents: Parents | None) -> dict[int, frozenset[int]]:
-    if not isinstance(parents, Mapping | None):
+def _parse_parents(schema: Schema, parents: Parents | None) -> dict[int, frozenset[int]]:
+    if parents is None:
+        return {}
+    if not isinstance(parents, Mapping):
         raise InputError('parents must map a column to its inputs, as in {"status": ["age"]}.')
-    roles = "observation", "action", "covariate", "ending"
-    return {
-        _modelled(schema, name, "parents"): frozenset(
-            schema.column(own, "parents", *roles)
-            for own in (inputs if isinstance(inputs, list | tuple | set) else [inputs])
+    parents_of = {}
+    for name, listed in parents.items():
+        variable = schema.column(name, "parents", *_MODELLED_ROLES)
+        parent_names = listed if isinstance(listed, list | tuple | set) else [listed]
+        parents_of[variable] = frozenset(
+            schema.column(parent, "parents", *_COLUMN_ROLES, "ending") for parent in parent_names
         )
-        for name, inputs in (parents or {}).items()
-    }
+    return parents_of
 
 
-def _monotone(schema: Schema, monotone: Monotone | None) -> dict[int, dict[int, int]]:
-    found: dict[int, dict[int, int]] = {}
-    if not isinstance(monotone, Mapping | None) or not all(
-        isinstance(pair, tuple) and len(pair) == 2 and sign in (1, -1)
-        for pair, sign in (monotone or {}).items()
+def _is_direction(pair: object, sign: object) -> bool:
+    return isinstance(pair, tuple) and len(pair) == 2 and sign in (1, -1)
+
+
+def _require_ordered(variable: Variable) -> None:
+    if not variable.axis.is_ordered or variable.levels < 2:
+        raise InputError(
+            f"monotone needs ordered columns that vary, and {variable.name!r} is not one. Give "
+            "it as numbers, or as an ordered pandas categorical."
+        )
+
+
+def _parse_monotone(schema: Schema, monotone: Monotone | None) -> dict[int, dict[int, int]]:
+    """For each variable, the sign of each of its monotone inputs."""
+    if monotone is None:
+        return {}
+    if not isinstance(monotone, Mapping) or not all(
+        _is_direction(pair, sign) for pair, sign in monotone.items()
     ):
         raise InputError(
             'monotone must map a column and an input to +1 or -1, as in {("status", "age"): +1}.'
         )
-    for (name, cause), sign in (monotone or {}).items():
-        variable = _modelled(schema, name, "monotone")
-        source = schema.column(cause, "monotone", "observation", "action", "covariate")
-        for own in (schema.variables[variable], schema.variables[source]):
-            if not own.axis.is_ordered or own.levels < 2:
-                raise InputError(
-                    f"monotone needs ordered columns that vary, and {own.name!r} is not one. Give "
-                    "it as numbers, or as an ordered pandas categorical."
-                )
-        if variable not in schema.order or Input(source) not in schema.inputs_of(variable, 0):
+    signs_of: dict[int, dict[int, int]] = {}
+    for (name, parent_name), sign in monotone.items():
+        variable = schema.column(name, "monotone", *_MODELLED_ROLES)
+        parent = schema.column(parent_name, "monotone", *_COLUMN_ROLES)
+        _require_ordered(schema.variables[variable])
+        _require_ordered(schema.variables[parent])
+        if variable not in schema.order or Input(parent) not in schema.inputs_of(variable, 0):
             raise InputError(
-                f"monotone names {cause!r} as an input of {name!r}, which cannot read it: a column "
-                "that never changes has no inputs, and an action reads only what came before it."
+                f"monotone names {parent_name!r} as an input of {name!r}, which cannot read it: a "
+                "column that never changes has no inputs, and an action reads only what came "
+                "before it."
             )
-        found.setdefault(variable, {})[source] = int(sign)
-    return found
+        signs_of.setdefault(variable, {})[parent] = int(sign)
+    return signs_of
 
 
-def _interactions(schema: Schema, interactions: Interactions) -> int | list[tuple[Input, ...]]:
+def _is_pair_or_triple(names: object) -> bool:
+    return (
+        isinstance(names, list | tuple) and len(set(names)) == len(names) and len(names) in (2, 3)
+    )
+
+
+def _parse_interactions(
+    schema: Schema, interactions: Interactions
+) -> int | list[tuple[Input, ...]]:
     if is_auto(interactions) or interactions is True:
-        return _MOST_INTERACTIONS
+        return _AUTO_INTERACTIONS
     if interactions is None or interactions is False:
         return 0
     if isinstance(interactions, Integral):
         return whole_number(interactions, "interactions", 0)
-    if not isinstance(interactions, list | tuple) or not all(
-        isinstance(own, list | tuple) and 2 <= len(set(own)) == len(own) <= _MOST_JOINED
-        for own in interactions
-    ):
+    if not isinstance(interactions, list | tuple) or not all(map(_is_pair_or_triple, interactions)):
         raise InputError(
             'interactions must be "auto", the most that a column may have, or a list of pairs and '
             f"triples of columns, not {interactions!r}."
         )
-    roles = "observation", "action", "covariate"
-    return [
-        tuple(Input(schema.column(name, "interactions", *roles)) for name in own)
-        for own in interactions
-    ]
+    groups = []
+    for names in interactions:
+        variables = [schema.column(name, "interactions", *_COLUMN_ROLES) for name in names]
+        groups.append(tuple(map(Input, variables)))
+    return groups
+
+
+def _with_usable_interactions(spec: FactorSpec, inputs: list[Input]) -> FactorSpec:
+    """The user lists interactions for the whole model. A factor takes those that it can read."""
+    if isinstance(spec.interactions, int):
+        return spec
+    allowed = {input_ for input_ in inputs if spec.allows(input_.variable)}
+    usable = [group for group in spec.interactions if allowed.issuperset(group)]
+    return replace(spec, interactions=usable)
 
 
 def factor_specs(
@@ -102,21 +132,19 @@ def factor_specs(
     monotone: Monotone | None,
 ) -> dict[int, FactorSpec]:
     """From the keywords of `fit`, for each modelled variable."""
-    steps = None if is_auto(history) else whole_number(history, "history", 0, _LONGEST_HISTORY)
-    joined, limits = _interactions(schema, interactions), _parents(schema, parents)
-    signs, specs = _monotone(schema, monotone), {}
+    steps = None if is_auto(history) else whole_number(history, "history", 0, _MAX_HISTORY)
+    limit_or_groups = _parse_interactions(schema, interactions)
+    parents_of = _parse_parents(schema, parents)
+    signs_of = _parse_monotone(schema, monotone)
+    specs = {}
     for variable in schema.order:
-        allowed, directed = limits.get(variable), signs.get(variable, {})
-        if allowed is not None and not allowed >= set(directed):
+        spec = FactorSpec(
+            steps, limit_or_groups, parents_of.get(variable), signs_of.get(variable, {})
+        )
+        if spec.parents is not None and not spec.parents.issuperset(spec.monotone):
             raise InputError(
                 f"monotone gives {schema.variables[variable].name!r} an input that parents leaves "
                 "out. List it in both."
             )
-        usable = {
-            own
-            for own in schema.inputs_of(variable, 0)
-            if (allowed is None or own.variable in allowed) and own.variable not in directed
-        }
-        own = joined if isinstance(joined, int) else [one for one in joined if usable >= set(one)]
-        specs[variable] = FactorSpec(steps, own, allowed, directed)
+        specs[variable] = _with_usable_interactions(spec, schema.inputs_of(variable, 0))
     return specs

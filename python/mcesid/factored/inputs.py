@@ -1,4 +1,4 @@
-"""What a factor may read, and where the logs hold it."""
+"""What a factor may read: a variable at some lag, or its change."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from mcesid.factored.variables import Codes, Variable
 
-NEXT = -1
+NEXT = -1  # the lag of the value that a step reaches
 
 
 class Input(NamedTuple):
@@ -20,17 +20,22 @@ class Input(NamedTuple):
     @property
     def reach(self) -> int:
         """How many earlier steps it needs."""
-        return max(self.lag + self.is_change, 0)
+        return max(self.held[-1].lag, 0)
 
     @property
     def held(self) -> tuple["Input", ...]:
-        """The values that it is made from."""
-        return tuple(Input(self.variable, self.lag + own) for own in range(1 + self.is_change))
+        """The values that it is made from, the latest first."""
+        value = Input(self.variable, self.lag)
+        if self.is_change:
+            return value, Input(self.variable, self.lag + 1)
+        return (value,)
 
     def name(self, variables: Sequence[Variable]) -> str:
         name = variables[self.variable].name
-        if self.lag:
-            name = f"next_{name}" if self.lag == NEXT else f"{name}[-{self.lag}]"
+        if self.lag == NEXT:
+            name = f"next_{name}"
+        elif self.lag > 0:
+            name = f"{name}[-{self.lag}]"
         return f"change to {name}" if self.is_change else name
 
 
@@ -38,16 +43,20 @@ class Input(NamedTuple):
 Reader = Callable[[Input], Codes]
 
 
-def with_changes(read: Callable[[int, int], Codes], variables: Sequence[Variable]) -> Reader:
-    """From a function of a variable and a lag."""
+def with_changes(read_lagged: Callable[[int, int], Codes], variables: Sequence[Variable]) -> Reader:
+    """A reader of every input, from a function of a variable and a lag.
 
-    def reader(own: Input) -> Codes:
-        after = read(own.variable, own.lag)
-        if not own.is_change:
+    The codes of a change start from 0 for the greatest fall, and end with one for no value.
+    """
+
+    def read(input_: Input) -> Codes:
+        after = read_lagged(input_.variable, input_.lag)
+        if not input_.is_change:
             return after
-        before, levels = read(own.variable, own.lag + 1), variables[own.variable].levels
+        before = read_lagged(input_.variable, input_.lag + 1)
+        levels = variables[input_.variable].levels
         change = after + np.uint16(levels - 1) - before
         change[(after == levels) | (before == levels)] = 2 * levels - 1
         return change
 
-    return reader
+    return read

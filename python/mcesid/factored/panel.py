@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints
+from mcesid.base.arrays import Bools, Floats, Ints
 from mcesid.base.errors import InputError, listing
-from mcesid.factored.inputs import NEXT, Input, Reader, with_changes
+from mcesid.factored.inputs import NEXT, Input, with_changes
 from mcesid.factored.schema import Schema, column_names
 from mcesid.factored.variables import Codes
 from mcesid.logs.columns import TypedColumn
@@ -18,32 +18,37 @@ from mcesid.logs.segments import ENDED
 
 def columns_for(schema: Schema, logs: Episodes) -> dict[int, TypedColumn]:
     """The logs' column for each of the model's."""
-    found: dict[str, TypedColumn] = {}
+    logged: dict[str, TypedColumn] = {}
     for columns in (logs.observations.columns, logs.actions.columns, logs.covariates):
-        found |= dict(zip(column_names(columns), columns, strict=True))
-    if absent := [name for name in schema.columns if name not in found]:
+        logged.update(zip(column_names(columns), columns, strict=True))
+    if absent := [name for name in schema.columns if name not in logged]:
         raise InputError(
-            f"The logs lack the model's column {listing(absent)}; they have {listing(found)}. "
+            f"The logs lack the model's column {listing(absent)}; they have {listing(logged)}. "
             "Read them with model.read_logs(path), or with the same columns."
         )
-    return {index: found[name] for name, index in schema.columns.items()}
+    return {variable: logged[name] for name, variable in schema.columns.items()}
 
 
 class Panel:
+    """`codes` has, for each variable, a code for every row of the logs."""
+
     def __init__(self, schema: Schema, logs: Episodes) -> None:
-        self.schema, self.logs = schema, logs
+        self.schema = schema
+        self.logs = logs
         self.codes: dict[int, Codes] = {
-            index: schema.variables[index].recode(column)
-            for index, column in columns_for(schema, logs).items()
+            variable: schema.variables[variable].recode(column)
+            for variable, column in columns_for(schema, logs).items()
         }
         self._add_endings(schema.ending, logs.ends_by_action)
-        self._add_endings(schema.arrival, logs.terminated & ~logs.is_open & (logs.lengths > 0))
+        ends_on_arrival = logs.terminated & ~logs.is_open & (logs.lengths > 0)
+        self._add_endings(schema.arrival, ends_on_arrival)
         if schema.reward is not None:
-            paid = np.full(logs.row_starts[-1], np.nan) if logs.reward is None else logs.reward
-            self.codes[schema.reward] = schema.variables[schema.reward].bins(paid)
-        self._everything = Steps(self, np.arange(len(logs.segment)))
+            rewards = np.full(logs.row_starts[-1], np.nan) if logs.reward is None else logs.reward
+            self.codes[schema.reward] = schema.variables[schema.reward].bins(rewards)
+        self._all_steps = Steps(self, np.arange(len(logs.segment)))
 
-    def _add_endings(self, variable: int | None, is_ended: np.ndarray) -> None:
+    def _add_endings(self, variable: int | None, is_ended: Bools) -> None:
+        """Codes each ended segment's outcome on the row that its last step leaves."""
         logs = self.logs
         if variable is None:
             if is_ended.any():
@@ -52,13 +57,17 @@ class Panel:
                     "with model.read_logs(path), or fit to logs that have such endings."
                 )
             return
-        names = np.array(logs.outcomes or [ENDED], dtype=object)[logs.outcome[is_ended]]
-        codes = self.codes[variable] = np.zeros(logs.row_starts[-1], dtype=np.uint16)
-        lasts = logs.departures[logs.starts[1:][is_ended] - 1]
-        codes[lasts] = self.schema.variables[variable].encode(names, "The log")
+        outcome_names = np.array(logs.outcomes or [ENDED], dtype=object)
+        outcomes = outcome_names[logs.outcome[is_ended]]
+        last_steps = logs.starts[1:][is_ended] - 1
+        codes = np.zeros(logs.row_starts[-1], dtype=np.uint16)
+        codes[logs.departures[last_steps]] = self.schema.variables[variable].encode(
+            outcomes, "The log"
+        )
+        self.codes[variable] = codes
 
     @cached_property
-    def is_move(self) -> np.ndarray:
+    def is_move(self) -> Bools:
         return self.logs.is_move
 
     @cached_property
@@ -69,12 +78,13 @@ class Panel:
 
     def steps_of(self, variable: int) -> "Steps":
         """The steps that show what a variable did."""
-        schema, every = self.schema, self._everything
-        is_shown = every.read(schema.target(variable)) < schema.variables[variable].levels
+        schema = self.schema
+        outcomes = self._all_steps.read(schema.target(variable))
+        is_shown = outcomes < schema.variables[variable].levels
         if variable == schema.arrival:
             is_shown &= self.is_move
         is_shown &= self.logs.count > 0
-        return every if is_shown.all() else Steps(self, np.flatnonzero(is_shown))
+        return self._all_steps if is_shown.all() else Steps(self, np.flatnonzero(is_shown))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,20 +93,20 @@ class Steps:
 
     panel: Panel
     indices: Ints
-    _read: dict[Input, Codes] = field(default_factory=dict)
-    _samples: dict[int, "Steps"] = field(default_factory=dict)
+    _codes: dict[Input, Codes] = field(default_factory=dict)  # of the inputs read so far
+    _samples: dict[int, "Steps"] = field(default_factory=dict)  # by size
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    def spread(self, most: int) -> "Steps":
-        """At most so many, drawn at random but alike on every call."""
-        if len(self) <= most:
+    def spread(self, max_size: int) -> "Steps":
+        """A random sample, which is the same on every call. A small set is its own sample."""
+        if len(self) <= max_size:
             return self
-        if most not in self._samples:
-            chosen = np.random.default_rng(0).choice(len(self), most, replace=False)
-            self._samples[most] = Steps(self.panel, self.indices[np.sort(chosen)])
-        return self._samples[most]
+        if max_size not in self._samples:
+            chosen = np.random.default_rng(0).choice(len(self), max_size, replace=False)
+            self._samples[max_size] = Steps(self.panel, self.indices[np.sort(chosen)])
+        return self._samples[max_size]
 
     @cached_property
     def weights(self) -> Floats:
@@ -114,16 +124,18 @@ class Steps:
     def _positions(self) -> Ints:
         return self.panel.logs.position[self.indices]
 
-    def _lagged(self, variable: int, lag: int) -> Codes:
-        if (codes := self._read.get(Input(variable, lag))) is None:
+    def _read_lagged(self, variable: int, lag: int) -> Codes:
+        """A lag that reaches outside a step's segment gives no value."""
+        input_ = Input(variable, lag)
+        if input_ not in self._codes:
             codes = self.panel.codes[variable].take(self._rows - lag, mode="clip")
-            is_absent = ~self.panel.is_move[self.indices] if lag == NEXT else self._positions < lag
-            codes[is_absent] = self.panel.schema.variables[variable].levels
-            self._read[Input(variable, lag)] = codes
-        return codes
+            is_outside = ~self.panel.is_move[self.indices] if lag == NEXT else self._positions < lag
+            codes[is_outside] = self.panel.schema.variables[variable].levels
+            self._codes[input_] = codes
+        return self._codes[input_]
 
-    def read(self, own: Input) -> Codes:
-        if own not in self._read:
-            reader: Reader = with_changes(self._lagged, self.panel.schema.variables)
-            self._read[own] = reader(own)
-        return self._read[own]
+    def read(self, input_: Input) -> Codes:
+        if input_ not in self._codes:
+            read = with_changes(self._read_lagged, self.panel.schema.variables)
+            self._codes[input_] = read(input_)
+        return self._codes[input_]

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mcesid.base.arrays import totals
+from mcesid.base.arrays import Bools, Ints, totals
 from mcesid.base.errors import InputError, listing
 from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.variables import Variable, variable_of
@@ -17,13 +17,15 @@ from mcesid.logs.segments import ENDED
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Axis, Space
 
-GOES_ON = "goes on"
-_FEWEST_IDS = 20
+_MIN_ID_VALUES = 20  # with fewer, a covariate's values could all differ by chance
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """An ending's level 0 is going on, and the others are the outcomes."""
+    """A variable is referred to by its index in `variables`.
+
+    An ending's level 0 is going on, and the others are the outcomes.
+    """
 
     variables: tuple[Variable, ...]
     outcomes: list[Label] | None  # None if the logs name none
@@ -32,88 +34,113 @@ class Schema:
     reward: int | None
 
     def with_role(self, *roles: str) -> list[int]:
-        return [index for index, own in enumerate(self.variables) if own.role in roles]
+        return [index for index, variable in enumerate(self.variables) if variable.role in roles]
+
+    def _by_name(self, *roles: str) -> dict[str, int]:
+        return {self.variables[index].name: index for index in self.with_role(*roles)}
 
     @cached_property
     def columns(self) -> dict[str, int]:
         """The variables that were columns of the logs, by name."""
-        named = self.with_role("observation", "action", "covariate")
-        return {self.variables[index].name: index for index in named}
+        return self._by_name("observation", "action", "covariate")
 
     def column(self, name: object, source: str, *roles: str) -> int:
-        allowed = {self.variables[own].name: own for own in self.with_role(*roles)}
+        """The variable that a user named in `source`, which must have one of the roles."""
+        allowed = self._by_name(*roles)
         if str(name) not in allowed:
-            raise InputError(
-                f"{source} names the column {name!r}, which it cannot use. "
-                + (f"Choose from {listing(allowed, 40)}." if allowed else "This model has none.")
-            )
+            remedy = f"Choose from {listing(allowed, 40)}." if allowed else "This model has none."
+            raise InputError(f"{source} names the column {name!r}, which it cannot use. {remedy}")
         return allowed[str(name)]
 
     def count(self, variables: Sequence[int]) -> int:
-        """Of the combinations of their levels."""
-        return math.prod(self.variables[own].levels for own in variables)
+        """The number of combinations of their levels."""
+        return math.prod(self.variables[index].levels for index in variables)
 
     @cached_property
     def actions(self) -> Space:
-        columns = [self.variables[own] for own in self.with_role("action")]
-        if not columns:
+        variables = [self.variables[index] for index in self.with_role("action")]
+        if not variables:
             return Space.of_size("action", 1)
-        names = tuple(own.name for own in columns)
-        return Space("action", tuple(own.listing for own in columns), names=names)
+        axes = tuple(variable.listing for variable in variables)
+        names = tuple(variable.name for variable in variables)
+        return Space("action", axes, names=names)
 
     def target(self, variable: int) -> Input:
+        """What a variable's factor draws."""
         return Input(variable, NEXT if self.variables[variable].role == "observation" else 0)
 
-    def is_known_in_advance(self, variable: int) -> bool:
-        own = self.variables[variable]
-        return own.role == "covariate" or own.drift is not None
+    def is_known_in_advance(self, index: int) -> bool:
+        variable = self.variables[index]
+        return variable.role == "covariate" or variable.drift is not None
 
     @cached_property
     def order(self) -> list[int]:
         """The modelled variables, in the order of the chain rule."""
-        actions, observations = self.with_role("action"), self.with_role("observation")
-        order = *actions, self.ending, *observations, self.arrival, self.reward
-        return [own for own in order if own is not None and self.variables[own].is_modelled]
+        actions = self.with_role("action")
+        observations = self.with_role("observation")
+        chain = *actions, self.ending, *observations, self.arrival, self.reward
+        return [index for index in chain if index is not None and self.variables[index].is_modelled]
 
     def inputs_of(self, variable: int, history: int) -> list[Input]:
         """All that the chain rule lets a variable's factor read."""
-        variables, earlier = self.variables, self.order[: self.order.index(variable)]
-        if variable != self.reward:  # the others are drawn only while the episode goes on
-            earlier = [own for own in earlier if variables[own].role != "ending"]
-        inputs = [Input(own) for own in self.with_role("observation", "covariate")]
-        inputs += map(self.target, earlier)
-        remembered = [own for own in self.order if variables[own].role in ("observation", "action")]
-        inputs += (Input(own, lag) for lag in range(1, history + 1) for own in remembered)
+        inputs = [Input(index) for index in self.with_role("observation", "covariate")]
+        for earlier in self.order[: self.order.index(variable)]:
+            # Only the reward is still drawn once the episode has ended.
+            if variable == self.reward or self.variables[earlier].role != "ending":
+                inputs.append(self.target(earlier))
+
+        remembered = [
+            index for index in self.order if self.variables[index].role in ("observation", "action")
+        ]
+        for lag in range(1, history + 1):
+            inputs += [Input(index, lag) for index in remembered]
+
+        # The change to the present value needs a step of history.
+        change_lags = (NEXT, 0) if history > 0 else (NEXT,)
         inputs += [
-            own._replace(is_change=True)
-            for own in inputs
-            if own.lag < min(history, 1)
-            and own.variable in remembered
-            and variables[own.variable].role == "observation"
-            and variables[own.variable].axis.is_ordered
-            and variables[own.variable].levels > 2
+            input_._replace(is_change=True)
+            for input_ in inputs
+            if input_.lag in change_lags and self._moves_on_a_scale(input_.variable)
         ]
-        # With one level, a covariate may still tell by being empty.
-        return [
-            own
-            for own in inputs
-            if variables[own.variable].levels > 1 or variables[own.variable].role == "covariate"
-        ]
+        return [input_ for input_ in inputs if self._is_informative(input_.variable)]
+
+    def _moves_on_a_scale(self, index: int) -> bool:
+        variable = self.variables[index]
+        return variable.role == "observation" and variable.is_modelled and variable.is_scale
+
+    def _is_informative(self, index: int) -> bool:
+        """With one level, a covariate may still tell by being empty."""
+        variable = self.variables[index]
+        return variable.levels > 1 or variable.role == "covariate"
+
+
+def column_names(columns: tuple[TypedColumn, ...]) -> list[str]:
+    """The parts of a column of tuples share its name, so they are numbered."""
+    names = [str(column.name) for column in columns]
+    return [
+        f"{name} {index}" if names.count(name) > 1 else name for index, name in enumerate(names)
+    ]
+
+
+def _looks_like_id(column: TypedColumn, variable: Variable, logs: Episodes) -> bool:
+    first_values = column.values[logs.row_starts[logs.first_segments]]
+    distinct = np.unique(first_values)
+    is_unique_to_episode = (
+        variable.drift == 0 and len(distinct) == len(first_values) >= _MIN_ID_VALUES
+    )
+    if column.axis is not None:
+        labels_seen = int(np.count_nonzero(variable.counts))
+        is_unique_to_most_rows = bool(2 * labels_seen > variable.counts.sum())
+        return is_unique_to_episode or (labels_seen >= _MIN_ID_VALUES and is_unique_to_most_rows)
+    # A measurement may differ in every episode too, so a number needs a further sign.
+    is_serial = bool((distinct % 1 == 0).all() and np.ptp(distinct) < 2 * len(distinct))
+    episode_columns = np.ravel((logs.reading or {}).get("episode", [])).tolist()
+    return is_unique_to_episode and (is_serial or episode_columns == [column.name])
 
 
 def _require_no_id(column: TypedColumn, variable: Variable, logs: Episodes) -> None:
     """An id tells episodes or rows apart and nothing else, so it cannot carry to new ones."""
-    values = column.values[logs.row_starts[logs.first_segments]]
-    distinct = np.unique(values)
-    is_id = variable.drift == 0 and len(distinct) == len(values) >= _FEWEST_IDS
-    if column.axis is None:
-        named = np.ravel((logs.reading or {}).get("episode", [])).tolist()
-        is_serial = (distinct % 1 == 0).all() and np.ptp(distinct) < 2 * len(distinct)
-        is_id &= bool(is_serial) or named == [column.name]
-    else:
-        seen = int(np.count_nonzero(variable.counts))
-        is_id |= seen >= _FEWEST_IDS and bool(2 * seen > variable.counts.sum())
-    if is_id:
+    if _looks_like_id(column, variable, logs):
         raise InputError(
             f"The covariate {column.name!r} looks like an id: nearly every episode or row has a "
             "value of its own, which says nothing about a new one. Leave it out of covariates=."
@@ -121,68 +148,81 @@ def _require_no_id(column: TypedColumn, variable: Variable, logs: Episodes) -> N
 
 
 def _with_final_levels(variable: Variable, column: TypedColumn, logs: Episodes) -> Variable:
-    lasts = logs.row_starts[1:][logs.terminated & ~logs.is_open] - 1
-    if not len(lasts) or not variable.is_modelled:
+    final_rows = logs.row_starts[1:][logs.terminated & ~logs.is_open] - 1
+    if not len(final_rows) or not variable.is_modelled:
         return variable
     codes = variable.recode(column)
-    return replace(
-        variable, final=tuple(np.setdiff1d(codes[lasts], codes[logs.departures]).tolist())
-    )
+    final_levels = np.setdiff1d(codes[final_rows], codes[logs.departures])
+    return replace(variable, final=tuple(final_levels.tolist()))
 
 
-def _unused(name: str, variables: list[Variable]) -> str:
-    while any(own.name == name for own in variables):
-        name += "_"
-    return name
-
-
-def schema_of(logs: Episodes) -> Schema:
-    weights, moves = np.repeat(logs.weight, logs.rows), logs.departures[logs.is_move]
-    groups = {
+def _column_variables(logs: Episodes, move_rows: Ints) -> list[Variable]:
+    row_weights = np.repeat(logs.weight, logs.rows)
+    columns_by_role = {
         "observation": logs.observations.columns,
         "action": logs.actions.columns,
         "covariate": logs.covariates,
     }
     variables = []
-    for role, columns in groups.items():
+    for role, columns in columns_by_role.items():
         for column, name in zip(columns, column_names(columns), strict=True):
-            named = TypedColumn(name, column.values, column.axis)
-            variables.append(variable_of(named, role, weights, moves))
+            renamed = TypedColumn(name, column.values, column.axis)
+            variable = variable_of(renamed, role, row_weights, move_rows)
             if role == "observation":
-                variables[-1] = _with_final_levels(variables[-1], column, logs)
+                variable = _with_final_levels(variable, column, logs)
             if role == "covariate":
-                _require_no_id(column, variables[-1], logs)
-    names = [own.name for own in variables]
-    names += [f"next_{own.name}" for own in variables if own.role == "observation"]
+                _require_no_id(column, variable, logs)
+            variables.append(variable)
+    return variables
+
+
+def _require_distinct_names(variables: list[Variable]) -> None:
+    names = [variable.name for variable in variables]
+    names += [f"next_{variable.name}" for variable in variables if variable.role == "observation"]
     if repeated := {name for name in names if names.count(name) > 1}:
         raise InputError(
             f"The name {listing(repeated)} stands for two things. Give each column one role, and "
             "rename any that is 'next_' and an observation's name."
         )
 
-    def added(variable: Variable) -> int:
-        variables.append(variable)
-        return len(variables) - 1
 
-    def ending(name: str, is_ended: np.ndarray) -> int | None:
-        if not is_ended.any():
-            return None
-        labels = [GOES_ON, *(logs.outcomes or [ENDED])]
-        counts = totals(1 + logs.outcome[is_ended], logs.weight[is_ended], len(labels))
-        counts[0] = logs.count.sum() - counts.sum()
-        axis, levels = Axis(labels, is_ordered=len(labels) == 2), np.arange(len(labels))
-        return added(Variable(_unused(name, variables), "ending", axis, counts, levels))
-
-    by_action = ending("ending", logs.ends_by_action)
-    on_arrival = ending("ending", logs.terminated & ~logs.is_open)
-    reward = None
-    if logs.reward is not None and not np.isnan(logs.reward[logs.departures]).all():
-        paid = TypedColumn(_unused("reward", variables), logs.reward[logs.departures])
-        reward = added(variable_of(paid, "reward", logs.count, moves))
-    return Schema(tuple(variables), logs.outcomes, by_action, on_arrival, reward)
+def _ending_variable(logs: Episodes, is_ended: Bools) -> Variable | None:
+    """None if no segment ended in this way."""
+    if not is_ended.any():
+        return None
+    labels = ["goes on", *(logs.outcomes or [ENDED])]
+    counts = totals(1 + logs.outcome[is_ended], logs.weight[is_ended], len(labels))
+    counts[0] = logs.count.sum() - counts.sum()
+    axis = Axis(labels, is_ordered=len(labels) == 2)
+    return Variable("ending", "ending", axis, counts, listed=np.arange(len(labels)))
 
 
-def column_names(columns: tuple[TypedColumn, ...]) -> list[str]:
-    """The parts of a column of tuples share its name, so they are numbered."""
-    names = [str(own.name) for own in columns]
-    return [f"{own} {i}" if names.count(own) > 1 else own for i, own in enumerate(names)]
+def _reward_variable(logs: Episodes, move_rows: Ints) -> Variable | None:
+    """None if no step has a reward."""
+    if logs.reward is None:
+        return None
+    rewards = logs.reward[logs.departures]
+    if np.isnan(rewards).all():
+        return None
+    return variable_of(TypedColumn("reward", rewards), "reward", logs.count, move_rows)
+
+
+def _append(variables: list[Variable], variable: Variable | None) -> int | None:
+    """Adds a variable, if there is one, under a name that no other has. Gives its index."""
+    if variable is None:
+        return None
+    name = variable.name
+    while any(other.name == name for other in variables):
+        name += "_"
+    variables.append(replace(variable, name=name))
+    return len(variables) - 1
+
+
+def schema_of(logs: Episodes) -> Schema:
+    move_rows = logs.departures[logs.is_move]
+    variables = _column_variables(logs, move_rows)
+    _require_distinct_names(variables)
+    ending = _append(variables, _ending_variable(logs, logs.ends_by_action))
+    arrival = _append(variables, _ending_variable(logs, logs.terminated & ~logs.is_open))
+    reward = _append(variables, _reward_variable(logs, move_rows))
+    return Schema(tuple(variables), logs.outcomes, ending, arrival, reward)

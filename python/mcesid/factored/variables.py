@@ -18,14 +18,17 @@ from mcesid.spaces.space import Axis
 # A code is a level, or the number of levels for no value.
 Codes = NDArray[np.uint16]
 
-MOST_LABELS = 1000
-_MOST_ORDERED_LEVELS = 256  # a longer scale is modelled on bins
-_BINS = {"observation": 24, "action": 16, "covariate": 64, "reward": 32}
-_FAR = 0.25  # of the logged range
+_MAX_LABELS = 1000
+_MAX_ORDERED_LEVELS = 256  # a longer scale is modelled on bins
+_MAX_BINS = {"observation": 24, "action": 16, "covariate": 64, "reward": 32}
+_EXTRAPOLATION_MARGIN = 0.25  # of the logged range; a value further outside it gets a warning
+_DRIFT_TOLERANCE = 1e-6  # relative, so that a clock's rounded readings still count as steady
 
 
 @dataclass(frozen=True, eq=False)
 class Variable:
+    """A column of the logs, an ending or the reward, as a finite set of levels."""
+
     name: str
     role: str  # "observation", "action", "covariate", "ending" or "reward"
     axis: Axis  # with edges, a label is the reading that stands for its bin
@@ -46,6 +49,11 @@ class Variable:
         return self.role != "covariate" and self.levels > 1 and self.drift is None
 
     @property
+    def is_scale(self) -> bool:
+        """Whether it has enough ordered levels for some to be nearer than others."""
+        return self.axis.is_ordered and self.levels > 2
+
+    @property
     def is_binned_by_model(self) -> bool:
         return self.axis.edges is not None and not self.is_binned_by_user
 
@@ -59,47 +67,54 @@ class Variable:
         return np.append(np.argsort(self.listed), -1)
 
     @cached_property
-    def _values(self) -> AnyArray:
+    def _value_of_code(self) -> AnyArray:
         values = self.axis.values
         if values.dtype.kind in "iuf":
             return np.append(values, np.nan)
         return np.append(values.astype(object), np.array([None]))
 
     def values(self, codes: Codes) -> AnyArray:
-        return self._values[codes] if (codes == self.levels).any() else self.axis.values[codes]
+        """In the logs' units. They keep the labels' type unless one is missing."""
+        if (codes == self.levels).any():
+            return self._value_of_code[codes]
+        return self.axis.values[codes]
 
     def column(self, codes: Codes) -> TypedColumn:
         """As a column of logs."""
         if self.is_binned_by_model:
-            return TypedColumn(self.name, self._values[codes])
+            return TypedColumn(self.name, self._value_of_code[codes])
         return TypedColumn(self.name, self.positions[codes], self.listing)
 
     @cached_property
     def listing(self) -> Axis:
+        """The axis, in the logs' own order."""
         if self.axis.is_ordered:
             return self.axis
         return Axis([self.axis.labels[level] for level in self.listed])
 
-    def frame(self, chances: Floats) -> pd.DataFrame:
+    def frame(self, probabilities: Floats) -> pd.DataFrame:
         """From [rows, levels]."""
         labels = pd.Index(list(self.listing.labels), name=self.name, tupleize_cols=False)
-        return pd.DataFrame(chances[:, self.listed], columns=labels)
+        return pd.DataFrame(probabilities[:, self.listed], columns=labels)
 
     def bins(self, numbers: Floats) -> Codes:
         assert self.axis.edges is not None
-        bins = bins_of(numbers, self.axis.edges)
+        return self._codes_of_bins(bins_of(numbers, self.axis.edges))
+
+    def _codes_of_bins(self, bins: Ints) -> Codes:
+        """A negative bin is no value."""
         return np.where(bins < 0, self.levels, bins).astype(np.uint16)
 
     def numbers(self, values: Any, source: str) -> Floats:
-        values = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+        """A user's values as floats, with NaN for no value. `source` says where they came from."""
+        array = _as_array(values)
         try:
-            is_object = values.dtype == object
-            return (np.where(pd.isna(values), np.nan, values) if is_object else values).astype(
-                float
-            )
+            if array.dtype == object:
+                return np.where(pd.isna(array), np.nan, array).astype(float)
+            return array.astype(float)
         except (TypeError, ValueError):
             raise InputError(
-                f"{source} has {listing(values.ravel()[:3].tolist())} for {self.name!r}, which "
+                f"{source} has {listing(array.ravel()[:3].tolist())} for {self.name!r}, which "
                 "holds numbers. Give numbers in the logs' units."
             ) from None
 
@@ -107,15 +122,17 @@ class Variable:
         """Codes for values in the logs' units. `source` says where they came from."""
         if self.axis.edges is not None:
             return self.bins(self.numbers(values, source))
-        values = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
-        found, labels = pd.factorize(values.ravel())
-        levels = [self._level(plain(label), source) for label in labels]
-        return np.array([*levels, self.levels], dtype=np.uint16)[found].reshape(values.shape)
+        array = _as_array(values)
+        label_indices, labels = pd.factorize(array.ravel())
+        levels = [self._level_of(plain(label), source) for label in labels]
+        # A missing value's index is -1, which takes the last of these.
+        code_of_label = np.array([*levels, self.levels], dtype=np.uint16)
+        return code_of_label[label_indices].reshape(array.shape)
 
-    def _level(self, label: Label, source: str) -> int:
+    def _level_of(self, label: Label, source: str) -> int:
         level = self.axis.find(label)
         if level < 0 or (self.role == "covariate" and not self.counts[level]):
-            seen = (self.axis.labels[own] for own in self.listed if self.counts[own])
+            seen = [self.axis.labels[other] for other in self.listed if self.counts[other]]
             raise InputError(
                 f"{source} has {label!r} for {self.name!r}, a level never seen in the logs that "
                 f"the model was fitted to. Use one of {listing(seen)}, or fit to logs that have it."
@@ -132,100 +149,139 @@ class Variable:
                     f"Column {self.name!r} was binned at other edges than the model's. Read the "
                     "logs with model.read_logs(path), or with the same edges in bins=."
                 )
-            return np.where(column.values < 0, self.levels, column.values).astype(np.uint16)
-        used = np.flatnonzero(np.bincount(column.values + 1, minlength=1)[1:])
-        levels = np.full(len(column.axis) + 1, self.levels, dtype=np.uint16)
+            return self._codes_of_bins(column.values)
+        # The column holds positions on its axis, with -1 for no value.
+        position_counts = np.bincount(column.values + 1, minlength=1)[1:]
+        used = np.flatnonzero(position_counts)
+        code_of_position = np.full(len(column.axis) + 1, self.levels, dtype=np.uint16)
         # A level that the table listed and the fitted rows lacked is scored by its prior.
         lenient = replace(self, counts=np.ones(self.levels))
-        levels[used] = lenient.encode(readings_of(column.axis)[used], "The log")
-        return levels[column.values]
+        code_of_position[used] = lenient.encode(_readings_of(column.axis)[used], "The log")
+        return code_of_position[column.values]
 
     def far_values(self, values: Any) -> list[str]:
         """A warning, if any of the values is a number far outside the logged range."""
         if self.axis.edges is None or self.is_binned_by_user:
             return []
-        (low, high), numbers = self.axis.edges[[0, -1]], self.numbers(values, "It").ravel()
-        beyond = np.nan_to_num(np.maximum(low - numbers, numbers - high))
-        if beyond.max(initial=0) <= _FAR * (high - low):
+        low, high = self.axis.edges[[0, -1]]
+        numbers = self.numbers(values, "It").ravel()
+        excess = np.nan_to_num(np.maximum(low - numbers, numbers - high))
+        if excess.max(initial=0) <= _EXTRAPOLATION_MARGIN * (high - low):
             return []
         return [
-            f"{self.name!r} reaches {numbers[beyond.argmax()]:g}, far outside the logged range of "
+            f"{self.name!r} reaches {numbers[excess.argmax()]:g}, far outside the logged range of "
             f"{low:g} to {high:g}. The model treats it as the nearest logged value."
         ]
 
 
-def readings_of(axis: Axis) -> AnyArray:
+def _as_array(values: Any) -> AnyArray:
+    """A list keeps the types of its items, which NumPy would turn into one."""
+    return np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+
+
+def _readings_of(axis: Axis) -> AnyArray:
     """An axis's labels in the logs' units."""
     return axis.values if axis.edges is None else midpoints(axis.edges)
 
 
-def _quantile_axis(numbers: Floats, weights: Floats, most: int) -> Axis:
+def _numbers_in(column: TypedColumn) -> Floats:
+    if column.axis is None:
+        return column.values
+    return np.append(_readings_of(column.axis), np.nan)[column.values]
+
+
+def _is_long_numeric(axis: Axis) -> bool:
+    return axis.is_ordered and len(axis) > _MAX_ORDERED_LEVELS and axis.values.dtype.kind in "iuf"
+
+
+def _bin_of_each(values: Floats, mass: Floats, max_bins: int) -> Ints:
+    """For distinct values in ascending order, each with its weight in the logs.
+
+    The spacing is a third by weight. It is a third by distinct value, so that a common one does not
+    swallow the bins, and a third by size, so that a long tail is not lumped together.
+    """
+    if len(values) <= max_bins:
+        return np.arange(len(values))
+    ranks = (mass.cumsum() - mass / 2) / mass.sum()
+    ranks += (np.arange(len(values)) + 0.5) / len(values)
+    ranks += (values - values[0]) / (values[-1] - values[0])
+    ranks /= 3
+    _, bins = np.unique((ranks * max_bins).astype(int), return_inverse=True)
+    return bins
+
+
+def _quantile_axis(numbers: Floats, weights: Floats, max_bins: int) -> Axis:
     """Bins of about equal weight, each labelled by its mean. The outer edges are the extremes."""
-    values, places = np.unique(numbers, return_inverse=True)
+    values, value_indices = np.unique(numbers, return_inverse=True)
     if not len(values):
-        return Axis([0.0], True, np.zeros(2), "values")
-    mass = totals(places, weights, len(values))
-    groups = np.arange(len(values))
-    if len(values) > most:
-        # The spacing is partly by distinct value, so that a common one does not swallow the bins,
-        # and partly by size, so that a long tail is not lumped together.
-        ranks = (mass.cumsum() - mass / 2) / mass.sum() + (groups + 0.5) / len(values)
-        ranks = (ranks + (values - values[0]) / (values[-1] - values[0])) / 3
-        groups = np.unique((ranks * most).astype(int), return_inverse=True)[1]
-    firsts = np.flatnonzero(np.diff(groups, prepend=-1))
-    lows, highs = values[firsts], values[np.append(firsts[1:], 0) - 1]
-    means = ratio(totals(groups, mass * values, 0), totals(groups, mass, 0)).clip(lows, highs)
-    inner = np.maximum(highs[:-1] / 2 + lows[1:] / 2, np.nextafter(highs[:-1], np.inf))
-    edges = np.concatenate([values[:1], inner, values[-1:]])
-    return Axis(means.tolist(), True, edges, "values")
+        return Axis([0.0], is_ordered=True, edges=np.zeros(2), bin_labels="values")
+    mass = totals(value_indices, weights, len(values))
+    bins = _bin_of_each(values, mass, max_bins)
+    firsts = np.flatnonzero(np.diff(bins, prepend=-1))
+    lasts = np.append(firsts[1:], len(values)) - 1
+    lows = values[firsts]
+    highs = values[lasts]
+    means = ratio(totals(bins, mass * values, 0), totals(bins, mass, 0)).clip(lows, highs)
+    # Between adjacent floats, the midpoint may round to the lower, which must stay in its bin.
+    inner_edges = np.maximum(highs[:-1] / 2 + lows[1:] / 2, np.nextafter(highs[:-1], np.inf))
+    edges = np.concatenate([values[:1], inner_edges, values[-1:]])
+    return Axis(means.tolist(), is_ordered=True, edges=edges, bin_labels="values")
 
 
-def variable_of(column: TypedColumn, role: str, weights: Floats, moves: Ints) -> Variable:
-    """`weights` has one number a row, and `moves` lists the rows that another follows."""
-    axis, is_present = column.axis, column.is_present
-    numbers = column.values if axis is None else None
-    is_long = axis is not None and axis.is_ordered and len(axis) > _MOST_ORDERED_LEVELS
-    if axis is not None and is_long and axis.values.dtype.kind in "iuf":
-        numbers = np.append(readings_of(axis), np.nan)[column.values]
-    is_binned = numbers is None and axis is not None and axis.edges is not None
-    listed = None
-    if numbers is not None or axis is None:
-        assert numbers is not None
-        axis = _quantile_axis(numbers[is_present], weights[is_present], _BINS[role])
-    elif len(axis) > MOST_LABELS:
+def _labelled_axis(column: TypedColumn, axis: Axis) -> tuple[Axis, Ints]:
+    """The model's axis for a column that keeps its labels, and its levels in the logs' order."""
+    if len(axis) > _MAX_LABELS:
         raise InputError(
-            f"Column {column.name!r} has {len(axis):,} labels, past the limit of {MOST_LABELS:,}. "
+            f"Column {column.name!r} has {len(axis):,} labels, past the limit of {_MAX_LABELS:,}. "
             "If it is an id, leave it out; otherwise group its labels or split it into columns."
         )
-    elif axis.edges is not None:
-        axis = Axis.of_bins(axis.edges, "values")
-    elif not axis.is_ordered:
-        order = pd.unique(np.append(column.values[is_present], np.arange(len(axis))))
-        axis, listed = Axis([axis.labels[level] for level in order.tolist()]), np.argsort(order)
     if not len(axis):
-        axis, listed = Axis(["no value"]), None
-    levels = len(axis)
-    made = Variable(
-        column.name,
-        role,
-        axis,
-        np.ones(levels),
-        np.arange(levels) if listed is None else listed,
-        _drift(column, role, moves),
-        is_binned,
-    )
-    return replace(made, counts=totals(made.recode(column), weights, levels + 1)[:levels])
+        return Axis(["no value"]), np.arange(1)
+    positions = np.arange(len(axis))
+    if axis.edges is not None:
+        return Axis.of_bins(axis.edges, "values"), positions
+    if axis.is_ordered:
+        return axis, positions
+    by_appearance = pd.unique(np.append(column.values[column.is_present], positions))
+    labels = [axis.labels[position] for position in by_appearance.tolist()]
+    return Axis(labels), np.argsort(by_appearance)
 
 
-def _drift(column: TypedColumn, role: str, moves: Ints) -> float | None:
+def _drift(column: TypedColumn, role: str, move_rows: Ints) -> float | None:
+    """0 for a column that never changes, the step of a steady numeric covariate, or else None."""
     if role not in ("observation", "covariate"):
         return None
     is_present = column.is_present
-    moves = moves[is_present[moves] & is_present[moves + 1]]
-    changes = column.values[moves + 1] - column.values[moves]
+    rows = move_rows[is_present[move_rows] & is_present[move_rows + 1]]
+    changes = column.values[rows + 1] - column.values[rows]
     if not changes.any():
         return 0.0
-    is_steady = role == "covariate" and column.axis is None
-    if is_steady and np.allclose(changes, changes[0], rtol=1e-6, atol=0):
+    is_numeric_covariate = role == "covariate" and column.axis is None
+    if is_numeric_covariate and np.allclose(changes, changes[0], rtol=_DRIFT_TOLERANCE, atol=0):
         return float(np.median(changes))
     return None
+
+
+def variable_of(column: TypedColumn, role: str, weights: Floats, move_rows: Ints) -> Variable:
+    """`weights` has one number a row, and `move_rows` lists the rows that another follows."""
+    if column.axis is None or _is_long_numeric(column.axis):
+        is_present = column.is_present
+        axis = _quantile_axis(_numbers_in(column)[is_present], weights[is_present], _MAX_BINS[role])
+        listed = np.arange(len(axis))
+        is_binned_by_user = False
+    else:
+        axis, listed = _labelled_axis(column, column.axis)
+        is_binned_by_user = column.axis.edges is not None
+    levels = len(axis)
+    # The counts need the codes, which need a variable.
+    uncounted = Variable(
+        name=column.name,
+        role=role,
+        axis=axis,
+        counts=np.ones(levels),
+        listed=listed,
+        drift=_drift(column, role, move_rows),
+        is_binned_by_user=is_binned_by_user,
+    )
+    code_counts = totals(uncounted.recode(column), weights, levels + 1)
+    return replace(uncounted, counts=code_counts[:levels])
