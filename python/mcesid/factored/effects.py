@@ -1,6 +1,7 @@
 """How much each input matters to each column, and what it does, on a sample of the logged steps."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,61 +9,96 @@ import pandas as pd
 from mcesid.base.arrays import Floats
 from mcesid.base.kernels import core
 from mcesid.factored.batch import CodedBatch
+from mcesid.factored.factor import Design
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.variables import Codes
 
-_SWAPS = 32
+_MAX_GRID_POINTS = 32  # values of an input at which its response is evaluated
+
+
+class InputEffect(NamedTuple):
+    variable: int
+    input: Input
+    bits: float
 
 
 def probabilities_at(
-    data: FactoredData, variable: int, changes: dict[Input, Codes], team: "core.Team"
+    data: FactoredData, variable: int, overrides: dict[Input, Codes], team: "core.Team"
 ) -> Floats:
-    factor, examples = data.factors[variable], data.examples[variable]
-    codes = dict(zip(factor.design.held, examples, strict=True)) | changes
+    """[examples, levels], with some of the logged inputs replaced."""
+    factor = data.factors[variable]
+    examples = data.examples[variable]
+    codes = dict(zip(factor.design.held, examples, strict=True)) | overrides
     batch = CodedBatch(data.schema, np.arange(examples.shape[1]), codes)
     return factor.probabilities(batch.read, len(batch), team)
 
 
 def responses(
-    data: FactoredData, variable: int, cause: Input, team: "core.Team", most: int = _SWAPS
+    data: FactoredData, variable: int, input_: Input, team: "core.Team"
 ) -> Iterator[tuple[int, float, Floats]]:
-    """For logged codes of one input: the code, its share, and every example's chances under it."""
-    logged = data.examples[variable][data.factors[variable].design.held.index(cause)]
+    """The individual conditional expectations of a variable, as one input varies.
+
+    Yields:
+        A logged code of the input, its share of the logs, and every example's probabilities at it.
+    """
+    input_index = data.factors[variable].design.held.index(input_)
+    logged = data.examples[variable][input_index]
     codes, counts = np.unique(logged, return_counts=True)
     # Neighbours on a long scale are pooled, and the commonest of them stands for all.
     groups = np.arange(len(codes))
-    if len(codes) > most:
-        groups = (counts.cumsum() - counts) * most // counts.sum()
+    if len(codes) > _MAX_GRID_POINTS:
+        groups = (counts.cumsum() - counts) * _MAX_GRID_POINTS // counts.sum()
     for group in np.unique(groups):
-        code = int(codes[(counts * (groups == group)).argmax()])
-        chances = probabilities_at(data, variable, {cause: np.full_like(logged, code)}, team)
-        yield code, counts[groups == group].sum() / len(logged), chances
+        in_group = groups == group
+        code = int(codes[in_group][counts[in_group].argmax()])
+        share = counts[in_group].sum() / len(logged)
+        overrides = {input_: np.full_like(logged, code)}
+        yield code, share, probabilities_at(data, variable, overrides, team)
 
 
-def effects(data: FactoredData, team: "core.Team") -> list[tuple[int, Input, float]]:
-    """The relative entropy, in bits, from each prediction to the one made without an input."""
-    found = []
-    for variable, factor in data.factors.items():
-        known, own = probabilities_at(data, variable, {}, team), []
-        for cause in factor.design.held if len(known) else ():
-            blind = sum(share * one for _, share, one in responses(data, variable, cause, team))
-            bits = float((known * np.log2(known / blind)).sum(axis=1).mean())
-            own.append((variable, cause, max(bits, 0.0)))
-        found += sorted(own, key=lambda effect: -effect[2])
-    return sorted(found, key=lambda effect: data.schema.variables[effect[0]].role == "action")
+def _effects_on(data: FactoredData, variable: int, team: "core.Team") -> list[InputEffect]:
+    """The largest first."""
+    predicted = probabilities_at(data, variable, {}, team)
+    if not len(predicted):
+        return []
+    input_effects = []
+    for input_ in data.factors[variable].design.held:
+        averaged = sum(
+            share * probabilities
+            for _, share, probabilities in responses(data, variable, input_, team)
+        )
+        bits = float((predicted * np.log2(predicted / averaged)).sum(axis=1).mean())
+        input_effects.append(InputEffect(variable, input_, max(bits, 0.0)))
+    return sorted(input_effects, key=lambda effect: -effect.bits)
+
+
+def effects(data: FactoredData, team: "core.Team") -> list[InputEffect]:
+    """The relative entropy from each prediction to the one with an input averaged out.
+
+    Effects on the actions come last.
+    """
+    variables = data.schema.variables
+    actions_last = sorted(data.factors, key=lambda index: variables[index].role == "action")
+    return [effect for variable in actions_last for effect in _effects_on(data, variable, team)]
+
+
+def _interaction_partners(design: Design, value: Input) -> list[Input]:
+    """The inputs that share a term with a value, or with a change that is made from it."""
+    partners = []
+    for term in design.terms:
+        if any(value in input_.held for input_ in term.inputs):
+            partners += [input_ for input_ in term.inputs if value not in input_.held]
+    return partners
 
 
 def effects_table(data: FactoredData, team: "core.Team") -> pd.DataFrame:
-    variables, rows = data.schema.variables, []
-    for variable, cause, bits in effects(data, team):
-        terms = [term.inputs for term in data.factors[variable].design.terms]
-        partners = dict.fromkeys(
-            other.name(variables)
-            for inputs in terms
-            if any(cause in own.held for own in inputs)
-            for other in inputs
-            if cause not in other.held
+    variables = data.schema.variables
+    rows = []
+    for variable, input_, bits in effects(data, team):
+        partners = _interaction_partners(data.factors[variable].design, input_)
+        partner_names = dict.fromkeys(partner.name(variables) for partner in partners)
+        rows.append(
+            (variables[variable].name, input_.name(variables), bits, ", ".join(partner_names))
         )
-        rows.append((variables[variable].name, cause.name(variables), bits, ", ".join(partners)))
     return pd.DataFrame(rows, columns=["column", "input", "bits", "interacts_with"])

@@ -20,63 +20,106 @@ from mcesid.factored.panel import Panel, columns_for
 from mcesid.factored.schema import Schema
 from mcesid.factored.scoring import step_losses
 from mcesid.factored.search import Search
+from mcesid.factored.variables import Codes
 from mcesid.logs.episodes import Episodes
 from mcesid.optimise.report import Report, Solution
 
-METHOD = "a maximum-entropy conditional for each column"
-_EXAMPLES = 2000
+_MAX_EXAMPLES = 2000  # logged steps that the model keeps for each factor, to measure effects on
 
 
 def starts_in(panel: Panel) -> Starts:
-    logs, schema = panel.logs, panel.schema
-    runs = logs.first_segments[logs.weight[logs.first_segments] > 0]
-    rows, columns = logs.row_starts[runs], columns_for(schema, logs)
-    given = schema.with_role("observation", "covariate")
-    is_over = logs.terminated[runs] & (logs.lengths[runs] == 0)
-    return Starts(
-        {index: panel.codes[index][rows] for index in given},
-        {
-            index: columns[index].values[rows]
-            for index in given
-            if schema.is_known_in_advance(index) and columns[index].axis is None
-        },
-        ((1 + logs.outcome[runs]) * is_over).astype(np.uint16),
-        logs.weight[runs],
-        logs.is_start_known,
-    )
+    """The first row of each logged episode."""
+    logs = panel.logs
+    schema = panel.schema
+    segments = logs.first_segments[logs.weight[logs.first_segments] > 0]
+    rows = logs.row_starts[segments]
+    columns = columns_for(schema, logs)
+    codes = {}
+    readings = {}
+    for variable in schema.with_role("observation", "covariate"):
+        codes[variable] = panel.codes[variable][rows]
+        if schema.is_known_in_advance(variable) and columns[variable].axis is None:
+            readings[variable] = columns[variable].values[rows]
+    ends_at_once = logs.terminated[segments] & (logs.lengths[segments] == 0)
+    outcomes = np.where(ends_at_once, 1 + logs.outcome[segments], 0).astype(np.uint16)
+    return Starts(codes, readings, outcomes, logs.weight[segments], logs.is_start_known)
 
 
 def _visits_in(panel: Panel) -> Floats | None:
-    schema, logs = panel.schema, panel.logs
-    observations, actions = schema.with_role("observation"), schema.with_role("action")
-    shape = schema.count(observations), schema.count(actions)
-    if shape[0] * math.prod(shape) > MOST_ENUMERATED:
+    """[states, actions], or None if there are too many transitions to enumerate."""
+    logs = panel.logs
+    schema = panel.schema
+    observations = schema.with_role("observation")
+    actions = schema.with_role("action")
+    state_count = schema.count(observations)
+    action_count = schema.count(actions)
+    if state_count * action_count * state_count > MOST_ENUMERATED:
         return None
-    rows = np.zeros(len(logs.segment), dtype=np.int64)
-    for variable in (*observations, *actions):
-        own = schema.variables[variable]
-        rows = rows * own.levels + own.positions[panel.codes[variable][logs.departures]]
-    return totals(rows, logs.count, math.prod(shape)).reshape(shape)
+    cells = np.zeros(len(logs.segment), dtype=np.int64)
+    for index in (*observations, *actions):
+        variable = schema.variables[index]
+        cells = cells * variable.levels + variable.positions[panel.codes[index][logs.departures]]
+    visits = totals(cells, logs.count, state_count * action_count)
+    return visits.reshape(state_count, action_count)
 
 
-def _searched(
+def _examples_of(panel: Panel, variable: int, factor: Factor) -> Codes:
+    """[inputs, rows]: a sample of what a factor read in the logs."""
+    sample = panel.steps_of(variable).spread(_MAX_EXAMPLES)
+    inputs = factor.design.held
+    codes = np.array([sample.read(input_) for input_ in inputs], dtype=np.uint16)
+    return codes.reshape(len(inputs), len(sample))  # there may be no inputs
+
+
+def _search_each(
     panel: Panel, specs: Mapping[int, FactorSpec], team: "core.Team", on_progress: ProgressCallback
-) -> dict[int, tuple[Factor, Solution]]:
+) -> tuple[dict[int, Factor], dict[int, Solution]]:
     """With a factor for every thread, they are fitted side by side. Otherwise each has them all."""
     schema = panel.schema
     is_parallel = 1 < team.threads <= len(schema.order)
     search_team = make_team(1) if is_parallel else team
     with Executor(team.threads if is_parallel else 1) as executor:
-        on_step = executor.thread_safe(on_progress)
+        shared_progress = executor.thread_safe(on_progress)
 
         def search(variable: int) -> tuple[Factor, Solution]:
             steps = panel.steps_of(variable)
-            on_progress = partial(on_step, schema.variables[variable].name)
-            return Search(steps, variable, specs[variable], search_team, on_progress).run()
+            factor_progress = partial(shared_progress, schema.variables[variable].name)
+            return Search(steps, variable, specs[variable], search_team, factor_progress).run()
 
-        longest_first = sorted(schema.order, key=lambda index: -schema.variables[index].levels)
-        results = dict(zip(longest_first, executor.map(search, longest_first), strict=True))
-    return {variable: results[variable] for variable in schema.order}
+        slowest_first = sorted(schema.order, key=lambda index: -schema.variables[index].levels)
+        results = dict(zip(slowest_first, executor.map(search, slowest_first), strict=True))
+    factors = {}
+    solutions = {}
+    for variable in schema.order:
+        factors[variable], solutions[variable] = results[variable]
+    return factors, solutions
+
+
+def _report_of(
+    schema: Schema, factors: dict[int, Factor], solutions: dict[int, Solution], threads: int
+) -> Report:
+    """Without the loss and the time, which are known last."""
+    failures = [
+        f"for {schema.variables[variable].name!r}, {solution.reason}"
+        for variable, solution in solutions.items()
+        if not solution.converged
+    ]
+    reason = "; ".join(failures) or "every column's Newton decrement is within its tolerance"
+    traces = [solution.trace for solution in solutions.values()]
+    parameter_counts = tuple(
+        (schema.variables[variable].name, int(np.count_nonzero(factor.theta)))
+        for variable, factor in factors.items()
+    )
+    return Report(
+        method="a maximum-entropy conditional for each column",
+        converged=not failures,
+        reason=reason,
+        iterations=sum(map(len, traces)),
+        trace=max(traces, key=len, default=np.zeros((0, 2))),
+        kernels=core.level,
+        threads=threads,
+        blocks=parameter_counts,
+    )
 
 
 def fit_factors(
@@ -86,44 +129,30 @@ def fit_factors(
     team: "core.Team",
     on_progress: ProgressCallback,
 ) -> FactoredData:
-    began, panel = time.perf_counter(), Panel(schema, logs)
-    factors, examples, solutions = {}, {}, {}
-    for variable, (factor, solution) in _searched(panel, specs, team, on_progress).items():
-        factors[variable], solutions[schema.variables[variable].name] = factor, solution
-        sample, inputs = panel.steps_of(variable).spread(_EXAMPLES), factor.design.held
-        codes = np.array(list(map(sample.read, inputs)), dtype=np.uint16)
-        examples[variable] = codes.reshape(len(inputs), len(sample))
-
-    failures = [
-        f"for {name!r}, {own.reason}" for name, own in solutions.items() if not own.converged
-    ]
-    reason = "; ".join(failures) or "every column's Newton decrement is within its tolerance"
-    if failures:
-        warn(f"The fit did not converge: {reason}.")
-    longest = max(solutions.values(), key=lambda own: len(own.trace), default=None)
-    report = Report(
-        METHOD,
-        not failures,
-        reason,
-        iterations=sum(len(own.trace) for own in solutions.values()),
-        trace=np.zeros((0, 2)) if longest is None else longest.trace,
-        kernels=core.level,
-        threads=team.threads,
-        blocks=tuple(
-            (schema.variables[index].name, int(np.count_nonzero(own.theta)))
-            for index, own in factors.items()
-        ),
-    )
+    start_time = time.perf_counter()
+    panel = Panel(schema, logs)
+    factors, solutions = _search_each(panel, specs, team, on_progress)
+    report = _report_of(schema, factors, solutions, team.threads)
+    if not report.converged:
+        warn(f"The fit did not converge: {report.reason}.")
+    examples = {
+        variable: _examples_of(panel, variable, factor) for variable, factor in factors.items()
+    }
+    parents = {
+        variable: spec.parents for variable, spec in specs.items() if spec.parents is not None
+    }
     data = FactoredData(
-        schema,
-        factors,
-        examples,
-        starts_in(panel),
-        logs.transitions,
-        report,
-        logs.reading,
-        {variable: own.parents for variable, own in specs.items() if own.parents is not None},
-        _visits_in(panel),
+        schema=schema,
+        factors=factors,
+        examples=examples,
+        starts=starts_in(panel),
+        transitions=logs.transitions,
+        report=report,
+        reading=logs.reading,
+        parents=parents,
+        visits=_visits_in(panel),
     )
-    bits = float(logs.count @ step_losses(data, panel, team)) / logs.transitions / math.log(2)
-    return replace(data, report=replace(report, log_loss=bits, seconds=time.perf_counter() - began))
+    total_nats = float(logs.count @ step_losses(data, panel, team))
+    bits = total_nats / logs.transitions / math.log(2)
+    seconds = time.perf_counter() - start_time
+    return replace(data, report=replace(report, log_loss=bits, seconds=seconds))

@@ -13,43 +13,67 @@ from mcesid.base.kernels import core
 from mcesid.factored.batch import CodedBatch, input_named
 from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.model_data import FactoredData
+from mcesid.factored.schema import Schema
 
-_MOST_BRANCHES = 4096  # for one row
+_MAX_BRANCHES = 4096  # for one row
 _BRANCHES_AT_ONCE = 2**19
 
 
-def batch_of(data: FactoredData, row: "Mapping[str, Any] | pd.DataFrame") -> CodedBatch:
-    """From values in the logs' units. A frame may have other columns too."""
-    schema, variables = data.schema, data.schema.variables
+def _values_by_input(schema: Schema, row: "Mapping[str, Any] | pd.DataFrame") -> dict[Input, Any]:
     if not isinstance(row, Mapping | pd.DataFrame | pd.Series):
         raise InputError(
             f"predict takes a mapping or a frame with the columns {listing(schema.columns, 40)}, "
             f"not {type(row).__name__}."
         )
-    named = {name: input_named(schema, name) for name in row.keys()}  # noqa: SIM118
-    if isinstance(row, Mapping) and (unknown := [n for n, own in named.items() if own is None]):
+    values_by_input = {}
+    unknown_names = []
+    for name in row.keys():  # noqa: SIM118  # a Series iterates over its values
+        input_ = input_named(schema, name)
+        if input_ is None:
+            unknown_names.append(name)
+        else:
+            values_by_input[input_] = row[name]
+    if unknown_names and isinstance(row, Mapping):
         raise InputError(
-            f"The model has no column {listing(unknown)}. Choose from "
+            f"The model has no column {listing(unknown_names)}. Choose from "
             f"{listing(schema.columns, 40)}, with '[-1]' after a name for its value a step ago."
         )
-    cells = {own: row[name] for name, own in named.items() if own is not None}
-    needed = {
-        own for factor in data.dynamics.values() for own in factor.design.held if own.lag == 0
-    }
-    needed |= {Input(own) for own in schema.with_role("observation")}
-    if absent := [own.name(variables) for own in sorted(needed - set(cells))]:
+    return values_by_input
+
+
+def _require_present_inputs(data: FactoredData, given: set[Input]) -> None:
+    """Every observation is needed, and whatever else the dynamics read at the present step."""
+    needed = {Input(variable) for variable in data.schema.with_role("observation")}
+    for factor in data.dynamics.values():
+        needed.update(input_ for input_ in factor.design.held if input_.lag == 0)
+    if absent := [input_.name(data.schema.variables) for input_ in sorted(needed - given)]:
         raise InputError(f"predict also needs {listing(absent, 40)}. Add that to the row.")
-    shapes = {shape_of(own) for own in cells.values()} - {()}
-    if len(shapes) > 1 or any(len(own) > 1 for own in shapes):
+
+
+def _row_count(values_by_input: dict[Input, Any]) -> int:
+    shapes = {shape_of(values) for values in values_by_input.values()}
+    shapes.discard(())  # a single value serves every row
+    if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
         raise InputError("Give each column one value, or one for each of the same number of rows.")
-    batch = CodedBatch(schema, np.arange(shapes.pop()[0] if shapes else 1))
-    for own, values in cells.items():
-        variable = variables[own.variable]
-        codes = batch.codes[own] = np.full(len(batch), variable.encode(values, "The row"))
-        if own.lag <= 0 and variable.role != "covariate" and (codes == variable.levels).any():
-            raise InputError(f"The row has no value for {own.name(variables)!r}. Give one.")
+    return shapes.pop()[0] if shapes else 1
+
+
+def batch_of(data: FactoredData, row: "Mapping[str, Any] | pd.DataFrame") -> CodedBatch:
+    """From values in the logs' units. A frame may have other columns too."""
+    schema = data.schema
+    values_by_input = _values_by_input(schema, row)
+    _require_present_inputs(data, set(values_by_input))
+    batch = CodedBatch(schema, np.arange(_row_count(values_by_input)))
+    for input_, values in values_by_input.items():
+        variable = schema.variables[input_.variable]
+        codes = np.full(len(batch), variable.encode(values, "The row"))
+        may_be_empty = input_.lag > 0 or variable.role == "covariate"
+        if not may_be_empty and (codes == variable.levels).any():
+            name = input_.name(schema.variables)
+            raise InputError(f"The row has no value for {name!r}. Give one.")
         for message in variable.far_values(values):
             warn(message)
+        batch.codes[input_] = codes
     for fixed in set(schema.with_role("observation")) - set(data.factors):
         batch.codes[Input(fixed, NEXT)] = batch.codes[Input(fixed)]
     return batch
@@ -59,49 +83,63 @@ def branched(
     data: FactoredData, batch: CodedBatch, weights: Floats, variable: int, team: "core.Team"
 ) -> tuple[CodedBatch, Floats]:
     """Each row once for every level of a variable, weighted by that level's probability."""
-    chances = data.factors[variable].probabilities(batch.read, len(batch), team)
-    rows, levels = np.divmod(np.arange(chances.size), chances.shape[1])
+    probabilities = data.factors[variable].probabilities(batch.read, len(batch), team)
+    rows, levels = np.divmod(np.arange(probabilities.size), probabilities.shape[1])
     branches = batch.take(rows)
     branches.codes[data.schema.target(variable)] = levels.astype(np.uint16)
-    return branches, (weights[:, None] * chances).ravel()
+    return branches, (weights[:, None] * probabilities).ravel()
 
 
-def _thinned(batch: CodedBatch, weights: Floats, rows: int) -> tuple[CodedBatch, Floats]:
-    """So many equal branches for each row, by systematic sampling. A row's weights sum to 1."""
-    points = (np.arange(rows * _MOST_BRANCHES) + 0.5) / _MOST_BRANCHES
+def _resampled(branches: CodedBatch, weights: Floats, rows: int) -> tuple[CodedBatch, Floats]:
+    """Equal branches for each row, by systematic resampling. A row's weights sum to 1."""
+    points = (np.arange(rows * _MAX_BRANCHES) + 0.5) / _MAX_BRANCHES
     kept = np.searchsorted(weights.cumsum()[:-1], points)
-    return batch.take(kept), np.full(len(kept), 1 / _MOST_BRANCHES)
+    return branches.take(kept), np.full(len(kept), 1 / _MAX_BRANCHES)
 
 
-def _unknown_causes(data: FactoredData, batch: CodedBatch, variable: int) -> list[int]:
-    causes = {variable}
-    for later in reversed(data.factors):
-        if later in causes:
-            held = data.factors[later].design.held
-            causes |= {own.variable for own in held if own.lag == NEXT and own not in batch.codes}
-    return [own for own in data.factors if own in causes - {variable}]
+def _unknown_ancestors(data: FactoredData, batch: CodedBatch, variable: int) -> list[int]:
+    """The variables whose next values must be summed out, in the order of the chain."""
+    needed = {variable}
+    for child in reversed(data.factors):
+        if child in needed:
+            for input_ in data.factors[child].design.held:
+                if input_.lag == NEXT and input_ not in batch.codes:
+                    needed.add(input_.variable)
+    needed.remove(variable)
+    return [ancestor for ancestor in data.factors if ancestor in needed]
+
+
+def _marginal(
+    data: FactoredData, batch: CodedBatch, variable: int, ancestors: list[int], team: "core.Team"
+) -> Floats:
+    """[rows, levels]. The sum is exact, unless a row has too many branches."""
+    rows = len(batch)
+    weights = np.ones(rows)
+    for ancestor in ancestors:
+        batch, weights = branched(data, batch, weights, ancestor, team)
+        if len(batch) > _MAX_BRANCHES * rows:
+            batch, weights = _resampled(batch, weights, rows)
+    joint = data.factors[variable].probabilities(batch.read, len(batch), team) * weights[:, None]
+    return joint.reshape(rows, -1, joint.shape[1]).sum(axis=1)
 
 
 def next_probabilities(
     data: FactoredData, batch: CodedBatch, variable: int, team: "core.Team"
 ) -> Floats:
     """[rows, levels]."""
-    levels = data.schema.variables[variable].levels
+    schema = data.schema
+    levels = schema.variables[variable].levels
     require_memory(8 * len(batch) * levels, f"Predicting {len(batch):,} rows", "Ask for fewer.")
-    chances = np.zeros((len(batch), levels))
-    if (known := batch.codes.get(data.schema.target(variable))) is not None:
-        chances[np.arange(len(batch)), known] = 1
-        return chances
-    causes = _unknown_causes(data, batch, variable)
-    widest = max((data.schema.variables[own].levels for own in causes), default=1)
-    size = max(_BRANCHES_AT_ONCE // min(data.schema.count(causes), _MOST_BRANCHES * widest), 1)
-    for first in range(0, len(batch), size):
-        part = batch.take(rows := np.arange(first, min(first + size, len(batch))))
-        weights = np.ones(len(rows))
-        for cause in causes:
-            part, weights = branched(data, part, weights, cause, team)
-            if len(part) > _MOST_BRANCHES * len(rows):
-                part, weights = _thinned(part, weights, len(rows))
-        found = data.factors[variable].probabilities(part.read, len(part), team) * weights[:, None]
-        chances[rows] = found.reshape(len(rows), -1, levels).sum(axis=1)
-    return chances
+    probabilities = np.zeros((len(batch), levels))
+    given_levels = batch.codes.get(schema.target(variable))
+    if given_levels is not None:
+        probabilities[np.arange(len(batch)), given_levels] = 1
+        return probabilities
+    ancestors = _unknown_ancestors(data, batch, variable)
+    most_levels = max((schema.variables[ancestor].levels for ancestor in ancestors), default=1)
+    branches_a_row = min(schema.count(ancestors), _MAX_BRANCHES * most_levels)
+    rows_at_once = max(_BRANCHES_AT_ONCE // branches_a_row, 1)
+    for first in range(0, len(batch), rows_at_once):
+        rows = np.arange(first, min(first + rows_at_once, len(batch)))
+        probabilities[rows] = _marginal(data, batch.take(rows), variable, ancestors, team)
+    return probabilities

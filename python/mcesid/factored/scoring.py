@@ -11,15 +11,19 @@ from mcesid.factored.panel import Panel
 
 def step_losses(data: FactoredData, panel: Panel, team: "core.Team") -> Floats:
     """Nats for each step, over its ending and every observation column."""
-    schema, nats = data.schema, np.zeros(len(panel.logs.segment))
+    schema = data.schema
+    nats = np.zeros(len(panel.logs.segment))
     for variable, factor in data.dynamics.items():
         steps = panel.steps_of(variable)
         nats[steps.indices] -= factor.log_likelihoods(steps.read, team)
     # A column that never changed is scored by the rule of succession, so that no loss is infinite.
-    chance = 1 / (data.transitions + 2)
+    change_probability = 1 / (data.transitions + 2)
     for variable in schema.with_role("observation"):
-        if variable not in data.factors and (levels := schema.variables[variable].levels) > 1:
+        levels = schema.variables[variable].levels
+        if variable not in data.factors and levels > 1:
             steps = panel.steps_of(variable)
             stays = steps.read(schema.target(variable)) == steps.read(Input(variable))
-            nats[steps.indices] -= np.log(np.where(stays, 1 - chance, chance / (levels - 1)))
+            nats[steps.indices] -= np.log(
+                np.where(stays, 1 - change_probability, change_probability / (levels - 1))
+            )
     return nats
