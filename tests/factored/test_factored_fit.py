@@ -13,7 +13,7 @@ from small_panels import ROW, chance_of_wear, echoes, logs_of, machines
 import mcesid
 from helpers import STANDARD_ERRORS
 from mcesid import InputError, McesidWarning, factored
-from mcesid.factored import search
+from mcesid.factored import active_set, search
 
 ROUNDING = 1e-9
 NOISE_BITS = 0.005
@@ -184,8 +184,8 @@ def test_a_saved_model_answers_alike(rng, tmp_path):
 
 
 def test_a_fit_that_is_cut_short_says_so(rng, monkeypatch):
-    monkeypatch.setattr(search, "_MOST_ITERATIONS", 0)
-    monkeypatch.setattr(search, "_TOLERANCE", 0.0)
+    monkeypatch.setattr(active_set, "_MAX_FINAL_ITERATIONS", 0)
+    monkeypatch.setattr(active_set, "_FINAL_TOLERANCE", 0.0)
     with pytest.warns(McesidWarning, match="did not converge"):
         assert "NOT CONVERGED" in factored.fit(logs_of(machines(rng, 50))).summary()
 

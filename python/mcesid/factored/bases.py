@@ -1,26 +1,37 @@
-"""The functions of an input and of an outcome whose products make a logit."""
+"""The basis functions of an input and of an outcome, whose products make a logit."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints
+from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, ratio
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
 from mcesid.factored.inputs import Input
 from mcesid.factored.variables import Variable
 
 _SHORT_SCALE = 16  # levels, which an interaction takes one by one
-_SHORT_KNOTS, _LONG_KNOTS, _GROUPED_KNOTS = (3,), (5, 16), (3, 6)
+# The knots of each linear spline in an input's expansion.
+_SHORT_KNOTS = (3,)
+_LONG_KNOTS = (5, 16)
+_GROUPED_KNOTS = (3, 6)
 _OUTCOME_KNOTS = 4
-_LONGEST_MOVE = 7  # that has an indicator of its own
+_LONGEST_MOVE = 7  # that has a separate indicator
 
-# The blocks of an outcome's functions. Each has a penalty of its own in every term.
-LEVELS, SMOOTH_LEVELS, MOVES, SMOOTH_MOVES, TREND = range(5)
+# The blocks of an outcome's functions. Every term has a penalty for each.
 BLOCKS = 5
+LEVELS, SMOOTH_LEVELS, MOVES, SMOOTH_MOVES, TREND = range(BLOCKS)
 
-Basis = tuple[int, Ints, Floats]  # how many functions, and each cell's first one and second's share
+
+class InputBasis(NamedTuple):
+    """Functions of an input's cell, which sum to 1. At most two neighbours are non-zero there."""
+
+    size: int  # the number of functions
+    lower: Ints  # the first of each cell's two functions
+    upper_share: Floats  # the value of the second
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,113 +43,185 @@ class BasisExpansion(Fields):
 
     input: Input
     cell_of_code: Ints
-    bases: tuple[Basis, ...]
+    bases: tuple[InputBasis, ...]
 
     @property
     def cells(self) -> int:
-        return len(self.bases[0][1])
+        return len(self.bases[0].lower)
 
     def size(self, depth: int) -> int:
-        return self.bases[min(depth, len(self.bases) - 1)][0]
+        """The number of functions in the basis at a depth, or in the finest if there is none."""
+        return self.bases[min(depth, len(self.bases) - 1)].size
 
     @cached_property
     def kernel(self) -> "core.FactorView":
         return core.FactorView(self.cell_of_code, self.bases)
 
 
-def _tents(places: Floats, knots: int) -> Basis:
-    """On evenly spaced knots, for places from 0 to 1."""
-    scaled = places * (knots - 1)
+class ExpansionCache:
+    """Makes each basis expansion once, so that equal terms compare equal."""
+
+    def __init__(self, variables: Sequence[Variable]) -> None:
+        self._variables = variables
+        self._expansions: dict[tuple[Input, bool], BasisExpansion] = {}
+
+    def of(self, inputs: Iterable[Input]) -> tuple[BasisExpansion, ...]:
+        """The expansions of a term in these inputs, in a fixed order."""
+        inputs = sorted(inputs)
+        is_main_effect = len(inputs) == 1
+        return tuple(self._expansion(input_, is_main_effect) for input_ in inputs)
+
+    def _expansion(self, input_: Input, is_main_effect: bool) -> BasisExpansion:
+        key = input_, is_main_effect
+        if key not in self._expansions:
+            variable = self._variables[input_.variable]
+            self._expansions[key] = _expand(input_, variable, is_main_effect)
+        return self._expansions[key]
+
+
+def _linear_spline(positions: Floats, knots: int) -> InputBasis:
+    """Hat functions on evenly spaced knots, for positions from 0 to 1."""
+    scaled = positions * (knots - 1)
     lower = scaled.astype(np.int64).clip(max=knots - 2)
-    return knots + 1, np.append(lower, knots), np.append((scaled - lower).clip(0, 1), 0.0)
+    upper_share = (scaled - lower).clip(0, 1)
+    return InputBasis(knots + 1, np.append(lower, knots), np.append(upper_share, 0.0))
 
 
-def _indicators(cells: int) -> Basis:
-    return cells + 1, np.arange(cells + 1), np.zeros(cells + 1)
+def _indicators(cells: int) -> InputBasis:
+    return InputBasis(cells + 1, np.arange(cells + 1), np.zeros(cells + 1))
 
 
-def _places(own: Input, variable: Variable) -> Floats:
-    """Where each level lies from 0 to 1: half by its rank in the logs, and half evenly."""
-    if own.is_change:
-        moves = np.arange(1 - variable.levels, variable.levels)
-        places = np.sign(moves) * np.log1p(np.abs(moves))
-    else:
-        shares = variable.counts / max(variable.counts.sum(), 1e-300) + 1 / variable.levels
-        places = shares.cumsum() - shares / 2
-    return (places - places[0]) / (places[-1] - places[0])
+def _splines_then_indicators(positions: Floats, knots: tuple[int, ...]) -> tuple[InputBasis, ...]:
+    splines = [_linear_spline(positions, count) for count in knots]
+    return (*splines, _indicators(len(positions)))
 
 
-def view_of(own: Input, variable: Variable, is_alone: bool) -> BasisExpansion:
-    """A term with several inputs takes a long scale in groups, to keep its table small."""
-    levels = 2 * variable.levels - 1 if own.is_change else variable.levels
-    every = np.arange(levels + 1)
-    if not variable.axis.is_ordered or levels <= _SHORT_KNOTS[-1]:
-        return BasisExpansion(own, every, (_indicators(levels),))
-    places = _places(own, variable)
-    if is_alone or levels <= _SHORT_SCALE:
-        knots = _SHORT_KNOTS if levels <= _SHORT_SCALE else _LONG_KNOTS
-        return BasisExpansion(
-            own, every, (*(_tents(places, count) for count in knots), _indicators(levels))
-        )
-    groups = np.unique(np.rint(places * (_SHORT_SCALE - 1)), return_inverse=True)[1]
-    centres = np.bincount(groups, places) / np.bincount(groups)
-    bases = *(_tents(centres, count) for count in _GROUPED_KNOTS), _indicators(len(centres))
-    return BasisExpansion(own, np.append(groups, len(centres)), bases)
+def _positions(input_: Input, variable: Variable) -> Floats:
+    """Where each level lies from 0 to 1: half by its rank in the logs, and half evenly.
 
-
-def ramps_of(own: Input, variable: Variable, sign: int) -> BasisExpansion:
-    """A basis for each stretch of a scale. Its function 1 climbs over that stretch and stays.
-
-    With weights of 0 or more, the sum of those rises, or falls if `sign` is negative. Function 0
-    is the complement, and function 2 is for no value.
+    Changes lie on a logarithmic scale.
     """
-    places, stretches = _places(own, variable), min(variable.levels, _SHORT_SCALE) - 1
-    places = places if sign > 0 else 1 - places
+    if input_.is_change:
+        moves = np.arange(1 - variable.levels, variable.levels)
+        positions = np.sign(moves) * np.log1p(np.abs(moves))
+    else:
+        widths = ratio(variable.counts, variable.counts.sum()) + 1 / variable.levels
+        positions = widths.cumsum() - widths / 2
+    return (positions - positions[0]) / (positions[-1] - positions[0])
+
+
+def _expand(input_: Input, variable: Variable, is_main_effect: bool) -> BasisExpansion:
+    levels = 2 * variable.levels - 1 if input_.is_change else variable.levels
+    cell_for_each_code = np.arange(levels + 1)
+    if not variable.axis.is_ordered or levels <= _SHORT_KNOTS[-1]:
+        return BasisExpansion(input_, cell_for_each_code, (_indicators(levels),))
+    positions = _positions(input_, variable)
+    if is_main_effect or levels <= _SHORT_SCALE:
+        knots = _SHORT_KNOTS if levels <= _SHORT_SCALE else _LONG_KNOTS
+        bases = _splines_then_indicators(positions, knots)
+        return BasisExpansion(input_, cell_for_each_code, bases)
+    # An interaction takes a long scale in groups, to keep its table small.
+    _, groups = np.unique(np.rint(positions * (_SHORT_SCALE - 1)), return_inverse=True)
+    centres = np.bincount(groups, positions) / np.bincount(groups)
+    bases = _splines_then_indicators(centres, _GROUPED_KNOTS)
+    return BasisExpansion(input_, np.append(groups, len(centres)), bases)
+
+
+def monotone_expansion(input_: Input, variable: Variable, sign: int) -> BasisExpansion:
+    """A linear I-spline, with a basis for each stretch of the scale.
+
+    Function 1 is a ramp, which climbs over that stretch and stays. With weights of 0 or more, the
+    sum of the ramps rises, or falls if `sign` is negative. Function 0 is the complement, and
+    function 2 is for no value.
+    """
+    positions = _positions(input_, variable)
+    if sign < 0:
+        positions = 1 - positions
+    stretches = min(variable.levels, _SHORT_SCALE) - 1
     lower = np.append(np.zeros(variable.levels, dtype=np.int64), 2)
-    ramps = (np.append((places * stretches - own).clip(0, 1), 0.0) for own in range(stretches))
-    return BasisExpansion(
-        own, np.arange(variable.levels + 1), tuple((3, lower, ramp) for ramp in ramps)
-    )
+    bases = []
+    for stretch in range(stretches):
+        ramp = (positions * stretches - stretch).clip(0, 1)
+        bases.append(InputBasis(size=3, lower=lower, upper_share=np.append(ramp, 0.0)))
+    return BasisExpansion(input_, np.arange(variable.levels + 1), tuple(bases))
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
-    """Beside an indicator of each level, functions of the level and of the move to it."""
+class OutcomeBasis:
+    """Beside an indicator of each level, functions of the level and of the move to it.
+
+    The parameters have a column for each indicator, and then one for each function.
+    """
 
     of_level: Floats  # [functions, levels]
     of_move: Floats  # [functions, 2 levels - 1]
-    block_of: Ints  # for each column of the parameters
+    block_of: Ints  # for each column
 
     @property
     def levels(self) -> int:
         return self.of_level.shape[1]
 
     @property
+    def columns(self) -> int:
+        return len(self.block_of)
+
+    @property
     def has_moves(self) -> bool:
         return bool(self.of_move.any())
 
+    @cached_property
+    def block_indicators(self) -> Floats:
+        """[columns, blocks]: a product with this sums the columns of each block."""
+        return np.eye(BLOCKS)[self.block_of]
 
-def outcome_of(variable: Variable, moves_seen: Ints | None, has_trend: bool) -> Outcome:
+    @property
+    def is_smooth_block(self) -> Bools:
+        """For each block, whether it holds the broad effects on this outcome."""
+        is_smooth = np.ones(BLOCKS, dtype=bool)
+        is_smooth[[MOVES, TREND]] = False
+        function_blocks = self.block_of[self.levels :]
+        has_smooth_levels = self.of_level[function_blocks != TREND].any()
+        is_smooth[LEVELS] = not has_smooth_levels
+        return is_smooth
+
+
+def _level_functions(variable: Variable, has_trend: bool) -> list[tuple[int, AnyArray]]:
+    """Each function's block, and its value at every level."""
+    positions = np.linspace(0, 1, variable.levels)
+    functions: list[tuple[int, AnyArray]] = []
+    if has_trend:
+        functions.append((TREND, positions - 0.5))
+    if variable.is_scale:
+        knots = min(_OUTCOME_KNOTS, variable.levels - 1)
+        for knot in range(knots):
+            hat = 1 - np.abs(positions * (knots - 1) - knot)
+            functions.append((SMOOTH_LEVELS, hat.clip(min=0)))
+    return functions
+
+
+def _move_functions(variable: Variable, moves_seen: Ints) -> list[tuple[int, AnyArray]]:
+    """Each function's block, and its value at every move from the greatest fall upward."""
+    moves = np.arange(1 - variable.levels, variable.levels)
+    functions: list[tuple[int, AnyArray]] = [(SMOOTH_MOVES, moves == 0)]
+    if variable.is_scale:
+        is_rise = moves > 0
+        is_fall = moves < 0
+        log_distance = np.log(np.abs(moves).clip(min=1))
+        smooth = is_rise, is_fall, log_distance * is_rise, log_distance * is_fall
+        functions += [(SMOOTH_MOVES, values) for values in smooth]
+        functions += [(MOVES, moves == move) for move in moves_seen if abs(move) <= _LONGEST_MOVE]
+    return functions
+
+
+def outcome_basis(variable: Variable, moves_seen: Ints | None, has_trend: bool) -> OutcomeBasis:
     """`moves_seen` is None for a variable that does not move from a present level."""
-    levels, is_ordered = variable.levels, variable.axis.is_ordered
-    places, moves = np.linspace(0, 1, levels), np.arange(1 - levels, levels)
-    of_level: dict[int, list[Floats]] = {TREND: [places - 0.5]} if has_trend else {}
-    of_move: dict[int, list[np.ndarray]] = {}
-    if is_ordered and levels > 2:
-        knots = min(_OUTCOME_KNOTS, levels - 1)
-        tents = 1 - np.abs(places * (knots - 1) - np.arange(knots)[:, None])
-        of_level[SMOOTH_LEVELS] = list(tents.clip(min=0))
-    if moves_seen is not None:
-        of_move[SMOOTH_MOVES] = [moves == 0]
-        if is_ordered and levels > 2:
-            distance = np.log(np.abs(moves).clip(min=1))
-            ways = moves > 0, moves < 0
-            of_move[SMOOTH_MOVES] += [*ways, *(distance * way for way in ways)]
-            of_move[MOVES] = [moves == own for own in moves_seen if abs(own) <= _LONGEST_MOVE]
-    blocks = [block for block, own in (of_level | of_move).items() for _ in own]
-    level_rows = [row for own in of_level.values() for row in own]
-    move_rows = [row for own in of_move.values() for row in own]
-    by_level, by_move = np.zeros((len(blocks), levels)), np.zeros((len(blocks), len(moves)))
-    by_level[: len(level_rows)] = np.reshape(level_rows, (-1, levels))
-    by_move[len(level_rows) :] = np.reshape(move_rows, (-1, len(moves)))
-    return Outcome(by_level, by_move, np.array([LEVELS] * levels + blocks))
+    level_functions = _level_functions(variable, has_trend)
+    move_functions = [] if moves_seen is None else _move_functions(variable, moves_seen)
+    blocks = [block for block, _ in level_functions + move_functions]
+    of_level = np.zeros((len(blocks), variable.levels))
+    for row, (_, values) in enumerate(level_functions):
+        of_level[row] = values
+    of_move = np.zeros((len(blocks), 2 * variable.levels - 1))
+    for row, (_, values) in enumerate(move_functions, start=len(level_functions)):
+        of_move[row] = values
+    return OutcomeBasis(of_level, of_move, np.array([LEVELS] * variable.levels + blocks))

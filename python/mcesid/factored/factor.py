@@ -1,4 +1,4 @@
-"""One variable's maximum-entropy conditional."""
+"""One variable's maximum-entropy conditional: a multinomial logit on tensor-product bases."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from mcesid.base.arrays import Floats, Ints, starts_of
 from mcesid.base.checks import require_memory
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
-from mcesid.factored.bases import BasisExpansion, Outcome
+from mcesid.factored.bases import BasisExpansion, OutcomeBasis
 from mcesid.factored.inputs import NEXT, Input, Reader
 from mcesid.factored.variables import Codes
 from mcesid.optimise.quadratic_model import Objective, QuadraticModel
@@ -19,23 +19,39 @@ from mcesid.optimise.quadratic_model import Objective, QuadraticModel
 _WORKING_COPIES = 16  # of the parameters, in a solver and its kernel
 
 
-class Term(NamedTuple):
-    """The product of its views' bases at one depth, times every function of the outcome."""
+class FactorTerm(NamedTuple):
+    """The product of its expansions' bases at one depth, times every function of the outcome.
 
-    views: tuple[BasisExpansion, ...]
+    The intercept has no expansion, a main effect has one, and an interaction has several.
+    """
+
+    expansions: tuple[BasisExpansion, ...]
     depth: int = 0
 
     @property
+    def views(self) -> tuple[BasisExpansion, ...]:
+        return self.expansions
+
+    @property
     def inputs(self) -> tuple[Input, ...]:
-        return tuple(view.input for view in self.views)
+        return tuple(expansion.input for expansion in self.expansions)
+
+    @property
+    def is_main_effect(self) -> bool:
+        return len(self.expansions) == 1
+
+    @property
+    def is_interaction(self) -> bool:
+        return len(self.expansions) > 1
 
     @property
     def cells(self) -> int:
-        return math.prod(view.cells for view in self.views)
+        return math.prod(expansion.cells for expansion in self.expansions)
 
     @property
     def size(self) -> int:
-        return math.prod(view.size(self.depth) for view in self.views)
+        """The number of its functions of the inputs."""
+        return math.prod(expansion.size(self.depth) for expansion in self.expansions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,53 +59,69 @@ class Design(Fields):
     """A conditional without its parameters, which have a row for each function of each term."""
 
     target: Input
-    outcome: Outcome
-    terms: tuple[Term, ...]
+    outcome: OutcomeBasis
+    terms: tuple[FactorTerm, ...]
 
     @cached_property
-    def views(self) -> list[BasisExpansion]:
-        return list(dict.fromkeys(view for term in self.terms for view in term.views))
+    def expansions(self) -> list[BasisExpansion]:
+        """Each once, although terms share them."""
+        listed = (expansion for term in self.terms for expansion in term.expansions)
+        return list(dict.fromkeys(listed))
 
     @property
     def origin(self) -> Input | None:
+        """The present value, if the outcome has functions of the move from it."""
         return Input(self.target.variable) if self.outcome.has_moves else None
 
     @cached_property
     def inputs(self) -> list[Input]:
-        origins = [] if self.origin is None else [self.origin]
-        return list(dict.fromkeys([*origins, *(view.input for view in self.views)]))
+        inputs = [expansion.input for expansion in self.expansions]
+        if self.origin is not None:
+            inputs.insert(0, self.origin)
+        return list(dict.fromkeys(inputs))
 
     @cached_property
     def held(self) -> list[Input]:
         """The inputs, with each change as the two values that it is made from."""
-        held = {part for own in self.inputs for part in own.held}
-        return sorted(held, key=lambda own: (own.lag == NEXT, own.lag, own.variable))
+        values = {value for input_ in self.inputs for value in input_.held}
+        return sorted(values, key=lambda value: (value.lag == NEXT, value.lag, value.variable))
 
     @cached_property
     def first_rows(self) -> Ints:
+        """Where each term's parameters begin, and where the last term's end."""
         return starts_of(np.array([term.size for term in self.terms], dtype=np.int64))
 
     @property
     def shape(self) -> tuple[int, int]:
-        return int(self.first_rows[-1]), len(self.outcome.block_of)
+        """Of the parameters."""
+        return int(self.first_rows[-1]), self.outcome.columns
 
     @cached_property
     def kernel(self) -> "core.FactorStructure":
-        places = {view: place for place, view in enumerate(self.views)}
-        terms = [([places[view] for view in term.views], term.depth) for term in self.terms]
-        views = [view.kernel for view in self.views]
-        return core.FactorStructure(self.outcome.of_level, self.outcome.of_move, views, terms)
+        index_of = {expansion: index for index, expansion in enumerate(self.expansions)}
+        terms = []
+        for term in self.terms:
+            indices = [index_of[expansion] for expansion in term.expansions]
+            terms.append((indices, term.depth))
+        kernels = [expansion.kernel for expansion in self.expansions]
+        return core.FactorStructure(self.outcome.of_level, self.outcome.of_move, kernels, terms)
 
     def rows(self, read: Reader, size: int) -> "core.FactorRows":
         origins = None if self.origin is None else read(self.origin)
-        return core.FactorRows(self.kernel, size, [read(own.input) for own in self.views], origins)
+        codes = [read(expansion.input) for expansion in self.expansions]
+        return core.FactorRows(self.kernel, size, codes, origins)
 
     def require_room(self, rows: int) -> None:
-        tables = {term.views: term.cells for term in self.terms}
-        levels, cells = self.outcome.levels, sum(tables.values())
-        slots = sum(min(rows, own * levels) for own in tables.values())
+        """Refuses a likelihood of so many rows that would not fit in memory."""
+        levels = self.outcome.levels
+        # Terms that differ only in depth share a table.
+        table_cells = {term.expansions: term.cells for term in self.terms}.values()
+        # A slot is a cell with a present level. The rows can fill no more than one each.
+        slots = sum(min(rows, cells * levels) for cells in table_cells)
+        logit_floats = levels * (rows + 4 * slots + 3 * sum(table_cells))
+        parameter_floats = _WORKING_COPIES * math.prod(self.shape)
         require_memory(
-            8 * (levels * (rows + 4 * slots + 3 * cells) + _WORKING_COPIES * math.prod(self.shape)),
+            8 * (logit_floats + parameter_floats),
             f"A column of {levels:,} levels over {rows:,} rows",
             "Give it fewer levels with bins=, or use fewer rows.",
         )
@@ -100,14 +132,15 @@ class Design(Fields):
         """The weighted negative log-likelihood of the outcomes."""
         self.require_room(len(outcomes))
         likelihood = core.FactorLikelihood(self.rows(read, len(outcomes)), outcomes, weights, team)
-        return lambda theta: _QuadraticModel(likelihood, theta, team)
+        return lambda theta: _FactorQuadraticModel(likelihood, theta, team)
 
 
-class _QuadraticModel(QuadraticModel):
+class _FactorQuadraticModel(QuadraticModel):
     def __init__(
         self, likelihood: "core.FactorLikelihood", theta: Floats, team: "core.Team"
     ) -> None:
-        self._likelihood, self._team = likelihood, team
+        self._likelihood = likelihood
+        self._team = team
         self.value, self.gradient = likelihood.evaluate(theta, team)
 
     def times(self, direction: Floats) -> Floats:

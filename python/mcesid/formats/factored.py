@@ -1,10 +1,15 @@
-"""The schema of a factored model."""
+"""The schema of a factored model.
+
+The file lists each basis expansion once, under "views", and terms refer to them by index.
+"""
+
+import math
 
 import numpy as np
 
 from mcesid.base.checks import one_of, whole_number
-from mcesid.factored.bases import BasisExpansion, Outcome
-from mcesid.factored.factor import Design, Factor, Term
+from mcesid.factored.bases import BasisExpansion, InputBasis, OutcomeBasis
+from mcesid.factored.factor import Design, Factor, FactorTerm
 from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.model_data import FactoredData, Starts
 from mcesid.factored.schema import Schema
@@ -22,6 +27,7 @@ from mcesid.formats.common import (
     write_reading,
     write_report,
 )
+from mcesid.optimise.quadratic_model import finite_part
 
 _ROLES = "observation", "action", "covariate", "ending", "reward"
 
@@ -45,70 +51,87 @@ def _read_variable(document: Document) -> Variable:
     if not np.array_equal(np.sort(listed), range(len(axis))):
         raise ValueError("a column's levels are not each listed once")
     return Variable(
-        str(document["name"]),
-        one_of(document["role"], "role", _ROLES),
-        axis,
-        array_in(document, "counts", (len(axis),)),
-        listed,
-        optional(float, document["drift"]),
-        document["binned_by_user"],
-        tuple(document["final"]),
+        name=str(document["name"]),
+        role=one_of(document["role"], "role", _ROLES),
+        axis=axis,
+        counts=array_in(document, "counts", (len(axis),)),
+        listed=listed,
+        drift=optional(float, document["drift"]),
+        is_binned_by_user=document["binned_by_user"],
+        final=tuple(document["final"]),
     )
 
 
-def _write_view(view: BasisExpansion) -> Document:
+def _write_expansion(expansion: BasisExpansion) -> Document:
     """As plain lists, since a model has thousands of these small arrays."""
     return {
-        "variable": view.input.variable,
-        "lag": view.input.lag,
-        "change": view.input.is_change,
-        "cells": view.cell_of_code.tolist(),
-        "bases": [(size, lower.tolist(), share.tolist()) for size, lower, share in view.bases],
+        "variable": expansion.input.variable,
+        "lag": expansion.input.lag,
+        "change": expansion.input.is_change,
+        "cells": expansion.cell_of_code.tolist(),
+        "bases": [
+            (basis.size, basis.lower.tolist(), basis.upper_share.tolist())
+            for basis in expansion.bases
+        ],
     }
 
 
-def _read_view(document: Document) -> BasisExpansion:
+def _read_expansion(document: Document) -> BasisExpansion:
     lag = whole_number(document["lag"], "lag", NEXT)
-    return BasisExpansion(
-        Input(whole_number(document["variable"], "variable", 0), lag, bool(document["change"])),
-        np.array(document["cells"], dtype=np.int64),
-        tuple((size, np.array(lower), np.array(share)) for size, lower, share in document["bases"]),
+    variable = whole_number(document["variable"], "variable", 0)
+    input_ = Input(variable, lag, bool(document["change"]))
+    cell_of_code = np.array(document["cells"], dtype=np.int64)
+    bases = tuple(
+        InputBasis(size, np.array(lower), np.array(upper_share))
+        for size, lower, upper_share in document["bases"]
     )
+    return BasisExpansion(input_, cell_of_code, bases)
 
 
-def _write_factor(data: FactoredData, variable: int, places: dict[BasisExpansion, int]) -> Document:
+def _write_factor(
+    data: FactoredData, variable: int, index_of: dict[BasisExpansion, int]
+) -> Document:
     factor = data.factors[variable]
-    outcome, is_free = factor.design.outcome, factor.penalties < np.inf
+    outcome = factor.design.outcome
+    terms = []
+    for term in factor.design.terms:
+        indices = [index_of[expansion] for expansion in term.expansions]
+        terms.append((indices, term.depth))
     return {
         "variable": variable,
         "of_level": outcome.of_level,
         "of_move": outcome.of_move,
         "blocks": outcome.block_of.tolist(),
-        "terms": [
-            ([places[own] for own in term.views], term.depth) for term in factor.design.terms
-        ],
+        "terms": terms,
         "theta": factor.theta,
-        "penalties": np.where(is_free, factor.penalties, 0.0),
+        "penalties": finite_part(factor.penalties),  # 0 stands for infinity
         "examples": data.examples[variable],
         "parents": optional(sorted, data.parents.get(variable)),
     }
 
 
-def _read_factor(document: Document, schema: Schema, views: list[BasisExpansion]) -> Factor:
-    levels, blocks = schema.variables[document["variable"]].levels, np.array(document["blocks"])
-    outcome = Outcome(
-        array_in(document, "of_level", (len(blocks) - levels, levels)),
-        array_in(document, "of_move", (len(blocks) - levels, 2 * levels - 1)),
-        blocks,
+def _read_outcome_basis(document: Document, levels: int) -> OutcomeBasis:
+    block_of = np.array(document["blocks"])
+    functions = len(block_of) - levels
+    return OutcomeBasis(
+        of_level=array_in(document, "of_level", (functions, levels)),
+        of_move=array_in(document, "of_move", (functions, 2 * levels - 1)),
+        block_of=block_of,
     )
-    terms = (Term(tuple(views[own] for own in used), depth) for used, depth in document["terms"])
-    design = Design(schema.target(document["variable"]), outcome, tuple(terms))
-    shape = (design.shape[0] * design.shape[1],)
-    penalties = array_in(document, "penalties", shape)
-    design.require_room(0)
-    return Factor(
-        design, array_in(document, "theta", shape), np.where(penalties > 0, penalties, np.inf)
-    )
+
+
+def _read_factor(document: Document, schema: Schema, expansions: list[BasisExpansion]) -> Factor:
+    variable = document["variable"]
+    outcome = _read_outcome_basis(document, schema.variables[variable].levels)
+    terms = []
+    for indices, depth in document["terms"]:
+        terms.append(FactorTerm(tuple(expansions[index] for index in indices), depth))
+    design = Design(schema.target(variable), outcome, tuple(terms))
+    flat_shape = (math.prod(design.shape),)
+    penalties = array_in(document, "penalties", flat_shape)
+    design.require_room(rows=0)
+    theta = array_in(document, "theta", flat_shape)
+    return Factor(design, theta, np.where(penalties > 0, penalties, np.inf))
 
 
 def _write_starts(starts: Starts) -> Document:
@@ -122,15 +145,16 @@ def _write_starts(starts: Starts) -> Document:
 
 
 def _read_starts(document: Document, schema: Schema) -> Starts:
-    weights, codes = array_in(document, "weights", (None,)), dict(document["codes"])
+    weights = array_in(document, "weights", (None,))
+    codes = dict(document["codes"])
     readings = dict(document["readings"])
-    for variable in schema.with_role("observation", "covariate"):
-        own = schema.variables[variable]
+    for index in schema.with_role("observation", "covariate"):
+        variable = schema.variables[index]
         # Only a covariate may be empty, which is coded as one past its levels.
-        limit = own.levels + (own.role == "covariate")
-        if array_in(codes, variable, weights.shape, np.uint16).max() >= limit:
+        max_code = variable.levels if variable.role == "covariate" else variable.levels - 1
+        if array_in(codes, index, weights.shape, np.uint16).max() > max_code:
             raise ValueError("a start has an unknown level")
-    if any(own.shape != weights.shape for own in readings.values()):
+    if any(numbers.shape != weights.shape for numbers in readings.values()):
         raise ValueError("the starts' readings have the wrong shape")
     outcomes = array_in(document, "outcomes", weights.shape, np.uint16)
     if outcomes.max() > len(schema.outcomes or [None]):
@@ -140,16 +164,18 @@ def _read_starts(document: Document, schema: Schema) -> Starts:
 
 def write_factored(data: FactoredData) -> Document:
     schema = data.schema
-    views = dict.fromkeys(view for own in data.factors.values() for view in own.design.views)
-    places = {view: place for place, view in enumerate(views)}
+    index_of: dict[BasisExpansion, int] = {}
+    for factor in data.factors.values():
+        for expansion in factor.design.expansions:
+            index_of.setdefault(expansion, len(index_of))
     return {
         "variables": list(map(_write_variable, schema.variables)),
         "outcomes": schema.outcomes,
         "ending": schema.ending,
         "arrival": schema.arrival,
         "reward": schema.reward,
-        "views": list(map(_write_view, views)),
-        "factors": [_write_factor(data, variable, places) for variable in data.factors],
+        "views": list(map(_write_expansion, index_of)),
+        "factors": [_write_factor(data, variable, index_of) for variable in data.factors],
         "starts": _write_starts(data.starts),
         "transitions": data.transitions,
         "visits": data.visits,
@@ -158,31 +184,43 @@ def write_factored(data: FactoredData) -> Document:
     }
 
 
-def read_factored(document: Document) -> FactoredData:
-    schema = Schema(
-        tuple(map(_read_variable, document["variables"])),
-        optional(list, optional(read_label_list, document["outcomes"])),
-        *(document[name] for name in ("ending", "arrival", "reward")),
+def _read_schema(document: Document) -> Schema:
+    variables = tuple(map(_read_variable, document["variables"]))
+    outcomes = optional(read_label_list, document["outcomes"])
+    return Schema(
+        variables=variables,
+        outcomes=optional(list, outcomes),
+        ending=document["ending"],
+        arrival=document["arrival"],
+        reward=document["reward"],
     )
-    views = list(map(_read_view, document["views"]))
-    listed = {own["variable"]: own for own in document["factors"]}
-    if list(listed) != schema.order:
+
+
+def read_factored(document: Document) -> FactoredData:
+    schema = _read_schema(document)
+    expansions = list(map(_read_expansion, document["views"]))
+    factor_documents = {entry["variable"]: entry for entry in document["factors"]}
+    if list(factor_documents) != schema.order:
         raise ValueError("the factors do not match the variables")
-    factors = {variable: _read_factor(own, schema, views) for variable, own in listed.items()}
-    shape = tuple(schema.count(schema.with_role(role)) for role in ("observation", "action"))
+    factors = {}
+    examples = {}
+    parents = {}
+    for variable, entry in factor_documents.items():
+        factors[variable] = _read_factor(entry, schema, expansions)
+        input_count = len(factors[variable].design.held)
+        examples[variable] = array_in(entry, "examples", (input_count, None), np.uint16)
+        if entry["parents"] is not None:
+            parents[variable] = frozenset(entry["parents"])
+    state_count = schema.count(schema.with_role("observation"))
+    action_count = schema.count(schema.with_role("action"))
     return FactoredData(
-        schema,
-        factors,
-        {
-            variable: array_in(
-                own, "examples", (len(factors[variable].design.held), None), np.uint16
-            )
-            for variable, own in listed.items()
-        },
-        _read_starts(document["starts"], schema),
-        float(document["transitions"]),
-        read_report(document["report"]),
-        optional(read_reading, document.get("reading")),
-        {i: frozenset(own["parents"]) for i, own in listed.items() if own["parents"] is not None},
-        array_if_in(document, "visits", shape),
+        schema=schema,
+        factors=factors,
+        examples=examples,
+        starts=_read_starts(document["starts"], schema),
+        transitions=float(document["transitions"]),
+        report=read_report(document["report"]),
+        reading=optional(read_reading, document.get("reading")),
+        parents=parents,
+        visits=array_if_in(document, "visits", (state_count, action_count)),
     )
