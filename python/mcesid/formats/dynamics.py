@@ -72,7 +72,7 @@ def _write_potentials(layout: Layout, potentials: Floats | RatioPotentials) -> D
         }
     if isinstance(layout, EntryLayout):
         return {"kind": "entries", "values": potentials}
-    groups = (term.design.ravel() for term in layout.terms_of(potentials, ""))
+    groups = (term.design.ravel() for term in layout.as_terms(potentials, ""))
     return dict(zip(_GROUPS, groups, strict=True)) | {
         "kind": "sums",
         "grid": layout.shape,

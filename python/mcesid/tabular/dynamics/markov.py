@@ -129,7 +129,7 @@ class MarkovDynamics(Dynamics):
             and not layout.affinity
         ):
             return [
-                *layout.terms_of(potentials, "base"),
+                *layout.as_terms(potentials, "base"),
                 Term("base", "column", np.repeat(w, layout.support.actions)[:, None], everything),
                 Term("base", "row", -self._first_values[:, None], everything),
             ]

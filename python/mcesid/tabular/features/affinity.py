@@ -14,26 +14,26 @@ BYTES_A_PAIR = 32  # the table, here and twice in the operator, and a copy while
 
 @dataclass(frozen=True, eq=False)
 class Affinity(Fields):
-    """left @ right.T, with `stay` added on the diagonal."""
+    """The logits left @ right.T of a move between two states, with `stay` added on the diagonal."""
 
     left: Floats  # [S, rank]
-    right: Floats
+    right: Floats  # [S, rank]
     stay: float
 
     @cached_property
     def logs(self) -> Floats:
-        """[S, S]: each row as the logs of a distribution."""
-        logs: Floats = self.left @ self.right.T
-        logs.ravel()[:: len(logs) + 1] += self.stay
-        logs -= logs.max(axis=1, keepdims=True)
-        np.maximum(logs, LEAST_LOG, out=logs)
-        logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
-        return logs
+        """[S, S]: the log softmax of each row, computed in place."""
+        logits: Floats = self.left @ self.right.T
+        logits[np.diag_indices_from(logits)] += self.stay
+        logits -= logits.max(axis=1, keepdims=True)
+        np.maximum(logits, LEAST_LOG, out=logits)
+        logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
+        return logits
 
 
 @dataclass(frozen=True, eq=False)
 class Similarity(Fields):
-    """What is needed to learn an affinity from logs. See fit/similarity.py."""
+    """What is needed to learn an affinity from logs. See fitting/similarity.py."""
 
     attributes: Floats  # [S, d], standardised; d may be 0
     position_penalty: float = 4.0
@@ -43,5 +43,6 @@ class Similarity(Fields):
     def of(cls, attributes: Floats) -> "Similarity":
         """Attributes that never vary are left out."""
         varying = attributes[:, attributes.max(axis=0) > attributes.min(axis=0)]
+        # Scaling first keeps the squares in the standard deviation from overflowing.
         varying = varying / np.abs(varying).max(axis=0)
         return cls((varying - varying.mean(axis=0)) / varying.std(axis=0))

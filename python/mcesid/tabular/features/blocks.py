@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mcesid.base.arrays import AnyArray, Floats, Ints
+from mcesid.base.arrays import AnyArray, Floats, Ints, Matrix
 from mcesid.base.checks import as_floats, require_finite, require_memory, whole_number
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
-from mcesid.spaces.support import Lattice, decode_offsets, move_codes, offset_codes
+from mcesid.spaces.support import Lattice, Support, decode_offsets, move_codes, offset_codes
 from mcesid.specs import functions
 from mcesid.tabular.features.terms import (
     FeatureContext,
@@ -26,8 +26,10 @@ from mcesid.tabular.features.terms import (
     one_hot,
 )
 
-_COPIED_AT_ONCE = 1 << 15
-_LARGEST_WHOLE_BAND = 10**8  # transitions
+_VALUES_COPIED_AT_ONCE = 1 << 15  # so that they stay in cache
+# With more transitions than this, displacement keeps to the logged offsets by default.
+_LARGEST_WHOLE_BAND = 10**8
+_BYTES_A_TABULATED_VALUE = 24  # the function's result, and two copies on the way to a design
 
 
 @dataclass(frozen=True)
@@ -49,18 +51,24 @@ def indicators(key: functions.TransitionFunction, *, name: str = "indicators") -
     def compile_term(context: FeatureContext) -> Term:
         kind, keys, columns = _tabulate(key, context)
         if len(columns) == 1 and columns[0].dtype == bool:
-            return Term(name, kind, one_hot(columns[0] - 1, 1), keys)
-        codes = np.zeros(len(columns[0]), dtype=np.int64)
-        for column in columns:
-            if column.dtype.kind == "f":
-                require_finite(column, f"The key of {name!r}")
-            values, within = np.unique(
-                column.astype(str) if column.dtype == object else column, return_inverse=True
-            )
-            _, codes = np.unique(codes * len(values) + within, return_inverse=True)
+            return Term(name, kind, one_hot(np.where(columns[0], 0, -1), 1), keys)
+        codes = _rank_combinations(columns, f"The key of {name!r}")
         return Term(name, kind, one_hot(codes, int(codes.max()) + 1), keys)
 
     return Block(compile_term)
+
+
+def _rank_combinations(columns: list[AnyArray], name: str) -> Ints:
+    """Each row's position among the distinct rows, in lexicographic order."""
+    codes = np.zeros(len(columns[0]), dtype=np.int64)
+    for column in columns:
+        if column.dtype.kind == "f":
+            require_finite(column, name)
+        if column.dtype == object:
+            column = column.astype(str)
+        levels, level_codes = np.unique(column, return_inverse=True)
+        _, codes = np.unique(codes * len(levels) + level_codes, return_inverse=True)
+    return codes
 
 
 def function(values: functions.TransitionFunction, *, name: str = "function") -> Block:
@@ -104,26 +112,34 @@ def displacement(
             raise InputError(
                 "Displacements need ordered states. Declare their order with state_space=[...]."
             )
-        moves = _offsets(offsets, context)
-        design = sparse.eye_array(len(moves), format="csr")
-        if values is not None:
-            result = values(moves[:, 0] if moves.shape[1] == 1 else tuple(moves.T))
-            is_columns = isinstance(result, tuple | list)
-            design = as_floats(np.stack(result, -1) if is_columns else result, name)
-            if design.shape[:1] != (len(moves),) or design.ndim > 2:
-                raise InputError(
-                    f"{name!r} returned shape {design.shape} for {len(moves)} offsets; it must "
-                    f"be ({len(moves)},) or ({len(moves)}, features)."
-                )
-            design = design.reshape(len(moves), -1)
-            require_finite(design, f"The result of {name!r}")
+        moves = _resolve_offsets(offsets, context)
+        if values is None:
+            design = sparse.eye_array(len(moves), format="csr")
+        else:
+            design = _offset_features(values, moves, name)
         actions = len(context.actions)
-        design = (for_each_action if by_action else for_all_actions)(design, actions)
-        return Term(
-            name, "offset", design, action_keys(offset_codes(context.shape, moves), actions)
-        )
+        design = for_each_action(design, actions) if by_action else for_all_actions(design, actions)
+        keys = action_keys(offset_codes(context.shape, moves), actions)
+        return Term(name, "offset", design, keys)
 
     return Block(compile_term)
+
+
+def _offset_features(values: Callable[[Any], Any], offsets: Ints, name: str) -> Floats:
+    """[offsets, features], from the user's function."""
+    count, axes = offsets.shape
+    result = values(offsets[:, 0] if axes == 1 else tuple(offsets.T))
+    if isinstance(result, tuple | list):
+        result = np.stack(result, axis=-1)
+    design = as_floats(result, name)
+    if design.shape[:1] != (count,) or design.ndim > 2:
+        raise InputError(
+            f"{name!r} returned shape {design.shape} for {count} offsets; it must "
+            f"be ({count},) or ({count}, features)."
+        )
+    design = design.reshape(count, -1)
+    require_finite(design, f"The result of {name!r}")
+    return design
 
 
 def bilinear(
@@ -140,63 +156,115 @@ def bilinear(
     """
 
     def compile_term(context: FeatureContext) -> Term:
-        states, actions = len(context.states), len(context.actions)
-        left, right = as_floats(row_attributes, name), as_floats(next_attributes, name)
-        if left.shape[:-1] == (states,):
-            left = np.repeat(left, actions, axis=0)
-        if left.shape[:-1] not in ((states, actions), (states * actions,)) or right.shape[:-1] != (
-            states,
-        ):
+        states = len(context.states)
+        actions = len(context.actions)
+        by_row = as_floats(row_attributes, name)
+        by_next_state = as_floats(next_attributes, name)
+        if by_row.shape[:-1] == (states,):
+            by_row = np.repeat(by_row, actions, axis=0)
+        row_shapes = (states, actions), (states * actions,)
+        if by_row.shape[:-1] not in row_shapes or by_next_state.shape[:-1] != (states,):
             raise InputError(
-                f"{name!r} has attributes of shapes {np.shape(row_attributes)} and {right.shape}; "
-                f"they must be ({states}, {actions}, P) or ({states}, P), and ({states}, Q)."
+                f"{name!r} has attributes of shapes {np.shape(row_attributes)} and "
+                f"{by_next_state.shape}; they must be ({states}, {actions}, P) or ({states}, P), "
+                f"and ({states}, Q)."
             )
-        require_finite(left, "row_attributes")
-        require_finite(right, "next_attributes")
-        return Term(name, "bilinear", left.reshape(states * actions, -1), next_attributes=right)
+        require_finite(by_row, "row_attributes")
+        require_finite(by_next_state, "next_attributes")
+        design = by_row.reshape(states * actions, -1)
+        return Term(name, "bilinear", design, next_attributes=by_next_state)
 
     return Block(compile_term)
 
 
-def array_term(values: Any, context: FeatureContext, name: str) -> Term:
+def array_term(values: Any, context: FeatureContext) -> Term:
     """From [S, A, S, K], or from [entries, K] in the support's CSR order."""
-    support, given = context.support, context.given_support
+    support = context.support
+    given_support = context.given_support
     cube = support.states, support.actions, support.states
     if not sparse.issparse(values):
-        values = values if isinstance(values, np.ndarray) else as_floats(values, "features")
-        values = values[..., None] if values.shape == cube else values
+        if not isinstance(values, np.ndarray):
+            values = as_floats(values, "features")
+        if values.shape == cube:
+            values = values[..., None]
     is_cube = values.shape[:-1] == cube
-    if not (is_cube or values.shape[:-1] == (given.size,)) or values.shape[-1] == 0:
+    is_by_entry = values.shape[:-1] == (given_support.size,)
+    if not (is_cube or is_by_entry) or values.shape[-1] == 0:
         raise InputError(
             f"features has shape {values.shape}; it must be ({', '.join(map(str, cube))}, K), or "
-            f"({given.size}, K) with a row for each entry of the support."
+            f"({given_support.size}, K) with a row for each entry of the support."
         )
     if sparse.issparse(values):
         values = sparse.csr_array(values, dtype=np.float64, copy=True)
-    if support.size != math.prod(values.shape[:-1]):
+    has_impossible_transitions = math.prod(values.shape[:-1]) != support.size
+    if has_impossible_transitions:
         rows, next_states = support.entries()
         if is_cube:
-            values = values[(*np.divmod(rows, support.actions), next_states)]
+            values = values[rows // support.actions, rows % support.actions, next_states]
         else:
-            values = values[given.positions(rows, next_states)]
-    design = values if sparse.issparse(values) else _by_feature(values.reshape(support.size, -1))
-    if not np.isfinite(design.data if sparse.issparse(design) else design).all():
-        entry = int(np.argmin(np.isfinite(design @ np.ones(design.shape[1]))))
-        row, next_state = (int(part[entry]) for part in support.entries())
-        raise InputError(
-            f"features has NaN or infinity at [state, action, next state] = "
-            f"{[*divmod(row, support.actions), next_state]} (entry {entry}). Give finite numbers."
-        )
-    return Term(name, "pairwise", design)
+            values = values[given_support.positions(rows, next_states)]
+    design = values if sparse.issparse(values) else _fortran_copy(values.reshape(support.size, -1))
+    _require_finite_design(design, support)
+    return Term("array", "pairwise", design)
 
 
-def _by_feature(values: AnyArray) -> Floats:
+def _fortran_copy(values: AnyArray) -> Floats:
     """A copy in Fortran order, made a cache's worth at a time."""
     design = np.empty(values.shape, order="F")
-    rows = max(_COPIED_AT_ONCE // values.shape[1], 8)
-    for first in range(0, len(values), rows):
-        design[first : first + rows] = as_floats(values[first : first + rows], "features")
+    # Eight values fill a cache line of the copy.
+    rows_at_once = max(_VALUES_COPIED_AT_ONCE // values.shape[1], 8)
+    for start in range(0, len(values), rows_at_once):
+        rows = slice(start, start + rows_at_once)
+        design[rows] = as_floats(values[rows], "features")
     return design
+
+
+def _require_finite_design(design: Matrix, support: Support) -> None:
+    stored_values = design.data if sparse.issparse(design) else design
+    if np.isfinite(stored_values).all():
+        return
+    row_sums = design @ np.ones(design.shape[1])
+    entry = int(np.argmin(np.isfinite(row_sums)))
+    rows, next_states = support.entries()
+    state, action = divmod(int(rows[entry]), support.actions)
+    raise InputError(
+        f"features has NaN or infinity at [state, action, next state] = "
+        f"[{state}, {action}, {next_states[entry]}] (entry {entry}). Give finite numbers."
+    )
+
+
+def _resolve_offsets(offsets: Any, context: FeatureContext) -> Ints:
+    """[offsets, axes], from the argument of `displacement`."""
+    if offsets is None:
+        offsets = _default_offsets(context)
+    elif np.isscalar(offsets):
+        offsets = _offsets_within(whole_number(offsets, "The radius", 0), context)
+    moves: Ints = Lattice(context.shape, offsets).offsets
+    return moves
+
+
+def _default_offsets(context: FeatureContext) -> ArrayLike:
+    support = context.support
+    if support.lattice is not None:
+        return support.lattice.offsets
+    if support.pattern is not None:
+        return _distinct_offsets(context, *support.entries())
+    if context.transitions is not None and support.size > _LARGEST_WHOLE_BAND:
+        return _distinct_offsets(context, context.transitions.row, context.transitions.next)
+    return _offsets_within(max(context.shape), context)
+
+
+def _distinct_offsets(context: FeatureContext, rows: Ints, next_states: Ints) -> Ints:
+    codes, _ = distinct(move_codes(context.shape, rows // len(context.actions), next_states))
+    _require_room_for_band(len(codes), context)
+    return decode_offsets(context.shape, codes)
+
+
+def _offsets_within(radius: int, context: FeatureContext) -> list[tuple[int, ...]]:
+    reaches = [min(radius, size - 1) for size in context.shape]
+    steps_by_axis = [range(-reach, reach + 1) for reach in reaches]
+    _require_room_for_band(math.prod(map(len, steps_by_axis)), context)
+    return list(itertools.product(*steps_by_axis))
 
 
 def _require_room_for_band(offsets: int, context: FeatureContext) -> None:
@@ -207,54 +275,36 @@ def _require_room_for_band(offsets: int, context: FeatureContext) -> None:
     )
 
 
-def _offsets_of(context: FeatureContext, rows: Ints, next_states: Ints) -> Ints:
-    codes, _ = distinct(move_codes(context.shape, rows // len(context.actions), next_states))
-    _require_room_for_band(len(codes), context)
-    return decode_offsets(context.shape, codes)
-
-
-def _offsets(offsets: Any, context: FeatureContext) -> Ints:
-    shape, support = context.shape, context.support
-    if offsets is None and support.lattice is not None:
-        offsets = support.lattice.offsets
-    elif offsets is None and support.pattern is not None:
-        offsets = _offsets_of(context, *support.entries())
-    elif offsets is None and context.record is not None and support.size > _LARGEST_WHOLE_BAND:
-        offsets = _offsets_of(context, context.record.row, context.record.next)
-    elif offsets is None or np.isscalar(offsets):
-        radius = max(shape) if offsets is None else whole_number(offsets, "The radius", 0)
-        reach = [min(radius, size - 1) for size in shape]
-        _require_room_for_band(math.prod(2 * r + 1 for r in reach), context)
-        offsets = list(itertools.product(*(range(-r, r + 1) for r in reach)))
-    moves: Ints = Lattice(shape, offsets).offsets
-    return moves
-
-
 def _tabulate(
     values: functions.TransitionFunction, context: FeatureContext
 ) -> tuple[Kind, Ints | None, list[AnyArray]]:
     """A function's columns, over only as many transitions as its arguments tell apart."""
-    states, actions, support = context.states, context.actions, context.support
+    states = context.states
+    actions = context.actions
+    support = context.support
     uses_state, uses_action, uses_next = functions.arguments_used(values, states, actions)
-    keys: Ints | None = np.arange(support.rows)
     kind: Kind
+    keys: Ints | None
     if not (uses_state and uses_next):
         kind = "column" if uses_next else "row"
-        o, a = np.divmod(np.arange(support.rows), len(actions))
-        n = o
+        keys = np.arange(support.rows)
+        source, action = np.divmod(keys, len(actions))
+        next_state = source
     else:
-        rows, n = support.entries()
-        o, a = np.divmod(rows, len(actions))
-        kind, keys = "pairwise", None
+        kind = "pairwise"
+        keys = None
+        rows, next_state = support.entries()
+        source, action = np.divmod(rows, len(actions))
         if not uses_action and len(actions) > 1:
-            kind, keys = "link", distinct(o * len(states) + n)[0]
-            o, n = np.divmod(keys, len(states))
-            a = np.zeros_like(o)
-    width = len(functions.call(values, states, actions, o[:1], a[:1], n[:1]))
+            kind = "link"
+            keys = distinct(source * len(states) + next_state)[0]
+            source, next_state = np.divmod(keys, len(states))
+            action = np.zeros_like(source)
+    width = len(functions.call(values, states, actions, source[:1], action[:1], next_state[:1]))
     require_memory(
-        24 * width * len(o),
-        f"{width} features of {len(o):,} transitions",
+        _BYTES_A_TABULATED_VALUE * width * len(source),
+        f"{width} features of {len(source):,} transitions",
         "Use fewer, or a sparser support.",
     )
-    columns = functions.call(values, states, actions, o, a, n)
-    return kind, keys, [np.broadcast_to(column, o.shape) for column in columns]
+    columns = functions.call(values, states, actions, source, action, next_state)
+    return kind, keys, [np.broadcast_to(column, source.shape) for column in columns]

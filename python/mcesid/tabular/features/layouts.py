@@ -1,4 +1,7 @@
-"""Where each transition's potential lies in the flat array that an operator takes."""
+"""Where each transition's potential lies in the flat array that an operator takes.
+
+A potential is an unnormalised log probability, and a slot is a position in that array.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -49,15 +52,28 @@ class EntryLayout(Fields):
         return one_hot(self.support.positions(rows, next_states), self.size)
 
 
+@dataclass(frozen=True)
+class _SlotRange:
+    """The consecutive slots that hold one kind of potential."""
+
+    start: int
+    size: int
+    keys: Ints | None  # ascending; None stands for every key below `size`
+
+
 @dataclass(frozen=True, eq=False)
 class StructuredLayout(Fields):
-    """Columns, offsets, rows, links and listed entries, as in structured_operator.hpp."""
+    """A transition's potential is the sum of at most one slot of each kind.
+
+    The kinds are columns, offsets, rows, links and listed entries. Their keys are defined in
+    terms.py, and their order in structured_operator.hpp.
+    """
 
     support: Support
     shape: tuple[int, ...]
     offsets: Ints  # codes
-    links: Ints
-    listed: Ints
+    links: Ints  # keys
+    listed: Ints  # keys
     has_columns: bool
     has_rows: bool
     affinity: Affinity | None = None  # added to the potentials by the operator
@@ -65,108 +81,123 @@ class StructuredLayout(Fields):
     name = "structured"
 
     @classmethod
-    def holding(
+    def for_terms(
         cls, terms: list[Term], support: Support, shape: tuple[int, ...]
     ) -> "StructuredLayout":
-        def keys(kind: Kind) -> Ints:
-            found = [term.keys for term in terms if term.kind == kind and term.keys is not None]
-            return distinct(np.concatenate([np.zeros(0, dtype=np.int64), *found]))[0]
-
-        offsets, links, listed = (
-            np.unique(keys("offset") // support.actions),
-            keys("link"),
-            keys("listed"),
-        )
+        """The layout with a slot for each of the terms' keys that the support allows."""
+        offsets = np.unique(_distinct_keys(terms, "offset") // support.actions)
+        links = _distinct_keys(terms, "link")
+        listed = _distinct_keys(terms, "listed")
         if support.lattice is not None:
             offsets = offset_codes(shape, support.lattice.offsets)
-            sources, reached = np.divmod(links, support.states)
-            links = links[support.contains(sources * support.actions, reached)]
+            sources, next_states = np.divmod(links, support.states)
+            links = links[support.contains(sources * support.actions, next_states)]
             listed = listed[support.contains(*np.divmod(listed, support.states))]
         kinds = {term.kind for term in terms}
-        return cls(support, shape, offsets, links, listed, "column" in kinds, "row" in kinds)
+        has_columns = "column" in kinds
+        has_rows = "row" in kinds
+        return cls(support, shape, offsets, links, listed, has_columns, has_rows)
 
     def with_affinity(self, affinity: Affinity) -> "StructuredLayout":
         """The operator then needs a link under each step of the band and each listed entry."""
         if self.affinity is not None:
             return replace(self, affinity=affinity)
         states = self.support.states
-        rows, reached = np.divmod(self.listed, states)
-        keys = [self.links, rows // self.support.actions * states + reached]
+        rows, next_states = np.divmod(self.listed, states)
+        link_keys = [self.links, rows // self.support.actions * states + next_states]
         if len(self.offsets):
             band = Lattice(self.shape, decode_offsets(self.shape, self.offsets))
-            allowed, reached = band.steps(np.arange(states))
-            keys.append(np.nonzero(allowed)[0] * states + reached[allowed])
-        return replace(self, links=distinct(np.concatenate(keys))[0], affinity=affinity)
+            is_allowed, next_states = band.steps(np.arange(states))
+            link_keys.append(np.nonzero(is_allowed)[0] * states + next_states[is_allowed])
+        return replace(self, links=distinct(np.concatenate(link_keys))[0], affinity=affinity)
 
     @cached_property
-    def _sections(self) -> dict[Kind, tuple[int, Ints | None]]:
-        """Each kind's first slot, and its keys unless it has them all."""
-        keys: dict[Kind, Ints | None] = {
-            "column": None if self.has_columns else self.links[:0],
+    def _slot_ranges(self) -> dict[Kind, _SlotRange]:
+        no_keys = np.zeros(0, dtype=np.int64)
+        keys_by_kind: dict[Kind, Ints | None] = {
+            "column": None if self.has_columns else no_keys,
             "offset": action_keys(self.offsets, self.support.actions),
-            "row": None if self.has_rows else self.links[:0],
+            "row": None if self.has_rows else no_keys,
             "link": self.links,
             "listed": self.listed,
         }
-        sizes = [self.support.rows if own is None else len(own) for own in keys.values()]
-        firsts = starts_of(np.array(sizes)).tolist()
-        return {kind: (firsts[index], own) for index, (kind, own) in enumerate(keys.items())}
+        slot_ranges = {}
+        start = 0
+        for kind, keys in keys_by_kind.items():
+            size = self.support.rows if keys is None else len(keys)
+            slot_ranges[kind] = _SlotRange(start, size, keys)
+            start += size
+        return slot_ranges
 
     @property
     def size(self) -> int:
-        return self._sections["listed"][0] + len(self.listed)
+        return self._slot_ranges["listed"].start + len(self.listed)
 
     @property
     def bounds(self) -> list[int]:
         """Where each kind of slot begins, and where the last ends."""
-        return [*(first for first, _ in self._sections.values()), self.size]
+        starts = [slot_range.start for slot_range in self._slot_ranges.values()]
+        return [*starts, self.size]
 
     @cached_property
     def operator(self) -> "core.Operator":
-        offsets, support = decode_offsets(self.shape, self.offsets), self.support
-        parts = support.is_full, self.has_columns, self.has_rows
-        logs = None if self.affinity is None else self.affinity.logs
         return core.StructuredOperator(
-            self.shape, support.actions, offsets, parts, self.links, self.listed, logs
+            self.shape,
+            self.support.actions,
+            decode_offsets(self.shape, self.offsets),
+            (self.support.is_full, self.has_columns, self.has_rows),
+            self.links,
+            self.listed,
+            None if self.affinity is None else self.affinity.logs,
         )
 
     def slots(self, kind: Kind, keys: Ints) -> Ints:
-        """Each key's place among the potentials, or -1."""
-        first, own = self._sections[kind]
-        if own is None:
-            return first + keys
-        positions = find(own, keys)
-        return np.add(positions, first, out=positions, where=positions >= 0)
+        """Each key's slot, or -1."""
+        slot_range = self._slot_ranges[kind]
+        if slot_range.keys is None:
+            return slot_range.start + keys
+        positions = find(slot_range.keys, keys)
+        return np.add(positions, slot_range.start, out=positions, where=positions >= 0)
 
-    def terms_of(self, potentials: Floats, name: str) -> list[Term]:
+    def as_terms(self, potentials: Floats, name: str) -> list[Term]:
         """Single-feature terms that add up to these potentials."""
         terms = []
-        for kind, (first, own) in self._sections.items():
-            keys = np.arange(self.support.rows) if own is None else own
-            terms.append(Term(name, kind, potentials[first : first + len(keys), None], keys))
+        for kind, slot_range in self._slot_ranges.items():
+            keys = np.arange(slot_range.size) if slot_range.keys is None else slot_range.keys
+            values = potentials[slot_range.start : slot_range.start + slot_range.size]
+            terms.append(Term(name, kind, values[:, None], keys))
         return terms
 
     def incidence(self, rows: Ints, next_states: Ints) -> Matrix:
         """[transitions, size]: the potentials that add up to each transition's."""
-        states, actions = self.support.states, self.support.actions
+        states = self.support.states
+        actions = self.support.actions
         source = rows // actions
+        # There may be very many transitions: hence narrow types, and one kind's keys at a time.
         action = (rows - source * actions).astype(np.min_scalar_type(-actions))
-        keys: dict[Kind, Callable[[], Ints]] = {
+        slot_type = np.int32 if self.size < 2**31 else np.int64
+        make_keys: dict[Kind, Callable[[], Ints]] = {
             "column": lambda: next_states * actions + action,
             "offset": lambda: move_codes(self.shape, source, next_states) * actions + action,
             "row": lambda: rows,
             "link": lambda: source * states + next_states,
             "listed": lambda: rows * states + next_states,
         }
-        held = [kind for kind, (_, own) in self._sections.items() if own is None or len(own)]
-        slots = np.empty((len(rows), len(held)), dtype=np.int32 if self.size < 2**31 else np.int64)
-        for column, kind in zip(slots.T, held, strict=True):
-            column[:] = self.slots(kind, keys[kind]())
-        is_held = slots >= 0
-        starts = starts_of(is_held.sum(axis=1))
+        kinds = [kind for kind, slot_range in self._slot_ranges.items() if slot_range.size]
+        slots = np.empty((len(rows), len(kinds)), dtype=slot_type)
+        for column, kind in enumerate(kinds):
+            slots[:, column] = self.slots(kind, make_keys[kind]())
+        has_slot = slots >= 0
+        starts = starts_of(has_slot.sum(axis=1))
         return sparse.csr_array(
-            (np.ones(starts[-1]), slots[is_held], starts), (len(rows), self.size)
+            (np.ones(starts[-1]), slots[has_slot], starts), (len(rows), self.size)
         )
+
+
+def _distinct_keys(terms: list[Term], kind: Kind) -> Ints:
+    keys = [term.keys for term in terms if term.kind == kind and term.keys is not None]
+    no_keys = np.zeros(0, dtype=np.int64)
+    return distinct(np.concatenate([no_keys, *keys]))[0]
 
 
 Layout = EntryLayout | StructuredLayout

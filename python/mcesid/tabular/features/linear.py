@@ -11,7 +11,7 @@ import numpy as np
 from numpy.linalg import multi_dot
 from scipy import sparse
 
-from mcesid.base.arrays import Floats, Ints, Matrix, owners_of
+from mcesid.base.arrays import Floats, Ints, Matrix
 from mcesid.base.kernels import core
 from mcesid.spaces.support import Support
 from mcesid.tabular.features.layouts import Layout, StructuredLayout
@@ -19,18 +19,21 @@ from mcesid.tabular.features.terms import Term, one_hot
 
 
 def compiled(matrix: Matrix) -> "core.SparseDesign":
+    """A copy that the kernels can multiply by."""
     matrix = sparse.csr_array(matrix)
     return core.SparseDesign(matrix.shape[1], matrix.indptr, matrix.indices, matrix.data)
 
 
 @dataclass(frozen=True)
 class DenseMap:
+    """Features that are stored for every entry of the support."""
+
     support: Support
     design: Floats  # [entries, features], in Fortran order
-    _spare: "core.RecycledOutput" = field(default_factory=core.RecycledOutput)
+    _output: "core.RecycledOutput" = field(default_factory=core.RecycledOutput)
 
     def apply(self, thetas: Floats, team: "core.Team") -> Floats:
-        return core.combine(self.design.T, thetas, self._spare, team)
+        return core.combine(self.design.T, thetas, self._output, team)
 
     def pull_back(self, counts: Floats, squared: bool, team: "core.Team") -> Floats:
         return core.contract(self.design.T, counts, squared, team)
@@ -41,14 +44,15 @@ class DenseMap:
 
 @dataclass(frozen=True)
 class SlotMap:
-    """θ to a layout's slots, which are then added into entries if the operator needs those."""
+    """Features that are stored as a sparse matrix over a layout's slots."""
 
     layout: Layout
-    terms: list[Term]
-    spreads: bool = False
-    _spare: "core.RecycledOutput" = field(default_factory=core.RecycledOutput)
+    terms: list[Term]  # terms with keys, or for an entry layout a single pairwise term
+    spreads: bool = False  # whether the slots are then added up for each entry of the support
+    _output: "core.RecycledOutput" = field(default_factory=core.RecycledOutput)
 
     def _design(self) -> Matrix:
+        """[slots, features]."""
         layout = self.layout
         if not isinstance(layout, StructuredLayout):
             return self.terms[0].design
@@ -62,16 +66,17 @@ class SlotMap:
 
     @cached_property
     def stages(self) -> list["core.SparseDesign"]:
+        """The matrices to apply in turn: θ to slots, and then any from slots to entries."""
         stages = [compiled(self._design())]
-        if self.spreads and isinstance(self.layout, StructuredLayout):
+        if self.spreads:
             stages.append(compiled(self.layout.incidence(*self.layout.support.entries())))
         return stages
 
     def apply(self, thetas: Floats, team: "core.Team") -> Floats:
-        *first, last = self.stages
-        for stage in first:
-            thetas = stage.combine(thetas, core.RecycledOutput(), team)
-        return last.combine(thetas, self._spare, team)
+        values = thetas
+        for stage in self.stages[:-1]:
+            values = stage.combine(values, core.RecycledOutput(), team)
+        return self.stages[-1].combine(values, self._output, team)
 
     def pull_back(self, counts: Floats, squared: bool, team: "core.Team") -> Floats:
         for stage in reversed(self.stages):
@@ -84,38 +89,46 @@ class SlotMap:
 
 @dataclass(frozen=True)
 class BilinearMap:
+    """The potentials row_attributes @ θ @ next_attributes.T, with θ as a [P, Q] matrix."""
+
     support: Support
-    left: Floats
-    right: Floats
+    row_attributes: Floats  # [rows, P]
+    next_attributes: Floats  # [S, Q]
 
     @cached_property
     def _entries(self) -> tuple[Ints, Ints]:
-        return owners_of(self.support.lengths), self.support.next_states()
+        return self.support.entries()
 
     def apply(self, thetas: Floats, team: "core.Team") -> Floats:
-        forms = thetas.reshape(len(thetas), self.left.shape[1], -1)
+        matrices = thetas.reshape(len(thetas), self.row_attributes.shape[1], -1)
         if self.support.is_full:
-            return np.stack([multi_dot([self.left, own, self.right.T]).ravel() for own in forms])
-        by_row, (rows, next_states) = self.left @ forms, self._entries
+            tables = np.empty((len(thetas), self.support.rows, self.support.states))
+            for matrix, table in zip(matrices, tables, strict=True):
+                multi_dot([self.row_attributes, matrix, self.next_attributes.T], out=table)
+            return tables.reshape(len(thetas), -1)
+        row_weights = self.row_attributes @ matrices
+        rows, next_states = self._entries
         potentials = np.zeros((len(thetas), len(rows)))
-        for column, attribute in enumerate(self.right.T):
-            potentials += by_row[:, rows, column] * attribute[next_states]
+        for column, attribute in enumerate(self.next_attributes.T):
+            potentials += row_weights[:, rows, column] * attribute[next_states]
         return potentials
 
     def pull_back(self, counts: Floats, squared: bool, team: "core.Team") -> Floats:
         shape = self.support.rows, self.support.states
-        left, right = (own**2 if squared else own for own in (self.left.T, self.right))
+        left = self.row_attributes.T**2 if squared else self.row_attributes.T
+        right = self.next_attributes**2 if squared else self.next_attributes
 
-        def pulled(own: Floats) -> Floats:
+        def feature_totals(entry_counts: Floats) -> Floats:
             if self.support.is_full:
-                return multi_dot([left, own.reshape(shape), right])
-            table = sparse.csr_array((own, self._entries[1], self.support.starts), shape)
+                return multi_dot([left, entry_counts.reshape(shape), right])
+            _, next_states = self._entries
+            table = sparse.csr_array((entry_counts, next_states, self.support.starts), shape)
             return left @ (table @ right)
 
-        return np.stack([pulled(own).ravel() for own in counts])
+        return np.stack([feature_totals(entry_counts).ravel() for entry_counts in counts])
 
     def at(self, rows: Ints, next_states: Ints) -> Matrix:
-        products = self.left[rows, :, None] * self.right[next_states, None, :]
+        products = self.row_attributes[rows, :, None] * self.next_attributes[next_states, None, :]
         return products.reshape(len(rows), -1)
 
 
