@@ -19,11 +19,17 @@ from mcesid.tabular.dynamics.tree import TreeDynamics
 from mcesid.tabular.features.affinity import BYTES_A_PAIR, Affinity
 from mcesid.tabular.features.layouts import EntryLayout, Layout, StructuredLayout
 
-# The groups of a structured layout's potentials, in its order.
-_GROUPS = "by_next_state", "by_offset", "by_row", "by_link", "by_transition"
+# The key in a file of each kind of a structured layout's slots, in the layout's order.
+_SLOT_KEYS = {
+    "column": "by_next_state",
+    "offset": "by_offset",
+    "row": "by_row",
+    "link": "by_link",
+    "listed": "by_transition",
+}
 
 
-def write_support(support: Support) -> Document:
+def _write_support(support: Support) -> Document:
     if support.lattice is not None:
         return {
             "kind": "lattice",
@@ -31,15 +37,12 @@ def write_support(support: Support) -> Document:
             "offsets": support.lattice.offsets,
         }
     if support.pattern is not None:
-        return {
-            "kind": "listed",
-            "row_starts": support.pattern[0],
-            "next_states": support.pattern[1],
-        }
+        row_starts, next_states = support.pattern
+        return {"kind": "listed", "row_starts": row_starts, "next_states": next_states}
     return {"kind": "full"}
 
 
-def read_support(document: Document, states: int, actions: int) -> Support:
+def _read_support(document: Document, states: int, actions: int) -> Support:
     match document["kind"]:
         case "lattice":
             return as_support(Lattice(document["grid"], document["offsets"]), states, actions)
@@ -59,7 +62,8 @@ def _write_affinity(affinity: Affinity) -> Document:
 def _read_affinity(document: Document, states: int) -> Affinity:
     left = array_in(document, "left", (states, None))
     require_memory(BYTES_A_PAIR * states**2, "Its table of similar states", "")
-    return Affinity(left, array_in(document, "right", left.shape), float(document["stay"]))
+    right = array_in(document, "right", left.shape)
+    return Affinity(left, right, float(document["stay"]))
 
 
 def _write_potentials(layout: Layout, potentials: Floats | RatioPotentials) -> Document:
@@ -72,8 +76,9 @@ def _write_potentials(layout: Layout, potentials: Floats | RatioPotentials) -> D
         }
     if isinstance(layout, EntryLayout):
         return {"kind": "entries", "values": potentials}
-    groups = (term.design.ravel() for term in layout.as_terms(potentials, ""))
-    return dict(zip(_GROUPS, groups, strict=True)) | {
+    terms = layout.as_terms(potentials, name="")
+    slot_values = {_SLOT_KEYS[term.kind]: term.design.ravel() for term in terms}
+    return slot_values | {
         "kind": "sums",
         "grid": layout.shape,
         "offsets": layout.offsets,
@@ -95,70 +100,79 @@ def _read_potentials(
             base = array_if_in(document, "base", (support.size,))
             return EntryLayout(support), RatioPotentials(layers, ratios, support.starts, base)
         case "sums":
-            groups = [array_in(document, name, (None,)) for name in _GROUPS]
-            offsets, links, listed = (
-                array_in(document, name, (None,), np.int64)
-                for name in ("offsets", "links", "transitions")
-            )
-            has_columns, has_rows = len(groups[0]) > 0, len(groups[2]) > 0
-            affinity = optional(_read_affinity, document.get("affinity"), support.states)
-            layout = StructuredLayout(
-                support,
-                tuple(document["grid"]),
-                offsets,
-                links,
-                listed,
-                has_columns,
-                has_rows,
-                affinity,
-            )
-            return layout, np.concatenate(groups)
+            return _read_structured(document, support)
     raise ValueError("unknown kind of potentials")
 
 
+def _read_structured(document: Document, support: Support) -> tuple[StructuredLayout, Floats]:
+    slot_values = {kind: array_in(document, key, (None,)) for kind, key in _SLOT_KEYS.items()}
+    layout = StructuredLayout(
+        support,
+        offsets=array_in(document, "offsets", (None,), np.int64),
+        links=array_in(document, "links", (None,), np.int64),
+        listed=array_in(document, "transitions", (None,), np.int64),
+        has_columns=len(slot_values["column"]) > 0,
+        has_rows=len(slot_values["row"]) > 0,
+        affinity=optional(_read_affinity, document.get("affinity"), support.states),
+        shape=tuple(document["grid"]),
+    )
+    return layout, np.concatenate(list(slot_values.values()))
+
+
 def _write_markov(dynamics: MarkovDynamics) -> Document:
-    return {"potentials": _write_potentials(dynamics.layout, dynamics.potentials), "w": dynamics.w}
+    return {
+        "potentials": _write_potentials(dynamics.layout, dynamics.potentials),
+        "w": dynamics.next_values,
+    }
 
 
-def _read_markov(document: Document, support: Support, _: Bools) -> Dynamics:
+def _read_markov(document: Document, support: Support, terminal: Bools) -> Dynamics:
     horizon = read_horizon(document)
     layout, potentials = _read_potentials(document["potentials"], support)
-    w = array_in(document, "w", (horizon or 1, support.states))
-    dynamics = MarkovDynamics(layout, potentials, w, horizon)
-    array_in({"potentials": dynamics.potentials_at(len(w) - 1)}, "potentials", (layout.size,))
+    next_values = array_in(document, "w", (horizon or 1, support.states))
+    dynamics = MarkovDynamics(layout, potentials, next_values, horizon)
+    # A damaged file must fail here, and not when the model first reaches its last step.
+    last_potentials = dynamics.potentials_at(len(next_values) - 1)
+    array_in({"potentials": last_potentials}, "potentials", (layout.size,))
     return dynamics
 
 
 def _write_tree(dynamics: TreeDynamics) -> Document:
-    return {"log_probabilities": dynamics.edge_logs}
+    return {"log_probabilities": dynamics.edge_log_probabilities}
 
 
 def _read_tree(document: Document, support: Support, terminal: Bools) -> Dynamics:
-    horizon, logs = read_horizon(document) or 0, array_in(document, "log_probabilities", (None,))
-    if count_edges(support, terminal, horizon, len(logs)) != len(logs):
+    horizon = read_horizon(document) or 0
+    log_probabilities = array_in(document, "log_probabilities", (None,))
+    edges = len(log_probabilities)
+    if count_edges(support, terminal, horizon, limit=edges) != edges:
         raise ValueError("the tree has another size")
-    return TreeDynamics(EntryLayout(support), terminal, horizon, logs)
+    return TreeDynamics(EntryLayout(support), terminal, horizon, log_probabilities)
 
 
 def _write_rays(dynamics: RayDynamics) -> Document:
+    # The padding to whole SIMD lanes depends on the processor, so it is not stored.
+    rays = len(dynamics.grid)
     return {
         "levels": dynamics.grid.levels,
         "factors": dynamics.schedule.factors,
         "row_patterns": dynamics.schedule.row_patterns,
         "layers": dynamics.layers,
-        "loadings": dynamics.loadings[:, : len(dynamics.grid)],
-        "temperatures": dynamics.temperatures[: len(dynamics.grid)],
+        "loadings": dynamics.loadings[:, :rays],
+        "temperatures": dynamics.temperatures[:rays],
     }
 
 
-def _read_rays(document: Document, support: Support, _: Bools) -> Dynamics:
+def _read_rays(document: Document, support: Support, terminal: Bools) -> Dynamics:
     horizon = whole_number(read_horizon(document), "horizon")
     factors = array_in(document, "factors", (None, None))
-    levels, components = array_in(document, "levels", (None,)), factors.shape[1]
-    rays = count_rays(len(levels), whole_number(components, "components", 2, 3))
+    levels = array_in(document, "levels", (None,))
+    components = whole_number(factors.shape[1], "components", 2, 3)
+    rays = count_rays(len(levels), components)
     temperatures = array_in(document, "temperatures", (rays,))
     layers = array_in(document, "layers", (None, support.size))
     require_memory(8 * horizon * support.states * rays, "Its grid of rays", "")
+    loadings = array_in(document, "loadings", (len(layers), rays))
     padding = 0, -rays % core.lanes
     return RayDynamics(
         EntryLayout(support),
@@ -166,7 +180,7 @@ def _read_rays(document: Document, support: Support, _: Bools) -> Dynamics:
         RayGrid(levels, components),
         RaySchedule(factors, document["row_patterns"]),
         layers,
-        np.pad(array_in(document, "loadings", (len(layers), rays)), ((0, 0), padding)),
+        np.pad(loadings, ((0, 0), padding)),
         np.pad(temperatures, padding, constant_values=1.0),
     )
 
@@ -183,10 +197,10 @@ def write_dynamics(dynamics: Dynamics) -> Document:
     return _WRITERS[dynamics.kind](dynamics) | {
         "kind": dynamics.kind,
         "horizon": dynamics.horizon,
-        "support": write_support(dynamics.layout.support),
+        "support": _write_support(dynamics.layout.support),
     }
 
 
 def read_dynamics(document: Document, terminal: Bools, actions: int) -> Dynamics:
-    support = read_support(document["support"], len(terminal), actions)
+    support = _read_support(document["support"], len(terminal), actions)
     return _READERS[document["kind"]](document, support, terminal)

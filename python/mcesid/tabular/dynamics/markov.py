@@ -1,4 +1,7 @@
-"""Markov dynamics: T_t = softmax(potentials + W_{t+1}), stationary or over a horizon."""
+"""Markov dynamics: T_t = softmax(potentials + W_{t+1}), stationary or over a horizon.
+
+W is the soft value of a state, and V that of a state and an action: the log of T's normaliser.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,11 +26,11 @@ class RatioPotentials(Fields):
     layers: Floats  # [constraints, entries]: each θ_i·g
     ratios: Floats  # [1 or steps, constraints, rows]
     row_starts: Ints
-    base: Floats | None
+    base: Floats | None  # log q
 
-    def at(self, step: int, spare: "core.RecycledOutput", team: "core.Team") -> Floats:
+    def at(self, step: int, output: "core.RecycledOutput", team: "core.Team") -> Floats:
         potentials = core.mix_layers(
-            self.layers, at_step(self.ratios, step), self.row_starts, spare, team
+            self.layers, at_step(self.ratios, step), self.row_starts, output, team
         )
         if self.base is not None:
             potentials += self.base
@@ -41,47 +44,53 @@ class MarkovDynamics(Dynamics):
 
     layout: Layout
     potentials: Floats | RatioPotentials
-    w: Floats  # [horizon or 1, S]: W after each step
+    next_values: Floats  # [horizon or 1, S]: W after each step
     horizon: int | None = None
 
     def potentials_at(self, step: int) -> Floats:
-        return (
-            self.potentials
-            if isinstance(self.potentials, np.ndarray)
-            else self.potentials.at(step, core.RecycledOutput(), make_team(1))
-        )
+        if isinstance(self.potentials, RatioPotentials):
+            return self.potentials.at(step, core.RecycledOutput(), make_team(1))
+        return self.potentials
 
     def _stage(self, step: int) -> tuple[Floats, Floats]:
-        return self.potentials_at(step), self.w[0 if self.horizon is None else step]
+        """The potentials of that step, and W after it."""
+        return self.potentials_at(step), self.next_values[0 if self.horizon is None else step]
 
-    def _prepare(self, passes: "core.Passes", step: int) -> Floats:
-        """Readies `passes` for one forward step, and returns V."""
-        potentials, w = self._stage(step)
+    def _backward_step(self, passes: "core.Passes", step: int) -> Floats:
+        """V for each row. It also readies `passes` for one forward step."""
+        potentials, next_values = self._stage(step)
         support = self.layout.support
-        return passes.backward(potentials, np.zeros((1, support.states, support.actions)), 1, w)[
-            1
-        ].ravel()
+        # The policy affects only W before the step, which is not used.
+        no_policy = np.zeros((1, support.states, support.actions))
+        _, row_values = passes.backward(potentials, no_policy, 1, next_values)
+        return row_values.ravel()
 
     @cached_property
-    def _first_values(self) -> Floats:
-        return self._prepare(core.Passes(self.layout.operator, make_team()), 0)
+    def _first_row_values(self) -> Floats:
+        return self._backward_step(core.Passes(self.layout.operator, make_team()), 0)
 
     def rows(self, step: int, rows: Ints, team: "core.Team") -> tuple[Ints, AnyArray, Floats]:
         starts = starts_of(self.layout.support.lengths[rows])
-        return starts, *self.layout.operator.probabilities(*self._stage(step), rows, starts, team)
+        next_states, probabilities = self.layout.operator.probabilities(
+            *self._stage(step), rows, starts, team
+        )
+        return starts, next_states, probabilities
 
-    def log_probabilities(self, record: Transitions, team: "core.Team") -> Floats:
-        result, row = np.empty(len(record.source)), record.row
+    def log_probabilities(self, transitions: Transitions, team: "core.Team") -> Floats:
+        all_rows = transitions.row
+        log_probabilities = np.empty(len(all_rows))
         passes = core.Passes(self.layout.operator, team)
-        stages = np.zeros_like(row) if self.horizon is None else record.position
-        for stage in range(int(stages.max()) + 1):
-            now = stages == stage
-            rows, next_states = row[now], record.next[now]
-            potentials, w = self._stage(stage)
-            logits = self.layout.incidence(rows, next_states) @ potentials + w[next_states]
+        steps = np.zeros_like(all_rows) if self.horizon is None else transitions.position
+        for step in range(int(steps.max()) + 1):
+            is_at_step = steps == step
+            rows = all_rows[is_at_step]
+            next_states = transitions.next[is_at_step]
+            potentials, next_values = self._stage(step)
+            logits = self.layout.incidence(rows, next_states) @ potentials
+            logits += next_values[next_states]
             logits += affinity_at(self.layout, rows, next_states)
-            result[now] = logits - self._prepare(passes, stage)[rows]
-        return result.clip(max=0)
+            log_probabilities[is_at_step] = logits - self._backward_step(passes, step)[rows]
+        return log_probabilities.clip(max=0)
 
     def quantiles(self, step: int, rows: Ints, shares: Floats, team: "core.Team") -> Ints:
         return self.layout.operator.sample(*self._stage(step), rows, shares, team)
@@ -97,8 +106,9 @@ class MarkovDynamics(Dynamics):
     def sample(
         self, step: int, rows: Ints, memory: Ints, rng: np.random.Generator, team: "core.Team"
     ) -> tuple[Ints, Ints]:
-        order, next_states = np.argsort(rows), np.empty_like(rows)
+        order = np.argsort(rows)
         uniforms = rng.random(len(rows))[order]
+        next_states = np.empty_like(rows)
         next_states[order] = self.quantiles(step, rows[order], uniforms, team)
         return next_states, memory
 
@@ -107,37 +117,40 @@ class MarkovDynamics(Dynamics):
         passes = core.Passes(self.layout.operator, team)
         # Where ending depends on the action, each action's arrivals are followed apart.
         actions = self.layout.support.actions
-        parts = np.eye(actions) if len(rollout.survival) > 1 else np.ones((1, actions))
+        action_groups = np.eye(actions) if len(rollout.survival) > 1 else np.ones((1, actions))
         alive = rollout.initial
         for step in range(rollout.steps):
             if step == 0 or self.horizon is not None:
-                self._prepare(passes, step)
+                self._backward_step(passes, step)
             mass = alive[:, None] * at_step(policy, step)
-            arrived, counted = passes.forward(
-                mass * parts[:, None], [], 1, arrivals=True, counts=counts
+            arrivals, group_counts = passes.forward(
+                mass * action_groups[:, None], [], 1, arrivals=True, counts=counts
             )
-            arrivals = arrived[0].clip(min=0)
-            alive = (arrivals * rollout.survival).sum(axis=0)
-            yield Flow(mass, arrivals.sum(axis=0), alive, counted.sum(axis=0) if counts else None)
+            group_arrivals = arrivals[0].clip(min=0)
+            alive = (group_arrivals * rollout.survival).sum(axis=0)
+            step_counts = group_counts.sum(axis=0) if counts else None
+            yield Flow(mass, group_arrivals.sum(axis=0), alive, step_counts)
 
     def as_base(self, context: FeatureContext) -> list[Term]:
-        potentials, w = self._stage(0)
-        layout, everything = self.layout, np.arange(self.layout.support.rows)
+        potentials, next_values = self._stage(0)
+        layout = self.layout
         if (
             isinstance(layout, StructuredLayout)
             and layout.shape == context.shape
-            and not layout.affinity
+            and layout.affinity is None
         ):
+            every_key = np.arange(layout.support.rows)
+            column_values = np.repeat(next_values, layout.support.actions)
             return [
                 *layout.as_terms(potentials, "base"),
-                Term("base", "column", np.repeat(w, layout.support.actions)[:, None], everything),
-                Term("base", "row", -self._first_values[:, None], everything),
+                Term("base", "column", column_values[:, None], every_key),
+                Term("base", "row", -self._first_row_values[:, None], every_key),
             ]
         rows, next_states = context.support.entries()
-        logs = (
+        log_probabilities = (
             layout.incidence(rows, next_states) @ potentials
             + affinity_at(layout, rows, next_states)
-            + w[next_states]
-            - self._first_values[rows]
+            + next_values[next_states]
+            - self._first_row_values[rows]
         )
-        return [Term("base", "pairwise", logs[:, None])]
+        return [Term("base", "pairwise", log_probabilities[:, None])]

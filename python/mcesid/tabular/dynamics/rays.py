@@ -16,7 +16,7 @@ from mcesid.tabular.features.layouts import Layout, sparse_operator
 from mcesid.tabular.policy_tables import at_step, markov
 
 _VALUES_AT_ONCE = 1 << 19
-_LEAST_CHANCE = 1e-200  # keeps the filter going after a step that every ray rules out
+_LEAST_PROBABILITY = 1e-200  # keeps the filter going after a step that every ray rules out
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +29,9 @@ class RayDynamics(Dynamics):
     horizon: int
     grid: RayGrid
     schedule: RaySchedule
-    layers: Floats
-    loadings: Floats
-    temperatures: Floats
+    layers: Floats  # [layers, entries], of potentials
+    loadings: Floats  # [layers, rays]: each layer's weight on each ray
+    temperatures: Floats  # [rays]
 
     @property
     def _stage(self) -> tuple[Floats, Floats, Floats]:
@@ -44,29 +44,30 @@ class RayDynamics(Dynamics):
 
     @cached_property
     def _values(self) -> Floats:
-        passes = self._passes(*self.grid.split(self.schedule.factors))
+        """The soft values J, as [horizon + 1, S, rays]."""
+        passes = self._passes(*self.grid.interpolate(self.schedule.factors))
         return passes.backward(*self._stage, self.horizon, make_team())
 
     @cached_property
-    def _moves(self) -> tuple[AnyArray, Floats]:
+    def _ray_moves(self) -> tuple[AnyArray, Floats]:
         """Each ray's next rays and their probabilities, as [patterns, corners, rays]."""
-        corners, weights = self.grid.split(self.schedule.factors)
-        odds = weights * self.grid.rays[0, corners]
+        corners, weights = self.grid.interpolate(self.schedule.factors)
+        target_odds = weights * self.grid.rays[0, corners]
+        pooled_odds = weights * self.grid.rays.sum(axis=0)[corners]
         # Once the target has ruled the history out, all the policies together decide.
-        odds = np.where(
-            odds.any(axis=1, keepdims=True), odds, weights * self.grid.rays.sum(axis=0)[corners]
-        )
+        odds = np.where(target_odds.any(axis=1, keepdims=True), target_odds, pooled_odds)
         # An action that no policy takes tells nothing, and leaves the ray as it is.
-        is_stuck = ~odds.any(axis=1, keepdims=True)
-        corners = np.where(is_stuck, np.arange(corners.shape[2], dtype=corners.dtype), corners)
-        odds = odds + is_stuck
+        is_untaken = ~odds.any(axis=1, keepdims=True)
+        same_ray = np.arange(corners.shape[2], dtype=corners.dtype)
+        corners = np.where(is_untaken, same_ray, corners)
+        odds = np.where(is_untaken, 1.0, odds)
         return corners, odds / odds.sum(axis=1, keepdims=True)
 
     @cached_property
     def _next_states(self) -> Ints:
         return self.layout.support.next_states()
 
-    def _chances(self, step: int, rows: Ints, rays: AnyArray) -> Floats:
+    def _row_probabilities(self, step: int, rows: Ints, rays: AnyArray) -> Floats:
         """T as [rows, longest row, rays], for rays [rows or 1, 1, count]."""
         support = self.layout.support
         lengths = support.lengths[rows, None]
@@ -78,55 +79,70 @@ class RayDynamics(Dynamics):
         logits[columns >= lengths] = -np.inf
         return softmax(logits / self.temperatures[rays], axis=1)
 
-    def log_probabilities(self, record: Transitions, team: "core.Team") -> Floats:
-        batch = max(
-            _VALUES_AT_ONCE // (len(self.temperatures) * int(self.layout.support.lengths.max())), 1
-        )
-        firsts = range(0, len(record.lengths), batch)
-        return np.concatenate([self._filter(record.take(slice(i, i + batch))) for i in firsts])
+    def log_probabilities(self, transitions: Transitions, team: "core.Team") -> Floats:
+        values_a_segment = len(self.temperatures) * int(self.layout.support.lengths.max())
+        batch_size = max(_VALUES_AT_ONCE // values_a_segment, 1)
+        by_batch = [
+            self._filter(transitions.take(slice(start, start + batch_size)))
+            for start in range(0, len(transitions.lengths), batch_size)
+        ]
+        return np.concatenate(by_batch)
 
-    def _filter(self, record: Transitions) -> Floats:
-        support, rays = self.layout.support, np.arange(len(self.temperatures))
-        (corners, odds), row = self._moves, record.row
-        within_row = support.positions(row, record.next) - support.starts[row]
-        result = np.empty(len(within_row))
-        beliefs = np.tile(1.0 * (rays == len(self.grid) - 1), (len(record.lengths), 1))
-        for step, (runs, now) in enumerate(record.steps()):
-            patterns = self.schedule.at(step, row[now])
-            places = corners[patterns] + len(rays) * np.arange(len(runs))[:, None, None]
-            moved = totals(
-                places.ravel(),
-                (odds[patterns] * beliefs[runs, None]).ravel(),
-                len(runs) * len(rays),
-            )
-            rows, row_of_run = np.unique(row[now], return_inverse=True)
-            chances = self._chances(step, rows, rays[None, None])[row_of_run, within_row[now]]
-            joint = moved.reshape(chances.shape) * chances.clip(min=_LEAST_CHANCE)
-            result[now] = np.log(joint.sum(axis=1))
-            beliefs[runs] = ratio(joint, joint.sum(axis=1, keepdims=True))
-        return result
+    def _filter(self, transitions: Transitions) -> Floats:
+        """Each step's log probability, by the forward algorithm of a hidden Markov model."""
+        support = self.layout.support
+        rays = np.arange(len(self.temperatures))
+        rows = transitions.row
+        within_row = support.positions(rows, transitions.next) - support.starts[rows]
+        log_probabilities = np.empty(len(rows))
+        beliefs = np.zeros((len(transitions.lengths), len(rays)))
+        beliefs[:, self.grid.initial_ray] = 1.0
+        for step, (segments, steps) in enumerate(transitions.steps()):
+            predicted = self._predict_rays(step, rows[steps], beliefs[segments])
+            distinct_rows, row_index = np.unique(rows[steps], return_inverse=True)
+            likelihoods = self._row_probabilities(step, distinct_rows, rays[None, None])
+            likelihoods = likelihoods[row_index, within_row[steps]]
+            joint = predicted * likelihoods.clip(min=_LEAST_PROBABILITY)
+            marginal = joint.sum(axis=1)
+            log_probabilities[steps] = np.log(marginal)
+            beliefs[segments] = ratio(joint, marginal[:, None])
+        return log_probabilities
+
+    def _predict_rays(self, step: int, rows: Ints, beliefs: Floats) -> Floats:
+        """Distributions over rays [rows, rays], carried past each row's action."""
+        corners, probabilities = self._ray_moves
+        patterns = self.schedule.patterns_at(step, rows)
+        row_starts = beliefs.shape[1] * np.arange(len(rows))
+        destinations = corners[patterns] + row_starts[:, None, None]
+        mass = probabilities[patterns] * beliefs[:, None]
+        return totals(destinations.ravel(), mass.ravel(), beliefs.size).reshape(beliefs.shape)
 
     def first_memory(self, states: Ints) -> Ints:
-        return np.full_like(states, len(self.grid) - 1)
+        return np.full_like(states, self.grid.initial_ray)
 
     def sample(
         self, step: int, rows: Ints, memory: Ints, rng: np.random.Generator, team: "core.Team"
     ) -> tuple[Ints, Ints]:
-        (corners, odds), patterns = self._moves, self.schedule.at(step, rows)
-        rays = corners[patterns, draw(odds[patterns, :, memory], rng), memory].astype(np.int64)
-        within_row = draw(self._chances(step, rows, rays[:, None, None])[..., 0], rng)
+        corners, probabilities = self._ray_moves
+        patterns = self.schedule.patterns_at(step, rows)
+        corner = draw(probabilities[patterns, :, memory], rng)
+        rays = corners[patterns, corner, memory].astype(np.int64)
+        within_row = draw(self._row_probabilities(step, rows, rays[:, None, None])[..., 0], rng)
         return self._next_states[self.layout.support.starts[rows] + within_row], rays
 
     def flows(self, rollout: Rollout, team: "core.Team", counts: bool = False) -> Iterator[Flow]:
-        policy, passes = markov(rollout.policy), self._passes(*self._moves)
-        alive = np.zeros(self._values.shape[1:])
-        alive[:, len(self.grid) - 1] = rollout.initial
-        readout = np.ones((int(counts), len(self.temperatures)))
+        policy = markov(rollout.policy)
+        passes = self._passes(*self._ray_moves)
+        alive = np.zeros(self._values.shape[1:])  # [S, rays]
+        alive[:, self.grid.initial_ray] = rollout.initial
+        # Each row of the readout makes a set of counts, with those weights on the rays.
+        readout = np.ones((1 if counts else 0, len(self.temperatures)))
         for step in range(rollout.steps):
             choices = at_step(policy, step)
             mass = alive.sum(axis=1, keepdims=True) * choices
-            arrived, counted, _ = passes.forward(
+            arrivals, count_sets, _ = passes.forward(
                 *self._stage, self._values, alive, step, 1, readout, team, row_weights=choices
             )
-            alive = arrived * rollout.survival[0, :, None]
-            yield Flow(mass, arrived.sum(axis=1), alive.sum(axis=1), counted[0] if counts else None)
+            alive = arrivals * rollout.survival[0, :, None]
+            step_counts = count_sets[0] if counts else None
+            yield Flow(mass, arrivals.sum(axis=1), alive.sum(axis=1), step_counts)

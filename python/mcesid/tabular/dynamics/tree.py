@@ -24,23 +24,25 @@ class TreeDynamics(Dynamics):
     layout: Layout
     terminal: Bools
     horizon: int
-    edge_logs: Floats  # log T
+    edge_log_probabilities: Floats
 
     @cached_property
     def _tree(self) -> Histories:
         return Histories(self.layout.support, self.terminal, self.horizon)
 
-    def log_probabilities(self, record: Transitions, team: "core.Team") -> Floats:
-        tree, support = self._tree, self.layout.support
-        within_row = support.positions(record.row, record.next) - support.starts[record.row]
-        result, history = np.empty(len(within_row)), record.first_state.copy()
-        for runs, now in record.steps():
-            edges = (
-                tree.edge_starts[history[runs] * tree.actions + record.action[now]]
-                + within_row[now]
-            )
-            result[now], history[runs] = self.edge_logs[edges], tree.roots + edges
-        return result
+    def log_probabilities(self, transitions: Transitions, team: "core.Team") -> Floats:
+        tree = self._tree
+        support = self.layout.support
+        rows = transitions.row
+        within_row = support.positions(rows, transitions.next) - support.starts[rows]
+        log_probabilities = np.empty(len(rows))
+        histories = transitions.first_state.copy()
+        for segments, steps in transitions.steps():
+            nodes = histories[segments] * tree.actions + transitions.action[steps]
+            edges = tree.edge_starts[nodes] + within_row[steps]
+            log_probabilities[steps] = self.edge_log_probabilities[edges]
+            histories[segments] = tree.roots + edges
+        return log_probabilities
 
     def first_memory(self, states: Ints) -> Ints:
         return states
@@ -50,31 +52,40 @@ class TreeDynamics(Dynamics):
     ) -> tuple[Ints, Ints]:
         tree = self._tree
         nodes = memory * tree.actions + rows % tree.actions
-        first, sizes = tree.edge_starts[nodes], tree.node_sizes[nodes]
+        first_edges = tree.edge_starts[nodes]
+        sizes = tree.node_sizes[nodes]
+        # Each node's edges are padded to the most that any has, with probability 0.
         columns = np.arange(sizes.max())
-        chances = np.exp(self.edge_logs.take(first[:, None] + columns, mode="clip"))
-        histories = tree.roots + first + draw(chances * (columns < sizes[:, None]), rng)
+        probabilities = np.exp(
+            self.edge_log_probabilities.take(first_edges[:, None] + columns, mode="clip")
+        )
+        probabilities[columns >= sizes[:, None]] = 0.0
+        histories = tree.roots + first_edges + draw(probabilities, rng)
         return tree.state[histories], histories
 
     def _follow(self, rollout: Rollout) -> Iterator[tuple[Floats, Floats]]:
-        chances, survival = np.exp(self.edge_logs), rollout.survival[0]
+        """For each step, the probabilities of reaching its nodes and its edges."""
         steps = self._tree.follow(
-            rollout.spaces, rollout.policy, rollout.initial, survival, chances
+            rollout.spaces,
+            rollout.policy,
+            rollout.initial,
+            rollout.survival[0],
+            np.exp(self.edge_log_probabilities),
         )
         return islice(steps, rollout.steps)
 
     def reach(self, rollout: Rollout) -> Floats:
-        return np.concatenate([rollout.initial, *(edges for _, edges in self._follow(rollout))])
+        by_level = [edge_mass for _, edge_mass in self._follow(rollout)]
+        return np.concatenate([rollout.initial, *by_level])
 
     def flows(self, rollout: Rollout, team: "core.Team", counts: bool = False) -> Iterator[Flow]:
         tree = self._tree
-        for step, (nodes, edges) in enumerate(self._follow(rollout)):
-            present, following = tree.state[tree.level(step)], tree.level(step + 1)
-            mass = np.stack([totals(present, column, tree.roots) for column in nodes.T], axis=1)
-            arrivals = totals(tree.state[following], edges, tree.roots)
-            counted = (
-                totals(tree.entry[following - tree.roots], edges, self.layout.size)
-                if counts
-                else None
-            )
-            yield Flow(mass, arrivals, arrivals * rollout.survival[0], counted)
+        for step, (node_mass, edge_mass) in enumerate(self._follow(rollout)):
+            states = tree.state[tree.level(step)]
+            children = tree.level(step + 1)
+            mass = np.column_stack([totals(states, column, tree.roots) for column in node_mass.T])
+            arrivals = totals(tree.state[children], edge_mass, tree.roots)
+            step_counts = None
+            if counts:
+                step_counts = totals(tree.entry[children - tree.roots], edge_mass, self.layout.size)
+            yield Flow(mass, arrivals, arrivals * rollout.survival[0], step_counts)

@@ -48,7 +48,7 @@ class MarkovEquations:
         )
         if len(self._ratios) > 1:
             return by_step, self._passes.backward(
-                partial(by_step.at, spare=self._spare, team=team), self._target, self._horizon
+                partial(by_step.at, output=self._spare, team=team), self._target, self._horizon
             )[0]
         potentials = by_step.at(0, self._spare, team)
         return potentials, self._passes.backward(potentials, self._target, self._horizon)[0]

@@ -20,7 +20,7 @@ class RayDual:
         self.floor = TEMPERATURE_FLOORS[-1]
         operator = sparse_operator(program.features.layout.support)
         self._passes = core.RayPasses(
-            operator, *self.grid.split(schedule.factors), schedule.row_patterns
+            operator, *self.grid.interpolate(schedule.factors), schedule.row_patterns
         )
         self._first_mass = np.zeros((len(program.survival), self.grid.rays.shape[1]))
         self._first_mass[:, len(self.grid) - 1] = 1.0
