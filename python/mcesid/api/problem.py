@@ -83,22 +83,19 @@ class MaxEntProblem:
         action_space: SpaceLike | None = None,
     ) -> None:
         _check_recursion(recursion, rays)
-        spaces = state_space, action_space
-        self._adopt(
-            from_statistics(
-                features,
-                constraints,
-                horizon,
-                initial,
-                target,
-                support,
-                terminal,
-                base_data(base),
-                spaces,
-            ),
-            recursion,
-            rays,
+        statement = from_statistics(
+            features,
+            constraints,
+            horizon=horizon,
+            initial=initial,
+            target=target,
+            support=support,
+            terminal=terminal,
+            base=base_data(base),
+            state_space=state_space,
+            action_space=action_space,
         )
+        self._set_up(statement, recursion, rays)
 
     @classmethod
     def from_logs(
@@ -131,8 +128,8 @@ class MaxEntProblem:
             horizon: By default, the longest that half of each policy's episodes reach or end
                 within. A longer episode is cut into windows of this length, and one that was cut
                 off sooner counts for the steps that it has.
-            confidence: The chance that the true means lie within each constraint's slack, which is
-                found by resampling the episodes.
+            confidence: The probability that the true means lie within each constraint's slack,
+                which is found by resampling the episodes.
             epsilon: A slack to use instead.
             initial: Where the target's episodes begin. By default they begin as logged.
             support: The transitions that are possible.
@@ -147,30 +144,34 @@ class MaxEntProblem:
         _check_recursion(recursion, rays)
         if number_in(confidence, "confidence", 0, 1) in (0, 1):
             raise InputError("confidence must lie strictly between 0 and 1.")
-        problem = cls.__new__(cls)
         statement = from_logs(
             transitions_to_fit(logs, base is None),
             features,
-            logging_policy,
-            target,
-            horizon,
-            initial,
-            support,
-            terminal,
-            base_data(base),
-            confidence,
-            epsilon,
-            seed,
+            logging_policy=logging_policy,
+            target=target,
+            horizon=horizon,
+            initial=initial,
+            support=support,
+            terminal=terminal,
+            base=base_data(base),
+            confidence=confidence,
+            epsilon=epsilon,
+            seed=seed,
         )
-        problem._adopt(statement, recursion, rays)
+        problem = cls.__new__(cls)
+        problem._set_up(statement, recursion, rays)
         return problem
 
-    def _adopt(self, statement: ConstrainedProgram, recursion: str, rays: int | None) -> None:
+    def _set_up(self, statement: ConstrainedProgram, recursion: str, rays: int | None) -> None:
         self._statement = statement
         self._recursion = Recursion.choose(statement.program, recursion, rays)
-        self._titles = [title_of(own, index) for index, own in enumerate(statement.constraints)]
-        pairs = zip(statement.constraints, self._titles, strict=True)
-        self._balls = Balls([as_ball(own, self._recursion.size, title) for own, title in pairs])
+        self._titles = []
+        balls = []
+        for index, constraint in enumerate(statement.constraints):
+            title = title_of(constraint, index)
+            self._titles.append(title)
+            balls.append(as_ball(constraint, self._recursion.feature_count, title))
+        self._balls = Balls(balls)
 
     def __repr__(self) -> str:
         constraints, features = self._balls.centres.shape
@@ -178,7 +179,7 @@ class MaxEntProblem:
         return f"<MaxEntProblem: {sizes}, {self._recursion.kind}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_of_thread"}
+        return {name: value for name, value in vars(self).items() if name != "_thread_local"}
 
     @property
     def constraints(self) -> list[Constraint]:
@@ -196,14 +197,14 @@ class MaxEntProblem:
         return self._statement.notes
 
     @cached_property
-    def _of_thread(self) -> threading.local:
+    def _thread_local(self) -> threading.local:
         return threading.local()
 
     def _objective(self) -> Any:
-        """It holds working arrays, so each thread has its own."""
-        if not hasattr(self._of_thread, "objective"):
-            self._of_thread.objective = self._recursion.objective(make_team())
-        return self._of_thread.objective
+        """It holds working arrays, so threads cannot share it."""
+        if not hasattr(self._thread_local, "objective"):
+            self._thread_local.objective = self._recursion.objective(make_team())
+        return self._thread_local.objective
 
     def dual(self, theta: ArrayLike) -> tuple[float, Floats]:
         """The dual function D(θ), in nats, and its gradient.
@@ -215,13 +216,15 @@ class MaxEntProblem:
         """
         if self._recursion.kind == "markov":
             raise InputError("Off policy, the Markov recursion has no dual. Use recursion='exact'.")
-        theta, shape = np.atleast_2d(as_floats(theta, "theta")), self._balls.centres.shape
+        theta = np.atleast_2d(as_floats(theta, "theta"))
+        shape = self._balls.centres.shape
         if theta.shape != shape:
             raise InputError(f"theta has shape {theta.shape}; it must be {shape}.")
         require_finite(theta, "theta")
         theta = theta * self._balls.is_constrained
         with blas_held_to():
-            return self._balls.dual(theta, *self._objective().evaluate(theta))
+            value, expected = self._objective().evaluate(theta)
+            return self._balls.dual(theta, value, expected)
 
     def solve(
         self,
@@ -242,13 +245,16 @@ class MaxEntProblem:
         Raises:
             InfeasibleError: It is proved that no system meets the constraints.
         """
-        began, team, recursion = time.perf_counter(), make_team(threads), self._recursion
-        program, kind = recursion.program, recursion.kind
+        start_time = time.perf_counter()
+        team = make_team(threads)
+        recursion = self._recursion
+        program = recursion.program
+        kind = recursion.kind
         tolerance = TOLERANCES[kind] if tolerance is None else number_in(tolerance, "tolerance", 0)
-        limit = whole_number(max_iterations, "max_iterations")
+        max_iterations = whole_number(max_iterations, "max_iterations")
         with working("solve", progress) as on_progress:
             outcome = Solver(
-                recursion, self._balls, self._titles, tolerance, limit, team, on_progress
+                recursion, self._balls, self._titles, tolerance, max_iterations, team, on_progress
             ).solve()
             guarantee = Guarantee(
                 features=program.features if recursion.table is None else recursion.table,
@@ -258,23 +264,23 @@ class MaxEntProblem:
                 else outcome.certificate / math.log(2),
                 guessing=outcome.guessing / math.log(2),
             )
-            rollouts = [rollout_of(program, program.behaviours[place]) for place in program.places]
+            rollouts = [
+                rollout_of(program, experiment) for experiment in program.constraint_experiments
+            ]
             expected = np.stack(
-                [guarantee.expected(outcome.dynamics, own, team) for own in rollouts]
+                [guarantee.expected(outcome.dynamics, rollout, team) for rollout in rollouts]
             )
             flows = outcome.dynamics.flows(rollout_of(program, program.target), team)
-            steps = sum(flow.mass.sum() for flow in flows)
+            expected_steps = sum(flow.mass.sum() for flow in flows)
 
-        solution, notes = outcome.solution, list(self.notes)
+        solution = outcome.solution
+        notes = list(self.notes)
         if not solution.converged:
             warn(
                 f"The solver did not converge: {solution.reason}. Raise epsilon or max_iterations, "
                 "or try the other recursion."
             )
-        elif (
-            guarantee.certificate is not None
-            and guarantee.guessing - guarantee.certificate < _USEFUL_GAIN * steps
-        ):
+        elif _is_no_better_than_guessing(guarantee, expected_steps):
             notes.append("The certificate is no better than guessing.")
             warn(
                 f"The certificate, {guarantee.certificate:.4g} bits, is no better than guessing, "
@@ -286,7 +292,7 @@ class MaxEntProblem:
             converged=solution.converged,
             reason=solution.reason,
             iterations=len(solution.trace) - 1,
-            seconds=time.perf_counter() - began,
+            seconds=time.perf_counter() - start_time,
             trace=solution.trace,
             operator="sparse" if kind in ("tree", "grid") else program.features.layout.name,
             kernels=core.level,
@@ -312,6 +318,12 @@ class MaxEntProblem:
                 outcome_shares=self._statement.outcome_shares,
             )
         )
+
+
+def _is_no_better_than_guessing(guarantee: Guarantee, expected_steps: float) -> bool:
+    if guarantee.certificate is None:
+        return False
+    return guarantee.guessing - guarantee.certificate < _USEFUL_GAIN * expected_steps
 
 
 def _check_recursion(recursion: str, rays: int | None) -> None:

@@ -71,7 +71,7 @@ def logging_policies(record: Transitions, given: Any, spaces: Spaces) -> dict[in
     return policies
 
 
-def histories(record: Transitions, runs: Ints, steps: int) -> tuple[Ints, Ints]:
+def logged_histories(record: Transitions, runs: Ints, steps: int) -> tuple[Ints, Ints]:
     """The first `steps` transitions of runs, as observations [N, steps + 1] and actions."""
     indices = spans(record.starts[runs], np.full(len(runs), steps)).reshape(len(runs), steps)
     return np.column_stack([record.first_state[runs], record.next[indices]]), record.action[indices]
@@ -84,7 +84,7 @@ def action_probabilities(
     if isinstance(policy, HistoryPolicy):
         chances = np.empty(len(record.source))
         for step, (runs, now) in enumerate(record.steps()):
-            rows = after_histories(spaces, policy, *histories(record, runs, step))
+            rows = after_histories(spaces, policy, *logged_histories(record, runs, step))
             chances[now] = rows[np.arange(len(runs)), record.action[now]]
         return chances
     if len(policy) == 1:

@@ -105,16 +105,16 @@ class RaySchedule(Fields):
     row_patterns: AnyArray  # [steps, rows]; the last serves all later steps
 
     @classmethod
-    def of(cls, behaviours: list[tuple[Floats, Floats]]) -> "RaySchedule":
+    def of(cls, components: list[tuple[Floats, Floats]]) -> "RaySchedule":
         """From each component's policy and initial weights."""
-        policies, initials = zip(*behaviours, strict=True)
+        policies, initials = zip(*components, strict=True)
         # The first step differs from the others even if no policy varies.
         steps = max(2, *map(len, policies))
         by_step = [np.broadcast_to(policy, (steps, *policy.shape[1:])) for policy in policies]
         factors = np.stack(by_step, axis=-1)
         factors[0] *= np.stack(initials, axis=-1)[:, None]
         distinct_factors, patterns = np.unique(
-            factors.reshape(-1, len(behaviours)), axis=0, return_inverse=True
+            factors.reshape(-1, len(components)), axis=0, return_inverse=True
         )
         return cls(distinct_factors, patterns.reshape(steps, -1).astype(np.int32))
 

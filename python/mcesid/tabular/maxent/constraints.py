@@ -37,10 +37,13 @@ class Constraint:
 
 
 def title_of(constraint: Constraint, index: int) -> str:
-    return f"constraint {index}" + ("" if constraint.name is None else f" ({constraint.name!r})")
+    if constraint.name is None:
+        return f"constraint {index}"
+    return f"constraint {index} ({constraint.name!r})"
 
 
 def as_ball(constraint: Constraint, features: int, title: str) -> Ball:
+    """The set of expected totals that meet the constraint."""
     mean = np.atleast_1d(as_floats(constraint.mean, f"The mean of {title}"))
     if mean.shape != (features,):
         raise InputError(
@@ -49,19 +52,15 @@ def as_ball(constraint: Constraint, features: int, title: str) -> Ball:
         )
     if np.isinf(mean).any():
         raise InputError(f"The mean of {title} is infinite. Give numbers, or NaN for a free entry.")
-    if (
-        not isinstance(constraint.norm, int | float | str | np.number)
-        or constraint.norm not in _NORMS
-    ):
+
+    is_scalar = isinstance(constraint.norm, int | float | str | np.number)
+    if not is_scalar or constraint.norm not in _NORMS:
         raise InputError(f"The norm of {title} must be 1, 2 or 'inf', not {constraint.norm!r}.")
-    norm, epsilon = (
-        _NORMS[constraint.norm],
-        as_floats(constraint.epsilon, f"The epsilon of {title}"),
-    )
-    if (
-        epsilon.shape not in ([(), mean.shape] if norm == np.inf else [()])
-        or not (epsilon >= 0).all()
-    ):
+    norm = _NORMS[constraint.norm]
+
+    epsilon = as_floats(constraint.epsilon, f"The epsilon of {title}")
+    has_valid_shape = epsilon.ndim == 0 or (norm == np.inf and epsilon.shape == mean.shape)
+    if not has_valid_shape or not (epsilon >= 0).all():
         raise InputError(
             f"The epsilon of {title} must be a number of at least 0, or with norm='inf' one for "
             f"each of the {features} features, not {constraint.epsilon!r}."

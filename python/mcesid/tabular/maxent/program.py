@@ -10,46 +10,55 @@ from mcesid.spaces.space import Spaces
 from mcesid.specs.policies import HistoryPolicy
 from mcesid.tabular.dynamics.histories import SequenceStatistic
 from mcesid.tabular.features.feature_map import FeatureMap
+from mcesid.tabular.features.layouts import StructuredLayout
 from mcesid.tabular.policy_tables import PolicyTable, markov
 
-_SAME_PROBABILITY = 1e-12
-# Where the target is this much less likely than a logger, the recursion's temperature stops
+_SAME_PROBABILITY = 1e-12  # a relative tolerance
+# Where the target is this much less likely than a logging policy, the recursion's temperature stops
 # falling. Solvers work down the list; the last value defines the dual.
 TEMPERATURE_FLOORS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 
 
 @dataclass(frozen=True, eq=False)
-class Behaviour:
-    """A policy, and where its episodes begin."""
+class Experiment:
+    """A way to run the system: a policy, and where its episodes begin."""
 
     policy: PolicyTable
     initial: Floats
 
-    def matches(self, other: "Behaviour") -> bool:
+    def matches(self, other: "Experiment") -> bool:
         if isinstance(self.policy, HistoryPolicy) or isinstance(other.policy, HistoryPolicy):
-            same_policy = self.policy is other.policy
+            is_same_policy = self.policy is other.policy
         else:
-            same_policy = np.allclose(self.policy, other.policy, _SAME_PROBABILITY, 0)
-        return same_policy and np.allclose(self.initial, other.initial, _SAME_PROBABILITY, 0)
+            is_same_policy = _are_same(self.policy, other.policy)
+        return is_same_policy and _are_same(self.initial, other.initial)
 
     def with_endings(self, survival: Floats) -> tuple[Floats, Floats]:
-        """A policy whose rows sum to the chance of going on, and initial weights to suit.
+        """A policy whose rows sum to the probability of going on, and initial weights to suit.
 
-        The weights undo that chance at the first step, which no arrival precedes.
+        The weights undo that probability at the first step, which no arrival precedes.
         """
         return markov(self.policy) * survival[:, None], ratio(self.initial, survival)
 
 
-def distinct_behaviours(
-    target: Behaviour, loggers: list[Behaviour]
-) -> tuple[list[Behaviour], list[int]]:
-    """The different ones, the target first, and each logger's place among them."""
-    distinct, places = [target], []
-    for logger in loggers:
-        if not any(map(logger.matches, distinct)):
-            distinct.append(logger)
-        places.append(list(map(logger.matches, distinct)).index(True))
-    return distinct, places
+def _are_same(first: Floats, second: Floats) -> bool:
+    return np.allclose(first, second, rtol=_SAME_PROBABILITY, atol=0)
+
+
+def distinct_experiments(
+    target: Experiment, logged: list[Experiment]
+) -> tuple[list[Experiment], list[int]]:
+    """The different ones, the target first, and the index among them of each logged one."""
+    distinct = [target]
+    indices = []
+    for experiment in logged:
+        matches = [experiment.matches(other) for other in distinct]
+        if any(matches):
+            indices.append(matches.index(True))
+        else:
+            indices.append(len(distinct))
+            distinct.append(experiment)
+    return distinct, indices
 
 
 @dataclass(frozen=True)
@@ -57,22 +66,30 @@ class EntropyProgram:
     spaces: Spaces
     features: FeatureMap
     horizon: int
-    behaviours: list[Behaviour]  # all different, the target first
-    places: list[int]  # of each constraint's behaviour
-    survival: Floats  # [S]: the chance of going on after an arrival
+    experiments: list[Experiment]  # all different, the target first
+    experiment_indices: list[int]  # of each constraint
+    survival: Floats  # [S]: the probability of going on after an arrival
     statistic: SequenceStatistic | None  # in place of the features
 
     @property
-    def target(self) -> Behaviour:
-        return self.behaviours[0]
+    def target(self) -> Experiment:
+        return self.experiments[0]
 
     @property
-    def has_history_policy(self) -> bool:
-        return any(isinstance(own.policy, HistoryPolicy) for own in self.behaviours)
+    def constraint_experiments(self) -> list[Experiment]:
+        return [self.experiments[index] for index in self.experiment_indices]
+
+    @property
+    def needs_tree(self) -> bool:
+        """Whether the statistic or any policy depends on the whole history."""
+        return self.statistic is not None or any(
+            isinstance(experiment.policy, HistoryPolicy) for experiment in self.experiments
+        )
 
     def alone(self, constraint: int) -> "EntropyProgram":
-        """One constraint under its own policy, which is feasible if the whole program is."""
-        return replace(self, behaviours=[self.behaviours[self.places[constraint]]], places=[0])
+        """A constraint with its policy as the target, which is feasible if the whole program is."""
+        experiment = self.constraint_experiments[constraint]
+        return replace(self, experiments=[experiment], experiment_indices=[0])
 
     @cached_property
     def least_entropy(self) -> float:
@@ -80,6 +97,6 @@ class EntropyProgram:
         base = self.features.base
         if base is None:
             return 0.0
-        # A transition's log q is a sum of at most five slots.
-        slots = 5 if self.features.layout.name == "structured" else 1
+        # A structured layout's log q is a sum of slots, of five kinds.
+        slots = 5 if isinstance(self.features.layout, StructuredLayout) else 1
         return self.horizon * slots * min(float(base.min()), 0.0)
