@@ -1,7 +1,6 @@
 """The reward that the logs show, as the best of a few additive models."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +14,7 @@ from mcesid.specs.reward_tables import SeparableReward
 from mcesid.tabular.endings import step_classes
 from mcesid.tabular.features.terms import one_hot
 
-# Simplest first.
+# The effects in each model, simplest first. A row is a state and an action.
 _REWARD_MODELS = (
     ("action",),
     ("next",),
@@ -26,6 +25,7 @@ _REWARD_MODELS = (
     ("action", "state", "next"),
     ("action", "state", "row", "next"),
 )
+# A model that leaves less than this unexplained is exact, and no larger one is tried.
 _EXACT_SHARE_OF_VARIANCE = 1e-12
 
 
@@ -40,83 +40,134 @@ class Payments:
     count: Floats
 
     @classmethod
-    def of(cls, record: Transitions) -> "Payments | None":
-        if record.reward is None or record.last_action is None or record.last_reward is None:
+    def of(cls, transitions: Transitions) -> "Payments | None":
+        """Every step, and then what each segment's last observation went on to do and earn."""
+        if (
+            transitions.reward is None
+            or transitions.last_action is None
+            or transitions.last_reward is None
+        ):
             return None
-        last_rows = record.last_state * len(record.actions) + record.last_action
-        unknown = np.full_like(last_rows, -1)
-        steps = record.row, record.next, step_classes(record), record.reward, record.count
-        lasts = last_rows, unknown, unknown + 1, record.last_reward, record.weight
-        columns: list[Any] = list(map(np.append, steps, lasts))
-        every = cls(*columns)
-        return every.where(~np.isnan(every.reward) & (every.count > 0))
+        last_rows = transitions.last_state * len(transitions.actions) + transitions.last_action
+        steps = cls(
+            row=np.append(transitions.row, last_rows),
+            next=np.append(transitions.next, np.full_like(last_rows, -1)),
+            ending=np.append(step_classes(transitions), np.zeros_like(last_rows)),
+            reward=np.append(transitions.reward, transitions.last_reward),
+            count=np.append(transitions.count, transitions.weight),
+        )
+        return steps.where(~np.isnan(steps.reward) & (steps.count > 0))
 
     def where(self, is_kept: Bools) -> "Payments | None":
-        return Payments(*(own[is_kept] for own in vars(self).values())) if is_kept.any() else None
+        if not is_kept.any():
+            return None
+        return Payments(**{name: column[is_kept] for name, column in vars(self).items()})
 
 
-def learn_reward(record: Transitions) -> SeparableReward | None:
-    """Steps that end an episode are often paid by other rules, so they have their own model."""
-    if (paid := Payments.of(record)) is None:
+def learn_reward(transitions: Transitions) -> SeparableReward | None:
+    """Steps that end an episode are often paid by other rules, so they are modelled apart."""
+    payments = Payments.of(transitions)
+    if payments is None:
         return None
-    shape = len(record.states), len(record.actions)
-    going, ending = paid.where(paid.ending == 0), paid.where(paid.ending > 0)
-    for_row, on_arrival, on_ending = np.zeros(shape), np.zeros(shape[0]), None
-    if going is not None:
-        for_row, on_arrival = _additive(going, going.next, shape[0], shape)
+    states = len(transitions.states)
+    actions = len(transitions.actions)
+
+    continuing = payments.where(payments.ending == 0)
+    if continuing is None:
+        for_row = np.zeros((states, actions))
+        on_arrival = np.zeros(states)
+    else:
+        for_row, on_arrival = _fit_additive(continuing, continuing.next, states, (states, actions))
+
+    ending = payments.where(payments.ending > 0)
+    on_ending = None
     if ending is not None:
-        by_row, by_outcome = _additive(
-            ending, ending.ending - 1, len(record.outcomes or [ENDED]), shape
-        )
+        outcomes = len(transitions.outcomes or [ENDED])
+        by_row, by_outcome = _fit_additive(ending, ending.ending - 1, outcomes, (states, actions))
         on_ending = by_row[..., None] + by_outcome
     return SeparableReward(for_row, on_arrival, on_ending)
 
 
-def _arrivals(row: Ints, reached: Ints, weight: Floats, levels: int) -> Matrix:
-    """Indicators of the next state. One that is unknown gets the shares that its row shows."""
-    known, (rows, place) = one_hot(reached, levels), distinct(row)
-    seen = weight * (reached >= 0)
-    shares = sparse.diags_array(ratio(seen, totals(place, seen, 0)[place])) @ known
-    unknown = one_hot(np.where(reached < 0, place, -1), len(rows))
-    return known + unknown @ (one_hot(place, len(rows)).T @ shares)
-
-
-def _additive(
-    paid: Payments, reached: Ints, levels: int, shape: tuple[int, int]
+def _fit_additive(
+    payments: Payments, arrivals: Ints, levels: int, shape: tuple[int, int]
 ) -> tuple[Floats, Floats]:
-    """Least squares on the additive model with the best generalised cross-validation score."""
-    (states, actions), rewards, count = shape, paid.reward, paid.count
-    keys, entry = distinct(paid.row * (levels + 1) + reached + 1)
-    weight = totals(entry, count, 0)
-    mean = float(np.average(rewards, weights=count))
-    centred = np.bincount(entry, count * (rewards - mean)) / weight
-    within = float(count @ (rewards - mean - centred[entry]) ** 2)
-    exact = _EXACT_SHARE_OF_VARIANCE * float(count @ (rewards - mean) ** 2)
-    row, next_states = np.divmod(keys, levels + 1)
-    sizes = {"action": actions, "next": levels, "state": states, "row": states * actions}
-    groups = {"action": row % actions, "state": row // actions, "row": row}
-    indicators = {name: one_hot(own, sizes[name]) for name, own in groups.items()}
-    indicators["next"] = _arrivals(row, next_states - 1, weight, levels)
+    """The reward for each row [S, A], and for each of the `levels` that `arrivals` can take.
 
-    best_score, effects = np.inf, {}
+    An arrival is a next state or an outcome, or -1 if it is unknown.
+    """
+    states, actions = shape
+    # Steps with the same row and arrival make a cell, and only the cells' means are regressed.
+    keys, cell_of_step = distinct(payments.row * (levels + 1) + arrivals + 1)
+    cell_rows = keys // (levels + 1)
+    cell_arrivals = keys % (levels + 1) - 1
+    cell_counts = totals(cell_of_step, payments.count, len(keys))
+    mean = float(np.average(payments.reward, weights=payments.count))
+    cell_means = totals(cell_of_step, payments.count * (payments.reward - mean), len(keys))
+    cell_means /= cell_counts
+    within_squares = float(
+        payments.count @ (payments.reward - mean - cell_means[cell_of_step]) ** 2
+    )
+    total_squares = float(payments.count @ (payments.reward - mean) ** 2)
+
+    indicators = {
+        "action": one_hot(cell_rows % actions, actions),
+        "state": one_hot(cell_rows // actions, states),
+        "row": one_hot(cell_rows, states * actions),
+        "next": _arrival_indicators(cell_rows, cell_arrivals, cell_counts, levels),
+    }
+    effects = {name: np.zeros(design.shape[1]) for name, design in indicators.items()}
+    effects |= _best_effects(indicators, cell_means, cell_counts, within_squares, total_squares)
+    for_row = mean + effects["row"].reshape(shape) + effects["state"][:, None] + effects["action"]
+    return for_row, effects["next"]
+
+
+def _arrival_indicators(rows: Ints, arrivals: Ints, counts: Floats, levels: int) -> Matrix:
+    """[cells, levels]. An unknown arrival is imputed by the shares that its row shows."""
+    known = one_hot(arrivals, levels)
+    distinct_rows, row_index = distinct(rows)
+    known_counts = np.where(arrivals >= 0, counts, 0.0)
+    row_counts = totals(row_index, known_counts, len(distinct_rows))
+    cell_shares = sparse.diags_array(ratio(known_counts, row_counts[row_index])) @ known
+    row_shares = one_hot(row_index, len(distinct_rows)).T @ cell_shares
+    unknown = one_hot(np.where(arrivals < 0, row_index, -1), len(distinct_rows))
+    return known + unknown @ row_shares
+
+
+def _best_effects(
+    indicators: dict[str, Matrix],
+    cell_means: Floats,
+    cell_counts: Floats,
+    within_squares: float,
+    total_squares: float,
+) -> dict[str, Floats]:
+    """The coefficients of the model with the least generalised cross-validation (GCV) score."""
+    best_score = np.inf
+    best_effects = {}
     for names in _REWARD_MODELS:
-        design = sparse.hstack([indicators[name] for name in names], format="csr")
-        design = sparse.diags_array(np.sqrt(weight)) @ design
-        norms = np.sqrt((design * design).sum(axis=0))
-        scale = 1 / np.where(norms > 0, norms, 1.0)
-        solution, _, _, residual, *_ = lsqr(
-            design * scale, centred * np.sqrt(weight), atol=1e-12, btol=1e-12, iter_lim=500
-        )
-        spare = 1 - min(np.count_nonzero(norms), len(keys)) / (weight.sum() + 1)
-        score = (within + residual**2) / max(spare, 1e-6) ** 2
+        designs = [indicators[name] for name in names]
+        coefficients, between_squares, parameters = _least_squares(designs, cell_means, cell_counts)
+        residual_squares = within_squares + between_squares
+        residual_freedom = 1 - parameters / (cell_counts.sum() + 1)
+        score = residual_squares / max(residual_freedom, 1e-6) ** 2
         if score < best_score:
-            bounds = np.cumsum([sizes[name] for name in names])[:-1]
-            best_score, effects = (
-                score,
-                dict(zip(names, np.split(solution * scale, bounds), strict=True)),
-            )
-        if within + residual**2 <= exact:
+            best_score = score
+            best_effects = dict(zip(names, coefficients, strict=True))
+        if residual_squares <= _EXACT_SHARE_OF_VARIANCE * total_squares:
             break
-    part = {name: effects.get(name, np.zeros(size)) for name, size in sizes.items()}
-    for_row = mean + part["row"].reshape(states, actions) + part["state"][:, None] + part["action"]
-    return for_row, part["next"]
+    return best_effects
+
+
+def _least_squares(
+    designs: list[Matrix], response: Floats, weights: Floats
+) -> tuple[list[Floats], float, int]:
+    """Each design's coefficients, the weighted sum of squared residuals, and a bound on rank."""
+    design = sparse.diags_array(np.sqrt(weights)) @ sparse.hstack(designs, format="csr")
+    # LSQR converges sooner when the columns have equal norms.
+    norms = np.sqrt((design * design).sum(axis=0))
+    scale = 1 / np.where(norms > 0, norms, 1.0)
+    solution, _, _, residual_norm, *_ = lsqr(
+        design * scale, response * np.sqrt(weights), atol=1e-12, btol=1e-12, iter_lim=500
+    )
+    ends = np.cumsum([part.shape[1] for part in designs])
+    rank_bound = min(int(np.count_nonzero(norms)), len(response))
+    return np.split(solution * scale, ends[:-1]), residual_norm**2, rank_bound
