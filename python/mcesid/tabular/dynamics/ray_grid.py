@@ -91,8 +91,8 @@ class RayGrid(Fields):
         fractions = np.take_along_axis(fractions, order, axis=1)
         strides = len(self.levels) ** np.arange(self.components)[::-1]
         moves = strides[order] * (fractions > 0)
-        lowest_corner = np.einsum("pcr,c->pr", level_below, strides)
-        cells = lowest_corner[:, None] + moves.cumsum(axis=1) - moves
+        cells = moves.cumsum(axis=1) - moves
+        cells += np.einsum("pcr,c->pr", level_below, strides)[:, None]  # the lowest corner
         weights = -np.diff(fractions, axis=1, prepend=1.0) * largest
         return np.searchsorted(self._cells, cells).astype(np.int32), weights
 

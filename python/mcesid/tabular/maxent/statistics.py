@@ -148,11 +148,13 @@ def bootstrap_radius(
     unit_sizes = membership.sum(axis=1)
     mean = mean_of(transitions, segment_totals)
     sample_size = max(round(frequencies.sum()), 1)
-    distances = []
-    for _ in range(_REPLICATES // _REPLICATES_AT_ONCE):
+
+    def resampled_distances() -> Floats:
         draws = rng.multinomial(sample_size, frequencies / frequencies.sum(), _REPLICATES_AT_ONCE)
         errors = draws @ unit_totals / (draws @ unit_sizes)[:, None] - mean
-        distances.append(np.linalg.norm(errors, axis=1))
+        return np.linalg.norm(errors, axis=1)
+
+    distances = [resampled_distances() for _ in range(_REPLICATES // _REPLICATES_AT_ONCE)]
     # The rule of three: what N episodes never showed may have probability -log(1 - confidence) / N.
     constant_ranges = ranges[_is_constant(segment_totals)]
     unseen = constant_ranges * -np.log1p(-confidence) / transitions.weight.sum()
