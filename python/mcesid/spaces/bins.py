@@ -30,16 +30,22 @@ def bins_of(numbers: Floats, edges: Floats) -> Ints:
 
 
 def midpoints(edges: Floats) -> Floats:
-    """A bin with an infinite edge gets a value just inside its other one."""
-    lows, highs = edges[:-1], edges[1:]
+    """A bin with an infinite edge counts as 2 wide, so its value is 1 inside the other edge."""
+    lows = edges[:-1]
+    highs = edges[1:]
     lows = np.where(np.isinf(lows), np.nan_to_num(highs, posinf=1.0) - 2, lows)
-    return (lows + np.where(np.isinf(highs), lows + 2, highs)) / 2
+    highs = np.where(np.isinf(highs), lows + 2, highs)
+    return (lows + highs) / 2
 
 
 def bin_text(edges: Floats, position: int) -> str:
-    low, high = (f"{edge:.6g}" for edge in edges[position : position + 2])
-    if len(edges) == 2:
+    bin_count = len(edges) - 1
+    if bin_count == 1:
         return "any"
+    low = f"{edges[position]:.6g}"
+    high = f"{edges[position + 1]:.6g}"
     if position == 0:
         return f"under {high}"
-    return f"{low} or more" if position == len(edges) - 2 else f"{low} to {high}"
+    if position == bin_count - 1:
+        return f"{low} or more"
+    return f"{low} to {high}"

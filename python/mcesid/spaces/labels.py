@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -29,6 +29,7 @@ def plain(value: Any) -> Label:
         return int(value)
     for kind in (bool, int, float, str):
         if isinstance(value, kind):
+            # A subclass may be an enumeration, whose value is the label.
             return value if type(value) is kind else kind(getattr(value, "value", value))
     return str(value)
 
@@ -46,17 +47,33 @@ def identity(label: Label) -> Hashable:
     return plain(float(number)) if _PLAIN_NUMBER.fullmatch(number) else text
 
 
-def as_cell(label: Label) -> Label:
-    """A label for a CSV file. A leading apostrophe keeps a spreadsheet from running a formula."""
-    return f"'{label}" if isinstance(label, str) and _FORMULA.match(label) else label
+def fold_name(name: object) -> str:
+    """What two spellings of a column's name have in common, whatever their case and spacing."""
+    return " ".join(str(name).split()).casefold()
+
+
+def are_tuples(labels: Sequence[Label]) -> bool:
+    """Whether every label spans the same number of columns, and more than one."""
+    return all(isinstance(label, tuple) and len(label) == len(labels[0]) > 1 for label in labels)
 
 
 def sort_key(label: Label) -> tuple[int, Any]:
+    """Numbers come first, then text, then tuples."""
     if isinstance(label, tuple):
         return 2, tuple(map(sort_key, label))
     return (1, label) if isinstance(label, str) else (0, label)
 
 
+def sort_order(labels: Sequence[Label]) -> list[int]:
+    """The positions that would sort the labels."""
+    return sorted(range(len(labels)), key=lambda position: sort_key(labels[position]))
+
+
+def as_cell(label: Label) -> Label:
+    """A label for a CSV file. A leading apostrophe keeps a spreadsheet from running a formula."""
+    return f"'{label}" if isinstance(label, str) and _FORMULA.match(label) else label
+
+
 def from_cell(text: str) -> str:
     """Undoes `as_cell`."""
-    return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

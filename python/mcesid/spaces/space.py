@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -17,63 +16,68 @@ from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError, listing
 from mcesid.base.pickling import Fields
 from mcesid.spaces.bins import bin_text, midpoints
-from mcesid.spaces.labels import Label, identity, plain
+from mcesid.spaces.labels import Label, are_tuples, identity, plain
 
 
 @dataclass(frozen=True, eq=False)
 class Axis(Fields):
+    """The labels of one column, in their order in arrays."""
+
     labels: Sequence[Label]
     is_ordered: bool = False
     edges: Floats | None = None  # where the labels stand for the bins of a numeric column
-    bin_labels: str | None = (
-        None  # "values", "numbers", or None for numbers that were not asked for
-    )
+    bin_labels: str | None = None  # "values", "numbers", or None for numbers by default
 
     @classmethod
     def of_bins(cls, edges: Floats, bin_labels: str | None) -> "Axis":
-        by_value = bin_labels == "values"
-        labels = list(map(plain, midpoints(edges))) if by_value else range(len(edges) - 1)
-        return cls(labels, True, edges, bin_labels)
+        labels: Sequence[Label] = range(len(edges) - 1)
+        if bin_labels == "values":
+            labels = [plain(midpoint) for midpoint in midpoints(edges)]
+        return cls(labels, is_ordered=True, edges=edges, bin_labels=bin_labels)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @cached_property
-    def _positions(self) -> dict[Hashable, int]:
-        spellings = {identity(label): index for index, label in enumerate(self.labels)}
-        # As a text file gives them back.
-        spellings |= {
-            str(label): index
-            for index, label in enumerate(self.labels)
+    def _position_by_spelling(self) -> dict[Hashable, int]:
+        """Where spellings collide, a label's exact form wins."""
+        normalised = {identity(label): position for position, label in enumerate(self.labels)}
+        as_in_text_files = {
+            str(label): position
+            for position, label in enumerate(self.labels)
             if isinstance(label, bool | tuple)
         }
-        return spellings | {label: index for index, label in enumerate(self.labels)}
+        positions: dict[Hashable, int] = normalised | as_in_text_files
+        positions.update((label, position) for position, label in enumerate(self.labels))
+        return positions
+
+    @cached_property
+    def _position_by_text(self) -> dict[str, int]:
+        return {self.text(position): position for position in range(len(self))}
 
     def find(self, label: Label) -> int:
         """The label's position, or -1."""
         key = identity(label)
         if self.edges is not None and isinstance(key, str):
-            return self._texts.get(key, -1)
+            return self._position_by_text.get(key, -1)
         if self.edges is not None and self.bin_labels == "values":
-            if not isinstance(key, int | float) or key != key:
+            if not isinstance(key, int | float) or pd.isna(key):
                 return -1
             return int(np.searchsorted(self.edges[1:-1], key, "right"))
         if isinstance(self.labels, range):
-            return (
-                self.labels.index(int(key)) if isinstance(key, int) and key in self.labels else -1
-            )
-        return self._positions.get(label, self._positions.get(key, -1))
+            if not isinstance(key, int) or key not in self.labels:
+                return -1
+            return self.labels.index(int(key))
+        positions = self._position_by_spelling
+        return positions.get(label, positions.get(key, -1))
 
     def text(self, position: int) -> str:
         """A label as people read it: a bin as its edges."""
         return str(self.labels[position]) if self.edges is None else bin_text(self.edges, position)
 
     @cached_property
-    def _texts(self) -> dict[str, int]:
-        return {self.text(position): position for position in range(len(self))}
-
-    @cached_property
     def values(self) -> AnyArray:
+        """The labels as an array, which holds objects if they are of mixed kinds."""
         kinds = {int} if isinstance(self.labels, range) else set(map(type, self.labels))
         if kinds <= {int, float} or kinds in ({str}, {bool}):
             return np.array(self.labels)
@@ -94,11 +98,15 @@ class Space(Fields):
         return cls(role, (Axis(range(size), is_ordered=True),))
 
     def __len__(self) -> int:
-        return math.prod(map(len, self.axes))
+        return math.prod(self._axis_sizes)
+
+    @property
+    def _axis_sizes(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.grid or tuple(map(len, self.axes))
+        return self.grid or self._axis_sizes
 
     @property
     def is_ordered(self) -> bool:
@@ -110,8 +118,8 @@ class Space(Fields):
         return list(itertools.product(*(axis.labels for axis in self.axes)))
 
     def label(self, index: Any) -> Label:
-        parts = np.unravel_index(int(index), [len(axis) for axis in self.axes])
-        labels = tuple(axis.labels[int(part)] for axis, part in zip(self.axes, parts, strict=True))
+        codes = np.unravel_index(int(index), self._axis_sizes)
+        labels = tuple(axis.labels[int(code)] for axis, code in zip(self.axes, codes, strict=True))
         return labels if len(labels) > 1 else labels[0]
 
     @property
@@ -119,36 +127,42 @@ class Space(Fields):
         """Whether a label speaks for itself, with no column names or edges."""
         return self.width == 1 and self.axes[0].edges is None
 
+    @property
+    def _has_column_names(self) -> bool:
+        return len(set(self.names)) == self.width
+
+    @property
+    def _column_names(self) -> tuple[str, ...]:
+        if self._has_column_names:
+            return self.names
+        if self.width == 1:
+            return (self.role,)
+        return tuple(f"{self.role} {column}" for column in range(self.width))
+
     def columns(self, indices: Ints) -> dict[str, AnyArray]:
         """Labels as people read them: by column, and a bin as its edges."""
-        names = self.names
-        if len(set(names)) != self.width:
-            names = (
-                (self.role,)
-                if self.width == 1
-                else tuple(f"{self.role} {i}" for i in range(self.width))
-            )
         values = self.values(indices)
         columns = list(values) if self.width > 1 else [values]
-        places = np.unravel_index(indices, [len(axis) for axis in self.axes])
-        for index, axis in enumerate(self.axes):
+        codes = np.unravel_index(indices, self._axis_sizes)
+        for column, axis in enumerate(self.axes):
             if axis.edges is not None:
-                columns[index] = np.array(list(map(axis.text, range(len(axis)))))[places[index]]
-        return dict(zip(names, columns, strict=True))
+                bin_texts = np.array([axis.text(code) for code in range(len(axis))])
+                columns[column] = bin_texts[codes[column]]
+        return dict(zip(self._column_names, columns, strict=True))
 
     def text(self, index: Any) -> str:
         """A label for a sentence, with its columns' names and its bins' edges where those help."""
         if self.is_plain:
             return repr(self.label(index))
-        cells = self.columns(np.array([index]))
-        is_named = len(set(self.names)) == self.width
-        return "({})".format(
-            ", ".join(f"{name} " * is_named + str(own[0]) for name, own in cells.items())
-        )
+        parts = []
+        for name, cells in self.columns(np.array([index])).items():
+            cell = str(cells[0])
+            parts.append(f"{name} {cell}" if self._has_column_names else cell)
+        return f"({', '.join(parts)})"
 
     def axis_named(self, column: str | int) -> int:
         """A column's place in the labels, by its name or its position."""
-        names = [name.casefold() for name in self.columns(np.zeros(0, dtype=np.int64))]
+        names = [name.casefold() for name in self._column_names]
         if isinstance(column, str) and column.casefold() in names:
             return names.index(column.casefold())
         if isinstance(column, Integral) and 0 <= column < len(names):
@@ -157,27 +171,23 @@ class Space(Fields):
 
     def levels(self, column: int) -> tuple[Axis, Ints]:
         """One column's labels, and which of them each position has."""
-        everywhere = np.arange(len(self))
+        indices = np.arange(len(self))
         if len(self.axes) == self.width:
-            return self.axes[column], np.unravel_index(everywhere, [len(a) for a in self.axes])[
-                column
-            ]
-        codes, labels = pd.factorize(self.values(everywhere)[column], sort=True)
+            return self.axes[column], np.unravel_index(indices, self._axis_sizes)[column]
+        codes, labels = pd.factorize(self.values(indices)[column], sort=True)
         return Axis(labels.tolist()), codes
 
     def values(self, indices: Ints) -> Any:
         """Labels for a user's vectorised function: an array, or a tuple of one array a column."""
         if len(self.axes) > 1:
-            parts = np.unravel_index(indices.ravel(), [len(axis) for axis in self.axes])
+            axis_codes = np.unravel_index(indices.ravel(), self._axis_sizes)
             return tuple(
-                axis.values[part].reshape(indices.shape)
-                for axis, part in zip(self.axes, parts, strict=True)
+                axis.values[codes].reshape(indices.shape)
+                for axis, codes in zip(self.axes, axis_codes, strict=True)
             )
-        return (
-            self._columns[0][indices]
-            if self.width == 1
-            else tuple(column[indices] for column in self._columns)
-        )
+        if self.width == 1:
+            return self._label_columns[0][indices]
+        return tuple(column[indices] for column in self._label_columns)
 
     def column(self, indices: Ints) -> AnyArray:
         """Labels for one column of a frame."""
@@ -188,18 +198,17 @@ class Space(Fields):
         return np.asarray(values)
 
     @cached_property
-    def _columns(self) -> list[AnyArray]:
+    def _label_columns(self) -> list[AnyArray]:
+        """The labels of a lone axis, split into columns if they are tuples."""
         labels = self.axes[0].labels
-        if isinstance(labels, range) or not all(
-            isinstance(label, tuple) and len(label) == len(labels[0]) > 1 for label in labels
-        ):
+        if isinstance(labels, range) or not are_tuples(labels):
             return [self.axes[0].values]
         return [Axis(column).values for column in zip(*labels, strict=True)]
 
     @property
     def width(self) -> int:
         """The number of table columns that a label takes."""
-        return len(self.axes) if len(self.axes) > 1 else len(self._columns)
+        return len(self.axes) if len(self.axes) > 1 else len(self._label_columns)
 
     def find(self, label: Any) -> int:
         """The label's position, or -1."""
@@ -236,41 +245,54 @@ class Space(Fields):
 
     def indices_of_columns(self, columns: Sequence[Sequence[Label]]) -> Ints:
         """The positions of labels that are given a column at a time."""
-        if len(columns) == len(self.axes) and all(
-            isinstance(a.labels, range) and a.labels.step == 1 for a in self.axes
-        ):
-            arrays = [
-                np.asarray(c) if set(map(type, c)) <= {int, np.int64} else np.zeros(0)
-                for c in columns
-            ]
-            if all(array.dtype.kind == "i" for array in arrays):
-                places = [
-                    array - axis.labels[0] for array, axis in zip(arrays, self.axes, strict=True)
-                ]
-                with suppress(ValueError):  # an unknown label, which `indices` names
-                    return np.asarray(np.ravel_multi_index(places, [len(a) for a in self.axes]))
+        indices = self._indices_of_integers(columns)
+        if indices is not None:
+            return indices
         return self.indices(zip(*columns, strict=True) if len(columns) > 1 else columns[0])
+
+    def _indices_of_integers(self, columns: Sequence[Sequence[Label]]) -> Ints | None:
+        """By arithmetic, where every axis is a range that holds its column. Otherwise None."""
+        if len(columns) != len(self.axes):
+            return None
+        codes = []
+        for axis, column in zip(self.axes, columns, strict=True):
+            if not isinstance(axis.labels, range) or axis.labels.step != 1:
+                return None
+            if not set(map(type, column)) <= {int, np.int64}:
+                return None
+            integers = np.asarray(column)
+            if integers.dtype.kind != "i":
+                return None
+            codes.append(integers - axis.labels.start)
+        try:
+            return np.asarray(np.ravel_multi_index(codes, self._axis_sizes))
+        except ValueError:  # an unknown label, which `index` names
+            return None
 
     def translate(self, indices: Ints, source: "Space") -> Ints:
         """Positions in another space, as positions in this one."""
         if source is self:
             return indices
-        for mine, theirs in zip(self.axes, source.axes, strict=False):
-            binned = mine.edges is not None and theirs.edges is not None
-            if binned and not np.array_equal(mine.edges, theirs.edges):  # type: ignore[arg-type]
+        used, codes = distinct(indices)
+        values = self._with_matching_bins(source).values(used)
+        columns = values if isinstance(values, tuple) else (values,)
+        return self.indices_of_columns([column.tolist() for column in columns])[codes]
+
+    def _with_matching_bins(self, source: "Space") -> "Space":
+        """The other space, with its bins labelled as this one's are. Their edges must agree."""
+        relabelled = list(source.axes)
+        for column, (axis, source_axis) in enumerate(zip(self.axes, source.axes, strict=False)):
+            if axis.edges is None or source_axis.edges is None:
+                continue
+            if not np.array_equal(axis.edges, source_axis.edges):
                 raise InputError(
                     f"These logs' {self.role}s were binned at other edges than the model's. Read "
                     "them with model.read_logs(path), or with the same edges in bins=."
                 )
-            if binned and len(self.axes) == len(source.axes):
-                # The same bins, however each is labelled.
-                source = replace(
-                    source, axes=tuple(mine if own is theirs else own for own in source.axes)
-                )
-        used, codes = distinct(indices)
-        columns = source.values(used)
-        columns = columns if isinstance(columns, tuple) else (columns,)
-        return self.indices_of_columns([column.tolist() for column in columns])[codes]
+            if len(self.axes) == len(source.axes):
+                relabelled[column] = axis
+                source = replace(source, axes=tuple(relabelled))
+        return source
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,9 @@ from mcesid.spaces.space import Space
 
 # Indices, potentials, their exponentials and counts, with room for temporaries.
 BYTES_AN_ENTRY = 80
+_BYTES_AN_OFFSET = 100  # as a tuple in a list
+_BYTES_A_LATTICE_STEP = 24  # its next state and whether it is allowed, with temporaries
+_BYTES_A_CSR_ITEM = 32  # a value or a row, while a matrix is converted
 _USE_FEWER_ENTRIES = (
     "Give a sparse support or a Lattice, or use features that do not need a value for every "
     "transition: the default ones, displacements, or indicators of the action and next state."
@@ -39,10 +42,10 @@ class Lattice(Fields):
 
     def __post_init__(self) -> None:
         try:
-            require_memory(
-                100 * operator.length_hint(self.offsets), "That many offsets", "Give fewer."
-            )
-            shape, offsets = np.atleast_1d(self.shape), np.array(list(self.offsets))
+            size = _BYTES_AN_OFFSET * operator.length_hint(self.offsets)
+            require_memory(size, "That many offsets", "Give fewer.")
+            shape = np.atleast_1d(self.shape)
+            offsets = np.array(list(self.offsets))
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"A lattice needs a shape and a list of offsets: {error}") from None
         if len(shape) == 1 and offsets.ndim == 1:
@@ -64,7 +67,8 @@ class Lattice(Fields):
         allowed = np.ones((len(states), len(self.offsets)), dtype=bool)
         jumps = np.zeros(len(self.offsets), dtype=np.int64)
         for axis, position in enumerate(np.unravel_index(states, self.shape)):
-            moves, size = self.offsets[:, axis], self.shape[axis]
+            moves = self.offsets[:, axis]
+            size = self.shape[axis]
             allowed &= (position[:, None] >= -moves) & (position[:, None] < size - moves)
             jumps = jumps * size + moves
         return allowed, states[:, None] + jumps
@@ -78,13 +82,18 @@ def offset_codes(shape: tuple[int, ...], offsets: Ints) -> Ints:
 
 def move_codes(shape: tuple[int, ...], source: Ints, next_states: Ints) -> Ints:
     """The offset code of each transition's displacement, without an array for each axis."""
+    # A state's number has the radix `size` on each axis, and a code has 2 * size - 1. So start
+    # from the difference of the numbers, and widen one radix at a time, innermost first.
     codes = next_states - source
-    inner = codes_within = 1
+    state_stride = 1
+    code_stride = 1
     for size in reversed(shape[1:]):
-        inner *= size
-        codes += (next_states // inner - source // inner) * ((size - 1) * codes_within)
-        codes_within *= 2 * size - 1
-    codes += codes_within * (2 * shape[0] - 1) // 2  # the code of staying put
+        state_stride *= size
+        widening = (size - 1) * code_stride
+        codes += (next_states // state_stride - source // state_stride) * widening
+        code_stride *= 2 * size - 1
+    code_count = code_stride * (2 * shape[0] - 1)
+    codes += code_count // 2  # the code of staying put
     return codes
 
 
@@ -126,7 +135,7 @@ class Support(Fields):
         if self.lattice is None:
             return np.arange(self.rows + 1) * self.states
         require_memory(
-            24 * self.states * len(self.lattice.offsets),
+            _BYTES_A_LATTICE_STEP * self.states * len(self.lattice.offsets),
             "A lattice of that size",
             "Give it fewer offsets.",
         )
@@ -142,8 +151,8 @@ class Support(Fields):
         return int(self.starts[-1])
 
     def require_room(self, bytes_an_entry: int = BYTES_AN_ENTRY) -> None:
-        what = f"Working with each of {self.size:,} possible transitions"
-        require_memory(self.size * bytes_an_entry, what, _USE_FEWER_ENTRIES)
+        purpose = f"Working with each of {self.size:,} possible transitions"
+        require_memory(self.size * bytes_an_entry, purpose, _USE_FEWER_ENTRIES)
 
     def next_states(self) -> Ints:
         self.require_room()
@@ -177,8 +186,10 @@ class Support(Fields):
         return np.isin(moves, offset_codes(shape, self.lattice.offsets))
 
     def intersection(self, other: "Support") -> "Support":
-        if other.is_full or self.is_full:
-            return self if other.is_full else other
+        if other.is_full:
+            return self
+        if self.is_full:
+            return other
         rows, next_states = self.entries()
         is_shared = other.contains(rows, next_states)
         if is_shared.all():
@@ -223,11 +234,9 @@ def as_rows(values: Any, states: int, actions: int, name: str) -> Any:
             f"{name} has shape {shape}; it must be {(states, actions, states)}, or sparse with "
             f"shape {(states * actions, states)}."
         )
-    require_memory(
-        32 * (values.nnz if sparse.issparse(values) else math.prod(shape)) + 32 * states * actions,
-        f"A copy of {name}",
-        "Give a sparse one.",
-    )
+    value_count = values.nnz if sparse.issparse(values) else math.prod(shape)
+    size = _BYTES_A_CSR_ITEM * (value_count + states * actions)
+    require_memory(size, f"A copy of {name}", "Give a sparse one.")
     if not sparse.issparse(values):
         values = np.asarray(values)
         if values.dtype.kind not in "biuf":

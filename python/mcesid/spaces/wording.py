@@ -9,9 +9,10 @@ _MOST_LISTED = 6
 
 def describe_axis(axis: Axis) -> str:
     if axis.edges is not None:
-        inner = [f"{edge:.6g}" for edge in axis.edges[1:-1]]
-        shown = inner if len(inner) <= _MOST_LISTED else [*inner[:3], "...", *inner[-2:]]
-        return f"{counted(len(axis), 'bin')}, cut at {', '.join(shown) or 'nothing'}"
+        cuts = [f"{edge:.6g}" for edge in axis.edges[1:-1]]
+        if len(cuts) > _MOST_LISTED:
+            cuts = [*cuts[:3], "...", *cuts[-2:]]
+        return f"{counted(len(axis), 'bin')}, cut at {', '.join(cuts) or 'nothing'}"
     if len(axis) <= _MOST_LISTED:
         return listing(axis.labels)
     return f"{axis.labels[0]!r} to {axis.labels[-1]!r}"
