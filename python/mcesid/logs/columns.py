@@ -13,12 +13,14 @@ from mcesid.base.arrays import AnyArray, Bools, Ints
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError, listing
 from mcesid.spaces.declared import declare, require_room
-from mcesid.spaces.labels import plain, sort_key
+from mcesid.spaces.labels import plain, sort_order
 from mcesid.spaces.space import Axis, Space
 
 # A product of columns that is larger than this, and mostly unseen, is not a grid.
 SMALL_GRID = 10_000
 _LEAST_SHARE_OF_GRID = 0.01
+# Keys that combine several codes are renumbered before they could overflow.
+MOST_KEYS = 2**62
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,8 @@ class TypedColumn:
         """With no value in the other rows."""
         if is_kept.all():
             return self
-        return replace(self, values=np.where(is_kept, self.values, -1 if self.axis else np.nan))
+        no_value = -1 if self.axis else np.nan
+        return replace(self, values=np.where(is_kept, self.values, no_value))
 
     def labels(self) -> AnyArray:
         """For rows that all have a value."""
@@ -54,44 +57,70 @@ class TypedColumn:
         return Axis(list(map(plain, readings)), is_ordered=True), codes
 
 
-def combinations(codes: Sequence[Ints]) -> tuple[Ints, Ints]:
-    """A row for each distinct combination of codes, ascending, and each row's place among them.
+def all_coded(code_columns: Sequence[Ints], row_count: int) -> Bools:
+    """Whether each row has a code of 0 or more in every column."""
+    is_coded = np.ones(row_count, dtype=bool)
+    for codes in code_columns:
+        is_coded &= codes >= 0
+    return is_coded
 
-    A row with any code below 0 has the place -1.
+
+def all_present(columns: Sequence[TypedColumn], row_count: int) -> Bools:
+    """Whether each row has a value in every column."""
+    is_present = np.ones(row_count, dtype=bool)
+    for column in columns:
+        is_present &= column.is_present
+    return is_present
+
+
+def combinations(code_columns: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """An example row of each distinct combination of codes, ascending, and each row's combination.
+
+    A row with any code below 0 has the combination -1.
     """
-    is_present = np.all([own >= 0 for own in codes], axis=0)
-    keys, size = np.zeros(np.count_nonzero(is_present), dtype=np.int64), 1
-    for own in codes:
-        levels = int(own.max(initial=0)) + 1
-        if size * levels >= 2**62:
-            found, keys = distinct(keys)
-            size = len(found)
-        keys *= levels
-        keys += own[is_present]
-        size *= levels
-    found, keys = distinct(keys)
-    examples = np.empty_like(found)
+    is_present = all_coded(code_columns, len(code_columns[0]))
+    keys = np.zeros(np.count_nonzero(is_present), dtype=np.int64)
+    key_count = 1
+    for codes in code_columns:
+        radix = int(codes.max(initial=0)) + 1
+        if key_count * radix >= MOST_KEYS:
+            distinct_keys, keys = distinct(keys)
+            key_count = len(distinct_keys)
+        keys *= radix
+        keys += codes[is_present]
+        key_count *= radix
+    distinct_keys, keys = distinct(keys)
+    examples = np.empty_like(distinct_keys)
     examples[keys] = np.flatnonzero(is_present)
-    places = np.full(len(is_present), -1)
-    places[is_present] = keys
-    return examples, places
+    combination = np.full(len(is_present), -1)
+    combination[is_present] = keys
+    return examples, combination
 
 
-def occur_in(columns: Sequence[TypedColumn], rows: Bools, otherwise: bool) -> Bools:
-    """Whether each row's labels occur in `rows`. Readings never recur, so they tell nothing."""
-    codes = [column.values for column in columns if column.axis is not None]
-    if not codes:
-        return np.full(len(rows), otherwise)
-    examples, places = combinations(codes)
-    return (
-        np.bincount(places[rows] + 1, minlength=len(examples) + 1)[places + 1] * (places >= 0) > 0
-    )
+def occur_in(columns: Sequence[TypedColumn], is_reference: Bools, otherwise: bool) -> Bools:
+    """Whether each row's combination of labels occurs in a reference row.
+
+    Readings never recur, so they tell nothing. With no other column, the answer is `otherwise`.
+    """
+    code_columns = [column.values for column in columns if column.axis is not None]
+    if not code_columns:
+        return np.full(len(is_reference), otherwise)
+    examples, combination = combinations(code_columns)
+    occurs = np.zeros(len(examples) + 1, dtype=bool)
+    occurs[combination[is_reference]] = True
+    occurs[-1] = False  # for the rows that lack a value
+    return occurs[combination]
 
 
 def _ranks(axis: Axis) -> Ints:
     """Each label's place in sorted order, with -1 last for no value."""
-    order = sorted(range(len(axis)), key=lambda code: sort_key(axis.labels[code]))
-    return np.append(np.argsort(order), -1)
+    return np.append(np.argsort(sort_order(axis.labels)), -1)
+
+
+def _with_bins_of(axis: Axis, column: TypedColumn) -> Axis:
+    if not column.axis:
+        return axis
+    return replace(axis, edges=column.axis.edges, bin_labels=column.axis.bin_labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,16 +134,19 @@ class ColumnGroup:
 
     @classmethod
     def in_space(cls, space: Space, positions: Ints) -> "ColumnGroup":
-        names = space.names if len(space.names) == len(space.axes) else ()
+        """The columns of rows that are given as positions in a space, with -1 for no value."""
         if space.role == "action" and len(space) == 1 and not space.names:
-            return cls(space.role, (), (space, positions))
+            return cls(space.role, columns=(), declared=(space, positions))
+        names = space.names
+        if len(names) != len(space.axes):
+            names = tuple(f"{space.role} {index}" for index in range(len(space.axes)))
         is_present = positions >= 0
-        codes = np.unravel_index(positions * is_present, [len(axis) for axis in space.axes])
+        code_columns = np.unravel_index(positions.clip(min=0), [len(axis) for axis in space.axes])
         columns = tuple(
-            TypedColumn(names[i] if names else f"{space.role} {i}", own, axis).only(is_present)
-            for i, (own, axis) in enumerate(zip(codes, space.axes, strict=True))
+            TypedColumn(name, codes, axis).only(is_present)
+            for name, codes, axis in zip(names, code_columns, space.axes, strict=True)
         )
-        return cls(space.role, columns, (space, positions))
+        return cls(space.role, columns, declared=(space, positions))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -127,26 +159,24 @@ class ColumnGroup:
     def take(self, rows: Ints) -> "ColumnGroup":
         columns = tuple(column.take(rows) for column in self.columns)
         if self.declared is not None:
-            return ColumnGroup(self.role, columns, (self.declared[0], self.declared[1][rows]))
-        origin = (self, rows) if self.origin is None else (self.origin[0], self.origin[1][rows])
-        return ColumnGroup(self.role, columns, origin=origin)
+            space, positions = self.declared
+            return ColumnGroup(self.role, columns, declared=(space, positions[rows]))
+        if self.origin is None:
+            return ColumnGroup(self.role, columns, origin=(self, rows))
+        whole, rows_in_whole = self.origin
+        return ColumnGroup(self.role, columns, origin=(whole, rows_in_whole[rows]))
 
     def declaring(self, declared: Any) -> "ColumnGroup":
         """In the space that the user gave, which also orders the labels of each column."""
-        examples, places = combinations([column.coded()[1] for column in self.columns])
+        examples, positions = combinations([column.coded()[1] for column in self.columns])
         labels = [list(map(plain, column.take(examples).labels())) for column in self.columns]
         seen = list(zip(*labels, strict=True)) if len(labels) > 1 else labels[0]
         space = replace(declare(self.role, declared, seen), names=self.names)
-        places = np.append(space.indices_of_columns(labels), -1)[places]
+        # From positions among the examples to positions in the space.
+        positions = np.append(space.indices_of_columns(labels), -1)[positions]
         if len(space.axes) == len(self.columns):
-            axes = tuple(
-                replace(axis, edges=own.axis.edges, bin_labels=own.axis.bin_labels)
-                if own.axis
-                else axis
-                for axis, own in zip(space.axes, self.columns, strict=True)
-            )
-            space = replace(space, axes=axes)
-        return ColumnGroup.in_space(space, places)
+            space = replace(space, axes=tuple(map(_with_bins_of, space.axes, self.columns)))
+        return ColumnGroup.in_space(space, positions)
 
     @cached_property
     def enumerated(self) -> tuple[Space, Ints]:
@@ -154,28 +184,44 @@ class ColumnGroup:
         if self.declared is not None:
             return self.declared
         if self.origin is not None:
-            space, positions = self.origin[0].enumerated
-            return space, positions[self.origin[1]]
-        axes, codes = zip(*(column.coded() for column in self.columns), strict=True)
+            whole, rows_in_whole = self.origin
+            space, positions = whole.enumerated
+            return space, positions[rows_in_whole]
+        axes, code_columns = zip(*(column.coded() for column in self.columns), strict=True)
         if len(axes) == 1:
-            return Space(self.role, axes, names=self.names), codes[0]
-        size, is_binned = math.prod(map(len, axes)), any(a.edges is not None for a in axes)
-        if size > SMALL_GRID and (self.is_real or not is_binned):
-            ranks = [_ranks(axis)[own] for axis, own in zip(axes, codes, strict=True)]
-            examples, places = combinations(ranks)
-            if len(examples) < _LEAST_SHARE_OF_GRID * size:
-                seen = (a.values[c[examples]].tolist() for a, c in zip(axes, codes, strict=True))
-                listed = Axis(list(zip(*seen, strict=True)))
-                return Space(self.role, (listed,), names=self.names), places
-        require_room(size, self.role)
-        positions = np.ravel_multi_index(codes, [len(axis) for axis in axes], mode="clip")
-        is_present = np.all([own >= 0 for own in codes], axis=0)
+            return Space(self.role, axes, names=self.names), code_columns[0]
+        return self._as_list(axes, code_columns) or self._as_grid(axes, code_columns)
+
+    def _as_list(
+        self, axes: tuple[Axis, ...], code_columns: tuple[Ints, ...]
+    ) -> tuple[Space, Ints] | None:
+        """The space of the combinations that were seen, or None if the columns make a grid."""
+        grid_size = math.prod(map(len, axes))
+        is_binned = any(axis.edges is not None for axis in axes)
+        if grid_size <= SMALL_GRID or (is_binned and not self.is_real):
+            return None
+        coded_axes = list(zip(axes, code_columns, strict=True))
+        examples, positions = combinations([_ranks(axis)[codes] for axis, codes in coded_axes])
+        if len(examples) >= _LEAST_SHARE_OF_GRID * grid_size:
+            return None
+        label_columns = [axis.values[codes[examples]].tolist() for axis, codes in coded_axes]
+        seen = Axis(list(zip(*label_columns, strict=True)))
+        return Space(self.role, (seen,), names=self.names), positions
+
+    def _as_grid(
+        self, axes: tuple[Axis, ...], code_columns: tuple[Ints, ...]
+    ) -> tuple[Space, Ints]:
+        shape = [len(axis) for axis in axes]
+        require_room(math.prod(shape), self.role)
+        positions = np.ravel_multi_index(code_columns, shape, mode="clip")
+        is_present = all_coded(code_columns, len(code_columns[0]))
         return Space(self.role, axes, names=self.names), np.where(is_present, positions, -1)
 
     def labels(self, rows: Ints | slice = slice(None)) -> AnyArray:
         """For one column of a frame: tuples, where there are several columns."""
         if self.declared is not None:
-            return self.declared[0].column(self.declared[1][rows])
+            space, positions = self.declared
+            return space.column(positions[rows])
         columns = [column.take(rows).labels() for column in self.columns]
         if len(columns) == 1:
             return columns[0]
