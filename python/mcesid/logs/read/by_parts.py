@@ -1,4 +1,4 @@
-"""Logs larger than memory to Episodes whose runs are their distinct steps, with counts."""
+"""Logs larger than memory to Episodes whose segments are their distinct steps, with counts."""
 
 import itertools
 from collections.abc import Iterable
@@ -10,182 +10,231 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import AnyArray, ratio
+from mcesid.base.arrays import AnyArray, Bools, Floats, ratio
 from mcesid.base.errors import InputError
+from mcesid.logs.columns import all_present
 from mcesid.logs.episodes import Episodes
-from mcesid.logs.read.assembly import Assembly, is_present, place_text
-from mcesid.logs.read.cadence import Cadence
+from mcesid.logs.read.builder import EpisodeBuilder
 from mcesid.logs.read.cells import read_names
-from mcesid.logs.read.keywords import Keywords, as_list
-from mcesid.logs.read.partitions import partitions_of
-from mcesid.logs.read.rules import Mark, Rules, has
+from mcesid.logs.read.counter import PartitionCounter
+from mcesid.logs.read.keywords import Keywords, as_list, unlisted
+from mcesid.logs.read.partition_counts import (
+    FINAL_REWARD_MOMENTS,
+    REWARD_MOMENTS,
+    PartitionCounts,
+    add_counts,
+    compacted,
+)
+from mcesid.logs.read.partitions import Partitions, partitions_of
+from mcesid.logs.read.places import place_text
+from mcesid.logs.read.row_flags import RowFlag, has
+from mcesid.logs.read.rules import EpisodeRules, RowRoles
+from mcesid.logs.read.sampling_interval import SamplingInterval
 from mcesid.logs.read.table import Table
-from mcesid.logs.read.tallies import REWARD_TOTALS, Tallier, Tally, added
 from mcesid.logs.read.typed_columns import read_role
 from mcesid.spaces.bins import edges_of
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Axis
 
 
-def _by_position(keywords: Keywords, header: Table) -> tuple[list[int], Keywords]:
-    """The columns that are needed, the episode's first, and the keywords that name them there."""
+def reduce_to_episodes(source: Any, keywords: Keywords, client: Any) -> Episodes:
+    partitions = partitions_of(source)
+    _require_reducible(keywords)
+    positions, batch_keywords = _select_columns(keywords, Table(partitions.header))
+    # A column at a time, since an integer could be taken for another column's name.
+    titles = [Table(partitions.header.iloc[:, [position]]).title(0) for position in positions]
+    partitions.select(positions)
+    counter = PartitionCounter(batch_keywords, titles)
+    counts = _count_partitions(partitions, counter, client)
+    return _build_episodes(counts, keywords, counter)
+
+
+def _require_reducible(keywords: Keywords) -> None:
     if as_list(keywords.covariates):
         raise InputError(
             "Rows with covariates do not reduce to counts. List them in observation=, or use "
             "read_logs."
         )
-    if (
-        len(as_list(keywords.step)) > 1
-        and keywords.step_format is None
-        and keywords.gaps == "split"
-    ):
+    are_steps_ranks = len(as_list(keywords.step)) > 1 and keywords.step_format is None
+    if are_steps_ranks and keywords.gaps == "split":
         raise InputError("Gaps in several step columns cannot be measured. Give step_format=.")
-    named = {role: list(map(header.locate, own)) for role, own in keywords.named().items()}
-    needed = list(dict.fromkeys(itertools.chain(named["episode"], *named.values())))
+
+
+def _select_columns(keywords: Keywords, header: Table) -> tuple[list[int], Keywords]:
+    """The columns that are needed, the episode's first, and the keywords that name them there."""
+    named = {role: list(map(header.locate, columns)) for role, columns in keywords.named().items()}
+    selected = list(dict.fromkeys(itertools.chain(named["episode"], *named.values())))
     edges = {}
     for position, bins in keywords.bins_by_position(header).items():
+        title = header.title(position)
         if isinstance(bins, Integral):
             raise InputError(
-                f"Partitions must agree on the bins of {header.title(position)!r}. Give their "
-                "edges, not a count."
+                f"Partitions must agree on the bins of {title!r}. Give their edges, not a count."
             )
-        edges[needed.index(position)] = edges_of(header.title(position), np.zeros(0), bins)
+        edges[selected.index(position)] = edges_of(title, np.zeros(0), bins)
     named["categorical"] = keywords.categorical_positions(header)
-    changes = {role: list(map(needed.index, own)) for role, own in named.items() if own}
-    single: dict[str, Any] = {
-        role: own[0] if len(own) == 1 else own for role, own in changes.items()
-    }
-    return needed, replace(keywords, **single, bins=edges or None)
+    renumbered = {}
+    for role, positions in named.items():
+        if positions:
+            renumbered[role] = unlisted([selected.index(position) for position in positions])
+    return selected, replace(keywords, **renumbered, bins=edges or None)
 
 
-def _episode_ranges(missing: list[Label], frames: Iterable[pd.DataFrame]) -> list[AnyArray]:
-    names = (
-        Axis(read_names(Table(own.set_axis([""], axis=1)), 0, missing).labels) for own in frames
-    )
-    return [np.sort(own.values)[[0, -1]] for own in names if len(own)]
-
-
-def _with(tallies: list[Tally], more: list[Tally]) -> list[Tally]:
-    """Adds them up whenever the newer ones outweigh the first, so that the work stays linear."""
-    tallies = tallies + more
-    is_due = tallies and sum(len(own.rows) for own in tallies[1:]) > len(tallies[0].rows)
-    return [_sum(tallies)] if is_due else tallies
-
-
-def _sum(tallies: list[Tally]) -> Tally:
-    return Tally(
-        added([own.rows for own in tallies]),
-        added([own.gaps for own in tallies]),
-        frozenset().union(*(own.step_kinds for own in tallies)),
-    )
-
-
-def _reduce(
-    tallier: Tallier, bounds: AnyArray | None, frames: Iterable[pd.DataFrame]
-) -> tuple[list[Tally], list[pd.DataFrame]]:
-    tallies: list[Tally] = []
-    ends = []
-    for frame in filter(len, frames):
-        tally, own_ends = tallier.batch(frame, bounds)
-        tallies = _with(tallies, [tally])
-        ends.append(own_ends)
-    return tallies, ends
-
-
-def reduce_to_episodes(source: Any, keywords: Keywords, client: Any) -> Episodes:
-    partitions = partitions_of(source)
-    header = Table(partitions.header)
-    needed, local = _by_position(keywords, header)
-    titles = [Table(partitions.header.iloc[:, [index]]).title(0) for index in needed]
-    tallier, bounds = Tallier(local, titles), None
-    partitions.select(needed)
-    if keywords.names_episodes:
-        ranges = partitions.map(partial(_episode_ranges, keywords.absent), 1, client)
-        bounds = np.sort(np.array([pair for own in ranges for pair in own]).reshape(-1, 2), axis=0)
-    tallies: list[Tally] = []
-    ends = []
-    for own, own_ends in partitions.map(partial(_reduce, tallier, bounds), len(needed), client):
-        tallies = _with(tallies, own)
-        ends += own_ends
-    if any(map(len, ends)):
-        tallies.append(tallier.ends(ends))
-    if not tallies:
+def _count_partitions(
+    partitions: Partitions, counter: PartitionCounter, client: Any
+) -> PartitionCounts:
+    episode_bounds = None
+    if counter.keywords.names_episodes:
+        episode_bounds = _episode_bounds(partitions, counter.keywords.missing_labels, client)
+    task = partial(_count_batches, counter, episode_bounds)
+    counts: list[PartitionCounts] = []
+    boundaries = []
+    for new_counts, new_boundaries in partitions.map(task, len(counter.titles), client):
+        counts = compacted(counts + new_counts)
+        boundaries += new_boundaries
+    if any(map(len, boundaries)):
+        counts.append(counter.count_deferred(boundaries))
+    if not counts:
         raise InputError("The data has no rows. Check the path, and any filter.")
-    return _assembled(_sum(tallies), keywords, tallier)
+    return add_counts(counts)
 
 
-def _place(table: pd.DataFrame, row: int) -> str:
-    episode, step = (
-        [own.iloc[row] for _, own in table.filter(regex=f"^{role} ").items()]
-        for role in ("episode", "step")
-    )
-    return place_text(episode, step) or "a row of the data"
+def _episode_bounds(partitions: Partitions, missing: list[Label], client: Any) -> AnyArray:
+    """[batches, 2]: the lowest and the highest names of episodes, each column sorted."""
+    by_partition = partitions.map(partial(_episode_ranges, missing), width=1, client=client)
+    ranges = np.array(list(itertools.chain.from_iterable(by_partition)))
+    return np.sort(ranges.reshape(-1, 2), axis=0)
 
 
-def _as_table(kinds: pd.DataFrame, tallier: Tallier) -> tuple[Table, Keywords]:
-    """The kinds of row as a table of whole transitions, under the source's column names."""
-    local, titles, bins, categorical = tallier.keywords, [], {}, []
+def _episode_ranges(missing: list[Label], batches: Iterable[pd.DataFrame]) -> list[AnyArray]:
+    """The lowest and the highest name in each batch, whose only column names the episodes."""
+    ranges = []
+    for batch in batches:
+        names = read_names(Table(batch.set_axis([""], axis=1)), 0, missing).labels
+        if names:
+            ranges.append(np.sort(Axis(names).values)[[0, -1]])
+    return ranges
+
+
+def _count_batches(
+    counter: PartitionCounter, episode_bounds: AnyArray | None, batches: Iterable[pd.DataFrame]
+) -> tuple[list[PartitionCounts], list[pd.DataFrame]]:
+    """One partition's counts, and each of its batches' boundary rows."""
+    counts: list[PartitionCounts] = []
+    boundaries = []
+    for batch in filter(len, batches):
+        batch_counts, boundary = counter.count_batch(batch, episode_bounds)
+        counts = compacted([*counts, batch_counts])
+        boundaries.append(boundary)
+    return counts, boundaries
+
+
+def _describe_example(counted: pd.DataFrame, row: int) -> str:
+    """The place of the first row that was counted in this one."""
+
+    def cells_of(role: str) -> list[Label]:
+        return [column.iloc[row] for _, column in counted.filter(regex=f"^{role} ").items()]
+
+    return place_text(cells_of("episode"), cells_of("step")) or "a row of the data"
+
+
+def _as_transitions(patterns: pd.DataFrame, counter: PartitionCounter) -> tuple[Table, Keywords]:
+    """The patterns as a table of whole transitions, under the source's column names."""
+    batch_keywords = counter.keywords
+    batch_columns = batch_keywords.named()
+    batch_columns["next_observation"] = batch_columns["observation"]
+    batch_bins = batch_keywords.bins or {}
     names: list[str] = []
-    changes: dict[str, Any] = dict.fromkeys(local.named())
+    titles = []
+    positions: dict[str, list[int]] = {role: [] for role in batch_columns}
+    bins = {}
+    categorical = []
     for role in ("observation", "next_observation", "action", "logged_by", "outcome"):
-        columns = as_list(local.observation if role == "next_observation" else getattr(local, role))
-        positions = list(range(len(names), len(names) + len(columns)))
-        changes[role] = positions[0] if len(positions) == 1 else positions or None
-        names += [f"{role} {index}" for index in range(len(columns))]
-        titles += [tallier.titles[column] for column in columns]
-        for position, column in zip(positions, columns, strict=True):
-            if role in ("observation", "action") and column in (local.bins or {}):
-                bins[position] = local.bins[column]
-            if role in ("observation", "action") and column in as_list(local.categorical):
-                categorical.append(position)
-    return Table(kinds[names].set_axis(titles, axis=1)), replace(
-        local,
-        **changes,
+        for index, column in enumerate(batch_columns[role]):
+            position = len(names)
+            names.append(f"{role} {index}")
+            titles.append(counter.titles[int(column)])
+            positions[role].append(position)
+            if role in ("observation", "action"):
+                if column in batch_bins:
+                    bins[position] = batch_bins[column]
+                if column in as_list(batch_keywords.categorical):
+                    categorical.append(position)
+    keywords = replace(
+        batch_keywords,
+        **{role: unlisted(columns) for role, columns in positions.items()},
         bins=bins or None,
         categorical=categorical,
         ending="auto",
         step_format=None,
     )
+    return Table(patterns[names].set_axis(titles, axis=1)), keywords
 
 
-def _assembled(tally: Tally, keywords: Keywords, tallier: Tallier) -> Episodes:
-    kinds, size = tally.rows, len(tally.rows)
-    is_gap, counts = np.zeros(size, dtype=bool), kinds["count"].to_numpy()
-    if tally.step_kinds:
-        kind = max(
-            tally.step_kinds
-        )  # whole numbers in one batch and fractions in another are times
-        elapsed, seen = (tally.gaps[name].to_numpy() for name in ("elapsed", "count"))
-        cadence = Cadence.of(elapsed, seen, kind, keywords, partial(_place, tally.gaps))
-        if cadence.splits:
-            is_gap = cadence.advance(kinds["elapsed"].to_numpy()) > 1
-    table, local = _as_table(kinds, tallier)
-    states, actions = (read_role(table, local, role) for role in ("state", "action"))
-    marks, next_marks = (kinds[name].to_numpy() for name in ("marks", "next marks"))
-    has_next_state = is_present(states, 2 * size)[size:]
-    rules = Rules(
-        keywords, marks, next_marks, is_gap, has_next_state, counts, partial(_place, kinds)
-    )
-    assembly = Assembly(table, local, np.arange(size), states, actions, rules)
-
-    verdicts, reward, scatter = assembly.verdicts, None, 0.0
-    is_kept = verdicts.is_step | verdicts.opens
-    if keywords.reward is not None:
-        has_final = verdicts.arrives_at_end & (not keywords.has_whole_transitions)
-        rewarded, paid, squares = (
-            np.where(has_final, kinds[f"{name} with final"], kinds[f"{name} alone"])
-            * ~verdicts.is_end
-            for name in REWARD_TOTALS
+def _precedes_gap(counts: PartitionCounts, keywords: Keywords) -> Bools:
+    """For each pattern, whether a gap that splits the episode follows it."""
+    if counts.step_kinds:
+        sampling = SamplingInterval.of(
+            elapsed=counts.intervals["elapsed"].to_numpy(),
+            counts=counts.intervals["count"].to_numpy(),
+            # Whole numbers in one batch and fractions in another are times.
+            kind=max(counts.step_kinds),
+            keywords=keywords,
+            describe_row=partial(_describe_example, counts.intervals),
         )
-        reward = ratio(paid, rewarded, np.nan)
-        is_kept |= verdicts.is_kept & has(marks, Mark.HAS_ACTION) & (rewarded > 0)
-        scatter = float(np.nansum((squares - paid * reward)[is_kept].clip(min=0)))
-    episodes = assembly.episodes(
+        if sampling.splits:
+            return sampling.steps_in(counts.patterns["elapsed"].to_numpy()) > 1
+    return np.zeros(len(counts.patterns), dtype=bool)
+
+
+def _reward_moments(patterns: pd.DataFrame, roles: RowRoles, keywords: Keywords) -> list[Floats]:
+    """For each pattern: how many rewards were seen, their sum, and the sum of their squares."""
+    moments = []
+    for name, final_name in zip(REWARD_MOMENTS, FINAL_REWARD_MOMENTS, strict=True):
+        moment = patterns[name].to_numpy()
+        if not keywords.has_whole_transitions:
+            moment = np.where(roles.arrives_at_end, patterns[final_name], moment)
+        moments.append(np.where(roles.is_end, 0.0, moment))
+    return moments
+
+
+def _build_episodes(
+    counts: PartitionCounts, keywords: Keywords, counter: PartitionCounter
+) -> Episodes:
+    patterns = counts.patterns
+    size = len(patterns)
+    precedes_gap = _precedes_gap(counts, keywords)
+    table, table_keywords = _as_transitions(patterns, counter)
+    states = read_role(table, table_keywords, "state")
+    actions = read_role(table, table_keywords, "action")
+    rules = EpisodeRules(
+        keywords=keywords,
+        flags=patterns["flags"].to_numpy(),
+        next_flags=patterns["next flags"].to_numpy(),
+        precedes_gap=precedes_gap,
+        has_next_state=all_present(states, 2 * size)[size:],
+        counts=patterns["count"].to_numpy(),
+        describe_row=partial(_describe_example, patterns),
+    )
+    builder = EpisodeBuilder(table, table_keywords, np.arange(size), states, actions, rules)
+
+    roles = builder.roles
+    is_kept = roles.is_step | roles.opens_episode
+    mean_reward = None
+    reward_scatter = 0.0
+    if keywords.reward is not None:
+        reward_count, reward_sum, reward_squares = _reward_moments(patterns, roles, keywords)
+        mean_reward = ratio(reward_sum, reward_count, np.nan)
+        # A row that leads nowhere still shows what its action pays.
+        is_kept |= roles.is_kept & has(rules.flags, RowFlag.HAS_ACTION) & (reward_count > 0)
+        squared_deviations = (reward_squares - reward_sum * mean_reward).clip(min=0)
+        reward_scatter = float(np.nansum(squared_deviations[is_kept]))
+    episodes = builder.build(
         is_kept=is_kept,
         continues=np.zeros(size, dtype=bool),
-        reward=reward,
+        reward=mean_reward,
         episode=np.arange(size),
         episode_names=range(size),
-        step=1 - verdicts.opens.astype(np.int64),
+        step=np.where(roles.opens_episode, 0, 1),
     )
-    return replace(episodes, is_aggregated=True, reward_scatter=scatter)
+    return replace(episodes, is_aggregated=True, reward_scatter=reward_scatter)

@@ -19,13 +19,13 @@ from mcesid.spaces.labels import Label, from_cell, identity, plain
 _COMMA_DECIMAL = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][+-]?\d+)?")
 _COMMA_THOUSANDS = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?")
 _SPACED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([ '\u00a0\u202f\u2019]\d{3})+([.,]\d+)?")
-_FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(
-    ("0", "false", "f", "no", "n"), False
-)
+_TRUE_WORDS = {"1", "true", "t", "yes", "y"}
+_FALSE_WORDS = {"0", "false", "f", "no", "n"}
 
-
-MISSING_MARKS = {"na", "n/a", "#n/a", "null", "none", "-", "?", "."}
-_PROBED_ROWS = 1000
+# These mean no value among numbers, but may be labels among text.
+MISSING_MARKERS = {"na", "n/a", "#n/a", "null", "none", "-", "?", "."}
+EXACT_INTEGER_LIMIT = 2**53  # a float holds every whole number below it
+_SAMPLED_ROWS = 1000
 _RARE_SPELLING = 10  # times fewer uses
 
 
@@ -36,49 +36,64 @@ class Cells:
     is_ordered: bool = False  # the labels are in an order that the user chose
 
 
-def _standard_numbers(texts: list[str], table: Table, name: Column, is_number: bool) -> list[str]:
+def has_ordered_categories(dtype: Any) -> bool:
+    return isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
+
+
+def _tightened(text: str) -> str:
+    """With an ASCII minus sign, and without spaces or apostrophes between thousands."""
+    text = text.strip().replace("\u2212", "-")
+    return re.sub(r"[^\d.,+-]", "", text) if _SPACED_THOUSANDS.fullmatch(text) else text
+
+
+def _standard_numbers(texts: list[str], table: Table, name: Column, is_numeric: bool) -> list[str]:
     """Rewrite a column of numbers that has decimal commas or thousands separators."""
-    tight = [
-        re.sub(r"[^\d.,+-]", "", text) if _SPACED_THOUSANDS.fullmatch(text) else text
-        for text in (text.strip().replace("\u2212", "-") for text in texts)
-    ]
-    numbers = [text for text in tight if re.search(r"\d", text)]
-    as_decimal = all(map(_COMMA_DECIMAL.fullmatch, numbers))
-    as_thousands = all(map(_COMMA_THOUSANDS.fullmatch, numbers))
-    if not (as_decimal or as_thousands):
+    tight_texts = list(map(_tightened, texts))
+    numbers = [text for text in tight_texts if re.search(r"\d", text)]
+    may_be_decimal = all(map(_COMMA_DECIMAL.fullmatch, numbers))
+    may_be_thousands = all(map(_COMMA_THOUSANDS.fullmatch, numbers))
+    if not (may_be_decimal or may_be_thousands):
         return texts
-    with_comma = [text for text in numbers if "," in text]
     decimal = table.decimal
     if decimal is None:
-        if not with_comma:
-            return tight
-        if as_decimal and as_thousands and table.delimiter not in (",", ";"):
-            raise InputError(
-                f"In column {name!r}, {with_comma[0]!r} could have a decimal comma or a thousands "
-                "separator. Say which mark is the decimal one: decimal=',' or decimal='.'."
-            )
-        if table.delimiter == "," and not as_thousands and not is_number:
+        example = next((text for text in numbers if "," in text), None)
+        if example is None:
+            return tight_texts
+        if may_be_decimal and may_be_thousands:
+            if table.delimiter not in (",", ";"):
+                raise InputError(
+                    f"In column {name!r}, {example!r} could have a decimal comma or a thousands "
+                    "separator. Say which mark is the decimal one: decimal=',' or decimal='.'."
+                )
+            decimal = "." if table.delimiter == "," else ","
+        elif may_be_thousands:
+            decimal = "."
+        elif table.delimiter == "," and not is_numeric:
             return texts  # quoted labels such as "2,3"
-        decimal = "." if as_thousands and (table.delimiter == "," or not as_decimal) else ","
-    if decimal == "," and as_decimal:
-        return [text.replace(".", "").replace(",", ".") for text in tight]
-    return [text.replace(",", "") for text in tight] if as_thousands else texts
+        else:
+            decimal = ","
+    if decimal == "," and may_be_decimal:
+        return [text.replace(".", "").replace(",", ".") for text in tight_texts]
+    return [text.replace(",", "") for text in tight_texts] if may_be_thousands else texts
+
+
+def _hashable(cell: Any) -> Any:
+    return plain(cell) if isinstance(cell, list | np.ndarray) else cell
 
 
 def distinct_cells(
-    table: Table, column: Column, missing: Collection[Label], is_number: bool
+    table: Table, column: Column, missing: Collection[Label], is_numeric: bool
 ) -> tuple[Ints, list[Label]]:
-    """Codes into a column's distinct values, of which those that mean no value are None."""
+    """Codes into a column's distinct values, of which those that mean no value are None.
+
+    `is_numeric` says that the column is meant to hold numbers.
+    """
     series = table.column(column)
-    if series.dtype.kind == "O" and not isinstance(
-        series.dtype, pd.StringDtype | pd.CategoricalDtype
-    ):
-        series = series.astype(object).map(
-            lambda cell: plain(cell) if isinstance(cell, list | np.ndarray) else cell
-        )
-    is_ordered = isinstance(series.dtype, pd.CategoricalDtype) and series.cat.ordered
+    holds_labels = isinstance(series.dtype, pd.StringDtype | pd.CategoricalDtype)
+    if series.dtype.kind == "O" and not holds_labels:
+        series = series.astype(object).map(_hashable)
     try:
-        codes, distinct = pd.factorize(series, sort=bool(is_ordered))
+        codes, distinct = pd.factorize(series, sort=has_ordered_categories(series.dtype))
     except TypeError as error:
         raise InputError(
             f"Column {series.name!r} has a cell that cannot be a label ({error}). Use numbers, "
@@ -87,13 +102,15 @@ def distinct_cells(
     values = [plain(value) for value in distinct.tolist()]
     if table.delimiter:
         values = list(map(from_cell, values))
-        values = _standard_numbers(values, table, series.name, is_number)  # type: ignore[arg-type]
-    absent = {"", "nan", "NaN", "NAN", *(identity(plain(label)) for label in missing)}
-    marks = MISSING_MARKS if is_number else set()
-    return codes, [
-        None if identity(value) in absent or str(value).strip().lower() in marks else value
-        for value in values
-    ]
+        values = _standard_numbers(values, table, series.name, is_numeric)  # type: ignore[arg-type]
+    missing_labels = {"", "nan", "NaN", "NAN", *(identity(plain(label)) for label in missing)}
+
+    def is_missing(value: Label) -> bool:
+        if identity(value) in missing_labels:
+            return True
+        return is_numeric and str(value).strip().lower() in MISSING_MARKERS
+
+    return codes, [None if is_missing(value) else value for value in values]
 
 
 def _as_integers(series: "pd.Series[Any]", table: Table) -> Cells | None:
@@ -107,45 +124,54 @@ def _as_integers(series: "pd.Series[Any]", table: Table) -> Cells | None:
         is_whole = values.str.fullmatch(r"0|-?[1-9][0-9]{0,17}")
     else:
         values = values.astype(np.float64)
-        is_whole = (values == np.trunc(values)) & (np.abs(values) < 2**53)
+        is_whole = (values == np.trunc(values)) & (np.abs(values) < EXACT_INTEGER_LIMIT)
     return Cells(codes, values.astype(np.int64).tolist()) if np.all(is_whole) else None
+
+
+def _fold_spelling(label: str) -> str:
+    """Without what typing varies: case, spacing, forms of a character, and a last full stop."""
+    words = unicodedata.normalize("NFKC", label).split()
+    return " ".join(words).casefold().rstrip(".")
 
 
 def warn_of_lookalikes(cells: Cells, title: str) -> None:
     """A rare label that differs from a common one only as typing does."""
-    labels, codes = cells.labels, cells.codes
+    labels = cells.labels
     if not all(isinstance(label, str) for label in labels):
         return
-    uses = np.bincount(codes[codes >= 0], minlength=len(labels))
-    commonest: dict[str, int] = {}
+    uses = np.bincount(cells.codes[cells.codes >= 0], minlength=len(labels))
+    commonest_by_spelling: dict[str, int] = {}
     for code in np.argsort(-uses, kind="stable").tolist():
-        folded = (
-            " ".join(unicodedata.normalize("NFKC", labels[code]).split()).casefold().rstrip(".")
-        )
-        other = commonest.setdefault(folded, code)
-        if (
-            len(folded) > 2
-            and _RARE_SPELLING * uses[code] <= uses[other]
-            and folded not in MISSING_MARKS
-        ):
+        spelling = _fold_spelling(labels[code])
+        commonest = commonest_by_spelling.setdefault(spelling, code)
+        is_word = len(spelling) > 2 and spelling not in MISSING_MARKERS
+        if is_word and _RARE_SPELLING * uses[code] <= uses[commonest]:
             warn(
-                f"Column {title!r} has both {labels[other]!r} and {labels[code]!r}, which are "
+                f"Column {title!r} has both {labels[commonest]!r} and {labels[code]!r}, which are "
                 "kept apart. If they mean the same, spell them alike."
             )
             return
 
 
-def read_labels(table: Table, column: Column, missing: Collection[Label]) -> Cells:
-    if not missing and (integers := _as_integers(table.column(column), table)):
-        return integers
-    codes, values = distinct_cells(table, column, missing, is_number=False)
+def _is_text(values: list[Label], table: Table) -> bool:
+    """Whether a column's labels are text. In a file, one word among numbers makes them all so."""
     present = [value for value in values if value is not None]
-    is_text = all(isinstance(value, str) for value in present)
     if table.delimiter:
-        is_text = any(isinstance(identity(value), str) for value in present)
-    positions: dict[Hashable, int] = {}
+        return any(isinstance(identity(value), str) for value in present)
+    return all(isinstance(value, str) for value in present)
+
+
+def read_labels(table: Table, column: Column, missing: Collection[Label]) -> Cells:
+    """Spellings of one label, such as 3 and "3.0", get one code."""
+    series = table.column(column)
+    integers = None if missing else _as_integers(series, table)
+    if integers is not None:
+        return integers
+    codes, values = distinct_cells(table, column, missing, is_numeric=False)
+    is_text = _is_text(values, table)
+    code_by_key: dict[Hashable, int] = {}
     labels: list[Label] = []
-    recoded = np.full(len(values) + 1, -1)
+    merged_codes = np.full(len(values) + 1, -1)
     for index, value in enumerate(values):
         if value is None:
             continue
@@ -153,27 +179,25 @@ def read_labels(table: Table, column: Column, missing: Collection[Label]) -> Cel
         if is_text:
             # Among text, 1.10 and 1.1 may well be two things.
             key = value.strip() if isinstance(key, float) else str(key)
-        if key not in positions:
-            positions[key] = len(labels)
+        if key not in code_by_key:
+            code_by_key[key] = len(labels)
             labels.append(value if isinstance(value, tuple) else key)
-        recoded[index] = positions[key]
-    dtype = table.column(column).dtype
-    return Cells(
-        recoded[codes], labels, isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
-    )
+        merged_codes[index] = code_by_key[key]
+    return Cells(merged_codes[codes], labels, has_ordered_categories(series.dtype))
 
 
 def read_names(table: Table, column: Column, missing: Collection[Label]) -> Cells:
     """As read_labels, but every kind of space is the same, since nobody can tell them apart."""
     cells = read_labels(table, column, missing)
-    if str not in set(map(type, cells.labels)) or "".join(map(str, cells.labels)).isascii():
+    has_text = str in set(map(type, cells.labels))
+    if not has_text or "".join(map(str, cells.labels)).isascii():
         return cells
-    spelt = [re.sub(r"\s", " ", own) if isinstance(own, str) else own for own in cells.labels]
-    codes, labels = pd.factorize(np.fromiter(spelt, dtype=object))
-    return Cells(np.append(codes, -1)[cells.codes], labels.tolist())
+    names = [re.sub(r"\s", " ", name) if isinstance(name, str) else name for name in cells.labels]
+    merged_codes, labels = pd.factorize(np.fromiter(names, dtype=object))
+    return Cells(np.append(merged_codes, -1)[cells.codes], labels.tolist())
 
 
-def refusal(table: Table, column: Column, is_bad: Bools, expected: str) -> InputError:
+def bad_cell_error(table: Table, column: Column, is_bad: Bools, expected: str) -> InputError:
     position = int(is_bad.argmax())
     series = table.column(column)
     return InputError(
@@ -182,9 +206,7 @@ def refusal(table: Table, column: Column, is_bad: Bools, expected: str) -> Input
     )
 
 
-def numbers_and_faults(
-    table: Table, column: Column, missing: Collection[Label]
-) -> tuple[Floats, Bools]:
+def parse_numbers(table: Table, column: Column, missing: Collection[Label]) -> tuple[Floats, Bools]:
     """The numbers, and where a cell is neither a finite number nor empty."""
     series = table.column(column)
     if table.delimiter and table.decimal != "," and not missing:
@@ -193,39 +215,44 @@ def numbers_and_faults(
     if pd.api.types.is_numeric_dtype(series) and not missing:
         numbers = series.to_numpy(dtype=np.float64, na_value=np.nan)
         return numbers, np.isinf(numbers)
-    codes, values = distinct_cells(table, column, missing, is_number=True)
+    codes, values = distinct_cells(table, column, missing, is_numeric=True)
     cells = pd.Series([*values, None], dtype=object)
-    parsed = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=np.float64)
-    return parsed[codes], (cells.notna().to_numpy() & ~np.isfinite(parsed))[codes]
+    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=np.float64)
+    is_bad = cells.notna().to_numpy() & ~np.isfinite(numbers)
+    return numbers[codes], is_bad[codes]
 
 
 def read_numbers(table: Table, column: Column, missing: Collection[Label]) -> Floats:
     """NaN where there is no value."""
-    numbers, is_bad = numbers_and_faults(table, column, missing)
+    numbers, is_bad = parse_numbers(table, column, missing)
     if is_bad.any():
-        raise refusal(table, column, is_bad, "a finite number")
+        raise bad_cell_error(table, column, is_bad, "a finite number")
     return numbers
-
-
-def real_levels(table: Table, column: Column, missing: Collection[Label]) -> int:
-    """How many numbers a sample of the rows has, if any is fractional. Otherwise 0."""
-    sample = replace(table, frame=table.frame.iloc[:: max(len(table.frame) // _PROBED_ROWS, 1)])
-    values = {
-        identity(value) for value in distinct_cells(sample, column, missing, is_number=False)[1]
-    }
-    return len(values) if any(isinstance(value, float) for value in values) else 0
 
 
 def read_readings(table: Table, column: Column, missing: Collection[Label]) -> Floats | None:
     """As read_numbers, but None if the column holds text."""
-    numbers, is_bad = numbers_and_faults(table, column, missing)
+    numbers, is_bad = parse_numbers(table, column, missing)
     return None if is_bad.any() else numbers
 
 
-def read_flags(table: Table, column: Column, missing: Collection[Label]) -> Bools:
+def count_real_levels(table: Table, column: Column, missing: Collection[Label]) -> int:
+    """How many distinct values a sample of the rows has, if any is fractional. Otherwise 0."""
+    stride = max(len(table.frame) // _SAMPLED_ROWS, 1)
+    sample = replace(table, frame=table.frame.iloc[::stride])
+    _, values = distinct_cells(sample, column, missing, is_numeric=False)
+    levels = set(map(identity, values))
+    return len(levels) if any(isinstance(level, float) for level in levels) else 0
+
+
+def read_booleans(table: Table, column: Column, missing: Collection[Label]) -> Bools:
+    """An empty cell is false."""
     cells = read_labels(table, column, missing)
-    flags = [*(_FLAGS.get(str(label).lower()) for label in cells.labels), False]
-    is_bad = np.array([flag is None for flag in flags])[cells.codes]
+    words = [str(label).lower() for label in cells.labels]
+    words.append("false")  # for the code -1
+    is_true = np.array([word in _TRUE_WORDS for word in words])
+    is_false = np.array([word in _FALSE_WORDS for word in words])
+    is_bad = ~(is_true | is_false)[cells.codes]
     if is_bad.any():
-        raise refusal(table, column, is_bad, "true, false, 1 or 0")
-    return np.array(flags, dtype=bool)[cells.codes]
+        raise bad_cell_error(table, column, is_bad, "true, false, 1 or 0")
+    return is_true[cells.codes]

@@ -1,83 +1,64 @@
 """A whole table to Episodes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Ints
+from mcesid.base.arrays import Bools, Floats, Ints
 from mcesid.base.errors import InputError, warn
-from mcesid.logs.columns import combinations
+from mcesid.base.wording import counted
+from mcesid.logs.columns import TypedColumn, all_present, combinations
 from mcesid.logs.episodes import Episodes
-from mcesid.logs.read.assembly import Assembly, is_present, place_text, read_counts, read_flagged
-from mcesid.logs.read.cadence import Cadence, elapsed_after
+from mcesid.logs.read.builder import EpisodeBuilder
 from mcesid.logs.read.cells import read_names, read_numbers, warn_of_lookalikes
 from mcesid.logs.read.keywords import Keywords, as_list
-from mcesid.logs.read.rules import Mark, Rules, SortedRows, has, with_final_reward
+from mcesid.logs.read.places import place_text
+from mcesid.logs.read.row_flags import RowFlag, SortedRows, has
+from mcesid.logs.read.rules import EpisodeRules, RowRoles, with_final_reward
+from mcesid.logs.read.sampling_interval import SamplingInterval, elapsed_after
 from mcesid.logs.read.shapes import check_shape
-from mcesid.logs.read.steps import Steps, doubt_a_reshuffle, read_steps
+from mcesid.logs.read.step_column import StepColumn, StepKind, read_steps, warn_of_reshuffling
 from mcesid.logs.read.table import Table
-from mcesid.logs.read.typed_columns import read_role
+from mcesid.logs.read.typed_columns import read_counts, read_role, read_terminated, read_truncated
 from mcesid.spaces.labels import Label, identity, plain
+
+
+@dataclass(frozen=True)
+class _RowOrder:
+    """The rows that have an episode and a step, sorted by those."""
+
+    positions: Ints  # in the table
+    episode: Ints  # into episode_names
+    episode_names: list[Label]
+    steps: StepColumn | None
+    precedes_unplaced: Bools  # a row that lacks either may belong between this and the next
 
 
 def to_episodes(table: Table, keywords: Keywords) -> Episodes:
     _require_columns(table, keywords)
-    size, named = len(table.frame), keywords.names_episodes
-    order, episode, names, steps, is_hole = _sorted(table, keywords)
-
-    def place(row: int) -> str:
-        position = int(order[row])
-        cells = [table.column(column).iloc[position] for column in as_list(keywords.step)]
-        step = [identity(plain(cell)) for cell in cells]
-        return place_text([names[episode[row]]] * named, step, table.place(position))
-
-    states, actions = (read_role(table, keywords, role) for role in ("state", "action"))
+    order = _sort_rows(table, keywords)
+    states = read_role(table, keywords, "state")
+    actions = read_role(table, keywords, "action")
     check_shape(table, keywords, states)
-    has_state = is_present(states, len(states[0].values))
-    flagged, truncated = (own[order] for own in read_flagged(table, keywords))
-    counts = None if (counted := read_counts(table, keywords)) is None else counted[order]
-    is_whole = keywords.has_whole_transitions
-    marks = SortedRows(
-        is_first=np.diff(episode, prepend=-1) != 0,
-        flagged=flagged,
-        in_flagged_episode=(np.bincount(episode[flagged], minlength=len(names)) > 0)[episode],
-        truncated=truncated,
-        states=[own.values[order] for own in states if is_whole or flagged.any()],
-        next_states=[own.values[order + size] for own in states if is_whole],
-        has_state=has_state[order],
-        has_action=is_present(actions, size)[order],
-        counts=counts,
-    ).marks(named)
-    counts = np.broadcast_to(1.0, len(order)) if counts is None else counts
+    rules, steps_to_next = _rules_for(table, keywords, order, states, actions)
+    builder = EpisodeBuilder(table, keywords, order.positions, states, actions, rules)
 
-    advance = np.ones(len(order), dtype=np.int64)
-    if steps is not None:
-        elapsed = elapsed_after(steps, marks, keywords)
-        advance = Cadence.of(elapsed, counts, steps.kind, keywords, place).advance(elapsed)
-    advance += is_hole
-    has_next_state = has_state[order + size * is_whole]
-    rules = Rules(keywords, marks, np.roll(marks, -1), advance > 1, has_next_state, counts, place)
-    assembly = Assembly(table, keywords, order, states, actions, rules)
-
-    verdicts = assembly.verdicts
-    continues = verdicts.continues & np.roll(verdicts.is_kept, -1)
-    opens = has(marks, Mark.FIRST) if named else verdicts.opens | has(marks, Mark.FIRST)
-    owner, owner_names = (episode, names) if named else _unnamed(table, keywords, order, opens)
-    clock = np.subtract(np.cumsum(advance), advance, out=advance)
-    clock -= np.maximum.accumulate(clock * opens)
-    reward = None
-    if keywords.reward is not None:
-        reward = read_numbers(table, keywords.reward, keywords.absent)[order]
-        arriving = np.flatnonzero(verdicts.arrives_at_end & (not is_whole))
-        reward[arriving] = with_final_reward(reward[arriving], reward[arriving + 1])
-        reward[verdicts.is_end] = np.nan
-    return assembly.episodes(
-        is_kept=verdicts.is_kept,
-        continues=continues,
-        reward=reward,
-        episode=owner,
-        episode_names=owner_names,
-        step=clock,
+    roles = builder.roles
+    opens_episode = has(rules.flags, RowFlag.FIRST)
+    if not keywords.names_episodes:
+        opens_episode |= roles.opens_episode
+    episode, episode_names = _number_episodes(table, keywords, order, opens_episode)
+    step = _step_in_episode(steps_to_next, opens_episode)
+    del steps_to_next  # on long logs, what follows is the peak of memory
+    return builder.build(
+        is_kept=roles.is_kept,
+        continues=roles.continues & np.roll(roles.is_kept, -1),
+        reward=_read_rewards(table, keywords, order, roles),
+        episode=episode,
+        episode_names=episode_names,
+        step=step,
     )
 
 
@@ -95,57 +76,150 @@ def _require_columns(table: Table, keywords: Keywords) -> None:
             )
 
 
-def _episode_codes(table: Table, keywords: Keywords) -> tuple[Ints, list[Label]]:
+def _read_episodes(table: Table, keywords: Keywords) -> tuple[Ints, list[Label]]:
+    """Each row's episode, or -1, and the episodes' names."""
     columns = as_list(keywords.episode)
-    keys = [read_names(table, column, keywords.absent) for column in columns]
-    for column, cells in zip(columns, keys, strict=True):
-        warn_of_lookalikes(cells, table.title(column))
-    if not keys:
+    if not columns:
         return np.zeros(len(table.frame), dtype=np.int64), [0]
+    keys = [read_names(table, column, keywords.missing_labels) for column in columns]
+    for column, key in zip(columns, keys, strict=True):
+        warn_of_lookalikes(key, table.title(column))
     if len(keys) == 1:
         return keys[0].codes, keys[0].labels
-    examples, codes = combinations([key.codes for key in keys])
-    parts = ([key.labels[code] for code in key.codes[examples].tolist()] for key in keys)
-    return codes, list(zip(*parts, strict=True))
+    examples, episode = combinations([key.codes for key in keys])
+    name_parts = []
+    for key in keys:
+        name_parts.append([key.labels[code] for code in key.codes[examples].tolist()])
+    return episode, list(zip(*name_parts, strict=True))
 
 
-def _sorted(
-    table: Table, keywords: Keywords
-) -> tuple[Ints, Ints, list[Label], Steps | None, Bools]:
-    """The rows that can be placed, by episode and step, and which precede one that cannot."""
-    (episode, names), steps = _episode_codes(table, keywords), None
-    is_placed, columns = episode >= 0, as_list(keywords.step)
-    if columns:
-        steps = read_steps(table, columns, keywords.absent, keywords.step_format)
+def _sort_rows(table: Table, keywords: Keywords) -> _RowOrder:
+    episode, episode_names = _read_episodes(table, keywords)
+    is_placed = episode >= 0
+    steps = None
+    step_columns = as_list(keywords.step)
+    if step_columns:
+        steps = read_steps(table, step_columns, keywords.missing_labels, keywords.step_format)
         is_placed &= steps.is_present
-    order = np.flatnonzero(is_placed)
-    if len(order) == 0:
+    positions = np.flatnonzero(is_placed)
+    if len(positions) == 0:
         raise InputError("No row has both an episode and a step. Check those two columns.")
-    order = order[np.argsort(episode[order], kind="stable")]
-    episode = episode[order]
+
+    positions = positions[np.argsort(episode[positions], kind="stable")]
+    episode = episode[positions]
     if steps is not None:
-        steps = steps.take(order)
-        if ((steps.values[1:] < steps.values[:-1]) & (episode[1:] == episode[:-1])).any():
+        steps = steps.take(positions)
+        if steps.goes_back(episode):
             if steps.is_guessed:
-                doubt_a_reshuffle(steps, episode, table.title(columns[0]))
+                warn_of_reshuffling(steps, episode, table.title(step_columns[0]))
             by_step = np.lexsort((steps.values, episode))
-            order, steps = order[by_step], steps.take(by_step)
-    is_hole = np.zeros(len(order), dtype=bool)
-    if unplaced := len(is_placed) - len(order):
+            positions = positions[by_step]
+            steps = steps.take(by_step)
+
+    precedes_unplaced = np.zeros(len(positions), dtype=bool)
+    if unplaced_count := len(is_placed) - len(positions):
         warn(
-            f"The record was split at {unplaced:,} row{'s' * (unplaced > 1)} with no episode or "
-            f"step, the first in {table.place(int(is_placed.argmin()))}. Fill them in."
+            f"The record was split at {counted(unplaced_count, 'row')} with no episode or step, "
+            f"the first in {table.place(int(is_placed.argmin()))}. Fill them in."
         )
         # Such a row may belong to any episode that it lies within, unless the steps count on.
-        is_hole[:-1] = np.diff(np.cumsum(~is_placed)[order]) != 0
-        is_hole &= steps is None or steps.kind != "count"
-    return order, episode, names, steps, is_hole
+        if steps is None or steps.kind != StepKind.COUNT:
+            unplaced_above = np.cumsum(~is_placed)[positions]
+            precedes_unplaced[:-1] = np.diff(unplaced_above) != 0
+    return _RowOrder(positions, episode, episode_names, steps, precedes_unplaced)
 
 
-def _unnamed(
-    table: Table, keywords: Keywords, order: Ints, opens: Bools
+def _describe_row(table: Table, keywords: Keywords, order: _RowOrder, row: int) -> str:
+    position = int(order.positions[row])
+    episode = [order.episode_names[order.episode[row]]] if keywords.names_episodes else []
+    step_cells = [table.column(column).iloc[position] for column in as_list(keywords.step)]
+    step = [identity(plain(cell)) for cell in step_cells]
+    return place_text(episode, step, table.place(position))
+
+
+def _rules_for(
+    table: Table,
+    keywords: Keywords,
+    order: _RowOrder,
+    states: list[TypedColumn],
+    actions: list[TypedColumn],
+) -> tuple[EpisodeRules, Ints]:
+    """The rules for the sorted rows, and how many steps lie between each row and the next."""
+    positions = order.positions
+    row_count = len(table.frame)
+    terminated = read_terminated(table, keywords)[positions]
+    truncated = read_truncated(table, keywords)[positions]
+    counts = read_counts(table, keywords)
+    if counts is not None:
+        counts = counts[positions]
+    has_state = all_present(states, len(states[0].values))
+    # Any next states follow the table's rows.
+    next_rows = slice(row_count if keywords.has_whole_transitions else 0, None)
+    compared_states = states if keywords.has_whole_transitions or terminated.any() else []
+    next_states = states if keywords.has_whole_transitions else []
+    endings_by_episode = np.bincount(order.episode[terminated], minlength=len(order.episode_names))
+    flags = SortedRows(
+        is_first=np.diff(order.episode, prepend=-1) != 0,
+        terminated=terminated,
+        in_terminated_episode=(endings_by_episode > 0)[order.episode],
+        truncated=truncated,
+        states=[column.values[positions] for column in compared_states],
+        next_states=[column.values[next_rows][positions] for column in next_states],
+        has_state=has_state[positions],
+        has_action=all_present(actions, row_count)[positions],
+        counts=counts,
+    ).flags(keywords.names_episodes)
+
+    if counts is None:
+        counts = np.broadcast_to(1.0, len(positions))
+    describe_row = partial(_describe_row, table, keywords, order)
+    if order.steps is None:
+        steps_to_next = np.ones(len(positions), dtype=np.int64)
+    else:
+        elapsed = elapsed_after(order.steps, flags, keywords)
+        sampling = SamplingInterval.of(elapsed, counts, order.steps.kind, keywords, describe_row)
+        steps_to_next = sampling.steps_in(elapsed)
+    steps_to_next += order.precedes_unplaced
+    rules = EpisodeRules(
+        keywords=keywords,
+        flags=flags,
+        next_flags=np.roll(flags, -1),
+        precedes_gap=steps_to_next > 1,
+        has_next_state=has_state[next_rows][positions],
+        counts=counts,
+        describe_row=describe_row,
+    )
+    return rules, steps_to_next
+
+
+def _number_episodes(
+    table: Table, keywords: Keywords, order: _RowOrder, opens_episode: Bools
 ) -> tuple[Ints, Sequence[Label]]:
-    """With no episode column, episodes are numbered; the rows of a table of counts keep theirs."""
-    if keywords.count is not None:
-        return np.arange(len(order)), table.frame.index[order].tolist()
-    return np.cumsum(opens) - 1, range(int(opens.sum()))
+    """Each sorted row's episode, and the episodes' names."""
+    if keywords.names_episodes:
+        return order.episode, order.episode_names
+    if keywords.count is not None:  # each row of a table of counts is named by its line
+        return np.arange(len(order.positions)), table.frame.index[order.positions].tolist()
+    return np.cumsum(opens_episode) - 1, range(int(opens_episode.sum()))
+
+
+def _step_in_episode(steps_to_next: Ints, opens_episode: Bools) -> Ints:
+    step = np.cumsum(steps_to_next)
+    step -= steps_to_next  # now counted from the first row of all
+    episode_start = np.where(opens_episode, step, 0)
+    np.maximum.accumulate(episode_start, out=episode_start)
+    step -= episode_start
+    return step
+
+
+def _read_rewards(
+    table: Table, keywords: Keywords, order: _RowOrder, roles: RowRoles
+) -> Floats | None:
+    if keywords.reward is None:
+        return None
+    reward = read_numbers(table, keywords.reward, keywords.missing_labels)[order.positions]
+    if not keywords.has_whole_transitions:
+        arriving = np.flatnonzero(roles.arrives_at_end)
+        reward[arriving] = with_final_reward(reward[arriving], reward[arriving + 1])
+    reward[roles.is_end] = np.nan
+    return reward

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mcesid.base.arrays import Floats
 from mcesid.base.checks import one_of
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.columns import ColumnGroup
@@ -15,12 +16,7 @@ from mcesid.spaces.labels import Label, plain
 
 ColumnList = Column | Sequence[Column] | None
 
-_CHOICES = {
-    "ending": ("auto", "state", "action"),
-    "gaps": ("auto", "split", "join"),
-    "bin_labels": ("values", "numbers"),
-}
-_ONE_COLUMN = "reward", "logged_by", "terminated", "truncated", "outcome", "count"
+_SINGLE_COLUMN_ROLES = "reward", "logged_by", "terminated", "truncated", "outcome", "count"
 _ROLES = (
     "observation",
     "action",
@@ -28,7 +24,7 @@ _ROLES = (
     "step",
     "next_observation",
     "covariates",
-    *_ONE_COLUMN,
+    *_SINGLE_COLUMN_ROLES,
 )
 
 
@@ -36,6 +32,13 @@ def as_list(columns: Any) -> list[Any]:
     if columns is None:
         return []
     return [columns] if isinstance(columns, str) or not np.iterable(columns) else list(columns)
+
+
+def unlisted(columns: list[Any]) -> Any:
+    """Undoes `as_list`."""
+    if not columns:
+        return None
+    return columns[0] if len(columns) == 1 else columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +68,8 @@ class Keywords:
     action_space: Any = None
 
     def __post_init__(self) -> None:
-        observed, following = as_list(self.observation), as_list(self.next_observation)
+        observed = as_list(self.observation)
+        following = as_list(self.next_observation)
         if not observed:
             raise InputError("observation must name at least one column.")
         if following and len(following) != len(observed):
@@ -75,13 +79,15 @@ class Keywords:
             )
         if self.count is not None and not following:
             raise InputError("count is for tables of transitions: give next_observation too.")
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) is not None or "auto" in choices:
-                one_of(getattr(self, name), name, choices)
-        for role in _ONE_COLUMN:
-            if not isinstance(getattr(self, role), Hashable | None):
-                raise InputError(f"{role} must name one column, not {getattr(self, role)!r}.")
-        if self.ending == "action" and not self.has_flags:
+        one_of(self.ending, "ending", ("auto", "state", "action"))
+        one_of(self.gaps, "gaps", ("auto", "split", "join"))
+        if self.bin_labels is not None:
+            one_of(self.bin_labels, "bin_labels", ("values", "numbers"))
+        for role in _SINGLE_COLUMN_ROLES:
+            column = getattr(self, role)
+            if not isinstance(column, Hashable):
+                raise InputError(f"{role} must name one column, not {column!r}.")
+        if self.ending == "action" and not self.marks_endings:
             raise InputError(
                 "ending='action' needs the column that marks the endings. Give terminated or "
                 "outcome."
@@ -92,14 +98,15 @@ class Keywords:
             raise InputError("step_format is a format such as '%m.%Y' for the column in step=.")
 
     def named(self) -> dict[str, list[Column]]:
+        """The columns of each role."""
         return {role: as_list(getattr(self, role)) for role in _ROLES}
 
     @property
-    def absent(self) -> list[Label]:
+    def missing_labels(self) -> list[Label]:
         return as_list(self.missing)
 
     @property
-    def has_flags(self) -> bool:
+    def marks_endings(self) -> bool:
         return self.terminated is not None or self.outcome is not None
 
     @property
@@ -110,28 +117,33 @@ class Keywords:
     def has_whole_transitions(self) -> bool:
         return bool(as_list(self.next_observation))
 
-    def _positions(
-        self, table: Table, columns: Iterable[Column], name: str, *roles: str
+    def declared_space(self, role: str) -> Any:
+        return self.state_space if role == "state" else self.action_space
+
+    def _locate_among(
+        self, table: Table, columns: Iterable[Column], keyword: str, roles: Sequence[str]
     ) -> list[int]:
-        chosen = [table.locate(column) for column in columns]
+        """The positions of a keyword's columns, each of which must have one of these roles."""
+        positions = [table.locate(column) for column in columns]
         allowed = [table.locate(column) for role in roles for column in self.named()[role]]
-        if unused := [table.frame.columns[index] for index in chosen if index not in allowed]:
+        strays = [table.frame.columns[index] for index in positions if index not in allowed]
+        if strays:
             raise InputError(
-                f"{name} names {listing(unused)}; it applies only to the columns in "
+                f"{keyword} names {listing(strays)}; it applies only to the columns in "
                 f"{' or '.join(roles)}."
             )
-        return chosen
+        return positions
 
     def categorical_positions(self, table: Table) -> list[int]:
         roles = "observation", "next_observation", "action", "covariates"
-        return self._positions(table, as_list(self.categorical), "categorical", *roles)
+        return self._locate_among(table, as_list(self.categorical), "categorical", roles)
 
     def bins_by_position(self, table: Table) -> dict[int, Any]:
         if self.bins is None:
             return {}
         if isinstance(self.bins, Mapping):
-            chosen = self._positions(table, self.bins, "bins", "observation", "action")
-            return dict(zip(chosen, self.bins.values(), strict=True))
+            positions = self._locate_among(table, self.bins, "bins", ("observation", "action"))
+            return dict(zip(positions, self.bins.values(), strict=True))
         observed = [table.locate(column) for column in as_list(self.observation)]
         if len(as_list(self.bins)) == len(observed) and np.iterable(self.bins):
             return dict(zip(observed, self.bins, strict=True))
@@ -139,19 +151,28 @@ class Keywords:
 
     def reading(self, states: ColumnGroup, actions: ColumnGroup, by_action: bool) -> dict[str, Any]:
         """The keywords that read another table in the same way, and into the same bins."""
-        named = {
-            role: [int(column) if isinstance(column, Integral) else column for column in columns]
-            for role, columns in (self.named() | {"categorical": as_list(self.categorical)}).items()
-        }
-        edges = {
-            name: column.axis.edges
-            for role, group in (("observation", states), ("action", actions))
-            for name, column in zip(named[role], group.columns, strict=False)
-            if column.axis is not None and column.axis.edges is not None
-        }
-        keywords = {role: own[0] if len(own) == 1 else own for role, own in named.items() if own}
-        stated = {name: getattr(self, name) for name in ("gaps", "step_format", "bin_labels")}
-        keywords |= {name: own for name, own in stated.items() if own not in (None, "auto")}
-        if self.has_flags:
+        named = self.named() | {"categorical": as_list(self.categorical)}
+        named = {role: list(map(_built_in, columns)) for role, columns in named.items()}
+        keywords = {role: unlisted(columns) for role, columns in named.items() if columns}
+        for option in ("gaps", "step_format", "bin_labels"):
+            if getattr(self, option) not in (None, "auto"):
+                keywords[option] = getattr(self, option)
+        if self.marks_endings:
             keywords["ending"] = "action" if by_action else "state"
-        return keywords | {"bins": edges or None, "missing": [plain(m) for m in self.absent]}
+        edges = _bin_edges(named["observation"], states) | _bin_edges(named["action"], actions)
+        keywords["bins"] = edges or None
+        keywords["missing"] = [plain(label) for label in self.missing_labels]
+        return keywords
+
+
+def _built_in(column: Any) -> Column:
+    """A NumPy integer could not be saved."""
+    return int(column) if isinstance(column, Integral) else column
+
+
+def _bin_edges(names: list[Column], group: ColumnGroup) -> dict[Column, Floats]:
+    return {
+        name: column.axis.edges
+        for name, column in zip(names, group.columns, strict=False)
+        if column.axis is not None and column.axis.edges is not None
+    }

@@ -12,12 +12,14 @@ from mcesid.base.arrays import AnyArray
 from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError, listing
 
+_BYTES_A_NUMBER = 16  # as it is loaded, and again in the frame
 
-def _columns(name: str, value: Any) -> Iterator[tuple[str, AnyArray]]:
+
+def _columns_of(name: str, value: Any) -> Iterator[tuple[str, AnyArray]]:
     """A matrix's columns are name.0, name.1 and so on, and a structure's fields name.field."""
     if isinstance(value, dict):
-        for field, own in value.items():
-            yield from _columns(f"{name}.{field}", own)
+        for field, content in value.items():
+            yield from _columns_of(f"{name}.{field}", content)
     elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size > 1:
         value = value.astype(value.dtype.newbyteorder("="), copy=False)
         if value.ndim == 1:
@@ -25,13 +27,14 @@ def _columns(name: str, value: Any) -> Iterator[tuple[str, AnyArray]]:
         elif value.ndim == 2:
             # Time is the longer side, whichever way the matrix was saved.
             channels = value.T if value.shape[0] >= value.shape[1] else value
-            yield from ((f"{name}.{index}", own) for index, own in enumerate(channels))
+            for index, channel in enumerate(channels):
+                yield f"{name}.{index}", channel
 
 
 def _variables(path: Any) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
-            size = sum(16 * math.prod(shape) for _, shape, _ in whosmat(file))
+            size = _BYTES_A_NUMBER * sum(math.prod(shape) for _, shape, _ in whosmat(file))
             require_memory(size, f"Reading {path}", "Save only the variables that you need.")
             return dict(loadmat(file, simplify_cells=True))
     except (InputError, MemoryError):
@@ -46,18 +49,22 @@ def _variables(path: Any) -> dict[str, Any]:
 
 def read_matlab(path: Any, wanted: Sequence[object]) -> pd.DataFrame:
     """The columns as long as the `wanted` ones, or else the longest, in the file's order."""
-    variables = _variables(path).items()
-    columns = dict(pair for own in variables if own[0][:2] != "__" for pair in _columns(*own))
+    columns: dict[str, AnyArray] = {}
+    for name, value in _variables(path).items():
+        if not name.startswith("__"):  # the file's header, version and so on
+            columns.update(_columns_of(name, value))
     if not columns:
         raise InputError(
             f"{path} holds no vector or matrix of numbers. Save the signals as plain arrays, not "
             "as objects such as iddata or timeseries."
         )
-    lengths = {name: len(own) for name, own in columns.items() if name in wanted}
+    lengths = {name: len(column) for name, column in columns.items() if name in wanted}
     if len(set(lengths.values())) > 1:
         raise InputError(
             f"In {path}, {listing(lengths)} have {listing(lengths.values())} rows. Name variables "
             "of one length."
         )
-    rows = max(lengths.values() or map(len, columns.values()))
-    return pd.DataFrame({name: own for name, own in columns.items() if len(own) == rows})
+    row_count = max(lengths.values() or map(len, columns.values()))
+    return pd.DataFrame(
+        {name: column for name, column in columns.items() if len(column) == row_count}
+    )

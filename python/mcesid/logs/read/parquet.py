@@ -32,10 +32,11 @@ def is_parquet(source: Any) -> bool:
 
 def to_frame(table: Any, **options: Any) -> pd.DataFrame:
     """An Arrow table, whose long integers stay exact beside a null."""
-    has_holes = any(own.null_count and own.type in _NULLABLE for own in table.columns)
-    frame: pd.DataFrame = table.to_pandas(
-        types_mapper=_NULLABLE.get if has_holes else None, **options
+    has_null_integers = any(
+        column.null_count and column.type in _NULLABLE for column in table.columns
     )
+    types_mapper = _NULLABLE.get if has_null_integers else None
+    frame: pd.DataFrame = table.to_pandas(types_mapper=types_mapper, **options)
     return frame
 
 
@@ -47,36 +48,47 @@ def _natural_order(path: str) -> list[Any]:
 def _files(source: ParquetSource) -> list[str]:
     """A list keeps its order. Names that begin with _ or . are passed over, as pyarrow does."""
     if isinstance(source, list | tuple):
-        return [path for own in source for path in _files(own)]
+        return [path for item in source for path in _files(item)]
     path = os.fspath(source)  # type: ignore[arg-type]
     if os.path.isfile(path):
         return [path]
     pattern = os.path.join(glob.escape(path), "**") if os.path.isdir(path) else path
-    fixed = next((i for i, own in enumerate(Path(pattern).parts) if "*" in own or "?" in own), -1)
-    found = {
-        file
-        for match in glob.glob(pattern, recursive=True)
-        if not any(own.startswith(("_", ".")) for own in Path(match).parts[fixed:])
-        for file in ([match] if os.path.isfile(match) else [] if "**" in pattern else _files(match))
-    }
-    return sorted(found, key=_natural_order)
+    files = set()
+    for match in _visible_matches(pattern):
+        if os.path.isfile(match):
+            files.add(match)
+        elif "**" not in pattern:  # which would match the folder's files by itself
+            files.update(_files(match))
+    return sorted(files, key=_natural_order)
 
 
-def _common_type(known: Any, other: Any) -> Any:
-    if known == other:
-        return known
-    if pyarrow.types.is_dictionary(known) != pyarrow.types.is_dictionary(other):
-        known, other = (
-            own.value_type if pyarrow.types.is_dictionary(own) else own for own in (known, other)
-        )
-    if pyarrow.null() not in (known, other):
-        known, other = (pyarrow.int8() if own == pyarrow.bool_() else own for own in (known, other))
-    schemas = [pyarrow.schema({"": own}) for own in (known, other)]
+def _visible_matches(pattern: str) -> Iterator[str]:
+    """The folders before the first wildcard were named by the user, and may have any name."""
+    parts = Path(pattern).parts
+    wildcards = [depth for depth, part in enumerate(parts) if "*" in part or "?" in part]
+    first_checked = wildcards[0] if wildcards else -1
+    for match in glob.glob(pattern, recursive=True):
+        if not any(part.startswith(("_", ".")) for part in Path(match).parts[first_checked:]):
+            yield match
+
+
+def _common_type(first: Any, second: Any) -> Any:
+    """The Arrow type that holds the values of both."""
+    if first == second:
+        return first
+    types = [first, second]
+    is_dictionary = pyarrow.types.is_dictionary
+    if is_dictionary(first) != is_dictionary(second):
+        types = [dtype.value_type if is_dictionary(dtype) else dtype for dtype in types]
+    if pyarrow.null() not in types:
+        types = [pyarrow.int8() if dtype == pyarrow.bool_() else dtype for dtype in types]
+    schemas = [pyarrow.schema({"": dtype}) for dtype in types]
     return pyarrow.unify_schemas(schemas, promote_options="permissive").field(0).type
 
 
 @contextmanager
-def _blaming(path: str) -> Iterator[None]:
+def _reading(path: str) -> Iterator[None]:
+    """Names the file in any error."""
     try:
         yield
     except (OSError, pyarrow.ArrowException) as error:
@@ -103,51 +115,52 @@ class ParquetDataset:
                 "folder, a pattern or a list of them."
             )
         pd.DataFrame().to_parquet()  # has pandas register its own Arrow types, such as periods
-        with _blaming(files[0]):
+        with _reading(files[0]):
             dataset = pyarrow.dataset.dataset(files, format="parquet", partitioning="hive")
         fragments = []
         types: dict[str, Any] = {}
         for fragment in dataset.get_fragments():
-            with _blaming(fragment.path):
-                if fragment.metadata.num_rows:  # the types of an empty part are arbitrary
-                    fragments.append(fragment)
-                    for own in fragment.physical_schema:
-                        types[own.name] = _common_type(types.get(own.name, own.type), own.type)
+            with _reading(fragment.path):
+                if not fragment.metadata.num_rows:  # the types of an empty part are arbitrary
+                    continue
+                fragments.append(fragment)
+                for field in fragment.physical_schema:
+                    types[field.name] = _common_type(types.get(field.name, field.type), field.type)
         # The rest are the keys of folders such as year=2024.
-        types |= {own.name: own.type for own in dataset.schema if own.name not in types}
+        for field in dataset.schema:
+            types.setdefault(field.name, field.type)
         metadata = (fragments[0].physical_schema if fragments else dataset.schema).metadata
         return cls(fragments, pyarrow.schema(types, metadata))
 
-    def whole(self) -> pd.DataFrame:
+    def read(self) -> pd.DataFrame:
         tables = []
         for fragment in self.fragments:
-            with _blaming(fragment.path):
+            with _reading(fragment.path):
                 tables.append(fragment.to_table(self.schema))
         table = pyarrow.concat_tables(tables or [self.schema.empty_table()])
+        if len(tables) == 1:
+            return to_frame(table)
         # What pandas noted of the first part's types and index need not hold for the others.
-        return (
-            to_frame(table)
-            if len(tables) == 1
-            else self.named(to_frame(table, ignore_metadata=True))
-        )
+        return self.with_pandas_names(to_frame(table, ignore_metadata=True))
 
-    def named(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def with_pandas_names(self, frame: pd.DataFrame) -> pd.DataFrame:
         """With the column names that pandas wrote, which Parquet holds as text."""
         written = self.schema.empty_table().to_pandas().columns
         return frame.rename(columns={str(name): name for name in written})
 
 
 def batches(fragment: Any, schema: Any, columns: list[str]) -> Iterator[pd.DataFrame]:
-    held: list[Any] = []
-    with _blaming(fragment.path):
+    """A file's rows as frames of about `_ROWS_AT_ONCE`, into which small row groups are joined."""
+    pending: list[Any] = []
+    with _reading(fragment.path):
         # A row group at a time, since a scan of a whole file reads far ahead.
         for group in fragment.split_by_row_group():
             for batch in group.to_batches(
                 schema, columns, batch_size=_ROWS_AT_ONCE, use_threads=False
             ):
-                held.append(batch)
-                if 2 * sum(map(len, held)) > _ROWS_AT_ONCE:
-                    yield to_frame(pyarrow.Table.from_batches(held), ignore_metadata=True)
-                    held = []
-        if held:
-            yield to_frame(pyarrow.Table.from_batches(held), ignore_metadata=True)
+                pending.append(batch)
+                if 2 * sum(map(len, pending)) > _ROWS_AT_ONCE:
+                    yield to_frame(pyarrow.Table.from_batches(pending), ignore_metadata=True)
+                    pending = []
+        if pending:
+            yield to_frame(pyarrow.Table.from_batches(pending), ignore_metadata=True)

@@ -25,7 +25,8 @@ def _on_frame(task: Task[T], width: int, frame: pd.DataFrame) -> T:
 class ParquetPartitions:
     def __init__(self, source: ParquetSource) -> None:
         self._dataset = ParquetDataset.open(source)
-        self.header = self._dataset.named(pd.DataFrame(columns=self._dataset.schema.names))
+        stored_header = pd.DataFrame(columns=self._dataset.schema.names)
+        self.header = self._dataset.with_pandas_names(stored_header)
 
     def select(self, positions: list[int]) -> None:
         self._columns = [self._dataset.schema.names[index] for index in positions]
@@ -38,7 +39,8 @@ class ParquetPartitions:
 
 class DaskPartitions:
     def __init__(self, frame: Any) -> None:
-        self._frame = frame if frame.index.name in (None, *frame.columns) else frame.reset_index()
+        index_is_a_further_column = frame.index.name not in (None, *frame.columns)
+        self._frame = frame.reset_index() if index_is_a_further_column else frame
         self.header = pd.DataFrame(columns=self._frame.columns)
 
     def select(self, positions: list[int]) -> None:
@@ -51,5 +53,8 @@ class DaskPartitions:
         return dask.compute(*map(on_frame, self._parts), scheduler=client)
 
 
-def partitions_of(source: Any) -> ParquetPartitions | DaskPartitions:
+Partitions = ParquetPartitions | DaskPartitions
+
+
+def partitions_of(source: Any) -> Partitions:
     return DaskPartitions(source) if hasattr(source, "to_delayed") else ParquetPartitions(source)

@@ -1,261 +1,243 @@
-"""The episode rules: which rows are steps, where runs break, and how episodes end.
+"""The episode rules: which rows are steps, where segments break, and how episodes end.
 
-They see a row only through its marks and those of the row after it. So they apply alike to a whole
-table, and to a count of the kinds of row in one that was read by parts.
+They see a row only through its flags and those of the row after it. So they apply alike to a whole
+table, and to the counts of row patterns in one that was read by parts.
+
+Throughout, `by_action` says that an episode's last row is a step whose action ended it, and not
+just a last observation.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntFlag, auto
 from functools import cached_property
 
 import numpy as np
 
 from mcesid.base.arrays import AnyArray, Bools, Floats
 from mcesid.base.errors import warn
+from mcesid.base.wording import counted
 from mcesid.logs.columns import TypedColumn, occur_in
-from mcesid.logs.read.cells import MISSING_MARKS
+from mcesid.logs.read.cells import MISSING_MARKERS
 from mcesid.logs.read.keywords import Keywords
-from mcesid.logs.read.typed_columns import Place
+from mcesid.logs.read.places import DescribeRow
+from mcesid.logs.read.row_flags import RowFlag, has
+
+_PLACEHOLDER_ACTIONS = {"-1", *MISSING_MARKERS}
 
 
-class Mark(IntFlag):
-    """What a row shows of itself and of its neighbours in the same named episode."""
-
-    FIRST = auto()
-    LAST = auto()
-    FLAGGED = auto()
-    AFTER_FLAG = auto()
-    TRUNCATED = auto()
-    AFTER_TRUNCATION = auto()
-    IN_FLAGGED_EPISODE = auto()  # kept only on rows that may be the last
-    REPEAT = auto()  # of the flagged row before it
-    BEFORE_REPEAT = auto()
-    CHAINED = auto()  # a whole transition that leaves from where the last one arrived
-    HAS_STATE = auto()
-    HAS_ACTION = auto()
-
-
-def previous(values: Bools) -> Bools:
-    return np.append(False, values[:-1])
-
-
-def _following(values: Bools) -> Bools:
-    return np.append(values[1:], False)
-
-
-def has(marks: AnyArray, mark: Mark) -> Bools:
-    return marks & mark.value != 0
-
-
-@dataclass(frozen=True)
-class SortedRows:
-    """Rows in order of episode and step. Columns of states and actions need only be comparable."""
-
-    is_first: Bools
-    flagged: Bools
-    in_flagged_episode: Bools
-    truncated: Bools
-    states: list[AnyArray]
-    next_states: list[AnyArray]  # empty unless each row is a whole transition
-    has_state: Bools
-    has_action: Bools
-    counts: Floats | None
-
-    def _same_as_last(self, these: list[AnyArray], last: list[AnyArray]) -> Bools:
-        same = [own[1:] == other[:-1] for own, other in zip(these, last, strict=True)]
-        return np.append(False, np.all(same, axis=0)) & ~self.is_first
-
-    def marks(self, names_episodes: bool) -> AnyArray:
-        is_last = np.append(self.is_first[1:], True)
-        found = {
-            Mark.FIRST: self.is_first,
-            Mark.LAST: is_last,
-            Mark.HAS_STATE: self.has_state,
-            Mark.HAS_ACTION: self.has_action,
-            Mark.IN_FLAGGED_EPISODE: self.in_flagged_episode & (is_last | self.flagged),
-        }
-        if self.flagged.any():
-            after_flag = previous(self.flagged) & ~self.is_first
-            found |= {Mark.FLAGGED: self.flagged, Mark.AFTER_FLAG: after_flag}
-            # Two unnamed episodes of one whole transition may well be alike.
-            if names_episodes or not self.next_states:
-                repeats = self.flagged & after_flag & self._same_as_last(self.states, self.states)
-                found |= {Mark.REPEAT: repeats, Mark.BEFORE_REPEAT: _following(repeats)}
-        if self.truncated.any():
-            found[Mark.TRUNCATED] = self.truncated
-            found[Mark.AFTER_TRUNCATION] = previous(self.truncated) & ~self.is_first
-        if self.next_states and (names_episodes or self.counts is None):
-            counts = [] if self.counts is None else [self.counts]
-            found[Mark.CHAINED] = self._same_as_last(
-                self.states + counts, self.next_states + counts
-            )
-        marks = np.zeros(len(is_last), dtype=np.uint16)
-        for mark, is_set in found.items():
-            marks |= is_set * np.uint16(mark.value)
-        return marks
-
-
-@dataclass(frozen=True)
-class Verdicts:
-    """For each row."""
+@dataclass(frozen=True, kw_only=True)
+class RowRoles:
+    """What the rules make of each row."""
 
     is_kept: Bools
-    opens: Bools  # an episode
+    opens_episode: Bools
     is_step: Bools
-    reaches: Bools  # the step's next state is known
+    reaches_state: Bools  # the step's next state is known
     ends_by_action: Bools
     arrives_at_end: Bools  # the step's next state is the episode's last
     is_end: Bools  # the row is such a last observation
-    continues: Bools  # the next row is in the same run
+    continues: Bools  # the next row is in the same segment
     is_start_known: bool
 
 
 @dataclass(frozen=True)
-class Rules:
+class _Boundaries:
+    is_surplus: Bools  # the row repeats an ending
+    closes_segment: Bools
+    ends_episode: Bools
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeRules:
     keywords: Keywords
-    marks: AnyArray
-    next_marks: AnyArray
-    is_gap: Bools  # to the next row
+    flags: AnyArray
+    next_flags: AnyArray
+    precedes_gap: Bools
     has_next_state: Bools
     counts: Floats
-    place: Place
+    describe_row: DescribeRow
 
     @cached_property
-    def _flags_mark_rows(self) -> bool:
-        """Otherwise a flag is on every row of an episode that ended."""
-        changes = has(self.marks, Mark.FLAGGED) != has(self.marks, Mark.AFTER_FLAG)
-        return bool((changes & ~has(self.marks, Mark.FIRST)).any())
+    def _terminated_marks_rows(self) -> bool:
+        """Otherwise `terminated` is true on every row of an episode that ended."""
+        changes = has(self.flags, RowFlag.TERMINATED) != has(self.flags, RowFlag.AFTER_TERMINATED)
+        return bool((changes & ~has(self.flags, RowFlag.FIRST)).any())
 
     @property
-    def _flags_part_episodes(self) -> bool:
-        given = self.keywords
-        is_stated = given.ending == "action" or given.count is not None
-        return not given.names_episodes and (self._flags_mark_rows or is_stated)
+    def _terminated_separates_episodes(self) -> bool:
+        if self.keywords.names_episodes:
+            return False
+        is_stated = self.keywords.ending == "action" or self.keywords.count is not None
+        return is_stated or self._terminated_marks_rows
 
-    def _standing(self, marks: AnyArray, by_action: bool) -> tuple[Bools, Bools, Bools]:
-        """Whether each row is surplus, whether it closes a run, and whether it ends an episode."""
-        nothing, flagged = Mark(0), has(marks, Mark.FLAGGED)
-        closing = Mark.LAST if self.keywords.names_episodes else Mark.LAST | Mark.TRUNCATED
-        if self._flags_part_episodes:
-            surplus = nothing if by_action else Mark.REPEAT
-            return has(marks, surplus), has(marks, closing) | flagged, flagged
-        if self._flags_mark_rows and by_action:
-            return flagged & has(marks, Mark.AFTER_FLAG), has(marks, closing) | flagged, flagged
-        closes = has(marks, closing | (Mark.BEFORE_REPEAT if self._flags_mark_rows else nothing))
-        surplus = Mark.REPEAT if self._flags_mark_rows else nothing
-        return has(marks, surplus), closes, closes & has(marks, Mark.IN_FLAGGED_EPISODE)
+    def _boundaries(self, flags: AnyArray, by_action: bool) -> _Boundaries:
+        terminated = has(flags, RowFlag.TERMINATED)
+        is_surplus = np.zeros_like(terminated)
+        closes = has(flags, RowFlag.LAST)
+        if not self.keywords.names_episodes:
+            closes |= has(flags, RowFlag.TRUNCATED)
+        if self._terminated_separates_episodes:
+            if not by_action:
+                is_surplus = has(flags, RowFlag.REPEAT)
+            return _Boundaries(is_surplus, closes | terminated, ends_episode=terminated)
+        if self._terminated_marks_rows and by_action:
+            is_surplus = terminated & has(flags, RowFlag.AFTER_TERMINATED)
+            return _Boundaries(is_surplus, closes | terminated, ends_episode=terminated)
+        if self._terminated_marks_rows:
+            is_surplus = has(flags, RowFlag.REPEAT)
+            closes |= has(flags, RowFlag.BEFORE_REPEAT)
+        ends_episode = closes & has(flags, RowFlag.IN_TERMINATED_EPISODE)
+        return _Boundaries(is_surplus, closes, ends_episode)
 
     def _is_cut(self) -> Bools:
-        """A truncation cuts a named episode, unless the next row is flagged too or closes it."""
-        is_closing = has(self.next_marks, Mark.LAST) & ~has(self.next_marks, Mark.HAS_ACTION)
-        goes_on = has(self.next_marks, Mark.TRUNCATED) | is_closing
-        return has(self.marks, Mark.TRUNCATED) & ~goes_on
+        """A truncation cuts a named episode, unless the next row is truncated too or closes it."""
+        next_closes = has(self.next_flags, RowFlag.LAST) & ~has(self.next_flags, RowFlag.HAS_ACTION)
+        goes_on = has(self.next_flags, RowFlag.TRUNCATED) | next_closes
+        return has(self.flags, RowFlag.TRUNCATED) & ~goes_on
 
-    def judge(self, by_action: bool) -> Verdicts:
-        marks, given = self.marks, self.keywords
-        surplus, closes, ends = self._standing(marks, by_action)
-        is_kept = has(marks, Mark.HAS_STATE) & ~surplus & (self.counts > 0)
-        acts = is_kept & has(marks, Mark.HAS_ACTION)
-        is_linked = ~closes & ~self.is_gap & ~self._is_cut()
-        opens = has(marks, Mark.FIRST)
-        if not given.names_episodes:
-            after = Mark.AFTER_FLAG if self._flags_part_episodes else Mark(0)
-            opens = opens | has(marks, after | Mark.AFTER_TRUNCATION)
-        ends_by_action, is_start_known = acts & ends & by_action, True
-        if given.has_whole_transitions:
-            reaches = acts & self.has_next_state & ~ends_by_action
-            is_kept = is_step = acts if by_action else reaches
-            arrives_at_end, is_end = reaches & ends, np.zeros_like(ends)
-            continues = reaches & is_linked & has(self.next_marks, Mark.CHAINED)
-            is_loose = is_kept & ~opens & ~has(marks, Mark.CHAINED)
-            is_start_known = not is_loose.any() or (given.names_episodes and given.step is not None)
-            opens = opens if given.names_episodes else opens | is_loose
-        else:
-            continues = reaches = acts & is_linked & has(self.next_marks, Mark.HAS_STATE)
-            is_step, is_end = acts if by_action else reaches, is_kept & ends & ~ends_by_action
-            next_acts = has(self.next_marks, Mark.HAS_ACTION) & by_action
-            arrives_at_end = reaches & self._standing(self.next_marks, by_action)[2] & ~next_acts
-        return Verdicts(
-            is_kept,
-            opens & is_kept,
-            is_step,
-            reaches,
-            ends_by_action,
-            arrives_at_end,
-            is_end,
-            continues,
-            is_start_known,
+    def _opens_episode(self) -> Bools:
+        opening = RowFlag.FIRST
+        if not self.keywords.names_episodes:
+            opening |= RowFlag.AFTER_TRUNCATED
+        if self._terminated_separates_episodes:
+            opening |= RowFlag.AFTER_TERMINATED
+        return has(self.flags, opening)
+
+    def roles(self, by_action: bool) -> RowRoles:
+        boundaries = self._boundaries(self.flags, by_action)
+        is_usable = has(self.flags, RowFlag.HAS_STATE) & ~boundaries.is_surplus & (self.counts > 0)
+        is_linked = ~boundaries.closes_segment & ~self.precedes_gap & ~self._is_cut()
+        if self.keywords.has_whole_transitions:
+            return self._transition_roles(is_usable, is_linked, boundaries.ends_episode, by_action)
+        return self._observation_roles(is_usable, is_linked, boundaries.ends_episode, by_action)
+
+    def _observation_roles(
+        self, is_usable: Bools, is_linked: Bools, ends_episode: Bools, by_action: bool
+    ) -> RowRoles:
+        """Where a step's next state is in the next row, if `is_linked` to it."""
+        acts = is_usable & has(self.flags, RowFlag.HAS_ACTION)
+        ends_by_action = acts & ends_episode if by_action else np.zeros_like(acts)
+        reaches_state = acts & is_linked & has(self.next_flags, RowFlag.HAS_STATE)
+        arrives_at_end = reaches_state & self._boundaries(self.next_flags, by_action).ends_episode
+        if by_action:
+            arrives_at_end &= ~has(self.next_flags, RowFlag.HAS_ACTION)
+        return RowRoles(
+            is_kept=is_usable,
+            opens_episode=self._opens_episode() & is_usable,
+            is_step=acts if by_action else reaches_state,
+            reaches_state=reaches_state,
+            ends_by_action=ends_by_action,
+            arrives_at_end=arrives_at_end,
+            is_end=is_usable & ends_episode & ~ends_by_action,
+            continues=reaches_state,
+            is_start_known=True,
         )
 
-    def is_ended_by_action(self, states: list[TypedColumn], actions: list[TypedColumn]) -> bool:
-        """What `ending` says, or else what the flagged rows show."""
-        given = self.keywords
-        if given.ending != "auto" or not given.has_flags:
-            return given.ending == "action"
-        surplus, _, ends = self._standing(self.marks, by_action=False)
-        ends = ends & ~surplus & has(self.marks, Mark.HAS_STATE)
-        acts = (
-            ends & has(self.marks, Mark.HAS_ACTION) & bool(actions or given.has_whole_transitions)
+    def _transition_roles(
+        self, is_usable: Bools, is_linked: Bools, ends_episode: Bools, by_action: bool
+    ) -> RowRoles:
+        """Where each row holds its next state."""
+        acts = is_usable & has(self.flags, RowFlag.HAS_ACTION)
+        ends_by_action = acts & ends_episode if by_action else np.zeros_like(acts)
+        reaches_state = acts & self.has_next_state & ~ends_by_action
+        is_step = acts if by_action else reaches_state
+        opens_episode = self._opens_episode()
+        is_unchained = is_step & ~opens_episode & ~has(self.flags, RowFlag.CHAINED)
+        is_order_stated = self.keywords.names_episodes and self.keywords.step is not None
+        if not self.keywords.names_episodes:
+            opens_episode |= is_unchained
+        return RowRoles(
+            is_kept=is_step,
+            opens_episode=opens_episode & is_step,
+            is_step=is_step,
+            reaches_state=reaches_state,
+            ends_by_action=ends_by_action,
+            arrives_at_end=reaches_state & ends_episode,
+            is_end=np.zeros_like(is_step),
+            continues=reaches_state & is_linked & has(self.next_flags, RowFlag.CHAINED),
+            is_start_known=is_order_stated or not is_unchained.any(),
         )
+
+    def infer_by_action(self, states: list[TypedColumn], actions: list[TypedColumn]) -> bool:
+        """Whether the rows that end episodes show that their actions did, with a warning if so."""
+        boundaries = self._boundaries(self.flags, by_action=False)
+        ends = boundaries.ends_episode & ~boundaries.is_surplus & has(self.flags, RowFlag.HAS_STATE)
+        acts = ends & has(self.flags, RowFlag.HAS_ACTION)
         if not acts.any():
             return False
-        if given.has_whole_transitions:
+        if self.keywords.has_whole_transitions:
             acts &= ~self.has_next_state
-            is_needed = True
+        elif not actions:
+            return False
         else:
-            moves = self.judge(by_action=False).reaches
-            acts &= ~_is_filler(actions, moves)
-            is_passed = occur_in(states, moves, otherwise=False)
-            is_needed = bool((acts & (is_passed | ~occur_in(actions, moves, otherwise=True))).any())
-        if not is_needed or 2 * self.counts[acts].sum() <= self.counts[ends].sum():
+            moves = self.roles(by_action=False).reaches_state
+            acts &= ~_is_placeholder(actions, moves)
+            # States that only ever end episodes, with everyday actions, explain the endings.
+            is_passing_state = occur_in(states, moves, otherwise=False)
+            is_ending_action = ~occur_in(actions, moves, otherwise=True)
+            if not (acts & (is_passing_state | is_ending_action)).any():
+                return False
+        if 2 * self.counts[acts].sum() <= self.counts[ends].sum():
             return False
         warn(
-            f"The rows that end episodes, such as {self.place(int(acts.argmax()))}, are read as "
-            "steps "
+            f"The rows that end episodes, such as {self._first_place(acts)}, are read as steps "
             'whose action ended the episode. Say ending="action" (--ending) to confirm that, or '
             'ending="state" if each is only a last observation.'
         )
         return True
 
-    def warn_of_losses(self, by_action: bool, column_of: Callable[[int], str]) -> None:
-        """`column_of` names a row's empty column."""
-        marks, counts = self.marks, np.nan_to_num(self.counts, nan=1.0)
-        surplus, closes, ends = self._standing(marks, by_action)
-        is_whole = self.keywords.has_whole_transitions
-        lacks_action = ~has(marks, Mark.HAS_ACTION) & (is_whole | ~closes)
-        lacks_next = is_whole & ~self.has_next_state & ~(ends & by_action)
-        is_empty = ~has(marks, Mark.HAS_STATE) | lacks_action | lacks_next | np.isnan(self.counts)
-        if empty := counts[is_empty & ~surplus].sum():
-            first = int((is_empty & ~surplus).argmax())
+    def warn_of_losses(self, by_action: bool, empty_column_of: Callable[[int], str]) -> None:
+        """Of empty cells, of repeated endings, and of rows that follow an ending."""
+        counts = np.nan_to_num(self.counts, nan=1.0)
+        boundaries = self._boundaries(self.flags, by_action)
+        is_surplus = boundaries.is_surplus
+
+        is_incomplete = self._is_incomplete(boundaries, by_action) & ~is_surplus
+        if incomplete_count := counts[is_incomplete].sum():
+            first = int(is_incomplete.argmax())
             warn(
-                f"The record was split at {empty:,.0f} empty cell{'s' * int(empty > 1)}, the "
-                f"first in column {column_of(first)!r} of {self.place(first)}. No transition is "
-                "taken across one."
+                f"The record was split at {counted(incomplete_count, 'empty cell')}, the first in "
+                f"column {empty_column_of(first)!r} of {self.describe_row(first)}. No transition "
+                "is taken across one."
             )
-        if surplus.any():
+        if is_surplus.any():
             warn(
-                f"{counts[surplus].sum():,.0f} rows repeat the ending of their episode, the first "
-                f"in {self.place(int(surplus.argmax()))}. They are left out; remove them from the "
-                "logs."
+                f"{counts[is_surplus].sum():,.0f} rows repeat the ending of their episode, the "
+                f"first in {self._first_place(is_surplus)}. They are left out; remove them from "
+                "the logs."
             )
-        resumes = ends & ~has(marks, Mark.LAST) & ~has(self.next_marks, Mark.FLAGGED)
+        goes_on = ~has(self.flags, RowFlag.LAST) & ~has(self.next_flags, RowFlag.TERMINATED)
+        resumes = boundaries.ends_episode & goes_on
         if self.keywords.names_episodes and resumes.any():
             warn(
                 f"Episodes go on after {counts[resumes].sum():,.0f} endings, first after "
-                f"{self.place(int(resumes.argmax()))}. The later rows are learnt from, but not as "
+                f"{self._first_place(resumes)}. The later rows are learnt from, but not as "
                 "starts. Remove them, or give them episodes of their own."
             )
 
+    def _is_incomplete(self, boundaries: _Boundaries, by_action: bool) -> Bools:
+        """Whether each row lacks a cell that it needs."""
+        is_incomplete = ~has(self.flags, RowFlag.HAS_STATE) | np.isnan(self.counts)
+        lacks_action = ~has(self.flags, RowFlag.HAS_ACTION)
+        if not self.keywords.has_whole_transitions:
+            return is_incomplete | (lacks_action & ~boundaries.closes_segment)
+        lacks_next_state = ~self.has_next_state
+        if by_action:
+            lacks_next_state &= ~boundaries.ends_episode
+        return is_incomplete | lacks_action | lacks_next_state
 
-def _is_filler(actions: list[TypedColumn], moves: Bools) -> Bools:
+    def _first_place(self, rows: Bools) -> str:
+        return self.describe_row(int(rows.argmax()))
+
+
+def _is_placeholder(actions: list[TypedColumn], moves: Bools) -> Bools:
     """An action such as -1 or "none" that no step takes is how some logs write an empty cell."""
-    is_filler = ~occur_in(actions, moves, otherwise=True)
+    is_placeholder = ~occur_in(actions, moves, otherwise=True)
     for column in actions:
         if column.axis is not None:
-            are_marks = [str(own).lower() in {"-1", *MISSING_MARKS} for own in column.axis.labels]
-            is_filler &= np.array([*are_marks, False])[column.values]
-    return is_filler
+            by_code = [str(label).lower() in _PLACEHOLDER_ACTIONS for label in column.axis.labels]
+            is_placeholder &= np.array([*by_code, False])[column.values]
+    return is_placeholder
 
 
 def with_final_reward(reward: Floats, final: Floats) -> Floats:

@@ -1,0 +1,333 @@
+"""Counting a batch's row patterns, and setting aside the rows that other batches may join."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, totals
+from mcesid.base.errors import InputError
+from mcesid.logs.columns import all_coded
+from mcesid.logs.read.cells import Cells, read_labels, read_names, read_numbers
+from mcesid.logs.read.keywords import Keywords, as_list
+from mcesid.logs.read.partition_counts import (
+    EXAMPLE_ROLES,
+    FINAL_REWARD_MOMENTS,
+    REWARD_MOMENTS,
+    PartitionCounts,
+    concatenate,
+    group_rows,
+)
+from mcesid.logs.read.row_flags import RowFlag, SortedRows, has
+from mcesid.logs.read.rules import with_final_reward
+from mcesid.logs.read.sampling_interval import elapsed_after, splits_at_gaps
+from mcesid.logs.read.step_column import StepColumn, StepKind, read_steps
+from mcesid.logs.read.table import Column, Table
+from mcesid.logs.read.typed_columns import read_counts, read_terminated, read_truncated
+from mcesid.spaces.bins import bins_of, midpoints
+from mcesid.spaces.space import Axis
+
+# A row's pattern depends on the row before it and the two after. In an episode that batches share,
+# the rows that lack such neighbours are deferred. They are set aside, with the neighbours that they
+# have, as boundary rows.
+_ROWS_BEFORE = 1
+_ROWS_AFTER = 2
+_BOUNDARY_ROWS = _ROWS_BEFORE + _ROWS_AFTER  # at each end
+
+_LABELLED_ROLES = "observation", "action", "next_observation", "logged_by", "outcome"
+
+
+@dataclass(frozen=True)
+class _CodedColumn:
+    codes: AnyArray  # tell the rows apart within a batch
+    values: Any  # are written alike in every batch
+
+
+# A column to group by, and the rows to take it from: those being counted, or their successors.
+_GroupKey = tuple[_CodedColumn, Ints]
+
+
+@dataclass(frozen=True)
+class _SortedBatch:
+    """Rows in order of episode and step."""
+
+    table: Table
+    episode: Ints
+    is_first: Bools
+    steps: StepColumn | None
+    carried: dict[str, AnyArray]  # further columns, sorted with the rows
+
+
+@dataclass(frozen=True)
+class PartitionCounter:
+    """`keywords` name the columns of a batch by position, and `titles` are their names."""
+
+    keywords: Keywords
+    titles: list[str]
+
+    def count_batch(
+        self, frame: pd.DataFrame, episode_bounds: AnyArray | None
+    ) -> tuple[PartitionCounts, pd.DataFrame]:
+        """The counts, and the boundary rows.
+
+        The two columns of `episode_bounds` are the lowest and the highest names of episodes in
+        every batch, each sorted. It is None if episodes have no names.
+        """
+        table = self._table(frame)
+        episode_keys = self._read_episodes(table)
+        is_shared = np.ones(len(frame), dtype=bool)
+        if episode_bounds is not None:
+            is_shared = _may_be_shared(episode_keys[0], episode_bounds)
+        batch = self._sort(table, episode_keys, {"is_shared": is_shared})
+        is_deferred, boundary_rows = _find_boundaries(batch)
+        counts, in_terminated_episode = self._count(batch, ~is_deferred)
+        boundary = batch.table.frame.take(boundary_rows).set_axis(range(len(self.titles)), axis=1)
+        return counts, boundary.assign(
+            is_deferred=is_deferred[boundary_rows],
+            in_terminated_episode=in_terminated_episode[boundary_rows],
+        )
+
+    def count_deferred(self, boundaries: list[pd.DataFrame]) -> PartitionCounts:
+        """From the boundary rows of every batch, in the batches' order."""
+        frame = concatenate([rows.assign(origin=index) for index, rows in enumerate(boundaries)])
+        carried_names = "is_deferred", "in_terminated_episode", "origin"
+        carried = {name: frame.pop(name).to_numpy() for name in carried_names}
+        table = self._table(frame)
+        batch = self._sort(table, self._read_episodes(table), carried)
+        is_deferred = batch.carried["is_deferred"]
+        precedes_other_batch = np.diff(batch.carried["origin"]) != 0
+        if (precedes_other_batch & ~is_deferred[:-1]).any():
+            raise InputError(
+                "An episode's steps are shuffled across partitions. Sort the data by step, or by "
+                "episode and step."
+            )
+        counts, _ = self._count(batch, is_deferred)
+        return counts
+
+    def _table(self, frame: pd.DataFrame) -> Table:
+        return Table(frame.set_axis(self.titles, axis=1).reset_index(drop=True))
+
+    def _require_filled(self, column: Column, is_filled: Bools) -> None:
+        if not is_filled.all():
+            raise InputError(
+                f"Column {self.titles[int(column)]!r} has an empty cell, so that row cannot be "
+                "placed. Fill it in, or use read_logs."
+            )
+
+    def _read_episodes(self, table: Table) -> list[Cells]:
+        keys = []
+        for column in as_list(self.keywords.episode):
+            key = read_names(table, column, self.keywords.missing_labels)
+            self._require_filled(column, key.codes >= 0)
+            keys.append(key)
+        return keys
+
+    def _read_steps(self, table: Table) -> StepColumn | None:
+        columns = as_list(self.keywords.step)
+        if not columns:
+            return None
+        steps = read_steps(table, columns, self.keywords.missing_labels, self.keywords.step_format)
+        self._require_filled(columns[0], steps.is_present)
+        if steps.is_guessed and steps.kind == StepKind.DATE:
+            raise InputError(
+                f"Partitions must agree on the dates in column {self.titles[columns[0]]!r}. Give "
+                "their format as step_format=."
+            )
+        return steps
+
+    def _read_role(self, table: Table, role: str) -> list[_CodedColumn]:
+        columns = as_list(getattr(self.keywords, role))
+        is_state = role in ("observation", "next_observation")
+        # A next observation is read as its observation is.
+        read_like = as_list(self.keywords.observation) if is_state else columns
+        return [
+            self._read_column(table, column, like, is_state)
+            for column, like in zip(columns, read_like, strict=False)
+        ]
+
+    def _read_column(self, table: Table, column: int, like: int, is_state: bool) -> _CodedColumn:
+        """With the bins, or as the categories, that the keywords give the column `like`."""
+        keywords = self.keywords
+        edges = (keywords.bins or {}).get(like)
+        if edges is not None:
+            codes = bins_of(read_numbers(table, column, keywords.missing_labels), edges)
+            return _CodedColumn(codes, np.append(midpoints(edges), np.nan)[codes])
+        series = table.column(column)
+        is_categorical = keywords.state_space is not None or like in as_list(keywords.categorical)
+        if is_state and not is_categorical and series.dtype.kind == "f" and (series % 1 > 0).any():
+            raise InputError(
+                f"Column {series.name!r} is real-valued, so its rows do not reduce to counts. Give "
+                "its edges in bins=."
+            )
+        cells = read_labels(table, column, keywords.missing_labels)
+        if series.dtype == object:
+            labels = np.fromiter([*cells.labels, None], dtype=object)
+            return _CodedColumn(cells.codes, labels[cells.codes])
+        return _CodedColumn(cells.codes, series.array)
+
+    def _sort(
+        self, table: Table, episode_keys: list[Cells], carried: dict[str, AnyArray]
+    ) -> _SortedBatch:
+        if not episode_keys:
+            episode = np.zeros(len(table.frame), dtype=np.int64)
+        elif len(episode_keys) == 1:
+            episode = episode_keys[0].codes
+        else:
+            _, episode = group_rows([key.codes for key in episode_keys])
+        steps = self._read_steps(table)
+        if not _is_sorted(episode, steps):
+            order = np.lexsort([episode] if steps is None else [steps.values, episode])
+            table = self._table(table.frame.take(order))
+            episode = episode[order]
+            steps = None if steps is None else steps.take(order)
+            carried = {name: values[order] for name, values in carried.items()}
+        if self.keywords.logged_by is not None:
+            table = _fill_within_episodes(table, int(self.keywords.logged_by), episode)
+        is_first = np.diff(episode, prepend=-1) != 0
+        return _SortedBatch(table, is_first.cumsum() - 1, is_first, steps, carried)
+
+    def _count(self, batch: _SortedBatch, is_counted: Bools) -> tuple[PartitionCounts, Bools]:
+        """The counts of these rows, and whether each row's episode is known to terminate."""
+        table = batch.table
+        columns = {role: self._read_role(table, role) for role in _LABELLED_ROLES}
+        sorted_rows = self._sorted_rows(batch, columns)
+        flags = sorted_rows.flags(self.keywords.names_episodes)
+        rows = np.flatnonzero(is_counted)
+        successors = np.where(has(flags[rows], RowFlag.LAST), rows, rows + 1)
+        keys = _pattern_keys(columns, flags, rows, successors)
+        weights = np.ones(len(rows))
+        if sorted_rows.counts is not None:
+            weights = np.nan_to_num(sorted_rows.counts[rows], nan=1)
+        sums = {"count": weights}
+
+        intervals = pd.DataFrame({"elapsed": [], "count": []})
+        step_kinds = set()
+        if batch.steps is not None:
+            interval_key = self._elapsed(batch.steps, flags), rows
+            intervals = self._group(table, {"elapsed": interval_key}, sums, rows)
+            step_kinds.add(batch.steps.kind)
+            if splits_at_gaps(batch.steps.kind, self.keywords):
+                keys["elapsed"] = interval_key
+        if self.keywords.reward is not None:
+            rewards = read_numbers(table, self.keywords.reward, self.keywords.missing_labels)
+            final_rewards = with_final_reward(rewards[rows], rewards[successors])
+            sums |= _moments(REWARD_MOMENTS, rewards[rows], weights)
+            sums |= _moments(FINAL_REWARD_MOMENTS, final_rewards, weights)
+        patterns = self._group(table, keys, sums, rows)
+        counts = PartitionCounts(patterns, intervals, frozenset(step_kinds))
+        return counts, sorted_rows.in_terminated_episode
+
+    def _sorted_rows(
+        self, batch: _SortedBatch, columns: dict[str, list[_CodedColumn]]
+    ) -> SortedRows:
+        terminated = read_terminated(batch.table, self.keywords)
+        truncated = read_truncated(batch.table, self.keywords)
+        counts = read_counts(batch.table, self.keywords)
+        shows_ending = terminated | batch.carried.get("in_terminated_episode", False)
+        states = [column.codes for column in columns["observation"]]
+        has_state = all_coded(states, len(terminated))
+        if counts is not None:
+            has_state &= ~np.isnan(counts)
+        next_states = []
+        for index, next_column in enumerate(columns["next_observation"]):
+            states[index], next_codes = _coded_together(columns["observation"][index], next_column)
+            next_states.append(next_codes)
+        return SortedRows(
+            is_first=batch.is_first,
+            terminated=terminated,
+            in_terminated_episode=np.isin(batch.episode, batch.episode[shows_ending], kind="table"),
+            truncated=truncated,
+            states=states,
+            next_states=next_states,
+            has_state=has_state,
+            has_action=all_coded([column.codes for column in columns["action"]], len(terminated)),
+            counts=counts,
+        )
+
+    def _elapsed(self, steps: StepColumn, flags: AnyArray) -> _CodedColumn:
+        elapsed = elapsed_after(steps, flags, self.keywords)
+        if len(as_list(self.keywords.step)) > 1 and self.keywords.step_format is None:
+            elapsed = np.sign(elapsed)  # ranks within one batch show only the order
+        return _CodedColumn(pd.factorize(elapsed)[0], elapsed)
+
+    def _group(
+        self, table: Table, keys: dict[str, _GroupKey], sums: dict[str, Floats], rows: Ints
+    ) -> pd.DataFrame:
+        """A row for each combination of the keys, with an example's place and the sums."""
+        first_rows, group = group_rows([column.codes[source] for column, source in keys.values()])
+        grouped = {}
+        for name, (column, source) in keys.items():
+            grouped[name] = column.values.take(source[first_rows])
+        for role in EXAMPLE_ROLES:
+            for index, position in enumerate(as_list(getattr(self.keywords, role))):
+                grouped[f"{role} {index}"] = table.column(position).array.take(rows[first_rows])
+        for name, values in sums.items():
+            grouped[name] = totals(group, values, 0)
+        return pd.DataFrame(grouped)
+
+
+def _may_be_shared(episode_key: Cells, episode_bounds: AnyArray) -> Bools:
+    """For each row. An episode outside every other batch's range of names is whole."""
+    names = Axis(episode_key.labels).values
+    ranges_begun = episode_bounds[:, 0].searchsorted(names, "right")
+    ranges_ended = episode_bounds[:, 1].searchsorted(names, "left")
+    return (ranges_begun - ranges_ended > 1)[episode_key.codes]
+
+
+def _find_boundaries(batch: _SortedBatch) -> tuple[Bools, Ints]:
+    """Whether each row is deferred, and the boundary rows."""
+    is_shared = batch.carried["is_shared"]
+    episode_starts = np.flatnonzero(batch.is_first)
+    episode_sizes = np.bincount(batch.episode)
+    rows_before = np.arange(len(batch.episode)) - episode_starts[batch.episode]
+    rows_after = episode_sizes[batch.episode] - 1 - rows_before
+    is_deferred = is_shared & ((rows_before < _ROWS_BEFORE) | (rows_after < _ROWS_AFTER))
+    is_boundary = is_shared & (np.minimum(rows_before, rows_after) < _BOUNDARY_ROWS)
+    return is_deferred, np.flatnonzero(is_boundary)
+
+
+def _is_sorted(episode: Ints, steps: StepColumn | None) -> bool:
+    if (episode[1:] < episode[:-1]).any():
+        return False
+    return steps is None or not steps.goes_back(episode)
+
+
+def _fill_within_episodes(table: Table, position: int, episode: Ints) -> Table:
+    """With each empty cell of a column given its episode's first value."""
+    cells = table.column(position)
+    filled = cells.fillna(cells.groupby(episode).transform("first"))
+    frame = table.frame.copy(deep=False)
+    frame.isetitem(position, filled)  # type: ignore[arg-type]
+    return Table(frame)
+
+
+def _coded_together(first: _CodedColumn, second: _CodedColumn) -> list[Ints]:
+    """The two columns in codes that can be compared, which those of each alone cannot."""
+    codes, _ = pd.factorize(pd.concat([pd.Series(first.values), pd.Series(second.values)]))
+    return np.split(codes, 2)
+
+
+def _pattern_keys(
+    columns: dict[str, list[_CodedColumn]], flags: AnyArray, rows: Ints, successors: Ints
+) -> dict[str, _GroupKey]:
+    keys = {}
+    for role, role_columns in columns.items():
+        for index, column in enumerate(role_columns):
+            keys[f"{role} {index}"] = column, rows
+    if not columns["next_observation"]:
+        for index, column in enumerate(columns["observation"]):
+            keys[f"next_observation {index}"] = column, successors
+    flag_column = _CodedColumn(flags, flags)
+    keys["flags"] = flag_column, rows
+    keys["next flags"] = flag_column, successors
+    return keys
+
+
+def _moments(names: tuple[str, ...], rewards: Floats, weights: Floats) -> dict[str, Floats]:
+    """Each row's weighted reward to the powers 0, 1 and so on, or 0 where it has none."""
+    is_missing = np.isnan(rewards)
+    return {
+        name: np.where(is_missing, 0.0, weights * rewards**power)
+        for power, name in enumerate(names)
+    }
