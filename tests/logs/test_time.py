@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import mcesid
-from helpers import INPUTS, facts, transitions, written
+from helpers import INPUTS, facts, transitions, transitions_of, written
 from mcesid import InputError, Logs, McesidWarning
+from mcesid.logs.segments import Clock
 
 MONTHS = {"episode": "id", "step": "m", "observation": "state"}
 
@@ -122,3 +123,101 @@ def test_other_forms_of_step(rng, tmp_path, form):
     columns, expected = MONTHS | options | {"step": step}, facts(months("clean"))
     assert facts(Logs.from_frame(frame.sample(frac=1, random_state=rng), **columns)) == expected
     assert facts(mcesid.reduce_logs(written(frame, tmp_path, 7), **columns)) == expected
+
+
+def panel(*episodes):
+    """Each episode is the list of its rows' months."""
+    rows = [(name, month) for name, months in enumerate(episodes) for month in months]
+    frame = pd.DataFrame(rows, columns=["id", "Month"])
+    return frame.assign(state=frame.index % 2)
+
+
+def clock_of(frame, **options):
+    return transitions_of(Logs.from_frame(frame, **MONTHS | {"step": "Month"} | options)).clock
+
+
+@pytest.mark.parametrize(
+    ("episodes", "first", "period"),
+    [
+        ([[1, 2, 3], [1, 2]], 1, 1),
+        ([[1.0, 2.0, 3.0], [1.0]], 1, 1),
+        ([[5, -5, 0], [0, -5]], -5, 5),
+        ([[0.5, 1.5, 2.5]], 0.5, 1),
+        ([[0, 0.1, 0.2, 0.3], [0, 0.1]], 0, 0.1),
+        ([[2000.1, 2000.2, 2000.3, 2000.4]], 2000.1, 0.1),
+        ([[2**60 + 1, 2**60 + 4, 2**60 + 7]], 2**60 + 1, 3),
+    ],
+)
+def test_even_numbers_keep_a_clock(episodes, first, period, tmp_path):
+    frame = panel(*episodes)
+    frame.to_csv(tmp_path / "logs.csv", index=False)
+    from_file = mcesid.read_logs(tmp_path / "logs.csv", **MONTHS | {"step": "Month"})
+    for clock in (clock_of(frame), transitions_of(from_file).clock):
+        assert clock == Clock("Month", first, period)
+        assert (type(clock.first), type(clock.period)) == (type(first), type(period))
+
+
+@pytest.mark.parametrize(
+    ("episodes", "options"),
+    [
+        pytest.param([[1, 2, 3], [2, 3]], {}, id="staggered starts"),
+        pytest.param([[1, 2, 3], [7]], {}, id="a late episode of one row"),
+        pytest.param([[0, 1, 2], [0, 2, 4]], {"gaps": "join"}, id="two periods"),
+        pytest.param([[1, 2, 3, 6]], {"gaps": "join"}, id="a bridged gap"),
+        pytest.param([[0, 10, 21, 30]], {}, id="uneven steps"),
+        pytest.param([[0, 0.1000001, 0.2]], {}, id="jitter"),
+        pytest.param([[2**60, 2**60 + 101, 2**60 + 200]], {}, id="jitter in timestamps"),
+        pytest.param([[1], [1]], {}, id="no period"),
+        pytest.param([["V1", "V2", "V3"]], {}, id="labels"),
+        pytest.param([pd.date_range("2020-01-01", periods=3)], {}, id="dates"),
+        pytest.param([pd.to_timedelta([0, 1, 2], "s")], {}, id="durations"),
+        pytest.param([[202001, 202002, 202003]], {"step_format": "%Y%m"}, id="packed dates"),
+    ],
+)
+def test_other_steps_keep_only_the_columns_name(episodes, options):
+    assert clock_of(panel(*episodes), **options) == Clock("Month")
+
+
+def test_ordered_categories_keep_a_clock_only_if_they_are_numbers():
+    frame = panel([10, 20, 30])
+    numbers = pd.Categorical(frame.Month, ordered=True)
+    words = numbers.rename_categories(["early", "middle", "late"])
+    assert clock_of(frame.assign(Month=numbers)) == Clock("Month", 10, 10)
+    assert clock_of(frame.assign(Month=words)) == Clock("Month")
+
+
+def test_a_clock_runs_on_through_gaps_and_empty_cells():
+    frame = panel([3, 5, 7, 13, 15], [3, 5, 7])
+    frame["state"] = frame.state.mask(frame.Month == 3)
+    with pytest.warns(McesidWarning, match="split"):
+        logged = transitions_of(Logs.from_frame(frame, **MONTHS | {"step": "Month"}))
+    clock = logged.clock
+    assert (clock.first + logged.step * clock.period).tolist() == [5, 13, 5]
+
+
+def test_a_row_that_is_left_out_does_not_stop_the_clock():
+    frame = panel([1, 2, 3, 3]).assign(state=[0, 1, 2, 2], done=[0, 0, 1, 1])
+    with pytest.warns(McesidWarning, match="repeat the ending"):
+        assert clock_of(frame, terminated="done") == Clock("Month", 1, 1)
+
+
+def test_unnamed_episodes_on_one_calendar_have_staggered_starts():
+    frame = panel([1, 2, 3, 4]).assign(cut=[0, 1, 0, 0])
+    assert clock_of(frame, episode=None) == Clock("Month", 1, 1)
+    assert clock_of(frame, episode=None, truncated="cut") == Clock("Month")
+
+
+@pytest.mark.parametrize("step", ["month", 1, ["Month"]])
+def test_the_clock_has_the_tables_name_for_its_column(step, tmp_path):
+    frame = panel([1, 2, 3], [1, 2])
+    assert clock_of(frame, step=step) == Clock("Month", 1, 1)
+    reduced = mcesid.reduce_logs(written(frame, tmp_path, 2), **MONTHS | {"step": step})
+    assert transitions_of(reduced).clock == Clock("Month")
+
+
+@pytest.mark.parametrize("step", [None, ["year", "Month"]])
+def test_there_is_no_clock_without_exactly_one_step_column(step, tmp_path):
+    frame = panel([1, 2, 3], [1, 2]).assign(year=2020)
+    assert clock_of(frame, step=step) is None
+    reduced = mcesid.reduce_logs(written(frame, tmp_path, 2), **MONTHS | {"step": step})
+    assert transitions_of(reduced).clock is None

@@ -32,6 +32,7 @@ from mcesid.logs.read.rules import EpisodeRules, RowRoles
 from mcesid.logs.read.sampling_interval import SamplingInterval
 from mcesid.logs.read.table import Table
 from mcesid.logs.read.typed_columns import read_role
+from mcesid.logs.segments import Clock
 from mcesid.spaces.bins import edges_of
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Axis
@@ -237,4 +238,7 @@ def _build_episodes(
         episode_names=range(size),
         step=np.where(roles.opens_episode, 0, 1),
     )
-    return replace(episodes, is_aggregated=True, reward_scatter=reward_scatter)
+    # The counts keep only the intervals between steps, and not the steps' values.
+    step_columns = as_list(counter.keywords.step)
+    clock = Clock(counter.titles[step_columns[0]]) if len(step_columns) == 1 else None
+    return replace(episodes, clock=clock, is_aggregated=True, reward_scatter=reward_scatter)

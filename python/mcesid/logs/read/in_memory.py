@@ -1,7 +1,7 @@
 """A whole table to Episodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from mcesid.logs.columns import TypedColumn, all_present, combinations
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.read.builder import EpisodeBuilder
 from mcesid.logs.read.cells import read_names, read_numbers, warn_of_lookalikes
+from mcesid.logs.read.clock import find_clock
 from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.places import place_text
 from mcesid.logs.read.row_flags import RowFlag, SortedRows, has
@@ -52,7 +53,11 @@ def to_episodes(table: Table, keywords: Keywords) -> Episodes:
     episode, episode_names = _number_episodes(table, keywords, order, opens_episode)
     step = _step_in_episode(steps_to_next, opens_episode)
     del steps_to_next  # on long logs, what follows is the peak of memory
-    return builder.build(
+    clock = None
+    step_columns = as_list(keywords.step)
+    if order.steps is not None and len(step_columns) == 1:
+        clock = find_clock(table.title(step_columns[0]), order.steps, step, roles.is_kept)
+    episodes = builder.build(
         is_kept=roles.is_kept,
         continues=roles.continues & np.roll(roles.is_kept, -1),
         reward=_read_rewards(table, keywords, order, roles),
@@ -60,6 +65,7 @@ def to_episodes(table: Table, keywords: Keywords) -> Episodes:
         episode_names=episode_names,
         step=step,
     )
+    return replace(episodes, clock=clock)
 
 
 def _require_columns(table: Table, keywords: Keywords) -> None:

@@ -49,14 +49,15 @@ class StepColumn:
     is_present: Bools
     kind: StepKind
     is_guessed: bool = False  # the cells could have been meant in another order
+    is_numeric: bool = False  # the values are the cells' numbers, and not codes or times
 
     @classmethod
     def of_numbers(cls, numbers: Floats) -> "StepColumn":
         is_present = ~np.isnan(numbers)
         numbers = np.nan_to_num(numbers)
         if (numbers == np.round(numbers)).all() and (np.abs(numbers) < EXACT_INTEGER_LIMIT).all():
-            return cls(numbers.astype(np.int64), is_present, StepKind.COUNT)
-        return cls(numbers, is_present, StepKind.TIME, is_guessed=True)
+            return cls(numbers.astype(np.int64), is_present, StepKind.COUNT, is_numeric=True)
+        return cls(numbers, is_present, StepKind.TIME, is_guessed=True, is_numeric=True)
 
     @classmethod
     def of_integers(cls, integers: "pd.Series[Any]") -> "StepColumn":
@@ -64,7 +65,7 @@ class StepColumn:
         magnitude = max(-int(values.min(initial=0)), int(values.max(initial=0)))
         are_timestamps = magnitude >= EXACT_INTEGER_LIMIT
         kind = StepKind.TIME if are_timestamps else StepKind.COUNT
-        return cls(values, integers.notna().to_numpy(), kind)
+        return cls(values, integers.notna().to_numpy(), kind, is_numeric=True)
 
     @classmethod
     def of_times(cls, times: "pd.Series[Any]") -> "StepColumn":
@@ -192,7 +193,7 @@ def _read_text(table: Table, column: Column, missing: Collection[Label]) -> Step
     numbered = texts.str.extract(_NUMBERED_LABEL)
     if numbered["prefix"].nunique() == 1 and numbered["prefix"].count() == texts.count():
         numbers = numbered["number"].to_numpy(np.float64, na_value=np.nan)
-        return StepColumn.of_numbers(numbers).take(codes)
+        return replace(StepColumn.of_numbers(numbers).take(codes), is_numeric=False)
 
     readings = [_parse_times(texts, None, day_first) for day_first in (False, True)]
     complete = [StepColumn.of_times(times) for times in readings if times.count() == texts.count()]
