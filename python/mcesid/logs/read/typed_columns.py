@@ -135,9 +135,11 @@ def _warn_of_missing_marker(name: str, labels: list[Label]) -> None:
         )
 
 
-def _used_codes(codes: Ints) -> Ints:
+def _used_codes(codes: Ints, axis: Axis) -> Ints:
     """The distinct ones, ascending and without -1."""
-    return np.flatnonzero(np.bincount(codes + 1)[1:])
+    is_used = np.zeros(len(axis) + 1, dtype=bool)
+    is_used[codes] = True
+    return np.flatnonzero(is_used[:-1])
 
 
 def _on_sorted_axis(column: TypedColumn, is_used: Bools, is_categorical: bool) -> TypedColumn:
@@ -145,7 +147,7 @@ def _on_sorted_axis(column: TypedColumn, is_used: Bools, is_categorical: bool) -
     if column.axis is None or column.axis.edges is not None or column.axis.is_ordered:
         return column
     labels = column.axis.labels
-    used = _used_codes(column.values[is_used])
+    used = _used_codes(column.values[is_used], column.axis)
     seen = [labels[code] for code in used.tolist()]
     axis = _axis_of(column.name, seen, is_categorical)
     sorted_codes = np.full(len(labels) + 1, -1)
@@ -193,7 +195,7 @@ def warn_of_filled_ranges(group: ColumnGroup, describe_row: DescribeRow) -> None
         axis = column.axis
         if axis is None or axis.edges is not None or not isinstance(axis.labels, range):
             continue
-        logged = _used_codes(column.values)
+        logged = _used_codes(column.values, axis)
         unseen_count = len(axis) - len(logged)
         if not unseen_count:
             continue
