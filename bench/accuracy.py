@@ -17,8 +17,8 @@ import gymnasium
 import numpy as np
 
 import mcesid
-from mcesid.api.baselines import SmoothedCounts, logistic_regression
-from mcesid.api.logs import transitions_of
+from mcesid.logs.logs import transitions_of
+from mcesid.tabular.rivals import SmoothedCounts, logistic_regression
 from peers.backoff import backoff_matrix, smoothed_matrix
 from systems import SEPSIS_STATES, SEPSIS_SURVIVAL, Queue, expected_loss, sepsis_truth
 from tables import print_header, print_row

@@ -8,7 +8,7 @@ import pandas as pd
 
 import mcesid
 from apart import measure
-from mcesid.api.logs import transitions_of
+from mcesid.logs.logs import transitions_of
 
 FILES = 50
 ROWS_A_FILE = 2_000_000

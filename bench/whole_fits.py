@@ -11,7 +11,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 import mcesid
-from mcesid.api.logs import transitions_of
+from mcesid.logs.logs import transitions_of
 from mcesid.optimise.lbfgs import Curvature, descend
 from peers.with_jax import backward
 from tables import print_header, print_row

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 import mcesid
-from mcesid.api.logs import transitions_of
-from mcesid.tabular.endings import step_classes, survival
+from mcesid.logs.logs import transitions_of
+from mcesid.tabular.endings import ending_codes, survival
 from mcesid.tabular.learnt_reward import Payments
 from reference import random_policy
 
@@ -57,7 +57,7 @@ def run_python(program, *arguments, **options):
 def facts(logs):
     """All that an enumerated model learns from logs."""
     record = transitions_of(logs)
-    keys = (record.row * (len(logs.states) + 1) + record.next + 1) * 9 + step_classes(record)
+    keys = (record.row * (len(logs.states) + 1) + record.next + 1) * 9 + ending_codes(record)
     keys, entry = np.unique(keys, return_inverse=True)
     found = [
         keys,

@@ -1,26 +1,26 @@
 """System identification by maximum causal entropy."""
 
-from mcesid import factored, features, gaussian, plots
-from mcesid.api.discrete import DiscreteModel
-from mcesid.api.fit import fit
-from mcesid.api.loading import load
-from mcesid.api.logs import Logs
-from mcesid.api.old_pickles import register_old_paths
-from mcesid.api.problem import MaxEntProblem
-from mcesid.api.reading import read_logs, reduce_logs
-from mcesid.api.validation import cross_validate
+from mcesid import factored, features, gaussian, plots, tabular
 from mcesid.base.errors import InfeasibleError, InputError, McesidWarning
-from mcesid.decisions.diagnosis import Diagnosis
-from mcesid.decisions.forecast import Forecast
-from mcesid.decisions.plan import Plan
+from mcesid.evaluation.diagnosis import Diagnosis
+from mcesid.evaluation.forecast import Forecast
+from mcesid.evaluation.model import Model
+from mcesid.evaluation.model import _restore_model as _restore_model  # pickles name it here
+from mcesid.evaluation.plan import Plan
+from mcesid.fitting import cross_validate, fit
+from mcesid.loading import load, register_old_modules
+from mcesid.logs.logs import Logs
+from mcesid.logs.reading import read_logs, reduce_logs
 from mcesid.spaces.support import Lattice
 from mcesid.specs.policies import HistoryPolicy
 from mcesid.tabular.dynamics.histories import SequenceStatistic
 from mcesid.tabular.maxent.constraints import Constraint
+from mcesid.tabular.maxent.problem import MaxEntProblem
+from mcesid.tabular.model import DiscreteModel
 
 __version__ = "0.2.0"
 
-register_old_paths()
+register_old_modules()
 
 __all__ = [
     "Constraint",
@@ -34,6 +34,7 @@ __all__ = [
     "Logs",
     "MaxEntProblem",
     "McesidWarning",
+    "Model",
     "Plan",
     "SequenceStatistic",
     "cross_validate",
@@ -45,4 +46,5 @@ __all__ = [
     "plots",
     "read_logs",
     "reduce_logs",
+    "tabular",
 ]

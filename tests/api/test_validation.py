@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 import linear
 import mcesid
 from helpers import random_logs, ring_logs, transitions
-from mcesid.api.baselines import logistic_regression
+from mcesid.tabular.rivals import logistic_regression
 
 SOLVED = 1e-3
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcesid.cli.main import _COMMANDS, main
+from mcesid.cli.main import COMMANDS, main
 
 
 def printed_help(capsys, *words):
@@ -14,11 +14,11 @@ def printed_help(capsys, *words):
 
 def test_the_programs_help_lists_every_command(capsys):
     text = printed_help(capsys)
-    assert [command for command in _COMMANDS if command not in text] == []
+    assert [command for command in COMMANDS if command not in text] == []
     assert "95% bands" in " ".join(text.split())
 
 
-@pytest.mark.parametrize("command", _COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_prints_its_help(capsys, command):
     text = printed_help(capsys, command)
     assert text.startswith(f"usage: mcesid {command}")

@@ -13,10 +13,10 @@ import dense_decisions as dense
 import mcesid
 from helpers import STANDARD_ERRORS, counts_of, random_system, seed_from, written
 from mcesid import DiscreteModel, Logs, McesidWarning
-from mcesid.api.logs import transitions_of
 from mcesid.base.kernels import make_team
-from mcesid.decisions.checked import Checker, Course, Terms
-from mcesid.decisions.experience import Experience, Payoff
+from mcesid.logs.logs import transitions_of
+from mcesid.tabular.evaluation.counts import Experience, Payoff
+from mcesid.tabular.evaluation.estimator import Checker, Course, Terms
 from reference import random_policy
 
 ALGEBRA, FINITE_DIFFERENCE = 1e-8, 1e-6
@@ -49,7 +49,9 @@ def live_matrix(model):
 def test_values_and_intervals_match_dense_algebra(
     rng, logs, layout, varies, is_pairwise, monkeypatch
 ):
-    monkeypatch.setattr("mcesid.decisions.checked.possible_totals", lambda *_: (-np.inf, np.inf))
+    monkeypatch.setattr(
+        "mcesid.tabular.evaluation.estimator.possible_totals", lambda *_: (-np.inf, np.inf)
+    )
     counts, options = counts_of(logs), {}
     if layout != "structured":
         options["features"] = rng.normal(size=(4, 2, 4, 3))
@@ -137,7 +139,7 @@ def test_a_sample_of_rows_gives_nearly_the_exact_interval(rng, monkeypatch):
         logs=logs,
     )
     sampled = ask()
-    monkeypatch.setattr("mcesid.decisions.row_sample._ENTRIES", 10**7)
+    monkeypatch.setattr("mcesid.tabular.evaluation.row_sample._ENTRIES", 10**7)
     assert sampled.value == pytest.approx(ask().value, abs=ALGEBRA)
     assert np.ptp(sampled.interval) == pytest.approx(np.ptp(ask().interval), rel=SAMPLED)
     assert sampled.interval != ask().interval

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium.utils.env_checker import check_env
+from mcesid.plots.fits import reliability
 from small_panels import echoes, logs_of, machines, patients, wear_of
 
 import mcesid
 from helpers import STANDARD_ERRORS, seed_from
 from mcesid import InputError, factored
 from mcesid.cli.main import main
-from mcesid.plots.fits import reliability
 
 READING = "--episode unit --step month --observation wear mode --action work --covariates load age"
 

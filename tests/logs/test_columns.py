@@ -10,7 +10,7 @@ import pytest
 import mcesid
 from helpers import INPUTS, facts, transitions, written
 from mcesid import InputError, Logs, McesidWarning
-from mcesid.api.logs import episodes_of
+from mcesid.logs.logs import episodes_of
 
 
 def test_twelve_columns_of_ten_levels_stay_twelve_columns(rng):

@@ -3,12 +3,12 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from mcesid.plots.fits import reliability
 
 import linear
 import mcesid
 from helpers import STANDARD_ERRORS, random_system, ring_logs, seed_from
 from mcesid import plots
-from mcesid.plots.fits import reliability
 
 HOSTILE = ["=1+1", "<b>", r"$\bad{$", "_x", "日本"]
 ROUNDING = 1e-12

@@ -327,7 +327,7 @@ def test_threads_do_not_change_the_fit(rng):
 
 
 def test_a_grid_that_the_logs_hardly_cover_is_named_before_the_fit(rng, monkeypatch):
-    monkeypatch.delattr("mcesid.api.fit.fit_endings")
+    monkeypatch.delattr("mcesid.tabular.fitting.fit.fit_endings")
     logs = mcesid.Logs.from_arrays(
         rng.integers(10, size=(50, 11, 3)), rng.integers(2, size=(50, 10))
     )

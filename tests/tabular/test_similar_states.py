@@ -13,8 +13,8 @@ import mcesid
 import reference
 from helpers import counts_of, random_logs, ring_logs, seed_from
 from mcesid import InputError
-from mcesid.api.logs import transitions_of
 from mcesid.base.kernels import make_team
+from mcesid.logs.logs import transitions_of
 from mcesid.tabular.fitting.refitting import refitted
 from mcesid.tabular.fitting.similarity import _Problem, moves_between
 

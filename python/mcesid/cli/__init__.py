@@ -1,1 +1,1 @@
-"""The command line: a module for each command."""
+"""The command line. It turns flags into keywords, and no command asks which family a model is."""

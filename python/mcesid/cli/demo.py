@@ -1,7 +1,7 @@
-"""Simulate a fleet's maintenance logs, fit them, and forecast another policy."""
+"""The `demo` command, on a simulated fleet whose truth is known."""
 
-import argparse
 import math
+from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,17 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 import mcesid
-from mcesid.api.baselines import SmoothedCounts
-from mcesid.api.logs import transitions_of
 from mcesid.base.arrays import Floats
-from mcesid.cli import options, tables
+from mcesid.cli import files
+from mcesid.cli.command import Command, running
+from mcesid.logs.logs import transitions_of
+from mcesid.reports.sections import Section, TableBlock
+from mcesid.tabular.rivals import SmoothedCounts
 
 _WEAR = np.arange(60)
 _ACTIONS = ["run", "service", "replace"]
-_VEHICLES, _MONTHS = 200, 48
+_VEHICLES = 200
+_MONTHS = 48
 _SERVICE_AT = 14
 _MONTHLY_COST = 0.4 * _WEAR[:, None] ** 2 + np.array([0.0, 250.0, 3000.0])
 
@@ -47,50 +50,72 @@ def _as_table(logs: mcesid.Logs) -> pd.DataFrame:
     return table
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_demo(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="for the simulation")
     parser.add_argument("-o", "--output", metavar="FILE", help="where to write the simulated logs")
 
 
-def run(arguments: argparse.Namespace) -> options.Result:
-    options.require_writable(arguments.output)
-    truth, practice, running = _fleet(), _current_practice(), options.running(arguments)
-    logs = truth.simulate(practice, horizon=_MONTHS, episodes=_VEHICLES, seed=arguments.seed)
-    train, test = logs.split(0.25)
-    model = mcesid.fit(train, **running)
-    counts = SmoothedCounts(transitions_of(train)).losses(transitions_of(test))
+def _loss_section(
+    model: mcesid.DiscreteModel, truth: mcesid.DiscreteModel, train: mcesid.Logs, test: mcesid.Logs
+) -> Section:
+    of_counts = SmoothedCounts(transitions_of(train)).losses(transitions_of(test))
     losses = {
         "mcesid": model.log_loss(test),
-        "smoothed counts": float(counts.mean()) / math.log(2),
+        "smoothed counts": float(of_counts.mean()) / math.log(2),
         "the simulator": truth.log_loss(test),
     }
+    caption = f"Log loss on {test.n_episodes} held-out vehicles (lower is better)"
+    table = pd.DataFrame(losses.items(), columns=["method", "bits a transition"])
+    block = TableBlock(caption, table, "{:.3f}".format)
+    return Section(blocks=[block], fields=lambda: {"log_loss": losses})
+
+
+def _cost_section(
+    model: mcesid.DiscreteModel, truth: mcesid.DiscreteModel, **keywords: Any
+) -> Section:
     policies = {
-        "current practice": practice,
+        "current practice": _current_practice(),
         f"service at wear {_SERVICE_AT}": np.where(_WEAR >= _SERVICE_AT, "service", "run"),
     }
-    costs, answers = {}, []
-    question: dict[str, Any] = {"horizon": _MONTHS, "reward": _MONTHLY_COST, **running}
+    keywords |= {"horizon": _MONTHS, "reward": _MONTHLY_COST}
+    costs, rows = {}, []
     for name, policy in policies.items():
-        ours, true = (
-            model.what_if(policy, logs=train, **question),
-            truth.what_if(policy, **question),
-        )
-        costs[name] = {"forecast": ours.value, "interval": ours.interval, "truth": true.value}
-        span = " to ".join(f"{end:,.0f}" for end in ours.interval or ())
-        answers.append(f"  {name:<20} {ours.value:8,.0f} {span:>18} {true.value:8,.0f}")
-    lines = [
+        forecast = model.what_if(policy, **keywords)
+        true_cost = truth.what_if(policy, **keywords).value
+        costs[name] = {
+            "forecast": forecast.value,
+            "interval": forecast.interval,
+            "truth": true_cost,
+        }
+        interval = " to ".join(f"{end:,.0f}" for end in forecast.interval or ())
+        rows.append((name, forecast.value, interval, true_cost))
+    table = pd.DataFrame(rows, columns=["policy", "forecast", "95% interval", "truth"])
+    block = TableBlock(f"What if? Cost of a vehicle over {_MONTHS} months", table, "{:,.0f}".format)
+    return Section(blocks=[block], fields=lambda: {"cost": costs})
+
+
+def _demo(arguments: Namespace) -> list[Section]:
+    files.require_writable(arguments.output, arguments)
+    truth, practice = _fleet(), _current_practice()
+    logs = truth.simulate(practice, horizon=_MONTHS, episodes=_VEHICLES, seed=arguments.seed)
+    train, test = logs.split(0.25)
+    model = mcesid.fit(train, **running(arguments))
+    introduction = (
         f"Simulated {_MONTHS} months of maintenance logs for {_VEHICLES} vehicles: {len(_WEAR)} "
-        f"levels of wear, and the actions {', '.join(_ACTIONS)}.",
-        f"Fitted {train.n_transitions:,} transitions in {model.report.seconds:.1f} s.",
-        "",
-        f"Log loss on {test.n_episodes} held-out vehicles (bits a transition; lower is better)",
-        *(f"  {name:<20} {loss:8.3f}" for name, loss in losses.items()),
-        "",
-        f"What if? Cost of a vehicle over {_MONTHS} months",
-        f"  {'':<20} {'forecast':>8} {'95% interval':>18} {'truth':>8}",
-        *answers,
+        f"levels of wear, and the actions {', '.join(_ACTIONS)}.\n"
+        f"Fitted {train.n_transitions:,} transitions in {model.report.seconds:.1f} s."
+    )
+    sections = [
+        Section(blocks=[introduction]),
+        _loss_section(model, truth, train, test),
+        _cost_section(model, truth, **running(arguments)),
     ]
     if arguments.output is not None:
-        tables.write_table(_as_table(logs), arguments.output)
-        lines += ["", f"Wrote the simulated logs to {arguments.output}"]
-    return options.Result("\n".join(lines), {"log_loss": losses, "cost": costs})
+        files.write_table(_as_table(logs), arguments.output)
+        sections.append(Section(blocks=[f"Wrote the simulated logs to {arguments.output}"]))
+    return sections
+
+
+DEMO = Command(
+    "Simulate a fleet's maintenance logs, fit them, and forecast another policy.", _add_demo, _demo
+)

@@ -1,103 +1,105 @@
 """The `mcesid` program: its commands, its streams and its exit codes."""
 
-import argparse
 import json
-import math
 import os
 import sys
 import warnings
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
 
-import numpy as np
-import pandas as pd
 from tqdm import tqdm
 
 from mcesid import __version__
 from mcesid.base.errors import InputError, McesidWarning
 from mcesid.base.extras import MissingExtraError
-from mcesid.cli import (
-    cross_validate,
-    demo,
-    diagnose,
-    fit,
-    plan,
-    report,
-    response,
-    score,
-    simulate,
-    what_if,
-)
+from mcesid.cli import demo, fitting, questions, sampling
+from mcesid.reports.sections import as_json, as_text
 
-_COMMANDS = {
-    "demo": demo,
-    "fit": fit,
-    "score": score,
-    "what-if": what_if,
-    "plan": plan,
-    "diagnose": diagnose,
-    "response": response,
-    "simulate": simulate,
-    "cross-validate": cross_validate,
-    "report": report,
+COMMANDS = {
+    "demo": demo.DEMO,
+    "fit": fitting.FIT,
+    "what-if": questions.WHAT_IF,
+    "plan": questions.PLAN,
+    "diagnose": questions.DIAGNOSE,
+    "report": questions.REPORT,
+    "score": fitting.SCORE,
+    "cross-validate": fitting.CROSS_VALIDATE,
+    "simulate": sampling.SIMULATE,
+    "response": sampling.RESPONSE,
 }
-_USER_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
+_USER_ERROR = 2
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
+    """The program's, and each command's."""
+    # An abbreviation that works today would break when a later flag shares its prefix.
+    program = ArgumentParser(
         prog="mcesid",
         description="Learn a controlled system from its logs, and forecast other policies.",
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=f"mcesid {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in _COMMANDS.items():
+    program.add_argument("--version", action="version", version=f"mcesid {__version__}")
+    subparsers = program.add_subparsers(dest="command", required=True)
+    for name, command in COMMANDS.items():
         # argparse formats a help text with %, but prints a description as it is.
-        help_text = (module.__doc__ or "").replace("%", "%%")
-        # An abbreviation that works today would break when a later flag shares its prefix.
-        command = commands.add_parser(
-            name, help=help_text, description=module.__doc__, allow_abbrev=False
+        parser = subparsers.add_parser(
+            name, help=command.help.replace("%", "%%"), description=command.help, allow_abbrev=False
         )
-        module.add_arguments(command)
-        output = command.add_argument_group("running")
-        output.add_argument("--json", action="store_true", help="print the result as JSON")
-        output.add_argument("--threads", type=int, help="default: one for each CPU")
-        output.add_argument(
+        command.add_flags(parser)
+        group = parser.add_argument_group("running")
+        group.add_argument("--json", action="store_true", help="print the result as JSON")
+        group.add_argument("--threads", type=int, help="default: one for each CPU")
+        group.add_argument(
             "--progress",
-            action=argparse.BooleanOptionalAction,
+            action=BooleanOptionalAction,
             help="default: shown when standard error is a terminal",
         )
-    return parser
+        positionals = [action for action in parser._actions if not action.option_strings]
+        files = [str(action.metavar or action.dest.upper()) for action in positionals]
+        parser.usage = " ".join(["%(prog)s", *files, "[flags]"])
+    return program, dict(subparsers.choices)
 
 
-def _parse(words: list[str]) -> argparse.Namespace:
-    """--step takes one word, so that a file may follow it. Any left over there are columns."""
-    parser = _parser()
-    arguments, extra = parser.parse_known_args(words)
-    if (
-        extra
-        and "--step" in words
-        and words[words.index("--step") + 2 :][: len(extra)] == extra
-        and not extra[0].startswith("-")
-    ):
-        arguments.step += extra
-        return arguments
-    return parser.parse_args(words)
+def _parse(words: list[str]) -> Namespace:
+    program, commands = parsers()
+    if not words or words[0] not in commands:
+        return program.parse_args(words)
+    parser, flags = commands[words[0]], words[1:]
+    arguments, extra = parser.parse_known_intermixed_args(flags, Namespace(command=words[0]))
+    # --step takes one word, so that a file may follow it. Any left over there are columns.
+    if extra and "--step" in flags and not extra[0].startswith("-"):
+        after_step = flags[flags.index("--step") + 2 :]
+        if after_step[: len(extra)] == extra:
+            arguments.step += extra
+            return arguments
+    if extra:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    return arguments
 
 
-def _plain(value: Any) -> Any:
-    """As JSON holds it: tables as records, and null for a number that is not finite."""
-    if isinstance(value, pd.DataFrame):
-        value = value.to_dict("records")
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _output(arguments: Namespace) -> str:
+    """Runs the command. Each warning goes to standard error once, and not into the text."""
+    warned: list[str] = []
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in warned:
+            warned.append(str(message))
+            tqdm.write(f"Warning: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", McesidWarning)
+        warnings.showwarning = show
+        sections = COMMANDS[arguments.command].run(arguments)
+        for section in sections:
+            for message in section.warnings:
+                show(message)
+        if arguments.json:
+            return json.dumps(as_json(sections) | {"warnings": warned})
+        return as_text([replace(section, warnings=()) for section in sections])
 
 
 def _drop_output() -> None:
@@ -106,46 +108,32 @@ def _drop_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _failure(message: object, status: int = _USER_ERROR) -> int:
+    print(f"mcesid: {message}", file=sys.stderr)
+    return status
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(list(sys.argv[1:] if argv is None else argv))
-    warned: list[str] = []
-
-    def show(message: Warning | str, *_: object, **__: object) -> None:
-        warned.append(str(message))
-        tqdm.write(f"Warning: {message}", file=sys.stderr)
-
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", McesidWarning)
-            warnings.showwarning = show
-            result = _COMMANDS[arguments.command].run(arguments)
-        text = (
-            json.dumps(_plain(result.fields | {"warnings": warned}))
-            if arguments.json
-            else result.text
-        )
+        text = _output(arguments)
         if sys.stdout is None:
             raise InputError("Standard output is closed, so the result cannot be printed.")
-        print(text, end="\n" * bool(text), flush=True)
+        print(text, end="\n" if text else "", flush=True)
     except UnicodeEncodeError as error:
-        print(
-            f"mcesid: Standard output is {error.encoding}, which cannot hold some labels. Set "
-            "PYTHONUTF8=1 and PYTHONIOENCODING=utf-8, or use --json.",
-            file=sys.stderr,
+        return _failure(
+            f"Standard output is {error.encoding}, which cannot hold some labels. Set "
+            "PYTHONUTF8=1 and PYTHONIOENCODING=utf-8, or use --json."
         )
-        return _USER_ERROR
     except BrokenPipeError:
         _drop_output()
         return _BROKEN_PIPE
     except (InputError, MissingExtraError, OSError) as error:
-        print(f"mcesid: {error}", file=sys.stderr)
         if isinstance(error, OSError) and error.filename is None:
             _drop_output()
-        return _USER_ERROR
+        return _failure(error)
     except MemoryError:
-        print("mcesid: Out of memory. Use fewer states, or a larger machine.", file=sys.stderr)
-        return _USER_ERROR
+        return _failure("Out of memory. Use fewer states, or a larger machine.")
     except KeyboardInterrupt:
-        print("mcesid: Interrupted.", file=sys.stderr)
-        return _INTERRUPTED
+        return _failure("Interrupted.", _INTERRUPTED)
     return 0

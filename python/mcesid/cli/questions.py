@@ -1,106 +1,162 @@
-"""The flags that describe a policy to run, which several commands share."""
+"""The commands that ask a question of a saved model, or of a log file that they first fit."""
 
-import argparse
 import os
-from dataclasses import fields
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import Any
 
 import mcesid
-from mcesid.cli import columns, linear, options
-from mcesid.factored import FactoredModel
-from mcesid.gaussian import GaussianModel
-from mcesid.logs.read.table import FileOptions
+from mcesid.base.errors import InputError
+from mcesid.base.extras import require
+from mcesid.cli import files, fit_flags, question_flags, reading_flags
+from mcesid.cli.command import Command, refuse, remark, running, stated
+from mcesid.formats.archive import is_archive
+from mcesid.reports.sections import Section
 
-_DISCRETE_ONLY = "reward", "bootstrap"
-
-
-def add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a file written by `mcesid fit`")
-    parser.add_argument("--policy", metavar="TABLE", help="a policy table, one action, or 'logged'")
-    parser.add_argument("--otherwise", metavar="TABLE", help="for the states that it leaves out")
-    parser.add_argument("--horizon", type=int, help="the number of steps")
-    parser.add_argument("--initial", nargs="+", metavar="STATE", help="default: as in the logs")
-    parser.add_argument("--seed", type=int, default=0)
-    columns.add_run(parser)
-    linear.add_run(parser)
+_OTHER_LOGS = "a log file to use in place of the logs that the model was fitted to"
 
 
-def add_question(parser: argparse.ArgumentParser) -> None:
-    add_run(parser)
-    parser.add_argument("--baseline", metavar="TABLE", help="a policy to compare with, or 'logged'")
-    parser.add_argument("--discount", type=float)
+def _add_source(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--logs", metavar="FILE", help="to check the value against, which gives it an interval"
-    )
-    group = parser.add_argument_group("discrete and factored models")
-    group.add_argument("--reward", metavar="TABLE", help="rewards or costs; default: the logs' own")
-    group.add_argument(
-        "--bootstrap", type=int, metavar="N", help="refits, for a second interval; needs --logs"
-    )
-    group.add_argument(
-        "--episodes", dest="simulations", type=int, metavar="N", help="to simulate, if factored"
-    )
-    linear.add_question(parser)
-
-
-def _refuse_others(arguments: argparse.Namespace, model: Any) -> None:
-    """Flags that only a factored model takes, or only it does not."""
-    is_factored = isinstance(model, FactoredModel)
-    names = ["bootstrap"] if is_factored else ["given"]
-    stated = options.given(arguments, *(own for own in names if own in arguments))
-    if not is_factored and getattr(arguments, "simulations", None) is not None:
-        stated["episodes"] = arguments.simulations
-    options.refuse(
-        stated,
-        f"a {'discrete' if is_factored else 'factored'} model. Omit it",
+        "source",
+        metavar="MODEL_OR_LOGS",
+        help="a file written by `mcesid fit`, or a log file with the flags of `mcesid fit`",
     )
 
 
-def run_keywords(arguments: argparse.Namespace, model: Any) -> dict[str, Any]:
-    _refuse_others(arguments, model)
-    if isinstance(model, GaussianModel):
-        options.refuse(options.given(arguments, "otherwise"), "a discrete model. Omit it")
-        return linear.run_keywords(arguments, model)
-    options.refuse(linear.given_flags(arguments), "a Gaussian model. Omit it, or use --reward")
-    keywords = options.given(arguments, "horizon", "otherwise") | {
-        "policy": arguments.policy or ("logged" if len(model.actions) > 1 else None)
-    }
-    if words := arguments.initial:
-        keywords["initial"] = words[0] if len(words) == 1 else tuple(words)
-    return keywords | (columns.run_keywords(arguments) if isinstance(model, FactoredModel) else {})
+def _add_log_flags(parser: ArgumentParser, has_reward: bool = False) -> None:
+    description = "A model remembers its own, so for its logs give only those that differ."
+    reading_flags.add(parser, description, has_reward)
+    fit_flags.add(parser)
 
 
-def ask(arguments: argparse.Namespace, model: Any, logs: mcesid.Logs | None) -> Any:
-    _refuse_others(arguments, model)
-    if isinstance(model, GaussianModel):
-        options.refuse(
-            options.given(arguments, *_DISCRETE_ONLY, "otherwise"), "a discrete model. Omit it"
+def _add_question(parser: ArgumentParser) -> None:
+    _add_source(parser)
+    parser.add_argument("--logs", metavar="FILE", help=_OTHER_LOGS)
+    question_flags.add_objective(parser)
+
+
+def _subject(arguments: Namespace) -> tuple[mcesid.Model[Any, Any], mcesid.Logs | None]:
+    """The model to ask, and any logs to use in place of its own."""
+    source, path = arguments.source, arguments.logs
+    is_log = arguments.observation is not None and not is_archive(source)
+    if is_log or path is not None:
+        _take_reward_column(arguments)
+    reading, fitting = reading_flags.keywords(arguments), fit_flags.keywords(arguments)
+    if is_log:
+        logs = files.read_new_logs(source, reading, arguments.reduce)
+        model = mcesid.fit(logs, **fitting, **stated(arguments, "seed"), **running(arguments))
+        reading = {}
+    else:
+        model = mcesid.load(source)
+        refuse(
+            fitting | stated(arguments, "reduce"), "a fit. Give the log file in place of the model"
         )
-        return linear.ask(arguments, model, logs)
-    return model.what_if(
-        **run_keywords(arguments, model),
-        **options.given(arguments, *_DISCRETE_ONLY, "discount", "baseline", "seed"),
-        **({} if arguments.simulations is None else {"episodes": arguments.simulations}),
-        logs=logs,
-        **options.running(arguments),
+    if path is None:
+        refuse(reading, "a log file. Give one in place of the model, or beside it")
+        return model, None
+    return model, files.read_model_logs(model, path, reading)
+
+
+def _take_reward_column(arguments: Namespace) -> None:
+    """Where a log is read, a --reward that names no file names a column."""
+    word = getattr(arguments, "reward_table", None)
+    if word is not None and (not os.path.exists(word) or os.path.isdir(word)):
+        arguments.reward, arguments.reward_table = word, None
+
+
+def _add_what_if(parser: ArgumentParser) -> None:
+    _add_question(parser)
+    question_flags.add_forecast(parser)
+    _add_log_flags(parser)
+
+
+def _what_if(arguments: Namespace) -> list[Section]:
+    model, logs = _subject(arguments)
+    if arguments.policy is None and model._has_choice:
+        raise InputError("Give the policy to forecast: --policy TABLE, or --policy logged.")
+    forecast = model.what_if(**question_flags.forecast_keywords(arguments, model), logs=logs)
+    return [*forecast._sections(), forecast._evidence_section()]
+
+
+def _add_plan(parser: ArgumentParser) -> None:
+    _add_question(parser)
+    parser.add_argument("-o", "--output", metavar="TABLE", help="where to write the rule")
+    question_flags.add_plan(parser)
+    _add_log_flags(parser)
+
+
+def _plan(arguments: Namespace) -> list[Section]:
+    output = arguments.output
+    files.require_writable(output, arguments)
+    model, logs = _subject(arguments)
+    plan = model.plan(logs, **question_flags.plan_keywords(arguments))
+    ending = "The rule was not saved; give -o to keep it."
+    if output is not None:
+        files.write_table(plan.table, output)
+        ending = f"Wrote the rule to {output}"
+    return [*plan._sections(), remark(ending, output=output)]
+
+
+def _add_diagnose(parser: ArgumentParser) -> None:
+    _add_source(parser)
+    parser.add_argument("logs", nargs="?", metavar="FILE", help=_OTHER_LOGS)
+    parser.add_argument("--steps", type=int, help="Gaussian: add the fit this far ahead")
+    _add_log_flags(parser, has_reward=True)
+
+
+def _diagnose(arguments: Namespace) -> list[Section]:
+    model, logs = _subject(arguments)
+    return model.diagnose(logs, steps=arguments.steps, threads=arguments.threads)._sections()
+
+
+def _add_report(parser: ArgumentParser) -> None:
+    _add_question(parser)
+    parser.add_argument("--plan", action="store_true", help="also plan, and show the rule")
+    parser.add_argument(
+        "-o", "--output", metavar="PAGE", help="default: the first file's name, with .html"
     )
+    question_flags.add_forecast(parser)
+    question_flags.add_plan(parser)
+    _add_log_flags(parser)
 
 
-def logs_for(model: Any, path: str | None) -> mcesid.Logs | None:
-    """Read as the model's own were. A folder is counted a part at a time, as `mcesid fit` does."""
-    if path is not None and os.path.isdir(path) and isinstance(model, mcesid.DiscreteModel):
-        reading = model._data.reading or {}
-        of_files = {own.name for own in fields(FileOptions)}
-        if "observation" in reading:
-            return mcesid.reduce_logs(
-                path, **{k: v for k, v in reading.items() if k not in of_files}
-            )
-    return None if path is None else model.read_logs(path)
+def _report(arguments: Namespace) -> list[Section]:
+    require("matplotlib", "plots")
+    source = Path(arguments.source)
+    output = arguments.output or str(source.with_suffix(".html") if source.name else "report.html")
+    files.require_writable(output, arguments)
+    if not arguments.plan:
+        refuse(stated(arguments, *question_flags.PLAN_KEYWORDS), "a plan. Add --plan")
+    if arguments.policy is None:
+        keywords = *question_flags.RUN_KEYWORDS, *question_flags.FORECAST_KEYWORDS
+        refuse(stated(arguments, *keywords), "a forecast. Add --policy")
+    model, logs = _subject(arguments)
+
+    plan = forecast = None
+    title = source.name
+    if arguments.plan:
+        plan = model.plan(logs, **question_flags.plan_keywords(arguments))
+    if arguments.policy is not None:
+        forecast = model.what_if(**question_flags.forecast_keywords(arguments, model), logs=logs)
+        title += f" under {Path(arguments.policy).name}"
+    if plan is None and forecast is None:
+        unused = question_flags.objective_keywords(arguments)
+        refuse(unused, "a forecast or a plan. Add --policy or --plan")
+    mcesid.plots.report(model, output, logs=logs, forecast=forecast, plan=plan, title=title)
+    warnings = [message for result in (forecast, plan) if result for message in result.warnings]
+    return [Section(warnings=warnings), remark(f"Wrote {output}", output=output)]
 
 
-def inputs(arguments: argparse.Namespace) -> list[str | None]:
-    """The files that a command reads, and must not overwrite."""
-    return linear.tables_named(arguments) + [
-        getattr(arguments, name, None)
-        for name in ("model", "policy", "otherwise", "baseline", "reward", "logs", "allowed")
-    ]
+WHAT_IF = Command("Forecast a policy, and compare it with another.", _add_what_if, _what_if)
+PLAN = Command(
+    "Find a better policy that the logs support, and judge it on held-out episodes.",
+    _add_plan,
+    _plan,
+)
+DIAGNOSE = Command(
+    "Test whether a model's state is enough to predict its logs.", _add_diagnose, _diagnose
+)
+REPORT = Command(
+    "Write a model's figures, and any forecast and plan, into one HTML page.", _add_report, _report
+)

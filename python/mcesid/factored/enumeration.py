@@ -1,6 +1,6 @@
-"""A small factored model as an enumerated one."""
+"""A small factored model as a discrete one."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,25 +9,27 @@ from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError, listing, warn
 from mcesid.base.kernels import core
 from mcesid.base.progress import ProgressCallback
+from mcesid.base.wording import counted
 from mcesid.factored.batch import CodedBatch
+from mcesid.factored.columns import FactoredColumns
 from mcesid.factored.inputs import NEXT, Input
-from mcesid.factored.keys import Keys
 from mcesid.factored.model_data import MOST_ENUMERATED, FactoredData, history_of
+from mcesid.factored.population import Population
 from mcesid.factored.prediction import branched
-from mcesid.factored.scenario import Scenario
-from mcesid.factored.simulation import is_at_final_level
 from mcesid.specs.reward_tables import SeparableReward
-from mcesid.tabular.endings import ActionEndings
+from mcesid.tabular.endings import EndingModel
 from mcesid.tabular.known import known_system
-from mcesid.tabular.model_data import LogSummary, ModelData
+from mcesid.tabular.model_data import DiscreteData, LogSummary
 
 _ENTRIES_AT_ONCE = 2**19
 _BYTES_AN_ENTRY = 100
+# Of the variance of going on after an arrival, past which the state that was left matters.
+_EXPLAINED_SHARE = 0.01
 
 
-def _require_enumerable(data: FactoredData) -> None:
-    schema = data.schema
-    states = schema.count(schema.with_role("observation"))
+def _enumerable_visits(data: FactoredData) -> Floats:
+    """The logs' counts [S, A], if the model can be enumerated."""
+    states = data.schema.count(data.schema.with_role("observation"))
     if data.visits is None:
         raise InputError(
             f"The columns make {states:,} states, which with the actions is past the limit of "
@@ -36,158 +38,193 @@ def _require_enumerable(data: FactoredData) -> None:
     require_memory(
         _BYTES_AN_ENTRY * data.visits.size * states, f"A grid of {states:,} states", "Use what_if."
     )
-    if steps := history_of(data.factors_of("observation", "ending", "reward")):
+    history = history_of(data.factors_of("observation", "ending", "reward"))
+    if history:
         raise InputError(
-            f"This model remembers {steps} earlier step{'s' * (steps > 1)}, and a DiscreteModel "
+            f"This model remembers {counted(history, 'earlier step')}, and a DiscreteModel "
             "remembers none. Fit it with history=0."
         )
+    return data.visits
 
 
-def _every_row(scenario: Scenario) -> CodedBatch:
-    """Each state with each action, in C order, at the given covariates."""
-    data, schema = scenario.data, scenario.data.schema
-    keyed = [*schema.with_role("observation"), *schema.with_role("action")]
-    batch = CodedBatch(schema, np.arange(schema.count(keyed)))
-    places = np.unravel_index(batch.episodes, [schema.variables[own].levels for own in keyed])
-    for variable, place in zip(keyed, places, strict=True):
-        batch.codes[Input(variable)] = schema.variables[variable].listed[place].astype(np.uint16)
-    unset, moving = [], []
-    for variable in filter(data.reads, schema.with_role("covariate")):
-        own = schema.variables[variable]
-        if variable in scenario.firsts:
-            batch.set(variable, scenario.firsts[variable], "given")
-            moving += [own.name] * (own.drift != 0)
-            for message in own.far_values(scenario.firsts[variable]):
-                warn(message)
-        else:
-            unset.append(own.name)
-    if unset or scenario.schedules:
+def _set_covariates(population: Population, batch: CodedBatch) -> None:
+    schema, given = population.data.schema, population.first_values
+    read = list(filter(population.data.reads, schema.with_role("covariate")))
+    unset = [schema.variables[variable].name for variable in read if variable not in given]
+    if unset or population.schedules:
         raise InputError(
             "A DiscreteModel has no covariates, so each that this model reads needs one value. "
             f"Give that in given= for {listing(unset) or 'each'}."
         )
+    for variable in read:
+        batch.set(variable, given[variable], "given")
+        for message in schema.variables[variable].far_values(given[variable]):
+            warn(message)
+    columns = [schema.variables[variable] for variable in read]
+    moving = [column.name for column in columns if column.drift != 0]
     if moving:
         warn(f"The covariate {listing(moving)} changes in the logs, and is held at one value here.")
+
+
+def _every_row(population: Population) -> CodedBatch:
+    """Each state with each action, in C order, at the given covariates and with no ending."""
+    schema = population.data.schema
+    keyed = [*schema.with_role("observation"), *schema.with_role("action")]
+    batch = CodedBatch(schema, np.arange(schema.count(keyed)))
+    shape = [schema.variables[variable].levels for variable in keyed]
+    for variable, place in zip(keyed, np.unravel_index(batch.episodes, shape), strict=True):
+        batch.codes[Input(variable)] = schema.variables[variable].listed[place].astype(np.uint16)
+    for variable in schema.with_role("ending"):
+        batch.codes[Input(variable)] = np.zeros(len(batch), dtype=np.uint16)
+    _set_covariates(population, batch)
     return batch
 
 
-def _expected_reward(data: FactoredData, batch: CodedBatch, team: "core.Team") -> Floats:
-    assert data.schema.reward is not None
-    amounts = data.schema.variables[data.schema.reward].axis.values
-    if (factor := data.factors.get(data.schema.reward)) is None:
-        return np.full(len(batch), amounts[0])
-    return factor.probabilities(batch.read, len(batch), team) @ amounts
+@dataclass(frozen=True)
+class _Moves:
+    """Of the steps that an action does not end."""
+
+    matrix: Floats  # [rows, S]
+    arrival_codes: Floats  # [rows, S, codes]: of going on after each move, and of each outcome
+    rewards: Floats  # [rows]
 
 
-def _logging_policy(data: FactoredData, rows: CodedBatch, team: "core.Team") -> Floats:
-    """A logger with memory has no table, so the logged shares stand in for it."""
-    assert data.visits is not None
-    loggers = data.factors_of("action")
-    if history_of(loggers):
-        warn("The logging policy has memory, so its average in each state stands for it.")
-        usual = data.visits.sum(axis=0) / data.visits.sum()
-        return (data.visits + usual) / (data.visits.sum(axis=1, keepdims=True) + 1)
-    logs = sum(
-        (own.log_likelihoods(rows.read, team) for own in loggers.values()), 0 * rows.episodes
-    )
-    return np.exp(logs).reshape(data.visits.shape)
+class _Enumerator:
+    def __init__(self, population: Population, team: "core.Team") -> None:
+        self._population = population
+        self._data = data = population.data
+        self._team = team
+        self._visits = _enumerable_visits(data)
+        self._keys = FactoredColumns.of(data.schema).keys_of(None, "")
+        self._rows = _every_row(population)
+        arrival = data.schema.arrival
+        self._codes = 1 if arrival is None else data.schema.variables[arrival].levels
 
+    def _expected_reward(self, batch: CodedBatch) -> Floats:
+        variable = self._data.schema.reward
+        if variable is None:
+            return np.zeros(len(batch))
+        amounts = self._data.schema.variables[variable].axis.values
+        if variable not in self._data.factors:
+            return np.full(len(batch), amounts[0])
+        factor = self._data.factors[variable]
+        return factor.probabilities(batch.read, len(batch), self._team) @ amounts
 
-def _moves(
-    data: FactoredData, keys: Keys, rows: CodedBatch, team: "core.Team"
-) -> tuple[Floats, Floats, Floats]:
-    """For steps that go on: [rows, S], their endings on arrival [rows, S, levels], and [rows]."""
-    schema, size = data.schema, len(keys.spaces.states)
-    batch, weights = replace(rows, episodes=np.arange(len(rows))), np.ones(len(rows))
-    for variable in schema.with_role("observation"):
-        if variable in data.factors:
-            batch, weights = branched(data, batch, weights, variable, team)
-        else:
-            batch.codes[Input(variable, NEXT)] = batch.codes[Input(variable)]
-    entries = batch.episodes * size + keys.states(batch, is_next=True)
-    moves = totals(entries, weights, len(rows) * size).reshape(-1, size)
-    arrivals = np.ones((len(rows), size, 1))
-    if schema.arrival is not None:
-        levels, is_final = schema.variables[schema.arrival].levels, is_at_final_level(batch)
-        batch, joint = branched(data, batch, np.ones(len(batch)), schema.arrival, team)
-        chances = joint.reshape(-1, levels)
-        chances[is_final, 1 + chances[is_final, 1:].argmax(axis=1)] += chances[is_final, 0]
-        chances[is_final, 0] = 0
-        arrivals = np.zeros((len(rows), size, levels))
-        arrivals.reshape(-1, levels)[entries] = chances
-        weights = (weights[:, None] * chances).ravel()
-    paid = np.zeros(len(rows))
-    if schema.reward is not None:
-        paid = totals(batch.episodes, weights * _expected_reward(data, batch, team), len(rows))
-    return moves, arrivals, paid
+    def _logging_policy(self) -> Floats:
+        """One with memory has no table, so the logged shares stand in for it."""
+        factors, visits = self._data.factors_of("action"), self._visits
+        if history_of(factors):
+            warn("The logging policy has memory, so its average in each state stands for it.")
+            overall = visits.sum(axis=0) / visits.sum()
+            return (visits + overall) / (visits.sum(axis=1, keepdims=True) + 1)
+        log_probabilities = np.zeros(len(self._rows))
+        for factor in factors.values():
+            log_probabilities += factor.log_likelihoods(self._rows.read, self._team)
+        return np.exp(log_probabilities).reshape(visits.shape)
 
+    def _moves(self, rows: CodedBatch) -> _Moves:
+        data, schema, size = self._data, self._data.schema, len(self._visits)
+        branches, weights = replace(rows, episodes=np.arange(len(rows))), np.ones(len(rows))
+        for variable in schema.with_role("observation"):
+            if variable in data.factors:
+                branches, weights = branched(data, branches, weights, variable, self._team)
+            else:
+                branches.codes[Input(variable, NEXT)] = branches.codes[Input(variable)]
+        entries = branches.episodes * size + branches.states_in(self._keys, is_next=True)
+        matrix = totals(entries, weights, len(rows) * size).reshape(-1, size)
+        arrival_codes = np.ones((len(rows), size, 1))
+        if schema.arrival is not None:
+            is_final = branches.reaches_final_level()
+            branches, codes = branched(
+                data, branches, np.ones(len(entries)), schema.arrival, self._team
+            )
+            codes = codes.reshape(-1, self._codes)
+            # An episode that reaches a final level must end, and takes the likeliest outcome.
+            codes[is_final, 1 + codes[is_final, 1:].argmax(axis=1)] += codes[is_final, 0]
+            codes[is_final, 0] = 0
+            arrival_codes = np.zeros((len(rows), size, self._codes))
+            arrival_codes.reshape(-1, self._codes)[entries] = codes
+            weights = (weights[:, None] * codes).ravel()
+        rewards = totals(branches.episodes, weights * self._expected_reward(branches), len(rows))
+        return _Moves(matrix, arrival_codes, rewards)
 
-def _endings(data: FactoredData, rows: CodedBatch, team: "core.Team") -> tuple[Floats, Floats]:
-    """The chance of each outcome that an action may bring, and what it pays: [rows, outcomes]."""
-    schema = data.schema
-    assert schema.ending is not None
-    ended, chances = branched(data, rows, np.ones(len(rows)), schema.ending, team)
-    paid = 0 * chances if schema.reward is None else _expected_reward(data, ended, team)
-    return chances.reshape(len(rows), -1)[:, 1:], paid.reshape(len(rows), -1)[:, 1:]
+    def _all_moves(self, on_progress: ProgressCallback) -> tuple[Floats, Floats, Floats]:
+        """The matrix, each row's reward, and the flows [A, S, codes] that arrive at each state."""
+        size, actions = self._visits.shape
+        matrix = np.zeros((len(self._rows), size))
+        rewards = np.zeros(len(self._rows))
+        arrivals = np.zeros((actions, size, self._codes))
+        squares = np.zeros((actions, size))
+        visits = self._visits.ravel() + 1 / len(self._rows)
+        for rows in np.array_split(self._rows.episodes, -(-matrix.size // _ENTRIES_AT_ONCE)):
+            on_progress("enumerating")
+            moves = self._moves(self._rows.take(rows))
+            matrix[rows] = moves.matrix
+            rewards[rows] = moves.rewards
+            flows = visits[rows, None] * moves.matrix
+            np.add.at(arrivals, rows % actions, flows[..., None] * moves.arrival_codes)
+            np.add.at(squares, rows % actions, flows * moves.arrival_codes[..., 0] ** 2)
+        survival = ratio(arrivals[..., 0], arrivals.sum(axis=2), 1.0)
+        explained = (squares - arrivals[..., 0] * survival).sum()
+        if explained > _EXPLAINED_SHARE * (arrivals[..., 0] * (1 - survival)).sum() + 1e-9:
+            warn(
+                "The probability of ending on arrival depends on the state that was left. A "
+                "DiscreteModel cannot hold that, so it has the average over the logged states."
+            )
+        return matrix, rewards, arrivals
 
+    def _endings(self, arrivals: Floats) -> tuple[EndingModel, Floats | None]:
+        """Also what each ending by an action pays, [S, A, outcomes]."""
+        schema, spaces = self._data.schema, self._keys.spaces
+        endings, rewards = EndingModel.only_terminal(spaces), None
+        if schema.arrival is not None:
+            survival = ratio(arrivals[..., 0], arrivals.sum(axis=2), 1.0)
+            endings = replace(endings, survival=np.where(spaces.terminal, 0.0, survival))
+        if schema.arrival is not None and schema.outcomes is not None:
+            ended = arrivals[..., 1:].sum(axis=0)
+            shares = ratio(ended, ended.sum(axis=1, keepdims=True), 1 / (self._codes - 1))
+            endings = replace(endings, outcome_shares=shares)
+        if schema.ending is not None:
+            certain = np.ones(len(self._rows))
+            branches, codes = branched(self._data, self._rows, certain, schema.ending, self._team)
+            shape = *self._visits.shape, -1
+            endings = replace(endings, by_action=codes.reshape(shape)[..., 1:].copy())
+            rewards = self._expected_reward(branches).reshape(shape)[..., 1:].copy()
+        return endings, rewards
 
-def enumerated(scenario: Scenario, team: "core.Team", on_progress: ProgressCallback) -> ModelData:
-    data, schema = scenario.data, scenario.data.schema
-    _require_enumerable(data)
-    assert data.visits is not None
-    keys, rows, (size, actions) = Keys.of(schema, None, ""), _every_row(scenario), data.visits.shape
-    for variable in schema.with_role("ending"):
-        rows.codes[Input(variable)] = np.zeros(len(rows), dtype=np.uint16)
-    matrix, paid = np.zeros((len(rows), size)), np.zeros(len(rows))
-    levels = 1 if schema.arrival is None else schema.variables[schema.arrival].levels
-    arrivals, spread = np.zeros((actions, size, levels)), np.zeros((actions, size))
-    visits = data.visits.ravel() + 1 / len(rows)
-    for part in np.array_split(rows.episodes, -(-matrix.size // _ENTRIES_AT_ONCE)):
-        on_progress("enumerating")
-        matrix[part], chances, paid[part] = _moves(data, keys, rows.take(part), team)
-        flows = visits[part, None] * matrix[part]
-        np.add.at(arrivals, part % actions, flows[..., None] * chances)
-        np.add.at(spread, part % actions, flows * chances[..., 0] ** 2)
-    arrived = arrivals.sum(axis=2)
-    survival = ratio(arrivals[..., 0], arrived, 1.0)
-    if (spread - arrived * survival**2).sum() > 0.01 * (
-        arrivals[..., 0] * (1 - survival)
-    ).sum() + 1e-9:
-        warn(
-            "The chance of ending on arrival depends on the state that was left. A DiscreteModel "
-            "cannot hold that, so it has the average over the logged states."
-        )
-    shares, endings, on_ending = None, None, None
-    if schema.arrival is not None and schema.outcomes is not None:
-        ended = arrivals[..., 1:].sum(axis=0)
-        shares = ratio(ended, ended.sum(axis=1, keepdims=True), 1 / (levels - 1))
-    if schema.ending is not None:
-        chances, on_ending = (own.reshape(size, actions, -1) for own in _endings(data, rows, team))
-        endings = ActionEndings(chances, {})
-    starts, reward = data.starts, None
-    if schema.reward is not None:
-        reward = SeparableReward(paid.reshape(size, actions), np.zeros(size), on_ending)
-    first = keys.states(scenario.first_batch(np.arange(len(starts.weights))))
-    initial, terminal = (
-        totals(first, starts.weights / starts.weights.sum(), size),
-        keys.spaces.terminal,
-    )
-    known = known_system(matrix, initial, terminal, None, None)
-    return replace(
-        known,
-        states=keys.spaces.states,
-        actions=schema.actions,
-        outcomes=schema.outcomes,
-        survival=np.where(known.terminal, 0.0, survival if levels > 1 else 1.0).reshape(-1, size),
-        endings=endings,
-        outcome_shares=shares,
-        logged=LogSummary(
-            round(starts.weights.sum()),
-            data.visits,
-            _logging_policy(data, rows, team) * ~known.terminal[:, None],
+    def discrete_data(self, on_progress: ProgressCallback) -> DiscreteData:
+        data, schema, spaces = self._data, self._data.schema, self._keys.spaces
+        matrix, for_row, arrivals = self._all_moves(on_progress)
+        endings, on_ending = self._endings(arrivals)
+        reward = None
+        if schema.reward is not None:
+            on_arrival = np.zeros(len(spaces.states))
+            reward = SeparableReward(for_row.reshape(self._visits.shape), on_arrival, on_ending)
+        weights = data.starts.weights
+        first_states = self._population.first_batch(np.arange(len(weights))).states_in(self._keys)
+        initial = totals(first_states, weights / weights.sum(), len(spaces.states))
+        known = known_system(matrix, initial, spaces.terminal, None, None)
+        logged = LogSummary(
+            episodes=round(weights.sum()),
+            visits=self._visits,
+            policy=self._logging_policy() * ~spaces.terminal[:, None],
             reward=reward,
             reading=data.reading and data.reading | {"covariates": None},
-            is_start_known=starts.are_known,
-        ),
-        report=replace(known.report, method="a factored model, enumerated"),
-    )
+            is_start_known=data.starts.are_known,
+            clock=schema.clock,
+        )
+        return replace(
+            known,
+            states=spaces.states,
+            actions=schema.actions,
+            outcomes=schema.outcomes,
+            endings=endings,
+            logged=logged,
+            report=replace(known.report, method="a factored model, enumerated"),
+        )
+
+
+def enumerated(
+    population: Population, team: "core.Team", on_progress: ProgressCallback
+) -> DiscreteData:
+    return _Enumerator(population, team).discrete_data(on_progress)

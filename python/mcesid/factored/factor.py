@@ -29,10 +29,6 @@ class FactorTerm(NamedTuple):
     depth: int = 0
 
     @property
-    def views(self) -> tuple[BasisExpansion, ...]:
-        return self.expansions
-
-    @property
     def inputs(self) -> tuple[Input, ...]:
         return tuple(expansion.input for expansion in self.expansions)
 

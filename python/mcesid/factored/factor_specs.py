@@ -89,9 +89,9 @@ def _parse_monotone(schema: Schema, monotone: Monotone | None) -> dict[int, dict
 
 
 def _is_pair_or_triple(names: object) -> bool:
-    return (
-        isinstance(names, list | tuple) and len(set(names)) == len(names) and len(names) in (2, 3)
-    )
+    if not isinstance(names, list | tuple):
+        return False
+    return len(names) in (2, 3) and len(set(map(str, names))) == len(names)
 
 
 def _parse_interactions(

@@ -6,6 +6,7 @@ from typing import Any
 
 from mcesid.base.arrays import Floats
 from mcesid.factored.factor import Factor
+from mcesid.factored.inputs import Input
 from mcesid.factored.schema import Schema
 from mcesid.factored.variables import Codes
 from mcesid.optimise.report import Report
@@ -37,8 +38,11 @@ class FactoredData:
     visits: Floats | None  # [states, actions], where those are few enough to enumerate
 
     def factors_of(self, *roles: str) -> dict[int, Factor]:
-        variables = self.schema.variables
-        return {index: own for index, own in self.factors.items() if variables[index].role in roles}
+        return {
+            variable: factor
+            for variable, factor in self.factors.items()
+            if self.schema.variables[variable].role in roles
+        }
 
     @property
     def dynamics(self) -> dict[int, Factor]:
@@ -50,12 +54,12 @@ class FactoredData:
         return max(history_of(self.factors), 1)
 
     def reads(self, variable: int) -> bool:
-        return any(
-            own.variable == variable for f in self.factors.values() for own in f.design.inputs
-        )
+        return any(source.variable == variable for source in _inputs_of(self.factors))
+
+
+def _inputs_of(factors: dict[int, Factor]) -> list[Input]:
+    return [source for factor in factors.values() for source in factor.design.inputs]
 
 
 def history_of(factors: dict[int, Factor]) -> int:
-    return max(
-        (own.reach for factor in factors.values() for own in factor.design.inputs), default=0
-    )
+    return max((source.reach for source in _inputs_of(factors)), default=0)

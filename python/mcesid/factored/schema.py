@@ -13,7 +13,7 @@ from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.variables import Variable, variable_of
 from mcesid.logs.columns import TypedColumn
 from mcesid.logs.episodes import Episodes
-from mcesid.logs.segments import ENDED
+from mcesid.logs.segments import ENDED, Clock
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Axis, Space
 
@@ -32,6 +32,7 @@ class Schema:
     ending: int | None  # the variable for endings by the action
     arrival: int | None  # the variable for endings on arrival
     reward: int | None
+    clock: Clock | None = None
 
     def with_role(self, *roles: str) -> list[int]:
         return [index for index, variable in enumerate(self.variables) if variable.role in roles]
@@ -225,4 +226,4 @@ def schema_of(logs: Episodes) -> Schema:
     ending = _append(variables, _ending_variable(logs, logs.ends_by_action))
     arrival = _append(variables, _ending_variable(logs, logs.terminated & ~logs.is_open))
     reward = _append(variables, _reward_variable(logs, move_rows))
-    return Schema(tuple(variables), logs.outcomes, ending, arrival, reward)
+    return Schema(tuple(variables), logs.outcomes, ending, arrival, reward, logs.clock)

@@ -7,11 +7,17 @@ import numpy as np
 
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
 from mcesid.base.kernels import core
+from mcesid.base.progress import ProgressCallback
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import NEXT, Input
-from mcesid.factored.policies import Policy
-from mcesid.factored.scenario import Scenario
+from mcesid.factored.population import Population
+from mcesid.factored.schema import Schema
 from mcesid.factored.variables import Codes
+from mcesid.logs.columns import ColumnGroup, TypedColumn
+from mcesid.logs.episodes import Episodes
+from mcesid.specs.policies import Policy
+
+_POLICY_DRAW = -1  # in place of a variable, to key the policy's random numbers
 
 
 def spread_starts(weights: Floats, count: int, rng: np.random.Generator) -> Ints:
@@ -21,102 +27,155 @@ def spread_starts(weights: Floats, count: int, rng: np.random.Generator) -> Ints
     return order[np.searchsorted(ends[:-1], (np.arange(count) + rng.random()) * ends[-1] / count)]
 
 
+def action_codes(schema: Schema, positions: Ints) -> dict[int, Codes]:
+    """Each action column's codes, from positions in the space of actions."""
+    places = np.unravel_index(positions, schema.actions.shape)
+    return {
+        variable: schema.variables[variable].listed[place].astype(np.uint16)
+        for variable, place in zip(schema.with_role("action"), places, strict=False)
+    }
+
+
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """Episodes with their starts and random numbers, which every policy run on them shares."""
+    """Episodes with their starts and common random numbers, which every policy shares."""
 
-    scenario: Scenario
+    population: Population
     starts: Ints
     streams: AnyArray
     team: "core.Team"
 
     @classmethod
     def at(
-        cls, scenario: Scenario, starts: Ints, rng: np.random.Generator, team: "core.Team"
+        cls, population: Population, starts: Ints, rng: np.random.Generator, team: "core.Team"
     ) -> "Cohort":
-        return cls(scenario, starts, rng.integers(2**64, size=len(starts), dtype=np.uint64), team)
+        return cls(population, starts, rng.integers(2**64, size=len(starts), dtype=np.uint64), team)
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def run(self, policy: Policy) -> Iterator[tuple[CodedBatch, Bools]]:
         """Each step once it is taken, and its rows whose actions the logging policy chose."""
-        batch = self.scenario.first_batch(self.starts)
-        if (outcomes := self.scenario.first_outcomes(self.starts)).any():
-            batch = batch.take(np.flatnonzero(outcomes == 0))
-        while len(batch) and batch.step < self.scenario.steps:
-            is_logged = self._act(batch, policy)
-            self.take_step(batch)
-            yield batch, is_logged
-            is_over = batch.outcomes > 0
-            batch = self.following(batch)
+        batch = self.population.first_batch(self.starts)
+        is_over = self.population.first_outcomes(self.starts) > 0
+        while batch.step < self.population.steps and not is_over.all():
             if is_over.any():
                 batch = batch.take(np.flatnonzero(~is_over))
+            is_deferred = self._act(batch, policy)
+            self.take_step(batch)
+            yield batch, is_deferred
+            is_over = batch.outcome_codes() > 0
+            batch = self.population.following(batch)
 
     def _key(self, batch: CodedBatch, variable: int) -> int:
         return batch.step * (len(batch.schema.variables) + 1) + variable + 1
 
     def _draw(self, batch: CodedBatch, variable: int) -> Codes:
-        factor = self.scenario.data.factors.get(variable)
+        factor = self.population.data.factors.get(variable)
         if factor is None:
             return np.zeros(len(batch), dtype=np.uint16)
-        rows, streams = factor.design.rows(batch.read, len(batch)), self.streams[batch.episodes]
+        rows = factor.design.rows(batch.read, len(batch))
+        streams = self.streams[batch.episodes]
         return factor.kernel.draw(rows, streams, self._key(batch, variable), self.team)
 
+    def _drawn_actions(
+        self, batch: CodedBatch, rows: Ints, probabilities: Floats
+    ) -> list[AnyArray]:
+        """A value for each action column."""
+        streams = self.streams[batch.episodes[rows]]
+        uniforms = core.keyed_uniforms(streams, self._key(batch, _POLICY_DRAW))
+        positions = (probabilities.cumsum(axis=1)[:, :-1] <= uniforms[:, None]).sum(axis=1)
+        codes = action_codes(batch.schema, positions)
+        return [batch.schema.variables[variable].values(codes[variable]) for variable in codes]
+
     def _act(self, batch: CodedBatch, policy: Policy) -> Bools:
-        uniforms = core.keyed_uniforms(self.streams[batch.episodes], self._key(batch, -1))
-        is_logged = policy.choose(batch, uniforms)
-        for variable in batch.schema.with_role("action") if is_logged.any() else ():
-            drawn = self._draw(batch, variable)[is_logged]
-            batch.codes[Input(variable)][is_logged] = drawn
-            if variable in batch.readings:
-                values = batch.schema.variables[variable].values(drawn)
-                batch.readings[variable][is_logged] = values
-        return is_logged
+        """Sets the actions, and tells which rows the logging policy chose for."""
+        variables, decision = batch.schema.with_role("action"), policy(batch)
+        for rows, actions in decision.chosen:
+            columns = actions.values
+            if columns is None:
+                columns = self._drawn_actions(batch, rows, np.asarray(actions.probabilities))
+            for variable, values in zip(variables, columns, strict=True):
+                batch.set(variable, values, policy.name, rows)
+        if len(decision.deferred):
+            for variable in variables:
+                batch.set_codes(variable, self._draw(batch, variable), decision.deferred)
+        is_deferred = np.zeros(len(batch), dtype=bool)
+        is_deferred[decision.deferred] = True
+        return is_deferred
 
     def take_step(self, batch: CodedBatch) -> None:
         """Fills in all that follows the actions."""
-        data, schema, codes = self.scenario.data, batch.schema, batch.codes
-        observations, is_ended = schema.with_role("observation"), np.zeros(len(batch), dtype=bool)
+        data, schema, codes = self.population.data, batch.schema, batch.codes
+        has_ended = np.zeros(len(batch), dtype=bool)
         if schema.ending is not None:
             codes[Input(schema.ending)] = self._draw(batch, schema.ending)
-            is_ended = codes[Input(schema.ending)] > 0
-        for variable in observations:
-            is_drawn = variable in data.factors
-            drawn = self._draw(batch, variable) if is_drawn else codes[Input(variable)].copy()
-            drawn[is_ended] = schema.variables[variable].levels
-            codes[Input(variable, NEXT)] = drawn
+            has_ended = codes[Input(schema.ending)] > 0
+        for variable in schema.with_role("observation"):
+            is_modelled = variable in data.factors
+            reached = self._draw(batch, variable) if is_modelled else codes[Input(variable)].copy()
+            reached[has_ended] = schema.variables[variable].levels
+            codes[Input(variable, NEXT)] = reached
         if schema.arrival is not None:
-            drawn = codes[Input(schema.arrival)] = self._draw(batch, schema.arrival) * ~is_ended
-            if len(rows := np.flatnonzero(is_at_final_level(batch) & (drawn == 0))):
-                factor = data.factors[schema.arrival]
-                chances = factor.probabilities(batch.take(rows).read, len(rows), self.team)
-                drawn[rows] = 1 + chances[:, 1:].argmax(axis=1)
+            codes[Input(schema.arrival)] = self._draw_arrival(batch, schema.arrival, has_ended)
         if schema.reward is not None:
             codes[Input(schema.reward)] = self._draw(batch, schema.reward)
 
-    def following(self, batch: CodedBatch) -> CodedBatch:
-        """The next step of the same episodes, before its actions are chosen."""
-        data, schema = self.scenario.data, batch.schema
-        codes, readings = {}, {}
-        for own, held in batch.codes.items():
-            role = schema.variables[own.variable].role
-            if role == "covariate":
-                codes[own] = held
-            elif role in ("observation", "action") and own.lag < data.kept_steps:
-                codes[own._replace(lag=own.lag + 1)] = held
-        for variable, numbers in batch.readings.items():
-            if schema.is_known_in_advance(variable):
-                readings[variable] = numbers
-        after = replace(batch, codes=codes, readings=readings, step=batch.step + 1)
-        self.scenario.move_covariates(after)
-        return after
+    def _draw_arrival(self, batch: CodedBatch, variable: int, has_ended: Bools) -> Codes:
+        """An episode that reaches a final level must end, so it takes the likeliest outcome."""
+        outcomes = self._draw(batch, variable)
+        outcomes[has_ended] = 0
+        rows = np.flatnonzero(batch.reaches_final_level() & (outcomes == 0))
+        if len(rows):
+            factor = self.population.data.factors[variable]
+            probabilities = factor.probabilities(batch.take(rows).read, len(rows), self.team)
+            outcomes[rows] = 1 + probabilities[:, 1:].argmax(axis=1)
+        return outcomes
 
 
-def is_at_final_level(batch: CodedBatch) -> Bools:
-    """Whether a step reached a level from which no logged episode went on."""
-    is_final = np.zeros(len(batch), dtype=bool)
-    for variable in batch.schema.with_role("observation"):
-        if final := batch.schema.variables[variable].final:
-            is_final |= np.isin(batch.codes[Input(variable, NEXT)], final)
-    return is_final
+def _cells(batch: CodedBatch, variable: int) -> AnyArray:
+    column = batch.schema.variables[variable]
+    if variable in batch.readings and column.is_binned_by_model:
+        return batch.readings[variable]
+    return column.column(batch.read(Input(variable))).values
+
+
+def sampled_logs(cohort: Cohort, policy: Policy, on_progress: ProgressCallback) -> Episodes:
+    population, schema = cohort.population, cohort.population.data.schema
+    outcomes = population.first_outcomes(cohort.starts).astype(np.int64)
+    lengths = np.zeros_like(outcomes)
+    is_open = np.zeros(len(cohort), dtype=bool)
+    takes_no_step = (outcomes > 0) | (population.steps == 0)
+    batches = [population.first_batch(cohort.starts).take(np.flatnonzero(takes_no_step))]
+    for batch, _ in cohort.run(policy):
+        on_progress("simulating")
+        lengths[batch.episodes] += 1
+        outcomes[batch.episodes] = batch.outcome_codes()
+        if schema.ending is not None:
+            is_open[batch.episodes] = batch.codes[Input(schema.ending)] > 0
+        is_last = (outcomes[batch.episodes] > 0) | (batch.step + 1 == population.steps)
+        last_steps = batch.take(np.flatnonzero(is_last & ~is_open[batch.episodes]))
+        batches += batch, population.following(last_steps)
+    order = np.argsort(np.concatenate([batch.episodes for batch in batches]), kind="stable")
+
+    def column(variable: int) -> TypedColumn:
+        empty = schema.variables[variable].column(np.zeros(0, dtype=np.uint16))
+        values = np.concatenate([_cells(batch, variable) for batch in batches])
+        return replace(empty, values=values[order])
+
+    def columns(role: str) -> tuple[TypedColumn, ...]:
+        return tuple(map(column, schema.with_role(role)))
+
+    actions = ColumnGroup("action", columns("action"))
+    if not actions.columns:
+        actions = ColumnGroup.in_space(schema.actions, np.zeros(len(order), dtype=np.int64))
+    segments = Episodes.whole(lengths, outcomes > 0)
+    segments.update(is_open=is_open, outcome=(outcomes - 1).clip(min=0))
+    return Episodes(
+        **segments,
+        outcomes=schema.outcomes,
+        observations=ColumnGroup("state", columns("observation")),
+        actions=actions,
+        covariates=columns("covariate"),
+        reward=None if schema.reward is None else column(schema.reward).values,
+    )

@@ -1,1 +1,1 @@
-"""Model files: the archive, a schema for each family, and migrations. See docs/format.md."""
+"""Model files: the archive, what the families' schemas share, and migrations (docs/format.md)."""

@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 import zipfile
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -27,6 +29,15 @@ def write_archive(tree: Any, stream: BinaryIO) -> None:
             return {"array": name}
 
         archive.writestr(_MANIFEST, json.dumps(tree, default=stored))
+
+
+def is_archive(path: str) -> bool:
+    """Without reading from a pipe, which could not be read again."""
+    if not os.path.isfile(path) or not zipfile.is_zipfile(path):
+        return False
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return _MANIFEST in archive.namelist()
+    return False
 
 
 def read_archive(stream: BinaryIO, title: str) -> Any:

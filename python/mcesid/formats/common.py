@@ -8,6 +8,7 @@ from scipy import sparse
 
 from mcesid.base.arrays import AnyArray, Floats, Matrix
 from mcesid.base.checks import LONGEST_HORIZON, whole_number
+from mcesid.logs.segments import Clock
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Axis
@@ -31,6 +32,7 @@ _REPORT_SCALARS = (
     "ratio_cap",
     "rays",
     "temperature",
+    "family_reason",
 )
 _REPORT_TUPLES = "blocks", "penalty", "residuals", "notes"
 
@@ -95,6 +97,17 @@ def write_reading(reading: dict[str, Any]) -> Document:
 
 def read_reading(document: Document) -> dict[str, Any]:
     return document | {"bins": dict(document["bins"]) or None}
+
+
+def write_clock(clock: Clock) -> Document:
+    return {"column": clock.column, "first": clock.first, "period": clock.period}
+
+
+def read_clock(document: Document) -> Clock:
+    first, period = document.get("first"), document.get("period")
+    if not all(isinstance(value, int | float | None) for value in (first, period)):
+        raise ValueError("the clock does not hold numbers")
+    return Clock(str(document["column"]), first, period)
 
 
 def write_labels(labels: Sequence[Label]) -> Any:

@@ -16,7 +16,6 @@ from mcesid.formats.common import (
     write_matrix,
     write_reading,
 )
-from mcesid.tabular.dynamics.ray_grid import count_rays
 
 
 def decoded(value: Any) -> Any:
@@ -108,7 +107,8 @@ def _dynamics(old: Any) -> Document:
     if hasattr(old, "w"):
         potentials = _potentials(old.potentials, old.layout)
         return shared | {"kind": "markov", "potentials": potentials, "w": old.w}
-    rays = count_rays(len(old.grid.levels), old.grid.components)  # without the kernels' padding
+    levels, components = len(old.grid.levels), old.grid.components
+    rays = levels**components - (levels - 1) ** components  # without the kernels' padding
     return (
         shared
         | _same(old.schedule, "factors", "row_patterns")

@@ -1,122 +1,109 @@
-"""A Gaussian model in a few lines of text."""
+"""A Gaussian model's summary, and its diagnosis."""
 
 from itertools import product
 
 import numpy as np
+import pandas as pd
 
 from mcesid.base.errors import listing
-from mcesid.base.wording import aligned
+from mcesid.evaluation.diagnosis import Diagnosis
+from mcesid.gaussian.diagnostics import SUSPECT
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.responses import dc_gain
 from mcesid.gaussian.system import grows
+from mcesid.reports.sections import Fact, TableBlock
 
 _SHOWN_POLES = 6
 _SHOWN_COEFFICIENTS = 40
+_FINDINGS = {
+    "whiteness_p": "follow their own past, so the model lacks lags",
+    "input_correlation_p": (
+        "follow the inputs, so lags or feedthrough are missing, or a controller was running"
+    ),
+}
 
 
-def _gain_lines(data: GaussianData) -> list[tuple[str, str]]:
+def residual_diagnosis(table: pd.DataFrame) -> Diagnosis:
+    """From a table with a row for each output."""
+    warnings = [
+        f"The residuals of {listing(table.index[table[column] < SUSPECT])} {finding}."
+        for column, finding in _FINDINGS.items()
+        if (table[column] < SUSPECT).any()
+    ]
+    return Diagnosis(table, "Fits in percent, and tests of the residuals", warnings)
+
+
+def _pole_fact(data: GaussianData) -> Fact:
+    poles = data.system.poles
+    texts = [
+        f"{pole.real:.4f} +/- {pole.imag:.4f}j" if pole.imag else f"{pole.real:.4f}"
+        for pole in poles[poles.imag >= 0]
+    ]
+    if len(texts) > _SHOWN_POLES:
+        texts[_SHOWN_POLES:] = ["..."]
+    stability = "stable" if np.abs(poles).max(initial=0) < 1 else "UNSTABLE"
+    return "Poles", f"{stability}: {', '.join(texts)}"
+
+
+def _lag_fact(data: GaussianData) -> Fact:
+    lags = data.system.lags
+    parts = [f"{lags.na} of the outputs"]
+    if lags.inputs:
+        parts += f"{lags.nb} of the inputs", f"delay {lags.delay}"
+    if lags.feedthrough:
+        parts.append("with feedthrough")
+    return "Lags", ", ".join(parts)
+
+
+def _gain_facts(data: GaussianData) -> list[Fact]:
     pairs = list(product(data.channels.outputs, data.channels.drivers))
     if data.uncertainty is None or len(pairs) > _SHOWN_COEFFICIENTS or grows(data.system.poles):
         return []
     gain = dc_gain(data)
-    lines = [
-        ("Gain", f"{source} to {output}: {value:.4g}, 95% band {low:.4g} to {high:.4g}")
-        for (output, source), value, low, high in zip(
-            pairs, gain.value.flat, *(end.flat for end in gain._ends), strict=True
-        )
+    figures = np.column_stack([gain.value.ravel(), *gain._ends.reshape(2, -1)])
+    facts = [
+        ("Gain", f"{source} to {output}: {value:.4g}, 95% band {lower:.4g} to {upper:.4g}")
+        for (output, source), (value, lower, upper) in zip(pairs, figures, strict=True)
     ]
-    return lines + ([("Note", data.band_caution)] if lines and data.band_caution else [])
+    if facts and data.band_caution:
+        facts.append(("Note", data.band_caution))
+    return facts
 
 
-def _facts(data: GaussianData) -> list[tuple[str, str]]:
-    lags, report, roots = data.system.lags, data.report, data.system.poles
-    shown = [
-        f"{r.real:.4f}" + (f" +/- {r.imag:.4f}j" if r.imag else "") for r in roots if r.imag >= 0
-    ]
-    stability = "stable" if np.abs(roots).max(initial=0) < 1 else "UNSTABLE"
-    lines = [
-        ("Outputs", listing(data.channels.outputs)),
-        ("Inputs", listing(data.channels.inputs) or "none"),
-    ]
-    if data.channels.disturbances:
-        lines.append(("Disturbances", listing(data.channels.disturbances)))
-    if data.entropy is not None:
-        lines += [
-            ("Horizon", f"{data.system.horizon:,} steps"),
-            ("Entropy", f"{data.entropy:.4f} bits an episode"),
-        ]
+def facts_of(data: GaussianData) -> list[Fact]:
+    channels, report = data.channels, data.report
+    facts = [("Outputs", listing(channels.outputs)), ("Inputs", listing(channels.inputs) or "none")]
+    if channels.disturbances:
+        facts.append(("Disturbances", listing(channels.disturbances)))
+    if data.entropy is None:
+        facts += _lag_fact(data), _pole_fact(data)
     else:
-        lines += [
-            (
-                "Lags",
-                f"{lags.na} of the outputs"
-                + (f", {lags.nb} of the inputs, delay {lags.delay}" if lags.inputs else "")
-                + ", with feedthrough" * lags.feedthrough,
-            ),
-            (
-                "Poles",
-                f"{stability}: "
-                f"{', '.join(shown[:_SHOWN_POLES])}{', ...' * (len(shown) > _SHOWN_POLES)}",
-            ),
-        ]
-    return lines + _gain_lines(data) + report.estimation_lines() + report.outcome_lines()
+        facts.append(("Horizon", f"{data.system.horizon:,} steps"))
+        facts.append(("Entropy", f"{data.entropy:.4f} bits an episode"))
+    return facts + _gain_facts(data) + report.estimation_lines() + report.outcome_lines()
 
 
-def _cell(value: float, style: str, width: int) -> str:
-    return ("-" if np.isnan(value) else format(value, style if abs(value) < 1e6 else ".2g")).rjust(
-        width
-    )
-
-
-def _fit_lines(data: GaussianData) -> list[str]:
-    if data.diagnostics is None:
-        return []
-    width = max(map(len, (*data.channels.outputs, "Output")))
-    rows = zip(
-        data.channels.outputs, data.diagnostics.fits.T, data.diagnostics.p_values.T, strict=True
-    )
-    return [
-        "",
-        f"  On {data.diagnostics.transitions:,} training transitions. A p below 0.05 suggests "
-        "more lags, or another model.",
-        f"  {'Output':<{width}}  One-step fit  Free-run fit  No-change fit  Whiteness p  Input "
-        "correlation p",
-        *(
-            f"  {name:<{width}}{_cell(fit[0], '.2f', 13)}%{_cell(fit[1], '.2f', 13)}%"
-            f"{_cell(fit[2], '.2f', 14)}%{_cell(p[0], '.3f', 13)}{_cell(p[1], '.3f', 21)}"
-            for name, fit, p in rows
-        ),
-    ]
-
-
-def _coefficient_lines(data: GaussianData) -> list[str]:
+def tables_of(data: GaussianData) -> list[TableBlock]:
+    tables = []
+    if data.diagnostics is not None:
+        caption = (
+            f"Fits in percent, on {data.diagnostics.transitions:,} training transitions. A p below "
+            "0.05 suggests more lags, or another model."
+        )
+        fits = data.diagnostics.table(data.channels.outputs).reset_index().round(3)
+        tables.append(TableBlock(caption, fits, "{:.4g}".format))
     errors, lags, names = data.standard_errors, data.system.lags, data.channels.names
     if errors is None or errors.size > _SHOWN_COEFFICIENTS:
-        return []
+        return tables
     regressors = zip(lags.channel[: lags.regressors], lags.age, strict=False)
-    terms = [f"{names[channel]}[t{f'{-age:+}' if age else ''}]" for channel, age in regressors] + [
-        "offset"
+    terms = [
+        f"{names[channel]}[t{-age:+}]" if age else f"{names[channel]}[t]"
+        for channel, age in regressors
     ]
-    width, lines = max(map(len, terms)), []
-    for name, values, spreads in zip(
-        data.channels.outputs, data.system.coefficients[0], errors, strict=True
-    ):
-        lines += ["", f"  {name}[t+1], with standard errors"]
-        lines += [
-            f"    {term:<{width}}  {value:>12.6g}  +/- {spread:.2g}"
-            for term, value, spread in zip(terms, values, spreads, strict=True)
-            if value or spread
-        ]
-    return lines
-
-
-def summarise(data: GaussianData) -> str:
-    facts = aligned(_facts(data))
-    return "\n".join(
-        [
-            f"Gaussian model: {data.report.method}",
-            *facts,
-            *_fit_lines(data),
-            *_coefficient_lines(data),
-        ]
-    )
+    for index, output in enumerate(data.channels.outputs):
+        coefficients = data.system.coefficients[0][index]
+        table = pd.DataFrame({"term": [*terms, "offset"], "coefficient": coefficients})
+        table["standard_error"] = [f"{error:.2g}" for error in errors[index]]
+        is_free = (coefficients != 0) | (errors[index] != 0)
+        tables.append(TableBlock(f"{output}[t+1]", table[is_free], "{:.6g}".format))
+    return tables

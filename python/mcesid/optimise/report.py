@@ -6,6 +6,7 @@ import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.pickling import Fields
+from mcesid.base.wording import counted
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,11 @@ class Report(Fields):
         weight_power: With a target, the power to which the importance weights were raised.
         effective_sample_size: With a target, the number of transitions that the weights are worth.
         residuals: For a program, by how much each constraint is missed beyond its slack.
-        ratio_cap: For the Markov recursion, any cap on the ratio of a logger's probability to the
-            target's.
+        ratio_cap: For the Markov recursion, any cap on the ratio of a logging policy's
+            probability to the target's.
         rays: For the exact recursion on a grid, the number of its points.
         temperature: For the exact recursion, the floor on its temperature.
+        family_reason: The family and why `mcesid.fit` chose it, unless the user named it.
         notes: Anything else that the reader of the fit should know.
     """
 
@@ -90,6 +92,7 @@ class Report(Fields):
     ratio_cap: float | None = None
     rays: int | None = None
     temperature: float | None = None
+    family_reason: str = ""
     notes: tuple[str, ...] = ()
 
     def estimation_lines(self) -> list[tuple[str, str]]:
@@ -105,19 +108,11 @@ class Report(Fields):
             )
             lines.append(("Held-out loss", f"{losses} (cross-validated)"))
         if self.effective_sample_size is not None:
-            lines.append(
-                (
-                    "Reweighting",
-                    f"power {self.weight_power:.2f}, effective sample size "
-                    f"{self.effective_sample_size:,.0f}",
-                )
-            )
+            size = f"effective sample size {self.effective_sample_size:,.0f}"
+            lines.append(("Reweighting", f"power {self.weight_power:.2f}, {size}"))
         return lines
 
     def outcome_lines(self) -> list[tuple[str, str]]:
-        work = (
-            f"{self.iterations:,} final iteration{'s' * (self.iterations != 1)}, "
-            f"{self.seconds:.2f} s in all"
-        )
+        work = f"{counted(self.iterations, 'final iteration')}, {self.seconds:.2f} s in all"
         outcome = "Converged" if self.converged else "NOT CONVERGED"
         return [*(("Note", note) for note in self.notes), (outcome, self.reason), ("Work", work)]

@@ -13,8 +13,10 @@ from mcesid.base.errors import InputError
 from mcesid.base.files import PathLike
 from mcesid.logs.read.keywords import as_list
 from mcesid.spaces.space import Spaces
-from mcesid.specs import functions
+from mcesid.specs.functions import RowFunction
+from mcesid.specs.grid import Grid
 from mcesid.specs.labelled import aligned_items
+from mcesid.specs.results import Numbers
 from mcesid.specs.table_roles import TableKind
 from mcesid.specs.tables import is_table, read_keyed
 
@@ -40,18 +42,15 @@ def as_allowed(allowed: Any, spaces: Spaces) -> Bools:
         mask[pairs[0][is_listed]] = False
         mask[pairs] = is_listed
     elif isinstance(allowed, Mapping | pd.Series):
-        for state, own in zip(*aligned_items(allowed, states), strict=True):
-            listed = [own] if isinstance(own, tuple) and actions.find(own) >= 0 else as_list(own)
+        for state, choices in zip(*aligned_items(allowed, states), strict=True):
+            is_one_action = isinstance(choices, tuple) and actions.find(choices) >= 0
+            listed = [choices] if is_one_action else as_list(choices)
             mask[state] = np.isin(np.arange(len(actions)), actions.indices(listed))
     elif callable(allowed):
-        functions.warn_of_bin_numbers(allowed, [states, actions], "allowed")
-        arguments = list(
-            zip((states, actions), np.divmod(np.arange(mask.size), len(actions)), strict=True)
-        )
-        mask = (
-            functions.tabulate(allowed, arguments, functions.NUMBER, "allowed").reshape(mask.shape)
-            != 0
-        )
+        grid = Grid.of(spaces)
+        function = RowFunction(allowed, grid, "allowed", labels=2)
+        mask = function(grid.every_row(), Numbers()).reshape(mask.shape) != 0
+        grid.warn_of_bin_numbers(function, grid.every_row())
     elif allowed is not None:
         values = as_floats(allowed, "allowed")
         if values.shape not in (mask.shape, mask.shape[1:]) or not np.isin(values, [0, 1]).all():

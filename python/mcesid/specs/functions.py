@@ -1,269 +1,303 @@
-"""The one way in which a user's function of labels is called.
+"""The one way in which a user's function is called, in every family.
 
-A function means what it returns for one label at a time. Calling it on arrays is a short cut, taken
-where that agrees with single calls on a sample, or where only arrays work.
+A function means what it returns for one row at a time. Calling it on a whole batch is a short cut,
+which is checked against single rows. If the batch changes a row's result, the function is refused.
 """
 
-import dis
-import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
-from mcesid.base.checks import as_floats
-from mcesid.base.errors import InputError, warn
-from mcesid.spaces.labels import Label
-from mcesid.spaces.space import Space
+from mcesid.base.arrays import AnyArray, Ints
+from mcesid.base.errors import InputError, listing
+from mcesid.logs.columns import combinations
+from mcesid.specs.batch import ModelColumns, StepBatch
+from mcesid.specs.results import Parsed, ResultForm, agree, arrays_by_row, cells_of, leaves
+from mcesid.specs.signatures import signature_of
 
-TransitionFunction = Callable[[Any, Any, Any], Any]
-Arguments = Sequence[tuple[Space, Ints]]  # each one's space, and its index in every call
-
-_SAMPLE = 300
+# Rows that are checked in a function's first batch, and in each later one.
+_FIRST_SAMPLE = 300
+_LATER_SAMPLE = 2
 _MOST_SINGLE_CALLS = 20_000_000
+_FAILED = object()
 
 
-@dataclass(frozen=True)
-class ResultForm:
-    """How results become rows. Either raises for a result that it cannot use."""
+class Row(Mapping[str, Any]):
+    """A batch's columns by name. It keeps those that were read."""
 
-    of_one: Callable[[Any], Any]
-    of_many: Callable[[Any, int], AnyArray]
+    def __init__(self, batch: StepBatch, readable: Sequence[str], reader: str) -> None:
+        self.batch = batch
+        self.arrays: dict[str, AnyArray] = {}
+        self._readable = readable
+        self._reader = reader
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readable)
 
-def _uses_tilde(function: Any, depth: int = 2) -> bool:
-    code = getattr(function, "__code__", None)
-    if code is None:
-        inner = getattr(function, "func", None)
-        return inner is not None and _uses_tilde(inner, depth)
-    if any(step.opname == "UNARY_INVERT" for step in dis.get_instructions(code)):
-        return True
-    helpers = [function.__globals__.get(name) for name in code.co_names]
-    with suppress(ValueError):  # a variable that is not yet set
-        helpers += [cell.cell_contents for cell in function.__closure__ or ()]
-    return depth > 0 and any(
-        _uses_tilde(own, depth - 1) for own in helpers if inspect.isfunction(own)
-    )
+    def __len__(self) -> int:
+        return len(self._readable)
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._readable or self.batch.remembers(name)
 
-def _labels(function: Any, arguments: Arguments, calls: Ints) -> Iterator[tuple[Label, ...]]:
-    """Python's own values, except for a function with `~`, which negates only NumPy's booleans."""
-    listed = list if _uses_tilde(function) else np.ndarray.tolist
-    columns = []
-    for space, indices in arguments:
-        values = space.values(indices[calls])
-        columns.append(
-            zip(*map(listed, values), strict=True) if space.width > 1 else listed(values)
-        )
-    return zip(*columns, strict=True)
+    def __getitem__(self, name: str) -> AnyArray:
+        if name not in self.arrays:
+            self.batch.require_readable(name, self._readable, self._reader)
+            self.arrays[name] = self.batch.values(name)
+        return self.arrays[name]
 
 
-def _sample(calls: Ints, many: AnyArray | None = None) -> Ints:
-    """Calls from all over, among them one for each of the first different results."""
-    if len(calls) <= _SAMPLE:
-        return calls
-    chosen = [np.random.default_rng(0).choice(calls, _SAMPLE), calls[[0, -1]]]
-    if many is not None and many.dtype.kind in "biuf":
-        chosen += [calls[many[calls].argmin(axis=0)], calls[many[calls].argmax(axis=0)]]
-    return np.unique(np.concatenate(chosen, axis=None))
+class _RowView(Mapping[str, Any]):
+    """The same columns, each passed through a function of its name and its array."""
+
+    def __init__(self, row: Row, convert: Callable[[str, AnyArray], Any]) -> None:
+        self._row = row
+        self._convert = convert
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._row)
+
+    def __len__(self) -> int:
+        return len(self._row)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._row
+
+    def __getitem__(self, name: str) -> Any:
+        return self._convert(name, self._row[name])
 
 
-def _agree(one: Any, many: AnyArray) -> bool:
-    one = np.asarray(one)
-    if one.shape != np.shape(many):
-        return False
-    if one.dtype.kind in "biuf" and np.asarray(many).dtype.kind in "biuf":
-        return bool(np.all((np.abs(one * 1.0 - many) <= 1e-6 * np.abs(one * 1.0)) | (one == many)))
-    return one.astype(str).tolist() == np.asarray(many).astype(str).tolist()
+class _ProbeError(BaseException):
+    """A probe was touched. It is no `Exception`, so that a user's `except` lets it through."""
 
 
-def _is_spread(result: Any) -> bool:
-    """Whether an array call gave one value, which says nothing of any one label."""
-    if isinstance(result, tuple | list):
-        return all(map(_is_spread, result))
-    return np.ndim(result) == 0
+class _NegationProbe(np.ndarray[Any, Any]):
+    """An array that tells when it, or a comparison of it, is negated with `~`."""
+
+    def __invert__(self) -> Any:
+        raise _ProbeError
 
 
-def tabulate(
-    function: Callable[..., Any],
-    arguments: Arguments,
-    form: ResultForm,
-    name: str,
-    is_needed: Bools | None = None,
-) -> AnyArray:
-    """A row for each call. Those that are not needed may hold anything."""
-    count = len(arguments[0][1])
-    calls = np.arange(count) if is_needed is None else np.flatnonzero(is_needed)
-    try:
-        result = function(*(space.values(indices) for space, indices in arguments))
-        many, is_spread = form.of_many(result, count), _is_spread(result)
-    except Exception:  # it is not vectorised, or the single calls will show what is wrong
-        many, is_spread = None, False
-    if many is not None:
-        agreed, sample = [], _sample(calls, many)
-        for call, labels in zip(sample, _labels(function, arguments, sample), strict=True):
-            with suppress(Exception):  # it may need arrays
-                agreed.append(_agree(form.of_one(function(*labels)), many[call]))
-        if not agreed or (all(agreed) and not is_spread):
-            return many
-        if (
-            is_spread
-            and all(agreed)
-            and not any(arguments_read(function, [own for own, _ in arguments]))
-        ):
-            return many
-    return _singly(function, arguments, calls, form, name)
+class _UseProbe:
+    """Stands in for a value, and tells if the function makes any use of it."""
+
+    def _touch(self, *_: Any, **__: Any) -> Any:
+        raise _ProbeError
+
+    __array__ = __array_ufunc__ = __bool__ = __contains__ = __eq__ = __ne__ = __hash__ = _touch
+    __float__ = __format__ = __getattr__ = __getitem__ = __index__ = __int__ = __iter__ = _touch
+    __len__ = __lt__ = __le__ = __gt__ = __ge__ = __str__ = __neg__ = __abs__ = __invert__ = _touch
 
 
-def _singly(
-    function: Callable[..., Any], arguments: Arguments, calls: Ints, form: ResultForm, name: str
-) -> AnyArray:
-    if len(calls) > _MOST_SINGLE_CALLS:
-        raise InputError(
-            f"{name} would be called {len(calls):,} times, past the limit of "
-            f"{_MOST_SINGLE_CALLS:,}. Make it work on arrays: use np.where in place of `if`."
-        )
-    rows = []
-    for call, labels in zip(calls, _labels(function, arguments, calls), strict=True):
+class RowFunction:
+    """A user's function of some of a model's columns.
+
+    Attributes:
+        name: What messages call it.
+        columns_read: The columns that it has been given so far.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        columns: ModelColumns,
+        name: str,
+        labels: int | None,
+    ) -> None:
+        """`labels` is how many of (state, action, next state) it may see: None for up to all."""
+        self.name = name
+        self._function = function
+        self._signature = signature_of(function, columns, labels)
+        self._readable = list(columns.before_action)
+        if labels != 1:
+            self._readable += columns.action_columns if labels == 2 else columns.after_action
+        self.columns_read = self._signature.columns
+        self._sample_size = _FIRST_SAMPLE
+        self._negates = False
+
+    def __call__(self, batch: StepBatch, form: ResultForm[Parsed]) -> Parsed:
+        row = Row(batch, self._readable, self.name)
         try:
-            rows.append(form.of_one(function(*labels)))
-        except Exception as error:
-            given = ", ".join(f"{space.role} {space.text(own[call])}" for space, own in arguments)
-            cause = (
-                str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}."
-            )
-            raise InputError(f"{name} failed for {given}. {cause}") from error
-    try:
-        table = np.array(rows)
-    except ValueError:
-        raise InputError(
-            f"{name} gives more values for some labels than for others. Give as many for all."
-        ) from None
-    result = np.zeros((len(arguments[0][1]), *table.shape[1:]), table.dtype)
-    result[calls] = table
-    return result
+            parsed = self._on_batch(row, form)
+            return self._row_by_row(row, form) if parsed is None else parsed
+        finally:
+            self.columns_read |= set(row.arrays)
+            self._sample_size = max(self._sample_size - len(batch), _LATER_SAMPLE)
 
-
-class _WasReadError(Exception):
-    pass
-
-
-class _Sealed:
-    """Stands in for a label, and tells if the function makes any use of it."""
-
-    def _refuse(self, *_: Any, **__: Any) -> Any:
-        raise _WasReadError
-
-    __array__ = __array_ufunc__ = __bool__ = __contains__ = __eq__ = __ne__ = __hash__ = _refuse
-    __float__ = __format__ = __getattr__ = __getitem__ = __index__ = __int__ = __iter__ = _refuse
-    __len__ = __lt__ = __le__ = __gt__ = __ge__ = __str__ = __neg__ = __abs__ = __invert__ = _refuse
-
-
-def _reads(
-    function: Callable[..., Any], spaces: Sequence[Space], sealed: Sequence[Sequence[int]]
-) -> bool:
-    """Whether the function uses any of the `sealed` columns of its arguments."""
-
-    def attempt(labels: Sequence[Any]) -> bool | None:
-        """Whether it does so here; None if it fails even with nothing sealed."""
-        hidden = [
-            tuple(_Sealed() if i in columns else part for i, part in enumerate(label))
-            if space.width > 1
-            else (_Sealed() if columns else label)
-            for space, label, columns in zip(spaces, labels, sealed, strict=True)
-        ]
-        try:
-            function(*labels)
-        except Exception:
-            return None
-        try:
-            result = function(*hidden)
-        except Exception:
+    def uses(self, names: Collection[str], batch: StepBatch) -> bool:
+        """Whether its results on this batch may depend on any of those columns."""
+        row = Row(batch, self._readable, self.name)
+        if self._signature.takes_row:
+            if self._attempt(row) is _FAILED:
+                with suppress(InputError):  # it is raised again when the results are wanted
+                    self._distinct_results(row, lambda result: result)
+            self.columns_read |= set(row.arrays)
+            return not self.columns_read.isdisjoint(names)
+        if self.columns_read.isdisjoint(names):
+            return False
+        # A function with branches may use a column in only a few rows, which no sample would show.
+        if self._attempt(row) is _FAILED or self._touches(row, names):
             return True
-        return any(isinstance(own, _Sealed) for own in _leaves(result))
-
-    size = max(_SAMPLE, *map(len, spaces))
-    rng = np.random.default_rng(0)
-    arguments = [(space, rng.permutation(size) % len(space)) for space in spaces]
-    on_arrays = attempt([space.values(indices) for space, indices in arguments])
-    singles = map(attempt, _labels(function, arguments, np.arange(_SAMPLE)))
-    # A function with branches may use a column for only a few labels, which no sample would show.
-    return on_arrays is not False or any(singles)
-
-
-def arguments_read(function: Callable[..., Any], spaces: Sequence[Space]) -> tuple[bool, ...]:
-    """Whether the result may depend on each argument."""
-    return tuple(
-        _reads(function, spaces, [range(own.width * (i == index)) for i, own in enumerate(spaces)])
-        for index in range(len(spaces))
-    )
-
-
-def warn_of_bin_numbers(function: Callable[..., Any], spaces: Sequence[Space], name: str) -> None:
-    unstated = [
-        [
-            i
-            for i, axis in enumerate(space.axes)
-            if axis.edges is not None and axis.bin_labels is None
-        ]
-        for space in spaces
-    ]
-    if any(unstated) and _reads(function, spaces, unstated):
-        space, column = next((s, own[0]) for s, own in zip(spaces, unstated, strict=True) if own)
-        axis = space.axes[column]
-        warn(
-            f"{name} is given column {[*space.columns(np.zeros(0, dtype=np.int64))][column]!r} as "
-            f"bin numbers from 0 ({axis.text(0)}) to {len(axis) - 1}, and not as readings. Read "
-            "the logs with "
-            'bin_labels="values" (--bin-labels) for readings, or with bin_labels="numbers" to keep '
-            "these."
+        singles = (self._single(row, index) for index in _spread(len(batch), _FIRST_SAMPLE))
+        return any(
+            self._touches(single, names) and self._attempt(single) is not _FAILED
+            for single in singles
         )
 
+    def _attempt(self, row: Mapping[str, Any]) -> Any:
+        try:
+            return self._signature.call(self._function, row)
+        except Exception:  # it takes only arrays or only single values, or a later call says why
+            return _FAILED
 
-def _leaves(result: Any) -> list[Any]:
-    if isinstance(result, tuple | list):
-        return [leaf for part in result for leaf in _leaves(part)]
-    return [result]
+    def _touches(self, row: Mapping[str, Any], names: Collection[str]) -> bool:
+        hidden = {name: _UseProbe() if name in names else row[name] for name in self.columns_read}
+        try:
+            result = self._attempt(hidden)
+        except _ProbeError:
+            return True
+        return result is _FAILED or any(isinstance(leaf, _UseProbe) for leaf in leaves(result))
+
+    def _single(self, row: Row, index: int) -> _RowView:
+        """Python's own values, unless the function uses `~`, which negates only NumPy's."""
+        if self._negates:
+            return _RowView(row, lambda _, values: values[index])
+        return _RowView(row, lambda _, values: values.item(index))
+
+    def _look_for_negation(self, row: Row, index: int) -> None:
+        probe = _RowView(row, lambda _, values: values[index : index + 1].view(_NegationProbe))
+        try:
+            self._attempt(probe)
+        except _ProbeError:
+            self._negates = True
+
+    def _on_batch(self, row: Row, form: ResultForm[Parsed]) -> Parsed | None:
+        """None unless one call gives what calls on single rows would."""
+        count = len(row.batch)
+        # A copy, so that a function that changes its argument cannot spoil the checks.
+        result = self._attempt(_RowView(row, lambda _, values: values.copy()))
+        if result is _FAILED:
+            return None
+        arrays = arrays_by_row(result, count)
+        if arrays is None:
+            return self._as_constant(row, result, form)
+        for index in _representatives(arrays, self._sample_size):
+            if not self._holds_for(row, index, cells_of([array[index] for array in arrays])):
+                return None
+        try:
+            return form.of_batch(result, count)
+        except (ValueError, TypeError):  # single rows may give a form that can be used
+            return None
+
+    def _as_constant(self, row: Row, result: Any, form: ResultForm[Parsed]) -> Parsed | None:
+        """One answer for a whole batch says nothing of any one row, unless it used none of them."""
+        if self._signature.takes_row or self.uses(list(row.arrays), row.batch):
+            return None
+        self._require_repeatable(row, 0)
+        try:
+            return form.stacked([form.of_row(result)], np.zeros(len(row.batch), dtype=np.int64))
+        except InputError:
+            return None
+
+    def _holds_for(self, row: Row, index: int, in_batch: list[Any]) -> bool:
+        """Whether a row alone gets what it got in the batch. Refuses if the others changed that."""
+        self._look_for_negation(row, index)
+        single = self._attempt(self._single(row, index))
+        if single is not _FAILED and agree(cells_of(single), in_batch):
+            return True
+        alone = self._attempt(_RowView(row, lambda _, values: values[[index]]))
+        arrays = None if alone is _FAILED else arrays_by_row(alone, 1)
+        if arrays is not None and agree(cells_of([array[0] for array in arrays]), in_batch):
+            return single is _FAILED
+        if arrays is None and single is not _FAILED:
+            return False  # it was one answer, which happened to be as long as the batch
+        raise InputError(
+            f"{self.name} must mean what it returns for one row at a time, but its result for "
+            f"{row.batch.describe(index, list(row.arrays))} changes when that row is given alone. "
+            "Replace any mean, ranking or position among the rows by fixed numbers, and any "
+            "random draw by its probabilities."
+        )
+
+    def _require_repeatable(self, row: Row, index: int) -> None:
+        """Rows that are alike share one call, which would freeze a random draw."""
+        results = [self._attempt(self._single(row, index)) for _ in range(self._sample_size)]
+        cells = [cells_of(result) for result in results if result is not _FAILED]
+        if not all(agree(cells[0], other) for other in cells[1:]):
+            raise InputError(
+                f"{self.name} gives different results for one row. Return the probabilities of the "
+                "actions, or the expected reward, in place of a random draw."
+            )
+
+    def _row_by_row(self, row: Row, form: ResultForm[Parsed]) -> Parsed:
+        sample = _spread(len(row.batch), self._sample_size)
+        for index in sample:
+            self._look_for_negation(row, index)
+        results, places = self._distinct_results(row, form.of_row)
+        for index in sample[:: max(len(sample) // 4, 1)]:
+            self._require_repeatable(row, index)
+        return form.stacked(results, places)
+
+    def _distinct_results(self, row: Row, parse: Callable[[Any], Any]) -> tuple[list[Any], Ints]:
+        """A result for each combination of the columns that it reads, and each row's place."""
+        while True:
+            columns_read = len(row.arrays)
+            codes = [pd.factorize(values)[0] + 1 for values in row.arrays.values()]
+            examples, places = combinations(codes or [np.zeros(len(row.batch), dtype=np.int64)])
+            if len(examples) > _MOST_SINGLE_CALLS:
+                raise InputError(
+                    f"{self.name} would be called {len(examples):,} times, past the limit of "
+                    f"{_MOST_SINGLE_CALLS:,}. Make it work on arrays, with np.where for `if`."
+                )
+            results = self._results_for(row, examples, parse)
+            if len(row.arrays) == columns_read:
+                return results, places
+
+    def _results_for(self, row: Row, indices: Ints, parse: Callable[[Any], Any]) -> list[Any]:
+        results: list[Any] = []
+        try:
+            if self._signature.takes_row:
+                for index in indices.tolist():
+                    results.append(parse(self._function(self._single(row, index))))
+            else:
+                as_list = list if self._negates else np.ndarray.tolist
+                cells = {name: as_list(row[name][indices]) for name in self._signature.columns}
+                for result in self._signature.call_each(self._function, cells):
+                    results.append(parse(result))
+        except Exception as error:
+            place = row.batch.describe(indices[len(results)], list(row.arrays))
+            raise InputError(f"{self.name} failed for {place}. {self._cause(error)}") from error
+        return results
+
+    def _cause(self, error: Exception) -> str:
+        if isinstance(error, InputError):
+            return str(error)
+        cause = f"{type(error).__name__}: {error}."
+        if isinstance(error, TypeError | IndexError):
+            cause += (
+                " To be given columns, name every parameter for one, or take one parameter named "
+                f"row. The columns are {listing(self._readable, 40)}."
+            )
+        return cause
 
 
-def _columns_of_one(result: Any) -> Any:
-    cells = [cell for leaf in _leaves(result) for cell in np.ravel(leaf).tolist()]
-    return np.array(cells, dtype=object) if None in cells else cells
+def _spread(count: int, most: int) -> list[int]:
+    """Rows from all over a batch, among them its first and its last."""
+    if count <= most:
+        return list(range(count))
+    drawn = np.random.default_rng(0).choice(count, most - 2)
+    return sorted({0, count - 1, *drawn.tolist()})
 
 
-def _columns_of_many(result: Any, count: int) -> AnyArray:
-    columns = [np.asarray(leaf) for leaf in _leaves(result)]
-    if len(columns) == 1 and columns[0].ndim == 2:
-        return np.broadcast_to(columns[0], (count, columns[0].shape[1]))
-    return np.stack([np.broadcast_to(column, count) for column in columns]).T
-
-
-def _one_number(result: Any) -> float:
-    if isinstance(result, str) or np.size(result) != 1:
-        raise InputError(f"It must return one number, not {result!r}.")
-    return float(result if np.isscalar(result) else np.ravel(result)[0])  # type: ignore[arg-type]
-
-
-def _numbers(result: Any, count: int) -> Floats:
-    return as_floats(_columns_of_many(result, count), "The result").reshape(count)
-
-
-COLUMNS = ResultForm(_columns_of_one, _columns_of_many)
-NUMBER = ResultForm(_one_number, _numbers)
-
-
-def call(
-    function: TransitionFunction, states: Space, actions: Space, o: Ints, a: Ints, n: Ints
-) -> list[AnyArray]:
-    """The columns that a function of (state, action, next state) gives for these transitions."""
-    name = "A function of (state, action, next state)"
-    return list(tabulate(function, [(states, o), (actions, a), (states, n)], COLUMNS, name).T)
-
-
-def arguments_used(function: TransitionFunction, states: Space, actions: Space) -> tuple[bool, ...]:
-    spaces = states, actions, states
-    warn_of_bin_numbers(function, spaces, "A feature's function")
-    return arguments_read(function, spaces)
+def _representatives(arrays: list[AnyArray], most: int) -> list[int]:
+    """Rows from all over, and rows with unlike results, since those show the effect of a batch."""
+    rows = set(_spread(len(arrays[0]), most))
+    for array in arrays:
+        values = array.reshape(len(array), -1)
+        if values.dtype.kind in "biuf":
+            rows.update(values.argmin(axis=0).tolist(), values.argmax(axis=0).tolist())
+        else:
+            rows.update((values != values[0]).argmax(axis=0).tolist())
+    return sorted(rows)

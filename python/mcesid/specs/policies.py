@@ -1,25 +1,29 @@
-"""Policies in any form that users give them, as arrays [1 or steps, states, actions]."""
+"""A policy in any form that users give, as one function of a batch."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mcesid.base.arrays import Bools, Floats, ratio, shape_of
-from mcesid.base.checks import ROUNDING, as_floats
+from mcesid.base.arrays import Floats, Ints, shape_of
+from mcesid.base.checks import as_floats
 from mcesid.base.errors import InputError
 from mcesid.base.files import PathLike
-from mcesid.spaces.labels import plain
-from mcesid.spaces.space import Space, Spaces
-from mcesid.specs import functions
-from mcesid.specs.labelled import aligned_items, amounts_in, positions_of_index
+from mcesid.spaces.space import Spaces
+from mcesid.specs.actions import ActionResults, Actions, normalised, one_hot, probabilities_of
+from mcesid.specs.batch import ModelColumns, StepBatch, TableKeys
+from mcesid.specs.functions import RowFunction
+from mcesid.specs.labelled import aligned_items
 from mcesid.specs.table_roles import TableKind
 from mcesid.specs.tables import is_table, read_keyed
+
+LOGGED = "logged"
+_FILE_SUFFIX = re.compile(r"\.[A-Za-z]\w*$")
 
 
 @dataclass(frozen=True)
@@ -35,131 +39,199 @@ class HistoryPolicy:
 
 
 PolicyLike = (
-    ArrayLike | Mapping[Any, Any] | Callable[[Any], Any] | pd.DataFrame | PathLike | HistoryPolicy
+    ArrayLike | Mapping[Any, Any] | Callable[..., Any] | pd.DataFrame | PathLike | HistoryPolicy
 )
-"""Which action to take: one action, an action for each state, probabilities, a table or its path,
-or `"logged"` for current practice. The page "What if" shows each form."""
+"""Which action to take: one action, a function of some columns, an action for each state,
+probabilities, a table or its path, or `"logged"` for current practice. The page "What if" shows
+each form."""
 
 
-def unchecked_policy(spaces: Spaces, policy: Any, name: str) -> Floats:
+def is_logged(policy: object) -> bool:
+    return isinstance(policy, str) and policy == LOGGED
+
+
+class Rule(Protocol):
+    """One stated policy, which may leave some rows open."""
+
+    def __call__(self, batch: StepBatch) -> Actions: ...
+
+
+@dataclass(frozen=True)
+class _ConstantRule:
+    action: Actions
+
+    def __call__(self, batch: StepBatch) -> Actions:
+        return self.action
+
+
+@dataclass(frozen=True)
+class _FunctionRule:
+    function: RowFunction
+
+    def __call__(self, batch: StepBatch) -> Actions:
+        return self.function(batch, ActionResults(batch.columns, self.function.name))
+
+
+@dataclass(frozen=True)
+class _TableRule:
+    keys: TableKeys
+    probabilities: Floats  # [1 or steps, states, actions]
+
+    def __call__(self, batch: StepBatch) -> Actions:
+        step = batch.step if len(self.probabilities) > 1 else 0
+        states = batch.states_in(self.keys)
+        probabilities = self.probabilities[step, states]
+        probabilities[states < 0] = 0.0
+        return Actions(probabilities=probabilities)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What a policy does with a batch."""
+
+    chosen: list[tuple[Ints, Actions]]  # some of its rows, and their actions
+    deferred: Ints  # the rows that are left to current practice
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Each rule covers the rows that those before it left open."""
+
+    name: str
+    rules: list[Rule]
+    defers: bool  # whether current practice covers the rest
+
+    @classmethod
+    def of(
+        cls,
+        columns: ModelColumns,
+        policy: object,
+        otherwise: object = None,
+        name: str = "policy",
+        steps: int | None = None,
+    ) -> "Policy":
+        """One that varies with time must last for `steps`."""
+        if policy is None:
+            return cls(name, [_only_action(columns)], defers=False)
+        rules: list[Rule] = []
+        for role, stated in ((name, policy), ("otherwise", otherwise)):
+            if is_logged(stated):
+                return cls(name, rules, defers=True)
+            if stated is not None:
+                rules.append(_rule(columns, stated, role, steps))
+        return cls(name, rules, defers=False)
+
+    @property
+    def functions(self) -> list[RowFunction]:
+        return [rule.function for rule in self.rules if isinstance(rule, _FunctionRule)]
+
+    @property
+    def tabled_steps(self) -> int:
+        """The steps that its tables cover, or 1 if none varies with time."""
+        lengths = [len(rule.probabilities) for rule in self.rules if isinstance(rule, _TableRule)]
+        return min((length for length in lengths if length > 1), default=1)
+
+    def __call__(self, batch: StepBatch) -> Decision:
+        chosen = []
+        open_rows = np.arange(len(batch))
+        for rule in self.rules:
+            if not len(open_rows):
+                break
+            actions = rule(batch if len(open_rows) == len(batch) else batch.take(open_rows))
+            is_chosen = actions.is_chosen
+            if is_chosen.all():
+                chosen.append((open_rows, actions))
+                open_rows = open_rows[:0]
+            elif is_chosen.any():
+                chosen.append((open_rows[is_chosen], actions.take(is_chosen)))
+                open_rows = open_rows[~is_chosen]
+        if len(open_rows) and not self.defers:
+            place = batch.describe(open_rows[0], batch.columns.before_action)
+            raise InputError(
+                f"{self.name} gives no action for {place}. Cover it and any like it, or give "
+                'what_if or simulate otherwise="logged" (--otherwise) for current practice there.'
+            )
+        return Decision(chosen, open_rows)
+
+
+def _only_action(columns: ModelColumns) -> Rule:
+    count = np.prod(columns.actions.shape, dtype=object)
+    if count > 1:
+        raise InputError(f'There are {count:,} actions to choose from. Give a policy, or "logged".')
+    return _ConstantRule(Actions(probabilities=np.ones((1, 1))))
+
+
+def _rule(columns: ModelColumns, policy: Any, name: str, steps: int | None) -> Rule:
+    if callable(policy):
+        return _FunctionRule(RowFunction(policy, columns, name, labels=1))
+    values = _constant_values(columns, policy)
+    if values is not None:
+        return _ConstantRule(Actions([np.array([value]) for value in values]))
+    keys = columns.keys_of(policy, name)
+    table = _as_table(keys.spaces, policy, name)
+    if steps is not None and 1 < len(table) < steps:
+        raise InputError(
+            f"{name} varies over {len(table)} steps, but {steps} are needed. Extend it, or "
+            "shorten the horizon."
+        )
+    return _TableRule(keys, _checked(keys.spaces, table[:steps], name))
+
+
+def _constant_values(columns: ModelColumns, policy: Any) -> tuple[Any, ...] | None:
+    """A value for each action column, if the policy is one action."""
+    names = columns.action_columns
+    if isinstance(policy, Mapping) and set(policy) == set(names):
+        if any(map(columns.is_state, policy)):
+            return None
+        policy = tuple(policy[name] for name in names)
+    if isinstance(policy, str):
+        is_missing_file = _FILE_SUFFIX.search(policy) and columns.actions.find(policy) < 0
+        if os.path.exists(policy) or is_missing_file:
+            return None
+    values = policy if isinstance(policy, tuple) else (policy,)
+    return values if len(values) == len(names) and all(map(np.isscalar, values)) else None
+
+
+def _as_table(spaces: Spaces, policy: Any, name: str) -> Floats:
+    """[1 or steps, states, actions], from a table, a mapping or an array."""
     states, actions = spaces.states, spaces.actions
     table = np.zeros((1, len(states), len(actions)))
-    if policy is None and len(actions) == 1:
-        return table + 1
-    if policy is None:
-        raise InputError(
-            f'There are {len(actions):,} actions to choose from. Give a policy, or "logged".'
-        )
-    is_file = isinstance(policy, str) and os.path.exists(policy)
-    if np.isscalar(policy) and not is_file and actions.find(policy) >= 0:
-        return table + _row(actions, policy, name)
     if isinstance(policy, pd.Series) and policy.index.nlevels == states.width + actions.width:
         policy = policy.to_frame("probability")
     if is_table(policy):
         roles = {"state": states, "action": actions}
         keyed = read_keyed(policy, TableKind(name, roles, ("probability", "chance"), tuple(roles)))
-        chances = 1.0 if keyed.values is None else keyed.values
-        np.add.at(table[0], (keyed.keys["state"], keyed.keys["action"]), chances)
+        probabilities = 1.0 if keyed.values is None else keyed.values
+        np.add.at(table[0], (keyed.keys["state"], keyed.keys["action"]), probabilities)
     elif isinstance(policy, Mapping | pd.Series):
-        positions, choices = aligned_items(policy, states)
-        table[0, positions] = np.reshape(
-            [_row(actions, own, name) for own in choices], (-1, len(actions))
-        )
-    elif callable(policy):
-        table[0] = _from_function(spaces, policy, name)
+        for state, choice in zip(*aligned_items(policy, states), strict=True):
+            table[0, state] = probabilities_of(actions, choice, name)
     else:
         return _from_array(spaces, policy, name)
     return table
 
 
 def _from_array(spaces: Spaces, policy: Any, name: str) -> Floats:
-    shape, states, actions = shape_of(policy), len(spaces.states), len(spaces.actions)
+    shape = shape_of(policy)
+    states, actions = len(spaces.states), len(spaces.actions)
     if shape[-2:] == (states, actions) and len(shape) <= 3 and 0 not in shape:
         return as_floats(policy, name).reshape(-1, states, actions)
-    if shape == ((states,) if spaces.actions.width == 1 else (states, spaces.actions.width)):
-        return _choices(spaces.actions, policy)[None]
+    width = spaces.actions.width
+    if shape == ((states,) if width == 1 else (states, width)):
+        return one_hot(spaces.actions, policy)[None]
     raise InputError(
         f"{name} has shape {shape}; it must be {(states, actions)}, (steps, {states}, "
         f"{actions}), an action for each state, a mapping, a function or a table."
     )
 
 
-def _choices(actions: Space, labels: Any) -> Floats:
-    """A row for each label, which is empty for None or NaN."""
-    if not isinstance(labels, np.ndarray) or labels.dtype == object or labels.ndim > 1:
-        labels = np.fromiter((own if own is None else plain(own) for own in labels), dtype=object)
-    codes, distinct = pd.factorize(labels)
-    return np.eye(len(actions) + 1, len(actions))[np.append(actions.indices(distinct), -1)[codes]]
+def _checked(spaces: Spaces, table: Floats, name: str) -> Floats:
+    """A terminal state's row may hold anything, and an empty row is left open."""
 
+    def place(index: tuple[int, ...]) -> str:
+        step, state = index
+        when = f" at step {step}" if len(table) > 1 else ""
+        return f"{name}'s row {state} (state {spaces.states.text(state)}){when}"
 
-def _row(actions: Space, choice: Any, name: str) -> Floats:
-    """One state's probabilities, from an action, probabilities, or nothing."""
-    if isinstance(choice, Mapping | pd.Series):
-        return amounts_in(choice, actions, name)
-    row = np.zeros(len(actions))
-    if isinstance(choice, np.ndarray) and choice.ndim == 0:
-        choice = choice.item()
-    if np.ndim(choice) == 0 or (isinstance(choice, tuple) and actions.find(choice) >= 0):
-        if not (np.ndim(choice) == 0 and pd.isna(choice)):
-            row[actions.index(choice)] = 1.0
-    elif np.shape(choice) in (row.shape, (1, *row.shape)):
-        row[:] = as_floats(choice, name)
-    else:
-        raise InputError(
-            f"{name} gives shape {np.shape(choice)} for a state; it must give an action, or "
-            f"probabilities of shape {row.shape}."
-        )
-    return row
-
-
-def action_rows(actions: Space, result: Any, count: int, name: str) -> Floats:
-    """What a vectorised function returned for `count` states or histories."""
-    if isinstance(result, tuple) and len(result) == actions.width > 1:
-        return _choices(actions, zip(*(np.broadcast_to(c, count) for c in result), strict=True))
-    if (
-        isinstance(result, pd.DataFrame)
-        and (order := positions_of_index(result.columns, actions)) is not None
-    ):
-        return result.to_numpy(np.float64) @ np.eye(len(actions))[order]
-    result = np.asarray(result)
-    if result.shape == (count, len(actions)):
-        return as_floats(result, name)
-    could_be_row = result.dtype.kind == "f" and result.shape == (len(actions),)
-    if result.shape == (count,) and not (could_be_row and (result % 1 > 0).any()):
-        return _choices(actions, result)
-    return np.tile(_row(actions, result.tolist(), name), (count, 1))
-
-
-def _from_function(spaces: Spaces, function: Callable[[Any], Any], name: str) -> Floats:
-    states, actions = spaces.states, spaces.actions
-    of_label = cache(partial(_row, actions, name=name))
-
-    def of_one(result: Any) -> Floats:
-        if result is None or np.isscalar(result):
-            return of_label(result)
-        return normalised(_row(actions, result, name), lambda _: "The result")
-
-    functions.warn_of_bin_numbers(function, [states], name)
-    form = functions.ResultForm(of_one, partial(action_rows, actions, name=name))
-    arguments = [(states, np.arange(len(states)))]
-    rows = functions.tabulate(function, arguments, form, name, ~spaces.terminal)
-    return rows if rows.ndim == 2 else np.zeros((len(states), len(actions)))  # all are terminal
-
-
-def normalised(
-    rows: Floats, place: Callable[[tuple[int, ...]], str], is_needed: Bools | bool = True
-) -> Floats:
-    """Distributions along the last axis, made exact if they sum to 1 within rounding."""
-    sums = rows.sum(axis=-1)
-    is_bad = ~((np.abs(sums - 1) <= ROUNDING) & (rows >= -1e-12).all(axis=-1)) & is_needed
-    if is_bad.any():
-        index = tuple(np.argwhere(np.atleast_1d(is_bad))[0].tolist())[: sums.ndim]
-        fault = (
-            "has a negative value"
-            if abs(sums[index] - 1) <= ROUNDING
-            else f"sums to {sums[index]:g}"
-        )
-        raise InputError(
-            f"{place(index)} {fault}. Give probabilities that are 0 or more and sum to 1."
-        )
-    return ratio(rows.clip(min=0), sums[..., None])
+    table[:, spaces.terminal] = 0.0
+    return normalised(table, place, np.asarray(table.any(axis=2)))

@@ -11,8 +11,8 @@ from mcesid.base.arrays import Floats, ratio, totals
 from mcesid.base.checks import as_floats
 from mcesid.base.errors import InputError
 from mcesid.spaces.space import Spaces
+from mcesid.specs.actions import normalised
 from mcesid.specs.labelled import amounts_in, keys_in
-from mcesid.specs.policies import normalised
 from mcesid.specs.table_roles import TableKind
 from mcesid.specs.tables import is_table, read_keyed
 

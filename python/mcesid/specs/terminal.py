@@ -10,20 +10,24 @@ from mcesid.base.arrays import Bools
 from mcesid.base.errors import InputError
 from mcesid.logs.read.keywords import as_list
 from mcesid.spaces.space import Space
-from mcesid.specs import functions
+from mcesid.specs.functions import RowFunction
+from mcesid.specs.grid import Grid
 from mcesid.specs.labelled import amounts_in
+from mcesid.specs.results import Numbers
 
 
 def declared_terminal(states: Space, terminal: Any) -> Bools:
     """From state labels, a boolean mask, a function of the state, or {column: labels}."""
     mask = np.zeros(len(states), dtype=bool)
     if callable(terminal):
-        functions.warn_of_bin_numbers(terminal, [states], "terminal")
-        arguments = [(states, np.arange(len(states)))]
-        found = functions.tabulate(terminal, arguments, functions.NUMBER, "terminal")
-        if not np.isin(found, [0, 1]).all():
+        grid = Grid.of_spaces(states, Space.of_size("action", 1))
+        function = RowFunction(terminal, grid, "terminal", labels=1)
+        every_state = grid.at_states(np.arange(len(states)))
+        answers = function(every_state, Numbers())
+        grid.warn_of_bin_numbers(function, every_state)
+        if not np.isin(answers, [0, 1]).all():
             raise InputError("terminal must return true or false for each state.")
-        return found.astype(bool)
+        return answers.astype(bool)
     if isinstance(terminal, Mapping):
         for column, labels in terminal.items():
             axis, levels = states.levels(states.axis_named(column))

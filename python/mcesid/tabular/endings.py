@@ -1,146 +1,165 @@
-"""How episodes end: at terminal states, by chance on arrival, or by the action taken."""
+"""How episodes end: at terminal states, at random on arrival, or by the action taken."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Floats, Ints, ratio, totals
+from mcesid.base.arrays import Bools, Floats, Ints, draw, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError, listing, warn
 from mcesid.base.pickling import Fields
 from mcesid.logs.segments import ENDED
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.labels import Label
-from mcesid.spaces.space import Axis
+from mcesid.spaces.space import Axis, Spaces
 from mcesid.specs.terminal import declared_terminal
 
-# Imagined observations that pull a thinly seen rate toward a broader one.
-_PRIOR_ENDINGS = 0.5
-_PRIOR_ARRIVALS = 2.0
 _FALSE_ALARMS = 0.01
+_NAMED_STATES = 6
 
 
 @dataclass(frozen=True, eq=False)
-class ActionEndings(Fields):
-    """The chance that a step ends the episode. The dynamics apply to the steps that do not."""
+class EndingModel(Fields):
+    """Every way to end. The dynamics see only the steps whose action does not end the episode.
 
-    chances: Floats  # [S, A, outcomes or 1]
-    penalties: dict[str, float]  # of the feature blocks that they were fitted with
+    A *code* is 0 for going on, and otherwise one more than the outcome.
+    """
+
+    # [S, A, outcomes]: that a step's action ends the episode. It has no outcomes if none can.
+    by_action: Floats
+    # [A or 1, S]: that the episode goes on after an arrival. It is 0 at a terminal state.
+    survival: Floats
+    # [S, outcomes]: how an episode ends on arrival, if the logs name the ways.
+    outcome_shares: Floats | None = None
+    penalties: dict[str, float] = field(default_factory=dict)  # of by_action's feature blocks
+
+    @classmethod
+    def only_terminal(cls, spaces: Spaces) -> "EndingModel":
+        by_action = np.zeros((len(spaces.states), len(spaces.actions), 0))
+        return cls(by_action, np.where(spaces.terminal[None], 0.0, 1.0))
+
+    @property
+    def action_outcomes(self) -> int:
+        """The ways in which an action can end an episode."""
+        return self.by_action.shape[2]
+
+    @property
+    def by_row(self) -> Floats:
+        """`by_action` as [rows, outcomes]."""
+        states, actions, outcomes = self.by_action.shape
+        return self.by_action.reshape(states * actions, outcomes)
 
     @cached_property
     def going_on(self) -> Floats:
-        """[S, A]."""
-        return (1 - self.chances.sum(axis=2)).clip(min=0)
+        """[S, A]: that the action does not end the episode."""
+        return (1 - self.by_action.sum(axis=2)).clip(min=0)
 
-    def by_class(self, rows: Ints) -> Floats:
-        """[rows, 1 + outcomes]: the chance of going on, and then of each ending."""
-        ending = self.chances.reshape(self.going_on.size, -1)[rows]
-        return np.column_stack([self.going_on.ravel()[rows], ending])
+    def survival_after(self, rows: Ints, next_states: Ints) -> Floats:
+        actions = rows % self.by_action.shape[1] if len(self.survival) > 1 else 0
+        return self.survival[actions, next_states]
+
+    def _code_probabilities(self, rows: Ints) -> Floats:
+        return np.column_stack([self.going_on.ravel()[rows], self.by_row[rows]])
+
+    def log_probabilities(self, transitions: Transitions) -> Floats:
+        """For each step, of its action's going on or ending as it did."""
+        if not self.action_outcomes:
+            return np.zeros(len(transitions.source))
+        rows, places = distinct(transitions.row)
+        probabilities = self._code_probabilities(rows).clip(min=np.finfo(float).tiny)
+        return np.log(probabilities)[places, ending_codes(transitions)]
+
+    def draw_codes(self, rows: Ints, rng: np.random.Generator) -> Ints:
+        """What each row's action does."""
+        if not self.action_outcomes:
+            return np.zeros_like(rows)
+        return draw(self._code_probabilities(rows), rng)
+
+    def draw_survival(self, rows: Ints, next_states: Ints, rng: np.random.Generator) -> Bools:
+        return rng.random(len(rows)) < self.survival_after(rows, next_states)
+
+    def draw_outcomes(self, last_states: Ints, rng: np.random.Generator) -> Ints:
+        """Of episodes that ended on arriving at these states."""
+        if self.outcome_shares is None:
+            return np.zeros_like(last_states)
+        return draw(self.outcome_shares[last_states], rng)
+
+    def by_outcome(self, spaces: Spaces, visits: Floats, stopped: Floats) -> dict[Label, float]:
+        """The probability of each way of ending.
+
+        `visits` [S, A] are an episode's expected steps, and `stopped` [S] its endings on arrival.
+        The ways are the logs' outcomes, or else the terminal states, and "ended" for all others.
+        """
+        names = spaces.outcomes or [ENDED]
+        parts: list[tuple[Label, float]] = []
+        if self.outcome_shares is not None:
+            parts += zip(names, stopped @ self.outcome_shares, strict=True)
+        else:
+            terminal = np.flatnonzero(spaces.terminal)
+            parts += zip(map(spaces.states.label, terminal), stopped[terminal], strict=True)
+            if (self.survival[:, ~spaces.terminal] < 1).any():
+                parts.append((ENDED, stopped[~spaces.terminal].sum()))
+        parts += zip(names, visits.ravel() @ self.by_row, strict=False)
+        probabilities: dict[Label, float] = {}
+        for name, probability in parts:
+            probabilities[name] = probabilities.get(name, 0.0) + probability
+        return probabilities
 
 
-def step_classes(record: Transitions) -> Ints:
-    """For each step, 0 if the episode went on, and else one more than its outcome."""
-    classes, is_ended = np.zeros_like(record.source), record.ends_by_action
-    classes[record.starts[1:][is_ended] - 1] = 1 + record.outcome[is_ended]
-    return classes
+def ending_codes(transitions: Transitions) -> Ints:
+    """For each step, 0 unless its action ended the episode, and then one more than its outcome."""
+    codes = np.zeros_like(transitions.source)
+    is_ended = transitions.ends_by_action
+    codes[transitions.starts[1:][is_ended] - 1] = 1 + transitions.outcome[is_ended]
+    return codes
 
 
-def ending_log_probabilities(endings: ActionEndings | None, record: Transitions) -> Floats:
-    """For each step, of going on or of ending as it did."""
-    if endings is None:
-        return np.zeros(len(record.source))
-    rows, pairs = distinct(record.row)
-    return np.log(endings.by_class(rows).clip(min=np.finfo(float).tiny))[
-        pairs, step_classes(record)
-    ]
-
-
-def with_outcomes(record: Transitions, outcomes: list[Label] | None) -> Transitions:
+def with_outcomes(transitions: Transitions, outcomes: list[Label] | None) -> Transitions:
     """With its endings numbered as a model's are."""
-    if outcomes is None or not record.terminated.any():
-        return replace(record, outcome=np.zeros_like(record.outcome), outcomes=outcomes)
-    own = record.outcomes or [ENDED]
-    codes = np.array(list(map(Axis(outcomes).find, own)))[record.outcome]
-    if unknown := {own[code] for code in record.outcome[record.terminated & (codes < 0)]}:
+    if outcomes is None or not transitions.terminated.any():
+        return replace(transitions, outcome=np.zeros_like(transitions.outcome), outcomes=outcomes)
+    logged = transitions.outcomes or [ENDED]
+    codes = np.array(list(map(Axis(outcomes).find, logged)))[transitions.outcome]
+    unknown = {logged[code] for code in transitions.outcome[transitions.terminated & (codes < 0)]}
+    if unknown:
         raise InputError(
             f"The logs have the outcome {listing(unknown)}, and the model knows only "
             f"{listing(outcomes)}. Read them with the same outcome column."
         )
-    return replace(record, outcome=codes.clip(min=0), outcomes=outcomes)
+    return replace(transitions, outcome=codes.clip(min=0), outcomes=outcomes)
 
 
-def outcome_shares(record: Transitions) -> Floats | None:
-    """[S, outcomes]: how an episode ends, given that it ends on arriving at a state."""
-    is_ended = record.terminated & ~record.is_open
-    if record.outcomes is None or not is_ended.any():
-        return None
-    shape = len(record.states), len(record.outcomes)
-    keys = (record.last_state * shape[1] + record.outcome)[is_ended]
-    seen = totals(keys, record.weight[is_ended], math.prod(shape)).reshape(shape)
-    return ratio(seen, seen.sum(axis=1, keepdims=True)) + np.outer(
-        ~seen.any(axis=1), seen.sum(axis=0) / seen.sum()
-    )
-
-
-def terminal_states(record: Transitions, terminal: Any) -> Bools:
+def terminal_states(transitions: Transitions, terminal: Any) -> Bools:
     """As declared, or else the states that ended an episode and that no episode went on from."""
     if terminal is not None:
-        return declared_terminal(record.states, terminal)
-    mask = np.zeros(len(record.states), dtype=bool)
-    mask[record.last_state[record.terminated & ~record.is_open]] = True
-    mask[record.source] = False
+        return declared_terminal(transitions.states, terminal)
+    mask = np.zeros(len(transitions.states), dtype=bool)
+    mask[transitions.last_state[transitions.terminated & ~transitions.is_open]] = True
+    mask[transitions.source] = False
     return mask
 
 
-def survival(record: Transitions, terminal: Bools, by_action: bool) -> Floats:
-    """[actions or 1, S]: the chance that an episode goes on after arriving at a state."""
-    record = record.moves()
-    states, actions = len(record.states), len(record.actions)
-    could_go_on = ~terminal[record.next]
-    ends = could_go_on & record.is_last_of(record.terminated)
-    if not ends.any():
-        return (~terminal)[None].astype(np.float64)
-    keys = record.action * states + record.next
-    arrivals, endings = (
-        totals(keys, record.count * mask, actions * states).reshape(actions, states)
-        for mask in (could_go_on, ends)
-    )
-    if not by_action:
-        hazard = endings.sum(axis=0, keepdims=True) / (arrivals.sum(axis=0) + _PRIOR_ENDINGS)
-    else:
-        action_rate = ratio(endings.sum(axis=1), arrivals.sum(axis=1))
-        state_risk = (endings.sum(axis=0) + _PRIOR_ENDINGS) / (
-            action_rate @ arrivals + _PRIOR_ENDINGS
-        )
-        prior = np.minimum(np.outer(action_rate, state_risk), 1.0)
-        hazard = (endings + _PRIOR_ARRIVALS * prior) / (arrivals + _PRIOR_ARRIVALS)
-    chances: Floats = (1.0 - hazard) * ~terminal
-    return chances
-
-
-def warn_of_dead_ends(record: Transitions, terminal: Bools) -> None:
+def warn_of_dead_ends(transitions: Transitions, terminal: Bools) -> None:
     """Of states that episodes stop in more often than cutting them off at random would explain."""
-    moves, size = record.moves(), len(record.states)
+    moves, size = transitions.moves(), len(transitions.states)
     arrivals = totals(moves.next, moves.count, size)
-    is_dead_end = (arrivals > 1) & (record.visits().sum(axis=1) == 0) & ~terminal
-    if not is_dead_end.any() or not record.is_start_known:
+    departures = totals(transitions.source, transitions.count, size)
+    is_dead_end = (arrivals > 1) & (departures == 0) & ~terminal
+    if not is_dead_end.any() or not transitions.is_start_known:
         return
-    stops = (
-        arrivals - totals(record.source, record.count, size) + record.episodes * record.initial()
-    ).clip(min=0)
-    surprise = (
-        arrivals * is_dead_end * -math.log(min(stops.sum() / (arrivals.sum() + record.episodes), 1))
-    )
+    stops = (arrivals + transitions.episodes * transitions.initial() - departures).clip(min=0)
+    stop_rate = min(stops.sum() / (arrivals.sum() + transitions.episodes), 1)
+    surprise = np.where(is_dead_end, -arrivals * math.log(stop_rate), 0.0)
     is_odd = surprise > math.log(np.count_nonzero(arrivals) / _FALSE_ALARMS)
     if is_odd.any():
-        run = int(is_odd[record.last_state].argmax())
-        named = ", ".join(map(record.states.text, np.flatnonzero(is_odd)[:6]))
+        segment = int(is_odd[transitions.last_state].argmax())
+        example = transitions.episode_names[transitions.episode[segment]]
+        named = ", ".join(map(transitions.states.text, np.flatnonzero(is_odd)[:_NAMED_STATES]))
         warn(
-            f"{arrivals[is_odd].sum():,.0f} episodes, such as "
-            f"{record.episode_names[record.episode[run]]!r}, stop in a state that none leaves: "
-            f"{named}. What follows it is made up. If it ends an episode, name it in terminal= "
-            "(--terminal); if not, say terminal=[]."
+            f"{arrivals[is_odd].sum():,.0f} episodes, such as {example!r}, stop in a state that "
+            f"none leaves: {named}. What follows it is made up. If it ends an episode, name it in "
+            "terminal= (--terminal); if not, say terminal=[]."
         )

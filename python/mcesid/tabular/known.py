@@ -16,13 +16,14 @@ from mcesid.specs.matrices import labelled_matrix
 from mcesid.specs.starts import as_start
 from mcesid.specs.terminal import declared_terminal
 from mcesid.tabular.dynamics.markov import MarkovDynamics
+from mcesid.tabular.endings import EndingModel
 from mcesid.tabular.features.layouts import EntryLayout
-from mcesid.tabular.model_data import ModelData
+from mcesid.tabular.model_data import DiscreteData
 
 
 def known_system(
     matrix: Any, initial: Any, terminal: Any, state_space: Any, action_space: Any
-) -> ModelData:
+) -> DiscreteData:
     if isinstance(matrix, pd.DataFrame):
         matrix, state_space, action_space = labelled_matrix(matrix, state_space, action_space)
     shape = shape_of(matrix)
@@ -39,19 +40,20 @@ def known_system(
 
     is_live = np.repeat(~spaces.terminal, len(actions))
     rows = owners_of(np.diff(table.indptr))
-    rows, next_states, chances = (part[is_live[rows]] for part in (rows, table.indices, table.data))
-    sums = totals(rows, chances, len(is_live))
+    rows, next_states, probabilities = (
+        part[is_live[rows]] for part in (rows, table.indices, table.data)
+    )
+    sums = totals(rows, probabilities, len(is_live))
     is_bad = is_live & ~(np.abs(sums - 1) <= ROUNDING)
-    is_bad[rows[chances < 0]] = True
+    is_bad[rows[probabilities < 0]] = True
     if is_bad.any():
         row = int(is_bad.argmax())
         state, action = divmod(row, len(actions))
         raise InputError(
             f"The matrix's row for state {states.label(state)!r} and action "
-            f"{actions.label(action)!r} "
-            f"sums to {sums[row]:g}, and its least entry is {table[[row]].min():g}. Give "
-            "probabilities "
-            "that are 0 or more and sum to 1, or list the state in terminal=."
+            f"{actions.label(action)!r} sums to {sums[row]:g}, and its least entry is "
+            f"{table[[row]].min():g}. Give probabilities that are 0 or more and sum to 1, or list "
+            "the state in terminal=."
         )
     # A terminal state's rows are never used; give it the ones that an export shows.
     ended = np.flatnonzero(~is_live)
@@ -62,15 +64,15 @@ def known_system(
         np.concatenate([rows, ended])[order],
         np.concatenate([next_states, ended // len(actions)])[order],
     )
-    potentials = np.concatenate([np.log(chances / sums[rows]), np.zeros(len(ended))])[order]
+    potentials = np.concatenate([np.log(probabilities / sums[rows]), np.zeros(len(ended))])[order]
     layout = EntryLayout(support)
-    return ModelData(
+    return DiscreteData(
         states=states,
         actions=actions,
         dynamics=MarkovDynamics(layout, potentials, np.zeros((1, len(states)))),
         initial=as_start(spaces, initial),
         terminal=spaces.terminal,
-        survival=np.where(spaces.terminal[None], 0.0, 1.0),
+        endings=EndingModel.only_terminal(spaces),
         theta=np.zeros(0),
         report=Report("a known matrix", True, "nothing was fitted", operator=layout.name),
     )

@@ -11,7 +11,7 @@ from mcesid.base.counting import distinct
 from mcesid.logs.segments import ENDED
 from mcesid.logs.transitions import Transitions
 from mcesid.specs.reward_tables import SeparableReward
-from mcesid.tabular.endings import step_classes
+from mcesid.tabular.endings import ending_codes
 from mcesid.tabular.features.terms import one_hot
 
 # The effects in each model, simplest first. A row is a state and an action.
@@ -52,7 +52,7 @@ class Payments:
         steps = cls(
             row=np.append(transitions.row, last_rows),
             next=np.append(transitions.next, np.full_like(last_rows, -1)),
-            ending=np.append(step_classes(transitions), np.zeros_like(last_rows)),
+            ending=np.append(ending_codes(transitions), np.zeros_like(last_rows)),
             reward=np.append(transitions.reward, transitions.last_reward),
             count=np.append(transitions.count, transitions.weight),
         )

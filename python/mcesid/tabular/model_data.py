@@ -1,31 +1,35 @@
 """Everything that a discrete model knows."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mcesid.base.arrays import Floats
-from mcesid.base.checks import LONGEST_HORIZON, whole_number
+from mcesid.base.arrays import Bools, Floats
 from mcesid.base.errors import InputError, warn
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
+from mcesid.logs.segments import Clock
 from mcesid.logs.transitions import Transitions
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Spaces
-from mcesid.specs.reward_tables import Reward, SeparableReward, as_reward
+from mcesid.specs.grid import Grid
+from mcesid.specs.policies import HistoryPolicy, Policy
+from mcesid.specs.question import Scenario
+from mcesid.specs.reward_tables import SeparableReward
 from mcesid.specs.starts import as_start
 from mcesid.tabular.dynamics.protocol import Dynamics, Rollout
-from mcesid.tabular.endings import ActionEndings, with_outcomes
+from mcesid.tabular.endings import EndingModel, with_outcomes
 from mcesid.tabular.features.affinity import Similarity
 from mcesid.tabular.features.feature_map import FeatureMap
-from mcesid.tabular.policy_tables import PolicyTable, markov, policy_table
+from mcesid.tabular.policy_tables import PolicyTable, TargetPolicy, tabulate_policy
 
 
 @dataclass(frozen=True, eq=False)
 class LogSummary(Fields):
-    """What is kept of the logs that a model was fitted to."""
+    """What a fit learnt of its logs, apart from the dynamics."""
 
     episodes: int
     visits: Floats  # [S, A]
@@ -34,6 +38,7 @@ class LogSummary(Fields):
     reward: SeparableReward | None = None
     reading: dict[str, Any] | None = None
     is_start_known: bool = True
+    clock: Clock | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,21 +71,38 @@ class Guarantee(Fields):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ModelData(Spaces):
+class DiscreteData(Spaces):
     dynamics: Dynamics
     initial: Floats
-    survival: Floats  # [actions or 1, S]
+    endings: EndingModel
     theta: Floats
     report: Report
     logged: LogSummary | None = None
     guarantee: Guarantee | None = None
     settings: FitSettings | None = None
-    endings: ActionEndings | None = None
-    outcome_shares: Floats | None = None  # [S, outcomes], of endings on arrival
 
     @property
     def reading(self) -> dict[str, Any] | None:
         return None if self.logged is None else self.logged.reading
+
+    @property
+    def practice(self) -> Floats | None:
+        return None if self.logged is None else self.logged.policy
+
+    @property
+    def learnt_reward(self) -> SeparableReward | None:
+        return None if self.logged is None else self.logged.reward
+
+    @property
+    def is_live_row(self) -> Bools:
+        return np.repeat(~self.terminal, len(self.actions))
+
+    @cached_property
+    def grid(self) -> Grid:
+        # Users' functions keep the grid, and need not keep the whole model with it.
+        spaces = Spaces(self.states, self.actions, self.terminal, self.outcomes)
+        has_outcome = self.outcomes is not None or self.endings.action_outcomes > 0
+        return Grid.of(spaces, None if self.logged is None else self.logged.clock, has_outcome)
 
     def require_within_horizon(self, steps: int, what: str) -> None:
         horizon = self.dynamics.horizon
@@ -90,14 +112,17 @@ class ModelData(Spaces):
                 "the problem with a longer horizon, or use mcesid.fit for a stationary model."
             )
 
-    def aligned(self, record: Transitions) -> Transitions:
+    def aligned(self, transitions: Transitions) -> Transitions:
         """Logs in this model's spaces, checked against what it allows."""
-        record = record.in_spaces(self.states, self.actions).stopped_at(self.terminal)
-        record = record.moves() if self.endings is None else with_outcomes(record, self.outcomes)
-        record.require_transitions()
-        self.require_within_horizon(int(record.lengths.max()), "The longest episode")
-        record.require_within(self.dynamics.layout.support)
-        return record
+        transitions = transitions.in_spaces(self.states, self.actions).stopped_at(self.terminal)
+        if self.endings.action_outcomes:
+            transitions = with_outcomes(transitions, self.outcomes)
+        else:
+            transitions = transitions.moves()
+        transitions.require_transitions()
+        self.require_within_horizon(int(transitions.lengths.max()), "The longest episode")
+        transitions.require_within(self.dynamics.layout.support)
+        return transitions
 
     def warn_of_unknown_start(self, initial: Any) -> None:
         if initial is None and self.logged is not None and not self.logged.is_start_known:
@@ -107,53 +132,34 @@ class ModelData(Spaces):
                 "(--initial), or read the logs with their episode and step columns."
             )
 
-    def policy(
-        self, policy: Any, steps: int | None, otherwise: Any = None, name: str = "policy"
-    ) -> PolicyTable:
-        """In any form that users give, "logged" among them."""
-        if isinstance(policy, str) and policy == "logged":
-            if self.logged is None:
-                raise InputError(
-                    "This model was not fitted to logs, so it has no logged policy. Give one."
-                )
-            policy = self.logged.policy
-        rest = (
-            None if otherwise is None else markov(self.policy(otherwise, steps, name="otherwise"))
-        )
-        return policy_table(self, policy, name, steps, rest)
-
-    def reward(self, reward: Any) -> Reward | None:
-        """In any form that users give. By default it is the logs', if they had one."""
-        if reward is None:
-            return None if self.logged is None else self.logged.reward
-        found = as_reward(reward, self)
-        if found.on_ending is not None and (
-            self.endings is None or self.outcome_shares is not None
-        ):
-            raise InputError(
-                "A reward by outcome needs logs in which actions end the episodes. Give the reward "
-                "of the terminal states instead, or use forecast.endings."
-            )
-        return found
-
-    def steps(self, horizon: int | None, default: int) -> int:
-        steps = (
-            (self.dynamics.horizon or default)
-            if horizon is None
-            else whole_number(horizon, "horizon", 0, LONGEST_HORIZON)
-        )
+    def steps(self, scenario: Scenario) -> int:
+        steps = scenario.horizon
+        if steps is None:
+            steps = self.dynamics.horizon or scenario.default_horizon
         self.require_within_horizon(steps, "The run")
         return steps
 
-    def rollout(
-        self,
-        policy: Any,
-        horizon: int | None,
-        initial: Any,
-        default_steps: int,
-        otherwise: Any = None,
-    ) -> Rollout:
-        steps = self.steps(horizon, default_steps)
-        start = self.initial if initial is None else as_start(self, initial)
-        chosen = self.policy(policy, max(steps, 1), otherwise)
-        return Rollout(self, chosen, start, self.survival, steps, self.endings)
+    def start(self, initial: Any) -> Floats:
+        return self.initial if initial is None else as_start(self, initial)
+
+    def target_policy(
+        self, policy: Any, otherwise: Any, steps: int | None, name: str = "policy"
+    ) -> TargetPolicy:
+        """From any form that users give, apart from a `HistoryPolicy`."""
+        if steps is not None:
+            steps = max(steps, 1)
+        return tabulate_policy(
+            self.grid, Policy.of(self.grid, policy, otherwise, name, steps), steps
+        )
+
+    def policy_table(
+        self, policy: Any, otherwise: Any, steps: int | None, name: str = "policy"
+    ) -> PolicyTable:
+        """With the fit's own estimate of current practice."""
+        if isinstance(policy, HistoryPolicy):
+            return policy
+        return self.target_policy(policy, otherwise, steps, name).under(self.practice)
+
+    def rollout(self, policy: PolicyTable, initial: Floats, steps: int) -> Rollout:
+        going_on = self.endings.going_on if self.endings.action_outcomes else None
+        return Rollout(self, policy, initial, self.endings.survival, steps, going_on)

@@ -1,70 +1,107 @@
-"""Policies as probabilities [1 or steps, states, actions]."""
+"""Policies tabulated as probabilities [1 or steps, states, actions]."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints
+from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
+from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
 from mcesid.spaces.space import Spaces
-from mcesid.specs.policies import HistoryPolicy, action_rows, normalised, unchecked_policy
+from mcesid.specs.actions import ActionResults, normalised
+from mcesid.specs.grid import Grid
+from mcesid.specs.policies import HistoryPolicy, Policy
+from mcesid.specs.results import arrays_by_row
 
 PolicyTable = Floats | HistoryPolicy
+Markov = TypeVar("Markov")
+
+
+@dataclass(frozen=True)
+class TargetPolicy:
+    """A policy to evaluate. Current practice is kept apart, since each log estimates it anew."""
+
+    table: AnyArray  # probabilities [1 or steps, S, A], or else an action [steps, S]
+    is_deferred: Bools | None = None  # [1 or steps, S]: where current practice chooses
+
+    def under(self, practice: Floats | None) -> AnyArray:
+        """The whole table, given current practice [S, A]."""
+        if self.is_deferred is None:
+            return self.table
+        if practice is None:
+            raise InputError(
+                "This model was not fitted to logs, so it has no logged policy. Give one."
+            )
+        return np.where(self.is_deferred[..., None], practice, self.table)
+
+
+def tabulate_policy(grid: Grid, policy: Policy, steps: int | None) -> TargetPolicy:
+    """Rows of terminal states are zero. With no `steps`, only a table may vary with time."""
+    spaces = grid.spaces
+    live = np.flatnonzero(~spaces.terminal)
+
+    def at(step: int | None) -> tuple[Floats, Bools]:
+        decision = policy(grid.at_states(live, step))
+        table = np.zeros((len(spaces.states), len(spaces.actions)))
+        for rows, actions in decision.chosen:
+            table[live[rows]] = actions.as_probabilities(spaces.actions)
+        is_deferred = np.zeros(len(spaces.states), dtype=bool)
+        is_deferred[live[decision.deferred]] = True
+        return table, is_deferred
+
+    count = policy.tabled_steps
+    stages = [at(None if steps is None and count == 1 else 0)]
+    for function in policy.functions:
+        if len(live):
+            grid.warn_of_bin_numbers(function, grid.at_states(live, 0))
+        if not function.columns_read.isdisjoint(grid.step_names):
+            count = steps or count
+    require_memory(
+        16 * count * stages[0][0].size,
+        f"A policy that varies over {count:,} steps",
+        "Shorten the horizon.",
+    )
+    stages += map(at, range(1, count))
+    tables, deferrals = zip(*stages, strict=True)
+    return TargetPolicy(np.stack(tables), np.stack(deferrals) if policy.defers else None)
 
 
 def policy_table(
-    spaces: Spaces,
-    policy: Any,
-    name: str = "policy",
-    steps: int | None = None,
-    otherwise: Floats | None = None,
+    spaces: Spaces, policy: Any, name: str = "policy", steps: int | None = None
 ) -> PolicyTable:
-    """Rows of terminal states are zero. A time-varying policy must last for `steps`.
-
-    `otherwise` covers the states for which the policy gives nothing.
-    """
+    """From any form that users give, apart from current practice."""
     if isinstance(policy, HistoryPolicy):
         return policy
-    table = unchecked_policy(spaces, policy, name)
-    if steps is not None and 1 < len(table) < steps:
-        raise InputError(
-            f"{name} varies over {len(table)} steps, but {steps} are needed. Extend it, or "
-            "shorten the horizon."
-        )
-    table = table[:steps]
-    table[:, spaces.terminal] = 0.0
-    is_left_out = ~table.any(axis=2) & ~spaces.terminal
-    if otherwise is not None:
-        table = np.where(is_left_out[..., None], otherwise, table)
-    elif is_left_out.any():
-        missing = np.flatnonzero(is_left_out.any(axis=0))
-        raise InputError(
-            f"{name} gives no action for {len(missing):,} of the states, such as "
-            f"{spaces.states.text(missing[0])}: its row {missing[0]} sums to 0. Cover them, or "
-            'give what_if or simulate otherwise="logged" (--otherwise) for current practice there.'
-        )
-
-    def place(index: tuple[int, ...]) -> str:
-        step = f" at step {index[0]}" if len(table) > 1 else ""
-        return f"{name}'s row {index[1]} (state {spaces.states.text(index[1])}){step}"
-
-    return normalised(table, place, ~spaces.terminal)
+    grid = Grid.of(spaces)
+    return tabulate_policy(grid, Policy.of(grid, policy, None, name, steps), steps).under(None)
 
 
 def after_histories(spaces: Spaces, policy: HistoryPolicy, observed: Ints, taken: Ints) -> Floats:
     """Probabilities [N, A] after histories of state and action indices."""
+    count = len(observed)
     result = policy.function(spaces.states.values(observed), spaces.actions.values(taken))
-    rows = action_rows(spaces.actions, result, len(observed), "A history policy")
-    return normalised(rows, lambda index: f"A history policy's row {index[0]}")
+    form = ActionResults(Grid.of(spaces), "A history policy")
+    is_probabilities = np.shape(result) == (len(spaces.actions),) and _has_fractions(result)
+    if is_probabilities or arrays_by_row(result, count) is None:
+        actions = form.stacked([form.of_row(result)], np.zeros(count, dtype=np.int64))
+    else:
+        actions = form.of_batch(result, count)
+    probabilities = actions.as_probabilities(spaces.actions)
+    return normalised(probabilities, lambda index: f"A history policy's row {index[0]}")
 
 
-def at_step(policy: Floats, step: int) -> Floats:
-    """[S, A]."""
-    row: Floats = policy[step if len(policy) > 1 else 0]
-    return row
+def _has_fractions(result: Any) -> bool:
+    values = np.asarray(result)
+    return values.dtype.kind == "f" and bool((values % 1 > 0).any())
 
 
-def markov(policy: PolicyTable) -> Floats:
+def at_step(schedule: Any, step: int) -> Any:
+    """The item for a step, from a sequence that has one for each step or one for all."""
+    return schedule[step if len(schedule) > 1 else 0]
+
+
+def markov(policy: Markov | HistoryPolicy) -> Markov:
     if isinstance(policy, HistoryPolicy):
         raise InputError(
             "A policy that depends on history is handled exactly only on the tree of histories. "

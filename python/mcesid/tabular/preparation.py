@@ -12,7 +12,7 @@ from mcesid.tabular.endings import terminal_states, warn_of_dead_ends
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.learnt_reward import learn_reward
 from mcesid.tabular.logging_policies import average_policy, by_name, logging_policies
-from mcesid.tabular.model_data import LogSummary, ModelData
+from mcesid.tabular.model_data import DiscreteData, LogSummary
 from mcesid.tabular.policy_tables import PolicyTable
 
 # A fit keeps several folds' θ, and a history of steps.
@@ -22,39 +22,43 @@ _SMALL_GRID = 1000  # pairs of a state and an action
 
 @dataclass(frozen=True)
 class TrainingLogs:
-    record: Transitions
+    transitions: Transitions
     spaces: Spaces
-    policies: dict[int, PolicyTable]  # by logger
+    policies: dict[int, PolicyTable]  # by position in logged_by_names
     summary: LogSummary
 
 
 def training_logs(
-    record: Transitions, logging_policy: Any, terminal: Any, base: ModelData | None
+    transitions: Transitions, logging_policy: Any, terminal: Any, base: DiscreteData | None
 ) -> TrainingLogs:
     is_terminal_stated = terminal is not None
     if base is not None:
-        record = record.in_spaces(base.states, base.actions)
+        transitions = transitions.in_spaces(base.states, base.actions)
         if terminal is None:
-            terminal = terminal_states(record, None) | base.terminal
-    require_room_for(record.states, record.actions)
+            terminal = terminal_states(transitions, None) | base.terminal
+    require_room_for(transitions.states, transitions.actions)
     spaces = Spaces(
-        record.states, record.actions, terminal_states(record, terminal), record.outcomes
+        transitions.states,
+        transitions.actions,
+        terminal_states(transitions, terminal),
+        transitions.outcomes,
     )
-    record = record.stopped_at(spaces.terminal)
-    record.require_transitions()
+    transitions = transitions.stopped_at(spaces.terminal)
+    transitions.require_transitions()
     if not is_terminal_stated and base is None:
-        warn_of_dead_ends(record, spaces.terminal)
-    policies = logging_policies(record, logging_policy, spaces)
+        warn_of_dead_ends(transitions, spaces.terminal)
+    policies = logging_policies(transitions, logging_policy, spaces)
     summary = LogSummary(
-        episodes=record.episodes,
-        visits=record.visits(),
-        policy=average_policy(record, policies, spaces),
-        policies=by_name(record, policies),
-        reward=learn_reward(record),
-        reading=record.reading,
-        is_start_known=record.is_start_known,
+        episodes=transitions.episodes,
+        visits=transitions.visits(),
+        policy=average_policy(transitions, policies, spaces),
+        policies=by_name(transitions, policies),
+        reward=learn_reward(transitions),
+        reading=transitions.reading,
+        is_start_known=transitions.is_start_known,
+        clock=transitions.clock,
     )
-    return TrainingLogs(record, spaces, policies, summary)
+    return TrainingLogs(transitions, spaces, policies, summary)
 
 
 def require_room_for(states: Space, actions: Space) -> None:
@@ -66,19 +70,24 @@ def require_room_for(states: Space, actions: Space) -> None:
     )
 
 
-def warn_of_a_thin_grid(record: Transitions) -> None:
-    """Columns multiply, so that a few of them outnumber any logs."""
-    shape, pairs = record.states.shape, len(record.states) * len(record.actions)
-    if len(shape) > 1 and pairs > max(record.transitions, _SMALL_GRID):
+def is_thin_grid(columns: int, pairs: int, transitions: float) -> bool:
+    """Columns multiply, so that the pairs of a state and an action soon outnumber any logs."""
+    return columns > 1 and pairs > max(transitions, _SMALL_GRID)
+
+
+def warn_of_a_thin_grid(transitions: Transitions) -> None:
+    columns = len(transitions.states.shape)
+    pairs = len(transitions.states) * len(transitions.actions)
+    if is_thin_grid(columns, pairs, transitions.transitions):
         warn(
-            f"The logs hardly cover the grid: its {len(shape)} columns and the actions make "
-            f"{pairs:,} combinations, and there are {record.transitions:,.0f} transitions. "
-            "mcesid.factored.fit (--factored) models each column instead. Or use fewer levels."
+            f"The logs hardly cover the grid: its {columns} columns and the actions make "
+            f"{pairs:,} combinations, and there are {transitions.transitions:,.0f} transitions. "
+            'family="factored" (--family) models each column instead. Or use fewer levels.'
         )
 
 
 def feature_context(
-    spaces: Spaces, support: Any, base: ModelData | None, record: Transitions | None
+    spaces: Spaces, support: Any, base: DiscreteData | None, transitions: Transitions | None
 ) -> tuple[FeatureContext, list[Term]]:
     """The context for features, and the terms of log q. A base's zeros narrow the support."""
     states, actions = spaces.states, spaces.actions
@@ -94,8 +103,10 @@ def feature_context(
             )
         allowed = given.intersection(base.dynamics.layout.support)
     allowed.require_successors(spaces.terminal, states, actions)
-    if record is not None:
-        record.require_within(allowed)
-        record = record.moves()
-    context = FeatureContext(states, actions, allowed, given, record, bool(spaces.terminal.any()))
+    if transitions is not None:
+        transitions.require_within(allowed)
+        transitions = transitions.moves()
+    context = FeatureContext(
+        states, actions, allowed, given, transitions, bool(spaces.terminal.any())
+    )
     return context, [] if base is None else base.dynamics.as_base(context)

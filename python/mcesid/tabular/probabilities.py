@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from mcesid.base.arrays import Floats, shape_of, starts_of
+from mcesid.base.arrays import Floats, Ints, shape_of, starts_of
 from mcesid.base.checks import require_memory, whole_number
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.logs.segments import Segments
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.labels import Label
-from mcesid.tabular.endings import ending_log_probabilities
-from mcesid.tabular.model_data import ModelData
+from mcesid.tabular.model_data import DiscreteData
 
 
 def predict(
-    data: ModelData, observation: Label, action: Label, step: int | None, history: Any
+    data: DiscreteData, observation: Label, action: Label, step: int | None, history: Any
 ) -> Floats:
     dynamics = data.dynamics
     if action is None and len(data.actions) == 1:
@@ -31,38 +30,42 @@ def predict(
     actions = data.actions.indices([*(pair[1] for pair in history), action])
     step = len(history) if step is None else whole_number(step, "step", 0)
     data.require_within_horizon(step + 1, "The prediction")
-    chances, row = np.zeros(len(data.states)), states[-1:] * len(data.actions) + actions[-1]
+    row = states[-1:] * len(data.actions) + actions[-1]
+    probabilities = np.zeros(len(data.states))
     if data.terminal[states[-1]]:
-        chances[states[-1]] = 1.0
+        probabilities[states[-1]] = 1.0
     elif dynamics.is_markov:
-        _, next_states, chances_there = dynamics.rows(step, row, make_team(1))
-        chances[next_states] = chances_there
+        _, next_states, of_next_states = dynamics.rows(step, row, make_team(1))
+        probabilities[next_states] = of_next_states
     elif step != len(history):
         raise InputError(
             f"This model depends on the history. Give the {step} earlier pairs as history=."
         )
     else:
-        # Score the history once with each possible ending.
-        support = dynamics.layout.support
-        endings = np.flatnonzero(
-            support.contains(row.repeat(len(chances)), np.arange(len(chances)))
-        )
-        paths = np.column_stack([np.tile(states, (len(endings), 1)), endings])
-        record = Transitions(
-            **Segments.whole(np.full(len(endings), step + 1), np.zeros(len(endings), dtype=bool)),
-            states=data.states,
-            actions=data.actions,
-            source=paths[:, :-1].ravel(),
-            action=np.tile(actions, len(endings)),
-            next=paths[:, 1:].ravel(),
-            first_state=paths[:, 0],
-        )
-        logs = dynamics.log_probabilities(data.aligned(record), make_team(1))
-        chances[endings] = np.exp(logs[step :: step + 1])
-    return chances
+        every_state = np.arange(len(data.states))
+        is_possible = dynamics.layout.support.contains(row.repeat(len(every_state)), every_state)
+        probabilities[is_possible] = _after_history(data, states, actions, every_state[is_possible])
+    return probabilities
 
 
-def transition_matrix(data: ModelData, sparse: bool, step: int) -> Any:
+def _after_history(data: DiscreteData, states: Ints, actions: Ints, next_states: Ints) -> Floats:
+    """The history is scored once with each next state at its end."""
+    count, steps = len(next_states), len(actions)
+    paths = np.column_stack([np.tile(states, (count, 1)), next_states])
+    transitions = Transitions(
+        **Segments.whole(np.full(count, steps), np.zeros(count, dtype=bool)),
+        states=data.states,
+        actions=data.actions,
+        source=paths[:, :-1].ravel(),
+        action=np.tile(actions, count),
+        next=paths[:, 1:].ravel(),
+        first_state=paths[:, 0],
+    )
+    log_probabilities = data.dynamics.log_probabilities(data.aligned(transitions), make_team(1))
+    return np.exp(log_probabilities[steps - 1 :: steps])
+
+
+def transition_matrix(data: DiscreteData, sparse: bool, step: int) -> Any:
     dynamics = data.dynamics
     data.require_within_horizon(whole_number(step, "step", 0) + 1, "The matrix")
     support = dynamics.layout.support
@@ -72,23 +75,25 @@ def transition_matrix(data: ModelData, sparse: bool, step: int) -> Any:
         f"A matrix of {support.size:,} entries" if sparse else f"A dense matrix of shape {shape}",
         "Use predict or what_if, or sparse=True on a model with a Lattice or a sparse support.",
     )
-    is_live = np.repeat(~data.terminal, support.actions)
-    starts, next_states, chances = dynamics.rows(step, np.flatnonzero(is_live), make_team())
+    is_live = data.is_live_row
+    starts, next_states, probabilities = dynamics.rows(step, np.flatnonzero(is_live), make_team())
     lengths = np.ones(support.rows, dtype=np.int64)
     lengths[is_live] = np.diff(starts)
     ended = np.flatnonzero(~is_live)
     gaps = starts[ended - np.arange(len(ended))]
     entries = (
-        np.insert(chances, gaps, 1.0),
+        np.insert(probabilities, gaps, 1.0),
         np.insert(next_states, gaps, ended // support.actions),
     )
     matrix = scipy.sparse.csr_array((*entries, starts_of(lengths)), (support.rows, support.states))
     return matrix if sparse else matrix.toarray().reshape(shape)
 
 
-def score(data: ModelData, record: Transitions, threads: int | None) -> Floats:
-    """The log probability of each step of a record that is aligned with the model."""
-    logs = ending_log_probabilities(data.endings, record)
-    if (is_move := record.is_move).any():
-        logs[is_move] += data.dynamics.log_probabilities(record.moves(), make_team(threads))
-    return logs
+def score(data: DiscreteData, transitions: Transitions, threads: int | None) -> Floats:
+    """The log probability of each step. The transitions must be aligned with the model."""
+    log_probabilities = data.endings.log_probabilities(transitions)
+    is_move = transitions.is_move
+    if is_move.any():
+        moves = transitions.moves()
+        log_probabilities[is_move] += data.dynamics.log_probabilities(moves, make_team(threads))
+    return log_probabilities

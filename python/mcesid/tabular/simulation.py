@@ -10,21 +10,21 @@ from mcesid.logs.segments import Segments
 from mcesid.logs.transitions import Transitions
 from mcesid.specs.policies import HistoryPolicy
 from mcesid.tabular.dynamics.protocol import Rollout
-from mcesid.tabular.model_data import ModelData
+from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.policy_tables import after_histories, at_step
 
 _BYTES_A_TRANSITION = 64
 
 
 def simulate(
-    data: ModelData,
+    data: DiscreteData,
     rollout: Rollout,
     episodes: int,
     seed: int,
     team: "core.Team",
     on_progress: ProgressCallback,
 ) -> Transitions:
-    dynamics, spaces, policy, steps = data.dynamics, rollout.spaces, rollout.policy, rollout.steps
+    policy, steps = rollout.policy, rollout.steps
     require_memory(
         episodes * (steps + 1) * _BYTES_A_TRANSITION,
         f"Simulating {episodes:,} episodes of {steps:,} steps",
@@ -32,49 +32,50 @@ def simulate(
     )
     rng = np.random.default_rng(seed)
     observed = np.zeros((episodes, steps + 1), dtype=np.int64)
+    observed[:, 0] = rng.choice(len(data.states), episodes, p=rollout.initial)
     taken = np.zeros((episodes, steps), dtype=np.int64)
-    observed[:, 0] = rng.choice(len(spaces.states), episodes, p=rollout.initial)
     lengths = np.zeros(episodes, dtype=np.int64)
-    classes = np.zeros(episodes, dtype=np.int64)  # as in step_classes, of the last step
-    live = np.flatnonzero(~spaces.terminal[observed[:, 0]])
-    memory = dynamics.first_memory(observed[live, 0])
+    ending_codes = np.zeros(episodes, dtype=np.int64)  # of each episode's last step
+    live = np.flatnonzero(~data.terminal[observed[:, 0]])
+    memory = data.dynamics.first_memory(observed[live, 0])
     for step in range(steps):
         if len(live) == 0:
             break
         on_progress("simulating")
         states = observed[live, step]
         if isinstance(policy, HistoryPolicy):
-            chances = after_histories(
-                spaces, policy, observed[live, : step + 1], taken[live, :step]
-            )
+            history = observed[live, : step + 1], taken[live, :step]
+            actions = draw(after_histories(data, policy, *history), rng)
         else:
-            chances = at_step(policy, step)[states]
-        actions = draw(chances, rng)
-        rows = states * len(spaces.actions) + actions
-        taken[live, step], lengths[live] = actions, step + 1
-        if data.endings is not None:
-            classes[live], observed[live, step + 1] = draw(data.endings.by_class(rows), rng), -1
-            live, memory, actions, rows = (
-                own[classes[live] == 0] for own in (live, memory, actions, rows)
-            )
+            actions = draw(at_step(policy, step)[states], rng)
+        taken[live, step] = actions
+        lengths[live] = step + 1
+        rows = states * len(data.actions) + actions
+
+        codes = data.endings.draw_codes(rows, rng)
+        if codes.any():
+            ending_codes[live] = codes
+            observed[live, step + 1] = -1
+            moves = codes == 0
+            live, memory, rows = live[moves], memory[moves], rows[moves]
             if len(live) == 0:
                 break
-        reached, memory = dynamics.sample(step, rows, memory, rng, team)
+        reached, memory = data.dynamics.sample(step, rows, memory, rng, team)
         observed[live, step + 1] = reached
-        goes_on = rng.random(len(live)) < rollout.survival[actions % len(rollout.survival), reached]
+        goes_on = data.endings.draw_survival(rows, reached, rng)
         live, memory = live[goes_on], memory[goes_on]
 
+    is_open = ending_codes > 0
+    outcome = ending_codes - 1
+    last_states = observed[np.arange(episodes), lengths]
+    outcome[~is_open] = data.endings.draw_outcomes(last_states[~is_open], rng)
+    segments = Segments.whole(lengths, ~np.isin(np.arange(episodes), live))
+    segments.update(is_open=is_open, outcome=outcome, outcomes=data.outcomes)
     happened = np.arange(steps) < lengths[:, None]
-    outcome = (classes - 1).clip(min=0)
-    if data.outcome_shares is not None:
-        lasts = observed[np.arange(episodes), lengths]
-        outcome[classes == 0] = draw(data.outcome_shares[lasts[classes == 0]], rng)
-    runs = Segments.whole(lengths, ~np.isin(np.arange(episodes), live))
-    runs.update(is_open=classes > 0, outcome=outcome, outcomes=data.outcomes)
     return Transitions(
-        **runs,
-        states=spaces.states,
-        actions=spaces.actions,
+        **segments,
+        states=data.states,
+        actions=data.actions,
         source=observed[:, :-1][happened],
         action=taken[happened],
         next=observed[:, 1:][happened],

@@ -13,7 +13,6 @@ from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Spaces
-from mcesid.tabular.endings import ActionEndings
 from mcesid.tabular.features.layouts import Layout
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.policy_tables import PolicyTable, at_step, markov
@@ -31,15 +30,15 @@ class Rollout:
     spaces: Spaces
     policy: PolicyTable
     initial: Floats
-    survival: Floats  # [actions or 1, S]: the chance of going on after an arrival
+    survival: Floats  # [actions or 1, S]: the probability of going on after an arrival
     steps: int
-    endings: ActionEndings | None = None
+    going_on: Floats | None = None  # [S, A]: that of an action's not ending the episode, if it can
 
     def of_moves(self) -> "Rollout":
         """For the dynamics, which see only the steps that do not end the episode."""
-        if self.endings is None:
+        if self.going_on is None:
             return self
-        return replace(self, policy=markov(self.policy) * self.endings.going_on, endings=None)
+        return replace(self, policy=markov(self.policy) * self.going_on, going_on=None)
 
 
 @dataclass(frozen=True)
@@ -61,8 +60,8 @@ class Dynamics(Fields, ABC):
     horizon: int | None  # None for a stationary model
 
     @abstractmethod
-    def log_probabilities(self, record: Transitions, team: "core.Team") -> Floats:
-        """Of each transition given its run so far. All must be in the support."""
+    def log_probabilities(self, moves: Transitions, team: "core.Team") -> Floats:
+        """Of each transition given its segment so far. All must be in the support."""
 
     @abstractmethod
     def first_memory(self, states: Ints) -> Ints:
@@ -107,10 +106,10 @@ class Dynamics(Fields, ABC):
 def follow(
     dynamics: Dynamics, rollout: Rollout, team: "core.Team", counts: bool = False
 ) -> Iterator[tuple[Floats, Flow]]:
-    """For each step, the chance [S, A] of each action, and the flow of those that move on."""
+    """For each step, the probability [S, A] of each action, and the flow of those that move on."""
     alive = rollout.initial
     for step, flow in enumerate(dynamics.flows(rollout.of_moves(), team, counts)):
-        if rollout.endings is None:
+        if rollout.going_on is None:
             yield flow.mass, flow
         else:
             yield alive[:, None] * at_step(markov(rollout.policy), step), flow

@@ -15,7 +15,9 @@ from mcesid.base.checks import as_floats, require_finite, require_memory, whole_
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
 from mcesid.spaces.support import Lattice, Support, decode_offsets, move_codes, offset_codes
-from mcesid.specs import functions
+from mcesid.specs.functions import RowFunction
+from mcesid.specs.grid import Grid, GridBatch
+from mcesid.specs.results import Columns
 from mcesid.tabular.features.terms import (
     FeatureContext,
     Kind,
@@ -31,6 +33,8 @@ _VALUES_COPIED_AT_ONCE = 1 << 15  # so that they stay in cache
 _LARGEST_WHOLE_BAND = 10**8
 _BYTES_A_TABULATED_VALUE = 24  # the function's result, and two copies on the way to a design
 
+TransitionFunction = Callable[..., Any]
+
 
 @dataclass(frozen=True)
 class Block:
@@ -39,7 +43,7 @@ class Block:
     _compile: Callable[[FeatureContext], Term]
 
 
-def indicators(key: functions.TransitionFunction, *, name: str = "indicators") -> Block:
+def indicators(key: TransitionFunction, *, name: str = "indicators") -> Block:
     """A 0/1 feature for each value that `key(o, a, next)` takes, in sorted order.
 
     Args:
@@ -71,7 +75,7 @@ def _rank_combinations(columns: list[AnyArray], name: str) -> Ints:
     return codes
 
 
-def function(values: functions.TransitionFunction, *, name: str = "function") -> Block:
+def function(values: TransitionFunction, *, name: str = "function") -> Block:
     """Numeric features of a state, an action and a next state.
 
     Args:
@@ -276,35 +280,37 @@ def _require_room_for_band(offsets: int, context: FeatureContext) -> None:
 
 
 def _tabulate(
-    values: functions.TransitionFunction, context: FeatureContext
+    values: TransitionFunction, context: FeatureContext
 ) -> tuple[Kind, Ints | None, list[AnyArray]]:
     """A function's columns, over only as many transitions as its arguments tell apart."""
-    states = context.states
-    actions = context.actions
-    support = context.support
-    uses_state, uses_action, uses_next = functions.arguments_used(values, states, actions)
-    kind: Kind
-    keys: Ints | None
-    if not (uses_state and uses_next):
-        kind = "column" if uses_next else "row"
-        keys = np.arange(support.rows)
-        source, action = np.divmod(keys, len(actions))
-        next_state = source
-    else:
-        kind = "pairwise"
-        keys = None
-        rows, next_state = support.entries()
-        source, action = np.divmod(rows, len(actions))
-        if not uses_action and len(actions) > 1:
-            kind = "link"
-            keys = distinct(source * len(states) + next_state)[0]
-            source, next_state = np.divmod(keys, len(states))
-            action = np.zeros_like(source)
-    width = len(functions.call(values, states, actions, source[:1], action[:1], next_state[:1]))
-    require_memory(
-        _BYTES_A_TABULATED_VALUE * width * len(source),
-        f"{width} features of {len(source):,} transitions",
-        "Use fewer, or a sparser support.",
-    )
-    columns = functions.call(values, states, actions, source, action, next_state)
-    return kind, keys, [np.broadcast_to(column, source.shape) for column in columns]
+    grid = Grid.of_spaces(context.states, context.actions)
+    function = RowFunction(values, grid, "A feature's function", labels=3)
+    grid.warn_of_bin_numbers(function, grid.sample())
+    while True:
+        kind, keys, batch = _transitions_told_apart(function, grid, context.support)
+        columns_read = len(function.columns_read)
+        width = function(batch.take(np.arange(1)), Columns()).shape[1]
+        require_memory(
+            _BYTES_A_TABULATED_VALUE * width * len(batch),
+            f"{width} features of {len(batch):,} transitions",
+            "Use fewer, or a sparser support.",
+        )
+        columns = function(batch, Columns())
+        # A function of a row may read a column in only a few of them, which no sample shows.
+        if len(function.columns_read) == columns_read:
+            return kind, keys, list(columns.T)
+
+
+def _transitions_told_apart(
+    function: RowFunction, grid: Grid, support: Support
+) -> tuple[Kind, Ints | None, GridBatch]:
+    sample = grid.sample()
+    uses_next = function.uses(grid.next_observations, sample)
+    if not (uses_next and function.uses(grid.observations, sample)):
+        return "column" if uses_next else "row", np.arange(support.rows), grid.every_row()
+    rows, next_states = support.entries()
+    if support.actions == 1 or function.uses(grid.action_columns, sample):
+        return "pairwise", None, grid.transitions(rows, next_states)
+    links = distinct(rows // support.actions * support.states + next_states)[0]
+    sources, next_states = np.divmod(links, support.states)
+    return "link", links, grid.transitions(sources * support.actions, next_states)

@@ -18,13 +18,13 @@ from mcesid.specs.policies import HistoryPolicy
 from mcesid.specs.starts import as_start
 from mcesid.specs.terminal import declared_terminal
 from mcesid.tabular.dynamics.histories import SequenceStatistic
-from mcesid.tabular.endings import ActionEndings, outcome_shares, survival
+from mcesid.tabular.endings import EndingModel
 from mcesid.tabular.features.feature_map import compile_terms, make_feature_map
-from mcesid.tabular.fitting.ending_chances import fit_endings
+from mcesid.tabular.fitting.ending_fit import fit_endings
 from mcesid.tabular.maxent import statistics
 from mcesid.tabular.maxent.constraints import Constraint, title_of
 from mcesid.tabular.maxent.program import EntropyProgram, Experiment, distinct_experiments
-from mcesid.tabular.model_data import LogSummary, ModelData
+from mcesid.tabular.model_data import DiscreteData, LogSummary
 from mcesid.tabular.policy_tables import PolicyTable, markov, policy_table
 from mcesid.tabular.preparation import feature_context, require_room_for, training_logs
 
@@ -33,10 +33,9 @@ from mcesid.tabular.preparation import feature_context, require_room_for, traini
 class ConstrainedProgram:
     program: EntropyProgram
     constraints: list[Constraint]
+    endings: EndingModel
     logged: LogSummary | None = None
     notes: tuple[str, ...] = ()
-    endings: ActionEndings | None = None
-    outcome_shares: Floats | None = None
 
 
 def _make_program(
@@ -46,7 +45,7 @@ def _make_program(
     target: Experiment,
     logged: list[Experiment],
     support: Any,
-    base: ModelData | None,
+    base: DiscreteData | None,
     going_on: Floats,
     transitions: Transitions | None = None,
 ) -> EntropyProgram:
@@ -78,7 +77,7 @@ def from_statistics(
     target: Any,
     support: Any,
     terminal: Any,
-    base: ModelData | None,
+    base: DiscreteData | None,
     state_space: Any,
     action_space: Any,
 ) -> ConstrainedProgram:
@@ -116,7 +115,7 @@ def from_statistics(
     program = _make_program(
         spaces, features, horizon, target_experiment, logged, support, base, going_on
     )
-    return ConstrainedProgram(program, constraints)
+    return ConstrainedProgram(program, constraints, EndingModel.only_terminal(spaces))
 
 
 def _target_policy(
@@ -177,7 +176,7 @@ def from_logs(
     initial: Any,
     support: Any,
     terminal: Any,
-    base: ModelData | None,
+    base: DiscreteData | None,
     confidence: float,
     epsilon: float | None,
     seed: int,
@@ -185,7 +184,7 @@ def from_logs(
     """The arguments are those of `MaxEntProblem.from_logs`."""
     training = training_logs(transitions, logging_policy, terminal, base)
     spaces = training.spaces
-    transitions = training.record.take(training.record.lengths > 0)
+    transitions = training.transitions.take(training.transitions.lengths > 0)
     is_terminated = transitions.terminated | spaces.terminal[transitions.last_state]
     transitions = replace(transitions, terminated=is_terminated)
     policy_codes = np.unique(transitions.logged_by).tolist()
@@ -200,11 +199,19 @@ def from_logs(
     )
     windows, notes = statistics.windows_of(transitions, horizon, can_restart)
 
-    going_on = survival(transitions, spaces.terminal, by_action=False)[0]
     seed = whole_number(seed, "seed", 0)
     with working("from_logs", progress=False) as on_progress:
-        endings = fit_endings(transitions, transitions.count, seed, make_team(), on_progress)
-    has_random_endings = endings is not None or (going_on[~spaces.terminal] < 1).any()
+        endings = fit_endings(
+            transitions,
+            spaces.terminal,
+            transitions.count,
+            seed,
+            make_team(),
+            on_progress,
+            survival_by_action=False,
+        )
+    (going_on,) = endings.survival
+    has_random_endings = endings.action_outcomes or (going_on[~spaces.terminal] < 1).any()
     if is_sequence_statistic and has_random_endings:
         raise InputError(
             "Some episodes end at states that others pass through, so a whole sequence does not "
@@ -241,9 +248,7 @@ def from_logs(
         constraints.append(
             _logged_constraint(program, moves, experiment, name, confidence, epsilon, rng)
         )
-    return ConstrainedProgram(
-        program, constraints, training.summary, tuple(notes), endings, outcome_shares(transitions)
-    )
+    return ConstrainedProgram(program, constraints, endings, training.summary, tuple(notes))
 
 
 def _moves_by_policy(transitions: Transitions, policy_codes: list[int]) -> list[Transitions]:
@@ -266,9 +271,9 @@ def _varies(policy: PolicyTable) -> bool:
     return isinstance(policy, HistoryPolicy) or len(policy) > 1
 
 
-def _without_endings(experiment: Experiment, endings: ActionEndings | None) -> Experiment:
+def _without_endings(experiment: Experiment, endings: EndingModel) -> Experiment:
     """The program sees only the steps whose action does not end the episode."""
-    if endings is None:
+    if not endings.action_outcomes:
         return experiment
     return replace(experiment, policy=markov(experiment.policy) * endings.going_on)
 

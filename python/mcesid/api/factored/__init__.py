@@ -1,1 +1,0 @@
-"""The public factored model, and its entry points."""

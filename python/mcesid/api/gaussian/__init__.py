@@ -1,1 +1,0 @@
-"""The public classes and entry points of mcesid.gaussian."""

@@ -1,0 +1,163 @@
+"""The flags that state a policy to run, a forecast and a plan."""
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+import numpy as np
+
+from mcesid.base.errors import InputError, listing
+from mcesid.base.wording import flag_of
+from mcesid.cli.command import assignments, running, stated
+from mcesid.evaluation.model import Model
+from mcesid.spaces.labels import identity
+from mcesid.specs.policies import LOGGED
+
+_COSTS = "observation_cost", "action_cost"
+RUN_KEYWORDS = "otherwise", "initial", "given", "reference", "disturbance", "limits"
+FORECAST_KEYWORDS = "baseline", "bootstrap", "episodes", *_COSTS
+PLAN_KEYWORDS = "minimise", "allowed", "caution"
+
+
+def add_horizon(parser: ArgumentParser) -> None:
+    parser.add_argument("--horizon", type=int, help="the number of steps")
+    parser.add_argument("--seed", type=int, help="for any random draws; default: 0")
+
+
+def add_objective(parser: ArgumentParser) -> None:
+    add_horizon(parser)
+    parser.add_argument(
+        "--reward",
+        dest="reward_table",
+        metavar="TABLE",
+        help="rewards or costs, or else the log's column of them; default: the model's own",
+    )
+    parser.add_argument("--discount", type=float, help="the factor on each later step's reward")
+
+
+def add_run(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("the policy, and where it runs")
+    group.add_argument(
+        "--policy",
+        metavar="TABLE",
+        help="a table, one action or 'logged'; if Gaussian, also pid=KP,KI,KD or tf=2,-1.8/1,-1",
+    )
+    group.add_argument("--otherwise", metavar="TABLE", help="for the rows that it leaves out")
+    group.add_argument(
+        "--initial", nargs="+", metavar="STATE", help="or COLUMN=VALUE; default: as in the logs"
+    )
+    group.add_argument(
+        "--given",
+        nargs="+",
+        metavar="COVARIATE=VALUE",
+        help="factored: its value in every start, or comma-separated values for the steps",
+    )
+    group.add_argument(
+        "--reference", nargs="+", metavar="X", help="Gaussian: a number for each output, or a table"
+    )
+    group.add_argument(
+        "--disturbance",
+        nargs="+",
+        metavar="X",
+        help="Gaussian: a number for each, or a table with columns named for them or for inputs",
+    )
+    group.add_argument(
+        "--limits",
+        nargs="+",
+        type=float,
+        metavar="X",
+        help="Gaussian: LOW HIGH, once or for each input",
+    )
+
+
+def add_forecast(parser: ArgumentParser) -> None:
+    add_run(parser)
+    group = parser.add_argument_group("the forecast")
+    group.add_argument("--baseline", metavar="TABLE", help="a policy to compare with, or 'logged'")
+    group.add_argument(
+        "--bootstrap", type=int, metavar="N", help="discrete: refits, for a second interval"
+    )
+    group.add_argument("--episodes", type=int, metavar="N", help="factored: how many to simulate")
+    for keyword in _COSTS:
+        group.add_argument(
+            flag_of(keyword),
+            nargs="+",
+            type=float,
+            metavar="X",
+            help="Gaussian: one number, or one for each channel",
+        )
+
+
+def add_plan(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("planning")
+    group.add_argument("--minimise", action="store_true", default=None, help="the reward is a cost")
+    group.add_argument("--allowed", metavar="TABLE", help="the actions that each state may take")
+    group.add_argument("--caution", type=float, help="default: 1; 0 is plain dynamic programming")
+
+
+def run_keywords(arguments: Namespace, model: Model[Any, Any]) -> dict[str, Any]:
+    """Those that `simulate` and `what_if` share."""
+    keywords = stated(arguments, "horizon", "seed", *RUN_KEYWORDS) | running(arguments)
+    keywords["policy"] = arguments.policy or (LOGGED if model._has_choice else None)
+    converters = {
+        "initial": _initial,
+        "given": _given,
+        "reference": _numbers_or_table,
+        "disturbance": _numbers_or_table,
+        "limits": _limits,
+    }
+    for keyword in converters.keys() & keywords.keys():
+        keywords[keyword] = converters[keyword](keywords[keyword])  # type: ignore[operator]
+    return keywords
+
+
+def objective_keywords(arguments: Namespace) -> dict[str, Any]:
+    """Those that a forecast and a plan share."""
+    keywords = stated(arguments, "horizon", "discount")
+    if arguments.reward_table is not None:
+        keywords["reward"] = arguments.reward_table
+    return keywords
+
+
+def forecast_keywords(arguments: Namespace, model: Model[Any, Any]) -> dict[str, Any]:
+    keywords = run_keywords(arguments, model) | objective_keywords(arguments)
+    costs = {keyword: np.squeeze(values) for keyword, values in stated(arguments, *_COSTS).items()}
+    return keywords | stated(arguments, *FORECAST_KEYWORDS) | costs
+
+
+def plan_keywords(arguments: Namespace) -> dict[str, Any]:
+    return (
+        objective_keywords(arguments)
+        | stated(arguments, "seed", *PLAN_KEYWORDS)
+        | running(arguments)
+    )
+
+
+def _initial(words: list[str]) -> Any:
+    if all("=" in word[1:] for word in words):
+        return assignments(words, "--initial", "status=0")
+    return words[0] if len(words) == 1 else tuple(words)
+
+
+def _given(words: list[str]) -> dict[str, Any]:
+    """A label may hold a comma, so only numbers make a list."""
+    values: dict[str, Any] = assignments(words, "--given", "age=30")
+    for name, text in values.items():
+        parts = text.split(",")
+        if len(parts) > 1 and not any(isinstance(identity(part), str) for part in parts):
+            values[name] = parts
+    return values
+
+
+def _numbers_or_table(words: list[str]) -> Any:
+    try:
+        return np.squeeze(list(map(float, words)))
+    except ValueError:
+        if len(words) > 1:
+            raise InputError(f"Give numbers or one table, not {listing(words)}.") from None
+        return words[0]
+
+
+def _limits(ends: list[float]) -> tuple[Any, Any]:
+    if len(ends) % 2:
+        raise InputError("--limits takes LOW HIGH, once or for each input.")
+    return np.squeeze(ends[::2]), np.squeeze(ends[1::2])

@@ -1,0 +1,127 @@
+"""The flags that say how to read a log file. They are the keywords of `read_logs`."""
+
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from typing import Any
+
+from mcesid.base.errors import InputError
+from mcesid.base.wording import flag_of
+from mcesid.cli.command import stated
+
+_COLUMN_LISTS = {
+    "observation": "the state; several make a grid",
+    "action": "what was done after seeing it; omit if there are no controls",
+    "episode": "which run a row belongs to; omit for one long record",
+    "next_observation": "for tables with a whole transition in each row",
+    "covariates": "what a model is told and does not predict",
+    "categorical": "columns whose numbers are names, with no order",
+}
+_COLUMNS = {
+    "reward": "what each step paid",
+    "logged_by": "the name of each episode's policy",
+    "terminated": "true where an episode really ended, and was not just cut off",
+    "truncated": "true where a record was cut off without ending",
+    "outcome": "how an episode ended",
+    "count": "how often each transition was seen; needs --next-observation",
+}
+_SPACES = "state_space", "action_space"
+_OTHERS = (
+    "step",
+    "bins",
+    "bin_labels",
+    "ending",
+    "gaps",
+    "step_format",
+    "missing",
+    "delimiter",
+    "header",
+    "decimal",
+    "encoding",
+)
+
+
+def add(parser: ArgumentParser, description: str | None = None, has_reward: bool = True) -> None:
+    group = parser.add_argument_group("columns, by name or by position from 0", description)
+    for keyword, meaning in _COLUMN_LISTS.items():
+        group.add_argument(
+            flag_of(keyword), nargs="+", action="extend", metavar="COLUMN", help=meaning
+        )
+    group.add_argument(
+        "--step",
+        action="append",
+        metavar="COLUMN",
+        help="numbers, dates or several columns that order the rows",
+    )
+    for keyword, meaning in _COLUMNS.items():
+        if has_reward or keyword != "reward":
+            group.add_argument(flag_of(keyword), metavar="COLUMN", help=meaning)
+
+    group = parser.add_argument_group("reading the file")
+    group.add_argument(
+        "--bins",
+        nargs="+",
+        action="extend",
+        metavar="[COLUMN=]BINS",
+        help="put numbers on a grid: a count such as 20, or edges such as speed=0,10,50",
+    )
+    group.add_argument(
+        "--bin-labels",
+        choices=["values", "numbers"],
+        help="name bins by readings, or count them from 0",
+    )
+    group.add_argument(
+        "--ending",
+        choices=["auto", "state", "action"],
+        help="a terminated row is the last state, or a step whose action ended the episode",
+    )
+    group.add_argument("--gaps", choices=["auto", "split", "join"], help="at a gap in the steps")
+    group.add_argument(
+        "--step-format", metavar="FORMAT", help="of dates in --step, such as %%m.%%Y"
+    )
+    group.add_argument(
+        "--missing", nargs="+", action="extend", metavar="LABEL", help="labels that mean no value"
+    )
+    for keyword in _SPACES:
+        group.add_argument(
+            flag_of(keyword), nargs="+", metavar="LABEL", help="a count, or every label in order"
+        )
+    group.add_argument(
+        "--delimiter",
+        type=lambda text: text.replace("\\t", "\t"),
+        help="default: found from the file",
+    )
+    group.add_argument("--header", action=BooleanOptionalAction, help="whether the table has one")
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+    group.add_argument("--encoding", help="default: UTF-8")
+
+
+def keywords(arguments: Namespace) -> dict[str, Any]:
+    """Those that were given."""
+    given = stated(arguments, *_COLUMN_LISTS, *_COLUMNS, *_SPACES, *_OTHERS)
+    for keyword, convert in {"bins": _bins, **dict.fromkeys(_SPACES, _space)}.items():
+        if keyword in given:
+            given[keyword] = convert(given[keyword])
+    return given
+
+
+def _space(words: list[str]) -> Any:
+    if not all(word.lstrip("-").isdecimal() and str(int(word)) == word for word in words):
+        return words
+    return int(words[0]) if len(words) == 1 else list(map(int, words))
+
+
+def _count_or_edges(text: str) -> int | list[float]:
+    try:
+        return list(map(float, text.split(","))) if "," in text else int(text)
+    except ValueError:
+        raise InputError(f"--bins takes counts or comma-separated edges, not {text}.") from None
+
+
+def _bins(words: list[str]) -> Any:
+    parts = [word.rpartition("=") for word in words]
+    names = [name for name, _, _ in parts]
+    values = [_count_or_edges(text) for _, _, text in parts]
+    if all(names):
+        return dict(zip(names, values, strict=True))
+    if any(names):
+        raise InputError("--bins names some columns and not others. Name all of them, or none.")
+    return values[0] if len(values) == 1 else values

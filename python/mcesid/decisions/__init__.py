@@ -1,1 +1,0 @@
-"""Forecasts, their intervals and evidence, and exports to planners."""

@@ -1,1 +1,0 @@
-"""What a factored model says of a policy, found by simulation."""

@@ -1,0 +1,1 @@
+"""The contract that every family keeps: models, forecasts, plans and diagnoses."""

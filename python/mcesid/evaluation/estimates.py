@@ -1,0 +1,68 @@
+"""The values of any number of policies, with intervals on their contrasts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from mcesid.base.arrays import Floats
+from mcesid.base.errors import warn
+from mcesid.specs.question import Question
+
+NORMAL_95 = 1.96
+# Thin evidence decides a forecast at this many steps an episode, or at this share of its steps.
+DECISIVE_VISITS = 0.2
+DECISIVE_SHARE = 0.05
+
+Interval = tuple[float, float]
+Outlook = TypeVar("Outlook")
+
+
+def is_decisive(thin_visits: float, steps: float) -> bool:
+    """Both are counted for one episode."""
+    return thin_visits >= min(DECISIVE_VISITS, DECISIVE_SHARE * steps)
+
+
+class Estimates(ABC, Generic[Outlook]):
+    """A family's answer to a question. Each family has its own method for the intervals.
+
+    Attributes:
+        question: What was asked.
+        steps: The horizon.
+        values: Of each policy, or None if there is no reward.
+        is_checked: Whether the logs corrected those values.
+        warnings: The reasons for doubt that have been found so far.
+    """
+
+    values: Floats | None
+
+    def __init__(self, question: Question, steps: int) -> None:
+        self.question = question
+        self.steps = steps
+        self.is_checked = False
+        self.warnings: list[str] = []
+
+    @property
+    @abstractmethod
+    def outlooks(self) -> Sequence[Outlook]:
+        """What the model alone expects of each policy, step by step."""
+
+    @property
+    @abstractmethod
+    def model_values(self) -> Floats | None:
+        """Of each policy, under the model alone."""
+
+    @abstractmethod
+    def _find_intervals(self) -> list[Interval] | None:
+        """One for each of the question's contrasts, or None if there can be none."""
+
+    @cached_property
+    def intervals(self) -> list[Interval] | None:
+        """They are found when first read, so that a search over policies does not pay for them."""
+        return None if self.values is None else self._find_intervals()
+
+    def _warn(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            if message not in self.warnings:
+                self.warnings.append(message)
+                warn(message)

@@ -1,0 +1,222 @@
+"""The answer to a what-if question, in every family."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any, Generic
+
+import numpy as np
+import pandas as pd
+
+from mcesid.base.errors import InputError, holding_warnings
+from mcesid.base.wording import more_or_less, number
+from mcesid.evaluation.estimates import Estimates, Interval, Outlook
+from mcesid.reports.charts import Chart
+from mcesid.reports.sections import Fact, Presentable, Section, TableBlock
+from mcesid.spaces.labels import Label
+from mcesid.specs.descriptions import described
+
+FORECAST_CAPTION = (
+    "Where the system will be. Any bands show its own randomness, not uncertainty about the model."
+)
+_SHOWN_ENDINGS = 8
+_SHOWN_EVIDENCE = 5
+_JSON_EVIDENCE = 100
+
+
+def as_endings(probabilities: dict[Label, float]) -> "pd.Series[float]":
+    index = pd.Index(list(probabilities), name="outcome", tupleize_cols=False)
+    return pd.Series(list(probabilities.values()), index, np.float64, "probability")
+
+
+def _with_interval(value: float, interval: Interval | None) -> str:
+    if interval is None:
+        return number(value)
+    return f"{number(value)} (95% interval {number(interval[0])} to {number(interval[1])})"
+
+
+class Forecast(Presentable, Generic[Outlook]):
+    """What a model expects of a policy. `what_if` makes one, and each family adds a few members."""
+
+    def __init__(self, estimates: Estimates[Outlook]) -> None:
+        """Of the first policy. Any second one is its baseline."""
+        self._estimates = estimates
+        self._has_baseline = len(estimates.question.policies) > 1
+
+    def __repr__(self) -> str:
+        value = f": value {self.value:.6g}" if self._has_value else ""
+        return f"<Forecast of {self._estimates.steps:,} steps{value}>"
+
+    @property
+    def _has_value(self) -> bool:
+        return self._estimates.values is not None
+
+    @property
+    def _outlook(self) -> Outlook:
+        return self._estimates.outlooks[0]
+
+    @property
+    def _baseline_outlook(self) -> Outlook | None:
+        return self._estimates.outlooks[1] if self._has_baseline else None
+
+    @staticmethod
+    def _required(values: Any) -> Any:
+        if values is None:
+            raise InputError(
+                "There is no reward to add up. Pass reward= to what_if, or fit to logs that have "
+                "a reward column."
+            )
+        return values
+
+    @property
+    def value(self) -> float:
+        """The expected total discounted reward or cost, checked against any logs."""
+        return float(self._required(self._estimates.values)[0])
+
+    @property
+    def model_value(self) -> float:
+        """The value under the model alone, which `marginal` and `endings` also describe."""
+        return float(self._required(self._estimates.model_values)[0])
+
+    @property
+    def difference(self) -> float | None:
+        """The value minus the baseline's, if there is a baseline."""
+        if not self._has_baseline:
+            return None
+        return self.value - float(self._required(self._estimates.values)[1])
+
+    @property
+    def interval(self) -> Interval | None:
+        """The value's 95% interval, found when first read. None if no logs stand behind it."""
+        intervals = self._estimates.intervals
+        return None if intervals is None else intervals[0]
+
+    @property
+    def difference_interval(self) -> Interval | None:
+        """The same for the difference, if there is a baseline."""
+        intervals = self._estimates.intervals if self._has_baseline else None
+        return None if intervals is None else intervals[1]
+
+    @property
+    def warnings(self) -> list[str]:
+        """The reasons to doubt the answer, among them those that come with the interval."""
+        with holding_warnings():
+            _ = self._estimates.intervals
+        return list(self._estimates.warnings)
+
+    @property
+    @abstractmethod
+    def unfinished(self) -> float:
+        """The probability of not having ended by the horizon."""
+
+    @property
+    @abstractmethod
+    def endings(self) -> "pd.Series[float]":
+        """The probability of each way of ending by the horizon. With `unfinished` they sum to 1."""
+
+    @property
+    @abstractmethod
+    def evidence(self) -> pd.DataFrame:
+        """What the policy does beside what the logs show, with the least supported first."""
+
+    @abstractmethod
+    def marginal(self, column: str | int = 0) -> pd.DataFrame:
+        """The distribution of one observation column, with a row a step.
+
+        Args:
+            column: Its name or position.
+        """
+
+    @abstractmethod
+    def _chart(self) -> Chart:
+        """Where the system will be at each step."""
+
+    def _further_facts(self) -> list[Fact]:
+        return []
+
+    def _further_fields(self) -> dict[str, Any]:
+        return {}
+
+    def _shown_evidence(self) -> pd.DataFrame:
+        return self.evidence
+
+    def _value_facts(self) -> list[Fact]:
+        if not self._has_value:
+            return [("Value", "none, since there is no reward")]
+        facts = [("Value", _with_interval(self.value, self.interval))]
+        if self.difference is not None:
+            facts.append(("Baseline", number(self.value - self.difference)))
+            facts.append(("Difference", _with_interval(self.difference, self.difference_interval)))
+        if self._estimates.is_checked and self._estimates.model_values is not None:
+            unchecked = f"{number(self.model_value)}, before the check against the logs"
+            facts.append(("Model alone", unchecked))
+        if self.interval is None:
+            facts.append(("Interval", "none, since the model has no logs; give logs= (--logs)"))
+        return facts
+
+    def _ending_facts(self) -> list[Fact]:
+        endings = self.endings.head(_SHOWN_ENDINGS)
+        if endings.empty:
+            return []
+        shares = ", ".join(f"{name}: {probability:.2%}" for name, probability in endings.items())
+        return [("Endings", shares), ("Unfinished", f"{self.unfinished:.2%} of episodes")]
+
+    def _fields(self) -> dict[str, Any]:
+        names = "value", "interval", "difference", "difference_interval"
+        fields = {name: getattr(self, name) if self._has_value else None for name in names}
+        model_values = self._estimates.model_values
+        return fields | {
+            "model_value": None if model_values is None else model_values[0],
+            "unfinished": self.unfinished,
+            "endings": self.endings.reset_index(),
+            "evidence": self.evidence.head(_JSON_EVIDENCE),
+            **self._further_fields(),
+        }
+
+    def _sections(self) -> list[Section]:
+        warnings = self.warnings
+        facts = [
+            ("Steps", f"{self._estimates.steps:,}"),
+            *self._value_facts(),
+            *self._ending_facts(),
+            *self._further_facts(),
+        ]
+        title = "Forecast: the value is the expected total of the reward or cost"
+        return [Section(title, facts, warnings, fields=self._fields)]
+
+    def _evidence_section(self) -> Section:
+        shown = self._shown_evidence().head(_SHOWN_EVIDENCE)
+        return Section(blocks=[TableBlock("Thinnest evidence", shown)] if len(shown) else [])
+
+    def _question_facts(self) -> list[Fact]:
+        question = self._estimates.question
+        stated = {
+            "Policy": question.policies["policy"],
+            "Elsewhere": question.otherwise,
+            "Compared with": question.policies.get("baseline"),
+            "Reward": question.reward,
+            "Given": question.scenario.given,
+        }
+        return [(name, described(value)) for name, value in stated.items() if value is not None]
+
+    def _page_sections(self) -> list[Section]:
+        (section,) = self._sections()
+        facts = [*self._question_facts(), *section.facts]
+        charted = replace(section, title="What if?", facts=facts, blocks=[self._chart()])
+        return [charted, self._evidence_section()]
+
+    def _answer(self) -> str:
+        """The result in a sentence or two."""
+        if not self._has_value:
+            return "There is no reward to add up, so this page shows only where the system will be."
+        total = _with_interval(self.value, self.interval)
+        answer = f"Under this policy the expected total is {total}."
+        if self.difference is None:
+            return answer
+        baseline = described(self._estimates.question.policies["baseline"])
+        answer += f" That is {more_or_less(self.difference)} than under {baseline}"
+        if self.difference_interval is not None:
+            lower, upper = self.difference_interval
+            answer += f"; the difference lies between {number(lower)} and {number(upper)}"
+            if lower <= 0 <= upper:
+                answer += ", so its sign is not established"
+        return answer + "."

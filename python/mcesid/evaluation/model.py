@@ -1,0 +1,489 @@
+"""The base class of every model. Each question is written once here, over a family's hooks."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from mcesid.base.arrays import Floats
+from mcesid.base.checks import LONGEST_HORIZON, number_in, whole_number
+from mcesid.base.errors import InputError
+from mcesid.base.executor import Client
+from mcesid.base.files import PathLike
+from mcesid.base.progress import ProgressCallback, blas_held_to, working
+from mcesid.base.wording import flag_of
+from mcesid.evaluation.charts import ModelCharts
+from mcesid.evaluation.diagnosis import Diagnosis
+from mcesid.evaluation.estimates import Estimates
+from mcesid.evaluation.forecast import Forecast
+from mcesid.evaluation.plan import Plan
+from mcesid.formats import documents, version1
+from mcesid.formats.common import Document
+from mcesid.logs.episodes import Episodes
+from mcesid.logs.logs import Logs, episodes_of
+from mcesid.logs.reading import read_like
+from mcesid.optimise.report import Report
+from mcesid.reports.sections import Presentable, Section
+from mcesid.specs.allowed import AllowedLike
+from mcesid.specs.policies import PolicyLike
+from mcesid.specs.question import SIMULATION_STEPS, PlanQuestion, Question, Scenario
+from mcesid.specs.rewards import RewardLike
+from mcesid.specs.starts import StartLike
+
+_MOST_REPLICATES = 100_000
+# The keywords that only some families take.
+_FAMILIES_OF_KEYWORD = {
+    "otherwise": ("discrete", "factored"),
+    "reward": ("discrete", "factored"),
+    "bootstrap": ("discrete",),
+    "client": ("discrete",),
+    "given": ("factored",),
+    "episodes": ("factored",),
+    "observation_cost": ("gaussian",),
+    "action_cost": ("gaussian",),
+    "reference": ("gaussian",),
+    "disturbance": ("gaussian",),
+    "limits": ("gaussian",),
+    "steps": ("gaussian",),
+}
+_REPORT_FIELDS = (
+    "converged",
+    "reason",
+    "iterations",
+    "seconds",
+    "lookahead",
+    "penalty",
+    "log_loss",
+    "kernels",
+    "threads",
+    "notes",
+)
+
+ChannelValues = ArrayLike | Mapping[str, ArrayLike] | pd.DataFrame | PathLike
+"""Numbers for a Gaussian model's channels: by position, by name, or as the path of a table."""
+
+
+class FittedData(Protocol):
+    @property
+    def report(self) -> Report: ...
+
+    @property
+    def reading(self) -> dict[str, Any] | None:
+        """The keywords that read another table like the one that was fitted."""
+
+
+Data = TypeVar("Data", bound=FittedData)
+FamilyForecast = TypeVar("FamilyForecast", bound=Forecast[Any])
+
+
+def family_name(family: str) -> str:
+    """For a sentence."""
+    return family.capitalize() if family == "gaussian" else family
+
+
+class Model(Presentable, Generic[Data, FamilyForecast]):
+    """An immutable model of any family. `mcesid.fit` and `mcesid.load` make one.
+
+    A fitted model remembers its logs, and uses them wherever `logs` is not given. Its file and its
+    pickle do not hold them.
+
+    Attributes:
+        family: "discrete", "factored" or "gaussian".
+    """
+
+    family: ClassVar[str]
+    _takes_counts: ClassVar[bool] = False  # whether counted logs serve it as well as whole ones
+    _forecast_type: type[FamilyForecast]
+    _types: ClassVar[dict[str, "type[Model[Any, Any]]"]] = {}  # by family
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        Model._types.setdefault(cls.family, cls)
+
+    def __init__(self, data: Data, logs: Logs | None = None) -> None:
+        self._data = data
+        self._logs = logs
+
+    # What each family provides.
+
+    @abstractmethod
+    def _log_probabilities(self, logs: Logs, threads: int | None) -> tuple[Floats, Floats]:
+        """Of each scored step, with its weight in the mean over transitions."""
+
+    @abstractmethod
+    def _rollout(
+        self, question: Question, episodes: int, on_progress: ProgressCallback
+    ) -> Episodes:
+        """Episodes under the question's one policy."""
+
+    @abstractmethod
+    def _evaluate(
+        self, question: Question, logs: Logs | None, on_progress: ProgressCallback
+    ) -> Estimates[Any]: ...
+
+    @abstractmethod
+    def _diagnose(self, logs: Logs | None, steps: int | None, threads: int | None) -> Diagnosis: ...
+
+    @abstractmethod
+    def _description(self) -> Section:
+        """The facts and tables of its summary, and any fields of the family's own."""
+
+    @abstractmethod
+    def _charts(self) -> ModelCharts: ...
+
+    @property
+    @abstractmethod
+    def _has_choice(self) -> bool:
+        """Whether there is more than one thing that a policy could do."""
+
+    @abstractmethod
+    def _document(self) -> tuple[Document, list[str]]:
+        """The family's part of a file, and the optional fields that a reader must understand."""
+
+    @classmethod
+    @abstractmethod
+    def _from_document(cls, document: Document) -> Self: ...
+
+    @abstractmethod
+    def _exercise(self) -> None:
+        """Uses every part of a loaded model once, so that any damage shows now."""
+
+    def _plan(
+        self, question: PlanQuestion, logs: Logs | None, on_progress: ProgressCallback
+    ) -> Plan:
+        raise InputError(
+            'Only a discrete model can plan. Fit one with family="discrete" (--family), with bins '
+            "for readings, or use a factored model's to_discrete."
+        )
+
+    def _response_table(self, steps: int | None, frequencies: ArrayLike | None) -> pd.DataFrame:
+        raise InputError(
+            "Only a Gaussian model with inputs has a response. Fit one with --gaussian --action."
+        )
+
+    # What is written once.
+
+    @property
+    def report(self) -> Report:
+        """How the fit went: whether it converged, what it chose, and how long it took."""
+        return self._data.report
+
+    def _sections(self) -> list[Section]:
+        report, description = self.report, self._description()
+        title = f"{self.family.capitalize()} model: {report.method}"
+        choice = [("Family", report.family_reason)] if report.family_reason else []
+        fields = {name: getattr(report, name) for name in _REPORT_FIELDS}
+        return [
+            replace(description, title=title, facts=[*choice, *description.facts]),
+            Section(fields=lambda: {"family": self.family} | fields),
+        ]
+
+    def _page_sections(self, logs: Logs | None, forecast: Forecast[Any] | None) -> list[Section]:
+        sections = []
+        try:
+            sections += self.diagnose(logs)._page_sections()
+        except InputError as error:
+            if logs is not None:
+                sections.append(Section("Is the state enough?", blocks=[str(error)]))
+        charts = self._charts()
+        sections += charts.page_sections(logs, forecast)
+        sections += self._sections()
+        if len(self.report.trace):
+            sections.append(Section(blocks=[charts.convergence()]))
+        return sections
+
+    def _logs_or_remembered(self, logs: Logs | None) -> Logs | None:
+        if logs is None:
+            return self._logs
+        episodes_of(logs)
+        return logs
+
+    def _refuse_other_families(self, **keywords: object) -> None:
+        for keyword, value in keywords.items():
+            families = _FAMILIES_OF_KEYWORD[keyword]
+            if value is not None and self.family not in families:
+                raise InputError(
+                    f"{keyword} ({flag_of(keyword)}) applies only to a "
+                    f"{' or '.join(map(family_name, families))} model, and this one is "
+                    f"{family_name(self.family)}. Omit it, or fit with that family=."
+                )
+
+    def log_loss(self, logs: Logs, *, threads: int | None = None) -> float:
+        """How badly the model predicts some logs, in bits a transition. Lower is better.
+
+        It is the mean of minus the base-2 logarithm of the probability, or the density, that the
+        model gave to what happened. Where actions end episodes, that includes whether each step
+        ended one. A Gaussian model scores the transitions that have all their lags.
+
+        Args:
+            logs: The logs to predict. Use some that the model was not fitted to.
+            threads: How many to use; by default, one for each processor.
+        """
+        log_probabilities, weights = self._log_probabilities(logs, threads)
+        # Subtracting from 0 keeps a loss of nothing from printing as -0.
+        return 0.0 - float(weights @ log_probabilities) / math.log(2)
+
+    def simulate(
+        self,
+        policy: PolicyLike | None = None,
+        *,
+        otherwise: PolicyLike | None = None,
+        horizon: int | None = None,
+        episodes: int = 100,
+        initial: StartLike | None = None,
+        given: Mapping[str, ArrayLike | None] | None = None,
+        reference: ChannelValues | None = None,
+        disturbance: ChannelValues | None = None,
+        limits: tuple[ChannelValues, ChannelValues] | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Logs:
+        """Episodes drawn at random from the model.
+
+        Args:
+            policy: In any form that `what_if` takes, or for a discrete model a `HistoryPolicy`.
+            otherwise: As for `what_if`.
+            horizon: The most steps that an episode has. By default it is the model's own, or the
+                length of a given series, or 50.
+            episodes: How many to draw.
+            initial: As for `what_if`.
+            given: As for `what_if`.
+            reference: As for `what_if`.
+            disturbance: As for `what_if`.
+            limits: As for `what_if`.
+            seed: For the draws, which do not depend on the threads.
+            threads: How many to use; by default, one for each processor.
+            progress: Whether to show a progress line; by default, on a terminal.
+        """
+        scenario = self._scenario(horizon, initial, given, reference, disturbance, limits)
+        self._refuse_other_families(otherwise=otherwise)
+        question = Question(
+            {"policy": policy},
+            replace(scenario, default_horizon=SIMULATION_STEPS),
+            otherwise,
+            seed=whole_number(seed, "seed", 0),
+            threads=threads,
+        )
+        with working("simulate", progress) as on_progress:
+            return Logs(self._rollout(question, whole_number(episodes, "episodes"), on_progress))
+
+    def _scenario(
+        self,
+        horizon: int | None,
+        initial: Any,
+        given: Any,
+        reference: Any,
+        disturbance: Any,
+        limits: Any,
+    ) -> Scenario:
+        settings = dict(given=given, reference=reference, disturbance=disturbance, limits=limits)  # noqa: C408
+        self._refuse_other_families(**settings)
+        if horizon is not None:
+            horizon = whole_number(horizon, "horizon", 0, LONGEST_HORIZON)
+        return Scenario(horizon=horizon, initial=initial, **settings)
+
+    def what_if(
+        self,
+        policy: PolicyLike | None = None,
+        *,
+        otherwise: PolicyLike | None = None,
+        baseline: PolicyLike | None = None,
+        horizon: int | None = None,
+        reward: RewardLike | None = None,
+        discount: float = 1.0,
+        initial: StartLike | None = None,
+        logs: Logs | None = None,
+        bootstrap: int = 0,
+        client: "Client | None" = None,
+        given: Mapping[str, ArrayLike | None] | None = None,
+        episodes: int | None = None,
+        observation_cost: ChannelValues | None = None,
+        action_cost: ChannelValues | None = None,
+        reference: ChannelValues | None = None,
+        disturbance: ChannelValues | None = None,
+        limits: tuple[ChannelValues, ChannelValues] | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> FamilyForecast:
+        """What will happen under a policy, with an interval.
+
+        A discrete model computes the value, and a factored one simulates it. Both check it against
+        the logs. A Gaussian model's is exact unless there are limits, and its step t costs
+        e'Qe + a[t]'R a[t], with e = o[t+1] - reference[t+1]. A keyword that is marked with a family
+        is refused by the others.
+
+        Args:
+            policy: "logged" for current practice; one action; a function of some columns, or of a
+                `row`; or a table. A discrete model also takes an action for each state, or
+                probabilities `[S, A]` or `[steps, S, A]`. A Gaussian model instead takes inputs
+                `[steps, inputs]`, a `LinearPolicy`, a `PID`, or a discrete python-control system
+                driven by reference - o. A model with one action needs none.
+            otherwise: Discrete and factored. The policy for the rows that a mapping, table or
+                function leaves out, such as "logged".
+            baseline: A policy to compare with, such as "logged". It runs from the same starts.
+            horizon: The number of steps. By default it is the model's own, or the length of the
+                shortest given series, or 120.
+            reward: Discrete and factored. A function of some columns or of a `row`, a table or a
+                mapping; for a discrete model also an array `[S]`, `[S, A]` or `[S, A, S]`. By
+                default it is learnt from the logs.
+            discount: The factor on each later step's reward, from 0 to 1.
+            initial: Where episodes begin; by default, as the logged ones did. A discrete model
+                takes a state, or probabilities of states. A factored one takes values for some
+                observations. A Gaussian one takes an observation at which the system rests, or
+                (past_observations, past_actions).
+            logs: Logs to check the forecast against, in place of those that the model remembers.
+            bootstrap: Discrete. A number of refits to resampled episodes. The wider interval is
+                given.
+            client: Discrete. A Dask client or a `concurrent.futures` executor to run the refits on.
+            given: Factored. Values that replace those of some covariates in every start, or a value
+                for each step. One that rises steadily in the logs, as age does, goes on rising.
+            episodes: Factored. How many to simulate. By default they run until the Monte Carlo
+                error is a quarter of the standard error that the logs leave, or for about half a
+                minute.
+            observation_cost: Gaussian. Q, as a matrix, its diagonal or one number; by default 1.
+            action_cost: Gaussian. R, likewise; by default 0.
+            reference: Gaussian. A constant, or a trajectory `[steps, outputs]` whose row t is for
+                o[t]; by default 0.
+            disturbance: Gaussian. The measured disturbances, constant or `[steps, disturbances]`;
+                by default their logged means. In a mapping, an input's name gives a load on it.
+            limits: Gaussian. (low, high) for the inputs, each one number or one for each. The
+                forecast is then the average of 4,000 simulated runs. Only a `PID` stops winding up.
+            seed: For any draws, which do not depend on the threads.
+            threads: How many to use; by default, one for each processor.
+            progress: Whether to show a progress line; by default, on a terminal.
+        """
+        replicates = whole_number(bootstrap, "bootstrap", 0, _MOST_REPLICATES)
+        settings: dict[str, Any] = {
+            "otherwise": otherwise,
+            "reward": reward,
+            "observation_cost": observation_cost,
+            "action_cost": action_cost,
+            "episodes": episodes,
+            "client": client,
+        }
+        self._refuse_other_families(**settings, bootstrap=replicates or None)
+        policies, contrasts = {"policy": policy}, [[1.0]]
+        if baseline is not None:
+            policies["baseline"] = baseline
+            contrasts = [[1.0, 0.0], [1.0, -1.0]]
+        question = Question(
+            policies,
+            self._scenario(horizon, initial, given, reference, disturbance, limits),
+            **settings,
+            discount=number_in(discount, "discount", 0, 1),
+            contrasts=np.array(contrasts),
+            bootstrap=replicates,
+            seed=whole_number(seed, "seed", 0),
+            threads=threads,
+            progress=progress,
+        )
+        with working("what_if", progress) as on_progress:
+            estimates = self._evaluate(question, self._logs_or_remembered(logs), on_progress)
+        return self._forecast_type(estimates)
+
+    def diagnose(
+        self, logs: Logs | None = None, *, steps: int | None = None, threads: int | None = None
+    ) -> Diagnosis:
+        """Tests whether the model's state is enough to predict the logs, as every forecast assumes.
+
+        Args:
+            logs: Whole episodes; by default, those that the model was fitted to.
+            steps: Gaussian. Adds `k_step_fit`, the fit of predictions this many steps ahead.
+            threads: How many to use; by default, one for each processor.
+        """
+        self._refuse_other_families(steps=steps)
+        with blas_held_to():
+            return self._diagnose(self._logs_or_remembered(logs), steps, threads)
+
+    def plan(
+        self,
+        logs: Logs | None = None,
+        reward: RewardLike | None = None,
+        horizon: int | None = None,
+        discount: float = 1.0,
+        minimise: bool = False,
+        allowed: AllowedLike | None = None,
+        caution: float = 1.0,
+        *,
+        seed: int = 0,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Plan:
+        """A better policy, which keeps to what the logs support, judged on held-out episodes.
+
+        Only a discrete model plans.
+
+        Args:
+            logs: By default, those that the model was fitted to. A known or a program's model needs
+                none.
+            reward: In any form that `what_if` takes. By default it is learnt from the logs.
+            horizon: The number of steps. By default it is the model's own, or 120.
+            discount: The factor on each later step's reward, from 0 to 1.
+            minimise: Whether the reward is a cost.
+            allowed: The actions that may be taken: a mask `[S, A]`, a function of the state and
+                the action, a table of pairs, or a mapping from state to actions.
+            caution: How far to distrust thinly logged steps. 0 is plain dynamic programming.
+            seed: For dividing the episodes in two. A loaded model's counts are already divided.
+            threads: How many to use; by default, one for each processor.
+            progress: Whether to show a progress line; by default, on a terminal.
+        """
+        question = PlanQuestion(
+            reward,
+            None if horizon is None else whole_number(horizon, "horizon", 1, LONGEST_HORIZON),
+            number_in(discount, "discount", 0, 1),
+            minimise,
+            allowed,
+            number_in(caution, "caution", 0),
+            whole_number(seed, "seed", 0),
+            threads,
+        )
+        with working("plan", progress) as on_progress:
+            return self._plan(question, self._logs_or_remembered(logs), on_progress)
+
+    def read_logs(self, path: PathLike, **changes: Any) -> Logs:
+        """Another file, read with the columns and bins of the one that the model was fitted to.
+
+        Args:
+            path: The file to read.
+            **changes: Keywords of `mcesid.read_logs` that differ for this file.
+        """
+        return read_like(self._data.reading, path, changes)
+
+    def save(self, path: PathLike) -> None:
+        """Writes the model to a file that `mcesid.load` opens, in this and every later release.
+
+        Args:
+            path: Where to write it, by custom with the suffix `.mcesid`.
+        """
+        documents.write(documents.with_header(self.family, *self._document()), path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_model, (documents.with_header(self.family, *self._document()),)
+
+    def __setstate__(self, state: Document | tuple[None, dict[str, Any]]) -> None:
+        """Pickles of release 0.2.0 name the class with a document, and 0.1.0's with its slots."""
+        if isinstance(state, tuple):
+            state = documents.with_header(*version1.migrated(state[1]["_parts"]), [])
+        vars(self).update(vars(_restore_model(state)))
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+def _restore_model(document: Document, title: str = "The pickle") -> "Model[Any, Any]":
+    """Pickles name this as a member of `mcesid` itself, so that it may move."""
+    family, content = documents.opened(document, title, Model._types)
+    return Model._types[family]._from_document(content)
+
+
+_restore_model.__module__ = "mcesid"

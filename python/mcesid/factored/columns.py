@@ -1,0 +1,100 @@
+"""A factored model's columns, as users' functions and tables refer to them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from mcesid.base.arrays import Floats
+from mcesid.base.checks import require_memory
+from mcesid.factored.schema import Schema
+from mcesid.spaces.labels import plain
+from mcesid.spaces.space import Axis, Space, Spaces
+from mcesid.specs.batch import NEXT_PREFIX, ModelColumns
+from mcesid.specs.table_roles import spelt
+from mcesid.specs.tables import is_table, opened_table
+
+_MOST_STATES = 1_000_000  # of all the observations, for what names no column
+
+
+@dataclass(frozen=True, eq=False)
+class KeyColumns:
+    """A few columns as the states of a small enumerated system, by which a table is keyed."""
+
+    spaces: Spaces
+    variables: list[int]
+    cuts: dict[int, Floats]  # for covariates, whose exact readings are looked up
+
+
+@dataclass(frozen=True, eq=False)
+class FactoredColumns(ModelColumns):
+    schema: Schema
+    passes_labels: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        def names(role: str) -> list[str]:
+            return [schema.variables[variable].name for variable in schema.with_role(role)]
+
+        return cls(
+            observations=names("observation"),
+            covariates=names("covariate"),
+            action_columns=names("action"),
+            actions=schema.actions,
+            has_outcome=bool(names("ending")),
+            clock=schema.clock,
+            schema=schema,
+        )
+
+    def keys_of(self, table: object, name: str) -> KeyColumns:
+        """The columns that a table names, or else every observation."""
+        schema = self.schema
+        variables, cuts = self._named_in(table, name) if is_table(table) else ([], {})
+        observations = schema.with_role("observation")
+        if not variables and schema.count(observations) <= _MOST_STATES:
+            variables = observations
+        axes = [
+            _around(cuts[variable]) if variable in cuts else schema.variables[variable].listing
+            for variable in variables
+        ]
+        pairs = math.prod(map(len, axes)) * schema.count(schema.with_role("action"))
+        require_memory(64 * pairs, f"{name}, keyed by so many columns,", "Give it as a function.")
+        columns = [schema.variables[variable] for variable in variables]
+        names = tuple(column.name for column in columns)
+        states = Space("state", tuple(axes) or (Axis(["any"]),), names=names)
+        terminal = np.zeros(states.shape, dtype=bool)
+        for place, column in enumerate(columns):
+            np.moveaxis(terminal, place, 0)[column.positions[list(column.final)]] = True
+        spaces = Spaces(states, schema.actions, terminal.ravel(), schema.outcomes)
+        return KeyColumns(spaces, variables, cuts)
+
+    def _named_in(self, table: object, name: str) -> tuple[list[int], dict[int, Floats]]:
+        frame = opened_table(table, name)[0].frame
+        titles = list(map(spelt, frame.columns))
+        variables, cuts = [], {}
+        for variable in self.schema.with_role("observation", "covariate"):
+            column = self.schema.variables[variable]
+            title = spelt(column.name)
+            if title in titles or (column.role == "observation" and NEXT_PREFIX + title in titles):
+                variables.append(variable)
+            if title in titles and column.role == "covariate" and column.is_binned_by_model:
+                cuts[variable] = _cuts_in(frame.iloc[:, titles.index(title)])
+        return variables, cuts
+
+
+def _cuts_in(cells: "pd.Series[Any]") -> Floats:
+    """The numbers in a column, with both ends of each range. There is always one."""
+    ends = cells.astype(str).str.split("..", regex=False).explode()
+    cuts = np.unique(pd.to_numeric(ends, errors="coerce").dropna().to_numpy(np.float64))
+    return cuts if len(cuts) else np.zeros(1)
+
+
+def _around(cuts: Floats) -> Axis:
+    """The cuts, and a label for each stretch beside them."""
+    bounds = np.concatenate([cuts[:1] - 2, cuts, cuts[-1:] + 2])
+    labels = np.empty(2 * len(cuts) + 1)
+    labels[::2] = bounds[:-1] / 2 + bounds[1:] / 2
+    labels[1::2] = cuts
+    return Axis(list(map(plain, labels)), is_ordered=True)

@@ -1,0 +1,1 @@
+"""Simulated forecasts, their check against the logs, and diagnosis."""

@@ -1,0 +1,141 @@
+"""The tests for memory, and current practice beside the logs, for a model of each column."""
+
+import numpy as np
+import pandas as pd
+
+from mcesid.base.arrays import Ints, totals
+from mcesid.base.counting import distinct
+from mcesid.base.errors import warn
+from mcesid.base.kernels import core
+from mcesid.evaluation.diagnosis import beside_forecasts, logged_means, quantity_of
+from mcesid.evaluation.memory_tests import (
+    CLASSES,
+    LEAST_PROBABILITY,
+    ClassPredictions,
+    Finding,
+    StepContext,
+    class_of_change,
+    find_memory,
+)
+from mcesid.factored.columns import FactoredColumns
+from mcesid.factored.fitting import starts_in
+from mcesid.factored.inputs import Input
+from mcesid.factored.model_data import FactoredData
+from mcesid.factored.panel import Panel, Steps, columns_for
+from mcesid.factored.population import Population
+from mcesid.factored.simulation import Cohort, spread_starts
+from mcesid.logs.columns import combinations
+from mcesid.logs.episodes import Episodes
+from mcesid.reports.charts import MOST_PLOTS
+from mcesid.specs.policies import LOGGED, Policy
+
+REMEDIES = {
+    "previous state": 'fit with a longer history, or with history="auto"',
+    "previous action": "fit with a longer history, since the action acts with a delay",
+    "step number": "list the step column in covariates=",
+    "half of the log": "list the date in covariates=, or fit to the later part of the logs",
+    "past residuals": "list what sets the episodes apart in covariates=, or lengthen the history",
+}
+_MOST_STEPS = 25_000
+_MOST_TESTED = 150_000  # over all the columns
+_STEPS_A_STATE = 20
+_EPISODES = 10_000
+
+
+class CodedLogs:
+    """Logs in one model's codes."""
+
+    def __init__(self, data: FactoredData, logs: Episodes) -> None:
+        logs.require_transitions()
+        self._data = data
+        self.panel = Panel(data.schema, logs)
+        self._findings: list[Finding] | None = None
+        for variable, column in columns_for(data.schema, logs).items():
+            if column.axis is None:
+                for message in data.schema.variables[variable].far_values(column.values):
+                    warn(message)
+
+    def findings(self, team: "core.Team") -> list[Finding]:
+        """Empty for logs that keep no episodes, or too few steps to hold any out."""
+        if self._findings is None:
+            self._findings = self._find_memory(team)
+        return self._findings
+
+    def _joint_codes(self, steps: Steps, role: str) -> Ints:
+        variables = self._data.schema.with_role(role)
+        codes = [steps.read(Input(variable)).astype(np.int64) for variable in variables]
+        return combinations([np.zeros_like(steps.indices), *codes])[1]
+
+    def _find_memory(self, team: "core.Team") -> list[Finding]:
+        data, logs, units = self._data, self.panel.logs, self.panel.units
+        if units is None or logs.is_aggregated or not logs.is_start_known or not data.dynamics:
+            return []
+        most = min(_MOST_STEPS, _MOST_TESTED // len(data.dynamics))
+        stride = -(-len(units) // most)
+        indices = np.flatnonzero(units % stride == 0)[:most]
+        steps = Steps(self.panel, indices)
+        unit = distinct(units[indices])[1]
+        has_past = np.append(False, np.diff(indices) == 1) & (logs.position[indices] > 0)
+        action = self._joint_codes(steps, "action")
+        state = self._joint_codes(steps, "observation")
+        tests = []
+        for variable in data.dynamics:
+            if state.max() * _STEPS_A_STATE <= len(steps):
+                source = state
+            elif data.schema.variables[variable].role == "observation":
+                source = steps.read(Input(variable)).astype(np.int64)
+            else:
+                source = np.zeros_like(state)
+            row = combinations([source, action])[1]
+            context = StepContext(unit, has_past, logs.step[indices], action, source, row)
+            tests.append((self._class_predictions(variable, steps, team), context))
+        return find_memory(tests)
+
+    def _classes(self, variable: int, steps: Steps) -> Ints:
+        """[steps or 1, levels]: by the change of a long scale, and else by the level."""
+        column = self._data.schema.variables[variable]
+        levels = np.arange(column.levels)
+        if column.levels <= CLASSES:
+            return levels[None]
+        if column.axis.is_ordered:
+            origins = steps.read(Input(variable)).astype(np.int64)
+            return class_of_change(levels, origins[:, None], levels)
+        return np.argsort(np.argsort(-column.counts, kind="stable")).clip(max=CLASSES - 1)[None]
+
+    def _class_predictions(
+        self, variable: int, steps: Steps, team: "core.Team"
+    ) -> ClassPredictions:
+        schema, factor = self._data.schema, self._data.factors[variable]
+        probabilities = factor.probabilities(steps.read, len(steps), team)
+        classes = np.broadcast_to(self._classes(variable, steps), probabilities.shape)
+        rows, width = np.arange(len(steps)), int(classes.max()) + 1
+        keys = rows[:, None] * width + classes
+        by_class = totals(keys.ravel(), probabilities.ravel(), len(rows) * width).reshape(-1, width)
+
+        reached, levels = steps.read(factor.design.target), schema.variables[variable].levels
+        is_possible = np.eye(width, dtype=bool)[classes[rows, reached.clip(max=levels - 1)]]
+        is_possible[reached == levels] = True
+        if variable == schema.arrival:
+            is_possible[~self.panel.is_move[steps.indices]] = True
+        return ClassPredictions(by_class.clip(min=LEAST_PROBABILITY), is_possible)
+
+    def practice_beside_logs(self, team: "core.Team") -> pd.DataFrame:
+        schema, panel, logs = self._data.schema, self.panel, self.panel.logs
+        quantities, logged = {}, {}
+        for variable in schema.with_role("observation")[:MOST_PLOTS]:
+            column = schema.variables[variable]
+            name, by_level = quantity_of(column.name, column.axis, column.counts)
+            quantities[Input(variable)] = by_level
+            logged[name] = by_level[panel.codes[variable][logs.departures]]
+        means = logged_means(logged, logs.step)
+
+        population = Population(self._data, starts_in(panel), int(means.step.max()) + 1, {}, {})
+        rng = np.random.default_rng(0)
+        starts = spread_starts(population.starts.weights, _EPISODES, rng)
+        practice = Policy.of(FactoredColumns.of(schema), LOGGED)
+        forecasts = np.full((population.steps, len(quantities)), np.nan)
+        for batch, _ in Cohort.at(population, starts, rng, team).run(practice):
+            forecasts[batch.step] = [
+                by_level[batch.read(source)].mean() for source, by_level in quantities.items()
+            ]
+        return beside_forecasts(means, pd.DataFrame(forecasts, columns=list(logged)))

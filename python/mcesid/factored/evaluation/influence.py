@@ -1,0 +1,223 @@
+"""The influence function of a simulated value: its one-step correction, and its variance.
+
+The value's gradient in a factor's parameters comes from the simulated steps, each weighted by what
+was earned after it (the likelihood-ratio estimator). With u that gradient over the penalised
+curvature, a logged step moves the value by its log-likelihood's slope along u. The slopes' sum
+undoes the penalty's shrinkage, to first order, and their scatter between episodes is the sampling
+variance (the cluster-robust sandwich estimator).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mcesid.base.arrays import Bools, Floats, totals
+from mcesid.base.kernels import core
+from mcesid.base.progress import ProgressCallback
+from mcesid.factored.bases import ExpansionCache
+from mcesid.factored.evaluation.rollouts import SimulatedStep
+from mcesid.factored.factor import Factor, FactorTerm
+from mcesid.factored.inputs import Input
+from mcesid.factored.model_data import FactoredData
+from mcesid.factored.panel import Panel, Steps
+from mcesid.factored.schema import Schema
+from mcesid.factored.search import MAX_INTERACTION_CELLS, WEAK_PENALTY
+from mcesid.factored.variables import Codes
+from mcesid.optimise.quadratic_model import QuadraticModel, finite_part
+
+_SOLVE_ACCURACY = 0.03
+_EFFECT_MODIFIER_PENALTY = 16 * WEAK_PENALTY
+
+
+@dataclass(frozen=True)
+class Influence:
+    corrections: Floats  # of each policy's value
+    covariance: Floats  # between those values, from the fitted parameters
+
+
+def _adjustment_terms(
+    data: FactoredData, variable: int, expansions: ExpansionCache
+) -> dict[FactorTerm, float]:
+    """Terms for what the fit may wrongly have left out of a factor, each with its penalty.
+
+    What the logging policy reacts to may confound, however little it seems to matter, so it is
+    allowed for as finely as that policy was found to see it. The action may also work differently
+    at each value of a confounder, and at each present level.
+    """
+    policy_factors = data.factors_of("action")
+    policy_designs = [factor.design for factor in policy_factors.values()]
+    inputs = data.schema.inputs_of(variable, data.kept_steps)
+    if variable in data.parents:
+        inputs = [input_ for input_ in inputs if input_.variable in data.parents[variable]]
+    actions = [input_ for input_ in inputs if input_.variable in policy_factors and input_.lag == 0]
+    suspects = {input_ for design in policy_designs for input_ in design.inputs}
+    origin = data.factors[variable].design.origin
+    if origin is not None:
+        suspects.add(origin)
+    confounders = [input_ for input_ in inputs if input_ in suspects and input_ not in actions]
+
+    confounder_terms = [FactorTerm(expansions.of([confounder])) for confounder in confounders]
+    for design in policy_designs:
+        for term in design.terms:
+            if term.inputs and set(term.inputs).issubset(confounders):
+                confounder_terms.append(FactorTerm(expansions.of(term.inputs), term.depth))
+
+    penalties = {}
+    for term in confounder_terms:
+        # Shifting a whole main effect must cost no more than the action's term, or that takes the
+        # credit. An interaction is held tighter, since most of its cells were never logged.
+        penalties[term] = WEAK_PENALTY / term.size if term.is_main_effect else WEAK_PENALTY
+    for action in actions:
+        for confounder in confounders:
+            penalties[FactorTerm(expansions.of([action, confounder]))] = _EFFECT_MODIFIER_PENALTY
+    return {
+        term: penalty for term, penalty in penalties.items() if term.cells <= MAX_INTERACTION_CELLS
+    }
+
+
+def _with_zero_terms(factor: Factor, term_penalties: dict[FactorTerm, float]) -> Factor:
+    """The same conditional, with more terms at 0. Only their smooth blocks are free."""
+    design = factor.design
+    is_smooth_column = design.outcome.is_smooth_block[design.outcome.block_of]
+    parts = [factor.penalties]
+    for term, penalty in term_penalties.items():
+        parts.append(np.tile(np.where(is_smooth_column, penalty, np.inf), term.size))
+    penalties = np.concatenate(parts)
+    theta = np.pad(factor.theta, (0, len(penalties) - len(factor.theta)))
+    return Factor(replace(design, terms=(*design.terms, *term_penalties)), theta, penalties)
+
+
+def _advantages(steps: Sequence[SimulatedStep], episodes: int) -> Floats:
+    """For each simulated step, its reward-to-go less its twin's, over the number of episodes.
+
+    Episodes 2i and 2i + 1 are twins, which share a start. The twin's earnings are independent of
+    this step's draws, so as a baseline they only cancel noise.
+    """
+    reward_to_go = np.zeros(episodes)
+    latest_first = []
+    for step in reversed(steps):
+        running = step.batch.episodes
+        twins = running ^ 1
+        reward_to_go[running] += step.paid
+        latest_first.append((reward_to_go[running] - reward_to_go[twins]) / episodes)
+    return np.concatenate(latest_first[::-1])
+
+
+class _SimulatedSteps:
+    """All the steps of a cohort under one policy, end to end."""
+
+    def __init__(self, steps: Sequence[SimulatedStep], episodes: int) -> None:
+        self._steps = steps
+        self._codes: dict[Input, Codes] = {}
+        self._is_logged: Bools = np.concatenate([step.is_deferred for step in steps])
+        self._advantages = _advantages(steps, episodes)
+
+    def _read(self, input_: Input) -> Codes:
+        if input_ not in self._codes:
+            self._codes[input_] = np.concatenate([step.batch.read(input_) for step in self._steps])
+        return self._codes[input_]
+
+    def _is_drawn_by(self, schema: Schema, factor: Factor) -> Bools:
+        target = factor.design.target
+        is_drawn = self._read(target) < factor.design.outcome.levels
+        if schema.variables[target.variable].role == "action":
+            is_drawn &= self._is_logged
+        if target.variable == schema.arrival and schema.ending is not None:
+            is_drawn &= self._read(Input(schema.ending)) == 0
+        return is_drawn
+
+    def value_gradient(self, schema: Schema, factor: Factor, team: "core.Team") -> Floats:
+        """The gradient of the policy's value in a factor's free parameters."""
+        rows = np.flatnonzero(self._is_drawn_by(schema, factor) & (self._advantages != 0))
+        if not len(rows):
+            return np.zeros_like(factor.theta)
+
+        def read(input_: Input) -> Codes:
+            return self._read(input_)[rows]
+
+        outcomes = read(factor.design.target)
+        loss = factor.design.objective(read, outcomes, self._advantages[rows], team)
+        return np.where(factor.penalties < np.inf, -loss(factor.theta).gradient, 0.0)
+
+
+def _solve_each(loss: QuadraticModel, gradients: Floats, penalties: Floats) -> Floats:
+    """Each policy's gradient, over the penalised curvature."""
+    # Solving for the differences keeps them accurate when they are small beside the values.
+    policies = len(gradients)
+    differencing = np.eye(policies) - np.eye(policies, k=1)
+    differences = differencing @ gradients
+    solved = [loss.solve(difference, penalties, _SOLVE_ACCURACY) for difference in differences]
+    return np.asarray(np.linalg.solve(differencing, solved), dtype=np.float64)
+
+
+def _add_slopes(
+    slopes: Floats, factor: Factor, steps: Steps, directions: Floats, team: "core.Team"
+) -> None:
+    """Adds the slope of each step's log-likelihood along each direction to [policies, steps]."""
+    design = factor.design
+    rows = design.rows(steps.read, len(steps))
+    outcomes = steps.read(design.target)
+    for policy_slopes, direction in zip(slopes, directions, strict=True):
+        along = core.FactorConditional(design.kernel, direction)
+        policy_slopes[steps.indices] += factor.kernel.slopes(along, rows, outcomes, team)
+
+
+def _sandwich_covariance(slopes: Floats, panel: Panel) -> Floats:
+    """From the scatter of the slopes between independent units, or else between counted steps."""
+    if panel.units is None:
+        return (slopes * panel.logs.count) @ slopes.T
+    unit_sums = np.array([totals(panel.units, policy_slopes, 0) for policy_slopes in slopes])
+    policies, units = unit_sums.shape
+    if units < 2:
+        return np.zeros((policies, policies))
+    return np.atleast_2d(np.cov(unit_sums)) * units
+
+
+def _larger_covariance(first: Floats, second: Floats) -> Floats:
+    """In each direction, whichever is the larger there."""
+    excess, axes = np.linalg.eigh(second - first)
+    return first + (axes * excess.clip(min=0)) @ axes.T
+
+
+def influence_of(
+    data: FactoredData,
+    panel: Panel,
+    rollouts: Sequence[Sequence[SimulatedStep]],
+    episodes: int,
+    team: "core.Team",
+    on_progress: ProgressCallback,
+) -> Influence:
+    """`rollouts` has the steps of one cohort under each policy."""
+    schema = data.schema
+    policies = len(rollouts)
+    model_covariance = np.zeros((policies, policies))
+    prior_covariance = np.zeros((policies, policies))
+    simulations = [_SimulatedSteps(steps, episodes) for steps in rollouts if steps]
+    if not simulations:  # every episode ended where it began
+        return Influence(np.zeros(policies), model_covariance)
+
+    slopes = np.zeros((policies, len(panel.logs.segment)))
+    expansions = ExpansionCache(schema.variables)
+    for variable, factor in data.factors.items():
+        on_progress(f"checking {schema.variables[variable].name} against the logs")
+        if schema.variables[variable].role != "action":
+            factor = _with_zero_terms(factor, _adjustment_terms(data, variable, expansions))
+        gradients = np.array(
+            [simulation.value_gradient(schema, factor, team) for simulation in simulations]
+        )
+        if not gradients.any():
+            continue
+        steps = panel.steps_of(variable)
+        outcomes = steps.read(factor.design.target)
+        loss = factor.design.objective(steps.read, outcomes, steps.weights, team)(factor.theta)
+        directions = _solve_each(loss, gradients, factor.penalties)
+        _add_slopes(slopes, factor, steps, directions, team)
+        curvature_products = [loss.times(direction) for direction in directions]
+        model_covariance += directions @ np.transpose(curvature_products)
+        prior_covariance += (directions * finite_part(factor.penalties)) @ directions.T
+
+    # The sandwich allows for dependence within episodes, and the model's curvature for events too
+    # rare to have been logged.
+    sampling_covariance = _larger_covariance(model_covariance, _sandwich_covariance(slopes, panel))
+    return Influence(slopes @ panel.logs.count, sampling_covariance + prior_covariance)

@@ -1,0 +1,93 @@
+"""What simulated episodes under one policy add up to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcesid.base.arrays import AnyArray, Bools, Floats
+from mcesid.base.checks import require_memory
+from mcesid.base.progress import ProgressCallback
+from mcesid.factored.batch import CodedBatch
+from mcesid.factored.inputs import Input
+from mcesid.factored.population import Population
+from mcesid.factored.simulation import Cohort
+from mcesid.specs.policies import Policy
+from mcesid.specs.rewards import Reward
+
+
+@dataclass(frozen=True)
+class SimulatedStep:
+    """One step of the episodes that reached it."""
+
+    batch: CodedBatch
+    is_deferred: Bools  # where the logging policy chose
+    paid: Floats  # discounted
+
+
+class RolloutStatistics:
+    """Running totals over any number of cohorts.
+
+    Attributes:
+        returns: Each episode's total reward, by cohort.
+        outcome_counts: The episodes that are still going on, and then those of each outcome.
+    """
+
+    def __init__(
+        self, population: Population, policy: Policy, reward: Reward | None, discount: float
+    ) -> None:
+        self._population = population
+        self._policy = policy
+        self._reward = reward
+        self._discount = discount
+        schema, steps = population.data.schema, population.steps
+        shapes = {
+            variable: (steps + 1, schema.variables[variable].levels)
+            for variable in schema.with_role("observation")
+        }
+        cells = sum(rows * levels for rows, levels in shapes.values())
+        require_memory(32 * cells, f"A forecast of {steps:,} steps", "Shorten it.")
+        self._present = {variable: np.zeros(shape) for variable, shape in shapes.items()}
+        self._stopped = {variable: np.zeros(shape) for variable, shape in shapes.items()}
+        self.returns: list[Floats] = []
+        self.outcome_counts = np.zeros(1 + len(schema.outcomes or [None]))
+
+    @property
+    def episodes(self) -> int:
+        return sum(map(len, self.returns))
+
+    def marginals(self) -> dict[int, Floats]:
+        """[steps + 1, levels] by variable. An episode that has ended stays where it ended."""
+        return {
+            variable: (self._present[variable] + stopped.cumsum(axis=0) - stopped) / self.episodes
+            for variable, stopped in self._stopped.items()
+        }
+
+    def _count(self, step: int, variable: int, codes: AnyArray, is_over: Bools) -> None:
+        present, stopped = self._present[variable][step], self._stopped[variable][step]
+        present += np.bincount(codes, minlength=len(present))
+        if is_over.any():
+            stopped += np.bincount(codes[is_over], minlength=len(present))
+
+    def add(self, cohort: Cohort, on_progress: ProgressCallback, keep: bool) -> list[SimulatedStep]:
+        """Runs a cohort, and gives its steps if they are to be kept."""
+        outcomes = self._population.first_outcomes(cohort.starts)
+        first = self._population.first_batch(cohort.starts)
+        for variable in self._present:
+            self._count(0, variable, first.codes[Input(variable)], outcomes > 0)
+        returns = np.zeros(len(cohort))
+        kept = []
+        for batch, is_deferred in cohort.run(self._policy):
+            on_progress(f"{self.episodes + len(cohort):,} episodes")
+            codes = batch.outcome_codes()
+            outcomes[batch.episodes] = codes
+            for variable in self._present:
+                self._count(batch.step + 1, variable, batch.reached(variable), codes > 0)
+            paid = np.zeros(len(batch))
+            if self._reward is not None:
+                paid = self._reward(batch) * self._discount**batch.step
+            returns[batch.episodes] += paid
+            if keep:
+                kept.append(SimulatedStep(batch, is_deferred, paid))
+        self.outcome_counts += np.bincount(outcomes, minlength=len(self.outcome_counts))
+        self.returns.append(returns)
+        return kept

@@ -1,0 +1,150 @@
+"""Where simulated episodes begin, and what their covariates do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mcesid.base.arrays import AnyArray, Ints, shape_of
+from mcesid.base.checks import whole_number
+from mcesid.base.errors import InputError, listing
+from mcesid.factored.batch import CodedBatch
+from mcesid.factored.inputs import Input
+from mcesid.factored.model_data import FactoredData, Starts
+from mcesid.factored.schema import Schema
+from mcesid.specs.question import Scenario
+
+_LONGEST_HORIZON = 100_000
+
+
+def _initial_values(schema: Schema, initial: object) -> dict[int, Any]:
+    observations = schema.with_role("observation")
+    parts = initial if isinstance(initial, tuple) else (initial,)
+    values = {}
+    if isinstance(initial, Mapping):
+        for name, value in initial.items():
+            values[schema.column(name, "initial", "observation")] = value
+    elif len(parts) == len(observations):
+        values = dict(zip(observations, parts, strict=True))
+    if not values or not all(map(np.isscalar, values.values())):
+        names = listing(schema.variables[variable].name for variable in observations)
+        raise InputError(f"initial must map some of {names} to one value each, not {initial!r}.")
+    for variable, value in values.items():
+        column = schema.variables[variable]
+        if (column.encode(value, "initial") == column.levels).any():
+            raise InputError(f"initial has no value for {column.name!r}. Give one.")
+    return values
+
+
+def _given_values(schema: Schema, given: object, steps: int) -> dict[int, Any]:
+    if not isinstance(given, Mapping):
+        raise InputError('given must map covariates to values, as in {"age": 30}.')
+    values = {}
+    for name, value in given.items():
+        if schema.columns.get(name) in schema.with_role("observation"):
+            raise InputError(
+                f"given names {name!r}, which the model predicts. To start from a value of it, "
+                "use initial=."
+            )
+        shape = shape_of(value)
+        if len(shape) > 1 or (shape and shape[0] < max(steps, 1)):
+            raise InputError(
+                f"given has shape {shape} for {name!r}. Give one value, or one for each of the "
+                f"{steps:,} steps."
+            )
+        variable = schema.column(name, "given", "covariate")
+        values[variable] = list(value) if shape else value
+        schema.variables[variable].encode(values[variable], "given")
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    data: FactoredData
+    starts: Starts
+    steps: int
+    first_values: dict[int, Any]  # which replace the logged starts'
+    schedules: dict[int, list[Any]]  # of covariates, with a value a step
+
+    @classmethod
+    def of(cls, data: FactoredData, scenario: Scenario) -> "Population":
+        steps = scenario.default_horizon
+        if scenario.horizon is not None:
+            steps = whole_number(scenario.horizon, "horizon", 0, _LONGEST_HORIZON)
+        values = {} if scenario.given is None else _given_values(data.schema, scenario.given, steps)
+        if scenario.initial is not None:
+            values |= _initial_values(data.schema, scenario.initial)
+        schedules = {
+            variable: value for variable, value in values.items() if isinstance(value, list)
+        }
+        first_values = values | {variable: value[0] for variable, value in schedules.items()}
+        return cls(data, data.starts, steps, first_values, schedules)
+
+    def first_batch(self, starts: Ints) -> CodedBatch:
+        batch = CodedBatch(
+            self.data.schema,
+            np.arange(len(starts)),
+            {Input(variable): codes[starts] for variable, codes in self.starts.codes.items()},
+            {variable: numbers[starts] for variable, numbers in self.starts.readings.items()},
+            memory=self.data.kept_steps,
+        )
+        for variable, value in self.first_values.items():
+            batch.set(variable, value, "The start")
+        return batch
+
+    def first_outcomes(self, starts: Ints) -> AnyArray:
+        """1 + the outcome of an episode that is over before its first step, and else 0."""
+        outcomes = self.starts.outcomes[starts]
+        is_moved = not self.first_values.keys().isdisjoint(
+            self.data.schema.with_role("observation")
+        )
+        return np.zeros_like(outcomes) if is_moved else outcomes
+
+    def following(self, batch: CodedBatch) -> CodedBatch:
+        """The next step of the same episodes, before its actions are chosen."""
+        schema, after = self.data.schema, batch.advanced()
+        for variable in schema.with_role("covariate"):
+            drift = schema.variables[variable].drift
+            if variable in self.schedules:
+                schedule = self.schedules[variable]
+                after.set(variable, schedule[min(after.step, len(schedule) - 1)], "given")
+            elif drift:
+                after.set(variable, after.readings[variable] + drift, "A covariate")
+        return after
+
+    def _stated_range(self, variable: int) -> Any:
+        """The values that a column is made to take, or None if it keeps its logged ones."""
+        column = self.data.schema.variables[variable]
+        if variable in self.schedules:
+            return self.schedules[variable]
+        first = self.first_values.get(variable)
+        if not (column.drift and self.data.reads(variable)):
+            return first
+        if first is None:  # some logged episodes always start late, so the typical one is judged
+            first = np.nanmedian(self.starts.readings[variable])
+        return column.numbers(first, "given") + column.drift * np.array([0, self.steps - 1])
+
+    def warnings(self) -> list[str]:
+        """About the start, and about covariates whose future is unknown or far from the logs."""
+        schema = self.data.schema
+        messages, held = [], []
+        for variable in schema.with_role("observation", "covariate"):
+            column, values = schema.variables[variable], self._stated_range(variable)
+            if values is not None:
+                messages += column.far_values(values)
+            elif column.role == "covariate" and column.drift is None:
+                held.append(column.name)
+        if held:
+            messages.append(
+                f"The covariate {listing(held)} changes in the logs, and is held here at its "
+                "starting value. Set it with given= (--given), or list it in observation= so that "
+                "it is predicted too."
+            )
+        is_stated = self.first_values.keys() >= set(schema.with_role("observation"))
+        if not self.starts.are_known and not is_stated:
+            messages.append(
+                "The logs are transitions that do not follow on from one another, so each break "
+                "was taken for a start. Give initial= (--initial)."
+            )
+        return messages

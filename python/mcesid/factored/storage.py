@@ -1,0 +1,230 @@
+"""The schema of a factored model.
+
+The file lists each basis expansion once, under "views", and terms refer to them by index.
+"""
+
+import math
+
+import numpy as np
+
+from mcesid.base.checks import one_of, whole_number
+from mcesid.factored.bases import BasisExpansion, InputBasis, OutcomeBasis
+from mcesid.factored.factor import Design, Factor, FactorTerm
+from mcesid.factored.inputs import NEXT, Input
+from mcesid.factored.model_data import FactoredData, Starts
+from mcesid.factored.schema import Schema
+from mcesid.factored.variables import Variable
+from mcesid.formats.common import (
+    Document,
+    array_if_in,
+    array_in,
+    optional,
+    read_axis,
+    read_clock,
+    read_label_list,
+    read_reading,
+    read_report,
+    write_axis,
+    write_clock,
+    write_reading,
+    write_report,
+)
+from mcesid.optimise.quadratic_model import finite_part
+
+_ROLES = "observation", "action", "covariate", "ending", "reward"
+
+
+def _write_variable(variable: Variable) -> Document:
+    return {
+        "name": variable.name,
+        "role": variable.role,
+        "axis": write_axis(variable.axis),
+        "counts": variable.counts,
+        "listed": variable.listed.astype(np.int64),
+        "drift": variable.drift,
+        "binned_by_user": variable.is_binned_by_user,
+        "final": variable.final,
+    }
+
+
+def _read_variable(document: Document) -> Variable:
+    axis = read_axis(document["axis"])
+    listed = array_in(document, "listed", (len(axis),), np.int64)
+    if not np.array_equal(np.sort(listed), range(len(axis))):
+        raise ValueError("a column's levels are not each listed once")
+    return Variable(
+        name=str(document["name"]),
+        role=one_of(document["role"], "role", _ROLES),
+        axis=axis,
+        counts=array_in(document, "counts", (len(axis),)),
+        listed=listed,
+        drift=optional(float, document["drift"]),
+        is_binned_by_user=document["binned_by_user"],
+        final=tuple(document["final"]),
+    )
+
+
+def _write_expansion(expansion: BasisExpansion) -> Document:
+    """As plain lists, since a model has thousands of these small arrays."""
+    return {
+        "variable": expansion.input.variable,
+        "lag": expansion.input.lag,
+        "change": expansion.input.is_change,
+        "cells": expansion.cell_of_code.tolist(),
+        "bases": [
+            (basis.size, basis.lower.tolist(), basis.upper_share.tolist())
+            for basis in expansion.bases
+        ],
+    }
+
+
+def _read_expansion(document: Document) -> BasisExpansion:
+    lag = whole_number(document["lag"], "lag", NEXT)
+    variable = whole_number(document["variable"], "variable", 0)
+    input_ = Input(variable, lag, bool(document["change"]))
+    cell_of_code = np.array(document["cells"], dtype=np.int64)
+    bases = tuple(
+        InputBasis(size, np.array(lower), np.array(upper_share))
+        for size, lower, upper_share in document["bases"]
+    )
+    return BasisExpansion(input_, cell_of_code, bases)
+
+
+def _write_factor(
+    data: FactoredData, variable: int, index_of: dict[BasisExpansion, int]
+) -> Document:
+    factor = data.factors[variable]
+    outcome = factor.design.outcome
+    terms = []
+    for term in factor.design.terms:
+        indices = [index_of[expansion] for expansion in term.expansions]
+        terms.append((indices, term.depth))
+    return {
+        "variable": variable,
+        "of_level": outcome.of_level,
+        "of_move": outcome.of_move,
+        "blocks": outcome.block_of.tolist(),
+        "terms": terms,
+        "theta": factor.theta,
+        "penalties": finite_part(factor.penalties),  # 0 stands for infinity
+        "examples": data.examples[variable],
+        "parents": optional(sorted, data.parents.get(variable)),
+    }
+
+
+def _read_outcome_basis(document: Document, levels: int) -> OutcomeBasis:
+    block_of = np.array(document["blocks"])
+    functions = len(block_of) - levels
+    return OutcomeBasis(
+        of_level=array_in(document, "of_level", (functions, levels)),
+        of_move=array_in(document, "of_move", (functions, 2 * levels - 1)),
+        block_of=block_of,
+    )
+
+
+def _read_factor(document: Document, schema: Schema, expansions: list[BasisExpansion]) -> Factor:
+    variable = document["variable"]
+    outcome = _read_outcome_basis(document, schema.variables[variable].levels)
+    terms = []
+    for indices, depth in document["terms"]:
+        terms.append(FactorTerm(tuple(expansions[index] for index in indices), depth))
+    design = Design(schema.target(variable), outcome, tuple(terms))
+    flat_shape = (math.prod(design.shape),)
+    penalties = array_in(document, "penalties", flat_shape)
+    design.require_room(rows=0)
+    theta = array_in(document, "theta", flat_shape)
+    return Factor(design, theta, np.where(penalties > 0, penalties, np.inf))
+
+
+def _write_starts(starts: Starts) -> Document:
+    return {
+        "codes": list(starts.codes.items()),
+        "readings": list(starts.readings.items()),
+        "outcomes": starts.outcomes,
+        "weights": starts.weights,
+        "known": starts.are_known,
+    }
+
+
+def _read_starts(document: Document, schema: Schema) -> Starts:
+    weights = array_in(document, "weights", (None,))
+    codes = dict(document["codes"])
+    readings = dict(document["readings"])
+    for index in schema.with_role("observation", "covariate"):
+        variable = schema.variables[index]
+        # Only a covariate may be empty, which is coded as one past its levels.
+        max_code = variable.levels if variable.role == "covariate" else variable.levels - 1
+        if array_in(codes, index, weights.shape, np.uint16).max() > max_code:
+            raise ValueError("a start has an unknown level")
+    if any(numbers.shape != weights.shape for numbers in readings.values()):
+        raise ValueError("the starts' readings have the wrong shape")
+    outcomes = array_in(document, "outcomes", weights.shape, np.uint16)
+    if outcomes.max() > len(schema.outcomes or [None]):
+        raise ValueError("a start has an unknown outcome")
+    return Starts(codes, readings, outcomes, weights, bool(document["known"]))
+
+
+def write_factored(data: FactoredData) -> Document:
+    schema = data.schema
+    index_of: dict[BasisExpansion, int] = {}
+    for factor in data.factors.values():
+        for expansion in factor.design.expansions:
+            index_of.setdefault(expansion, len(index_of))
+    return {
+        "variables": list(map(_write_variable, schema.variables)),
+        "outcomes": schema.outcomes,
+        "ending": schema.ending,
+        "arrival": schema.arrival,
+        "reward": schema.reward,
+        "views": list(map(_write_expansion, index_of)),
+        "factors": [_write_factor(data, variable, index_of) for variable in data.factors],
+        "starts": _write_starts(data.starts),
+        "transitions": data.transitions,
+        "visits": data.visits,
+        "report": write_report(data.report),
+        "reading": optional(write_reading, data.reading),
+        "clock": optional(write_clock, data.schema.clock),
+    }
+
+
+def _read_schema(document: Document) -> Schema:
+    variables = tuple(map(_read_variable, document["variables"]))
+    outcomes = optional(read_label_list, document["outcomes"])
+    return Schema(
+        variables=variables,
+        clock=optional(read_clock, document.get("clock")),
+        outcomes=optional(list, outcomes),
+        ending=document["ending"],
+        arrival=document["arrival"],
+        reward=document["reward"],
+    )
+
+
+def read_factored(document: Document) -> FactoredData:
+    schema = _read_schema(document)
+    expansions = list(map(_read_expansion, document["views"]))
+    factor_documents = {entry["variable"]: entry for entry in document["factors"]}
+    if list(factor_documents) != schema.order:
+        raise ValueError("the factors do not match the variables")
+    factors = {}
+    examples = {}
+    parents = {}
+    for variable, entry in factor_documents.items():
+        factors[variable] = _read_factor(entry, schema, expansions)
+        input_count = len(factors[variable].design.held)
+        examples[variable] = array_in(entry, "examples", (input_count, None), np.uint16)
+        if entry["parents"] is not None:
+            parents[variable] = frozenset(entry["parents"])
+    state_count = schema.count(schema.with_role("observation"))
+    action_count = schema.count(schema.with_role("action"))
+    return FactoredData(
+        schema=schema,
+        factors=factors,
+        examples=examples,
+        starts=_read_starts(document["starts"], schema),
+        transitions=float(document["transitions"]),
+        report=read_report(document["report"]),
+        reading=optional(read_reading, document.get("reading")),
+        parents=parents,
+        visits=array_if_in(document, "visits", (state_count, action_count)),
+    )

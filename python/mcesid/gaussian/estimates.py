@@ -1,0 +1,221 @@
+"""The expected cost of controllers on a linear model, with intervals from drawn coefficients."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mcesid.base.arrays import Floats, Ints
+from mcesid.base.checks import require_memory
+from mcesid.base.errors import InputError
+from mcesid.base.progress import blas_held_to
+from mcesid.evaluation.estimates import Estimates, Interval
+from mcesid.gaussian.high_order import padded, state_places
+from mcesid.gaussian.loop import OVERFLOW, Loop, exact_moments, sampled_rows
+from mcesid.gaussian.model_data import GaussianData
+from mcesid.gaussian.policy import as_square, square_root
+from mcesid.gaussian.rollout import Rollout
+from mcesid.gaussian.statements import rollouts_of
+from mcesid.gaussian.system import System, grows
+from mcesid.gaussian.uncertainty import Uncertainty, bounds, spanned
+from mcesid.specs.channels import in_channel_order
+from mcesid.specs.question import Question
+
+_EPISODES = 4000  # under limits
+_DRAWS = 400
+_LEAST_PAIRS = 4  # of episodes, for each draw
+_STEPS_A_DRAW = 1000
+_RANGE_MARGIN = 0.25  # of the logged range, beyond either end
+
+
+@dataclass(frozen=True)
+class QuadraticCost:
+    of_observation: Floats
+    of_action: Floats
+    discount: float
+
+    @classmethod
+    def of(cls, data: GaussianData, question: Question) -> "QuadraticCost":
+        def weights(stated: Any, default: float, names: tuple[str, ...], keyword: str) -> Floats:
+            ordered = in_channel_order(default if stated is None else stated, names, keyword)
+            return as_square(ordered, len(names), keyword)
+
+        return cls(
+            weights(question.observation_cost, 1.0, data.channels.outputs, "observation_cost"),
+            weights(question.action_cost, 0.0, data.channels.inputs, "action_cost"),
+            question.discount,
+        )
+
+    def of_rows(self, rollout: Rollout, steps: Ints, mean: Floats, covariance: Floats) -> Floats:
+        """From the moments of the observation and the action, whose leading axis is `steps`'."""
+        outputs = len(self.of_observation)
+        error = mean.copy()
+        error[:, :outputs] -= rollout.reference[steps]
+        squares = covariance + error[:, :, None] * error[:, None, :]
+        of_observations = np.tensordot(squares[:, :outputs, :outputs], self.of_observation)
+        of_actions = np.tensordot(squares[:, outputs:, outputs:], self.of_action)
+        # The first observation is not the policy's doing, and the last action has no effect.
+        observation_weights = np.where(steps > 0, self.discount ** (steps - 1).clip(min=0), 0.0)
+        action_weights = np.where(steps < rollout.steps, self.discount**steps, 0.0)
+        return observation_weights * of_observations + action_weights * of_actions
+
+
+@dataclass(frozen=True)
+class LoopMoments:
+    """Each row's observation and then its action, under one controller."""
+
+    data: GaussianData
+    rollout: Rollout
+    mean: Floats
+    covariance: Floats
+    levels: Floats | None  # [3, channels]: the least, mean and greatest logged reading
+
+    def channel_means(self) -> Floats:
+        """[rows, channels]: what the system is given and does, with any loads and its past."""
+        lags, rollout = self.data.system.lags, self.rollout
+        outputs, width = lags.outputs, self.mean.shape[1]
+        means = np.hstack([self.mean[:, :outputs], rollout.pushes])
+        means[:, outputs:width] += self.mean[:, outputs:]
+        if lags.past_actions > 1 or lags.feedthrough:
+            means = np.vstack([means, np.append(self.mean[0, :outputs], rollout.start.drivers)])
+        return means
+
+    def warnings(self) -> Iterator[str]:
+        system = self.data.system
+        if system.horizon is None:
+            poles = Loop(system.plant(), self.rollout.controller).poles()
+            if grows(poles):
+                yield (
+                    f"The loop is unstable, with a pole of size {np.abs(poles).max():.8g}. Change "
+                    "the controller, or check the model's own poles."
+                )
+        if self.rollout.start.is_drifting:
+            yield (
+                "No constant input holds the outputs at initial, so the system is not at rest "
+                "there. Give a steady state, or (past_observations, past_actions)."
+            )
+        if self.levels is None:
+            return
+        channels = zip(self.data.channels.names, self.channel_means().T, self.levels.T, strict=True)
+        for name, means, (low, _, high) in channels:
+            excess = np.maximum(low - means, means - high)
+            if excess.max() > _RANGE_MARGIN * (high - low):
+                yield (
+                    f"The forecast takes {name!r} to {means[excess.argmax()]:.4g}, outside the "
+                    f"logged range of {low:.4g} to {high:.4g}. A linear model may not hold there: "
+                    "stay within the range, or log more widely."
+                )
+
+
+def _sample_moments(rows: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
+    for row in rows:
+        mean = row.mean(axis=-1)
+        centred = row - mean[..., None]
+        yield mean, centred @ centred.swapaxes(-1, -2) / row.shape[-1]
+
+
+class GaussianEstimates(Estimates[LoopMoments]):
+    values: Floats
+
+    def __init__(self, data: GaussianData, question: Question, levels: Floats | None) -> None:
+        self._data = data
+        self._cost = QuadraticCost.of(data, question)
+        self._rollouts = rollouts_of(data, question)
+        super().__init__(question, self._rollouts[0].steps)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self._outlooks = [self._moments(rollout, levels) for rollout in self._rollouts]
+            self.values = np.array(list(map(self._total_cost, self._outlooks)))
+
+        if not data.is_identified:
+            cause = "".join(data.report.notes[:1])
+            self._warn(
+                [f"The forecast may rest on coefficients that the logs do not identify. {cause}"]
+            )
+        self._warn(self._outlooks[0].warnings())
+        for name, outlook in list(zip(question.policies, self._outlooks, strict=True))[1:]:
+            messages = [message for message in outlook.warnings() if message not in self.warnings]
+            self._warn(f"Under the {name}: {message}" for message in messages)
+
+    def _moments(self, rollout: Rollout, levels: Floats | None) -> LoopMoments:
+        system, seed = self._data.system, self.question.seed
+        if rollout.limits is None:
+            rows = exact_moments(system, rollout)
+        else:
+            rows = _sample_moments(sampled_rows(system, rollout, _EPISODES, seed, is_paired=True))
+        means, covariances = zip(*rows, strict=True)
+        return LoopMoments(self._data, rollout, np.array(means), np.array(covariances), levels)
+
+    def _total_cost(self, moments: LoopMoments) -> float:
+        steps = np.arange(len(moments.mean))
+        total = self._cost.of_rows(moments.rollout, steps, moments.mean, moments.covariance).sum()
+        if not math.isfinite(total):
+            raise InputError(OVERFLOW)
+        return float(total)
+
+    @property
+    def outlooks(self) -> list[LoopMoments]:
+        return self._outlooks
+
+    @property
+    def model_values(self) -> Floats:
+        return self.values
+
+    def _cost_errors(
+        self, centre: System, uncertainty: Uncertainty, rollouts: list[Rollout]
+    ) -> Floats:
+        """[draws, contrasts]: how systems drawn around `centre` change each contrast.
+
+        All run on the same noise as the model does, so a few episodes measure the change.
+        """
+        system, seed = self._data.system, self.question.seed
+        episodes = 2 * max(_LEAST_PAIRS, _STEPS_A_DRAW // max(self.steps, 1) // 2)
+        size = len(rollouts[0].start.mean) + max(len(rollout.controller.A) for rollout in rollouts)
+        require_memory(48 * _DRAWS * episodes * size, "An interval", "Use fewer lags.")
+        rng = np.random.default_rng(seed)
+        coefficients = centre.coefficients + uncertainty.coefficient_errors(_DRAWS, rng)
+        noise_factors = uncertainty.noise_factors(centre.lags.outputs, _DRAWS, rng)
+        noise_roots = square_root(centre.covariances[0]) @ noise_factors
+        # The model itself leads the draws.
+        drawn = (
+            np.concatenate([padded(system, centre.lags), coefficients]),
+            np.concatenate([square_root(system.covariances[0])[None], noise_roots]),
+        )
+        totals = np.zeros((len(rollouts), _DRAWS + 1))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for total, rollout in zip(totals, rollouts, strict=True):
+                rows = sampled_rows(centre, rollout, episodes, seed, True, drawn)
+                for step, moments in enumerate(_sample_moments(rows)):
+                    total += self._cost.of_rows(rollout, np.array([step]), *moments)
+            # A policy with no weight must not spoil a contrast by overflowing.
+            contrasts = np.column_stack(
+                [
+                    weights[weights != 0] @ totals[weights != 0]
+                    for weights in self.question.contrasts
+                ]
+            )
+            return contrasts[1:] - contrasts[0]
+
+    def _margins(self) -> Floats:
+        """[2, contrasts]: what the lower and the upper end add to each."""
+        data, high_order = self._data, self._data.high_order
+        if not data.is_identified:
+            return bounds(np.full((1, len(self.question.contrasts)), np.nan))
+        with blas_held_to(1):
+            errors = [self._cost_errors(*data.doubts[0], self._rollouts)]
+            if high_order is not None:
+                places = state_places(data.system.lags, high_order.system.lags)
+                rollouts = [
+                    rollout.for_high_order(high_order.history, places) for rollout in self._rollouts
+                ]
+                errors.append(self._cost_errors(*data.doubts[1], rollouts))
+        return spanned(list(map(bounds, errors)))
+
+    def _find_intervals(self) -> list[Interval] | None:
+        if not self._data.doubts:
+            return None
+        ends = self.question.contrasts @ self.values + self._margins()
+        if self._data.band_caution:
+            self._warn([self._data.band_caution])
+        return [(lower, upper) for lower, upper in ends.T.tolist()]

@@ -1,0 +1,369 @@
+"""The public Gaussian model."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from mcesid.base.arrays import AnyArray, Floats, read_only
+from mcesid.base.checks import LONGEST_HORIZON, number_in, whole_number
+from mcesid.base.errors import InputError, warn
+from mcesid.base.extras import require
+from mcesid.base.progress import ProgressCallback, blas_held_to
+from mcesid.evaluation.diagnosis import Diagnosis
+from mcesid.evaluation.model import ChannelValues, Model
+from mcesid.formats.common import Document
+from mcesid.gaussian import responses
+from mcesid.gaussian.charts import GaussianCharts
+from mcesid.gaussian.diagnostics import Diagnostics, diagnose, fit_of
+from mcesid.gaussian.estimates import GaussianEstimates
+from mcesid.gaussian.forecast import GaussianForecast
+from mcesid.gaussian.loop import simulate
+from mcesid.gaussian.model_data import GaussianData
+from mcesid.gaussian.policy import LinearPolicy
+from mcesid.gaussian.responses import Band
+from mcesid.gaussian.signals import Signals
+from mcesid.gaussian.statements import rollouts_of
+from mcesid.gaussian.storage import read_gaussian, write_gaussian
+from mcesid.gaussian.summary import facts_of, residual_diagnosis, tables_of
+from mcesid.gaussian.system import Coefficients, grows
+from mcesid.logs.episodes import Episodes
+from mcesid.logs.logs import Logs, episodes_of
+from mcesid.reports.sections import Section
+from mcesid.specs.policies import LOGGED
+from mcesid.specs.question import Question
+
+if TYPE_CHECKING:
+    import control  # type: ignore[import-untyped]
+
+
+class GaussianModel(Model[GaussianData, GaussianForecast]):
+    """An ARX model: o[t+1] = Σ A[j] o[t-j] + Σ B[j] a[t-delay-j] + offset + noise.
+
+    A model solved from a `MaxEntProblem` varies with time: its matrices are those of step 0, and
+    `at_step` gives the others.
+    """
+
+    family = "gaussian"
+    _forecast_type = GaussianForecast
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.outputs)} outputs, {len(self.inputs)} inputs, lags {self.lags}"
+        return f"<GaussianModel: {sizes}, {self.report.method}>"
+
+    @property
+    def _coefficients(self) -> Coefficients:
+        system = self._data.system
+        return Coefficients.unpacked(read_only(system.coefficients[0]), system.lags)
+
+    @property
+    def A(self) -> Floats:
+        """The coefficients of past outputs, [na, outputs, outputs]."""
+        return self._coefficients.A
+
+    @property
+    def B(self) -> Floats:
+        """[nb, outputs, inputs and disturbances]. With feedthrough, its matrix comes first."""
+        return self._coefficients.B
+
+    @property
+    def offset(self) -> Floats:
+        """The constant term, [outputs]."""
+        return self._coefficients.offset
+
+    @property
+    def covariance(self) -> Floats:
+        """Of the noise, [outputs, outputs]."""
+        return read_only(self._data.system.covariances[0])
+
+    @property
+    def standard_errors(self) -> Coefficients | None:
+        """With fields A, B and offset; infinite where not identified. None for a program."""
+        errors = self._data.standard_errors
+        if errors is None:
+            return None
+        return Coefficients.unpacked(read_only(errors), self._data.system.lags)
+
+    @property
+    def outputs(self) -> list[str]:
+        """The observation's channels."""
+        return list(self._data.channels.outputs)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The action's channels."""
+        return list(self._data.channels.inputs)
+
+    @property
+    def lags(self) -> tuple[int, int]:
+        """(na, nb): the past outputs and the past inputs used."""
+        return self._data.system.lags.na, self._data.system.lags.nb
+
+    @property
+    def delay(self) -> int | tuple[int, ...]:
+        """The steps before an input acts; one for each input and disturbance if they differ."""
+        return self._data.system.lags.delay
+
+    @property
+    def feedthrough(self) -> bool:
+        """Whether a row's input reaches the same row's output."""
+        return self._data.system.lags.feedthrough
+
+    @property
+    def disturbances(self) -> list[str]:
+        """The measured disturbances. They follow the inputs in B, responses and past actions."""
+        return list(self._data.channels.disturbances)
+
+    @property
+    def parameter_covariance(self) -> Floats | None:
+        """Of `np.column_stack([*A, *B, offset]).ravel()`; None for a program or a 0.1.0 file."""
+        data = self._data
+        if data.uncertainty is None or data.standard_errors is None:
+            return None
+        covariance = data.uncertainty.covariance()
+        unidentified = np.flatnonzero(np.isinf(data.standard_errors))
+        covariance[unidentified, unidentified] = np.inf
+        return covariance
+
+    @property
+    def dc_gain(self) -> Band:
+        """The settled change in each output for a unit of each input: `value`, `lower`, `upper`."""
+        if grows(self.poles):
+            warn("The model is unstable, so it never settles at its gain. Use step_response.")
+        return responses.dc_gain(self._data)
+
+    def step_response(self, steps: int) -> Band:
+        """After a unit step at row 0: `value`, `lower`, `upper` [steps, outputs, inputs].
+
+        Args:
+            steps: The number of rows.
+        """
+        return responses.step_response(self._data, steps)
+
+    def frequency_response(self, frequencies: ArrayLike) -> Band:
+        """A complex `value` [frequencies, outputs, inputs]; `lower` and `upper` bound its size.
+
+        Args:
+            frequencies: In radians a sample, up to pi.
+        """
+        return responses.frequency_response(self._data, frequencies)
+
+    @property
+    def poles(self) -> AnyArray:
+        """The roots of the autoregression, largest first."""
+        return read_only(self._data.system.poles)
+
+    @property
+    def horizon(self) -> int | None:
+        """The steps that the model covers; None if it is stationary."""
+        return self._data.system.horizon
+
+    @property
+    def entropy(self) -> float | None:
+        """A program's causal entropy under its policy, in bits an episode."""
+        return self._data.entropy
+
+    @property
+    def logging_policy(self) -> LinearPolicy:
+        """As given, or else the regression of the logged actions on their observations."""
+        return self._data.policy
+
+    def at_step(self, step: int) -> "GaussianModel":
+        """The stationary model that repeats one step of this one.
+
+        Args:
+            step: Counted from 0.
+        """
+        system = self._data.system
+        system.require_within_horizon(whole_number(step, "step", 0) + 1, "That")
+        stages = [system.stage(step)]
+        held = replace(
+            system,
+            coefficients=system.coefficients[stages],
+            covariances=system.covariances[stages],
+            horizon=None,
+        )
+        return GaussianModel(replace(self._data, system=held, entropy=None))
+
+    def state(
+        self, past_observations: ChannelValues, past_actions: ChannelValues | None = None
+    ) -> Floats:
+        """The state of `to_control`.
+
+        Args:
+            past_observations: Oldest first, up to the present.
+            past_actions: Those before the present. With feedthrough, one for each observation.
+        """
+        return self._data.state(past_observations, past_actions)
+
+    def predict(
+        self, past_observations: ChannelValues, past_actions: ChannelValues | None = None
+    ) -> Floats:
+        """The mean of the next observation.
+
+        Args:
+            past_observations: Oldest first, up to the present.
+            past_actions: The same. With feedthrough, one for each observation and then the next.
+        """
+        return self._data.predict(past_observations, past_actions)
+
+    def free_run(self, logs: Logs) -> Floats:
+        """[rows of logs.to_frame(), outputs]: the response to the logged actions alone.
+
+        Each run starts from as many of its own observations as the lags need. With feedthrough,
+        a last row that has no action takes the one before.
+
+        Args:
+            logs: The logs whose inputs and disturbances drive the model.
+        """
+        return self._data.system.free_run(self._signals(logs))
+
+    def residuals(self, logs: Logs) -> Floats:
+        """The one-step errors, a row for each of `logs`. NaN where the lags are not known.
+
+        Args:
+            logs: The logs to predict.
+        """
+        return self._data.system.errors(self._signals(logs))
+
+    def to_control(self, dt: float | bool = True) -> "control.StateSpace":
+        """The model for python-control, in discrete time.
+
+        Its inputs are the model's, then any disturbances, and then one named "one" for any offset,
+        which is to be held at 1. Its state is the recent observations and then the recent inputs,
+        newest first.
+
+        Args:
+            dt: The sampling period, or True if it is unknown.
+        """
+        if self.horizon is not None:
+            raise InputError(
+                "This model varies with time. Export one step of it: at_step(0).to_control()."
+            )
+        dt = True if isinstance(dt, bool | np.bool_) and dt else number_in(dt, "dt", 0)
+        if dt == 0:
+            raise InputError(
+                "dt=0 would mean continuous time. Give the sampling period, or True if it is "
+                "unknown."
+            )
+        state_space = self._data.system.state_space()
+        drive, direct = state_space.drive, state_space.direct
+        inputs = self.inputs + self.disturbances
+        if state_space.offset.any() or not drive.size:
+            drive = np.column_stack([drive, state_space.offset])
+            direct = np.pad(direct, [(0, 0), (0, 1)])
+            inputs.append("one")
+        labels = {}
+        for role, names in (("inputs", inputs), ("outputs", self.outputs)):
+            # python-control reserves the full stop, and needs distinct names.
+            allowed = [name.replace(".", "_") for name in names]
+            if len(set(allowed)) == len(allowed):
+                labels[role] = allowed
+        observed = np.eye(len(self.outputs), len(drive))
+        system = state_space.transition, drive, observed, direct
+        return require("control", "control").ss(*system, dt, **labels)
+
+    # The hooks of the base class.
+
+    def _signals(self, logs: Logs) -> Signals:
+        return Signals.of(episodes_of(logs)).in_channels(self._data.channels)
+
+    def _signals_if_any(self, logs: Logs | None) -> Signals | None:
+        logs = self._logs_or_remembered(logs)
+        return None if logs is None else self._signals(logs)
+
+    def _other_signals(self, logs: Logs | None) -> Signals | None:
+        """None for the training logs, whose range and diagnostics the fit has kept."""
+        return None if logs is None or logs is self._logs else self._signals(logs)
+
+    def _diagnostics(self, logs: Logs | None) -> Diagnostics:
+        signals = self._other_signals(logs)
+        if signals is not None:
+            return diagnose(self._data.system, signals)
+        if self._data.diagnostics is None:
+            raise InputError("This model was not fitted to logs. Give some to diagnose it on.")
+        return self._data.diagnostics
+
+    def _log_probabilities(self, logs: Logs, threads: int | None) -> tuple[Floats, Floats]:
+        signals = self._signals(logs)
+        with blas_held_to(threads or 1):
+            losses = self._data.system.losses(signals)
+        is_scored = ~np.isnan(losses)
+        return -losses[is_scored], signals.weight[is_scored] / signals.weight[is_scored].sum()
+
+    def _rollout(
+        self, question: Question, episodes: int, on_progress: ProgressCallback
+    ) -> Episodes:
+        (rollout,) = rollouts_of(self._data, question)
+        return simulate(self._data, rollout, episodes, question.seed).as_episodes()
+
+    def _evaluate(
+        self, question: Question, logs: Logs | None, on_progress: ProgressCallback
+    ) -> GaussianEstimates:
+        signals = self._other_signals(logs)
+        levels = self._data.levels if signals is None else signals.levels()
+        return GaussianEstimates(self._data, question, levels)
+
+    def _diagnose(self, logs: Logs | None, steps: int | None, threads: int | None) -> Diagnosis:
+        table = self._diagnostics(logs).table(self._data.channels.outputs)
+        if steps is not None:
+            if logs is None:
+                raise InputError(
+                    "A model's file does not hold its logs. Give logs along with steps."
+                )
+            signals = self._signals(logs)
+            ahead = whole_number(steps, "steps", 1, LONGEST_HORIZON)
+            errors = self._data.system.errors_ahead(signals, ahead)
+            table.insert(1, "k_step_fit", fit_of(errors, signals.observations))
+        return residual_diagnosis(table)
+
+    def _response_table(self, steps: int | None, frequencies: Any) -> pd.DataFrame:
+        keys: dict[str, Any] = {"output": self.outputs, "input": self.inputs + self.disturbances}
+        if not keys["input"]:
+            return super()._response_table(steps, frequencies)
+        if frequencies is not None:
+            band, keys = self.frequency_response(frequencies), {"frequency": frequencies, **keys}
+            phases = np.angle(band.value, deg=True)
+            columns = {"phase_degrees": phases, "magnitude": np.abs(band.value)}
+        elif steps is not None:
+            band, keys = self.step_response(steps), {"step": range(steps), **keys}
+            columns = {"value": band.value}
+        else:
+            band = self.dc_gain
+            columns = {"value": band.value}
+        columns |= {"lower": band.lower, "upper": band.upper}
+        index = pd.MultiIndex.from_product(list(keys.values()), names=list(keys))
+        table = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
+        return table.reset_index()
+
+    def _fields(self) -> dict[str, Any]:
+        names = "lags", "delay", "feedthrough", "A", "B", "offset", "covariance"
+        fields = {name: getattr(self, name) for name in names}
+        if self._data.diagnostics is not None:
+            fields["fit"] = self.diagnose().table.reset_index()
+        return fields
+
+    def _description(self) -> Section:
+        return Section(
+            facts=facts_of(self._data), blocks=tables_of(self._data), fields=self._fields
+        )
+
+    def _charts(self) -> GaussianCharts:
+        return GaussianCharts(self._data, self._signals_if_any, self._diagnostics)
+
+    @property
+    def _has_choice(self) -> bool:
+        return bool(self.inputs)
+
+    def _document(self) -> tuple[Document, list[str]]:
+        return write_gaussian(self._data), []
+
+    @classmethod
+    def _from_document(cls, document: Document) -> Self:
+        return cls(read_gaussian(document))
+
+    def _exercise(self) -> None:
+        horizon = self._data.system.lags.memory
+        self.log_loss(self.simulate(LOGGED, horizon=horizon, episodes=1, progress=False))

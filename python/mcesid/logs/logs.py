@@ -1,0 +1,254 @@
+"""The public Logs, and the three ways to make them."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from mcesid.base.arrays import Bools, Ints, owners_of, spans
+from mcesid.base.checks import number_in, whole_number
+from mcesid.base.errors import InputError, listing
+from mcesid.base.wording import counted
+from mcesid.logs import folds
+from mcesid.logs.columns import SMALL_GRID, ColumnGroup
+from mcesid.logs.episodes import Episodes
+from mcesid.logs.read.in_memory import to_episodes
+from mcesid.logs.read.keywords import Keywords, as_list
+from mcesid.logs.read.sequences import to_table
+from mcesid.logs.read.table import Column, Table
+from mcesid.logs.transitions import Transitions
+from mcesid.spaces.labels import Label, plain
+from mcesid.spaces.space import Axis
+
+SpaceLike: TypeAlias = int | Collection[Label]
+"""All the states or all the actions: their number, their labels in order, or a grid's shape."""
+
+BinsLike: TypeAlias = int | ArrayLike | Mapping[Column, int | ArrayLike]
+"""A number of bins or their edges, for every observation column or as `{column: bins}`."""
+
+
+class ArrowTable(Protocol):
+    """A Polars or Arrow table."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+class Logs:
+    """Episodes of a controlled system. Make them with read_logs, from_frame or from_arrays."""
+
+    def __init__(self, episodes: Episodes) -> None:
+        self._episodes = episodes
+
+    @cached_property
+    def _transitions(self) -> Transitions:
+        return Transitions.of(self._episodes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Logs, (self._episodes,)
+
+    @classmethod
+    def from_frame(
+        cls, frame: "pd.DataFrame | Mapping[str, ArrayLike] | ArrowTable", **columns: Any
+    ) -> "Logs":
+        """Logs from a pandas, Polars or Arrow table, or a mapping of columns.
+
+        Args:
+            frame: The table, with a row an observation.
+            **columns: The keywords of `read_logs`, apart from those that describe a file.
+        """
+        return cls(to_episodes(Table.from_frame(frame), Keywords(**columns)))
+
+    @classmethod
+    def from_arrays(
+        cls,
+        observations: ArrayLike,
+        actions: ArrayLike | None = None,
+        *,
+        rewards: ArrayLike | None = None,
+        logged_by: ArrayLike | None = None,
+        terminated: ArrayLike | None = None,
+        state_space: SpaceLike | None = None,
+        action_space: SpaceLike | None = None,
+    ) -> "Logs":
+        """Logs from H + 1 observations, H actions and H rewards for each episode.
+
+        Args:
+            observations: A list of episodes, or an array whose last axis may hold channels.
+            actions: What was done after each observation but the last.
+            rewards: What each step paid.
+            logged_by: For each episode, the name of the policy that ran it.
+            terminated: For each episode, whether it really ended, and was not just cut off.
+            state_space: A count of states, their labels in order, or a grid's shape.
+            action_space: The same for the actions.
+        """
+        table, named = to_table(observations, actions, rewards, logged_by, terminated)
+        columns = Keywords(**named, state_space=state_space, action_space=action_space)
+        return cls(replace(to_episodes(table, columns), reading=None))
+
+    @property
+    def states(self) -> list[Label]:
+        """Their labels: tuples, if there are several observation columns."""
+        return _labels(self._episodes.observations)
+
+    @property
+    def actions(self) -> list[Label]:
+        """Their labels: tuples, if there are several action columns."""
+        return _labels(self._episodes.actions)
+
+    @property
+    def episodes(self) -> list[Label]:
+        """The episodes' names."""
+        episodes = self._episodes
+        return [episodes.episode_names[code] for code in np.unique(episodes.episode)]
+
+    @property
+    def n_episodes(self) -> int:
+        """How many episodes there are."""
+        return self._episodes.episodes
+
+    @property
+    def n_transitions(self) -> int:
+        """How many steps lead to a known observation or ending."""
+        return round(self._episodes.transitions)
+
+    def __repr__(self) -> str:
+        episodes = self._episodes
+        facts = [
+            f"{self.n_episodes:,} episodes",
+            f"{self.n_transitions:,} transitions",
+            _size(episodes.observations, "observation"),
+            _size(episodes.actions, "action"),
+        ]
+        if episodes.covariates:
+            facts.append(f"{len(episodes.covariates):,} covariates")
+        return f"<Logs: {', '.join(facts)}>"
+
+    def split(self, test_share: float = 0.25, *, seed: int = 0) -> tuple["Logs", "Logs"]:
+        """Training and test logs, by episode. One record is cut in time, the test part last.
+
+        Args:
+            test_share: The share of the episodes to hold out.
+            seed: For choosing them.
+        """
+        if number_in(test_share, "The test share", 0, 1) in (0, 1):
+            raise InputError("The test share must lie strictly between 0 and 1.")
+        train, test = folds.split(self._episodes, test_share, whole_number(seed, "seed", 0))
+        return Logs(train), Logs(test)
+
+    def select(
+        self, *, episodes: ArrayLike | None = None, logged_by: ArrayLike | None = None
+    ) -> "Logs":
+        """The named episodes that the named policies logged, in the same spaces.
+
+        Args:
+            episodes: One name or several; by default, all.
+            logged_by: The names of logging policies; by default, all.
+        """
+        whole = self._episodes
+        is_kept = _is_among(whole.episode, whole.episode_names, episodes, "episode")
+        is_kept &= _is_among(whole.logged_by, whole.logged_by_names, logged_by, "logging policy")
+        if not is_kept.any():
+            raise InputError("No episode matches the selection. Widen it.")
+        return Logs(whole.take(is_kept))
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row an observation. The action and the reward are empty where no step follows."""
+        episodes = self._episodes
+        segment = owners_of(episodes.rows)
+        steps = episodes.departures
+        frame = pd.DataFrame(
+            {
+                "episode": Axis(episodes.episode_names).values[episodes.episode[segment]],
+                "step": spans(episodes.first_step, episodes.rows),
+                "observation": episodes.observations.labels(),
+            }
+        )
+        frame["action"] = pd.Series(episodes.actions.labels(steps), index=steps).convert_dtypes()
+        if episodes.reward is not None:
+            frame["reward"] = pd.Series(episodes.reward[steps], index=steps)
+        if episodes.logged_by_names != [None]:
+            frame["logged_by"] = Axis(episodes.logged_by_names).values[episodes.logged_by[segment]]
+        ends = episodes.row_starts[1:][episodes.terminated] - 1
+        frame["terminated"] = frame.index.isin(ends)
+        if episodes.outcomes is not None:
+            frame["outcome"] = pd.Series(
+                Axis(episodes.outcomes).values[episodes.outcome[episodes.terminated]], ends
+            )
+        if (episodes.weight != 1).any():
+            frame["count"] = episodes.weight[segment]
+        for column in episodes.covariates:
+            rows = np.flatnonzero(column.is_present)
+            name = f"covariate {column.name}" if column.name in frame else column.name
+            frame[name] = pd.Series(column.take(rows).labels(), rows)
+        return frame
+
+
+def _is_among(codes: Ints, names: Sequence[Label], wanted: Any, noun: str) -> Bools:
+    if wanted is None:
+        return np.ones(len(codes), dtype=bool)
+    axis, present = Axis(names), set(codes.tolist())
+    found = {plain(name): axis.find(plain(name)) for name in as_list(wanted)}
+    if unknown := [name for name, code in found.items() if code not in present]:
+        raise InputError(
+            f"The logs have no {noun} {listing(unknown)}. "
+            f"Choose from {listing(names[code] for code in sorted(present))}."
+        )
+    return np.isin(codes, list(found.values()))
+
+
+def _labels(group: ColumnGroup) -> list[Label]:
+    if group.is_real:
+        is_whole = np.all([column.is_present for column in group.columns], axis=0)
+        return list(map(plain, group.labels(np.flatnonzero(is_whole))))
+    return group.enumerated[0].labels()
+
+
+def _size(group: ColumnGroup, noun: str) -> str:
+    """In states or actions if they make a grid that the logs could fill, and else in columns."""
+    if group.declared is not None:
+        return f"{len(group.declared[0]):,} {group.role}s"
+    width = len(group.columns)
+    cells = math.prod(len(column.axis or ()) for column in group.columns)
+    if group.is_real:
+        return counted(width, f"real-valued {noun} column")
+    if width > 1 and cells > max(len(group.columns[0].values), SMALL_GRID):
+        return counted(width, f"{noun} column")
+    return f"{cells:,} {group.role}s"
+
+
+def episodes_of(logs: Logs) -> Episodes:
+    if not isinstance(logs, Logs):
+        raise InputError(
+            f"Expected Logs, not {type(logs).__name__}. Make them with mcesid.read_logs, "
+            "Logs.from_frame or Logs.from_arrays."
+        )
+    return logs._episodes
+
+
+def transitions_of(logs: Logs) -> Transitions:
+    """With the states and actions enumerated."""
+    episodes_of(logs)
+    return logs._transitions
+
+
+def transitions_to_fit(logs: Logs, has_own_spaces: bool = True) -> Transitions:
+    """The same, for logs that an enumerated model can use whole."""
+    episodes = episodes_of(logs)
+    episodes.require_transitions()
+    episodes.require_no_covariates()
+    if has_own_spaces:
+        episodes.observations.require_discrete()
+        episodes.actions.require_discrete()
+    return logs._transitions
+
+
+def moves_to_fit(logs: Logs) -> Episodes:
+    """For a Gaussian model, whose episodes have no endings."""
+    episodes = episodes_of(logs)
+    episodes.require_no_covariates()
+    return episodes.moves()

@@ -1,0 +1,93 @@
+"""A reward in any form that users give, as one function of a batch whose step has been taken."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from mcesid.base.arrays import Floats
+from mcesid.base.errors import InputError
+from mcesid.base.files import PathLike
+from mcesid.specs.batch import ModelColumns, StepBatch, TableKeys
+from mcesid.specs.functions import RowFunction
+from mcesid.specs.results import Numbers
+from mcesid.specs.reward_tables import RewardTable, as_reward_table
+
+RewardLike = ArrayLike | Mapping[Any, Any] | Callable[..., Any] | pd.DataFrame | PathLike
+"""What a step pays: a function of some columns, an array, a mapping, or a table or its path. The
+page "What if" says when each is paid."""
+
+NO_REWARD = "There is no reward. Pass reward=, or fit to logs that have a reward column."
+
+
+class Reward(Protocol):
+    def __call__(self, batch: Any) -> Floats:
+        """What each row's step pays."""
+
+
+@dataclass(frozen=True)
+class FunctionReward:
+    function: RowFunction
+
+    def __call__(self, batch: StepBatch) -> Floats:
+        amounts = self.on_leaving(batch)
+        if self.is_of_state(batch.columns):
+            amounts += self.on_terminal_arrival(batch)
+        return amounts
+
+    def is_of_state(self, columns: ModelColumns) -> bool:
+        """Whether it has read the state, and nothing that follows an action."""
+        names = self.function.columns_read
+        reads_state = not names.isdisjoint(columns.observations)
+        return reads_state and names.isdisjoint(columns.after_action)
+
+    def on_terminal_arrival(self, batch: StepBatch) -> Floats:
+        """No step leaves a terminal state, so a reward of the state pays it on arrival."""
+        rows, arrived = batch.terminal_arrivals()
+        amounts = np.zeros(len(batch))
+        amounts[rows] = self.on_leaving(arrived)
+        return amounts
+
+    def on_leaving(self, batch: StepBatch) -> Floats:
+        """The function's own results."""
+        if not len(batch):
+            return np.zeros(0)
+        amounts = self.function(batch, Numbers())
+        is_finite = np.isfinite(amounts)
+        if not is_finite.all():
+            row = int(is_finite.argmin())
+            place = batch.describe(row, sorted(self.function.columns_read))
+            raise InputError(
+                f"{self.function.name} gives {amounts[row]} for {place}. Give finite numbers, "
+                "also where a covariate is empty or there is no earlier step."
+            )
+        return amounts
+
+
+@dataclass(frozen=True)
+class TableReward:
+    keys: TableKeys
+    table: RewardTable
+
+    def __call__(self, batch: StepBatch) -> Floats:
+        states = batch.states_in(self.keys)
+        actions = batch.action_positions()
+        rows = states.clip(min=0) * len(self.keys.spaces.actions) + actions
+        amounts = self.table.at(rows, batch.states_in(self.keys, is_next=True).clip(min=0))
+        if self.table.on_ending is not None:
+            outcomes = batch.outcome_codes()
+            ended = np.flatnonzero(outcomes)
+            amounts[ended] = self.table.on_ending[
+                states[ended], actions[ended], outcomes[ended] - 1
+            ]
+        return np.where(states >= 0, amounts, 0.0)
+
+
+def as_reward(columns: ModelColumns, reward: object) -> FunctionReward | TableReward:
+    if callable(reward):
+        return FunctionReward(RowFunction(reward, columns, "The reward function", labels=None))
+    keys = columns.keys_of(reward, "The reward table")
+    return TableReward(keys, as_reward_table(reward, keys.spaces))

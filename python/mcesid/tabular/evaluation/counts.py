@@ -1,0 +1,160 @@
+"""What the logs show of each row: how often it was taken, where it led and what it paid.
+
+A *result* of a step is a column: s for reaching state s and going on, S + s for reaching it and
+ending there, and 2 S + k for ending with outcome k.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from mcesid.base.arrays import Floats, Ints, Matrix, ratio, starts_of, totals
+from mcesid.base.counting import distinct
+from mcesid.base.errors import InputError
+from mcesid.base.pickling import Fields
+from mcesid.logs.folds import split
+from mcesid.logs.transitions import Transitions
+from mcesid.specs.reward_tables import RewardTable, SeparableReward, paid_on_ending
+from mcesid.tabular.endings import ending_codes
+from mcesid.tabular.learnt_reward import Payments, learn_reward
+from mcesid.tabular.model_data import DiscreteData
+
+# The pseudo-count of steps from each row that follow the model, in a checked value.
+CHECK_PRIOR = 2.0
+_PRIOR_ACTION_USES = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class RewardEstimate:
+    """A reward, with what the logs add to a learnt one and the variance that they leave."""
+
+    tables: Sequence[RewardTable]  # one for each step, or one for all
+    offsets: Floats | None = None  # [rows]
+    noise: float = 0.0  # the variance of one step's reward
+    counts: Floats | float = 0.0  # how many rewards each row logged
+
+    def of_results(self, data: DiscreteData, stage: int, rows: Ints, results: Ints) -> Floats:
+        table, size = self.tables[stage], len(data.states)
+        is_ending = results >= 2 * size
+        amounts = np.empty(len(rows))
+        amounts[~is_ending] = table.at(rows[~is_ending], results[~is_ending] % size)
+        if is_ending.any():
+            outcomes = results[is_ending] - 2 * size
+            amounts[is_ending] = _paid_for(table, rows[is_ending], outcomes, len(data.actions))
+        return amounts if self.offsets is None else amounts + self.offsets[rows]
+
+
+def _paid_for(table: RewardTable, rows: Ints, outcomes: Ints, actions: int) -> Floats:
+    by_outcome = paid_on_ending(table, rows, actions)
+    return by_outcome[np.arange(len(rows)), outcomes % by_outcome.shape[1]]
+
+
+@dataclass(frozen=True, eq=False)
+class TransitionCounts(Fields):
+    """Transitions that are aligned with a model, counted."""
+
+    data: DiscreteData
+    transitions: Transitions
+
+    def halves(self, seed: int) -> Sequence[Transitions]:
+        """Two parts with no episode in common, for cross-fitting."""
+        return split(self.transitions, 0.5, seed)
+
+    @cached_property
+    def visits(self) -> Floats:
+        """[rows]."""
+        return self.transitions.visits().ravel()
+
+    @property
+    def visit_table(self) -> Floats:
+        """[S, A]."""
+        return self.visits.reshape(len(self.data.states), -1)
+
+    @cached_property
+    def step_results(self) -> Ints:
+        """Each step's result, or -1 where it is known only that the episode went on."""
+        transitions, size = self.transitions, len(self.data.states)
+        ends_on_arrival = np.append(self.data.terminal, False)[transitions.next]
+        ends_on_arrival |= transitions.is_last_of(transitions.terminated & ~transitions.is_open)
+        results = transitions.next.copy()
+        results[ends_on_arrival] += size
+        codes = ending_codes(transitions)
+        results[codes > 0] = 2 * size + codes[codes > 0] - 1
+        return results
+
+    @cached_property
+    def results(self) -> Matrix:
+        """Counts [rows, results]."""
+        width = 2 * len(self.data.states) + self.data.endings.action_outcomes
+        is_known = self.step_results >= 0
+        keys, entry = distinct((self.transitions.row * width + self.step_results)[is_known])
+        rows, columns = np.divmod(keys, width)
+        starts = starts_of(np.bincount(rows, minlength=len(self.visits)))
+        counts = totals(entry, self.transitions.count[is_known], len(keys))
+        return sparse.csr_array((counts, columns, starts), (len(self.visits), width))
+
+    @cached_property
+    def pooled(self) -> Matrix:
+        """Counts [S + 1, results]: each state's over all actions, and last those of all states."""
+        counts, actions = self.results, len(self.data.actions)
+        shape = len(self.data.states), counts.shape[1]
+        by_state = sparse.csr_array(
+            (counts.data, counts.indices, counts.indptr[::actions]), shape, copy=True
+        )
+        by_state.sum_duplicates()
+        return sparse.vstack([by_state, sparse.csr_array(counts.sum(axis=0)[None])], format="csr")
+
+    @property
+    def is_practice_given(self) -> bool:
+        return self.data.settings is not None and self.data.settings.is_logging_policy_given
+
+    @cached_property
+    def practice(self) -> Floats:
+        """The logging policy [S, A]: as it was given to the fit, or else as these logs show it."""
+        if self.is_practice_given and self.data.practice is not None:
+            return self.data.practice
+        visits = self.visit_table
+        overall = visits.sum(axis=0) + _PRIOR_ACTION_USES
+        uses = np.where(visits.any(axis=1, keepdims=True), visits, overall)
+        return uses / uses.sum(axis=1, keepdims=True) * ~self.data.terminal[:, None]
+
+    @cached_property
+    def fingerprint(self) -> int:
+        """Equal for logs with the same counts."""
+        return hash((self.visits.tobytes(), self.results.data.tobytes()))
+
+    @cached_property
+    def learnt_reward(self) -> RewardEstimate:
+        """The fitted reward, moved toward each row's own mean."""
+        paid = Payments.of(self.transitions)
+        fitted = self.data.learnt_reward or learn_reward(self.transitions)
+        if paid is None or fitted is None:
+            raise InputError(
+                "The logs have no reward column to learn the reward from. Read them with one, or "
+                "pass reward=."
+            )
+        rows = len(self.visits)
+        residuals = paid.reward - self._fitted_amounts(fitted, paid)
+        counts = totals(paid.row, paid.count, rows)
+        offsets = totals(paid.row, paid.count * residuals, rows) / (counts + CHECK_PRIOR)
+        squares = paid.count @ residuals**2 + self.transitions.reward_scatter
+        noise = float(squares / max(paid.count.sum() - 1, 1))
+        is_exact = noise <= 1e-14 * np.abs(paid.reward).max() ** 2
+        return RewardEstimate([fitted], offsets, 0.0 if is_exact else noise, counts)
+
+    def _fitted_amounts(self, fitted: SeparableReward, paid: Payments) -> Floats:
+        rows = len(self.visits)
+        is_move = paid.next >= 0
+        on_arrival = fitted.on_arrival[paid.next]
+        # Where the next state is unknown, the row's other steps stand in for what it paid.
+        moves = paid.count * is_move
+        usual = ratio(totals(paid.row, moves * on_arrival, rows), totals(paid.row, moves, rows))
+        amounts = fitted.for_row.ravel()[paid.row] + np.where(is_move, on_arrival, usual[paid.row])
+        ended = np.flatnonzero(paid.ending > 0)
+        if len(ended):
+            outcomes = paid.ending[ended] - 1
+            amounts[ended] = _paid_for(fitted, paid.row[ended], outcomes, len(self.data.actions))
+        return amounts

@@ -1,0 +1,204 @@
+"""The tests for memory, and current practice beside the logs, for a discrete model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+from mcesid.base.arrays import Floats, Ints, owners_of, ratio, totals
+from mcesid.base.counting import distinct
+from mcesid.base.kernels import core
+from mcesid.evaluation.diagnosis import beside_forecasts, logged_means, quantity_of
+from mcesid.evaluation.memory_tests import (
+    CLASSES,
+    LEAST_PROBABILITY,
+    ClassPredictions,
+    Finding,
+    StepContext,
+    class_of_change,
+    find_memory,
+    memory_warnings,
+)
+from mcesid.logs.folds import resampling_units
+from mcesid.reports.charts import MOST_PLOTS
+from mcesid.spaces.space import Space
+from mcesid.specs.grid import column_names
+from mcesid.tabular.dynamics.protocol import follow
+from mcesid.tabular.evaluation.counts import TransitionCounts
+from mcesid.tabular.evaluation.saved_counts import SavedCounts
+
+REMEDIES = {
+    "previous state": "add the previous state to the observation, or fit a model with history",
+    "previous action": "add the previous action to the observation, since it acts with a delay",
+    "step number": "add the step or the age to the observation",
+    "half of the log": "fit to the later part of the logs, since the system drifts",
+    "past residuals": "add what sets the episodes apart to the observation",
+}
+_MOST_AXES = 4
+_MOST_STEPS = 100_000
+_MOST_ENTRIES = 30_000_000
+_ENTRIES_AT_ONCE = 2_000_000
+# A mean over fewer episodes would show someone's own state, so no file keeps it.
+_FEWEST_SAVED_EPISODES = 5
+
+_Classifier = Callable[[Ints, Ints], Ints]  # from a state and a next state
+
+
+@dataclass(frozen=True)
+class SavedTests:
+    """What a file keeps of a diagnosis, which needs whole episodes."""
+
+    findings: list[Finding]
+    logged_means: pd.DataFrame
+
+
+class CountedLogs:
+    """One model's view of some logs. Each part is worked out only once."""
+
+    def __init__(self, counts: TransitionCounts, saved: SavedTests | None = None) -> None:
+        self.counts = counts
+        self.is_saved = isinstance(counts, SavedCounts)
+        self._saved = saved
+        self._findings = None if saved is None else saved.findings
+
+    def findings(self, team: "core.Team") -> list[Finding]:
+        """Empty for logs that keep no episodes, or too few steps to hold any out."""
+        if self._findings is None:
+            self._findings = _find_memory(self.counts, team)
+        return self._findings
+
+    def memory_warnings(self, team: "core.Team") -> list[str]:
+        return memory_warnings(self.findings(team), REMEDIES)
+
+    @cached_property
+    def _quantities(self) -> dict[str, Floats]:
+        """For each of the first columns, a number for each state."""
+        states, visits = self.counts.data.states, self.counts.visit_table.sum(axis=1)
+        quantities = {}
+        for index, name in enumerate(column_names(states)[:MOST_PLOTS]):
+            axis, levels = states.levels(index)
+            title, values = quantity_of(name, axis, totals(levels, visits, 0))
+            quantities[title] = values[levels]
+        return quantities
+
+    def _logged_means(self) -> pd.DataFrame:
+        if self._saved is not None:
+            return self._saved.logged_means
+        transitions = self.counts.transitions
+        by_step = {name: values[transitions.source] for name, values in self._quantities.items()}
+        return logged_means(by_step, transitions.step)
+
+    def practice_beside_logs(self, team: "core.Team") -> pd.DataFrame:
+        data, means = self.counts.data, self._logged_means()
+        steps = int(means.step.to_numpy().max(initial=-1)) + 1
+        rollout = data.rollout(self.counts.practice[None], self.counts.transitions.initial(), steps)
+        values = np.array(list(self._quantities.values()))
+        forecasts = [
+            ratio(values @ mass.sum(axis=1), mass.sum(), np.nan)
+            for mass, _ in follow(data.dynamics, rollout, team)
+        ]
+        return beside_forecasts(means, pd.DataFrame(forecasts, columns=list(self._quantities)))
+
+    def tests_to_save(self, team: "core.Team") -> SavedTests | None:
+        if self._saved is not None or not self.findings(team):
+            return self._saved
+        means = self._logged_means()
+        episodes = np.bincount(self.counts.transitions.step)[means.step]
+        shared = means[episodes >= _FEWEST_SAVED_EPISODES].reset_index(drop=True)
+        return SavedTests(self.findings(team), shared)
+
+
+def _find_memory(counts: TransitionCounts, team: "core.Team") -> list[Finding]:
+    transitions = counts.transitions
+    has_episodes = not transitions.is_aggregated and (transitions.weight == 1).all()
+    if not has_episodes or not transitions.is_start_known:
+        return []
+    steps, unit = _tested_steps(counts)
+    context = StepContext(
+        unit=unit,
+        has_past=np.append(False, np.diff(steps) == 1) & (transitions.position[steps] > 0),
+        step=transitions.step[steps],
+        action=transitions.action[steps],
+        source=transitions.source[steps],
+        row=transitions.row[steps],
+    )
+    classified = _class_predictions(counts, steps, team)
+    return find_memory([(predictions, context) for predictions in classified])
+
+
+def _tested_steps(counts: TransitionCounts) -> tuple[Ints, Ints]:
+    """The steps to test on, which are whole segments where they can be, and the unit of each."""
+    pieces, units = resampling_units(counts.transitions)
+    unit = np.arange(len(pieces.segment)) if units is None else units[pieces.segment]
+    lengths = counts.data.dynamics.layout.support.lengths
+    affordable = _MOST_STEPS
+    if lengths[counts.visits > 0].sum() > _MOST_ENTRIES:
+        affordable = min(affordable, int(_MOST_ENTRIES / lengths.mean()) + 1)
+    stride = -(-len(unit) // affordable)
+    steps = np.flatnonzero(unit % stride == 0)[:affordable]
+    return steps, distinct(unit[steps])[1]
+
+
+def _class_of_level(classes: Ints, source: Ints, reached: Ints) -> Ints:
+    return classes[reached]
+
+
+def _classifiers(states: Space, arrivals: Floats) -> list[_Classifier]:
+    """By each axis's change, and by its level. The rarest levels of a long axis share a class."""
+    classifiers: list[_Classifier] = []
+    positions = np.unravel_index(np.arange(len(states)), states.shape)
+    for axis, position in enumerate(positions[:_MOST_AXES]):
+        if states.grid is not None or states.axes[axis].is_ordered:
+            classifiers.append(partial(class_of_change, position))
+        ranks = np.argsort(np.argsort(-totals(position, arrivals, 0), kind="stable"))
+        if len(ranks) <= CLASSES:
+            ranks = np.arange(len(ranks))
+        classifiers.append(partial(_class_of_level, np.minimum(ranks, CLASSES - 1)[position]))
+    return classifiers
+
+
+def _class_probabilities(
+    counts: TransitionCounts, rows: Ints, classifiers: list[_Classifier], team: "core.Team"
+) -> Floats:
+    """[classifiers, rows, classes], of which the last class is any ending."""
+    data, width = counts.data, CLASSES + 1
+    probabilities = np.zeros((len(classifiers), len(rows), width))
+    batch_size = max(_ENTRIES_AT_ONCE // int(data.dynamics.layout.support.lengths.max()), 1)
+    for first in range(0, len(rows), batch_size):
+        batch = rows[first : first + batch_size]
+        starts, reached, moving = data.dynamics.rows(0, batch, team)
+        owners = owners_of(np.diff(starts))
+        going_on = moving * data.endings.survival_after(batch[owners], reached)
+        source = (batch // len(data.actions))[owners]
+        for table, classify in zip(probabilities, classifiers, strict=True):
+            by_class = totals(
+                owners * width + classify(source, reached), going_on, len(batch) * width
+            )
+            table[first : first + batch_size] = by_class.reshape(len(batch), width)
+    probabilities *= data.endings.going_on.ravel()[rows, None]
+    probabilities[..., -1] = 1 - probabilities.sum(axis=2)
+    return probabilities.clip(min=LEAST_PROBABILITY)
+
+
+def _class_predictions(
+    counts: TransitionCounts, steps: Ints, team: "core.Team"
+) -> list[ClassPredictions]:
+    states = counts.data.states
+    rows, place = distinct(counts.transitions.row[steps])
+    results = counts.step_results[steps]
+    is_known = results >= 0
+    reached = results % len(states)
+    classifiers = _classifiers(states, totals(reached, is_known, len(states)))
+    tables = _class_probabilities(counts, rows, classifiers, team)
+    predictions = []
+    for table, classify in zip(tables, classifiers, strict=True):
+        moved = classify(counts.transitions.source[steps], reached)
+        classes = np.where(results >= len(states), CLASSES, moved)
+        is_possible = np.eye(CLASSES + 1, dtype=bool)[classes]
+        is_possible[~is_known] = np.arange(CLASSES + 1) < CLASSES
+        is_used = is_possible[is_known].any(axis=0) | (table.max(axis=0) > 1e-6)
+        is_used[0] = True
+        predictions.append(ClassPredictions(table[:, is_used][place], is_possible[:, is_used]))
+    return predictions

@@ -1,0 +1,218 @@
+"""A question asked of a discrete model, and checked against its logs."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from mcesid.base.arrays import Floats
+from mcesid.base.errors import InputError
+from mcesid.base.kernels import core, make_team
+from mcesid.base.progress import ProgressCallback, working
+from mcesid.evaluation.estimates import DECISIVE_SHARE, Estimates, Interval
+from mcesid.specs.policies import HistoryPolicy
+from mcesid.specs.question import Question
+from mcesid.specs.reward_tables import PairwiseReward, RewardTable, calls_user
+from mcesid.tabular.dynamics.protocol import Rollout, follow
+from mcesid.tabular.evaluation.bootstrap import bootstrap_intervals
+from mcesid.tabular.evaluation.counts import RewardEstimate
+from mcesid.tabular.evaluation.diagnosis import CountedLogs
+from mcesid.tabular.evaluation.estimator import Objective, OffPolicyEstimator
+from mcesid.tabular.evaluation.evidence import costliest_rare_event, thin_evidence, thin_variance
+from mcesid.tabular.evaluation.planned_policy import is_planned_on
+from mcesid.tabular.fitting.refitting import settings_of
+from mcesid.tabular.model_data import DiscreteData
+from mcesid.tabular.policy_tables import markov
+from mcesid.tabular.rewards import expected_step_reward, tabulate_reward
+
+_FLATTERING_LOGS = (
+    "This policy was planned on these logs, so they flatter it and its interval does not hold. Use "
+    "plan.value and plan.lower_bound, which come from held-out episodes, or give other logs."
+)
+
+
+class ForwardPass:
+    """What the model alone expects of one policy, by carrying every state's probability forward.
+
+    Attributes:
+        visits: [S, A]: the expected steps of an episode.
+        stopped: [S]: the probability of ending on arriving at each state.
+    """
+
+    def __init__(
+        self,
+        data: DiscreteData,
+        rollout: Rollout,
+        rewards: Sequence[RewardTable],
+        discount: float,
+        team: "core.Team",
+        on_progress: ProgressCallback = lambda _: None,
+    ) -> None:
+        self.data = data
+        self.rollout = rollout
+        self._threads = team.threads
+        self.visits = np.zeros((len(data.states), len(data.actions)))
+        self.stopped = rollout.initial * data.terminal
+        self.value = 0.0
+        alive = rollout.initial * ~data.terminal
+        is_pairwise = any(isinstance(reward, PairwiseReward) for reward in rewards)
+        flows = follow(data.dynamics, rollout, team, is_pairwise and not data.dynamics.is_markov)
+        step_reward = None
+        for step, (mass, flow) in enumerate(flows):
+            on_progress("forecasting")
+            if step < len(rewards):
+                step_reward = expected_step_reward(data, rewards[step], team)
+            if step_reward is not None:
+                self.value += discount**step * step_reward(step, mass, flow)
+            self.visits += mass
+            self.stopped += flow.arrivals - flow.alive
+            alive = flow.alive
+        self.unfinished = min(float(alive.sum()), 1.0)
+
+    def occupancies(self) -> Iterator[Floats]:
+        """[S] at each step. An episode that has ended stays where it ended."""
+        yield self.rollout.initial
+        ended = self.rollout.initial * self.data.terminal
+        for mass, flow in follow(self.data.dynamics, self.rollout, make_team(self._threads)):
+            ended = ended + (mass - flow.mass).sum(axis=1)
+            yield ended + flow.arrivals
+            ended = ended + (flow.arrivals - flow.alive)
+
+
+class DiscreteEstimates(Estimates[ForwardPass]):
+    """It keeps only the question, so the work of an interval holds no memory until it is read."""
+
+    def __init__(
+        self,
+        data: DiscreteData,
+        question: Question,
+        logs: CountedLogs | None,
+        on_progress: ProgressCallback,
+    ) -> None:
+        super().__init__(question, data.steps(question.scenario))
+        self._data = data
+        self._initial = data.start(question.scenario.initial)
+        self._policies = {
+            name: policy
+            if isinstance(policy, HistoryPolicy)
+            else data.target_policy(policy, question.otherwise, self.steps, name)
+            for name, policy in question.policies.items()
+        }
+        if question.reward is not None:
+            self._rewards = tabulate_reward(data, question.reward, self.steps)
+        else:
+            self._rewards = [] if data.learnt_reward is None else [data.learnt_reward]
+        if question.bootstrap:
+            self._require_episodes(logs)
+        data.warn_of_unknown_start(question.scenario.initial)
+        self._logs = logs
+        if logs is not None and (
+            self._rewards or question.bootstrap or logs.counts.transitions.reward is not None
+        ):
+            self._check(logs, on_progress)
+        else:
+            self._trust_the_model(on_progress)
+
+    def _require_episodes(self, logs: CountedLogs | None) -> None:
+        settings_of(self._data)
+        if logs is None or logs.is_saved:
+            raise InputError(
+                "A bootstrap needs the logs that the model was fitted to, which a file does not "
+                "hold. Give them as logs= (--logs)."
+            )
+
+    def _forward_passes(self, on_progress: ProgressCallback) -> list[ForwardPass]:
+        data, team = self._data, make_team(self.question.threads)
+        passes = []
+        for policy in self._policies.values():
+            table = policy if isinstance(policy, HistoryPolicy) else policy.under(data.practice)
+            rollout = data.rollout(table, self._initial, self.steps)
+            passes.append(
+                ForwardPass(data, rollout, self._rewards, self.question.discount, team, on_progress)
+            )
+        return passes
+
+    @cached_property
+    def outlooks(self) -> list[ForwardPass]:
+        with working("what_if", self.question.progress) as on_progress:
+            return self._forward_passes(on_progress)
+
+    @property
+    def model_values(self) -> Floats | None:
+        return np.array([outlook.value for outlook in self.outlooks]) if self._rewards else None
+
+    def _trust_the_model(self, on_progress: ProgressCallback) -> None:
+        self.outlooks = self._forward_passes(on_progress)
+        self.values = self.model_values
+        logged = self._data.logged
+        for subject, outlook in zip(self.question.subjects, self.outlooks, strict=True):
+            if logged is not None:
+                self._warn(thin_evidence(self._data, logged.visits, outlook.visits, subject))
+
+    def _check(self, logs: CountedLogs, on_progress: ProgressCallback) -> None:
+        question, counts = self.question, logs.counts
+        on_progress("checking against the logs")
+        self.is_checked = True
+        self._targets = [markov(policy) for policy in self._policies.values()]
+        reward = counts.learnt_reward if question.reward is None else RewardEstimate(self._rewards)
+        initial = None if question.scenario.initial is None else self._initial
+        self._objective = Objective(reward, self.steps, question.discount, initial)
+        estimator = self._estimator(logs)
+        self.values = estimator.values
+
+        if any(is_planned_on(policy, counts) for policy in question.policies.values()):
+            self._warn([_FLATTERING_LOGS])
+        self._is_thin = False
+        for subject, visits in zip(question.subjects, estimator.visits, strict=True):
+            by_pair = visits.reshape(counts.visit_table.shape)
+            self._warn_if_thin(thin_evidence(self._data, counts.visit_table, by_pair, subject))
+        self._rare_event = costliest_rare_event(counts, reward, estimator.visits[0])
+
+        cannot_wait = calls_user(self._rewards)
+        if cannot_wait:
+            self.outlooks = self._forward_passes(on_progress)
+        if cannot_wait or question.bootstrap or self._may_rest_on_rare_event(estimator.values[0]):
+            self.intervals = self._intervals_from(estimator, logs, on_progress)
+        self._warn(logs.memory_warnings(make_team(question.threads)))
+
+    def _warn_if_thin(self, messages: list[str]) -> None:
+        self._is_thin |= bool(messages)
+        self._warn(messages)
+
+    def _may_rest_on_rare_event(self, value: float) -> bool:
+        """If so, whoever reads only the value needs the warning that the interval decides."""
+        event = self._rare_event
+        return event is not None and event.effect > DECISIVE_SHARE * abs(value)
+
+    def _estimator(self, logs: CountedLogs) -> OffPolicyEstimator:
+        team = make_team(self.question.threads)
+        return OffPolicyEstimator(logs.counts, self._objective, self._targets, team)
+
+    def _find_intervals(self) -> list[Interval] | None:
+        if not self.is_checked or self._logs is None:
+            return None
+        with working("interval", self.question.progress) as on_progress:
+            return self._intervals_from(self._estimator(self._logs), self._logs, on_progress)
+
+    def _intervals_from(
+        self, estimator: OffPolicyEstimator, logs: CountedLogs, on_progress: ProgressCallback
+    ) -> list[Interval]:
+        intervals = []
+        for weights in self.question.contrasts:
+            on_progress("finding the interval")
+            contrast = estimator.contrast(weights)
+            intervals.append(contrast.interval)
+            if not self._is_thin:
+                logged = logs.counts.visits[estimator.sample.rows]
+                subject = "the value" if np.count_nonzero(weights) == 1 else "the difference"
+                self._warn_if_thin(
+                    thin_variance(logged, contrast.row_variances, contrast.variance, subject)
+                )
+        if self._rare_event is not None and self._rare_event.effect > np.ptp(intervals[0]) / 2:
+            self._warn([self._rare_event.message])
+        if not self.question.bootstrap:
+            return intervals
+        resampled = bootstrap_intervals(
+            self.question, logs.counts, self._objective, self._targets, on_progress
+        )
+        return [max(pair, key=np.ptp) for pair in zip(intervals, resampled, strict=True)]

@@ -1,0 +1,339 @@
+"""Off-policy evaluation on the posterior mean, with an interval by the delta method.
+
+docs/what-if.md has the method. G is the derivative of a value in each transition's probability.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, ratio, starts_of, totals
+from mcesid.base.checks import require_memory
+from mcesid.base.counting import distinct
+from mcesid.base.kernels import core
+from mcesid.evaluation.estimates import NORMAL_95, Interval
+from mcesid.specs.reward_tables import SeparableReward, paid_on_ending
+from mcesid.tabular.evaluation.counts import CHECK_PRIOR, RewardEstimate, TransitionCounts
+from mcesid.tabular.evaluation.posterior import PosteriorMean
+from mcesid.tabular.evaluation.row_sample import Entries, RowSample
+from mcesid.tabular.model_data import DiscreteData
+from mcesid.tabular.policy_tables import TargetPolicy
+
+_TILT = 0.1  # standard errors of the value, by which the law is moved to find its skew
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What is added up, whichever policy runs."""
+
+    reward: RewardEstimate
+    steps: int
+    discount: float
+    initial: Floats | None  # None for the starts that the logs show
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A weighted sum of the policies' values."""
+
+    value: float
+    interval: Interval
+    variance: float
+    row_variances: Floats  # of the sampled rows, each for all that it stands for
+
+
+@dataclass(frozen=True)
+class _Occupancy:
+    """Discounted, under one policy."""
+
+    by_step: Floats  # [steps, S]
+    visits: Floats  # [rows]
+
+
+@dataclass(frozen=True)
+class _Gradient:
+    """A value and its derivatives. All are linear, so those of a contrast are weighted sums."""
+
+    value: float
+    in_rewards: Floats  # [rows]
+    in_start: Floats  # [S]
+    in_practice: Floats | float  # [rows]
+    in_posterior: Floats  # G, on the sample's entries
+    in_pooled: Floats
+
+    @classmethod
+    def weighted_sum(cls, gradients: Sequence["_Gradient"], weights: Floats) -> "_Gradient":
+        pairs = list(zip(weights, gradients, strict=True))
+        sums: dict[str, Any] = {
+            field.name: sum(weight * getattr(gradient, field.name) for weight, gradient in pairs)
+            for field in fields(cls)
+        }
+        return cls(**sums)
+
+
+@dataclass(frozen=True)
+class _Continuations:
+    """The entries after which an episode goes on, as a CSR pattern over the sampled rows."""
+
+    is_going_on: Bools
+    starts: Ints
+    columns: Ints
+
+
+class OffPolicyEstimator:
+    def __init__(
+        self,
+        counts: TransitionCounts,
+        objective: Objective,
+        policies: Sequence[TargetPolicy],
+        team: "core.Team",
+    ) -> None:
+        data, steps = counts.data, objective.steps
+        require_memory(
+            8 * (len(policies) + 1) * (steps + 1) * len(data.states),
+            f"Checking {steps:,} steps of {len(data.states):,} states",
+            "Shorten the horizon.",
+        )
+        self._counts = counts
+        self._objective = objective
+        self._policies = policies
+        self._tables = [policy.under(counts.practice) for policy in policies]
+        given_start = objective.initial
+        self._initial = counts.transitions.initial() if given_start is None else given_start
+        self._law = PosteriorMean(data, counts, CHECK_PRIOR, team)
+        self._occupancies = list(map(self._forward, self._tables))
+        self.visits = [occupancy.visits for occupancy in self._occupancies]
+        self._rewards = self._law.expected_rewards(objective.reward, np.any(self.visits, axis=0))
+        self.values = np.array(list(map(self._value, range(len(policies)))))
+
+    def _forward(self, table: AnyArray) -> _Occupancy:
+        steps, discount = self._objective.steps, self._objective.discount
+        return _Occupancy(*self._law.chain.masses(table, steps, discount, self._initial))
+
+    def _backward(
+        self, table: AnyArray, rewards: Floats, deferred: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """V [steps + 1, S], and the value's slopes in the policy where it is `deferred`."""
+        steps, discount = self._objective.steps, self._objective.discount
+        return self._law.chain.values(table, steps, discount, rewards, deferred)
+
+    def _value(self, policy: int) -> float:
+        if len(self._rewards) == 1:
+            return float(self.visits[policy] @ self._rewards[0])
+        return float(self._initial @ self._backward(self._tables[policy], self._rewards)[0][0])
+
+    @cached_property
+    def sample(self) -> RowSample:
+        importance = np.sum(self.visits, axis=0) / np.sqrt(self._counts.visits + 1)
+        return RowSample.of(self._law, self._counts, importance)
+
+    def _entry_rewards(self, entries: Entries) -> Floats:
+        """[1 or steps, entries]."""
+        reward, rows = self._objective.reward, self.sample.rows[entries.place]
+        stages = range(len(reward.tables))
+        require_memory(
+            8 * len(stages) * len(rows), "The interval of so many rewards", "Shorten the horizon."
+        )
+        data = self._counts.data
+        return np.array([reward.of_results(data, stage, rows, entries.result) for stage in stages])
+
+    @cached_property
+    def _posterior_rewards(self) -> Floats:
+        return self._entry_rewards(self.sample.posterior)
+
+    @cached_property
+    def _pooled_rewards(self) -> Floats:
+        return self._entry_rewards(self.sample.pooled)
+
+    @cached_property
+    def _continuations(self) -> tuple[Ints, _Continuations, _Continuations]:
+        """The states that entries go on from, and the patterns of the posterior and the pooled."""
+        sets, size = (self.sample.posterior, self.sample.pooled), len(self._counts.data.states)
+        states = distinct(
+            np.concatenate([entries.result[entries.result < size] for entries in sets])
+        )[0]
+        column_of = np.zeros(size, dtype=np.int64)
+        column_of[states] = np.arange(len(states))
+
+        def pattern(entries: Entries) -> _Continuations:
+            is_going_on = entries.result < size
+            lengths = np.bincount(entries.place[is_going_on], minlength=len(self.sample.rows))
+            columns = column_of[entries.result[is_going_on]]
+            return _Continuations(is_going_on, starts_of(lengths), columns)
+
+        return states, pattern(sets[0]), pattern(sets[1])
+
+    def _gradient(self, policy: int, rewards: Floats, occupancy: _Occupancy) -> _Gradient:
+        sample, table = self.sample, self._tables[policy]
+        is_deferred = self._policies[policy].is_deferred
+        deferred = None
+        if is_deferred is not None and not self._counts.is_practice_given:
+            deferred = occupancy.by_step * is_deferred[: self._objective.steps or 1]
+        values, slopes = self._backward(table, rewards, deferred)
+
+        state, action = np.divmod(sample.rows, len(self._counts.data.actions))
+        if table.ndim == 2:
+            is_chosen = table[:, state] == action
+        else:
+            is_chosen = table[: self._objective.steps, state, action]
+        visits_by_step = occupancy.by_step[:, state] * is_chosen
+        visits_by_stage = (
+            visits_by_step if len(rewards) > 1 else occupancy.visits[None, sample.rows]
+        )
+        next_states, posterior_pattern, pooled_pattern = self._continuations
+        departures = np.ascontiguousarray(self._objective.discount * visits_by_step.T)
+        futures = np.ascontiguousarray(values[1:, next_states].T)
+
+        def derivatives(entries: Entries, amounts: Floats, pattern: _Continuations) -> Floats:
+            of_entries = np.einsum("te,te->e", visits_by_stage[:, entries.place], amounts)
+            of_entries[pattern.is_going_on] += core.sampled_products(
+                departures, futures, pattern.starts, pattern.columns, self._law.team
+            )
+            return of_entries
+
+        return _Gradient(
+            float(self._initial @ values[0]),
+            occupancy.visits,
+            values[0].copy(),
+            0.0 if deferred is None else slopes,
+            derivatives(sample.posterior, self._posterior_rewards, posterior_pattern),
+            derivatives(sample.pooled, self._pooled_rewards, pooled_pattern),
+        )
+
+    @cached_property
+    def _gradients(self) -> list[_Gradient]:
+        gradients = [
+            self._gradient(policy, self._rewards, occupancy)
+            for policy, occupancy in enumerate(self._occupancies)
+        ]
+        self._occupancies = []  # they are the largest arrays
+        return gradients
+
+    def _row_moments(self, probabilities: Floats, derivatives: Floats) -> tuple[Floats, Floats]:
+        """For each sampled row, the mean of G and the variance that its counts leave."""
+        sample, entries = self.sample, self.sample.posterior
+
+        def moments(weights: Floats) -> tuple[Floats, Floats]:
+            mass = sample.row_sums(entries, weights)
+            means = ratio(sample.row_sums(entries, weights * derivatives), mass)
+            deviations = derivatives - means[entries.place]
+            return means, sample.row_sums(entries, weights * deviations**2)
+
+        means, squares = moments(probabilities)
+        excess = self._law.move_inflation[sample.rows] - 1
+        if excess.any():
+            is_move = entries.result < 2 * len(self._counts.data.states)
+            squares += excess * moments(probabilities * is_move)[1]
+        return means, squares * sample.weights / (self._counts.visits[sample.rows] + 1)
+
+    def _silent_variances(self, gradient: _Gradient, means: Floats) -> Floats:
+        """Where the logs are silent, what other actions did from the state widens the interval."""
+        sample, pooled = self.sample, self.sample.pooled
+        deviations = gradient.in_pooled - means[pooled.place]
+        squares = sample.row_sums(pooled, pooled.probability * deviations**2)
+        logged = self._counts.visits[sample.rows]
+        return squares * sample.weights / ((logged + 1) * (logged + 2))
+
+    def _other_variance(self, gradient: _Gradient) -> float:
+        """From the starts, a learnt reward and an estimated logging policy."""
+        counts, reward = self._counts, self._objective.reward
+        variance = 0.0
+        if self._objective.initial is None:
+            between_starts = float(self._initial @ (gradient.in_start - gradient.value) ** 2)
+            variance += between_starts / max(counts.transitions.episodes, 1)
+        if reward.noise:
+            variance += reward.noise * np.sum(gradient.in_rewards**2 / (reward.counts + 1))
+        if np.ndim(gradient.in_practice):
+            practice = counts.practice
+            slopes = np.reshape(gradient.in_practice, practice.shape)
+            deviations = slopes - (practice * slopes).sum(axis=1, keepdims=True)
+            between_actions = (practice * deviations**2).sum(axis=1)
+            variance += between_actions @ (1 / (counts.visit_table.sum(axis=1) + 1))
+        return float(variance)
+
+    def _skew(self, weights: Floats, gradient: _Gradient, means: Floats, variance: float) -> float:
+        """Half of 1.96² times the rate at which the variance grows with the value."""
+        sample, entries = self.sample, self.sample.posterior
+        rows, row_count = sample.rows[entries.place], len(self._counts.visits)
+        deviations = gradient.in_posterior - means[entries.place]
+        exponents = _TILT * deviations / (self._counts.visits[rows] + 1) / math.sqrt(variance)
+        tilted = entries.probability * np.exp(exponents.clip(-1, 1))
+        tilted /= sample.row_sums(entries, tilted)[entries.place]
+
+        change = (tilted - entries.probability) * sample.weights[entries.place]
+        rewards = self._rewards + [
+            totals(rows, change * amounts, row_count) for amounts in self._posterior_rewards
+        ]
+        is_going_on = entries.result < len(self._counts.data.states)
+        starts = starts_of(np.bincount(rows[is_going_on], minlength=row_count))
+        involved = np.flatnonzero(weights).tolist()
+        with self._law.changed_by(starts, entries.result[is_going_on], change[is_going_on]):
+            gradients = [
+                self._gradient(policy, rewards, self._forward(self._tables[policy]))
+                for policy in involved
+            ]
+        moved = _Gradient.weighted_sum(gradients, weights[involved])
+        rise = moved.value - gradient.value
+        growth = self._row_moments(tilted, moved.in_posterior)[1].sum() - variance
+        return float(NORMAL_95**2 / 2 * growth / rise) if rise > 0 else 0.0
+
+    def contrast(self, weights: Floats) -> Contrast:
+        """`weights` has a number for each policy."""
+        gradient = _Gradient.weighted_sum(self._gradients, weights)
+        means, variances = self._row_moments(
+            self.sample.posterior.probability, gradient.in_posterior
+        )
+        by_row = variances + self._silent_variances(gradient, means)
+        variance = float(by_row.sum()) + self._other_variance(gradient)
+        rounding = 1e-13 * np.abs(gradient.in_posterior).max(initial=0)
+        skew = 0.0
+        if variances.sum() > rounding**2:
+            skew = self._skew(weights, gradient, means, float(variances.sum()))
+
+        near = NORMAL_95 * math.sqrt(variance)
+        far = abs(skew) + math.hypot(near, skew)
+        below, above = (near, far) if skew > 0 else (far, near)
+        least, most = self._possible_range(weights)
+        value = float(weights @ self.values)
+        interval = min(max(value - below, least), value), max(min(value + above, most), value)
+        return Contrast(value, interval, variance, by_row)
+
+    def _possible_range(self, weights: Floats) -> Interval:
+        data, objective = self._counts.data, self._objective
+        totals_range = np.array(
+            [-_most_total(data, objective, -1), _most_total(data, objective, 1)]
+        )
+        ends = np.outer(weights[weights != 0], totals_range)
+        return float(ends.min(axis=1).sum()), float(ends.max(axis=1).sum())
+
+
+def _most_total(data: DiscreteData, objective: Objective, sign: int) -> float:
+    """A bound on what one episode can pay, times `sign`. It is infinite where it is not known."""
+    tables = [table for table in objective.reward.tables if isinstance(table, SeparableReward)]
+    is_known = len(tables) == len(objective.reward.tables) and not objective.reward.noise
+    if not is_known or not objective.steps or data.terminal.all():
+        return math.inf
+    of_going_on, of_ending = np.transpose([_most_of_step(data, table, sign) for table in tables])
+    weights = objective.discount ** np.arange(objective.steps)
+    running = np.cumsum(of_going_on * weights)
+    most = running[-1]
+    if np.isfinite(of_ending).all():
+        most = max(most, (running + (of_ending - of_going_on) * weights).max())
+    return float(max(most, 0.0) if data.terminal.any() else most)
+
+
+def _most_of_step(data: DiscreteData, table: SeparableReward, sign: int) -> tuple[float, float]:
+    """The most that a step pays if the episode goes on, and if it ends."""
+    survival = data.endings.survival
+    for_row = (sign * table.for_row[~data.terminal]).max()
+    on_arrival = sign * table.on_arrival
+    going_on = for_row + on_arrival[(survival > 0).any(axis=0)].max(initial=on_arrival.min())
+    ending = for_row + on_arrival[(survival < 1).any(axis=0)].max(initial=-math.inf)
+    if data.endings.action_outcomes:
+        amounts = paid_on_ending(table, np.flatnonzero(data.is_live_row), len(data.actions))
+        ending = max(ending, (sign * amounts).max())
+    return going_on, ending

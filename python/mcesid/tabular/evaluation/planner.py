@@ -1,0 +1,174 @@
+"""Robust dynamic programming: backward induction on the worst case near each row.
+
+docs/planning.md has the method.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from mcesid.base.arrays import AnyArray, Bools, Floats, ratio
+from mcesid.base.errors import InputError
+from mcesid.base.kernels import make_team
+from mcesid.base.progress import ProgressCallback
+from mcesid.evaluation.plan import PlanEstimate
+from mcesid.specs.reward_tables import RewardTable, SeparableReward
+from mcesid.specs.rewards import NO_REWARD
+from mcesid.tabular.evaluation.counts import RewardEstimate, TransitionCounts
+from mcesid.tabular.evaluation.estimator import Objective, OffPolicyEstimator
+from mcesid.tabular.evaluation.posterior import PosteriorMean
+from mcesid.tabular.fitting.refitting import refitted
+from mcesid.tabular.model_data import DiscreteData
+from mcesid.tabular.policy_tables import TargetPolicy, at_step
+
+PLAN_PRIOR = 10.0  # the pseudo-count of steps from each row that follow the model
+# The standard errors that a caution of 1 gives up, of a row's worth and of a learnt reward.
+_WORTH_CHARGE = 0.75
+_REWARD_CHARGE = 2.0
+_TIE = 1e-9
+
+
+def logged_visits(data: DiscreteData, counts: TransitionCounts | None) -> Floats:
+    """[S, A]: in these logs, or else in any that the model was fitted to."""
+    if counts is not None:
+        return counts.visit_table
+    if data.logged is not None:
+        return data.logged.visits
+    return np.zeros((len(data.states), len(data.actions)))
+
+
+@dataclass(frozen=True)
+class _Payments:
+    """What one step's backup maximises."""
+
+    for_row: Floats
+    on_arrival: Floats
+    on_ending: Floats  # beyond the row's
+
+    @property
+    def scale(self) -> float:
+        parts = self.for_row, self.on_arrival, self.on_ending
+        return max(float(np.abs(part).max(initial=0)) for part in parts) or 1.0
+
+
+@dataclass(frozen=True)
+class Planner:
+    rewards: Sequence[RewardTable] | None  # None for the logs' own
+    steps: int
+    discount: float
+    sign: int  # -1 to minimise
+    allowed: Bools  # [S, A]
+    caution: float
+    threads: int | None
+
+    def reward(self, data: DiscreteData, counts: TransitionCounts | None) -> RewardEstimate:
+        if self.rewards is not None:
+            return RewardEstimate(self.rewards)
+        if counts is not None:
+            return counts.learnt_reward
+        if data.learnt_reward is None:
+            raise InputError(NO_REWARD)
+        return RewardEstimate([data.learnt_reward])
+
+    def _preferences(self, data: DiscreteData, counts: TransitionCounts | None) -> Floats:
+        """[rows]: ties go to the most logged action. One logged nowhere is a last resort."""
+        visits = logged_visits(data, counts)
+        is_open = self.allowed & ~data.terminal[:, None]
+        is_known = is_open & visits.any(axis=0)
+        is_open = np.where(is_known.any(axis=1, keepdims=True), is_known, is_open)
+        overall = ratio(visits.sum(axis=0), 2 * visits.sum())
+        shares = (visits + overall) / (visits.sum(axis=1, keepdims=True) + 1)
+        return np.where(is_open, _TIE * shares, -np.inf).ravel()
+
+    def choices(
+        self, data: DiscreteData, counts: TransitionCounts | None, on_progress: ProgressCallback
+    ) -> AnyArray:
+        """[steps, S]: the action to take, or -1 in a terminal state."""
+        team = make_team(self.threads)
+        preferences = self._preferences(data, counts)
+        trusted = counts if self.caution > 0 else None
+        reward = self.reward(data, counts if data.learnt_reward is None else trusted)
+        radii = None
+        if trusted is not None:
+            radii = (_WORTH_CHARGE * self.caution) ** 2 / 2 / (trusted.visits + 1)
+
+        is_stationary = data.dynamics.horizon is None and len(reward.tables) == 1
+        values = np.zeros(len(data.states))
+        stages = []
+        law = None
+        for step in [0] if is_stationary else reversed(range(self.steps)):
+            on_progress("planning")
+            if law is None or data.dynamics.horizon is not None:
+                law = PosteriorMean(data, trusted, PLAN_PRIOR, team, step)
+            payments = self._payments(law, reward, step, trusted, np.isfinite(preferences))
+            chosen, values = law.chain.plan(
+                self.steps if is_stationary else 1,
+                self.discount,
+                payments.for_row,
+                payments.on_arrival,
+                law.ending_probabilities,
+                payments.on_ending,
+                radii,
+                preferences * payments.scale,
+                values,
+            )
+            stages.append(chosen)
+        return stages[0] if is_stationary else np.concatenate(stages[::-1])
+
+    def _payments(
+        self,
+        law: PosteriorMean,
+        reward: RewardEstimate,
+        step: int,
+        counts: TransitionCounts | None,
+        is_open: Bools,
+    ) -> _Payments:
+        table = at_step(reward.tables, step)
+        charge = _REWARD_CHARGE * np.sqrt(reward.noise / (reward.counts + 1))
+        if isinstance(table, SeparableReward):
+            for_row, on_arrival = table.for_row.ravel(), table.on_arrival
+        else:
+            # The backup cannot tilt such a reward, so it gives up the same to first order.
+            moving = 1 - law.ending_probabilities.sum(axis=1)
+            for_row = ratio(law.reward_of_moves(table, is_open), moving)
+            on_arrival = np.zeros(len(law.data.states))
+            if counts is not None:
+                squares = law.reward_of_moves(table, is_open, power=2)
+                variance = (squares - moving * for_row**2).clip(min=0)
+                charge = charge + _WORTH_CHARGE * np.sqrt(variance / (counts.visits + 1))
+        amounts = for_row if reward.offsets is None else for_row + reward.offsets
+        return _Payments(
+            self.sign * amounts - self.caution * charge,
+            self.sign * on_arrival,
+            self.sign * (law.ending_values(table) - for_row[:, None]),
+        )
+
+    def cross_fitted(
+        self, counts: TransitionCounts, seed: int, on_progress: ProgressCallback
+    ) -> PlanEstimate:
+        """Each half of the episodes makes a plan, which the other half judges."""
+        data, team = counts.data, make_team(self.threads)
+        on_iteration = partial(on_progress, "fitting to half of the logs")
+        halves = []
+        for half in counts.halves(seed):
+            fitted = data if data.settings is None else refitted(data, half, team, on_iteration)
+            halves.append(TransitionCounts(fitted, half))
+        # Half of a single record begins in the middle of it.
+        initial = counts.transitions.initial() if counts.transitions.episodes < 2 else None
+        practice = TargetPolicy(np.zeros((1, *self.allowed.shape)), ~data.terminal[None])
+        answers = []
+        for maker, judge in (halves, halves[::-1]):
+            planned = TargetPolicy(self.choices(maker.data, maker, on_progress))
+            on_progress("judging on the other half")
+            objective = Objective(
+                self.reward(judge.data, judge), self.steps, self.discount, initial
+            )
+            estimator = OffPolicyEstimator(judge, objective, [planned, practice], team)
+            contrast = estimator.contrast(np.array([1.0, -1.0]))
+            worst = contrast.interval[0 if self.sign > 0 else 1]
+            answers.append((estimator.values[0], contrast.value, abs(contrast.value - worst)))
+        value, difference, margin = np.mean(answers, axis=0).tolist()
+        return PlanEstimate(value, difference, self.sign * difference - margin / math.sqrt(2))

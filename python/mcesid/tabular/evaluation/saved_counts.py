@@ -1,0 +1,158 @@
+"""The counts that a model's file keeps in place of its logs. They hold no episode of anyone's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from mcesid.base.arrays import AnyArray, Floats, Ints, ratio, totals
+from mcesid.logs.columns import combinations
+from mcesid.logs.transitions import Transitions
+from mcesid.spaces.labels import Label
+from mcesid.tabular.evaluation.counts import TransitionCounts
+from mcesid.tabular.model_data import DiscreteData
+
+NO_STEP = -2  # in place of a next state: an episode's start, or a reward with no step after it
+
+
+@dataclass(frozen=True)
+class StepCounts:
+    """The distinct steps of some logs, and where their episodes began."""
+
+    state: Ints
+    action: Ints
+    next: Ints  # or -1 if no observation followed, or NO_STEP
+    ending: Ints  # 0 if the episode went on, and else one more than its outcome
+    logged_by: Ints
+    count: Floats
+    rewarded: Floats  # 1 if these steps had a reward, and else 0
+    mean_reward: Floats
+    reward_scatter: float  # the squared deviations from those means
+    starts: Floats  # [S]
+
+    @classmethod
+    def of(cls, transitions: Transitions) -> "StepCounts":
+        ending = np.where(transitions.terminated, 1 + transitions.outcome, 0)
+        is_last = transitions.is_last_of(transitions.terminated)
+        columns: list[AnyArray] = [
+            transitions.source,
+            transitions.action,
+            transitions.next,
+            np.where(is_last, ending[transitions.segment], 0),
+            transitions.logged_by[transitions.segment],
+            transitions.count,
+            np.full(len(is_last), np.nan) if transitions.reward is None else transitions.reward,
+        ]
+        if transitions.last_action is not None and transitions.last_reward is not None:
+            paid = np.flatnonzero(~np.isnan(transitions.last_reward))
+            last_rows = [
+                transitions.last_state[paid],
+                transitions.last_action[paid],
+                np.full(len(paid), NO_STEP),
+                np.zeros_like(paid),
+                transitions.logged_by[paid],
+                transitions.weight[paid],
+                transitions.last_reward[paid],
+            ]
+            columns = list(map(np.append, columns, last_rows))
+        *keys, count, reward = columns
+        rewarded = ~np.isnan(reward)
+        codes = [key - key.min(initial=0) for key in (*keys, rewarded.astype(np.int64))]
+        examples, places = combinations(codes)
+
+        counts = totals(places, count, len(examples))
+        reward = np.where(rewarded, reward, 0.0)
+        means = ratio(totals(places, count * reward, len(examples)), counts)
+        scatter = float(count @ (reward - means[places]) ** 2) + transitions.reward_scatter
+        state, action, next_state, ended, logged_by = (key[examples] for key in keys)
+        return cls(
+            state,
+            action,
+            next_state,
+            ended,
+            logged_by,
+            counts,
+            rewarded[examples].astype(np.float64),
+            means,
+            scatter,
+            start_counts(transitions),
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["StepCounts"], starts: Floats) -> "StepCounts":
+        names = [field.name for field in fields(cls)[:-2]]
+        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        scatter = sum(part.reward_scatter for part in parts)
+        return cls(**columns, reward_scatter=scatter, starts=starts)
+
+    def as_transitions(self, data: DiscreteData, logged_by_names: list[Label]) -> Transitions:
+        """With a segment for each distinct step, and an empty one for each start."""
+        start_states = np.flatnonzero(self.starts)
+
+        def padded(values: AnyArray, of_starts: AnyArray | float) -> AnyArray:
+            return np.append(values, np.broadcast_to(of_starts, len(start_states)))
+
+        is_step = self.next != NO_STEP
+        reward = np.where(self.rewarded > 0, self.mean_reward, np.nan)
+        has_reward = bool(self.rewarded.any())
+        segments = len(is_step) + len(start_states)
+        return Transitions(
+            lengths=padded(is_step.astype(np.int64), 0),
+            is_open=padded(self.next == -1, False),
+            terminated=padded(self.ending > 0, False),
+            outcome=padded((self.ending - 1).clip(min=0), 0),
+            first_step=padded(np.ones_like(self.state), 0),
+            episode=np.arange(segments),
+            logged_by=padded(self.logged_by, self.logged_by.min(initial=len(logged_by_names) - 1)),
+            weight=padded(self.count, self.starts[start_states]),
+            episode_names=range(segments),
+            logged_by_names=logged_by_names,
+            outcomes=data.outcomes,
+            is_aggregated=True,
+            is_start_known=data.logged is None or data.logged.is_start_known,
+            reward_scatter=self.reward_scatter,
+            states=data.states,
+            actions=data.actions,
+            source=self.state[is_step],
+            action=self.action[is_step],
+            next=self.next[is_step],
+            first_state=padded(self.state, start_states),
+            reward=reward[is_step] if has_reward else None,
+            last_action=padded(self.action, 0) if has_reward else None,
+            last_reward=padded(np.where(is_step, np.nan, reward), np.nan) if has_reward else None,
+        )
+
+
+def start_counts(transitions: Transitions) -> Floats:
+    first = transitions.first_segments
+    return totals(
+        transitions.first_state[first], transitions.weight[first], len(transitions.states)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class SavedCounts(TransitionCounts):
+    """Each half of the episodes is counted apart, so that a plan can still be cross-fitted."""
+
+    parts: Sequence[StepCounts]
+
+    @classmethod
+    def of_parts(
+        cls, data: DiscreteData, parts: Sequence[StepCounts], starts: Floats, names: list[Label]
+    ) -> "SavedCounts":
+        return cls(data, StepCounts.joined(parts, starts).as_transitions(data, names), parts)
+
+    def halves(self, seed: int) -> Sequence[Transitions]:
+        if len(self.parts) == 1:
+            return super().halves(seed)
+        names = self.transitions.logged_by_names
+        return [part.as_transitions(self.data, names) for part in self.parts]
+
+
+def parts_to_save(counts: TransitionCounts) -> Sequence[StepCounts]:
+    if isinstance(counts, SavedCounts):
+        return counts.parts
+    transitions = counts.transitions
+    # Logs that are already counted have no episodes to keep apart.
+    is_divisible = len(transitions.source) > 1 and (transitions.weight == 1).all()
+    return list(map(StepCounts.of, counts.halves(0) if is_divisible else [transitions]))
