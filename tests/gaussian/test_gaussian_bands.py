@@ -91,7 +91,7 @@ def test_bands_survive_a_file_and_a_forecast_survives_a_pickle(rng, tmp_path):
     model = gaussian.fit(logs, lags=(1, 2), delay=RIG_DELAYS, feedthrough=True)  # too few lags
     model.save(tmp_path / "rig.mcesid")
     loaded = mcesid.load(tmp_path / "rig.mcesid")
-    assert loaded._data.longer is not None
+    assert loaded._data.high_order is not None
     np.testing.assert_array_equal(loaded.dc_gain.lower, model.dc_gain.lower)
     np.testing.assert_array_equal(loaded.parameter_covariance, model.parameter_covariance)
     forecast = pickle.loads(pickle.dumps(loaded.what_if("logged", horizon=2)))
