@@ -91,10 +91,11 @@ def test_many_short_runs_and_one_tiny_run_are_fitted(rng):
         assert gaussian.fit(logs_of(run(rng, 7)), lags="auto").lags == (1, 1)
 
 
-def test_the_default_lags_point_to_auto_where_it_is_far_better(rng):
+def test_a_one_lag_fit_points_to_auto_where_it_is_far_better(rng):
     delayed = logs_of(run(rng, 600, delay=4))
-    assert 'lags="auto"' in gaussian.fit(delayed).summary()
-    assert 'lags="auto"' not in gaussian.fit(delayed, lags=(1, 1)).summary()
+    for options in ({}, {"lags": 1}, {"lags": (1, 1)}):
+        assert 'lags="auto"' in gaussian.fit(delayed, **options).summary()
+    assert 'lags="auto"' not in gaussian.fit(delayed, lags=2).summary()
     u = rng.normal(size=600)
     right = single(lfilter([0, 1], [1, -0.8], u + rng.normal(0, 0.1, 600)), u)
     assert gaussian.fit(right).report.notes == ()

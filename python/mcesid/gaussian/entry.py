@@ -2,16 +2,16 @@
 
 from numpy.typing import ArrayLike
 
-from mcesid.gaussian.fitting import DEFAULT_LAGS, Delay, fit_data
-from mcesid.gaussian.model import GaussianModel
+from mcesid.api.gaussian.model import GaussianModel
+from mcesid.api.logs import Logs, episodes_of
+from mcesid.gaussian.fitting import Delay, fit_data
 from mcesid.gaussian.policy import LinearPolicy, LoggingPolicy
-from mcesid.logs.logs import Logs, episodes_of
 
 
 def fit(
     logs: Logs,
     *,
-    lags: int | tuple[int, int] | str = DEFAULT_LAGS,
+    lags: int | tuple[int, int] | str = (1, 1),
     delay: Delay = 0,
     select: str = "simulation",
     feedthrough: bool = False,
@@ -51,4 +51,4 @@ def fit(
         progress: Whether to show progress; by default, on a terminal.
     """
     keywords = dict(locals())
-    return GaussianModel(fit_data(episodes_of(keywords.pop("logs")).moves(), **keywords), logs)
+    return GaussianModel(fit_data(episodes_of(keywords.pop("logs")).moves(), **keywords))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,9 +49,6 @@ from mcesid.optimise.report import Report
 
 _METHODS = {"likelihood": "least squares", "moments": "Yule-Walker"}
 Delay = int | Sequence[int] | Mapping[str, int]
-
-# Built at run time, so that its identity tells it from a (1, 1) that the user chose.
-DEFAULT_LAGS = cast(tuple[int, int], tuple([1] * 2))
 
 _SWAMPED = 10
 _FOLDS = 5
@@ -153,7 +150,7 @@ def fit_data(
         if not is_hidden.any():
             weighted = signals.head(len(head.values))
             longer = high_order_arx(weighted, system, regression.intercept, diagnostics)
-            advice += hints(head, chosen, bool(intercept), diagnostics, lags is DEFAULT_LAGS)
+            advice += hints(head, chosen, bool(intercept), diagnostics, is_auto(lags))
 
     if grows(system.poles):
         is_simulated = is_auto(lags) and select == "simulation"

@@ -45,7 +45,7 @@ def _more_lags(signals: Signals, lags: Lags, intercept: bool, most: int) -> list
 
 
 def hints(
-    signals: Signals, lags: Lags, intercept: bool, diagnostics: Diagnostics, has_default_lags: bool
+    signals: Signals, lags: Lags, intercept: bool, diagnostics: Diagnostics, are_lags_auto: bool
 ) -> list[str]:
     """Notes for the summary. They are sought only where a residual test fails."""
     signals, channels = signals.head(_EXAMINED_ROWS), lags.outputs + lags.inputs
@@ -57,4 +57,6 @@ def hints(
         return []
     most = min(max(_MOST_REGRESSORS // channels, 2), MOST_LAGS["simulation"])
     notes = [] if lags.feedthrough else _same_row(signals, lags, most)
-    return notes + (_more_lags(signals, lags, intercept, most) if has_default_lags else [])
+    if lags.na == lags.nb == 1 and not are_lags_auto:
+        notes += _more_lags(signals, lags, intercept, most)
+    return notes
