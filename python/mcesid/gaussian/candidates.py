@@ -1,4 +1,4 @@
-"""Regressions at many lags and delays, all from one triangular factor."""
+"""ARX regressions at many orders and delays, all from the moments of the widest."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -11,150 +11,231 @@ from scipy.special import chdtrc
 
 from mcesid.base.arrays import Floats, Ints, triangle_of
 from mcesid.base.checks import require_memory
-from mcesid.gaussian.design import Lags, Units, factor, usable_rows
-from mcesid.gaussian.diagnostics import SUSPECT
-from mcesid.gaussian.excitation import RANK_TOLERANCE
-from mcesid.gaussian.least_squares import floored
+from mcesid.gaussian.design import (
+    MIN_ROWS_PER_COLUMN,
+    Lags,
+    Units,
+    checked_rows,
+    moment_root,
+    normalised,
+)
+from mcesid.gaussian.diagnostics import SIGNIFICANT_P
+from mcesid.gaussian.least_squares import RANK_TOLERANCE, floored
 from mcesid.gaussian.signals import Signals
 
-_LONGEST_DELAY = 20
-_ROWS_A_COLUMN = 4
-_HELD_OUT_SHARE = 1 / 3
-_MOST_HELD_OUT = 5000
-
-
-def _affordable(signals: Signals, every: Ints, options: list[tuple[Lags, int]]) -> tuple[Lags, int]:
-    """The first whose lags leave half of the rows and, if any can, half of each input's variation.
-
-    A step test may have all of that in its first few rows.
-    """
-
-    def variation(rows: Ints) -> Floats:
-        return len(rows) * signals.drivers[rows].var(axis=0)
-
-    whole, fallback = variation(every), None
-    for option in options[:-1]:
-        rows = option[0].rows(signals)
-        if len(rows) >= max(len(every) / 2, _ROWS_A_COLUMN * len(option[0].channel)):
-            if (variation(rows) >= whole / 2).all():
-                return option
-            fallback = fallback or option
-    return fallback or options[-1]
+_CONSTANT_COLUMN = -1
+_MAX_DELAY = 20
+_VALIDATION_SHARE = 1 / 3
+_MAX_VALIDATION_ROWS = 5000
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """Regressions on parts of one wide z. All use the same rows, so they can be compared."""
+    """Regressions on subsets of the widest z. All use the same rows, so they can be compared.
+
+    Attributes:
+        widest: The lags that contain every candidate's.
+        delays: Those to try. It is empty if there is no choice.
+        rows: The early ones are for estimation, and the late ones for validation.
+    """
 
     signals: Signals
     units: Units
     intercept: bool
     widest: Lags
-    most: int  # lags of either kind
-    delays: range  # to try; empty if they are given
+    delays: range
     rows: Ints
 
     @classmethod
     def of(
-        cls, signals: Signals, least: Lags, intercept: bool, limit: int, has_own_delays: bool
+        cls,
+        signals: Signals,
+        smallest: Lags,
+        intercept: bool,
+        order_limit: int,
+        are_delays_given: bool,
     ) -> "Candidates":
-        """`least` has one lag of each kind, any given delays, and any feedthrough."""
-        every, options = usable_rows(signals, least, intercept), []
-        for most in range(limit, 0, -1):
-            is_free = least.inputs and not has_own_delays
-            spare = _LONGEST_DELAY * (most - 1) // (limit - 1) if is_free else 0
-            options.append((replace(least, na=most, nb=most + spare), spare))
-        widest, spare = _affordable(signals, every, options)
-        most, rows = widest.na, widest.rows(signals)
+        """`smallest` has na = nb = 1, any given delays, and any feedthrough."""
+        all_rows = checked_rows(signals, smallest, intercept)
+        max_delay = _MAX_DELAY if smallest.inputs and not are_delays_given else 0
+        options = []
+        for order in range(order_limit, 0, -1):
+            # Extra lags of the inputs make room for a delay. They shrink along with the order.
+            delay = max_delay * (order - 1) // (order_limit - 1)
+            options.append(replace(smallest, na=order, nb=order + delay))
+        widest = _widest_affordable(signals, all_rows, options)
+
+        columns = len(widest.channel)
         require_memory(
-            64 * len(widest.channel) * (len(widest.channel) + _MOST_HELD_OUT),
+            64 * columns * (columns + _MAX_VALIDATION_ROWS),
             f"Choosing among {widest.regressors:,} regressors",
             "Give the lags.",
         )
-        delays = range(spare + 1 if spare else 0)
-        return cls(signals, Units.of(signals, intercept), intercept, widest, most, delays, rows)
+        longest_delay = widest.nb - widest.na
+        delays = range(longest_delay + 1) if longest_delay else range(0)
+        units = Units.of(signals, intercept)
+        return cls(signals, units, intercept, widest, delays, widest.rows(signals))
+
+    @property
+    def max_order(self) -> int:
+        """The largest na or nb to try."""
+        return self.widest.na
+
+    def widest_structures(self) -> list[Lags]:
+        """The highest orders, without feedthrough and, where that is allowed, with it."""
+        choices = [False, True] if self.widest.feedthrough else [False]
+        return [replace(self.widest, nb=self.max_order, feedthrough=choice) for choice in choices]
 
     @cached_property
-    def cut(self) -> int:
-        """The early rows, before this one, are fitted. The late ones are simulated."""
-        return len(self.rows) - min(int(len(self.rows) * _HELD_OUT_SHARE), _MOST_HELD_OUT)
+    def validation_rows(self) -> Ints:
+        count = min(int(len(self.rows) * _VALIDATION_SHARE), _MAX_VALIDATION_ROWS)
+        return self.rows[len(self.rows) - count :]
 
     @cached_property
-    def early_root(self) -> Floats:
-        return factor(self.signals, self.widest, self.units, self.rows[: self.cut])
+    def estimation_root(self) -> Floats:
+        """Of Σ zz' over the rows before the validation rows."""
+        rows = self.rows[: len(self.rows) - len(self.validation_rows)]
+        return moment_root(self.signals, self.widest, self.units, rows)
 
     @cached_property
     def root(self) -> Floats:
-        late = factor(self.signals, self.widest, self.units, self.rows[self.cut :])
-        return triangle_of(self.early_root, late)
+        """Of Σ zz' over all the rows."""
+        validation_root = moment_root(self.signals, self.widest, self.units, self.validation_rows)
+        return triangle_of(self.estimation_root, validation_root)
 
     @cached_property
-    def _places(self) -> dict[tuple[int, int], int]:
-        return {term: place for place, term in enumerate(self.widest.terms)}
+    def _column_of(self) -> dict[tuple[int, int], int]:
+        return {term: column for column, term in enumerate(self.widest.terms)}
+
+    @property
+    def target_columns(self) -> list[int]:
+        """Where o' lies in the widest z."""
+        return list(range(-1 - self.widest.outputs, -1))
+
+    def design_columns(self, lags: Lags) -> list[int]:
+        """Where any constant, and then the regressors of `lags`, lie in the widest z."""
+        columns = [self._column_of[term] for term in lags.terms]
+        return [_CONSTANT_COLUMN, *columns] if self.intercept else columns
 
     def columns(self, lags: Lags) -> list[int]:
-        """The constant, the regressors and then o'."""
-        own = [self._places[term] for term in lags.terms]
-        return [*[-1] * self.intercept, *own, *range(-1 - lags.outputs, -1)]
+        """The design and then the targets. A smaller nb uses a leading part of the design."""
+        return self.design_columns(lags) + self.target_columns
 
-    def weights(self, root: Floats, lags: Lags, counts: Iterable[int]) -> Iterator[Floats]:
-        """[columns, outputs] by least squares, with each of these nb up to that of `lags`."""
+    def _design_width(self, lags: Lags) -> int:
+        return int(self.intercept) + lags.regressors
+
+    def coefficients(self, root: Floats, lags: Lags, nb_values: Iterable[int]) -> Iterator[Floats]:
+        """[design columns, outputs] by least squares, for each nb. None may exceed `lags.nb`."""
         columns = self.columns(lags)
         # A trace of ridge keeps channels that say nothing from making the triangle singular.
-        ridge = RANK_TOLERANCE * np.linalg.norm(root[:, -1]) * np.eye(len(columns))
+        ridge = RANK_TOLERANCE * np.linalg.norm(root[:, _CONSTANT_COLUMN]) * np.eye(len(columns))
         triangle = triangle_of(root[:, columns], ridge)
-        for nb in counts:
-            used = self.intercept + replace(lags, nb=nb).regressors
-            yield solve_triangular(triangle[:used, :used], triangle[:used, -lags.outputs :])
+        for nb in nb_values:
+            width = self._design_width(replace(lags, nb=nb))
+            yield solve_triangular(triangle[:width, :width], triangle[:width, -lags.outputs :])
 
-    def criteria(self, lags: Lags) -> Iterator[tuple[float, Lags]]:
-        """The Bayesian information criterion a row, with each nb up to that of `lags`."""
-        triangle = triangle_of(self.root[:, self.columns(lags)]) / np.linalg.norm(self.root[:, -1])
+    def _bic_by_nb(self, lags: Lags) -> Iterator[tuple[float, Lags]]:
+        """Each nb up to `lags.nb`, with its `bic`. A single QR factorisation serves them all."""
+        triangle = triangle_of(self.root[:, self.columns(lags)])
+        triangle /= np.linalg.norm(self.root[:, _CONSTANT_COLUMN])
         count = len(self.rows)
-        for nb in range(1, lags.nb + 1) if lags.inputs else [1]:
-            own = replace(lags, nb=nb)
-            used = self.intercept + own.regressors
-            errors = triangle[used:, -lags.outputs :]
-            cost = used * lags.outputs * math.log(count) / count
-            yield float(np.linalg.slogdet(floored(errors.T @ errors))[1]) + cost, own
+        max_nb = lags.nb if lags.inputs else 1
+        for nb in range(1, max_nb + 1):
+            nested = replace(lags, nb=nb)
+            width = self._design_width(nested)
+            residuals = triangle[width:, -lags.outputs :]
+            penalty = width * lags.outputs * math.log(count) / count
+            yield _log_determinant(residuals) + penalty, nested
 
-    def criterion(self, lags: Lags) -> float:
-        return list(self.criteria(lags))[-1][0]
+    def bic(self, lags: Lags) -> float:
+        """The Bayesian information criterion, divided by the number of rows."""
+        bic, _ = list(self._bic_by_nb(lags))[-1]
+        return bic
 
-    def best_by_criterion(self, options: Iterable[Lags]) -> Lags:
-        scores = (score for lags in options for score in self.criteria(lags))
-        return min(scores, key=lambda score: score[0])[1]
+    def best_by_bic(self, options: Iterable[Lags]) -> Lags:
+        """The best among the options, each of which is also tried with every smaller nb."""
+        scores = (score for lags in options for score in self._bic_by_nb(lags))
+        _, best = min(scores, key=lambda score: score[0])
+        return best
 
-    def shapes(self) -> list[Lags]:
-        """The widest lags, without feedthrough and, where that is allowed, with it."""
-        allowed = sorted({False, self.widest.feedthrough})
-        return [replace(self.widest, nb=self.most, feedthrough=own) for own in allowed]
-
-    def gain_p_value(self, new: list[int], known: list[int], more: list[int]) -> float:
-        """That `more` columns would explain as much of the `new` ones by luck: Wilks's test."""
-        freedom = len(self.rows) - len(known) - len(more) - (len(new) - len(more) + 1) / 2
-        if not more or freedom < 1:
+    def _wilks_p(self, targets: list[int], design: list[int], added: list[int]) -> float:
+        """Wilks's test that the added columns explain no more of the targets than the design."""
+        # The number of rows, with Bartlett's correction.
+        multiplier = len(self.rows) - len(design) - len(added) - (len(targets) - len(added) + 1) / 2
+        if not added or multiplier < 1:
             return 1.0
-        root = self.root / np.linalg.norm(self.root[:, -1])
-        sizes = []
-        for own in (known, known + more):
-            errors = root[:, new] - root[:, own] @ np.linalg.lstsq(root[:, own], root[:, new])[0]
-            sizes.append(np.linalg.slogdet(floored(errors.T @ errors))[1])
-        return float(chdtrc(len(new) * len(more), freedom * max(sizes[0] - sizes[1], 0)))
+        root = normalised(self.root)
+
+        def log_determinant_given(columns: list[int]) -> float:
+            coefficients = np.linalg.lstsq(root[:, columns], root[:, targets])[0]
+            return _log_determinant(root[:, targets] - root[:, columns] @ coefficients)
+
+        gain = max(log_determinant_given(design) - log_determinant_given(design + added), 0)
+        return float(chdtrc(len(targets) * len(added), multiplier * gain))
 
     def is_adequate(self, lags: Lags) -> bool:
-        """Whether the other lags add nothing to its one-step predictions."""
-        columns = self.columns(lags)
-        known, new = columns[: -lags.outputs], columns[-lags.outputs :]
-        more = [place for place in range(self.widest.regressors) if place not in known]
-        return self.gain_p_value(new, known, more) > SUSPECT
+        """Whether the other regressors add nothing to the one-step predictions of `lags`."""
+        design = self.design_columns(lags)
+        others = [column for column in range(self.widest.regressors) if column not in design]
+        return self._wilks_p(self.target_columns, design, others) > SIGNIFICANT_P
+
+    def _input_columns(self, matrix: int) -> tuple[list[int], list[int]]:
+        """The inputs that this matrix of B multiplies, and all older inputs with the constant."""
+        widest = self.widest
+        start = widest.output_regressors + matrix * widest.inputs
+        end = start + widest.inputs
+        return list(range(start, end)), [*range(end, widest.regressors), _CONSTANT_COLUMN]
 
     def has_feedback(self) -> bool:
-        """Whether outputs help to predict the inputs that follow them."""
-        wide, first = self.widest, self.widest.na * self.widest.outputs
-        start = first + wide.inputs * wide.feedthrough
-        newest = list(range(start, start + wide.inputs))
-        earlier = [*range(start + wide.inputs, wide.regressors), -1]
-        # With feedthrough, a row's input shows in that row's output without any feedback.
-        outputs = list(range(wide.outputs * wide.feedthrough, first))
-        return self.gain_p_value(newest, earlier, outputs) < SUSPECT
+        """Whether outputs help to predict the inputs that follow them: Granger causality."""
+        widest = self.widest
+        outputs = list(range(widest.output_regressors))
+        if widest.feedthrough:
+            # A row's input shows in that row's output without any feedback.
+            outputs = outputs[widest.outputs :]
+        inputs, older_inputs = self._input_columns(1 if widest.feedthrough else 0)
+        return self._wilks_p(inputs, older_inputs, outputs) < SIGNIFICANT_P
+
+    def feedthrough_p(self) -> float:
+        """The test that a row's inputs add nothing to the prediction of that row's outputs.
+
+        The widest lags must have feedthrough.
+        """
+        outputs = list(range(self.widest.output_regressors))
+        inputs, older_inputs = self._input_columns(0)
+        return self._wilks_p(self.target_columns, outputs + older_inputs, inputs)
+
+    def feedback_p(self) -> float:
+        """The test that past outputs add nothing to the prediction of the next row's inputs.
+
+        The widest lags must have feedthrough.
+        """
+        outputs = list(range(self.widest.output_regressors))
+        inputs, older_inputs = self._input_columns(0)
+        return self._wilks_p(inputs, older_inputs, outputs)
+
+
+def _log_determinant(residuals: Floats) -> float:
+    """Of the residuals' covariance, given a root of it."""
+    return float(np.linalg.slogdet(floored(residuals.T @ residuals)).logabsdet)
+
+
+def _widest_affordable(signals: Signals, all_rows: Ints, options: list[Lags]) -> Lags:
+    """The first option that keeps half of the rows and, if any can, half of each input's variation.
+
+    A step test may have all of that variation in its first few rows.
+    """
+
+    def variation(rows: Ints) -> Floats:
+        return len(rows) * signals.exogenous[rows].var(axis=0)
+
+    total_variation = variation(all_rows)
+    with_enough_rows = []
+    for lags in options[:-1]:
+        rows = lags.rows(signals)
+        if len(rows) < max(len(all_rows) / 2, MIN_ROWS_PER_COLUMN * len(lags.channel)):
+            continue
+        if (variation(rows) >= total_variation / 2).all():
+            return lags
+        with_enough_rows.append(lags)
+    return with_enough_rows[0] if with_enough_rows else options[-1]

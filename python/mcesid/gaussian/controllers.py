@@ -15,7 +15,7 @@ from mcesid.gaussian.signals import Channels
 
 
 class DiscreteSystem(Protocol):
-    """A python-control system, which is not imported unless one is given."""
+    """A python-control system, which is not imported unless such a system is given."""
 
     def isdtime(self) -> bool: ...
 
@@ -41,90 +41,107 @@ class PID:
 
     def __post_init__(self) -> None:
         for name in ("kp", "ki", "kd"):
-            require_finite(gain := as_floats(getattr(self, name), name), name)
-            own = getattr(self, name)
-            object.__setattr__(self, name, own.copy() if is_labelled(own) else read_only(gain))
+            given = getattr(self, name)
+            gain = as_floats(given, name)
+            require_finite(gain, name)
+            # Labels are kept until there is a model to match them with.
+            object.__setattr__(self, name, given.copy() if is_labelled(given) else read_only(gain))
 
 
 @dataclass(frozen=True)
 class Controller:
-    """a = C c + D e + on_state x + an offset + noise, and c' = A c + B e, for the error e."""
+    """a = C c + D e + state_gain x + an offset + noise, and c' = A c + B e.
+
+    Here e is the error, c the controller's state and x the plant's.
+    """
 
     A: Floats
     B: Floats
     C: Floats
     D: Floats
-    on_state: Floats
+    state_gain: Floats
     noise_root: Floats
-    integrated: Ints  # the input that each of the first entries of c is the integral term of
+    integrated_inputs: Ints  # those whose integral terms are the first entries of c
 
     @classmethod
-    def idle(cls, inputs: int, outputs: int, states: int) -> "Controller":
-        shapes = (
-            (0, 0),
-            (0, outputs),
-            (inputs, 0),
-            (inputs, outputs),
-            (inputs, states),
-            (inputs, inputs),
+    def open_loop(cls, inputs: int, outputs: int, states: int) -> "Controller":
+        """No feedback, so the action is the offset. The `with_` methods close the loop."""
+        return cls(
+            A=np.zeros((0, 0)),
+            B=np.zeros((0, outputs)),
+            C=np.zeros((inputs, 0)),
+            D=np.zeros((inputs, outputs)),
+            state_gain=np.zeros((inputs, states)),
+            noise_root=np.zeros((inputs, inputs)),
+            integrated_inputs=np.zeros(0, dtype=np.int64),
         )
-        a, b, c, d, on_state, noise = map(np.zeros, shapes)
-        return cls(a, b, c, d, on_state, noise, np.zeros(0, dtype=np.int64))
 
-    def as_policy(self, policy: LinearPolicy) -> "Controller":
-        (inputs, outputs), on_state = self.D.shape, self.on_state.copy()
-        if policy.gain.shape not in (self.D.shape, on_state.shape):
+    def with_policy(self, policy: LinearPolicy) -> "Controller":
+        if policy.gain.shape not in (self.D.shape, self.state_gain.shape):
             raise InputError(
                 f"policy's gain has shape {policy.gain.shape}; it must be (inputs, outputs) = "
-                f"{(inputs, outputs)}, or {on_state.shape} for the state of to_control."
+                f"{self.D.shape}, or {self.state_gain.shape} for the state of to_control."
             )
-        on_state[:, : policy.gain.shape[1]] = policy.gain
-        return replace(self, on_state=on_state, noise_root=square_root(policy.covariance))
+        state_gain = self.state_gain.copy()
+        state_gain[:, : policy.gain.shape[1]] = policy.gain
+        return replace(self, state_gain=state_gain, noise_root=square_root(policy.covariance))
 
-    def as_pid(self, pid: PID, channels: Channels) -> "Controller":
+    def with_pid(self, pid: PID, channels: Channels) -> "Controller":
+        """Its state is the integral terms and then the previous error."""
         inputs, outputs = self.D.shape
-        kp, ki, kd = (
-            self._gain(as_floats(in_gain_order(getattr(pid, name), channels, name), name), name)
-            for name in ("kp", "ki", "kd")
-        )
-        integrated = np.flatnonzero(ki.any(axis=1))
+        kp = _pid_matrix(pid.kp, channels, "kp")
+        ki = _pid_matrix(pid.ki, channels, "ki")
+        kd = _pid_matrix(pid.kd, channels, "kd")
+        integrated_inputs = np.flatnonzero(ki.any(axis=1))
         return replace(
             self,
-            A=np.diag(np.append(np.ones(len(integrated)), np.zeros(outputs))),
-            B=np.vstack([ki[integrated], np.eye(outputs)]),
-            C=np.hstack([np.eye(inputs)[:, integrated], -kd]),
+            A=np.diag(np.append(np.ones(len(integrated_inputs)), np.zeros(outputs))),
+            B=np.vstack([ki[integrated_inputs], np.eye(outputs)]),
+            C=np.hstack([np.eye(inputs)[:, integrated_inputs], -kd]),
             D=kp + ki + kd,
-            integrated=integrated,
+            integrated_inputs=integrated_inputs,
         )
 
-    def _gain(self, gain: Floats, name: str) -> Floats:
-        inputs, outputs = self.D.shape
-        if inputs == outputs:
-            return as_square(gain, inputs, name)
-        if gain.shape != self.D.shape and (gain.ndim or gain):
-            raise InputError(
-                f"The model has {inputs} inputs and {outputs} outputs, so they do not pair off. "
-                f"Give {name} as a matrix of shape {self.D.shape}."
-            )
-        return gain + np.zeros_like(self.D)
-
-    def as_system(self, system: Any) -> "Controller":
+    def with_control_system(self, system: Any) -> "Controller":
         """From python-control."""
+        inputs, outputs = self.D.shape
         if not system.isdtime():
             raise InputError(
                 "The controller is in continuous time. Give controller.sample(period)."
             )
-        if (system.noutputs, system.ninputs) != self.D.shape:
+        if (system.noutputs, system.ninputs) != (inputs, outputs):
             raise InputError(
                 f"The controller takes {system.ninputs} errors and gives {system.noutputs} inputs. "
-                f"Give one that takes {self.D.shape[1]} and gives {self.D.shape[0]}."
+                f"Give one that takes {outputs} and gives {inputs}."
             )
         try:
-            form = require("control", "control").ss(system)
+            state_space = require("control", "control").ss(system)
         except (TypeError, ValueError, NotImplementedError) as error:
             raise InputError(
                 f"The controller has no state-space form ({error}). Give a proper "
                 "control.StateSpace."
             ) from None
-        a, b, c, d = (as_floats(getattr(form, name), name) for name in "ABCD")
-        return replace(self, A=a, B=b, C=c, D=d)
+        return replace(
+            self,
+            A=as_floats(state_space.A, "A"),
+            B=as_floats(state_space.B, "B"),
+            C=as_floats(state_space.C, "C"),
+            D=as_floats(state_space.D, "D"),
+        )
+
+
+def _pid_matrix(given: ArrayLike, channels: Channels, name: str) -> Floats:
+    """A PID gain as [inputs, outputs]."""
+    gain = as_floats(in_gain_order(given, channels, name), name)
+    inputs = len(channels.inputs)
+    outputs = len(channels.outputs)
+    if inputs == outputs:
+        return as_square(gain, inputs, name)
+    if gain.ndim == 0 and gain == 0:
+        return np.zeros((inputs, outputs))
+    if gain.shape != (inputs, outputs):
+        raise InputError(
+            f"The model has {inputs} inputs and {outputs} outputs, so they do not pair off. "
+            f"Give {name} as a matrix of shape {(inputs, outputs)}."
+        )
+    return gain

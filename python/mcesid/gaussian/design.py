@@ -1,4 +1,8 @@
-"""The regression of o' on its lags, reduced to a triangular factor a few rows at a time."""
+"""The ARX regression of the next observation o' on its lags, in square-root form.
+
+A transition is the vector z = [regressors, o', 1]. Least squares needs only the second moments
+Σ zz', and those are kept as a triangular root R with R'R = Σ zz', which is better conditioned.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,111 +17,133 @@ from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
 from mcesid.gaussian.signals import Signals
 
-_ENTRIES_AT_ONCE = 1 << 16
-_QR_BLOCK = 16
+# A regression is tried unasked only if it has this many rows for each column.
+MIN_ROWS_PER_COLUMN = 4
+_BATCH_ENTRIES = 1 << 16
+_QR_BLOCK_SIZE = 16
 # A spread below this share of the level is rounding.
-_CONSTANT = 1e-13
+_CONSTANT_TOLERANCE = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
 class Lags(Fields):
-    """z = [o_t, ..., o_{t-na+1}, a_{t-delay}, ..., a_{t-delay-nb+1}, o_{t+1}, 1].
+    """An ARX structure: z = [o_t, ..., o_{t-na+1}, a_{t-delay}, ..., a_{t-delay-nb+1}, o_{t+1}, 1].
 
-    Here a holds the inputs and then the disturbances. With feedthrough, a_{t+1} leads its lags.
+    Here a holds the exogenous inputs: the actions and then the disturbances. `inputs` counts both.
+    With feedthrough, a_{t+1} comes before the lags of a.
     """
 
     outputs: int
     inputs: int
     na: int
     nb: int
-    delay: int | tuple[int, ...]  # one for each input only where they differ
+    delay: int | tuple[int, ...]  # a tuple only if the inputs' delays differ
     feedthrough: bool = False
 
     def with_delays(self, delays: Sequence[int]) -> "Lags":
-        return replace(
-            self, delay=tuple(delays) if len(set(delays)) > 1 else max(delays, default=0)
-        )
+        if len(set(delays)) > 1:
+            return replace(self, delay=tuple(delays))
+        return replace(self, delay=max(delays, default=0))
 
     @property
     def delays(self) -> tuple[int, ...]:
+        """Of each input."""
         return self.delay if isinstance(self.delay, tuple) else (self.delay,) * self.inputs
 
     @property
     def past_actions(self) -> int:
-        """How many a prediction needs, the present one included."""
+        """How many actions a prediction needs, counting the present action."""
         return max(self.delays) + self.nb if self.inputs and self.nb else 0
 
     @property
     def memory(self) -> int:
+        """How many rows a prediction needs, counting the present row."""
         return max(self.na, self.past_actions, 1)
 
     @property
+    def input_matrices(self) -> int:
+        """How many matrices B has: nb, and another for any feedthrough."""
+        return self.nb + 1 if self.feedthrough else self.nb
+
+    @property
+    def output_regressors(self) -> int:
+        """How many of the regressors are past outputs. They come first."""
+        return self.na * self.outputs
+
+    @property
     def regressors(self) -> int:
-        return self.na * self.outputs + (self.nb + self.feedthrough) * self.inputs
+        return self.output_regressors + self.input_matrices * self.inputs
 
     @cached_property
     def channel(self) -> Ints:
-        """Of each entry of z but the last, counting outputs and then inputs."""
-        outputs, inputs = np.arange(self.outputs), self.outputs + np.arange(self.inputs)
+        """The channel of each entry of z but the 1, counting outputs and then inputs."""
+        outputs = np.arange(self.outputs)
+        inputs = self.outputs + np.arange(self.inputs)
         return np.concatenate(
-            [np.tile(outputs, self.na), np.tile(inputs, self.nb + self.feedthrough), outputs]
+            [np.tile(outputs, self.na), np.tile(inputs, self.input_matrices), outputs]
         )
 
     @cached_property
     def age(self) -> Ints:
-        """The steps by which each entry of z but the last precedes t."""
-        return np.concatenate(
-            [
-                np.arange(self.na).repeat(self.outputs),
-                np.full(self.inputs * self.feedthrough, -1),
-                (np.arange(self.nb)[:, None] + np.array(self.delays, dtype=np.int64)).ravel(),
-                np.full(self.outputs, -1),
-            ]
-        )
+        """The steps by which each entry of z but the 1 precedes t."""
+        past_outputs = np.arange(self.na).repeat(self.outputs)
+        next_inputs = np.full(self.inputs if self.feedthrough else 0, -1)
+        past_inputs = np.arange(self.nb)[:, None] + np.array(self.delays, dtype=np.int64)
+        next_outputs = np.full(self.outputs, -1)
+        return np.concatenate([past_outputs, next_inputs, past_inputs.ravel(), next_outputs])
+
+    @property
+    def regressor_channel(self) -> Ints:
+        return self.channel[: self.regressors]
 
     @cached_property
     def terms(self) -> list[tuple[int, int]]:
         """The channel and age of each regressor."""
-        return list(zip(self.channel.tolist(), self.age.tolist(), strict=True))[: self.regressors]
+        ages = self.age[: self.regressors]
+        return list(zip(self.regressor_channel.tolist(), ages.tolist(), strict=True))
 
     def rows(self, signals: Signals) -> Ints:
-        """Those that a transition leaves, and for which all of z was logged."""
+        """The rows that a transition leaves, and for which all of z was logged."""
         rows = signals.departures(self.memory)
-        return rows[~np.isin(rows + 1, signals.repeats)] if self.feedthrough else rows
+        if self.feedthrough:
+            return rows[~np.isin(rows + 1, signals.imputed_rows)]
+        return rows
 
     def gather(self, values: Floats, rows: Ints) -> Floats:
         """z without its 1, for the transitions that leave `rows`."""
         width = values.shape[1]
-        return values.ravel().take((rows * width)[:, None] + (self.channel - self.age * width))
+        offsets = self.channel - self.age * width
+        return values.ravel().take((rows * width)[:, None] + offsets)
 
     def batches(self, rows: Ints) -> list[Ints]:
-        size = max(_ENTRIES_AT_ONCE // len(self.channel), 2 * len(self.channel))
+        columns = len(self.channel)
+        size = max(_BATCH_ENTRIES // columns, 2 * columns)
         return [rows[first : first + size] for first in range(0, len(rows), size)]
 
 
 @dataclass(frozen=True)
 class Units:
-    """Each channel's working value is (reading - centre) / scale."""
+    """A standardisation. Each channel's value in working units is (reading - centre) / scale."""
 
     centre: Floats
     scale: Floats
 
     @classmethod
     def of(cls, signals: Signals, is_centred: bool) -> "Units":
-        columns = [*signals.observations.T, *signals.drivers[signals.departures()].T]
-        centre = np.array([column.mean() if is_centred else 0.0 for column in columns])
-        scale = np.array(
-            [
-                np.sqrt(np.mean((column - level) ** 2))
-                for column, level in zip(columns, centre, strict=True)
-            ]
-        )
-        return cls.from_spreads(centre, scale)
+        centres = []
+        spreads = []
+        for column in signals.readings():
+            centre = column.mean() if is_centred else 0.0
+            centres.append(centre)
+            spreads.append(np.sqrt(np.mean((column - centre) ** 2)))
+        return cls.from_spreads(np.array(centres), np.array(spreads))
 
     @classmethod
-    def from_spreads(cls, centre: Floats, scale: Floats) -> "Units":
+    def from_spreads(cls, centre: Floats, spread: Floats) -> "Units":
+        """A constant channel has no spread, so it is scaled by its level."""
         level = np.where(centre == 0, 1.0, np.abs(centre))
-        return cls(centre, np.where(scale > _CONSTANT * np.abs(centre), scale, level))
+        is_varying = spread > _CONSTANT_TOLERANCE * np.abs(centre)
+        return cls(centre, np.where(is_varying, spread, level))
 
     def to_working(self, channels: Ints) -> Floats:
         """The matrix that takes [readings of `channels`, 1] to working units."""
@@ -127,66 +153,85 @@ class Units:
 
     def restore(self, lags: Lags, coefficients: Floats) -> Floats:
         """Coefficients [..., outputs, regressors + 1] in the readings' units."""
-        restored = (
-            self.scale[: lags.outputs, None]
-            * coefficients
-            @ self.to_working(lags.channel[: lags.regressors])
-        )
+        output_scale = self.scale[: lags.outputs, None]
+        restored = output_scale * coefficients @ self.to_working(lags.regressor_channel)
         restored[..., -1] += self.centre[: lags.outputs]
         return restored
 
     def restore_covariance(self, covariance: Floats) -> Floats:
+        """A covariance [..., outputs, outputs] in the readings' units."""
         scale = self.scale[: covariance.shape[-1]]
         return covariance * scale * scale[:, None]
 
 
-def usable_rows(signals: Signals, lags: Lags, intercept: bool) -> Ints:
-    needed = lags.regressors + intercept + lags.outputs
+def checked_rows(signals: Signals, lags: Lags, intercept: bool) -> Ints:
+    """`lags.rows`, if there are enough of them for a regression that fits in memory."""
+    columns = lags.regressors + int(intercept) + lags.outputs
     rows = lags.rows(signals)
-    if len(rows) < needed:
+    if len(rows) < columns:
         raise InputError(
             f"{lags.outputs:,} outputs and {lags.inputs:,} inputs at lags ({lags.na:,}, "
-            f"{lags.nb:,}) and delay {lags.delay} need at least {needed:,} transitions with all "
+            f"{lags.nb:,}) and delay {lags.delay} need at least {columns:,} transitions with all "
             f"their lags, and the logs have {len(rows):,}. Give more logs or fewer lags. Rows "
             "must be time, and columns channels."
         )
-    require_memory(32 * needed**2, f"A regression on {needed:,} columns", "Use fewer lags.")
+    require_memory(32 * columns**2, f"A regression on {columns:,} columns", "Use fewer lags.")
     return rows
 
 
-def factor(signals: Signals, lags: Lags, units: Units, rows: Ints) -> Floats:
-    """R with R'R = Σ weight zz' over the transitions that leave `rows`, in working units."""
+def moment_root(signals: Signals, lags: Lags, units: Units, rows: Ints) -> Floats:
+    """R with R'R = Σ weight zz' over the transitions that leave `rows`, in working units.
+
+    It is a QR factorisation updated batch by batch, so the design matrix is never held whole.
+    """
     size = len(lags.channel) + 1
-    centre, scale = units.centre[lags.channel], units.scale[lags.channel]
-    values, triangle = np.ascontiguousarray(signals.values), np.zeros((size, size), order="F")
+    centre = units.centre[lags.channel]
+    values = np.ascontiguousarray(signals.values)
+    root = np.zeros((size, size), order="F")
     for batch in lags.batches(rows):
         block = np.ones((len(batch), size), order="F")
         np.subtract(lags.gather(values, batch), centre, out=block[:, :-1])
         block *= np.sqrt(signals.weight[batch])[:, None]
-        triangle = dtpqrt(
-            0, min(_QR_BLOCK, size), triangle, block, overwrite_a=True, overwrite_b=True
+        root = dtpqrt(
+            0, min(_QR_BLOCK_SIZE, size), root, block, overwrite_a=True, overwrite_b=True
         )[0]
-    return np.triu(triangle) / np.append(scale, 1.0)
+    return np.triu(root) / np.append(units.scale[lags.channel], 1.0)
 
 
-def yule_walker_factor(signals: Signals, lags: Lags, intercept: bool) -> tuple[Floats, Units]:
-    """The same for block Toeplitz moments, which are those of runs padded with their mean."""
-    pairs = signals.departures() if lags.inputs else np.arange(len(signals.values))
+def normalised(root: Floats) -> Floats:
+    """A root of E[zz'], from a root of Σ zz'. The constant's column gives the total weight."""
+    return root / np.linalg.norm(root[:, -1])
+
+
+def yule_walker_root(signals: Signals, lags: Lags, is_centred: bool) -> tuple[Floats, Units]:
+    """`moment_root` for the Yule-Walker equations, and its units.
+
+    Their block Toeplitz moments are those of segments padded at both ends with the mean.
+    """
     if (signals.weight[signals.departures()] != 1).any():
         raise InputError(
             "method='moments' takes neither a target nor counts. Use method='likelihood'."
         )
-    lengths = signals.lengths - bool(lags.inputs)
-    centre = signals.values[pairs].mean(axis=0) * intercept
-    units = Units.from_spreads(
-        centre, np.sqrt(np.mean((signals.values[pairs] - centre) ** 2, axis=0))
-    )
-    spaced = lengths + 2 * lags.memory
-    values = np.tile(centre, (spaced.sum(), 1))
-    values[spans(starts_of(spaced)[:-1] + lags.memory, lengths)] = signals.values[pairs]
-    padded = Signals(signals.channels, values, spaced, np.ones(len(values)))
-    triangle = factor(padded, lags, units, padded.departures(lags.memory))
+    if lags.inputs:  # a segment's last row has no action
+        rows = signals.departures()
+        lengths = signals.lengths - 1
+    else:
+        rows = np.arange(len(signals.values))
+        lengths = signals.lengths
+    channels = signals.values.shape[1]
+    centre = signals.values[rows].mean(axis=0) if is_centred else np.zeros(channels)
+    spread = np.sqrt(np.mean((signals.values[rows] - centre) ** 2, axis=0))
+    units = Units.from_spreads(centre, spread)
+
+    padded_lengths = lengths + 2 * lags.memory
+    first_rows = starts_of(padded_lengths)[:-1] + lags.memory
+    values = np.tile(centre, (padded_lengths.sum(), 1))
+    values[spans(first_rows, lengths)] = signals.values[rows]
+    padded = Signals(signals.channels, values, padded_lengths, np.ones(len(values)))
+    root = moment_root(padded, lags, units, padded.departures(lags.memory))
+
     # The padding is not counted, and centred columns are uncorrelated with the constant.
-    triangle[:, -1] = 0.0
-    constant = np.sqrt(len(pairs)) * np.eye(len(triangle))[-1]
-    return triangle_of(triangle, constant), units
+    root[:, -1] = 0.0
+    constant_row = np.zeros(len(root))
+    constant_row[-1] = np.sqrt(len(rows))
+    return triangle_of(root, constant_row), units

@@ -1,11 +1,16 @@
 """`gaussian.fit`: the stationary linear model."""
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from mcesid.api.gaussian.model import GaussianModel
-from mcesid.api.logs import Logs, episodes_of
-from mcesid.gaussian.fitting import Delay, fit_data
-from mcesid.gaussian.policy import LinearPolicy, LoggingPolicy
+from mcesid.base.checks import LONGEST_HORIZON, is_auto, number_in, one_of, whole_number
+from mcesid.base.errors import InputError
+from mcesid.gaussian.fitting import METHODS, ArxOptions, Delay, fit_arx
+from mcesid.gaussian.logging_policies import LoggingPolicy
+from mcesid.gaussian.model import GaussianModel
+from mcesid.gaussian.policy import LinearPolicy
+from mcesid.gaussian.selection import ORDER_LIMITS
+from mcesid.logs.logs import Logs, episodes_of
 
 
 def fit(
@@ -50,5 +55,31 @@ def fit(
         threads: For the linear algebra; 1 by default.
         progress: Whether to show progress; by default, on a terminal.
     """
-    keywords = dict(locals())
-    return GaussianModel(fit_data(episodes_of(keywords.pop("logs")).moves(), **keywords))
+    episodes = episodes_of(logs).moves()
+    options = ArxOptions(
+        lags=lags,
+        delay=delay,
+        select=one_of(select, "select", ORDER_LIMITS),
+        method=one_of(method, "method", METHODS),
+        feedthrough=_checked_feedthrough(feedthrough),
+        intercept=bool(intercept),
+        structure=structure,
+        lookahead=_checked_lookahead(lookahead),
+        penalty=number_in(penalty, "penalty", 0),
+        max_iterations=whole_number(max_iterations, "max_iterations"),
+        logging_policy=logging_policy,
+        target=target,
+    )
+    return GaussianModel(fit_arx(episodes, options, threads, progress), logs)
+
+
+def _checked_feedthrough(feedthrough: object) -> bool:
+    if not isinstance(feedthrough, bool | np.bool_):
+        raise InputError(f"feedthrough must be True or False, not {feedthrough!r}.")
+    return bool(feedthrough)
+
+
+def _checked_lookahead(lookahead: object) -> int | None:
+    if is_auto(lookahead):
+        return None
+    return whole_number(lookahead, "lookahead, unless 'auto',", 0, LONGEST_HORIZON)

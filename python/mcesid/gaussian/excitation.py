@@ -1,56 +1,109 @@
-"""Which coefficients the logs cannot determine, and why."""
+"""Persistence of excitation: which coefficients the logs cannot determine, and why."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, Ints
 from mcesid.base.errors import listing
 from mcesid.gaussian.design import Lags
-from mcesid.gaussian.least_squares import split
-from mcesid.gaussian.signals import Signals
+from mcesid.gaussian.least_squares import FILE_PRECISION, RANK_TOLERANCE, design_and_targets
+from mcesid.gaussian.signals import Channels, Signals
 
-RANK_TOLERANCE = 1e-10
-# A relation between channels that holds to the precision at which files are usually written.
-ROUNDING = 1e-5
-_INVOLVED = 1e-3
-_FEWEST_CHANGES = 3
-
-
-def _null_space(columns: Floats, tolerance: float) -> Floats:
-    _, values, vectors = np.linalg.svd(columns)
-    return vectors[(values > tolerance).sum() :]
+_INTERCEPT = -1  # stands for the channel of the constant regressor
+# A regressor with a smaller weight than this takes no part in a dependency of unit length.
+_NEGLIGIBLE_WEIGHT = 1e-3
+# An input must leave its usual level in this many samples to be told apart from the offset.
+_MIN_EXCITED_SAMPLES = 3
 
 
-def _relations(known: Floats, channel: Ints, outputs: int) -> list[Floats]:
-    """Combinations of regressors that are zero throughout the logs.
+def find_unidentified(
+    root: Floats, signals: Signals, lags: Lags, is_used: Bools
+) -> tuple[Bools, list[str]]:
+    """Which of [regressors, 1] have an unidentified coefficient, and a warning for each cause.
 
-    A smooth output is nearly a combination of its own lags, so only exact ones count there.
+    `is_used` marks those that the model has a coefficient for.
     """
-    found = list(_null_space(known, RANK_TOLERANCE))
-    for own in np.unique(channel[channel >= 0]):
-        # An output is compared with the other channels, and an input with its own past too.
-        column = int((channel == own).argmax())
-        others = channel != own if own < outputs else np.arange(len(channel)) != column
+    intercept = bool(is_used[-1])
+    design, _ = design_and_targets(root, lags, intercept)
+    channel = np.append(lags.regressor_channel, _INTERCEPT)
+    warnings: dict[frozenset[int], str] = {}  # by the channels concerned
+
+    constant = design[:, -1]
+    spread = np.linalg.norm(design - np.outer(constant, constant @ design), axis=0)
+    is_constant = (spread < RANK_TOLERANCE) & is_used & (channel != _INTERCEPT)
+    for index in np.unique(channel[is_constant]).tolist():
+        warnings[frozenset([index])] = _constant_warning(index, signals.channels)
+
+    is_unidentified = is_constant.copy()
+    varying = np.flatnonzero(is_used & ~is_constant)
+    for weights in _linear_dependencies(design[:, varying], channel[varying], lags.outputs):
+        collinear = varying[np.abs(weights) > _NEGLIGIBLE_WEIGHT]
+        is_unidentified[collinear] = True
+        involved = frozenset(channel[collinear].tolist()) - {_INTERCEPT}
+        warnings.setdefault(involved, _collinearity_warning(involved, signals.channels))
+
+    if intercept and lags.nb:
+        for index, warning in _weak_inputs(signals, lags):
+            warnings.setdefault(frozenset([index]), warning)
+    return is_unidentified, list(warnings.values())
+
+
+def _linear_dependencies(design: Floats, channel: Ints, outputs: int) -> list[Floats]:
+    """Combinations of regressors, each of unit length, that are zero throughout the logs.
+
+    A smooth output is nearly a combination of its past values, so only exact ones count there.
+    """
+    if len(channel) == 0:
+        return []
+    _, singular_values, right = np.linalg.svd(design)
+    rank = (singular_values > RANK_TOLERANCE).sum()
+    dependencies = list(right[rank:])
+
+    for index in np.unique(channel[channel != _INTERCEPT]):
+        newest = int((channel == index).argmax())
+        # An output is regressed on the other channels, and an input on its past values too.
+        is_other = channel != index if index < outputs else np.arange(len(channel)) != newest
         weights = np.zeros(len(channel))
-        weights[others] = np.linalg.lstsq(known[:, others], known[:, column], rcond=ROUNDING)[0]
-        weights[column] = -1.0
-        if np.linalg.norm(known @ weights) < ROUNDING:
-            found.append(weights / np.linalg.norm(weights))
-    return found
+        weights[is_other] = np.linalg.lstsq(
+            design[:, is_other], design[:, newest], rcond=FILE_PRECISION
+        )[0]
+        weights[newest] = -1.0
+        if np.linalg.norm(design @ weights) < FILE_PRECISION:
+            dependencies.append(weights / np.linalg.norm(weights))
+    return dependencies
 
 
-def _explain(involved: frozenset[int], signals: Signals, is_constant: bool) -> str:
-    names, first_input = signals.channels.names, len(signals.channels.outputs)
-    outputs = listing(names[c] for c in sorted(involved) if c < first_input)
-    inputs = listing(names[c] for c in sorted(involved) if c >= first_input)
-    if is_constant:
-        kind = (
-            f"The input {inputs} does not excite the system: it"
-            if inputs
-            else f"The output {outputs}"
-        )
-        return (
-            f"{kind} is constant, so its coefficients are not identified. Vary it, or leave it out."
-        )
+def _weak_inputs(signals: Signals, lags: Lags) -> Iterator[tuple[int, str]]:
+    """The channel of each input that is constant in all but a few samples, with a warning."""
+    rows = lags.rows(signals)
+    for index, name in enumerate(signals.channels.drivers):
+        values = signals.exogenous[rows - lags.delays[index], index]
+        excited = int((values != np.median(values)).sum())
+        if 0 < excited < _MIN_EXCITED_SAMPLES:
+            warning = (
+                f"The input {name!r} hardly excites the system: it is constant in all but "
+                f"{excited} of {len(rows):,} samples, so its coefficients in B are barely "
+                "identified apart from the offset. Log more before the step, or vary it."
+            )
+            yield lags.outputs + index, warning
+
+
+def _constant_warning(index: int, channels: Channels) -> str:
+    name = listing([channels.names[index]])
+    if index < len(channels.outputs):
+        subject = f"The output {name}"
+    else:
+        subject = f"The input {name} does not excite the system: it"
+    return (
+        f"{subject} is constant, so its coefficients are not identified. Vary it, or leave it out."
+    )
+
+
+def _collinearity_warning(involved: frozenset[int], channels: Channels) -> str:
+    first_input = len(channels.outputs)
+    outputs = listing(channels.names[index] for index in sorted(involved) if index < first_input)
+    inputs = listing(channels.names[index] for index in sorted(involved) if index >= first_input)
     if outputs and inputs:
         return (
             f"The input {inputs} is an exact function of {outputs}, as under feedback with no "
@@ -66,39 +119,3 @@ def _explain(involved: frozenset[int], signals: Signals, is_constant: bool) -> s
         f"The channel {outputs or inputs} does not excite the system at this many lags, so its "
         "coefficients are not identified. Vary it more, or use fewer lags."
     )
-
-
-def examine(root: Floats, signals: Signals, lags: Lags, is_used: Bools) -> tuple[Bools, list[str]]:
-    """Which used entries of u have an unidentified coefficient, and a message for each cause."""
-    intercept = bool(is_used[-1])
-    known, _ = split(root, lags, intercept)
-    channel = np.append(lags.channel[: lags.regressors], -1)
-    is_hidden, messages = np.zeros(len(channel), dtype=bool), {}
-    is_constant = (
-        np.linalg.norm(known - np.outer(known[:, -1], known[:, -1] @ known), axis=0)
-        < RANK_TOLERANCE
-    )
-    is_constant &= is_used & (channel >= 0)
-    for own in np.unique(channel[is_constant]).tolist():
-        messages[frozenset([own])] = _explain(frozenset([own]), signals, True)
-    varying = np.flatnonzero(is_used & ~is_constant)
-    relations = (
-        _relations(known[:, varying], channel[varying], lags.outputs) if len(varying) else []
-    )
-    for relation in relations:
-        is_involved = np.abs(relation) > _INVOLVED
-        is_hidden[varying[is_involved]] = True
-        involved = frozenset(channel[varying[is_involved]].tolist()) - {-1}
-        messages.setdefault(involved, _explain(involved, signals, False))
-    rows = lags.rows(signals)
-    for own, name in enumerate(signals.channels.drivers if lags.nb else ()):
-        column = signals.drivers[rows - lags.delays[own], own]
-        changes = int((column != np.median(column)).sum())
-        if 0 < changes < _FEWEST_CHANGES and intercept:
-            messages.setdefault(
-                frozenset([lags.outputs + own]),
-                f"The input {name!r} hardly excites the system: it is constant in all but "
-                f"{changes} of {len(rows):,} samples, so its coefficients in B are barely "
-                "identified apart from the offset. Log more before the step, or vary it.",
-            )
-    return is_hidden | is_constant, list(messages.values())

@@ -1,4 +1,4 @@
-"""The fit with every moment free, which is least squares at any lookahead."""
+"""The ARX fit by least squares. With no mask and no penalty, every lookahead gives this fit."""
 
 import math
 from dataclasses import dataclass
@@ -10,23 +10,26 @@ from mcesid.gaussian.design import Lags, Units
 from mcesid.gaussian.system import System
 from mcesid.gaussian.uncertainty import Uncertainty
 
-# Both are in working units, where each channel has variance 1.
+# All four are in working units, where each channel has variance 1.
+RANK_TOLERANCE = 1e-10
+FILE_PRECISION = 1e-5  # to which readings are usually written
 VARIANCE_FLOOR = 1e-18
-_CORRELATION_FLOOR = 1e-10
+_CORRELATION_FLOOR = 1e-10  # on the eigenvalues of a correlation matrix
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """In working units."""
+    """A fitted ARX model, in working units."""
 
     coefficients: Floats  # [outputs, regressors + 1]
-    covariance: Floats
+    covariance: Floats  # of the noise
     uncertainty: Uncertainty
 
     def system(self, lags: Lags, units: Units) -> System:
         """In the readings' units."""
+        coefficients = units.restore(lags, self.coefficients)
         covariance = units.restore_covariance(floored(self.covariance))
-        return System(lags, units.restore(lags, self.coefficients)[None], covariance[None])
+        return System(lags, coefficients[None], covariance[None])
 
 
 def floored(covariance: Floats) -> Floats:
@@ -34,28 +37,30 @@ def floored(covariance: Floats) -> Floats:
     scale = np.sqrt(covariance.diagonal().clip(min=VARIANCE_FLOOR))
     correlation = covariance / scale / scale[:, None]
     np.fill_diagonal(correlation, 1.0)
-    values, vectors = np.linalg.eigh(correlation)
-    if values[0] >= _CORRELATION_FLOOR and covariance.diagonal().min() >= VARIANCE_FLOOR:
+    eigenvalues, eigenvectors = np.linalg.eigh(correlation)
+    if eigenvalues[0] >= _CORRELATION_FLOOR and covariance.diagonal().min() >= VARIANCE_FLOOR:
         return covariance
-    root = scale[:, None] * vectors * np.sqrt(values.clip(min=_CORRELATION_FLOOR))
+    root = scale[:, None] * eigenvectors * np.sqrt(eigenvalues.clip(min=_CORRELATION_FLOOR))
     return root @ root.T
 
 
-def split(root: Floats, lags: Lags, intercept: bool) -> tuple[Floats, Floats]:
-    """A factor's columns for u, and for o'."""
-    known = np.column_stack([root[:, : lags.regressors], root[:, -1] * intercept])
-    return known, root[:, lags.regressors : -1]
+def design_and_targets(root: Floats, lags: Lags, intercept: bool) -> tuple[Floats, Floats]:
+    """A root's columns for [regressors, 1], and for o'. With no intercept the 1's is zero."""
+    constant = root[:, -1] if intercept else np.zeros(len(root))
+    design = np.column_stack([root[:, : lags.regressors], constant])
+    return design, root[:, lags.regressors : -1]
 
 
 def solve(root: Floats, lags: Lags, intercept: bool, samples: float, tolerance: float) -> Estimate:
-    """root'root is E[zz']. What the logs do not determine gets the solution of least norm."""
-    known, new = split(root, lags, intercept)
-    left, values, right = np.linalg.svd(known, full_matrices=False)
-    is_kept = values > tolerance * max(values[0], 1.0)
-    inverse = right[is_kept].T / values[is_kept]
-    coefficients = (inverse @ (left[:, is_kept].T @ new)).T
-    errors = new - known @ coefficients.T
-    covariance = errors.T @ errors
-    freedom = max(samples - int(is_kept.sum()), 1.0)
-    mixing = triangle_of(errors).T / math.sqrt(freedom)
-    return Estimate(coefficients, covariance, Uncertainty(inverse.T[:, None], mixing, freedom))
+    """Minimum-norm least squares by truncated SVD, where root'root is E[zz']."""
+    design, targets = design_and_targets(root, lags, intercept)
+    left, singular_values, right = np.linalg.svd(design, full_matrices=False)
+    is_kept = singular_values > tolerance * max(singular_values[0], 1.0)
+    inverse_root = right[is_kept].T / singular_values[is_kept]
+    coefficients = (inverse_root @ (left[:, is_kept].T @ targets)).T
+
+    residuals = targets - design @ coefficients.T
+    degrees_of_freedom = max(samples - int(is_kept.sum()), 1.0)
+    mixing = triangle_of(residuals).T / math.sqrt(degrees_of_freedom)
+    uncertainty = Uncertainty(inverse_root.T[:, None], mixing, degrees_of_freedom)
+    return Estimate(coefficients, residuals.T @ residuals, uncertainty)

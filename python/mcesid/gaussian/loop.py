@@ -1,4 +1,4 @@
-"""Running a system under a controller: by its exact moments, or by sampling."""
+"""The closed loop of a system and a controller: its exact moments, and its simulation."""
 
 import math
 from collections.abc import Iterator
@@ -18,110 +18,161 @@ from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import Plant, System
 
 OVERFLOW = "The run overflows, since the loop is unstable. Shorten the horizon, or change the gain."
-_NO_SOLUTION = (
+_ILL_POSED = (
     "The controller and the feedthrough form a loop within one step, which may have no single "
     "solution. Lower the controller's gain, or delay it by a step."
 )
-_SLOWEST_RATE, _SETTLED = 0.9, 1e-10
+# For the Jacobi iteration that solves an algebraic loop under saturation.
+_MAX_CONTRACTION_RATE = 0.9
+_JACOBI_TOLERANCE = 1e-10
+
+
+@dataclass(frozen=True)
+class LoopMatrices:
+    """A linear function of the loop's state, the policy's unit noise and the given signals.
+
+    Those signals are the feedforward, the reference and the disturbances.
+    """
+
+    on_state: Floats
+    on_noise: Floats
+    on_signals: Floats
 
 
 @dataclass(frozen=True)
 class Loop:
-    """Its state is the plant's and then the controller's, with a column for each episode."""
+    """A closed loop. Its state is the plant's and then the controller's, a column an episode.
+
+    With feedthrough an action changes the error that it answers, which is an algebraic loop.
+    """
 
     plant: Plant
     controller: Controller
     limits: Floats | None = None
 
     @cached_property
-    def _coupling(self) -> Floats:
-        """With feedthrough an action changes the error that it answers, within the step."""
+    def _return_difference(self) -> Floats:
+        """I + D_controller D_plant."""
         inputs = len(self.controller.D)
         return np.eye(inputs) + self.controller.D @ self.plant.direct[..., :inputs]
 
     @cached_property
-    def _resolvent(self) -> Floats:
-        if (np.linalg.slogdet(self._coupling)[0] == 0).any():
-            raise InputError(_NO_SOLUTION)
-        return np.asarray(np.linalg.inv(self._coupling), dtype=np.float64)
+    def _inverse_return_difference(self) -> Floats:
+        if (np.linalg.slogdet(self._return_difference).sign == 0).any():
+            raise InputError(_ILL_POSED)
+        return np.asarray(np.linalg.inv(self._return_difference), dtype=np.float64)
 
     @cached_property
-    def _crosstalk(self) -> tuple[Floats, int]:
-        """How one input's clipping moves the others, and the sweeps in which that settles."""
-        own = np.diagonal(self._coupling, axis1=-2, axis2=-1)[..., None]
-        crosstalk = self._coupling / np.where(own > 0, own, np.nan) - np.eye(own.shape[-2])
-        model = crosstalk[(0,) * (crosstalk.ndim - 2)]  # which leads any draws
-        rate = (
-            np.inf
-            if np.isnan(model).any()
-            else np.abs(np.linalg.eigvals(np.abs(model))).max(initial=0)
-        )
-        if rate > _SLOWEST_RATE:
-            raise InputError(_NO_SOLUTION)
-        sweeps = math.ceil(math.log(_SETTLED) / math.log(rate)) if rate else len(model)
-        return crosstalk, sweeps * bool(model.any())
+    def _crosstalk(self) -> Floats:
+        """How an input's saturation moves the others. It is NaN where the loop is ill-posed."""
+        diagonal = np.diagonal(self._return_difference, axis1=-2, axis2=-1)[..., None]
+        identity = np.eye(len(self.controller.D))
+        return self._return_difference / np.where(diagonal > 0, diagonal, np.nan) - identity
 
-    def _clipped(self, unlimited: Floats) -> tuple[Floats, Floats]:
-        """What the controller asks for once the limits have had their effect, and what it gets."""
+    @cached_property
+    def _jacobi_sweeps(self) -> int:
+        """How many the crosstalk needs to settle. Among draws, the first is the fitted model."""
+        crosstalk = self._crosstalk if self._crosstalk.ndim == 2 else self._crosstalk[0]
+        if np.isnan(crosstalk).any():
+            raise InputError(_ILL_POSED)
+        if not crosstalk.any():
+            return 0
+        rate = np.abs(np.linalg.eigvals(np.abs(crosstalk))).max()
+        if rate > _MAX_CONTRACTION_RATE:
+            raise InputError(_ILL_POSED)
+        if rate == 0:  # nilpotent, so each sweep settles another input
+            return len(crosstalk)
+        return math.ceil(math.log(_JACOBI_TOLERANCE) / math.log(rate))
+
+    def _saturate(self, unlimited: Floats) -> tuple[Floats, Floats]:
+        """What the controller commands once the limits have had their effect, and the action."""
         if self.limits is None:
             return unlimited, unlimited
-        (crosstalk, sweeps), wanted, ends = self._crosstalk, unlimited, self.limits[..., None]
-        for _ in range(sweeps):
-            wanted = unlimited - crosstalk @ (wanted.clip(*ends) - unlimited)
-        return wanted, wanted.clip(*ends)
+        low, high = self.limits[..., None]
+        command = unlimited
+        for _ in range(self._jacobi_sweeps):
+            command = unlimited - self._crosstalk @ (command.clip(low, high) - unlimited)
+        return command, command.clip(low, high)
+
+    def _next_controller_state(self, state: Floats, error: Floats, excess: Floats) -> Floats:
+        """With anti-windup by conditional integration. `excess` is the command less the action."""
+        controller = self.controller
+        next_state = controller.A @ state + controller.B @ error
+        integrals = np.s_[..., : len(controller.integrated_inputs), :]
+        increments = (next_state - state)[integrals]
+        is_winding_up = excess[..., controller.integrated_inputs, :] * increments > 0
+        next_state[integrals] = np.where(is_winding_up, state[integrals], next_state[integrals])
+        return next_state
 
     def step(
-        self, state: Floats, offset: Floats, reference: Floats, push: Floats
+        self, state: Floats, feedforward: Floats, reference: Floats, disturbance: Floats
     ) -> tuple[Floats, Floats, Floats]:
         """The observation, the action, and the next state without the plant's offset and noise."""
-        own, plant, (m, n) = self.controller, self.plant, self.controller.D.shape
-        x, c = np.split(state, [own.on_state.shape[1]], axis=-2)
-        free = x[..., :n, :] + plant.direct @ push
-        demand = own.on_state @ x + own.C @ c + own.D @ (reference - free) + offset
-        wanted, action = self._clipped(self._resolvent @ demand)
-        observation = free + plant.direct[..., :m] @ action
-        memory, sums = (
-            own.A @ c + own.B @ (reference - observation),
-            np.s_[..., : len(own.integrated), :],
-        )
-        is_winding = (wanted - action)[..., own.integrated, :] * (memory - c)[sums] > 0
-        memory[sums] = np.where(is_winding, c[sums], memory[sums])
-        drivers = np.eye(len(push), m) @ action + push
-        return observation, action, np.concatenate([plant.advance(x, drivers), memory], axis=-2)
+        controller = self.controller
+        plant = self.plant
+        inputs, outputs = controller.D.shape
+        plant_state, controller_state = np.split(state, [controller.state_gain.shape[1]], axis=-2)
 
-    def matrices(self) -> tuple[list[Floats], list[Floats]]:
-        """What `step` does without limits, for the observation with the action and the next state.
-
-        Each is a map of the state, one of the policy's unit noise, and one of the given signals.
-        """
-        own, (n, drivers) = self.controller, self.plant.direct.shape
-        size, m = own.on_state.shape[1] + len(own.A), len(own.D)
-        cuts = np.cumsum([size, m, m, n])
-        state, noise, offset, reference, push = np.split(np.eye(cuts[-1] + drivers), cuts)
-        *shown, onward = replace(self, limits=None).step(
-            state, own.noise_root @ noise + offset, reference, push
+        observation_before_action = plant_state[..., :outputs, :] + plant.direct @ disturbance
+        demand = (
+            controller.state_gain @ plant_state
+            + controller.C @ controller_state
+            + controller.D @ (reference - observation_before_action)
+            + feedforward
         )
-        return np.hsplit(np.vstack(shown), cuts[:2]), np.hsplit(onward, cuts[:2])
+        command, action = self._saturate(self._inverse_return_difference @ demand)
+        observation = observation_before_action + plant.direct[..., :inputs] @ action
+
+        exogenous = np.eye(len(disturbance), inputs) @ action + disturbance
+        next_plant_state = plant.advance(plant_state, exogenous)
+        next_controller_state = self._next_controller_state(
+            controller_state, reference - observation, command - action
+        )
+        next_state = np.concatenate([next_plant_state, next_controller_state], axis=-2)
+        return observation, action, next_state
+
+    def matrices(self) -> tuple[LoopMatrices, LoopMatrices]:
+        """What `step` does without limits: to [observation, action], and to the next state."""
+        controller = self.controller
+        inputs, outputs = controller.D.shape
+        states = controller.state_gain.shape[1] + len(controller.A)
+        disturbances = self.plant.direct.shape[1]
+        # The step is linear, so its matrix is its response to the identity.
+        ends = np.cumsum([states, inputs, inputs, outputs, disturbances])
+        state, noise, feedforward, reference, disturbance = np.split(np.eye(ends[-1]), ends[:-1])
+        observation, action, next_state = replace(self, limits=None).step(
+            state, controller.noise_root @ noise + feedforward, reference, disturbance
+        )
+        row = np.vstack([observation, action])
+        splits = [states, states + inputs]
+        return LoopMatrices(*np.hsplit(row, splits)), LoopMatrices(*np.hsplit(next_state, splits))
 
     def poles(self) -> AnyArray:
-        return np.linalg.eigvals(self.matrices()[1][0])
+        _, transition = self.matrices()
+        return np.linalg.eigvals(transition.on_state)
 
 
 def exact_moments(system: System, rollout: Rollout) -> Iterator[tuple[Floats, Floats]]:
-    """The mean and covariance of each row's observation and action together."""
-    n, memory = system.lags.outputs, len(rollout.controller.A)
-    mean, covariance = (
-        np.pad(own, (0, memory)) for own in (rollout.start.mean, rollout.start.covariance)
-    )
-    for step, given in enumerate(np.hstack([rollout.offsets, rollout.reference, rollout.pushes])):
-        if step < (system.horizon or 1):
-            loop = Loop(system.plant(step), rollout.controller)
-            (seen, seen_noise, seen_given), (onward, noise, driven) = loop.matrices()
-            seen_noise, noise = seen_noise @ seen_noise.T, noise @ noise.T
-            noise[:n, :n] += system.covariances[step]
-        yield seen @ mean + seen_given @ given, seen @ covariance @ seen.T + seen_noise
-        mean, covariance = onward @ mean + driven @ given, onward @ covariance @ onward.T + noise
-        mean[:n] += loop.plant.offset[:, 0]
+    """The mean and covariance of each row's [observation, action], by the Lyapunov recursion."""
+    outputs = system.lags.outputs
+    controller_states = len(rollout.controller.A)
+    mean = np.pad(rollout.start.mean, (0, controller_states))
+    covariance = np.pad(rollout.start.covariance, (0, controller_states))
+    given_signals = np.hstack([rollout.feedforward, rollout.reference, rollout.pushes])
+    for step, signals in enumerate(given_signals):
+        if step < len(system.coefficients):  # a new stage
+            plant = system.plant(step)
+            readout, transition = Loop(plant, rollout.controller).matrices()
+            readout_noise = readout.on_noise @ readout.on_noise.T
+            process_noise = transition.on_noise @ transition.on_noise.T
+            process_noise[:outputs, :outputs] += system.covariances[step]
+        yield (
+            readout.on_state @ mean + readout.on_signals @ signals,
+            readout.on_state @ covariance @ readout.on_state.T + readout_noise,
+        )
+        mean = transition.on_state @ mean + transition.on_signals @ signals
+        mean[:outputs] += plant.offset[:, 0]
+        covariance = transition.on_state @ covariance @ transition.on_state.T + process_noise
 
 
 def sampled_rows(
@@ -134,54 +185,60 @@ def sampled_rows(
 ) -> Iterator[Floats]:
     """Each row's observation and action, [channels, episodes].
 
-    Paired episodes have opposite noise, so the mean is exact wherever no limit is reached.
-    `drawn` holds coefficients and noise roots to use instead. They add a leading axis, along which
-    the random numbers are the same.
+    Paired episodes have antithetic noise, so the mean is exact wherever no limit is reached.
+    `drawn` holds coefficients and noise roots to use instead of the system's. They add a leading
+    axis, with common random numbers along it.
     """
-    rng, n, own = np.random.default_rng(seed), system.lags.outputs, rollout.controller
+    rng = np.random.default_rng(seed)
+    controller = rollout.controller
+    independent_episodes = episodes // 2 if is_paired else episodes
 
     def noise(root: Floats) -> Floats:
-        normals = rng.standard_normal((episodes // (1 + is_paired), root.shape[-1])).T
+        normals = rng.standard_normal((independent_episodes, root.shape[-1])).T
         return root @ (np.hstack([normals, -normals]) if is_paired else normals)
 
     state = rollout.start.mean[:, None] + noise(square_root(rollout.start.covariance))
-    state = np.vstack([state, np.zeros((len(own.A), episodes))])
+    state = np.vstack([state, np.zeros((len(controller.A), episodes))])
     if drawn is not None:
-        state = np.broadcast_to(state, (len(drawn[0]), *state.shape))
+        coefficients, noise_root = drawn
+        state = np.broadcast_to(state, (len(coefficients), *state.shape))
     for step in range(rollout.steps + 1):
-        if step < (system.horizon or 1):
-            packed, root = drawn or (
-                system.coefficients[step],
-                square_root(system.covariances[step]),
-            )
-            loop = Loop(Plant.of(system.lags, packed), own, rollout.limits)
-        offset, reference, push = (
-            signal[step, :, None] for signal in (rollout.offsets, rollout.reference, rollout.pushes)
-        )
+        if step < len(system.coefficients):  # a new stage
+            if drawn is None:
+                coefficients = system.coefficients[step]
+                noise_root = square_root(system.covariances[step])
+            loop = Loop(Plant.of(system.lags, coefficients), controller, rollout.limits)
         observation, action, state = loop.step(
-            state, offset + noise(own.noise_root), reference, push
+            state,
+            rollout.feedforward[step, :, None] + noise(controller.noise_root),
+            rollout.reference[step, :, None],
+            rollout.pushes[step, :, None],
         )
         yield np.concatenate([observation, action], axis=-2)
-        state[..., :n, :] += loop.plant.offset + noise(root)
+        state[..., : system.lags.outputs, :] += loop.plant.offset + noise(noise_root)
 
 
 def simulate(data: GaussianData, rollout: Rollout, episodes: int, seed: int) -> Signals:
-    rows, width = rollout.steps + 1, len(data.channels.names)
+    rows = rollout.steps + 1
+    channels = len(data.channels.names)
     require_memory(
-        8 * episodes * (rows * (width + 8) + 5 * len(rollout.start.mean)),
+        8 * episodes * (rows * (channels + 8) + 5 * len(rollout.start.mean)),
         f"Simulating {episodes:,} episodes of {rollout.steps:,} steps",
         "Simulate fewer at a time, or use what_if, which does not sample.",
     )
-    values = np.empty((episodes, rows, width))
+    values = np.empty((episodes, rows, channels))
+    # The measured disturbances stay. The actions overwrite the loads.
     values[..., len(data.channels.outputs) :] = rollout.pushes
     with np.errstate(over="ignore", invalid="ignore"):
         for step, row in enumerate(sampled_rows(data.system, rollout, episodes, seed)):
             values[:, step, : len(row)] = row.T
     if not np.isfinite(values).all():
         raise InputError(OVERFLOW)
+
     lengths = np.full(episodes, rows)
-    # The last action matters only where it reaches the last observation.
-    lasts = (lengths.cumsum() - 1)[: 0 if data.system.lags.feedthrough else None]
-    return Signals(
-        data.channels, values.reshape(-1, width), lengths, np.ones(episodes * rows), lasts
-    )
+    weight = np.ones(episodes * rows)
+    signals = Signals(data.channels, values.reshape(-1, channels), lengths, weight)
+    if data.system.lags.feedthrough:
+        return signals
+    # The last action reaches no observation, so it does not count as logged.
+    return replace(signals, imputed_rows=lengths.cumsum() - 1)

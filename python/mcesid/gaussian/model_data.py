@@ -1,56 +1,42 @@
 """Everything that a Gaussian model knows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mcesid.base.arrays import Floats
-from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
-from mcesid.gaussian.diagnostics import CERTAIN, Diagnostics
+from mcesid.gaussian.diagnostics import DECISIVE_P, Diagnostics
 from mcesid.gaussian.high_order import HighOrderArx
 from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.signals import Channels
-from mcesid.gaussian.system import System, state_layout
+from mcesid.gaussian.system import System
 from mcesid.gaussian.uncertainty import Uncertainty
 from mcesid.optimise.report import Report
-from mcesid.specs.channels import in_channel_order
-
-
-def as_series(values: Any, names: Sequence[str], name: str) -> Floats:
-    series, channels = as_floats(in_channel_order(values, names, name), name), len(names)
-    if series.ndim < 2 and (channels == 1 or series.size == channels):
-        series = series.reshape(-1 if channels else 0, channels)
-    if series.ndim != 2 or series.shape[1] != channels:
-        raise InputError(
-            f"{name} has shape {series.shape}; it must be (steps, {channels}), oldest first."
-        )
-    require_finite(series, name)
-    return series
+from mcesid.specs.channels import as_series
 
 
 @dataclass(frozen=True, eq=False)
 class GaussianData(Fields):
     channels: Channels
     system: System
-    initial_mean: Floats  # of the stacked state
+    initial_mean: Floats  # of the state
     initial_covariance: Floats
     report: Report
-    policy: LinearPolicy  # the logs', or a program's own
+    policy: LinearPolicy  # the logging policy, or that of a program
     standard_errors: Floats | None = None  # laid out as the coefficients are
     diagnostics: Diagnostics | None = None
     entropy: float | None = None  # bits an episode
-    reading: dict[str, Any] | None = None
+    reading: dict[str, Any] | None = None  # the keywords with which the logs were read
     uncertainty: Uncertainty | None = None
     high_order: HighOrderArx | None = None
     levels: Floats | None = None  # [3, channels]: the least, mean and greatest logged reading
 
     @property
-    def usual_drivers(self) -> Floats:
-        """The logged means, or zeros where those are not known."""
+    def mean_exogenous(self) -> Floats:
+        """The logged means of the inputs and disturbances, or zeros if those are not known."""
         lags = self.system.lags
         return np.zeros(lags.inputs) if self.levels is None else self.levels[1, lags.outputs :]
 
@@ -60,21 +46,24 @@ class GaussianData(Fields):
 
     @property
     def doubts(self) -> list[tuple[System, Uncertainty]]:
-        """A band spans those that each of these gives."""
-        own = [] if self.uncertainty is None else [(self.system, self.uncertainty)]
-        return own + (
-            []
-            if self.high_order is None
-            else [(self.high_order.system, self.high_order.uncertainty)]
-        )
+        """The systems to draw coefficients around. A band spans the bands that they give."""
+        systems = []
+        if self.uncertainty is not None:
+            systems.append((self.system, self.uncertainty))
+        if self.high_order is not None:
+            systems.append((self.high_order.system, self.high_order.uncertainty))
+        return systems
 
     @property
     def band_caution(self) -> str | None:
-        """Bands rest on white residuals: the model's own, or else the longer model's."""
+        """Bands rest on white residuals: the high-order model's, or else this model's."""
         if self.uncertainty is None or self.diagnostics is None:
             return None
-        is_white = not (self.diagnostics.p_values[0] < CERTAIN).any()
-        if is_white if self.high_order is None else self.high_order.is_white:
+        if self.high_order is None:
+            is_white = not self.diagnostics.rejects_whiteness(DECISIVE_P)
+        else:
+            is_white = self.high_order.is_white
+        if is_white:
             return None
         return (
             "The residuals are far from white noise, so bands and intervals may miss the truth. "
@@ -82,50 +71,55 @@ class GaussianData(Fields):
         )
 
     def predict(self, past_observations: Any, past_actions: Any) -> Floats:
-        lags, form = self.system.lags, self.system.state_space()
-        needed = max(lags.past_actions, lags.feedthrough) + lags.feedthrough
-        actions = (
-            as_series(past_actions, self.channels.drivers, "past_actions")
-            if needed
-            else np.zeros((1, lags.inputs))
-        )
+        """The mean of the next observation. With feedthrough, the last action is the next row's."""
+        lags = self.system.lags
+        needed = max(lags.past_actions, 1) + 1 if lags.feedthrough else lags.past_actions
+        if needed:
+            actions = as_series(past_actions, self.channels.drivers, "past_actions")
+        else:
+            actions = np.zeros((1, lags.inputs))
         if len(actions) < needed:
             raise InputError(
                 f"The model needs the last {needed} actions, not {len(actions)}. Give more, "
                 "oldest first."
             )
-        state, present = self.state(past_observations, actions[:-1]), actions[-1 - lags.feedthrough]
-        ahead = form.transition @ state + form.drive @ present + form.offset
-        return ahead[: lags.outputs] + form.direct @ actions[-1]
+        state = self.state(past_observations, actions[:-1])
+        present_action = actions[-2] if lags.feedthrough else actions[-1]
+        matrices = self.system.state_space()
+        next_state = matrices.transition @ state + matrices.drive @ present_action + matrices.offset
+        return next_state[: lags.outputs] + matrices.direct @ actions[-1]
 
     def state(self, past_observations: Any, past_actions: Any) -> Floats:
-        """The stacked state, from the observations up to now and the actions before now."""
+        """From the observations up to now and the actions before now.
+
+        With feedthrough the actions go up to now too.
+        """
         lags = self.system.lags
-        channel, age = state_layout(lags)
         observations = as_series(past_observations, self.channels.outputs, "past_observations")
-        actions = as_series(
-            np.zeros((0, lags.inputs)) if past_actions is None else past_actions,
-            self.channels.drivers,
-            "past_actions",
-        )
-        direct = np.zeros(len(channel))
+        if past_actions is None:
+            past_actions = np.zeros((0, lags.inputs))
+        actions = as_series(past_actions, self.channels.drivers, "past_actions")
+
+        direct_term = np.zeros(lags.outputs)
         if lags.feedthrough:
-            if len(actions) != len(observations) or not len(actions):
+            if len(actions) != len(observations) or len(actions) == 0:
                 raise InputError(
                     "With feedthrough an observation depends on its own row's action. Give an "
                     "action for each past observation, and to predict, the next row's too."
                 )
-            direct[: lags.outputs], actions = self.system.plant().direct @ actions[-1], actions[:-1]
-        needed = max(lags.na, 1), max(lags.past_actions - 1, 0)
-        if len(observations) < needed[0] or len(actions) < needed[1]:
+            direct_term = self.system.plant().direct @ actions[-1]
+            actions = actions[:-1]
+
+        needed_observations = max(lags.na, 1)
+        needed_actions = max(lags.past_actions - 1, 0)
+        if len(observations) < needed_observations or len(actions) < needed_actions:
             raise InputError(
-                f"The model needs the last {needed[0]} observations, and the {needed[1]} actions "
-                f"before the present one, but has {len(observations)} and {len(actions)}. Give "
-                "more, oldest first."
+                f"The model needs the last {needed_observations} observations, and the "
+                f"{needed_actions} actions before the present one, but has {len(observations)} and "
+                f"{len(actions)}. Give more, oldest first."
             )
-        return -direct + np.array(
-            [
-                observations[-1 - t, c] if c < lags.outputs else actions[-t, c - lags.outputs]
-                for c, t in zip(channel, age, strict=True)
-            ]
+        state = np.concatenate(
+            [observations[::-1][:needed_observations], actions[::-1][:needed_actions]], axis=None
         )
+        state[: lags.outputs] -= direct_term
+        return state

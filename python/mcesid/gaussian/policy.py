@@ -1,6 +1,5 @@
-"""Linear controllers with Gaussian noise: given, or fitted to logs."""
+"""Linear policies with Gaussian noise, and the covariances that describe such noise."""
 
-from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -11,91 +10,97 @@ from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import Floats, read_only
 from mcesid.base.checks import as_floats, require_finite
-from mcesid.base.errors import InputError, listing
-from mcesid.gaussian.signals import Channels, Signals
-from mcesid.logs.episodes import Episodes
-from mcesid.spaces.labels import Label
-from mcesid.spaces.space import Axis
+from mcesid.base.errors import InputError
+from mcesid.gaussian.signals import Channels
 from mcesid.specs.channels import in_channel_order
-from mcesid.tabular.importance import Reweighting, temper
 
-_ROUNDING = 1e-9
-# Noise below this share of an action's own spread is no noise.
-_LEAST_NOISE = 1e-7
-
-
-def as_vector(values: Any, size: int, name: str) -> Floats:
-    """One number stands for all channels."""
-    vector = as_floats(values, name)
-    if vector.shape not in ((), (size,)):
-        raise InputError(f"{name} has shape {vector.shape}; it must be {(size,)}, or one number.")
-    require_finite(vector, name)
-    return np.broadcast_to(vector, size).copy()
+# Both are for a covariance that has been scaled to a correlation.
+_SYMMETRY_TOLERANCE = 1e-6
+_EIGENVALUE_TOLERANCE = 1e-9
 
 
-def as_square(values: Any, size: int, name: str) -> Floats:
-    """A matrix, or its diagonal."""
-    matrix = as_floats(values, name)
-    if matrix.ndim < 2:
-        return np.diag(as_vector(matrix, size, name))
-    if matrix.shape != (size, size):
-        raise InputError(
-            f"{name} has shape {matrix.shape}; it must be {(size, size)}, its diagonal, or one "
-            "number."
-        )
-    require_finite(matrix, name)
-    return matrix
-
-
-def spreads(covariance: Floats) -> Floats:
-    """Standard deviations to divide by: 1 where there is no variance."""
+def standard_deviations(covariance: Floats) -> Floats:
+    """They are for dividing by, so a channel with no variance gets 1."""
     deviations = np.sqrt(np.abs(np.diagonal(covariance)))
     return np.where(deviations > 0, deviations, 1.0)
 
 
-def as_covariance(values: Any, size: int, name: str) -> Floats:
-    matrix = as_square(values, size, name)
-    unit = matrix / spreads(matrix) / spreads(matrix)[:, None]
-    if (
-        not np.allclose(unit, unit.T, atol=1e-6)
-        or np.linalg.eigvalsh(unit).min(initial=0) < -_ROUNDING
-    ):
-        raise InputError(f"{name} must be symmetric and positive semidefinite. Give a covariance.")
-    return (matrix + matrix.T) / 2
+def _correlation_and_scale(covariance: Floats) -> tuple[Floats, Floats]:
+    """Factorising the correlation is accurate even for channels of very different sizes."""
+    scale = standard_deviations(covariance)
+    return covariance / scale / scale[:, None], scale
 
 
 def square_root(covariance: Floats) -> Floats:
-    """L with L L' = covariance, which may be singular or have channels of very different sizes."""
-    scale = spreads(covariance)
-    values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
-    return scale[:, None] * vectors * np.sqrt(values.clip(min=0))
+    """L with L L' = covariance, which may be singular."""
+    correlation, scale = _correlation_and_scale(covariance)
+    eigenvalues, eigenvectors = np.linalg.eigh(correlation)
+    return scale[:, None] * eigenvectors * np.sqrt(eigenvalues.clip(min=0))
+
+
+def log_densities(errors: Floats, covariance: Floats) -> Floats:
+    """Of each row of errors, under a normal distribution with mean zero."""
+    correlation, scale = _correlation_and_scale(covariance)
+    root = np.linalg.cholesky(correlation)
+    whitened = (errors / scale) @ np.linalg.inv(root).T
+    log_normaliser = np.log(root.diagonal() * scale * np.sqrt(2 * np.pi)).sum()
+    return -0.5 * np.einsum("ij,ij->i", whitened, whitened) - log_normaliser
 
 
 def mean_loss(errors_root: Floats, covariance: Floats) -> float:
     """The mean of -log density, for errors whose mean square is root'root."""
     at_zero = log_densities(np.zeros((1, len(covariance))), covariance)[0]
-    return float((at_zero - log_densities(errors_root, covariance)).sum() - at_zero)
+    quadratic_part = (at_zero - log_densities(errors_root, covariance)).sum()
+    return float(quadratic_part - at_zero)
 
 
-def log_densities(errors: Floats, covariance: Floats) -> Floats:
-    scale = spreads(covariance)
-    root = np.linalg.cholesky(covariance / scale / scale[:, None])
-    whitened = (errors / scale) @ np.linalg.inv(root).T
-    constant = np.log(root.diagonal() * scale * np.sqrt(2 * np.pi)).sum()
-    return -0.5 * np.einsum("ij,ij->i", whitened, whitened) - constant
+def as_vector(values: Any, size: int, argument: str) -> Floats:
+    """A single number stands for all channels."""
+    vector = as_floats(values, argument)
+    if vector.shape not in ((), (size,)):
+        raise InputError(
+            f"{argument} has shape {vector.shape}; it must be {(size,)}, or one number."
+        )
+    require_finite(vector, argument)
+    return np.broadcast_to(vector, size).copy()
+
+
+def as_square(values: Any, size: int, argument: str) -> Floats:
+    """From a matrix, its diagonal or a single number."""
+    matrix = as_floats(values, argument)
+    if matrix.ndim < 2:
+        return np.diag(as_vector(matrix, size, argument))
+    if matrix.shape != (size, size):
+        raise InputError(
+            f"{argument} has shape {matrix.shape}; it must be {(size, size)}, its diagonal, or one "
+            "number."
+        )
+    require_finite(matrix, argument)
+    return matrix
+
+
+def as_covariance(values: Any, size: int, argument: str) -> Floats:
+    matrix = as_square(values, size, argument)
+    correlation, _ = _correlation_and_scale(matrix)
+    is_symmetric = np.allclose(correlation, correlation.T, atol=_SYMMETRY_TOLERANCE)
+    if not is_symmetric or np.linalg.eigvalsh(correlation).min(initial=0) < -_EIGENVALUE_TOLERANCE:
+        raise InputError(
+            f"{argument} must be symmetric and positive semidefinite. Give a covariance."
+        )
+    return (matrix + matrix.T) / 2
 
 
 def is_labelled(values: object) -> bool:
     return isinstance(values, pd.DataFrame | pd.Series)
 
 
-def in_gain_order(values: Any, channels: Channels, name: str) -> Any:
+def in_gain_order(values: Any, channels: Channels, argument: str) -> Any:
     """A frame by its inputs and outputs, or a Series by its inputs. Anything else is as it was."""
-    if isinstance(values, pd.DataFrame):
-        if values.shape[1] == len(channels.outputs):
-            values = pd.DataFrame(in_channel_order(values, channels.outputs, name), values.index)
-        return in_channel_order(values.T, channels.inputs, name).T
-    return in_channel_order(values, channels.inputs, name)
+    if not isinstance(values, pd.DataFrame):
+        return in_channel_order(values, channels.inputs, argument)
+    if values.shape[1] == len(channels.outputs):
+        values = pd.DataFrame(in_channel_order(values, channels.outputs, argument), values.index)
+    return in_channel_order(values.T, channels.inputs, argument).T
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -127,117 +132,43 @@ class LinearPolicy:
         if matrix.ndim > 2:
             raise InputError(f"gain has shape {matrix.shape}; it must be (inputs, outputs).")
         require_finite(matrix, "gain")
+        inputs = len(matrix)
         vars(self).update(
             gain=read_only(matrix),
-            offset=read_only(as_vector(offset, len(matrix), "offset")),
-            covariance=read_only(as_covariance(covariance, len(matrix), "covariance")),
+            offset=read_only(as_vector(offset, inputs, "offset")),
+            covariance=read_only(as_covariance(covariance, inputs, "covariance")),
         )
-        if any(map(is_labelled, (gain, offset, covariance))):
-            vars(self).update(_labelled=deepcopy((gain, offset, covariance)))
-
-    def _for(self, channels: Channels) -> "LinearPolicy":
-        if self._labelled is None:
-            return self
-        gain, offset, covariance = self._labelled
-        return LinearPolicy(
-            in_gain_order(
-                gain.to_frame().T if isinstance(gain, pd.Series) else gain, channels, "gain"
-            ),
-            in_channel_order(offset, channels.inputs, "offset"),
-            in_channel_order(covariance, channels.inputs, "covariance"),
-        )
+        arguments = gain, offset, covariance
+        if any(map(is_labelled, arguments)):
+            vars(self).update(_labelled=deepcopy(arguments))
 
 
-LoggingPolicy = LinearPolicy | Mapping[Label, LinearPolicy | None] | None
+def aligned_policy(policy: LinearPolicy, channels: Channels) -> LinearPolicy:
+    """With any labelled arguments put in the order of a model's channels."""
+    if policy._labelled is None:
+        return policy
+    gain, offset, covariance = policy._labelled
+    if isinstance(gain, pd.Series):  # the gains of a single input, labelled by output
+        gain = gain.to_frame().T
+    return LinearPolicy(
+        in_gain_order(gain, channels, "gain"),
+        in_channel_order(offset, channels.inputs, "offset"),
+        in_channel_order(covariance, channels.inputs, "covariance"),
+    )
 
 
-def checked_policy(policy: Any, channels: Channels, name: str) -> LinearPolicy:
+def checked_policy(policy: Any, channels: Channels, argument: str) -> LinearPolicy:
+    """An output-feedback policy for these channels. It may be None if there are no inputs."""
     shape = len(channels.inputs), len(channels.outputs)
     if policy is None and not channels.inputs:
         return LinearPolicy(np.zeros(shape))
     if not isinstance(policy, LinearPolicy):
-        raise InputError(f"{name} must be a gaussian.LinearPolicy, not {type(policy).__name__}.")
+        raise InputError(
+            f"{argument} must be a gaussian.LinearPolicy, not {type(policy).__name__}."
+        )
     if policy.gain.shape != shape:
         raise InputError(
-            f"{name}'s gain has shape {policy.gain.shape}; it must be (inputs, outputs) = {shape}."
+            f"{argument}'s gain has shape {policy.gain.shape}; it must be (inputs, outputs) = "
+            f"{shape}."
         )
-    return policy._for(channels)
-
-
-def _log_chances(policy: LinearPolicy, observations: Floats, actions: Floats, name: str) -> Floats:
-    spread = np.where(actions.std(axis=0) > 0, actions.std(axis=0), 1.0)
-    if np.linalg.eigvalsh(policy.covariance / spread / spread[:, None]).min() < _LEAST_NOISE**2:
-        raise InputError(
-            f"Reweighting needs noise in every action, and {name} has none in some. Give it a "
-            "covariance, or fit without target."
-        )
-    return log_densities(actions - observations @ policy.gain.T - policy.offset, policy.covariance)
-
-
-def regress_policy(
-    observations: Floats, actions: Floats, weights: Floats | None = None
-) -> LinearPolicy:
-    """The policy under which these pairs are most likely."""
-    outputs, pairs = observations.shape[1], np.column_stack([observations, actions])
-    mean = np.average(pairs, axis=0, weights=weights)
-    pairs -= mean
-    if weights is not None:
-        pairs *= np.sqrt(weights / weights.mean())[:, None]
-    moments = pairs.T @ pairs / len(pairs)
-    scale = spreads(moments)[:outputs]
-    gain = (
-        np.linalg.lstsq(
-            moments[:outputs, :outputs] / scale / scale[:, None],
-            moments[:outputs, outputs:] / scale[:, None],
-            rcond=1e-12,
-        )[0].T
-        / scale
-    )
-    errors = pairs[:, outputs:] - pairs[:, :outputs] @ gain.T
-    return LinearPolicy(
-        gain, mean[outputs:] - gain @ mean[:outputs], errors.T @ errors / len(errors)
-    )
-
-
-def given_policies(
-    record: Episodes, given: Any, channels: Channels
-) -> dict[int, LinearPolicy | None]:
-    """For each logger, its policy, or None where that is to be estimated."""
-    loggers = np.unique(record.logged_by).tolist()
-    policies = dict.fromkeys(loggers, given)
-    if isinstance(given, Mapping):
-        names = Axis(record.logged_by_names)
-        policies = {names.find(name): policy for name, policy in given.items()}
-        if absent := [names.labels[code] for code in loggers if code not in policies]:
-            raise InputError(
-                f"logging_policy names {listing(given)}, but the logs' logged_by has "
-                f"{listing(absent)}. Give a policy, or None to estimate it, for each."
-            )
-    return {
-        code: None
-        if policies[code] is None
-        else checked_policy(policies[code], channels, "logging_policy")
-        for code in loggers
-    }
-
-
-def reweight(
-    record: Episodes,
-    signals: Signals,
-    loggers: dict[int, LinearPolicy | None],
-    target: LinearPolicy,
-) -> Reweighting:
-    if not signals.channels.inputs:
-        raise InputError(
-            "These logs have no actions, so there is no policy to reweight. Omit target."
-        )
-    rows = signals.departures()
-    observations, actions = signals.observations[rows], signals.actions[rows]
-    log_ratios = _log_chances(target, observations, actions, "target")
-    for code, policy in loggers.items():
-        if (own := record.logged_by[record.segment] == code).any():
-            pairs = observations[own], actions[own]
-            log_ratios[own] -= _log_chances(
-                policy or regress_policy(*pairs), *pairs, "a logging policy"
-            )
-    return temper(record, log_ratios)
+    return aligned_policy(policy, channels)

@@ -22,23 +22,19 @@ from mcesid.base.progress import working
 from mcesid.gaussian.design import Lags, Units
 from mcesid.gaussian.dual import Dual
 from mcesid.gaussian.likelihood import chain_of_policy
+from mcesid.gaussian.logging_policies import LoggingPolicy
 from mcesid.gaussian.model import GaussianModel
 from mcesid.gaussian.model_data import GaussianData
-from mcesid.gaussian.policy import (
-    LinearPolicy,
-    LoggingPolicy,
-    as_covariance,
-    as_vector,
-    checked_policy,
-)
-from mcesid.gaussian.sample import Sample
+from mcesid.gaussian.passes import Stage
+from mcesid.gaussian.policy import LinearPolicy, as_covariance, as_vector, checked_policy
 from mcesid.gaussian.signals import Channels
 from mcesid.gaussian.structure import Basis, as_mask
 from mcesid.gaussian.system import System
+from mcesid.gaussian.windows import Windows
 from mcesid.logs.logs import Logs, moves_to_fit
 from mcesid.optimise.report import Report
 
-_ROUNDING = 1e-6  # of a moment, for each step, in working units
+_MOMENT_TOLERANCE = 1e-6  # for each step, in working units
 
 
 class MaxEntProblem:
@@ -92,15 +88,16 @@ class MaxEntProblem:
             f"A horizon of {self.horizon:,}",
             "Use a shorter one, or gaussian.fit.",
         )
-        self._mask = as_mask(structure, outputs, np.arange(size), size)
+        self._lags = Lags(outputs, inputs, na=1, nb=1, delay=0)
+        self._mask = as_mask(structure, self._lags)
         self._moments = np.where(self._mask, moments, 0.0)
         require_finite(self._moments, "moments")
-        self._mean = as_vector(np.ravel(initial_mean), outputs, "initial_mean")
-        self._covariance = as_covariance(initial_covariance, outputs, "initial_covariance")
-        self._lags = Lags(outputs, inputs, 1, 1, 0)
+        self._initial_mean = as_vector(np.ravel(initial_mean), outputs, "initial_mean")
+        self._initial_covariance = as_covariance(initial_covariance, outputs, "initial_covariance")
         self._units = _units(self._moments / self.horizon, self._mask, self._lags)
-        working_moments = self._working(self._moments)
-        if not np.allclose(working_moments, working_moments.T, atol=_ROUNDING * self.horizon):
+        working_moments = self._working_moments()
+        tolerance = _MOMENT_TOLERANCE * self.horizon
+        if not np.allclose(working_moments, working_moments.T, atol=tolerance):
             raise InputError("moments must be symmetric. Give the expectation of the sum of zz'.")
         self.notes: tuple[str, ...] = ()
         self._reading: dict[str, Any] | None = None
@@ -120,7 +117,7 @@ class MaxEntProblem:
     ) -> "MaxEntProblem":
         """The logs' moments, under the policy fitted to them, with a bootstrap radius as slack.
 
-        HighOrderArx episodes are cut into windows of the horizon. `notes` says what is left over.
+        Longer episodes are cut into windows of the horizon. `notes` says what is left over.
 
         Args:
             logs: Real-valued logs with no covariates.
@@ -134,75 +131,70 @@ class MaxEntProblem:
         """
         if number_in(confidence, "confidence", 0, 1) in (0, 1):
             raise InputError("confidence must lie strictly between 0 and 1.")
-        record = moves_to_fit(logs)
-        sample = Sample.of(record, horizon, logging_policy, target)
-        mean, covariance = sample.first_observations()
+        episodes = moves_to_fit(logs)
+        windows = Windows.of(episodes, horizon, logging_policy, target)
+        initial_mean, initial_covariance = windows.initial_distribution()
         problem = cls(
-            sample.moments(),
-            policy=sample.policy(),
-            horizon=sample.horizon,
-            initial_mean=mean,
-            initial_covariance=covariance,
+            windows.moments(),
+            policy=windows.policy(),
+            horizon=windows.horizon,
+            initial_mean=initial_mean,
+            initial_covariance=initial_covariance,
             structure=structure,
             epsilon=epsilon or 0.0,
         )
-        problem._channels, problem.notes, problem._reading = (
-            sample.channels,
-            sample.notes,
-            record.reading,
-        )
-        if sample.episodes <= (
-            1 if epsilon is None else len(mean) * (epsilon == 0 and problem._mask.all())
-        ):
-            raise InputError(
-                f"{sample.episodes} episodes of {sample.horizon:,} steps are too few for "
-                f"{len(mean)} outputs. Give a shorter horizon, which cuts them into more, or an "
-                "epsilon above 0, or use gaussian.fit."
-            )
+        problem._channels = windows.channels
+        problem._reading = episodes.reading
+        problem.notes = windows.notes
+        _require_enough_windows(windows, epsilon, problem._mask)
         if epsilon is None:
-            to_working = problem._units.to_working(problem._lags.channel)
-            problem.epsilon = sample.radius(
-                to_working, Basis.of(problem._mask), confidence, whole_number(seed, "seed", 0)
+            problem.epsilon = windows.bootstrap_radius(
+                problem._to_working(),
+                Basis.of(problem._mask),
+                confidence,
+                whole_number(seed, "seed", 0),
             )
         return problem
 
     def __repr__(self) -> str:
-        return (
-            f"<gaussian.MaxEntProblem: {np.triu(self._mask).sum()} moments, {self.horizon:,} steps>"
-        )
+        matched = np.triu(self._mask).sum()
+        return f"<gaussian.MaxEntProblem: {matched} moments, {self.horizon:,} steps>"
 
-    def _working(self, moments: Floats) -> Floats:
-        change = self._units.to_working(self._lags.channel)
-        moments = moments.copy()
-        moments[-1, -1] = moments[-1, -1] if self._mask[-1, -1] else self.horizon
-        return change @ moments @ change.T
+    def _to_working(self) -> Floats:
+        """The matrix that takes z to working units."""
+        return self._units.to_working(self._lags.channel)
+
+    def _working_moments(self) -> Floats:
+        moments = self._moments.copy()
+        if not self._mask[-1, -1]:
+            moments[-1, -1] = self.horizon  # the sum of 1 times 1, which centring needs
+        to_working = self._to_working()
+        return to_working @ moments @ to_working.T
 
     def _dual(self) -> Dual:
-        lags, basis = self._lags, Basis.of(self._mask)
-        chain = chain_of_policy(lags, self._policy, self._units)
-        # The start is like the arrival of a step before the first.
-        change = self._units.to_working(lags.channel)[:, lags.regressors :]
-        mean, spread = change @ np.append(self._mean, 1.0), change[:, :-1]
-        first = chain.onward(np.outer(mean, mean) + spread @ self._covariance @ spread.T)
-        return Dual(
-            chain,
-            basis,
-            first,
-            basis.coordinates(self._working(self._moments)),
-            self.horizon,
-            self.epsilon,
-        )
+        basis = Basis.of(self._mask)
+        chain = chain_of_policy(self._lags, self._policy, self._units)
+        # The first observation is treated as the o' of a step before the first.
+        from_arrival = self._to_working()[:, self._lags.regressors :]  # z from [o', 1]
+        from_observation = from_arrival[:, :-1]
+        mean = from_arrival @ np.append(self._initial_mean, 1.0)
+        covariance = from_observation @ self._initial_covariance @ from_observation.T
+        initial_moments = chain.onward(np.outer(mean, mean) + covariance)
+        target_moments = basis.coordinates(self._working_moments())
+        return Dual(chain, basis, initial_moments, target_moments, self.horizon, self.epsilon)
 
     def _require_feasible(self, dual: Dual) -> None:
         gap, _ = dual.fixed_gap()
-        if np.linalg.norm(gap) <= self.epsilon + _ROUNDING * self.horizon:
+        distance = np.linalg.norm(gap)
+        if distance <= self.epsilon + _MOMENT_TOLERANCE * self.horizon:
             return
-        outputs = self._channels.outputs
-        names = [*map(repr, self._channels.names), *(f"next {name!r}" for name in outputs), "1"]
+        present_names = [repr(name) for name in self._channels.names]
+        next_names = [f"next {name!r}" for name in self._channels.outputs]
+        names = [*present_names, *next_names, "1"]
         worst = int(np.abs(gap).argmax())
         raise InfeasibleError(
             "No system has these moments. The policy, the start and the horizon alone fix some, "
-            f"and miss them by {np.linalg.norm(gap):.3g}, most of all "
+            f"and miss them by {distance:.3g}, most of all "
             f"{names[dual.basis.rows[worst]]} times {names[dual.basis.columns[worst]]}. Raise "
             "epsilon above that, or use the policy fitted to the sample, as from_logs does."
         )
@@ -220,7 +212,8 @@ class MaxEntProblem:
         Raises:
             InfeasibleError: If it is proved that no system has these moments.
         """
-        began, dual, units = time.perf_counter(), self._dual(), self._units
+        began = time.perf_counter()
+        dual = self._dual()
         with working("solve", progress, threads or 1) as on_progress:
             self._require_feasible(dual)
             solution = dual.solve(
@@ -232,10 +225,7 @@ class MaxEntProblem:
                 f"The solver did not converge: {solution.reason}. No system may have these "
                 "moments: raise epsilon or max_iterations."
             )
-        covariances = np.array([stage.covariance for stage in stages])
-        nats = np.linalg.slogdet(math.tau * math.e * covariances)[1].sum() / 2
-        nats += self.horizon * np.log(units.scale[: self._lags.outputs]).sum()
-        coefficients = units.restore(self._lags, np.array([stage.coefficients for stage in stages]))
+        violation = max(float(np.linalg.norm(dual.gap(stages))) - self.epsilon, 0.0)
         report = Report(
             method="maximum causal entropy, on policy",
             converged=solution.converged,
@@ -243,31 +233,64 @@ class MaxEntProblem:
             iterations=len(solution.trace) - 1,
             seconds=time.perf_counter() - began,
             trace=solution.trace,
-            residuals=(max(float(np.linalg.norm(dual.gap(stages))) - self.epsilon, 0.0),),
+            residuals=(violation,),
             notes=self.notes,
         )
-        system = System(
-            self._lags, coefficients, units.restore_covariance(covariances), self.horizon
+        data = GaussianData(
+            channels=self._channels,
+            system=self._system(stages),
+            initial_mean=self._initial_mean,
+            initial_covariance=self._initial_covariance,
+            report=report,
+            policy=self._policy,
+            entropy=self._entropy_bits(stages),
+            reading=self._reading,
         )
-        return GaussianModel(
-            GaussianData(
-                self._channels,
-                system,
-                self._mean,
-                self._covariance,
-                report,
-                self._policy,
-                entropy=float(nats) / math.log(2),
-                reading=self._reading,
-            )
+        return GaussianModel(data)
+
+    def _system(self, stages: list[Stage]) -> System:
+        """In the readings' units."""
+        coefficients = np.array([stage.coefficients for stage in stages])
+        covariances = np.array([stage.covariance for stage in stages])
+        return System(
+            self._lags,
+            self._units.restore(self._lags, coefficients),
+            self._units.restore_covariance(covariances),
+            self.horizon,
+        )
+
+    def _entropy_bits(self, stages: list[Stage]) -> float:
+        """The causal entropy of an episode, in the readings' units."""
+        covariances = np.array([stage.covariance for stage in stages])
+        working_nats = np.linalg.slogdet(math.tau * math.e * covariances).logabsdet.sum() / 2
+        log_jacobian = self.horizon * np.log(self._units.scale[: self._lags.outputs]).sum()
+        return float(working_nats + log_jacobian) / math.log(2)
+
+
+def _require_enough_windows(windows: Windows, epsilon: float | None, mask: Bools) -> None:
+    outputs = len(windows.channels.outputs)
+    if epsilon is None:
+        needed = 2  # for the bootstrap
+    elif epsilon == 0 and mask.all():
+        needed = outputs + 1  # for the first observations to have a full covariance
+    else:
+        needed = 1
+    if windows.count < needed:
+        raise InputError(
+            f"{windows.count} episodes of {windows.horizon:,} steps are too few for "
+            f"{outputs} outputs. Give a shorter horizon, which cuts them into more, or an "
+            "epsilon above 0, or use gaussian.fit."
         )
 
 
 def _units(moments: Floats, mask: Bools, lags: Lags) -> Units:
-    """From the moments of one step. Centring would change the mask unless all means are matched."""
-    channels = lags.outputs + lags.inputs
-    places = np.append(
-        np.arange(channels, channels + lags.outputs), np.arange(lags.outputs, channels)
-    )
-    centre = moments[-1, places] * mask[-1, :-1][mask[:-1].any(axis=1)].all()
-    return Units.from_spreads(centre, np.sqrt((moments.diagonal()[places] - centre**2).clip(min=0)))
+    """From the mean of zz' over the steps. An output's units are those of its o'."""
+    next_outputs = np.arange(lags.regressors, lags.regressors + lags.outputs)
+    inputs = np.arange(lags.outputs, lags.regressors)
+    entries = np.append(next_outputs, inputs)
+    # Centring would change the mask, unless it matches the mean of every entry that it uses.
+    is_used = mask[:-1].any(axis=1)
+    are_means_matched = mask[-1, :-1][is_used].all()
+    centre = moments[-1, entries] if are_means_matched else np.zeros(len(entries))
+    variance = (moments.diagonal()[entries] - centre**2).clip(min=0)
+    return Units.from_spreads(centre, np.sqrt(variance))

@@ -1,4 +1,7 @@
-"""The gain and the step and frequency responses, with bands from drawn coefficients."""
+"""The DC gain and the step and frequency responses, with bands from drawn coefficients.
+
+Throughout, `coefficients` is a stack of systems: [systems, outputs, regressors + 1].
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ from mcesid.gaussian.system import grows
 from mcesid.gaussian.uncertainty import bounds, spanned
 
 _DRAWS = 1000
+_NYQUIST = np.pi * (1 + 1e-9)  # with room for rounding
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,28 +29,32 @@ class Band:
     The ends are infinite where the logs set no bound, and NaN if the model holds no covariance.
 
     Attributes:
-        value: The model's own.
+        value: The model's estimate.
     """
 
     value: AnyArray
     _data: GaussianData
-    _of_draws: Callable[[Lags, Floats], Floats]  # the same quantity, for drawn coefficients
+    _response: Callable[[Lags, Floats], Floats]  # the same quantity, for drawn coefficients
 
     @cached_property
     def _ends(self) -> Floats:
-        data = self._data
-        if data.uncertainty is None:
+        """The lower and the upper end, stacked."""
+        if self._data.uncertainty is None:
             return np.full((2, *self.value.shape), np.nan)
-        if not data.is_identified:
-            ends = bounds(np.full((1, *self.value.shape), np.nan))
+        if self._data.is_identified:
+            ends = self._sampled_ends()
         else:
-            rng, each = np.random.default_rng(0), []
-            for system, doubt in data.doubts:
-                _require_room(system.lags, _DRAWS, self.value.size)
-                drawn = system.coefficients + doubt.coefficient_errors(_DRAWS, rng)
-                each.append(bounds(self._of_draws(system.lags, drawn)))
-            ends = spanned(each)
+            ends = np.array([np.full(self.value.shape, end) for end in (-np.inf, np.inf)])
         return ends.clip(min=0) if np.iscomplexobj(self.value) else ends
+
+    def _sampled_ends(self) -> Floats:
+        rng = np.random.default_rng(0)
+        bands = []
+        for system, uncertainty in self._data.doubts:
+            _require_room(system.lags, _DRAWS, self.value.size)
+            coefficients = system.coefficients + uncertainty.coefficient_errors(_DRAWS, rng)
+            bands.append(bounds(self._response(system.lags, coefficients)))
+        return spanned(bands)
 
     def _end(self, index: int) -> Floats:
         if self._data.band_caution:
@@ -67,12 +75,39 @@ class Band:
         return f"Band(value={self.value!r},\n     lower={self.lower!r},\n     upper={self.upper!r})"
 
 
+def dc_gain(data: GaussianData) -> Band:
+    coefficients = _stationary_coefficients(data, points=1)
+    gain = _transfer_matrices(*_polynomials(data.system.lags, coefficients, 0))[0].real
+    is_stable = not grows(data.system.poles)
+    return Band(gain, data, partial(_settled_gains, is_stable))
+
+
+def frequency_response(data: GaussianData, frequencies: ArrayLike) -> Band:
+    radians = np.atleast_1d(as_floats(frequencies, "frequencies"))
+    if radians.ndim != 1 or len(radians) == 0 or not (np.abs(radians) <= _NYQUIST).all():
+        raise InputError(
+            "frequencies must be a list of radians a sample, up to pi. Multiply radians a second "
+            "by the sampling period."
+        )
+    coefficients = _stationary_coefficients(data, len(radians))
+    response = _frequency_responses(radians, data.system.lags, coefficients)[0]
+    return Band(response, data, partial(_magnitudes, radians))
+
+
+def step_response(data: GaussianData, steps: int) -> Band:
+    steps = whole_number(steps, "steps", 1, LONGEST_HORIZON)
+    coefficients = _stationary_coefficients(data, steps)
+    response = _step_responses(steps, data.system.lags, coefficients)[0].copy()
+    return Band(response, data, partial(_step_responses, steps))
+
+
 def _require_room(lags: Lags, systems: int, entries: int) -> None:
-    size = 48 * systems * (entries + lags.na * lags.outputs * lags.inputs + 1)
+    size = 48 * systems * (entries + lags.output_regressors * lags.inputs + 1)
     require_memory(size, f"A response of {entries:,} numbers", "Ask for fewer points.")
 
 
-def _own_coefficients(data: GaussianData, points: int) -> Floats:
+def _stationary_coefficients(data: GaussianData, points: int) -> Floats:
+    """The model's, if it is stationary and a response at this many points fits in memory."""
     system = data.system
     if system.horizon is not None:
         raise InputError("This model varies with time. Ask one step of it: at_step(0).")
@@ -80,71 +115,62 @@ def _own_coefficients(data: GaussianData, points: int) -> Floats:
     return system.coefficients
 
 
-def _polynomials(lags: Lags, systems: Floats, frequency: float) -> tuple[AnyArray, AnyArray]:
-    """The transfer matrix is the inverse of the first, times the second."""
-    own = slice(lags.regressors)
-    phases = np.exp(-1j * frequency * (lags.age[own, None] + 1))
-    sums = np.tensordot(
-        systems[..., :-1], phases * np.eye(lags.outputs + lags.inputs)[lags.channel[own]], 1
-    )
-    return np.eye(lags.outputs) - sums[..., : lags.outputs], sums[..., lags.outputs :]
+def _polynomials(lags: Lags, coefficients: Floats, frequency: float) -> tuple[AnyArray, AnyArray]:
+    """The denominator A(q) and the numerator B(q), at q = exp(i frequency)."""
+    ages = lags.age[: lags.regressors, None]
+    phases = np.exp(-1j * frequency * (ages + 1))
+    channel_indicators = np.eye(lags.outputs + lags.inputs)[lags.regressor_channel]
+    by_channel = np.tensordot(coefficients[..., :-1], phases * channel_indicators, 1)
+    denominator = np.eye(lags.outputs) - by_channel[..., : lags.outputs]
+    return denominator, by_channel[..., lags.outputs :]
 
 
-def _transfer(denominator: AnyArray, numerator: AnyArray) -> AnyArray:
-    """NaN at a pole."""
-    is_pole = np.linalg.slogdet(denominator)[0][:, None, None] == 0
-    safe = np.where(is_pole, np.eye(denominator.shape[1]), denominator)
-    return np.where(is_pole, np.nan, np.linalg.solve(safe, numerator))
+def _transfer_matrices(denominator: AnyArray, numerator: AnyArray) -> AnyArray:
+    """The denominator's inverse times the numerator, or NaN at a pole."""
+    is_pole = np.linalg.slogdet(denominator).sign[:, None, None] == 0
+    invertible = np.where(is_pole, np.eye(denominator.shape[1]), denominator)
+    return np.where(is_pole, np.nan, np.linalg.solve(invertible, numerator))
 
 
-def _settled_gains(is_stable: bool, lags: Lags, systems: Floats) -> Floats:
-    """NaN for a system that never settles: one with a real pole past 1, or any if unstable."""
-    denominator, numerator = (own.real for own in _polynomials(lags, systems, 0))
-    settles = (np.linalg.slogdet(denominator)[0] > 0) & is_stable
-    return np.where(settles[:, None, None], _transfer(denominator, numerator), np.nan)
+def _settled_gains(is_stable: bool, lags: Lags, coefficients: Floats) -> Floats:
+    """NaN for a system with a real pole past 1, and for all if the fitted model is unstable."""
+    denominator, numerator = _polynomials(lags, coefficients, 0)
+    gains = _transfer_matrices(denominator.real, numerator.real)
+    settles = (np.linalg.slogdet(denominator.real).sign > 0) & is_stable
+    return np.where(settles[:, None, None], gains, np.nan)
 
 
-def dc_gain(data: GaussianData) -> Band:
-    lags, is_stable = data.system.lags, not grows(data.system.poles)
-    value = _transfer(*_polynomials(lags, _own_coefficients(data, 1), 0))[0].real
-    return Band(value, data, partial(_settled_gains, is_stable))
+def _frequency_responses(frequencies: Floats, lags: Lags, coefficients: Floats) -> AnyArray:
+    """[systems, frequencies, outputs, inputs]."""
+    responses = [
+        _transfer_matrices(*_polynomials(lags, coefficients, frequency))
+        for frequency in frequencies
+    ]
+    return np.stack(responses, axis=1)
 
 
-def _transfers(lags: Lags, frequencies: Floats, systems: Floats) -> AnyArray:
-    return np.stack([_transfer(*_polynomials(lags, systems, own)) for own in frequencies], axis=1)
+def _magnitudes(frequencies: Floats, lags: Lags, coefficients: Floats) -> Floats:
+    return np.abs(_frequency_responses(frequencies, lags, coefficients))
 
 
-def _magnitudes(frequencies: Floats, lags: Lags, systems: Floats) -> Floats:
-    return np.abs(_transfers(lags, frequencies, systems))
+def _step_responses(steps: int, lags: Lags, coefficients: Floats) -> Floats:
+    """[systems, steps, outputs, inputs], from rest."""
+    systems = len(coefficients)
+    outputs = lags.outputs
+    input_regressors = slice(lags.output_regressors, lags.regressors)
+    on_outputs = coefficients[..., : lags.output_regressors]
+    on_inputs = coefficients[..., input_regressors]
+    input_indicators = np.eye(lags.inputs)[lags.channel[input_regressors] - outputs]
 
-
-def frequency_response(data: GaussianData, frequencies: ArrayLike) -> Band:
-    given, lags = np.atleast_1d(as_floats(frequencies, "frequencies")), data.system.lags
-    if given.ndim != 1 or not len(given) or not (np.abs(given) <= np.pi * (1 + 1e-9)).all():
-        raise InputError(
-            "frequencies must be a list of radians a sample, up to pi. Multiply radians a second "
-            "by the sampling period."
-        )
-    value = _transfers(lags, given, _own_coefficients(data, len(given)))[0]
-    return Band(value, data, partial(_magnitudes, given))
-
-
-def _steps(steps: int, lags: Lags, systems: Floats) -> Floats:
-    n = lags.outputs
-    driven = slice(lags.na * n, lags.regressors)
-    inputs = np.eye(lags.inputs)[lags.channel[driven] - n]
-    # Newest first, so that each step's lags are one slice.
-    past = np.zeros((len(systems), (steps + lags.na) * n, lags.inputs))
+    # Newest first, so that each step's lagged outputs are a single slice.
+    history = np.zeros((systems, (steps + lags.na) * outputs, lags.inputs))
     with np.errstate(over="ignore", invalid="ignore"):
         for step in range(steps):
-            if step <= lags.past_actions:
-                forced = systems[..., driven] @ (inputs * (lags.age[driven, None] < step))
-            end = (steps - step) * n
-            own = systems[..., : lags.na * n] @ past[:, end : end + lags.na * n]
-            past[:, end - n : end] = forced + own
-    return past[:, : steps * n].reshape(len(systems), steps, n, lags.inputs)[:, ::-1]
-
-
-def step_response(data: GaussianData, steps: int) -> Band:
-    respond = partial(_steps, whole_number(steps, "steps", 1, LONGEST_HORIZON))
-    return Band(respond(data.system.lags, _own_coefficients(data, steps))[0].copy(), data, respond)
+            if step <= lags.past_actions:  # after which the step has reached every lag
+                has_stepped = lags.age[input_regressors, None] < step
+                forced = on_inputs @ (input_indicators * has_stepped)
+            first_lag = (steps - step) * outputs
+            lagged = history[:, first_lag : first_lag + lags.output_regressors]
+            history[:, first_lag - outputs : first_lag] = forced + on_outputs @ lagged
+    newest_first = history[:, : steps * outputs].reshape(systems, steps, outputs, lags.inputs)
+    return newest_first[:, ::-1]

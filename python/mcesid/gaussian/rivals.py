@@ -10,21 +10,17 @@ from mcesid.base.arrays import Floats
 from mcesid.base.checks import LONGEST_HORIZON, whole_number
 from mcesid.base.errors import holding_warnings
 from mcesid.base.executor import Executor
+from mcesid.base.progress import blas_held_to
+from mcesid.gaussian.design import Lags
 from mcesid.gaussian.diagnostics import fit_of
 from mcesid.gaussian.entry import fit
 from mcesid.gaussian.least_squares import floored
-from mcesid.gaussian.policy import log_densities, spreads
+from mcesid.gaussian.policy import log_densities, standard_deviations
+from mcesid.gaussian.regression import ArxRegression
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import System
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.logs import Logs, episodes_of
-
-
-def _systems(train: Episodes, options: dict[str, Any]) -> dict[str, System]:
-    ours = fit(Logs(train), **options)
-    with holding_warnings():  # the user did not ask for this model, and cannot mend it
-        plain = fit(Logs(train), lags=1, progress=False)
-    return {"mcesid": ours._data.system, "least squares": plain._data.system}
 
 
 def prepare_folds(logs: Logs, options: dict[str, Any]) -> tuple[Episodes, dict[str, Any]]:
@@ -32,36 +28,75 @@ def prepare_folds(logs: Logs, options: dict[str, Any]) -> tuple[Episodes, dict[s
 
 
 def held_out_losses(options: dict[str, Any], train: Episodes, test: Episodes) -> dict[str, Floats]:
-    known, held_out = Signals.of(train), Signals.of(test)
-    losses = {}
-    for name, system in _systems(train, options).items():
-        is_long_enough = len(system.lags.rows(held_out)) > 0
-        by_row = system.losses(held_out) if is_long_enough else held_out.weight * np.nan
-        losses[name] = by_row[held_out.departures()]
-    steps, changes = (
-        np.diff(own.observations, axis=0)[own.departures()] for own in (known, held_out)
-    )
-    scale = spreads(np.atleast_2d(np.cov(known.observations.T)))
-    covariance = floored((steps / scale).T @ (steps / scale) / len(steps)) * scale * scale[:, None]
-    return losses | {"no change": -log_densities(changes, covariance)}
-
-
-def _misses_ahead(record: Episodes, options: dict[str, Any], steps: int, share: Floats) -> Floats:
-    """[4, held-out rows, outputs]: the three methods' errors, and then the observations."""
-    held_out = Signals.of(record.part(share))
-    observed = held_out.observations
-    with holding_warnings():  # the same fits have already warned
-        systems = _systems(record.part(1 - share), options).values()
-    misses = [own.errors_ahead(held_out, steps) for own in systems]
-    rows = np.flatnonzero(~np.isnan(misses).any(axis=(0, 2)))
-    changes = observed[rows] - observed[rows - steps]
-    return np.array([*(own[rows] for own in misses), changes, observed[rows]])
+    """Each method's loss in nats on each held-out transition; NaN where it has no prediction."""
+    training = Signals.of(train)
+    held_out = Signals.of(test)
+    losses = {
+        method: _held_out_losses(system, held_out)
+        for method, system in _fit_systems(train, options).items()
+    }
+    losses["no change"] = _random_walk_losses(training, held_out)
+    return losses
 
 
 def k_step_fits(
-    record: Episodes, shares: Sequence[Floats], options: dict[str, Any], steps: int, client: Any
+    episodes: Episodes, shares: Sequence[Floats], options: dict[str, Any], steps: int, client: Any
 ) -> list[float]:
     """For each method of `held_out_losses`, in percent and averaged over the outputs."""
-    task = partial(_misses_ahead, record, options, whole_number(steps, "steps", 1, LONGEST_HORIZON))
-    *misses, observed = np.concatenate(list(Executor(client=client).stream(task, shares)), axis=1)
-    return [float(fit_of(own, observed).mean()) for own in misses]
+    steps = whole_number(steps, "steps", 1, LONGEST_HORIZON)
+    task = partial(_k_step_errors, episodes, options, steps)
+    folds = list(Executor(client=client).stream(task, shares))
+    errors_by_method = np.concatenate([errors for errors, _ in folds], axis=1)
+    observed = np.concatenate([observations for _, observations in folds])
+    return [float(fit_of(errors, observed).mean()) for errors in errors_by_method]
+
+
+def _fit_systems(train: Episodes, options: dict[str, Any]) -> dict[str, System]:
+    system = fit(Logs(train), **options)._data.system
+    return {"mcesid": system, "least squares": _one_lag_baseline(Signals.of(train))}
+
+
+def _one_lag_baseline(signals: Signals) -> System:
+    """It gives no warnings, since the user did not ask for this model and cannot mend it."""
+    channels = signals.channels
+    lags = Lags(len(channels.outputs), len(channels.drivers), na=1, nb=1, delay=0)
+    with blas_held_to(1):
+        regression = ArxRegression.of(
+            signals, signals.weight, lags, intercept=True, structure=None, method="likelihood"
+        )
+        estimate, _, _ = regression.solve_least_squares()
+        return estimate.system(lags, regression.units)
+
+
+def _held_out_losses(system: System, held_out: Signals) -> Floats:
+    departures = held_out.departures()
+    if len(system.lags.rows(held_out)) == 0:
+        return np.full(len(departures), np.nan)
+    return system.losses(held_out)[departures]
+
+
+def _random_walk_losses(training: Signals, held_out: Signals) -> Floats:
+    """Of predicting no change, with the noise that the training changes have."""
+    scale = standard_deviations(np.atleast_2d(np.cov(training.observations.T)))
+    scaled_changes = _changes(training) / scale
+    scaled_covariance = floored(scaled_changes.T @ scaled_changes / len(scaled_changes))
+    return -log_densities(_changes(held_out), scaled_covariance * scale * scale[:, None])
+
+
+def _changes(signals: Signals) -> Floats:
+    """In the observation, over each transition."""
+    return np.diff(signals.observations, axis=0)[signals.departures()]
+
+
+def _k_step_errors(
+    episodes: Episodes, options: dict[str, Any], steps: int, held_out_share: Floats
+) -> tuple[Floats, Floats]:
+    """A fold's errors [methods, rows, outputs] and observations, where every method predicts."""
+    held_out = Signals.of(episodes.part(held_out_share))
+    with holding_warnings():  # the same fits have already warned
+        systems = _fit_systems(episodes.part(1 - held_out_share), options)
+    model_errors = np.array([system.errors_ahead(held_out, steps) for system in systems.values()])
+    rows = np.flatnonzero(~np.isnan(model_errors).any(axis=(0, 2)))
+    observed = held_out.observations[rows]
+    no_change_errors = observed - held_out.observations[rows - steps]
+    return np.array([*model_errors[:, rows], no_change_errors]), observed

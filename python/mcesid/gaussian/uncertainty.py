@@ -1,4 +1,4 @@
-"""Doubt about the coefficients, kept as a root of their covariance."""
+"""The sampling error of the coefficients, kept as a root of their covariance."""
 
 import math
 from dataclasses import dataclass
@@ -9,37 +9,38 @@ from mcesid.base.arrays import Floats
 from mcesid.base.checks import require_memory
 from mcesid.gaussian.design import Lags, Units
 
-TAIL = 0.025  # beyond each end of a band
+_TAIL = 0.025  # the probability beyond each end of a 95% band
 
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
     """The coefficients' error is a sum of `changes`, each times a standard normal number.
 
-    Least squares has the same changes for every output, and `mixing` correlates their multipliers.
-    That takes far less room than a root of the whole covariance.
+    The covariance of least squares is a Kronecker product: every output has the same changes, and
+    `mixing` correlates their multipliers. That takes far less room than a root of the product.
     """
 
-    changes: Floats  # [K, outputs, regressors + 1], or [K, 1, regressors + 1] with mixing
+    changes: Floats  # [directions, outputs, regressors + 1], with 1 for outputs if there is mixing
     mixing: Floats | None  # [outputs, outputs]
-    samples: float  # that the noise's covariance rests on
+    samples: float  # the degrees of freedom of the noise's covariance
 
     def restored(self, lags: Lags, units: Units) -> "Uncertainty":
         """From working units to the readings'."""
-        changes = self.changes @ units.to_working(lags.channel[: lags.regressors])
-        scale = units.scale[: lags.outputs, None]
+        changes = self.changes @ units.to_working(lags.regressor_channel)
+        output_scale = units.scale[: lags.outputs, None]
         if self.mixing is None:
-            return Uncertainty(scale * changes, None, self.samples)
-        return Uncertainty(changes, scale * self.mixing, self.samples)
+            return Uncertainty(output_scale * changes, None, self.samples)
+        return Uncertainty(changes, output_scale * self.mixing, self.samples)
 
     def standard_errors(self) -> Floats:
+        """[outputs, regressors + 1]."""
         errors = np.linalg.norm(self.changes, axis=0)
-        return (
-            errors if self.mixing is None else errors * np.linalg.norm(self.mixing, axis=1)[:, None]
-        )
+        if self.mixing is None:
+            return errors
+        return errors * np.linalg.norm(self.mixing, axis=1)[:, None]
 
     def covariance(self) -> Floats:
-        """Of the coefficients, one output's after another's."""
+        """Of the coefficients, in the order of the outputs."""
         size = self.standard_errors().size
         require_memory(
             16 * size**2, f"The covariance of {size:,} coefficients", "Use standard_errors."
@@ -50,11 +51,12 @@ class Uncertainty:
         return np.asarray(np.kron(self.mixing @ self.mixing.T, root.T @ root), dtype=np.float64)
 
     def coefficient_errors(self, draws: int, rng: np.random.Generator) -> Floats:
-        """[draws, outputs, regressors + 1], in opposite pairs so that they have no mean."""
+        """[draws, outputs, regressors + 1], in antithetic pairs so that their mean is zero."""
         require_memory(
             32 * draws * self.standard_errors().size, "Drawing the coefficients", "Use fewer lags."
         )
-        pairs, directions = draws // 2, len(self.changes)
+        pairs = draws // 2
+        directions = len(self.changes)
         if self.mixing is None:
             errors = np.tensordot(rng.standard_normal((pairs, directions)), self.changes, 1)
         else:
@@ -63,24 +65,30 @@ class Uncertainty:
         return np.concatenate([errors, -errors])
 
     def noise_factors(self, outputs: int, draws: int, rng: np.random.Generator) -> Floats:
-        """[draws, outputs, outputs], to multiply a root of the noise: Bartlett's Wishart draws."""
-        freedom = max(self.samples, outputs)
-        factors = np.tril(rng.standard_normal((draws, outputs, outputs)), -1)
-        squares = rng.chisquare(freedom - np.arange(outputs), (draws, outputs))
-        return (factors + np.sqrt(squares)[..., None] * np.eye(outputs)) / np.sqrt(freedom)
+        """[draws, outputs, outputs]. A root of the noise times each is a root of a Wishart draw.
+
+        This is the Bartlett decomposition.
+        """
+        degrees = max(self.samples, outputs)
+        below_diagonal = np.tril(rng.standard_normal((draws, outputs, outputs)), -1)
+        chi_squares = rng.chisquare(degrees - np.arange(outputs), (draws, outputs))
+        diagonal = np.sqrt(chi_squares)[..., None] * np.eye(outputs)
+        return (below_diagonal + diagonal) / np.sqrt(degrees)
 
 
 def bounds(draws: Floats) -> Floats:
-    """The ends of the band of draws along the first axis. One that overflowed is beyond both."""
-    is_lost = ~np.isfinite(draws)
-    return np.array(
-        [
-            np.quantile(np.where(is_lost, beyond, draws), share, axis=0, method="nearest")
-            for share, beyond in ((TAIL, -np.inf), (1 - TAIL, np.inf))
-        ]
-    )
+    """The ends of the 95% percentile band along the first axis.
+
+    A draw that is not finite counts as beyond both ends.
+    """
+    is_finite = np.isfinite(draws)
+    lower = np.quantile(np.where(is_finite, draws, -np.inf), _TAIL, axis=0, method="nearest")
+    upper = np.quantile(np.where(is_finite, draws, np.inf), 1 - _TAIL, axis=0, method="nearest")
+    return np.array([lower, upper])
 
 
 def spanned(bands: list[Floats]) -> Floats:
     """The ends of the narrowest band that holds them all."""
-    return np.array([np.min(bands, axis=0)[0], np.max(bands, axis=0)[1]])
+    lower = np.min([band[0] for band in bands], axis=0)
+    upper = np.max([band[1] for band in bands], axis=0)
+    return np.array([lower, upper])
