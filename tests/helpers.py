@@ -10,7 +10,8 @@ import pandas as pd
 
 import mcesid
 from mcesid.logs.logs import transitions_of
-from mcesid.tabular.endings import ending_codes, survival
+from mcesid.tabular.endings import ending_codes
+from mcesid.tabular.fitting.ending_fit import fit_survival
 from mcesid.tabular.learnt_reward import Payments
 from reference import random_policy
 
@@ -64,7 +65,7 @@ def facts(logs):
         np.bincount(entry, record.count),
         record.initial(),
         record.visits(record.count * record.logged_by[record.segment]),
-        survival(record, np.zeros(len(logs.states), dtype=bool), by_action=True),
+        fit_survival(record, np.zeros(len(logs.states), dtype=bool), by_action=True),
     ]
     if (paid := Payments.of(record)) is not None:
         found.append(np.bincount(paid.row, paid.count * paid.reward).round(6))
@@ -84,6 +85,11 @@ def counts_of(logs):
     counts = np.zeros((len(logs.states), len(logs.actions), len(logs.states)))
     np.add.at(counts, (record.source, record.action, record.next), record.count)
     return counts
+
+
+def without_logs(model):
+    """The same model, which answers from its parameters alone."""
+    return type(model)(model._data)
 
 
 def seed_from(rng):

@@ -3,6 +3,8 @@
 import ast
 import os
 import re
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -12,30 +14,29 @@ from helpers import run_python
 from mcesid.base.kernels import available_levels
 
 PACKAGE = Path(mcesid.__file__).parent
-# A module imports only from its own layer and those before it. Its layer is its longest prefix.
+# A module imports only from its own layer and those before it.
 LAYERS = [
     "base",
     "spaces",
     "logs",
-    "logs.read",
     "specs",
     "optimise",
+    "formats",
+    "reports",
+    "evaluation",
     "tabular",
-    "tabular.fitting",
-    "tabular.maxent",
+    "features",
     "factored",
     "gaussian",
-    "decisions",
-    "formats",
-    "api",
-    "features",
-    "factored.__init__",
-    "gaussian.__init__",
+    "families",
+    "fitting",
+    "loading",
     "plots",
     "__init__",
     "cli",
     "__main__",
 ]
+FAMILY_PACKAGES = "tabular", "factored", "gaussian"
 MODULES = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}
 
 
@@ -58,13 +59,43 @@ def source_of(names):
     return next(name for name in map(".".join, candidates) if name in MODULES)
 
 
+def layer_of(module):
+    return module.partition(".")[0]
+
+
 def rank(module):
-    layers = [layer for layer in LAYERS if f"{module}.".startswith(f"{layer}.")]
-    return LAYERS.index(max(layers, key=len))
+    return LAYERS.index(layer_of(module))
 
 
 def test_imports_go_one_way():
     assert [(a, b) for a, b in imports() if b != "_core" and rank(b) > rank(a)] == []
+
+
+def test_imports_have_no_cycle():
+    graph = TopologicalSorter()
+    for module, source in imports():
+        graph.add(module, source)
+    assert set(graph.static_order()) <= {*MODULES, "_core"}  # a cycle raises an error
+
+
+def test_the_plots_and_the_commands_never_ask_for_the_family():
+    asking = re.compile(r"isinstance\([^)]*\w(Model|Forecast)\b|\.family (==|!=|in|not) ")
+    for module, path in MODULES.items():
+        if layer_of(module) in ("plots", "cli"):
+            assert not asking.search(path.read_text()), module
+    sources = {source for module, source in imports() if layer_of(module) == "plots"}
+    assert not set(map(layer_of, sources)) & set(FAMILY_PACKAGES)
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(
+        node.name
+        for path in MODULES.values()
+        for node in ast.parse(path.read_text()).body
+        if isinstance(node, ast.ClassDef)
+    )
+    # The discrete and the Gaussian program are both public, each in its own package.
+    assert [name for name, count in names.items() if count > 1] == ["MaxEntProblem"]
 
 
 @pytest.mark.slow

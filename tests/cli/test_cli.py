@@ -82,8 +82,8 @@ def test_a_gaussian_model_is_fitted_and_scored(tmp_path, capsys, rng):
     np.savetxt(tmp_path / "rig.dat", np.column_stack([u, o[:-1]]))
     rig, model = str(tmp_path / "rig.dat"), str(tmp_path / "rig.mcesid")
     columns = ["--observation", "1", "2", "--action", "0"]
-    assert main(["fit", rig, *columns]) == 2
-    assert "--gaussian" in capsys.readouterr().err
+    assert main(["fit", rig, *columns, "--family", "discrete"]) == 2
+    assert "--bins" in capsys.readouterr().err
     assert main(["fit", rig, *columns, "--gaussian", "--lags", "auto", "-o", model, "--json"]) == 0
     fitted = json.loads(capsys.readouterr().out)
     np.testing.assert_allclose(fitted["A"], linear.A, atol=0.1)

@@ -258,5 +258,5 @@ def test_bad_rows_are_refused_and_far_ones_warn(rng):
         model.log_loss(logs_of(frame, covariates=["load", "age"]))
     with pytest.warns(McesidWarning, match="'load' reaches 50, far outside"):
         model.predict(ROW | {"load": 50})
-    with pytest.raises(InputError, match=r"factored\.fit"):
-        mcesid.fit(logs_of(frame))
+    with pytest.raises(InputError, match="factored"):
+        mcesid.fit(logs_of(frame), family="discrete")

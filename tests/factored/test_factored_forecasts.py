@@ -6,7 +6,7 @@ import pytest
 from small_panels import echoes, logs_of, machines, patients, true_wear, wear_of
 
 import mcesid
-from helpers import STANDARD_ERRORS, seed_from
+from helpers import STANDARD_ERRORS, seed_from, without_logs
 from mcesid import InputError, McesidWarning, factored
 
 ROUNDING = 1e-9
@@ -50,7 +50,7 @@ def test_forecasts_agree_with_exact_ones_at_any_thread_count(model, rng):
     )
     question |= {"reward": reward, "given": GIVEN, "seed": seed_from(rng)}
     one, three = (
-        model.what_if(
+        without_logs(model).what_if(
             lambda row: np.where(row["wear"] >= 2, "service", "run"), threads=own, **question
         )
         for own in (1, 3)
@@ -98,7 +98,8 @@ def test_endings_and_learnt_rewards_agree_with_exact_ones_and_with_the_logs(rng,
         model.what_if(1, horizon=6, episodes=500, reward=own)
         for own in ({"died": 1}, lambda row: row["outcome"] == "died")
     ]
-    assert [own.value for own in by_outcome] == pytest.approx([by_outcome[0].endings["died"]] * 2)
+    for forecast in by_outcome:
+        assert forecast.model_value == pytest.approx(forecast.endings["died"])
     sampled = model.simulate("logged", horizon=6, episodes=3000, seed=seed_from(rng))
     deaths = (sampled.to_frame().outcome == "died").sum() / 3000
     assert_close_probabilities(deaths, exact.endings["died"], 3000)
@@ -109,7 +110,7 @@ def test_no_episode_goes_on_from_a_level_at_which_all_ended(rng):
     paths = [["well"] * length + ["dead"] for length in rng.geometric(0.3, 60)]
     model = factored.fit(mcesid.Logs.from_arrays(paths, terminated=[True] * 60), history=0)
     forecast = model.what_if(horizon=5, reward={"dead": 1})
-    assert forecast.value == pytest.approx(forecast.marginal().dead.iloc[-1], abs=ROUNDING)
+    assert forecast.model_value == pytest.approx(forecast.marginal().dead.iloc[-1], abs=ROUNDING)
     assert model.to_discrete().terminal == ["dead"]
 
 
@@ -158,7 +159,8 @@ def test_the_check_undoes_a_shrunken_effect(logs):
         whole = model.what_if("run", logs=logs, **question)
         factor.theta[rows] *= 0.6
         del factor.__dict__["kernel"]
-        shrunken, mended = (model.what_if("run", logs=own, **question) for own in (None, logs))
+        shrunken = without_logs(model).what_if("run", **question)
+        mended = model.what_if("run", logs=logs, **question)
     assert (
         abs(mended.difference - whole.difference) < abs(shrunken.difference - whole.difference) / 3
     )
@@ -287,7 +289,7 @@ def test_an_enumerated_model_plans_and_serves_as_a_base(model, rng):
             "no action for the row with wear",
         ),
         ({"reward": lambda row: row["wear[-1]"]}, "finite numbers"),
-        ({"reward": lambda row: row["wear"][:3]}, "a number a row"),
+        ({"reward": lambda row: row["wear"][:3]}, "failed for the row with wear"),
         ({"given": {"site": "east"}}, "never seen"),
         ({"given": {"wear": 1}}, "use initial="),
         ({"given": {"load": [1, 1]}}, "each of the 4 steps"),

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium.utils.env_checker import check_env
-from mcesid.plots.fits import reliability
 from small_panels import echoes, logs_of, machines, patients, wear_of
 
 import mcesid
@@ -49,7 +48,7 @@ def test_cross_validation_shows_what_covariates_and_history_gain(rng):
     assert table.difference["each column alone"] > 2 * table.difference_error["each column alone"]
     table = mcesid.cross_validate(echoes(rng, 100), folds=2, history=1)
     assert table.difference["no interactions or history"] > 0.3
-    with pytest.raises(InputError, match="'penalty' does not apply"):
+    with pytest.raises(InputError, match=r"penalty .* applies only to"):
         mcesid.cross_validate(echoes(rng, 20), factored=True, penalty=1)
 
 
@@ -62,7 +61,7 @@ def test_the_figures_show_the_model(rng):
     forecast = model.what_if("run", horizon=5, episodes=500)
     drawn = mcesid.plots.forecast(forecast).axes[0].lines[0].get_ydata()
     np.testing.assert_allclose(drawn, forecast.marginal("wear") @ np.arange(5))
-    predicted, observed, cases = reliability(model, test)
+    predicted, observed, cases = model._charts().reliability(test)
     assert cases.sum() == 7 * test.n_transitions
     assert np.abs(predicted - observed) @ cases / cases.sum() < 0.03
 
@@ -112,6 +111,6 @@ def test_the_commands_do_what_the_functions_do(rng, tmp_path, monkeypatch, capsy
     assert len(run("diagnose model.mcesid logs.csv")["table"]) == 5
     assert len(run(f"cross-validate logs.csv {READING} --folds 2")["methods"]) == 3
     assert "to_discrete" in run("plan model.mcesid --reward cost.csv", 2)
-    assert "--bootstrap applies only" in run(f"what-if model.mcesid {question} --bootstrap 9", 2)
+    assert "(--bootstrap) applies only" in run(f"what-if model.mcesid {question} --bootstrap 9", 2)
     assert "--penalty applies only" in run(f"fit logs.csv {READING} --penalty 1", 2)
     assert "--history applies only" in run(f"fit logs.csv {READING} --history 1 --gaussian", 2)

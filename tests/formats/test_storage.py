@@ -133,7 +133,7 @@ def test_a_migrated_model_can_be_refitted_for_an_interval():
     assert forecast.interval[0] < forecast.interval[1]
 
 
-def test_a_pickle_names_no_class_but_the_models(model):
+def test_a_pickle_names_only_one_stable_function(model):
     named = set()
 
     class Noting(pickle.Unpickler):
@@ -142,7 +142,7 @@ def test_a_pickle_names_no_class_but_the_models(model):
             return super().find_class(module, name)
 
     Noting(io.BytesIO(pickle.dumps(model))).load()
-    assert {name for package, name in named if package != "numpy"} == {"DiscreteModel"}
+    assert {name for package, name in named if package != "numpy"} == {"_restore_model"}
 
 
 def test_an_unknown_field_is_passed_over_unless_it_is_required(model, path):

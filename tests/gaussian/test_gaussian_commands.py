@@ -72,7 +72,7 @@ def test_simulated_inputs_keep_to_their_limits(run):
 def test_the_fit_some_steps_ahead(run):
     printed = json.loads(run("diagnose model.mcesid heater.csv --steps 5 --json").out)
     model = mcesid.load("model.mcesid")
-    expected = model.diagnose(model.read_logs("heater.csv"), steps=5).k_step_fit.item()
+    expected = model.diagnose(model.read_logs("heater.csv"), steps=5).table.k_step_fit.item()
     assert printed["table"][0]["k_step_fit"] == pytest.approx(expected, abs=ROUNDING)
     methods = json.loads(run(f"cross-validate {READING} --steps 5 --json").out)["methods"]
     assert max(methods, key=lambda own: own["k_step_fit"])["method"] == "mcesid"

@@ -81,18 +81,18 @@ def test_a_pulse_from_rest_keeps_its_dead_time(model):
 @pytest.mark.parametrize("as_system", [False, True])
 def test_a_loop_with_a_trajectory_a_disturbance_and_a_load(model, rng, as_system):
     plant, theirs = plant_of(model), pid_of(KP, KI, KD)
-    reference, pushes = (0.2 * rng.normal(size=(STEPS + 1, width)) for width in (2, 3))
-    pushes[0, 2] = pushes[:, 1] = 0.0
+    reference, disturbances = (0.2 * rng.normal(size=(STEPS + 1, width)) for width in (2, 3))
+    disturbances[0, 2] = disturbances[:, 1] = 0.0
     forecast = model.what_if(
         theirs if as_system else gaussian.PID(KP.diagonal(), KI, KD),
         horizon=STEPS,
         initial=HELD,
         reference=HELD + reference,
-        disturbance={"d": pushes[:, 2], "u": pushes[:, 0]},
+        disturbance={"d": disturbances[:, 2], "u": disturbances[:, 0]},
     )
     into_plant = control.ss([], [], [], np.eye(3, 2), True) * theirs
     sensitivity = control.feedback(plant, into_plant)
-    expected = response(sensitivity, response(into_plant, reference) + pushes)
+    expected = response(sensitivity, response(into_plant, reference) + disturbances)
     np.testing.assert_allclose(forecast.mean - HELD, expected, atol=EXACT)
     holding = np.linalg.solve(
         plant.dcgain()[:, :2], HELD - np.linalg.solve(np.eye(2) - model.A.sum(0), model.offset)
@@ -172,9 +172,11 @@ def test_labelled_gains_are_read_by_name(model):
 
 @pytest.fixture
 def heater(rng):
-    """Noise-free: y[t+1] = 0.9 y[t] + 0.2 u[t-2]."""
+    """y[t+1] = 0.9 y[t] + 0.2 u[t-2], with hardly any noise."""
     u = rng.uniform(-2, 2, 40).repeat(10)
     y = control.forced_response(control.tf([0.2], [1, -0.9, 0, 0], True), U=u).outputs
+    noise = 1e-9 * rng.normal(size=len(u))
+    y += control.forced_response(control.tf([1], [1, -0.9], True), U=noise).outputs
     return gaussian.fit(single(y, u), lags=1, delay=2, intercept=False)
 
 
@@ -197,14 +199,14 @@ def test_leaving_the_logged_range_warns(heater):
     with pytest.warns(McesidWarning, match="outside the logged range") as caught:
         forecast = heater.what_if(np.full(20, 500.0), initial=0)
     assert "'u' to 500" in str(caught[1].message)
-    assert forecast.warnings == tuple(str(own.message) for own in caught)
+    assert forecast.warnings == [str(warning.message) for warning in caught]
     wide = single(np.linspace(-1e3, 1e3, 9), np.linspace(-1e3, 1e3, 9))
-    assert heater.what_if(np.full(20, 500.0), initial=0, logs=wide).warnings == ()
+    assert heater.what_if(np.full(20, 500.0), initial=0, logs=wide).warnings == []
 
 
 def test_the_loop_is_called_unstable_just_past_its_gain_margin(heater):
     margin = control.margin(control.tf([0.2], [1, -0.9, 0, 0], 1))[0]
-    assert heater.what_if(gaussian.PID(0.99 * margin), initial=0).warnings == ()
+    assert heater.what_if(gaussian.PID(0.99 * margin), initial=0).warnings == []
     with pytest.warns(McesidWarning, match="Under the baseline: The loop is unstable"):
         heater.what_if(gaussian.PID(1), initial=0, baseline=gaussian.PID(1.01 * margin))
 
@@ -229,7 +231,7 @@ def test_a_start_that_no_input_holds_is_named(rng):
         ({"disturbance": [1, 2]}, "no measured disturbance"),
         ({"disturbance": {"w": 1}}, "Choose from 'u'"),
         ({"reference": [1, 2], "horizon": 5}, "reference has 2 steps"),
-        ({"horizon": 10**12}, "memory"),
+        ({"horizon": 10**12}, "past the limit"),
     ],
 )
 def test_bad_loops_are_refused(heater, keywords, message):

@@ -46,7 +46,7 @@ def test_it_agrees_with_statsmodels_var(rng):
     np.testing.assert_allclose(np.abs(model.poles), np.sort(1 / np.abs(theirs.roots))[::-1])
     assert model.report.log_loss == pytest.approx(-theirs.llf / theirs.nobs / np.log(2))
     whiteness = acorr_ljungbox(theirs.resid[:, 0], [20], model_df=2).lb_pvalue.item()
-    assert model.diagnose().whiteness_p.iloc[0] == pytest.approx(whiteness)
+    assert model.diagnose().table.whiteness_p.iloc[0] == pytest.approx(whiteness)
 
 
 @pytest.mark.filterwarnings("ignore:yule_walker currently:FutureWarning")
@@ -218,7 +218,7 @@ def test_a_noise_free_system_gets_its_matrices_and_a_floor(rng):
 
 def test_a_slow_system_predicts_one_step_far_better_than_it_runs_free(rng):
     o, _ = run(rng, 3000, a=np.array([[[0.999]]]), b=np.zeros((1, 1, 1)), offset=0.0)
-    fits = gaussian.fit(mcesid.Logs.from_arrays(o)).diagnose().iloc[0]
+    fits = gaussian.fit(mcesid.Logs.from_arrays(o)).diagnose().table.iloc[0]
     assert fits.one_step_fit > 80 > 40 > fits.free_run_fit
     assert fits.one_step_fit == pytest.approx(fits.no_change_fit, abs=0.1)
 

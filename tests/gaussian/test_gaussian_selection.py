@@ -37,7 +37,7 @@ def test_a_free_run_beats_the_one_step_choice_where_the_response_is_long(rng):
     y = lfilter([0, 1, *np.zeros(14), 0.5], [1, -0.5], u) + rng.normal(0, 0.05, 1600)
     train, test = single(y[:1000], u[:1000]), single(y[1000:], u[1000:])
     fits = [
-        gaussian.fit(train, lags="auto", select=own).diagnose(test).free_run_fit.item()
+        gaussian.fit(train, lags="auto", select=own).diagnose(test).table.free_run_fit.item()
         for own in ("simulation", "bic")
     ]
     assert fits[0] > 90 > 75 > fits[1]
@@ -120,7 +120,7 @@ def test_the_residual_test_sees_an_input_that_acts_only_within_its_row(rng):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*feedthrough=True")
         model = gaussian.fit(single(u + rng.normal(0, 0.3, 500), u))
-    assert model.diagnose().input_correlation_p.item() < UNLIKELY
+    assert model.diagnose().table.input_correlation_p.item() < UNLIKELY
     assert "feedthrough=True" in model.summary()
 
 
@@ -141,9 +141,9 @@ def test_the_k_step_fit_is_that_of_restarted_forecasts(rng, feedthrough):
     ahead = [model.free_run(rig_logs(frame[first:]))[3 + steps] for first in starts]
     measured = frame[["x", "y"]].to_numpy()[3 + steps : 60]
     errors, spread = (np.linalg.norm(measured - own, axis=0) for own in (ahead, measured.mean(0)))
-    table = model.diagnose(logs, steps=steps)
+    table = model.diagnose(logs, steps=steps).table
     np.testing.assert_allclose(table.k_step_fit, 100 * (1 - errors / spread), atol=EXACT)
-    np.testing.assert_allclose(model.diagnose(logs, steps=1).k_step_fit, table.one_step_fit)
+    np.testing.assert_allclose(model.diagnose(logs, steps=1).table.k_step_fit, table.one_step_fit)
     with pytest.raises(InputError, match="fewer steps"):
         model.diagnose(logs, steps=60)
 

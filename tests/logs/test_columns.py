@@ -59,7 +59,7 @@ def test_covariates_follow_their_rows(tmp_path):
         None,
     ]
     with pytest.raises(InputError, match="covariates 'age', 'town'"):
-        mcesid.fit(logs)
+        mcesid.fit(logs, family="discrete")
 
 
 @pytest.mark.slow

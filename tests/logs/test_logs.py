@@ -100,7 +100,7 @@ def test_bins():
 
 def test_real_values_point_to_bins_and_the_gaussian_fit(rng):
     with pytest.raises(InputError, match=r"bins.*[Gg]aussian"):
-        mcesid.fit(Logs.from_arrays(rng.normal(size=(3, 20)), np.zeros((3, 19))))
+        mcesid.fit(Logs.from_arrays(rng.normal(size=(3, 20)), np.zeros((3, 19))), family="discrete")
 
 
 def test_integers_span_their_range_unless_they_are_ids():

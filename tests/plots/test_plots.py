@@ -3,7 +3,6 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from mcesid.plots.fits import reliability
 
 import linear
 import mcesid
@@ -52,7 +51,7 @@ def test_the_true_system_is_calibrated_and_another_is_not(rng):
     logs = truth.simulate(np.full((5, 2), 0.5), episodes=2000, seed=seed_from(rng))
 
     def largest_error(model):
-        predicted, observed, cases = reliability(model, logs)
+        predicted, observed, cases = model._charts().reliability(logs)
         assert cases.sum() == 5 * logs.n_transitions
         deviations = np.sqrt(predicted * (1 - predicted) * cases)
         return (abs(observed - predicted) * cases / deviations.clip(min=1)).max()

@@ -49,12 +49,7 @@ def test_a_function_written_for_arrays_keeps_its_meaning(rng):
     def is_low(s):
         return ~(s > 1)
 
-    for reward in (
-        is_low,
-        lambda s: 1.0 * is_low(s),
-        lambda s: (s < s.mean()).astype(float),
-        lambda s: np.array(expected),
-    ):
+    for reward in (is_low, lambda s: 1.0 * is_low(s), lambda s: (s < 2).astype(float)):
         assert model.what_if(0, reward=reward).value == pytest.approx(
             model.what_if(0, reward=expected).value
         )

@@ -97,10 +97,10 @@ def test_shapes_are_kept_and_the_endings_add_up(model):
     assert (model.states, model.transition_matrix().shape) == ([0, 1, 2], (3, 2, 3))
     assert forecast.endings.index.tolist() == ["died", "left"]
     assert forecast.endings.sum() + forecast.unfinished == pytest.approx(1, abs=EXACT)
-    assert forecast.endings["died"] == pytest.approx(forecast.value, abs=1e-6)
+    assert forecast.endings["died"] == pytest.approx(forecast.model_value, abs=1e-6)
     assert_allclose(forecast.occupancy.sum(axis=1), 1, atol=EXACT)
     by_outcome = model.what_if(1, horizon=STEPS, reward={"left": 2})
-    assert by_outcome.value == pytest.approx(2 * forecast.endings["left"], abs=EXACT)
+    assert by_outcome.model_value == pytest.approx(2 * forecast.endings["left"], abs=EXACT)
     assert_allclose(model.stationary(1), model.what_if(1, horizon=500).occupancy[-1], atol=EXACT)
 
 
@@ -140,7 +140,7 @@ def test_simulation_and_exports_follow_the_forecast(model):
     )
     solved = model.to_quantecon(discount=0.9).solve()
     planned = model.what_if(solved.sigma[:3], discount=0.9, horizon=300)
-    assert model.initial @ solved.v[:3] == pytest.approx(planned.value, abs=EXACT)
+    assert model.initial @ solved.v[:3] == pytest.approx(planned.model_value, abs=EXACT)
     env, deaths = model.to_gymnasium(horizon=STEPS), np.zeros(800)
     check_env(env)
     for episode in range(len(deaths)):
@@ -150,7 +150,7 @@ def test_simulation_and_exports_follow_the_forecast(model):
         deaths[episode] = step[4].get("outcome") == "died"
         assert step[1] == pytest.approx(deaths[episode], abs=1e-6)
     assert deaths.mean() == pytest.approx(
-        forecast.value, abs=STANDARD_ERRORS * 0.5 / len(deaths) ** 0.5
+        forecast.model_value, abs=STANDARD_ERRORS * 0.5 / len(deaths) ** 0.5
     )
 
 
@@ -183,7 +183,7 @@ def test_by_parts_saved_and_from_the_command_line(rows, logs, tmp_path, capsys, 
     assert [main(command.split()) for command in commands] == [0] * 4
     answer = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert answer["endings"] == [
-        {"outcome": "ended", "probability": pytest.approx(answer["value"], abs=1e-6)}
+        {"outcome": "ended", "probability": pytest.approx(answer["model_value"], abs=1e-6)}
     ]
 
 

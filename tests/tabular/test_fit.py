@@ -331,5 +331,5 @@ def test_a_grid_that_the_logs_hardly_cover_is_named_before_the_fit(rng, monkeypa
     logs = mcesid.Logs.from_arrays(
         rng.integers(10, size=(50, 11, 3)), rng.integers(2, size=(50, 10))
     )
-    with pytest.raises(mcesid.McesidWarning, match=r"2,000 combinations.* 500 .*factored\.fit"):
-        mcesid.fit(logs)
+    with pytest.raises(mcesid.McesidWarning, match=r'2,000 combinations.* 500 .*"factored"'):
+        mcesid.fit(logs, family="discrete")

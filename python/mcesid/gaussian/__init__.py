@@ -1,7 +1,7 @@
 """Linear systems with Gaussian noise, where the recursion has a closed form."""
 
 from mcesid.gaussian.controllers import PID
-from mcesid.gaussian.entry import fit
+from mcesid.gaussian.fitting import fit
 from mcesid.gaussian.forecast import GaussianForecast as Forecast
 from mcesid.gaussian.model import GaussianModel
 from mcesid.gaussian.policy import LinearPolicy

@@ -57,7 +57,7 @@ class GaussianCharts(ModelCharts):
         self._signals_of = signals_of
         self._diagnostics_of = diagnostics_of
         self._outputs = data.channels.outputs[:MOST_PLOTS]
-        self._drivers = data.channels.drivers[:_MOST_INPUTS]
+        self._exogenous = data.channels.exogenous[:_MOST_INPUTS]
 
     def page_sections(self, logs: Logs | None, forecast: Any) -> list[Section]:
         data, sections = self._data, []
@@ -67,10 +67,10 @@ class GaussianCharts(ModelCharts):
             charts.append(self.residuals(logs))
             sections.append(Section("Fit", warnings=data.report.notes, blocks=charts))
         if data.system.horizon is None:
-            charts = [self._step_response(), self._bode()] if self._drivers else []
+            charts = [self._step_response(), self._bode()] if self._exogenous else []
             if len(data.system.poles):
                 charts.append(self._poles())
-            warnings = [data.band_caution] if self._drivers and data.band_caution else []
+            warnings = [data.band_warning] if self._exogenous and data.band_warning else []
             sections.append(Section("Dynamics", warnings=warnings, blocks=charts))
         return sections
 
@@ -116,7 +116,7 @@ class GaussianCharts(ModelCharts):
                 Curve(
                     lags[-len(with_inputs) :], with_inputs[:, index, place], driver, place, "marked"
                 )
-                for place, driver in enumerate(self._data.channels.drivers[:MOST_PLOTS])
+                for place, driver in enumerate(self._data.channels.exogenous[:MOST_PLOTS])
             ]
             if curves:
                 plots.append(Plot([*curves, band], scale, Scale(), "Correlation with the inputs"))
@@ -124,7 +124,7 @@ class GaussianCharts(ModelCharts):
             "The residuals of an adequate model stay within the band. A correlation with the input "
             "at lag 0 means feedthrough, or feedback."
         )
-        return Chart(plots, caption, columns=2 if self._drivers else 1, height=2.4)
+        return Chart(plots, caption, columns=2 if self._exogenous else 1, height=2.4)
 
     def _settling_steps(self) -> int:
         """Until every response has come close to where it ends, and a little longer."""
@@ -139,9 +139,9 @@ class GaussianCharts(ModelCharts):
         channels = self._data.channels
         if self._data.uncertainty is not None:
             caption += " The shading is a 95% band."
-        if len(channels.drivers) > _MOST_INPUTS or len(channels.outputs) > MOST_PLOTS:
+        if len(channels.exogenous) > _MOST_INPUTS or len(channels.outputs) > MOST_PLOTS:
             caption += f" At most {MOST_PLOTS} outputs and {_MOST_INPUTS} inputs are shown."
-        return Chart(plots, caption, len(self._drivers), height)
+        return Chart(plots, caption, len(self._exogenous), height)
 
     def _step_response(self) -> Chart:
         band = responses.step_response(self._data, self._settling_steps())
@@ -154,7 +154,7 @@ class GaussianCharts(ModelCharts):
                 f"From {driver}",
             )
             for row, output in enumerate(self._outputs)
-            for column, driver in enumerate(self._drivers)
+            for column, driver in enumerate(self._exogenous)
         ]
         caption = "The change in each output after an input rises by 1 and stays there."
         return self._response_chart(plots, caption, 1.2 + 1.6 / len(self._outputs))
@@ -167,10 +167,10 @@ class GaussianCharts(ModelCharts):
         phases = np.degrees(np.unwrap(np.angle(band.value), axis=0))
         scale, plots = Scale("radians a sample", is_log=True), []
         for row, output in enumerate(self._outputs):
-            for column, driver in enumerate(self._drivers):
+            for column, driver in enumerate(self._exogenous):
                 marks = _banded(frequencies, gains[:, row, column], ends[..., row, column])
                 plots.append(Plot(marks, scale, Scale("gain, dB"), f"From {driver} to {output}"))
-            for column in range(len(self._drivers)):
+            for column in range(len(self._exogenous)):
                 curve = Curve(frequencies, phases[:, row, column], colour=ORANGE)
                 plots.append(Plot([curve], scale, Scale("phase, °")))
         caption = "The Bode plot: how each output answers a sine wave in an input."

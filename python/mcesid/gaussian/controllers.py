@@ -10,7 +10,8 @@ from mcesid.base.arrays import Floats, Ints, read_only
 from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError
 from mcesid.base.extras import require
-from mcesid.gaussian.policy import LinearPolicy, as_square, in_gain_order, is_labelled, square_root
+from mcesid.gaussian.normal import as_square, square_root
+from mcesid.gaussian.policy import LinearPolicy, in_gain_order, is_labelled
 from mcesid.gaussian.signals import Channels
 
 

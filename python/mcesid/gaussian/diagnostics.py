@@ -45,7 +45,7 @@ class Diagnostics(Fields):
         return pd.DataFrame(values, pd.Index(outputs, name="output"), _TABLE_COLUMNS)
 
 
-def fit_of(errors: Floats, observed: Floats) -> Floats:
+def percent_fit(errors: Floats, observed: Floats) -> Floats:
     """Each output's NRMSE fit in percent, over the rows whose errors are not NaN."""
     is_predicted = ~np.isnan(errors[:, 0])
     if not is_predicted.any():
@@ -63,7 +63,7 @@ def _percent_fit(error_norms: Floats, observed: Floats) -> Floats:
 
 def diagnose(system: System, signals: Signals) -> Diagnostics:
     lags = system.lags
-    residuals = system.errors(signals)
+    residuals = system.residuals(signals)
     is_predicted = ~np.isnan(residuals[:, 0])
     count = int(is_predicted.sum())
     fits = _fits(system, signals, residuals, is_predicted)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcesid.base.arrays import Floats, triangle_of
+from mcesid.gaussian.normal import square_root
 from mcesid.gaussian.passes import Chain, Stage
-from mcesid.gaussian.policy import square_root
 from mcesid.gaussian.structure import Basis
 from mcesid.optimise.newton import newton
 from mcesid.optimise.report import Solution

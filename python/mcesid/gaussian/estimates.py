@@ -12,14 +12,14 @@ from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
 from mcesid.base.progress import blas_held_to
 from mcesid.evaluation.estimates import Estimates, Interval
-from mcesid.gaussian.high_order import padded, state_places
-from mcesid.gaussian.loop import OVERFLOW, Loop, exact_moments, sampled_rows
+from mcesid.gaussian.high_order import padded_coefficients, shared_state_indices
+from mcesid.gaussian.loop import OVERFLOW, ClosedLoop, exact_moments, sampled_rows
+from mcesid.gaussian.loop_setup import LoopSetup
 from mcesid.gaussian.model_data import GaussianData
-from mcesid.gaussian.policy import as_square, square_root
-from mcesid.gaussian.rollout import Rollout
-from mcesid.gaussian.statements import rollouts_of
-from mcesid.gaussian.system import System, grows
-from mcesid.gaussian.uncertainty import Uncertainty, bounds, spanned
+from mcesid.gaussian.normal import as_square, square_root
+from mcesid.gaussian.statements import loop_setups
+from mcesid.gaussian.system import System, is_unstable
+from mcesid.gaussian.uncertainty import Uncertainty, band_union, percentile_band
 from mcesid.specs.channels import in_channel_order
 from mcesid.specs.question import Question
 
@@ -48,17 +48,17 @@ class QuadraticCost:
             question.discount,
         )
 
-    def of_rows(self, rollout: Rollout, steps: Ints, mean: Floats, covariance: Floats) -> Floats:
+    def of_rows(self, setup: LoopSetup, steps: Ints, mean: Floats, covariance: Floats) -> Floats:
         """From the moments of the observation and the action, whose leading axis is `steps`'."""
         outputs = len(self.of_observation)
         error = mean.copy()
-        error[:, :outputs] -= rollout.reference[steps]
+        error[:, :outputs] -= setup.reference[steps]
         squares = covariance + error[:, :, None] * error[:, None, :]
         of_observations = np.tensordot(squares[:, :outputs, :outputs], self.of_observation)
         of_actions = np.tensordot(squares[:, outputs:, outputs:], self.of_action)
         # The first observation is not the policy's doing, and the last action has no effect.
         observation_weights = np.where(steps > 0, self.discount ** (steps - 1).clip(min=0), 0.0)
-        action_weights = np.where(steps < rollout.steps, self.discount**steps, 0.0)
+        action_weights = np.where(steps < setup.steps, self.discount**steps, 0.0)
         return observation_weights * of_observations + action_weights * of_actions
 
 
@@ -67,31 +67,31 @@ class LoopMoments:
     """Each row's observation and then its action, under one controller."""
 
     data: GaussianData
-    rollout: Rollout
+    setup: LoopSetup
     mean: Floats
     covariance: Floats
     levels: Floats | None  # [3, channels]: the least, mean and greatest logged reading
 
     def channel_means(self) -> Floats:
         """[rows, channels]: what the system is given and does, with any loads and its past."""
-        lags, rollout = self.data.system.lags, self.rollout
+        lags, setup = self.data.system.lags, self.setup
         outputs, width = lags.outputs, self.mean.shape[1]
-        means = np.hstack([self.mean[:, :outputs], rollout.pushes])
+        means = np.hstack([self.mean[:, :outputs], setup.disturbances])
         means[:, outputs:width] += self.mean[:, outputs:]
         if lags.past_actions > 1 or lags.feedthrough:
-            means = np.vstack([means, np.append(self.mean[0, :outputs], rollout.start.drivers)])
+            means = np.vstack([means, np.append(self.mean[0, :outputs], setup.start.exogenous)])
         return means
 
     def warnings(self) -> Iterator[str]:
         system = self.data.system
         if system.horizon is None:
-            poles = Loop(system.plant(), self.rollout.controller).poles()
-            if grows(poles):
+            poles = ClosedLoop(system.plant(), self.setup.controller).poles()
+            if is_unstable(poles):
                 yield (
                     f"The loop is unstable, with a pole of size {np.abs(poles).max():.8g}. Change "
                     "the controller, or check the model's own poles."
                 )
-        if self.rollout.start.is_drifting:
+        if self.setup.start.is_drifting:
             yield (
                 "No constant input holds the outputs at initial, so the system is not at rest "
                 "there. Give a steady state, or (past_observations, past_actions)."
@@ -122,10 +122,10 @@ class GaussianEstimates(Estimates[LoopMoments]):
     def __init__(self, data: GaussianData, question: Question, levels: Floats | None) -> None:
         self._data = data
         self._cost = QuadraticCost.of(data, question)
-        self._rollouts = rollouts_of(data, question)
-        super().__init__(question, self._rollouts[0].steps)
+        self._setups = loop_setups(data, question)
+        super().__init__(question, self._setups[0].steps)
         with np.errstate(over="ignore", invalid="ignore"):
-            self._outlooks = [self._moments(rollout, levels) for rollout in self._rollouts]
+            self._outlooks = [self._moments(setup, levels) for setup in self._setups]
             self.values = np.array(list(map(self._total_cost, self._outlooks)))
 
         if not data.is_identified:
@@ -138,18 +138,18 @@ class GaussianEstimates(Estimates[LoopMoments]):
             messages = [message for message in outlook.warnings() if message not in self.warnings]
             self._warn(f"Under the {name}: {message}" for message in messages)
 
-    def _moments(self, rollout: Rollout, levels: Floats | None) -> LoopMoments:
+    def _moments(self, setup: LoopSetup, levels: Floats | None) -> LoopMoments:
         system, seed = self._data.system, self.question.seed
-        if rollout.limits is None:
-            rows = exact_moments(system, rollout)
+        if setup.limits is None:
+            rows = exact_moments(system, setup)
         else:
-            rows = _sample_moments(sampled_rows(system, rollout, _EPISODES, seed, is_paired=True))
+            rows = _sample_moments(sampled_rows(system, setup, _EPISODES, seed, is_paired=True))
         means, covariances = zip(*rows, strict=True)
-        return LoopMoments(self._data, rollout, np.array(means), np.array(covariances), levels)
+        return LoopMoments(self._data, setup, np.array(means), np.array(covariances), levels)
 
     def _total_cost(self, moments: LoopMoments) -> float:
         steps = np.arange(len(moments.mean))
-        total = self._cost.of_rows(moments.rollout, steps, moments.mean, moments.covariance).sum()
+        total = self._cost.of_rows(moments.setup, steps, moments.mean, moments.covariance).sum()
         if not math.isfinite(total):
             raise InputError(OVERFLOW)
         return float(total)
@@ -163,7 +163,7 @@ class GaussianEstimates(Estimates[LoopMoments]):
         return self.values
 
     def _cost_errors(
-        self, centre: System, uncertainty: Uncertainty, rollouts: list[Rollout]
+        self, centre: System, uncertainty: Uncertainty, setups: list[LoopSetup]
     ) -> Floats:
         """[draws, contrasts]: how systems drawn around `centre` change each contrast.
 
@@ -171,7 +171,7 @@ class GaussianEstimates(Estimates[LoopMoments]):
         """
         system, seed = self._data.system, self.question.seed
         episodes = 2 * max(_LEAST_PAIRS, _STEPS_A_DRAW // max(self.steps, 1) // 2)
-        size = len(rollouts[0].start.mean) + max(len(rollout.controller.A) for rollout in rollouts)
+        size = len(setups[0].start.mean) + max(len(setup.controller.A) for setup in setups)
         require_memory(48 * _DRAWS * episodes * size, "An interval", "Use fewer lags.")
         rng = np.random.default_rng(seed)
         coefficients = centre.coefficients + uncertainty.coefficient_errors(_DRAWS, rng)
@@ -179,15 +179,15 @@ class GaussianEstimates(Estimates[LoopMoments]):
         noise_roots = square_root(centre.covariances[0]) @ noise_factors
         # The model itself leads the draws.
         drawn = (
-            np.concatenate([padded(system, centre.lags), coefficients]),
+            np.concatenate([padded_coefficients(system, centre.lags), coefficients]),
             np.concatenate([square_root(system.covariances[0])[None], noise_roots]),
         )
-        totals = np.zeros((len(rollouts), _DRAWS + 1))
+        totals = np.zeros((len(setups), _DRAWS + 1))
         with np.errstate(over="ignore", invalid="ignore"):
-            for total, rollout in zip(totals, rollouts, strict=True):
-                rows = sampled_rows(centre, rollout, episodes, seed, True, drawn)
+            for total, setup in zip(totals, setups, strict=True):
+                rows = sampled_rows(centre, setup, episodes, seed, True, drawn)
                 for step, moments in enumerate(_sample_moments(rows)):
-                    total += self._cost.of_rows(rollout, np.array([step]), *moments)
+                    total += self._cost.of_rows(setup, np.array([step]), *moments)
             # A policy with no weight must not spoil a contrast by overflowing.
             contrasts = np.column_stack(
                 [
@@ -201,21 +201,21 @@ class GaussianEstimates(Estimates[LoopMoments]):
         """[2, contrasts]: what the lower and the upper end add to each."""
         data, high_order = self._data, self._data.high_order
         if not data.is_identified:
-            return bounds(np.full((1, len(self.question.contrasts)), np.nan))
+            return percentile_band(np.full((1, len(self.question.contrasts)), np.nan))
         with blas_held_to(1):
-            errors = [self._cost_errors(*data.doubts[0], self._rollouts)]
+            errors = [self._cost_errors(*data.band_systems[0], self._setups)]
             if high_order is not None:
-                places = state_places(data.system.lags, high_order.system.lags)
-                rollouts = [
-                    rollout.for_high_order(high_order.history, places) for rollout in self._rollouts
+                places = shared_state_indices(data.system.lags, high_order.system.lags)
+                setups = [
+                    setup.for_high_order(high_order.history, places) for setup in self._setups
                 ]
-                errors.append(self._cost_errors(*data.doubts[1], rollouts))
-        return spanned(list(map(bounds, errors)))
+                errors.append(self._cost_errors(*data.band_systems[1], setups))
+        return band_union(list(map(percentile_band, errors)))
 
     def _find_intervals(self) -> list[Interval] | None:
-        if not self._data.doubts:
+        if not self._data.band_systems:
             return None
         ends = self.question.contrasts @ self.values + self._margins()
-        if self._data.band_caution:
-            self._warn([self._data.band_caution])
+        if self._data.band_warning:
+            self._warn([self._data.band_warning])
         return [(lower, upper) for lower, upper in ends.T.tolist()]

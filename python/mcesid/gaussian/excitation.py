@@ -77,7 +77,7 @@ def _linear_dependencies(design: Floats, channel: Ints, outputs: int) -> list[Fl
 def _weak_inputs(signals: Signals, lags: Lags) -> Iterator[tuple[int, str]]:
     """The channel of each input that is constant in all but a few samples, with a warning."""
     rows = lags.rows(signals)
-    for index, name in enumerate(signals.channels.drivers):
+    for index, name in enumerate(signals.channels.exogenous):
         values = signals.exogenous[rows - lags.delays[index], index]
         excited = int((values != np.median(values)).sum())
         if 0 < excited < _MIN_EXCITED_SAMPLES:

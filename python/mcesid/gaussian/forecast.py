@@ -107,7 +107,7 @@ class GaussianForecast(Forecast[LoopMoments]):
             Curve(steps, mean, "mean"),
             Ribbon(steps, mean - reach, mean + reach, "95% of runs"),
         ]
-        reference = self._outlook.rollout.reference
+        reference = self._outlook.setup.reference
         if reference.any():
             marks.append(Curve(steps, reference[:, index], "reference", GREY, "steps"))
         return Plot(marks, Scale("step"), Scale(self.outputs[index]))
@@ -115,7 +115,7 @@ class GaussianForecast(Forecast[LoopMoments]):
     def _input_plot(self, index: int) -> Plot:
         steps, mean = np.arange(len(self.action_mean)), self.action_mean[:, index]
         reach = NORMAL_95 * _deviations(self.action_covariance)[:, index]
-        ends, limits = np.array([mean - reach, mean + reach]), self._outlook.rollout.limits
+        ends, limits = np.array([mean - reach, mean + reach]), self._outlook.setup.limits
         if limits is not None:
             ends = ends.clip(*limits[:, index])
         marks: list[Mark] = [

@@ -11,7 +11,7 @@ from mcesid.base.arrays import Bools, Floats
 from mcesid.gaussian.candidates import Candidates
 from mcesid.gaussian.design import Lags
 from mcesid.gaussian.least_squares import FILE_PRECISION, VARIANCE_FLOOR
-from mcesid.gaussian.system import free_run_errors, grows, poles_of
+from mcesid.gaussian.system import free_run_errors, is_unstable, poles_of
 
 # Among models that are all right, the best free run leads by a share of about this over its rows.
 _LEAD_BY_CHANCE = 20
@@ -100,7 +100,7 @@ class FreeRunValidator:
     def is_stable(self, lags: Lags) -> bool:
         """When fitted to all the rows, as the final model is."""
         coefficients = next(self.candidates.coefficients(self.candidates.root, lags, [lags.nb]))
-        return not grows(poles_of(self._autoregression(lags, coefficients)))
+        return not is_unstable(poles_of(self._autoregression(lags, coefficients)))
 
     def best(self, scores: Iterable[FreeRunScore]) -> FreeRunScore:
         """An unstable model must beat the best stable model by more than luck."""

@@ -14,7 +14,7 @@ from mcesid.gaussian.design import MIN_ROWS_PER_COLUMN, Lags, Units, moment_root
 from mcesid.gaussian.diagnostics import DECISIVE_P, Diagnostics, diagnose
 from mcesid.gaussian.least_squares import FILE_PRECISION, RANK_TOLERANCE
 from mcesid.gaussian.signals import Signals
-from mcesid.gaussian.system import System, grows, state_layout, state_terms
+from mcesid.gaussian.system import System, is_unstable, state_layout, state_terms
 from mcesid.gaussian.uncertainty import Uncertainty
 
 _WHITENESS_LEVEL = 0.05  # for all the outputs together
@@ -47,7 +47,7 @@ def high_order_arx(
     root = normalised(moment_root(signals, lags, units, rows))
     estimate = least_squares.solve(root, lags, intercept, len(rows), RANK_TOLERANCE)
     high_order = estimate.system(lags, units)
-    if grows(high_order.poles) and not grows(system.poles):
+    if is_unstable(high_order.poles) and not is_unstable(system.poles):
         return None
     return HighOrderArx(
         system=high_order,
@@ -75,7 +75,7 @@ def _state_regression(signals: Signals, system: System, longer: Lags, units: Uni
     mean = states.mean(axis=0)
     states -= mean
 
-    shared = state_places(system.lags, longer)
+    shared = shared_state_indices(system.lags, longer)
     channel, _ = state_layout(longer)
     scale = units.scale[channel[shared]]
     scaled_weights = np.linalg.lstsq(states[:, shared] / scale, states, rcond=FILE_PRECISION)[0]
@@ -84,13 +84,13 @@ def _state_regression(signals: Signals, system: System, longer: Lags, units: Uni
     return np.column_stack([weights, mean - weights @ mean[shared]])
 
 
-def state_places(shorter: Lags, longer: Lags) -> list[int]:
+def shared_state_indices(shorter: Lags, longer: Lags) -> list[int]:
     """The index in the longer state of each entry of the shorter."""
     longer_terms = state_terms(longer)
     return [longer_terms.index(term) for term in state_terms(shorter)]
 
 
-def padded(system: System, longer: Lags) -> Floats:
+def padded_coefficients(system: System, longer: Lags) -> Floats:
     """A system's coefficients laid out for longer lags, with zeros for the extra regressors."""
     columns = [longer.terms.index(term) for term in system.lags.terms]
     coefficients = np.zeros((1, longer.outputs, longer.regressors + 1))

@@ -9,7 +9,7 @@ from scipy.special import chdtrc
 from mcesid.base.arrays import Floats, shape_of
 from mcesid.gaussian.diagnostics import DECISIVE_P
 from mcesid.gaussian.model_data import GaussianData
-from mcesid.gaussian.policy import as_vector, square_root
+from mcesid.gaussian.normal import as_vector, square_root
 from mcesid.gaussian.system import state_layout
 from mcesid.specs.channels import as_series, in_channel_order
 
@@ -18,7 +18,7 @@ from mcesid.specs.channels import as_series, in_channel_order
 class InitialState:
     mean: Floats
     covariance: Floats
-    drivers: Floats  # the exogenous inputs in force before the start
+    exogenous: Floats  # the exogenous inputs in force before the start
     is_drifting: bool = False  # it was to be a steady state, and no input holds it
 
 
@@ -45,7 +45,7 @@ def _after_history(data: GaussianData, past_observations: Any, past_actions: Any
     state = data.state(past_observations, past_actions)
     exogenous = data.mean_exogenous
     if past_actions is not None:
-        actions = as_series(past_actions, data.channels.drivers, "past_actions")
+        actions = as_series(past_actions, data.channels.exogenous, "past_actions")
         if len(actions):
             exogenous = actions[-1]
     return InitialState(state, np.zeros_like(data.initial_covariance), exogenous)

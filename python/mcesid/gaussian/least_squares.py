@@ -18,7 +18,7 @@ _CORRELATION_FLOOR = 1e-10  # on the eigenvalues of a correlation matrix
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ArxEstimate:
     """A fitted ARX model, in working units."""
 
     coefficients: Floats  # [outputs, regressors + 1]
@@ -51,7 +51,9 @@ def design_and_targets(root: Floats, lags: Lags, intercept: bool) -> tuple[Float
     return design, root[:, lags.regressors : -1]
 
 
-def solve(root: Floats, lags: Lags, intercept: bool, samples: float, tolerance: float) -> Estimate:
+def solve(
+    root: Floats, lags: Lags, intercept: bool, samples: float, tolerance: float
+) -> ArxEstimate:
     """Minimum-norm least squares by truncated SVD, where root'root is E[zz']."""
     design, targets = design_and_targets(root, lags, intercept)
     left, singular_values, right = np.linalg.svd(design, full_matrices=False)
@@ -63,4 +65,4 @@ def solve(root: Floats, lags: Lags, intercept: bool, samples: float, tolerance: 
     degrees_of_freedom = max(samples - int(is_kept.sum()), 1.0)
     mixing = triangle_of(residuals).T / math.sqrt(degrees_of_freedom)
     uncertainty = Uncertainty(inverse_root.T[:, None], mixing, degrees_of_freedom)
-    return Estimate(coefficients, residuals.T @ residuals, uncertainty)
+    return ArxEstimate(coefficients, residuals.T @ residuals, uncertainty)

@@ -9,9 +9,10 @@ import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, Ints, triangle_of
 from mcesid.gaussian.design import Lags, Units
-from mcesid.gaussian.least_squares import Estimate
+from mcesid.gaussian.least_squares import ArxEstimate
+from mcesid.gaussian.normal import mean_loss, square_root
 from mcesid.gaussian.passes import Chain, Stage
-from mcesid.gaussian.policy import LinearPolicy, mean_loss, square_root
+from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.structure import Basis
 from mcesid.gaussian.uncertainty import Uncertainty
 from mcesid.optimise.newton import inverse_root, newton
@@ -165,12 +166,12 @@ class Likelihood:
             total, root, start, _TOLERANCE, max_iterations, on_progress, is_convex=lookahead == 0
         )
 
-    def estimate(self, theta: Floats, lookahead: int) -> Estimate:
+    def estimate(self, theta: Floats, lookahead: int) -> ArxEstimate:
         stage, forms, information = self._linearised(theta, lookahead)
         inverse = inverse_root(self._penalised(information))
         errors = information @ inverse @ inverse.T / math.sqrt(self.samples)
         changes = np.tensordot(errors, self.chain.coefficient_changes(stage, forms), 1)
-        return Estimate(
+        return ArxEstimate(
             stage.coefficients, stage.covariance, Uncertainty(changes, None, self.samples)
         )
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError, listing
-from mcesid.gaussian.policy import LinearPolicy, checked_policy, log_densities, standard_deviations
+from mcesid.gaussian.normal import log_densities, standard_deviations
+from mcesid.gaussian.policy import LinearPolicy, checked_policy
 from mcesid.gaussian.signals import Channels, Signals
 from mcesid.logs.episodes import Episodes
 from mcesid.spaces.labels import Label

@@ -11,9 +11,9 @@ from mcesid.base.arrays import AnyArray, Floats
 from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
 from mcesid.gaussian.controllers import Controller
+from mcesid.gaussian.loop_setup import LoopSetup
 from mcesid.gaussian.model_data import GaussianData
-from mcesid.gaussian.policy import square_root
-from mcesid.gaussian.rollout import Rollout
+from mcesid.gaussian.normal import square_root
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import Plant, System
 
@@ -40,7 +40,7 @@ class LoopMatrices:
 
 
 @dataclass(frozen=True)
-class Loop:
+class ClosedLoop:
     """A closed loop. Its state is the plant's and then the controller's, a column an episode.
 
     With feedthrough an action changes the error that it answers, which is an algebraic loop.
@@ -152,17 +152,17 @@ class Loop:
         return np.linalg.eigvals(transition.on_state)
 
 
-def exact_moments(system: System, rollout: Rollout) -> Iterator[tuple[Floats, Floats]]:
+def exact_moments(system: System, setup: LoopSetup) -> Iterator[tuple[Floats, Floats]]:
     """The mean and covariance of each row's [observation, action], by the Lyapunov recursion."""
     outputs = system.lags.outputs
-    controller_states = len(rollout.controller.A)
-    mean = np.pad(rollout.start.mean, (0, controller_states))
-    covariance = np.pad(rollout.start.covariance, (0, controller_states))
-    given_signals = np.hstack([rollout.feedforward, rollout.reference, rollout.pushes])
+    controller_states = len(setup.controller.A)
+    mean = np.pad(setup.start.mean, (0, controller_states))
+    covariance = np.pad(setup.start.covariance, (0, controller_states))
+    given_signals = np.hstack([setup.feedforward, setup.reference, setup.disturbances])
     for step, signals in enumerate(given_signals):
         if step < len(system.coefficients):  # a new stage
             plant = system.plant(step)
-            readout, transition = Loop(plant, rollout.controller).matrices()
+            readout, transition = ClosedLoop(plant, setup.controller).matrices()
             readout_noise = readout.on_noise @ readout.on_noise.T
             process_noise = transition.on_noise @ transition.on_noise.T
             process_noise[:outputs, :outputs] += system.covariances[step]
@@ -177,7 +177,7 @@ def exact_moments(system: System, rollout: Rollout) -> Iterator[tuple[Floats, Fl
 
 def sampled_rows(
     system: System,
-    rollout: Rollout,
+    setup: LoopSetup,
     episodes: int,
     seed: int,
     is_paired: bool = False,
@@ -190,47 +190,47 @@ def sampled_rows(
     axis, with common random numbers along it.
     """
     rng = np.random.default_rng(seed)
-    controller = rollout.controller
+    controller = setup.controller
     independent_episodes = episodes // 2 if is_paired else episodes
 
     def noise(root: Floats) -> Floats:
         normals = rng.standard_normal((independent_episodes, root.shape[-1])).T
         return root @ (np.hstack([normals, -normals]) if is_paired else normals)
 
-    state = rollout.start.mean[:, None] + noise(square_root(rollout.start.covariance))
+    state = setup.start.mean[:, None] + noise(square_root(setup.start.covariance))
     state = np.vstack([state, np.zeros((len(controller.A), episodes))])
     if drawn is not None:
         coefficients, noise_root = drawn
         state = np.broadcast_to(state, (len(coefficients), *state.shape))
-    for step in range(rollout.steps + 1):
+    for step in range(setup.steps + 1):
         if step < len(system.coefficients):  # a new stage
             if drawn is None:
                 coefficients = system.coefficients[step]
                 noise_root = square_root(system.covariances[step])
-            loop = Loop(Plant.of(system.lags, coefficients), controller, rollout.limits)
+            loop = ClosedLoop(Plant.of(system.lags, coefficients), controller, setup.limits)
         observation, action, state = loop.step(
             state,
-            rollout.feedforward[step, :, None] + noise(controller.noise_root),
-            rollout.reference[step, :, None],
-            rollout.pushes[step, :, None],
+            setup.feedforward[step, :, None] + noise(controller.noise_root),
+            setup.reference[step, :, None],
+            setup.disturbances[step, :, None],
         )
         yield np.concatenate([observation, action], axis=-2)
         state[..., : system.lags.outputs, :] += loop.plant.offset + noise(noise_root)
 
 
-def simulate(data: GaussianData, rollout: Rollout, episodes: int, seed: int) -> Signals:
-    rows = rollout.steps + 1
+def simulate(data: GaussianData, setup: LoopSetup, episodes: int, seed: int) -> Signals:
+    rows = setup.steps + 1
     channels = len(data.channels.names)
     require_memory(
-        8 * episodes * (rows * (channels + 8) + 5 * len(rollout.start.mean)),
-        f"Simulating {episodes:,} episodes of {rollout.steps:,} steps",
+        8 * episodes * (rows * (channels + 8) + 5 * len(setup.start.mean)),
+        f"Simulating {episodes:,} episodes of {setup.steps:,} steps",
         "Simulate fewer at a time, or use what_if, which does not sample.",
     )
     values = np.empty((episodes, rows, channels))
     # The measured disturbances stay. The actions overwrite the loads.
-    values[..., len(data.channels.outputs) :] = rollout.pushes
+    values[..., len(data.channels.outputs) :] = setup.disturbances
     with np.errstate(over="ignore", invalid="ignore"):
-        for step, row in enumerate(sampled_rows(data.system, rollout, episodes, seed)):
+        for step, row in enumerate(sampled_rows(data.system, setup, episodes, seed)):
             values[:, step, : len(row)] = row.T
     if not np.isfinite(values).all():
         raise InputError(OVERFLOW)

@@ -17,7 +17,7 @@ from mcesid.evaluation.model import ChannelValues, Model
 from mcesid.formats.common import Document
 from mcesid.gaussian import responses
 from mcesid.gaussian.charts import GaussianCharts
-from mcesid.gaussian.diagnostics import Diagnostics, diagnose, fit_of
+from mcesid.gaussian.diagnostics import Diagnostics, diagnose, percent_fit
 from mcesid.gaussian.estimates import GaussianEstimates
 from mcesid.gaussian.forecast import GaussianForecast
 from mcesid.gaussian.loop import simulate
@@ -25,10 +25,10 @@ from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.responses import Band
 from mcesid.gaussian.signals import Signals
-from mcesid.gaussian.statements import rollouts_of
+from mcesid.gaussian.statements import loop_setups
 from mcesid.gaussian.storage import read_gaussian, write_gaussian
 from mcesid.gaussian.summary import facts_of, residual_diagnosis, tables_of
-from mcesid.gaussian.system import Coefficients, grows
+from mcesid.gaussian.system import Coefficients, is_unstable
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.logs import Logs, episodes_of
 from mcesid.reports.sections import Section
@@ -130,7 +130,7 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
     @property
     def dc_gain(self) -> Band:
         """The settled change in each output for a unit of each input: `value`, `lower`, `upper`."""
-        if grows(self.poles):
+        if is_unstable(self.poles):
             warn("The model is unstable, so it never settles at its gain. Use step_response.")
         return responses.dc_gain(self._data)
 
@@ -226,7 +226,7 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
         Args:
             logs: The logs to predict.
         """
-        return self._data.system.errors(self._signals(logs))
+        return self._data.system.residuals(self._signals(logs))
 
     def to_control(self, dt: float | bool = True) -> "control.StateSpace":
         """The model for python-control, in discrete time.
@@ -249,10 +249,10 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
                 "unknown."
             )
         state_space = self._data.system.state_space()
-        drive, direct = state_space.drive, state_space.direct
+        input_matrix, direct = state_space.input_matrix, state_space.direct
         inputs = self.inputs + self.disturbances
-        if state_space.offset.any() or not drive.size:
-            drive = np.column_stack([drive, state_space.offset])
+        if state_space.offset.any() or not input_matrix.size:
+            input_matrix = np.column_stack([input_matrix, state_space.offset])
             direct = np.pad(direct, [(0, 0), (0, 1)])
             inputs.append("one")
         labels = {}
@@ -261,8 +261,8 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
             allowed = [name.replace(".", "_") for name in names]
             if len(set(allowed)) == len(allowed):
                 labels[role] = allowed
-        observed = np.eye(len(self.outputs), len(drive))
-        system = state_space.transition, drive, observed, direct
+        observed = np.eye(len(self.outputs), len(input_matrix))
+        system = state_space.transition, input_matrix, observed, direct
         return require("control", "control").ss(*system, dt, **labels)
 
     # The hooks of the base class.
@@ -296,7 +296,7 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
     def _rollout(
         self, question: Question, episodes: int, on_progress: ProgressCallback
     ) -> Episodes:
-        (rollout,) = rollouts_of(self._data, question)
+        (rollout,) = loop_setups(self._data, question)
         return simulate(self._data, rollout, episodes, question.seed).as_episodes()
 
     def _evaluate(
@@ -315,8 +315,8 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
                 )
             signals = self._signals(logs)
             ahead = whole_number(steps, "steps", 1, LONGEST_HORIZON)
-            errors = self._data.system.errors_ahead(signals, ahead)
-            table.insert(1, "k_step_fit", fit_of(errors, signals.observations))
+            errors = self._data.system.k_step_errors(signals, ahead)
+            table.insert(1, "k_step_fit", percent_fit(errors, signals.observations))
         return residual_diagnosis(table)
 
     def _response_table(self, steps: int | None, frequencies: Any) -> pd.DataFrame:

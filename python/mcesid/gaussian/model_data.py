@@ -45,7 +45,7 @@ class GaussianData(Fields):
         return self.standard_errors is None or not np.isinf(self.standard_errors).any()
 
     @property
-    def doubts(self) -> list[tuple[System, Uncertainty]]:
+    def band_systems(self) -> list[tuple[System, Uncertainty]]:
         """The systems to draw coefficients around. A band spans the bands that they give."""
         systems = []
         if self.uncertainty is not None:
@@ -55,7 +55,7 @@ class GaussianData(Fields):
         return systems
 
     @property
-    def band_caution(self) -> str | None:
+    def band_warning(self) -> str | None:
         """Bands rest on white residuals: the high-order model's, or else this model's."""
         if self.uncertainty is None or self.diagnostics is None:
             return None
@@ -75,7 +75,7 @@ class GaussianData(Fields):
         lags = self.system.lags
         needed = max(lags.past_actions, 1) + 1 if lags.feedthrough else lags.past_actions
         if needed:
-            actions = as_series(past_actions, self.channels.drivers, "past_actions")
+            actions = as_series(past_actions, self.channels.exogenous, "past_actions")
         else:
             actions = np.zeros((1, lags.inputs))
         if len(actions) < needed:
@@ -86,7 +86,9 @@ class GaussianData(Fields):
         state = self.state(past_observations, actions[:-1])
         present_action = actions[-2] if lags.feedthrough else actions[-1]
         matrices = self.system.state_space()
-        next_state = matrices.transition @ state + matrices.drive @ present_action + matrices.offset
+        next_state = (
+            matrices.transition @ state + matrices.input_matrix @ present_action + matrices.offset
+        )
         return next_state[: lags.outputs] + matrices.direct @ actions[-1]
 
     def state(self, past_observations: Any, past_actions: Any) -> Floats:
@@ -98,7 +100,7 @@ class GaussianData(Fields):
         observations = as_series(past_observations, self.channels.outputs, "past_observations")
         if past_actions is None:
             past_actions = np.zeros((0, lags.inputs))
-        actions = as_series(past_actions, self.channels.drivers, "past_actions")
+        actions = as_series(past_actions, self.channels.exogenous, "past_actions")
 
         direct_term = np.zeros(lags.outputs)
         if lags.feedthrough:

@@ -25,8 +25,9 @@ from mcesid.gaussian.likelihood import chain_of_policy
 from mcesid.gaussian.logging_policies import LoggingPolicy
 from mcesid.gaussian.model import GaussianModel
 from mcesid.gaussian.model_data import GaussianData
+from mcesid.gaussian.normal import as_covariance, as_vector
 from mcesid.gaussian.passes import Stage
-from mcesid.gaussian.policy import LinearPolicy, as_covariance, as_vector, checked_policy
+from mcesid.gaussian.policy import LinearPolicy, checked_policy
 from mcesid.gaussian.signals import Channels
 from mcesid.gaussian.structure import Basis, as_mask
 from mcesid.gaussian.system import System

@@ -19,10 +19,11 @@ from mcesid.gaussian.design import (
     yule_walker_root,
 )
 from mcesid.gaussian.excitation import find_unidentified
-from mcesid.gaussian.least_squares import FILE_PRECISION, RANK_TOLERANCE, Estimate
+from mcesid.gaussian.least_squares import FILE_PRECISION, RANK_TOLERANCE, ArxEstimate
 from mcesid.gaussian.likelihood import Likelihood, chain_of_logs, chain_of_policy, choose_lookahead
+from mcesid.gaussian.normal import mean_loss
 from mcesid.gaussian.passes import Chain
-from mcesid.gaussian.policy import LinearPolicy, mean_loss
+from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.structure import as_mask
 from mcesid.optimise.report import Report
@@ -84,7 +85,7 @@ class ArxRegression:
         relevant = self._target_mask if self.intercept else self._target_mask[:, :-1]
         return not relevant.all()
 
-    def solve_least_squares(self) -> tuple[Estimate, Bools, list[str]]:
+    def solve_least_squares(self) -> tuple[ArxEstimate, Bools, list[str]]:
         """The estimate, which of [regressors, 1] are unidentified, and warnings that say why."""
         has_coefficient = self._target_mask[:, : self.lags.regressors].any(axis=0)
         is_used = np.append(has_coefficient, self.intercept)
@@ -102,7 +103,7 @@ class ArxRegression:
         lookahead: int | None,
         max_iterations: int,
         on_progress: ProgressCallback,
-    ) -> tuple[Estimate, Report]:
+    ) -> tuple[ArxEstimate, Report]:
         """Under the mask and the penalty. A lookahead of None is chosen by cross-validation."""
         likelihood = Likelihood(self._chain(policy), self.mask, self.root, self.samples, penalty)
         is_cross_validated = lookahead is None
@@ -157,7 +158,7 @@ class ArxRegression:
         best, losses = choose_lookahead(likelihood, fold_roots, on_iteration)
         return best, {lookahead: self._in_bits(nats) for lookahead, nats in losses.items()}
 
-    def log_loss(self, estimate: Estimate) -> float:
+    def log_loss(self, estimate: ArxEstimate) -> float:
         """On the rows that were fitted, in bits a transition."""
         design, targets = least_squares.design_and_targets(self.root, self.lags, intercept=True)
         residuals = targets - design @ estimate.coefficients.T

@@ -15,8 +15,8 @@ from mcesid.base.checks import LONGEST_HORIZON, as_floats, require_memory, whole
 from mcesid.base.errors import InputError, warn
 from mcesid.gaussian.design import Lags
 from mcesid.gaussian.model_data import GaussianData
-from mcesid.gaussian.system import grows
-from mcesid.gaussian.uncertainty import bounds, spanned
+from mcesid.gaussian.system import is_unstable
+from mcesid.gaussian.uncertainty import band_union, percentile_band
 
 _DRAWS = 1000
 _NYQUIST = np.pi * (1 + 1e-9)  # with room for rounding
@@ -50,15 +50,15 @@ class Band:
     def _sampled_ends(self) -> Floats:
         rng = np.random.default_rng(0)
         bands = []
-        for system, uncertainty in self._data.doubts:
+        for system, uncertainty in self._data.band_systems:
             _require_room(system.lags, _DRAWS, self.value.size)
             coefficients = system.coefficients + uncertainty.coefficient_errors(_DRAWS, rng)
-            bands.append(bounds(self._response(system.lags, coefficients)))
-        return spanned(bands)
+            bands.append(percentile_band(self._response(system.lags, coefficients)))
+        return band_union(bands)
 
     def _end(self, index: int) -> Floats:
-        if self._data.band_caution:
-            warn(self._data.band_caution)
+        if self._data.band_warning:
+            warn(self._data.band_warning)
         return read_only(self._ends[index])
 
     @property
@@ -78,7 +78,7 @@ class Band:
 def dc_gain(data: GaussianData) -> Band:
     coefficients = _stationary_coefficients(data, points=1)
     gain = _transfer_matrices(*_polynomials(data.system.lags, coefficients, 0))[0].real
-    is_stable = not grows(data.system.poles)
+    is_stable = not is_unstable(data.system.poles)
     return Band(gain, data, partial(_settled_gains, is_stable))
 
 

@@ -12,10 +12,10 @@ from mcesid.base.errors import holding_warnings
 from mcesid.base.executor import Executor
 from mcesid.base.progress import blas_held_to
 from mcesid.gaussian.design import Lags
-from mcesid.gaussian.diagnostics import fit_of
-from mcesid.gaussian.entry import fit
+from mcesid.gaussian.diagnostics import percent_fit
+from mcesid.gaussian.fitting import fit
 from mcesid.gaussian.least_squares import floored
-from mcesid.gaussian.policy import log_densities, standard_deviations
+from mcesid.gaussian.normal import log_densities, standard_deviations
 from mcesid.gaussian.regression import ArxRegression
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import System
@@ -48,7 +48,7 @@ def k_step_fits(
     folds = list(Executor(client=client).stream(task, shares))
     errors_by_method = np.concatenate([errors for errors, _ in folds], axis=1)
     observed = np.concatenate([observations for _, observations in folds])
-    return [float(fit_of(errors, observed).mean()) for errors in errors_by_method]
+    return [float(percent_fit(errors, observed).mean()) for errors in errors_by_method]
 
 
 def _fit_systems(train: Episodes, options: dict[str, Any]) -> dict[str, System]:
@@ -59,7 +59,7 @@ def _fit_systems(train: Episodes, options: dict[str, Any]) -> dict[str, System]:
 def _one_lag_baseline(signals: Signals) -> System:
     """It gives no warnings, since the user did not ask for this model and cannot mend it."""
     channels = signals.channels
-    lags = Lags(len(channels.outputs), len(channels.drivers), na=1, nb=1, delay=0)
+    lags = Lags(len(channels.outputs), len(channels.exogenous), na=1, nb=1, delay=0)
     with blas_held_to(1):
         regression = ArxRegression.of(
             signals, signals.weight, lags, intercept=True, structure=None, method="likelihood"
@@ -95,7 +95,7 @@ def _k_step_errors(
     held_out = Signals.of(episodes.part(held_out_share))
     with holding_warnings():  # the same fits have already warned
         systems = _fit_systems(episodes.part(1 - held_out_share), options)
-    model_errors = np.array([system.errors_ahead(held_out, steps) for system in systems.values()])
+    model_errors = np.array([system.k_step_errors(held_out, steps) for system in systems.values()])
     rows = np.flatnonzero(~np.isnan(model_errors).any(axis=(0, 2)))
     observed = held_out.observations[rows]
     no_change_errors = observed - held_out.observations[rows - steps]

@@ -30,13 +30,13 @@ class Channels(Fields):
         return cls(_numbered_names("observation", outputs), _numbered_names("action", inputs))
 
     @property
-    def drivers(self) -> tuple[str, ...]:
+    def exogenous(self) -> tuple[str, ...]:
         """The exogenous inputs. The regression treats inputs and disturbances alike."""
         return self.inputs + self.disturbances
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.outputs + self.drivers
+        return self.outputs + self.exogenous
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError, listing
 from mcesid.base.extras import require
 from mcesid.gaussian.controllers import PID
+from mcesid.gaussian.loop_setup import LoopSetup, loop_setup
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.policy import LinearPolicy
-from mcesid.gaussian.rollout import Rollout, rollout_of
 from mcesid.gaussian.signals import Channels
 from mcesid.logs.read.cells import read_numbers
 from mcesid.logs.read.table import FileOptions, Table, read_table
@@ -20,15 +20,15 @@ from mcesid.specs.policies import is_logged
 from mcesid.specs.question import Question
 
 
-def rollouts_of(data: GaussianData, question: Question) -> list[Rollout]:
+def loop_setups(data: GaussianData, question: Question) -> list[LoopSetup]:
     """The first policy decides the horizon of all."""
     scenario, channels = question.scenario, data.channels
     reference = 0.0 if scenario.reference is None else scenario.reference
     reference = _signal(reference, channels.outputs, (), "reference")
-    disturbance = _signal(scenario.disturbance, (), channels.drivers, "disturbance")
-    horizon, rollouts = scenario.horizon, []
+    disturbance = _signal(scenario.disturbance, (), channels.exogenous, "disturbance")
+    horizon, setups = scenario.horizon, []
     for policy in question.policies.values():
-        rollout = rollout_of(
+        setup = loop_setup(
             data,
             _policy(policy, channels),
             horizon,
@@ -38,9 +38,9 @@ def rollouts_of(data: GaussianData, question: Question) -> list[Rollout]:
             disturbance,
             scenario.limits,
         )
-        rollouts.append(rollout)
-        horizon = rollout.steps
-    return rollouts
+        setups.append(setup)
+        horizon = setup.steps
+    return setups
 
 
 def _policy(stated: Any, channels: Channels) -> Any:

@@ -88,7 +88,7 @@ def _read_lag(value: Any) -> int:
 
 
 def _read_lags(document: Document, channels: Channels) -> Lags:
-    inputs = len(channels.drivers)
+    inputs = len(channels.exogenous)
     undelayed = Lags(
         outputs=len(channels.outputs),
         inputs=inputs,

@@ -7,10 +7,10 @@ import pandas as pd
 
 from mcesid.base.errors import listing
 from mcesid.evaluation.diagnosis import Diagnosis
-from mcesid.gaussian.diagnostics import SUSPECT
+from mcesid.gaussian.diagnostics import SIGNIFICANT_P
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.responses import dc_gain
-from mcesid.gaussian.system import grows
+from mcesid.gaussian.system import is_unstable
 from mcesid.reports.sections import Fact, TableBlock
 
 _SHOWN_POLES = 6
@@ -26,9 +26,9 @@ _FINDINGS = {
 def residual_diagnosis(table: pd.DataFrame) -> Diagnosis:
     """From a table with a row for each output."""
     warnings = [
-        f"The residuals of {listing(table.index[table[column] < SUSPECT])} {finding}."
+        f"The residuals of {listing(table.index[table[column] < SIGNIFICANT_P])} {finding}."
         for column, finding in _FINDINGS.items()
-        if (table[column] < SUSPECT).any()
+        if (table[column] < SIGNIFICANT_P).any()
     ]
     return Diagnosis(table, "Fits in percent, and tests of the residuals", warnings)
 
@@ -56,8 +56,12 @@ def _lag_fact(data: GaussianData) -> Fact:
 
 
 def _gain_facts(data: GaussianData) -> list[Fact]:
-    pairs = list(product(data.channels.outputs, data.channels.drivers))
-    if data.uncertainty is None or len(pairs) > _SHOWN_COEFFICIENTS or grows(data.system.poles):
+    pairs = list(product(data.channels.outputs, data.channels.exogenous))
+    if (
+        data.uncertainty is None
+        or len(pairs) > _SHOWN_COEFFICIENTS
+        or is_unstable(data.system.poles)
+    ):
         return []
     gain = dc_gain(data)
     figures = np.column_stack([gain.value.ravel(), *gain._ends.reshape(2, -1)])
@@ -65,8 +69,8 @@ def _gain_facts(data: GaussianData) -> list[Fact]:
         ("Gain", f"{source} to {output}: {value:.4g}, 95% band {lower:.4g} to {upper:.4g}")
         for (output, source), (value, lower, upper) in zip(pairs, figures, strict=True)
     ]
-    if facts and data.band_caution:
-        facts.append(("Note", data.band_caution))
+    if facts and data.band_warning:
+        facts.append(("Note", data.band_warning))
     return facts
 
 

@@ -12,7 +12,7 @@ from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
 from mcesid.gaussian.design import Lags
-from mcesid.gaussian.policy import log_densities
+from mcesid.gaussian.normal import log_densities
 from mcesid.gaussian.signals import Signals
 
 _BAND_ENTRIES = 1 << 18  # of a banded matrix that are held at a time
@@ -47,13 +47,13 @@ class Coefficients:
 
 @dataclass(frozen=True)
 class StateSpace:
-    """x' = transition @ x + drive @ a + offset, plus noise in the first entries of x.
+    """x' = transition @ x + input_matrix @ a + offset, plus noise in the first entries of x.
 
     The observation is those entries plus direct @ a.
     """
 
     transition: Floats
-    drive: Floats
+    input_matrix: Floats
     offset: Floats
     direct: Floats
 
@@ -155,7 +155,7 @@ def poles_of(autoregression: Floats) -> AnyArray:
     return poles[np.argsort(-np.abs(poles), kind="stable")]
 
 
-def grows(poles: AnyArray) -> bool:
+def is_unstable(poles: AnyArray) -> bool:
     """Whether any pole lies outside the unit circle by more than rounding."""
     return bool(np.abs(poles).max(initial=0) > 1 + _POLE_ROUNDING)
 
@@ -199,9 +199,9 @@ class System(Fields):
         size = self.lags.outputs + older_entries
         # The step is linear, so its matrix is its response to the identity.
         unit_states, unit_inputs = np.split(np.eye(size + self.lags.inputs), [size])
-        transition, drive = np.hsplit(plant.advance(unit_states, unit_inputs), [size])
+        transition, input_matrix = np.hsplit(plant.advance(unit_states, unit_inputs), [size])
         offset = np.append(plant.offset, np.zeros(older_entries))
-        return StateSpace(transition, drive, offset, plant.direct)
+        return StateSpace(transition, input_matrix, offset, plant.direct)
 
     def states(self, signals: Signals, rows: Ints, lags: Lags) -> Floats:
         """The state at each row, laid out for `lags`, which are this system's or longer."""
@@ -224,8 +224,8 @@ class System(Fields):
             for batch in self.lags.batches(stage_rows):
                 yield stage, batch
 
-    def errors(self, signals: Signals) -> Floats:
-        """The residuals: each observation less its one-step prediction, or NaN if it has none."""
+    def residuals(self, signals: Signals) -> Floats:
+        """Each observation less its one-step prediction, or NaN if it has none."""
         residuals = np.full(signals.observations.shape, np.nan)
         values = np.ascontiguousarray(signals.values)
         for stage, rows in self._batches(signals):
@@ -237,7 +237,7 @@ class System(Fields):
 
     def losses(self, signals: Signals) -> Floats:
         """-log of the density of the transition that leaves each row; NaN where there is none."""
-        residuals = self.errors(signals)
+        residuals = self.residuals(signals)
         losses = np.full(len(signals.values), np.nan)
         for stage, rows in self._batches(signals):
             losses[rows] = -log_densities(residuals[rows + 1], self.covariances[stage])
@@ -252,12 +252,12 @@ class System(Fields):
     def free_run(self, signals: Signals) -> Floats:
         """The response to the logged actions alone, from each segment's first observations."""
         # Imputed inputs are taken as logged, so that the response reaches each segment's end.
-        residuals = self.errors(replace(signals, imputed_rows=np.zeros(0, dtype=np.int64)))
+        residuals = self.residuals(replace(signals, imputed_rows=np.zeros(0, dtype=np.int64)))
         is_predicted = ~np.isnan(residuals[:, 0])
         autoregression = self._autoregression_by_row(signals)
         return signals.observations - free_run_errors(autoregression, residuals, is_predicted)
 
-    def errors_ahead(self, signals: Signals, steps: int) -> Floats:
+    def k_step_errors(self, signals: Signals, steps: int) -> Floats:
         """Each observation less its prediction from `steps` rows before, given the actions.
 
         It is NaN where there is no prediction, and infinite where the prediction overflows.
@@ -267,7 +267,7 @@ class System(Fields):
             is_scored[signals.imputed_rows] = False
         if not is_scored.any():
             return np.full(signals.observations.shape, np.nan)
-        residuals = self.errors(signals)
+        residuals = self.residuals(signals)
         require_memory(
             32 * residuals.size * (self.lags.na + 1),
             f"Predicting {len(residuals):,} rows ahead",

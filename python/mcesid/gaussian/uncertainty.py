@@ -76,7 +76,7 @@ class Uncertainty:
         return (below_diagonal + diagonal) / np.sqrt(degrees)
 
 
-def bounds(draws: Floats) -> Floats:
+def percentile_band(draws: Floats) -> Floats:
     """The ends of the 95% percentile band along the first axis.
 
     A draw that is not finite counts as beyond both ends.
@@ -87,7 +87,7 @@ def bounds(draws: Floats) -> Floats:
     return np.array([lower, upper])
 
 
-def spanned(bands: list[Floats]) -> Floats:
+def band_union(bands: list[Floats]) -> Floats:
     """The ends of the narrowest band that holds them all."""
     lower = np.min([band[0] for band in bands], axis=0)
     upper = np.max([band[1] for band in bands], axis=0)

@@ -81,6 +81,25 @@ class _NegationProbe(np.ndarray[Any, Any]):
         raise _ProbeError
 
 
+class _NumpyText(str):
+    """Text whose comparisons give NumPy's booleans. Those of `np.str_` give Python's."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return np.bool_(str(self) == other)
+
+    def __ne__(self, other: object) -> Any:
+        return np.bool_(str(self) != other)
+
+
+def _negatable(value: Any) -> Any:
+    """The value in a type for which `~` of a comparison means "not". Python's ~True is -2."""
+    if isinstance(value, str):
+        return _NumpyText(value)
+    return np.array(value)[()] if isinstance(value, int | float) else value
+
+
 class _UseProbe:
     """Stands in for a value, and tells if the function makes any use of it."""
 
@@ -162,13 +181,12 @@ class RowFunction:
         return result is _FAILED or any(isinstance(leaf, _UseProbe) for leaf in leaves(result))
 
     def _single(self, row: Row, index: int) -> _RowView:
-        """Python's own values, unless the function uses `~`, which negates only NumPy's."""
         if self._negates:
-            return _RowView(row, lambda _, values: values[index])
+            return _RowView(row, lambda _, values: _negatable(values.item(index)))
         return _RowView(row, lambda _, values: values.item(index))
 
     def _look_for_negation(self, row: Row, index: int) -> None:
-        probe = _RowView(row, lambda _, values: values[index : index + 1].view(_NegationProbe))
+        probe = _RowView(row, lambda _, values: values[[index]].view(_NegationProbe))
         try:
             self._attempt(probe)
         except _ProbeError:
@@ -196,11 +214,12 @@ class RowFunction:
         """One answer for a whole batch says nothing of any one row, unless it used none of them."""
         if self._signature.takes_row or self.uses(list(row.arrays), row.batch):
             return None
-        self._require_repeatable(row, 0)
         try:
-            return form.stacked([form.of_row(result)], np.zeros(len(row.batch), dtype=np.int64))
+            constant = form.of_row(result)
         except InputError:
             return None
+        self._require_repeatable(row, 0, form)
+        return form.stacked([constant], np.zeros(len(row.batch), dtype=np.int64))
 
     def _holds_for(self, row: Row, index: int, in_batch: list[Any]) -> bool:
         """Whether a row alone gets what it got in the batch. Refuses if the others changed that."""
@@ -221,10 +240,10 @@ class RowFunction:
             "random draw by its probabilities."
         )
 
-    def _require_repeatable(self, row: Row, index: int) -> None:
+    def _require_repeatable(self, row: Row, index: int, form: ResultForm[Any]) -> None:
         """Rows that are alike share one call, which would freeze a random draw."""
         results = [self._attempt(self._single(row, index)) for _ in range(self._sample_size)]
-        cells = [cells_of(result) for result in results if result is not _FAILED]
+        cells = [cells_of(form.of_row(result)) for result in results if result is not _FAILED]
         if not all(agree(cells[0], other) for other in cells[1:]):
             raise InputError(
                 f"{self.name} gives different results for one row. Return the probabilities of the "
@@ -237,7 +256,7 @@ class RowFunction:
             self._look_for_negation(row, index)
         results, places = self._distinct_results(row, form.of_row)
         for index in sample[:: max(len(sample) // 4, 1)]:
-            self._require_repeatable(row, index)
+            self._require_repeatable(row, index, form)
         return form.stacked(results, places)
 
     def _distinct_results(self, row: Row, parse: Callable[[Any], Any]) -> tuple[list[Any], Ints]:
@@ -262,8 +281,9 @@ class RowFunction:
                 for index in indices.tolist():
                     results.append(parse(self._function(self._single(row, index))))
             else:
-                as_list = list if self._negates else np.ndarray.tolist
-                cells = {name: as_list(row[name][indices]) for name in self._signature.columns}
+                cells = {name: row[name][indices].tolist() for name in self._signature.columns}
+                if self._negates:
+                    cells = {name: list(map(_negatable, column)) for name, column in cells.items()}
                 for result in self._signature.call_each(self._function, cells):
                     results.append(parse(result))
         except Exception as error:

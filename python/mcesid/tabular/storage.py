@@ -59,7 +59,8 @@ def _read_space(document: Document, role: str) -> Space:
         )
         for axis in document["axes"]
     )
-    return Space(role, axes, as_tuples(document.get("grid")), names=tuple(document["columns"]))
+    names = tuple(map(str, document["columns"]))
+    return Space(role, axes, as_tuples(document.get("grid")), names=names)
 
 
 def _write_term(term: Term) -> Document:

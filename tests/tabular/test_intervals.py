@@ -1,5 +1,7 @@
 """Bootstrap intervals, the warning of thin evidence, and policies and rewards as tables."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -75,7 +77,7 @@ def test_what_an_interval_needs_is_named(rng):
     logs, question = random_logs(rng), {"reward": np.ones(5), "bootstrap": 20}
     model = mcesid.fit(logs)
     with pytest.raises(InputError, match="needs the logs"):
-        model.what_if("logged", **question)
+        pickle.loads(pickle.dumps(model)).what_if("logged", **question)
     with pytest.warns(McesidWarning, match="not the logs"):
         model.what_if("logged", horizon=2, logs=logs.split()[0], **question)
     known = mcesid.DiscreteModel.from_matrix(model.transition_matrix())

@@ -11,12 +11,13 @@ from numpy.testing import assert_allclose
 
 import dense_decisions as dense
 import mcesid
-from helpers import STANDARD_ERRORS, counts_of, random_system, seed_from, written
+from helpers import STANDARD_ERRORS, counts_of, random_system, seed_from, without_logs, written
 from mcesid import DiscreteModel, Logs, McesidWarning
 from mcesid.base.kernels import make_team
 from mcesid.logs.logs import transitions_of
-from mcesid.tabular.evaluation.counts import Experience, Payoff
-from mcesid.tabular.evaluation.estimator import Checker, Course, Terms
+from mcesid.tabular.evaluation.counts import CHECK_PRIOR, RewardEstimate, TransitionCounts
+from mcesid.tabular.evaluation.estimator import Objective, OffPolicyEstimator
+from mcesid.tabular.rewards import tabulate_reward
 from reference import random_policy
 
 ALGEBRA, FINITE_DIFFERENCE = 1e-8, 1e-6
@@ -49,9 +50,7 @@ def live_matrix(model):
 def test_values_and_intervals_match_dense_algebra(
     rng, logs, layout, varies, is_pairwise, monkeypatch
 ):
-    monkeypatch.setattr(
-        "mcesid.tabular.evaluation.estimator.possible_totals", lambda *_: (-np.inf, np.inf)
-    )
+    monkeypatch.setattr("mcesid.tabular.evaluation.estimator._most_total", lambda *_: np.inf)
     counts, options = counts_of(logs), {}
     if layout != "structured":
         options["features"] = rng.normal(size=(4, 2, 4, 3))
@@ -90,10 +89,8 @@ def test_values_and_intervals_match_dense_algebra(
             partial(other_variance, weight=weight),
         )
         assert_allclose(ours, theirs, atol=ALGEBRA)
-    assert (
-        forecast.model_value
-        == model.what_if(policy, horizon=STEPS, reward=reward, discount=DISCOUNT).value
-    )
+    unchecked = without_logs(model).what_if(policy, horizon=STEPS, reward=reward, discount=DISCOUNT)
+    assert forecast.model_value == unchecked.value
 
 
 def test_the_slope_in_each_transition_matches_finite_differences(rng, logs):
@@ -103,18 +100,19 @@ def test_the_slope_in_each_transition_matches_finite_differences(rng, logs):
         rng.normal(size=(4, 2, 4)),
     )
     data, counts = model._data, counts_of(logs)
-    terms = Terms(Payoff(data.reward(reward)), STEPS, DISCOUNT, None)
-    checker = Checker(
-        Experience(data, transitions_of(logs)),
-        terms,
-        [Course(data.policy(policy, STEPS))],
+    rewards = RewardEstimate(tabulate_reward(data, reward, STEPS))
+    estimator = OffPolicyEstimator(
+        TransitionCounts(data, transitions_of(logs)),
+        Objective(rewards, STEPS, DISCOUNT, None),
+        [data.target_policy(policy, None, STEPS, "policy")],
         make_team(),
     )
-    law = (counts + 2 * live_matrix(model)) / (counts.sum(axis=2, keepdims=True) + 2)
-    entries = checker.sample.own
-    for row, result, slope in zip(
-        checker.sample.rows[entries.place], entries.result, checker.sweeps[0].own, strict=True
-    ):
+    law = counts + CHECK_PRIOR * live_matrix(model)
+    law /= counts.sum(axis=2, keepdims=True) + CHECK_PRIOR
+    entries = estimator.sample.posterior
+    rows = estimator.sample.rows[entries.place]
+    slopes = estimator._gradients[0].in_posterior
+    for row, result, slope in zip(rows, entries.result, slopes, strict=True):
         step = np.zeros_like(law)
         step[(*divmod(row, 2), result % 4)] = 1e-5
         up, down = (
@@ -139,6 +137,7 @@ def test_a_sample_of_rows_gives_nearly_the_exact_interval(rng, monkeypatch):
         logs=logs,
     )
     sampled = ask()
+    assert sampled.interval is not None  # it is found now, from the sample
     monkeypatch.setattr("mcesid.tabular.evaluation.row_sample._ENTRIES", 10**7)
     assert sampled.value == pytest.approx(ask().value, abs=ALGEBRA)
     assert np.ptp(sampled.interval) == pytest.approx(np.ptp(ask().interval), rel=SAMPLED)
@@ -228,7 +227,7 @@ def test_endings_on_arrival_are_checked_too(rng):
 
 def test_without_logs_the_summary_says_how_to_get_an_interval(logs):
     model = fitted(logs)
-    plain = model.what_if("logged", horizon=3, reward=np.arange(4))
+    plain = without_logs(model).what_if("logged", horizon=3, reward=np.arange(4))
     assert (plain.interval, "logs=" in plain.summary()) == (None, True)
     with warnings.catch_warnings(action="ignore"):
         checked = model.what_if(

@@ -4,7 +4,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import mcesid
-from helpers import random_system
+from helpers import random_system, without_logs
 
 EXACT = 1e-9
 STANDARD_ERRORS = 4
@@ -17,7 +17,8 @@ def model(request, rng):
     if request.param == "sparse":
         return mcesid.DiscreteModel.from_matrix(np.eye(5)[rng.integers(5, size=(5, 2))])
     observed, taken = rng.integers(5, size=(200, 4)), rng.integers(2, size=(200, 3))
-    return mcesid.fit(mcesid.Logs.from_arrays(observed, taken, terminated=np.arange(200) % 2))
+    logs = mcesid.Logs.from_arrays(observed, taken, terminated=np.arange(200) % 2)
+    return without_logs(mcesid.fit(logs))  # an export is of the model alone
 
 
 @pytest.fixture(params=[(5,), (5, 2), (5, 2, 5)], ids=str)

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import dense_decisions as dense
 import mcesid
-from helpers import counts_of, random_system, seed_from
+from helpers import counts_of, random_system, seed_from, without_logs
 from mcesid import DiscreteModel, InputError, Logs, McesidWarning
 from mcesid.cli.main import main
 from reference import random_policy
@@ -73,6 +73,7 @@ def test_no_caution_is_dynamic_programming(rng, model, shape, ending):
         }
         logs = Logs.from_frame(frame, observation="s", action="a", terminated="done", ending=ending)
         model = mcesid.fit(logs, penalty=1.0, lookahead=0)
+    model = without_logs(model)
     reward = rng.normal(size=shape)
     plan = model.plan(reward=reward, horizon=300, discount=0.9, caution=0)
     solved, live = model.to_quantecon(reward=reward, discount=0.9).solve(), 6 - len(model.terminal)
@@ -103,9 +104,9 @@ def test_a_known_system_and_a_program_need_no_logs(rng, system, logs):
         )
 
 
-def test_a_fitted_model_needs_its_logs(model):
+def test_a_fitted_model_with_no_logs_or_counts_cannot_plan(model):
     with pytest.raises(InputError, match="needs the logs"):
-        model.plan(reward=np.arange(6))
+        without_logs(model).plan(reward=np.arange(6))
 
 
 @pytest.mark.slow
@@ -192,5 +193,5 @@ def test_the_commands_on_bins_and_text_that_looks_like_a_formula(
     assert re.search(
         r'class="answer">Under this policy the expected total is .* less than under current', page
     )
-    assert all(part in page for part in ("always wait", "Is the state enough?", "<h2>Plan</h2>"))
+    assert all(part in page for part in ("always wait", "Is the state enough?", "<h2>Plan for"))
     assert "<b>" not in page

@@ -13,19 +13,20 @@ from mcesid.base.errors import InputError, listing
 from mcesid.gaussian.controllers import PID, Controller
 from mcesid.gaussian.initial_state import InitialState, initial_state
 from mcesid.gaussian.model_data import GaussianData
-from mcesid.gaussian.policy import LinearPolicy, aligned_policy, as_vector
+from mcesid.gaussian.normal import as_vector
+from mcesid.gaussian.policy import LinearPolicy, aligned_policy
 from mcesid.gaussian.signals import Channels
 from mcesid.specs.channels import as_series, in_channel_order
 
 
 @dataclass(frozen=True)
-class Rollout:
+class LoopSetup:
     """Each series has a row for each observation, so one more than there are steps."""
 
     controller: Controller
     feedforward: Floats  # added to the controller's action
     reference: Floats
-    pushes: Floats  # the disturbances: loads added to the inputs, and then those measured
+    disturbances: Floats  # the disturbances: loads added to the inputs, and then those measured
     limits: Floats | None  # [2, inputs]
     start: InitialState
 
@@ -33,7 +34,7 @@ class Rollout:
     def steps(self) -> int:
         return len(self.feedforward) - 1
 
-    def for_high_order(self, history: Floats, shared: list[int]) -> "Rollout":
+    def for_high_order(self, history: Floats, shared: list[int]) -> "LoopSetup":
         """For the longer state history @ [state, 1], which holds this state at `shared`."""
         state_gain = np.zeros((len(self.controller.D), len(history)))
         state_gain[:, shared] = self.controller.state_gain
@@ -47,7 +48,7 @@ class Rollout:
         return replace(self, start=start, controller=controller)
 
 
-def rollout_of(
+def loop_setup(
     data: GaussianData,
     policy: Any,
     horizon: int | None,
@@ -56,7 +57,7 @@ def rollout_of(
     reference: Any,
     disturbance: Any,
     limits: Any,
-) -> Rollout:
+) -> LoopSetup:
     """From the arguments that `GaussianModel.what_if` explains."""
     channels = data.channels
     disturbances = _disturbances(channels, disturbance)
@@ -78,11 +79,11 @@ def rollout_of(
     require_memory(64 * loop_states**2, "The loop", "Use a smaller controller.")
 
     # By default there is no load, and a measured disturbance stays as it was before the start.
-    disturbance_rows = np.tile(start.drivers, (steps + 1, 1))
+    disturbance_rows = np.tile(start.exogenous, (steps + 1, 1))
     disturbance_rows[:, : len(channels.inputs)] = 0.0
     for index, signal in disturbances.items():
         disturbance_rows[:, [index]] = _for_each_row(signal, steps, "disturbance")
-    return Rollout(
+    return LoopSetup(
         controller,
         _for_each_row(feedforward, steps, "The input sequence"),
         _for_each_row(reference, steps, "reference"),
@@ -118,13 +119,13 @@ def _disturbances(channels: Channels, disturbance: Any) -> dict[int, Floats]:
     if disturbance is None:
         return {}
     if isinstance(disturbance, Mapping | pd.DataFrame):
-        unknown = [name for name in disturbance if name not in channels.drivers]
+        unknown = [name for name in disturbance if name not in channels.exogenous]
         if unknown:
             raise InputError(
-                f"disturbance names {listing(unknown)}. Choose from {listing(channels.drivers)}."
+                f"disturbance names {listing(unknown)}. Choose from {listing(channels.exogenous)}."
             )
         return {
-            channels.drivers.index(name): _signal(disturbance[name], [str(name)], "disturbance")
+            channels.exogenous.index(name): _signal(disturbance[name], [str(name)], "disturbance")
             for name in disturbance
         }
     if not channels.disturbances:
@@ -158,7 +159,7 @@ def _controller(data: GaussianData, policy: Any, start: InitialState) -> tuple[C
     """The controller, and the constant or series that is added to its action."""
     channels = data.channels
     open_loop = Controller.open_loop(len(channels.inputs), len(channels.outputs), len(start.mean))
-    previous_action = start.drivers[: len(channels.inputs)]
+    previous_action = start.exogenous[: len(channels.inputs)]
     if isinstance(policy, str) and policy == "logged":
         policy = data.policy
     if isinstance(policy, LinearPolicy):
