@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 import mcesid
 from mcesid.logs.logs import transitions_of
-from mcesid.optimise.lbfgs import Curvature, descend
+from mcesid.optimise.lbfgs import InverseHessian, lbfgs_iterates
 from peers.with_jax import backward
 from tables import print_header, print_row
 from timing import by_turns, give_blas_its_best
@@ -51,7 +51,7 @@ def fit_with_jax(logs, features, policy):
             value, gradient = compiled(x, *arrays, lookahead)
             return float(value) + PENALTY * (x @ x) / 2, np.array(gradient) + PENALTY * x
 
-        for point in descend(penalised, theta, Curvature(scale)):
+        for point in lbfgs_iterates(penalised, theta, InverseHessian(scale)):
             theta = point.x
             if np.abs(scale * point.gradient).max() <= tolerance:
                 break

@@ -16,7 +16,7 @@ from mcesid import InputError
 from mcesid.base.kernels import make_team
 from mcesid.logs.logs import transitions_of
 from mcesid.tabular.fitting.refitting import refitted
-from mcesid.tabular.fitting.similarity import _Problem, moves_between
+from mcesid.tabular.fitting.similarity import _AffinityLikelihood, moves_between
 
 STATES, ACTIONS = 150, 2
 CLEAR_GAIN = 0.1  # bits a transition, scored exactly
@@ -65,7 +65,9 @@ def test_attributes_that_do_not_help_are_left_out(rng):
 
 def test_the_loss_and_its_gradient(rng):
     logs, z = random_logs(rng, states=6), rng.normal(size=(6, 2))
-    problem = _Problem(z, moves_between(transitions_of(logs), transitions_of(logs).count))
+    problem = _AffinityLikelihood(
+        z, moves_between(transitions_of(logs), transitions_of(logs).count)
+    )
 
     def loss(theta):
         x, bilinear, w, b, stay = problem._parts(theta)
