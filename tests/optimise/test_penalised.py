@@ -32,12 +32,12 @@ def objective(rng):
     return lambda theta: Logistic(design, outcomes, theta)
 
 
-@pytest.mark.parametrize("has_dear_products", [False, True])
+@pytest.mark.parametrize("has_costly_products", [False, True])
 @pytest.mark.parametrize("tolerance", [0.1, 1e-3, 1e-6])
 def test_the_tolerance_bounds_the_error_in_standard_errors(
-    objective, tolerance, has_dear_products, monkeypatch
+    objective, tolerance, has_costly_products, monkeypatch
 ):
-    monkeypatch.setattr(Logistic, "has_dear_products", has_dear_products)
+    monkeypatch.setattr(Logistic, "has_costly_products", has_costly_products)
     penalties = np.full(6, 0.5)
     best = root(
         lambda x: objective(x).gradient + penalties * x,
@@ -58,7 +58,7 @@ def test_an_infinite_penalty_holds_its_variable_at_zero(objective):
     assert (solution.x == 0).tolist() == np.isinf(penalties).tolist()
 
 
-def test_a_vanishing_chance_falls_by_several_nats_a_step():
+def test_a_vanishing_probability_falls_by_several_nats_a_step():
     """Nothing ever happened in 10⁴ trials, so only the penalty stops the logit, near -20."""
     trials, penalty = np.ones((10_000, 1)), np.array([1e-6])
     solution = minimise(

@@ -123,7 +123,7 @@ class NewtonCG:
     ) -> Solution:
         """Takes Newton steps until it has taken one no longer than `tolerance`."""
         trace: list[tuple[float, float]] = []
-        if self.here.has_dear_products:
+        if self.here.has_costly_products:
             steps = self._approach(penalties, tolerance, on_progress)
             trace += (own for _, own in zip(range(max_iterations), steps, strict=False))
         secants: list[Secant] = []

@@ -1,4 +1,4 @@
-"""What the solver asks of a smooth loss: its quadratic expansion at a point."""
+"""What Newton's method asks of a smooth loss: its quadratic model at a point."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -8,15 +8,17 @@ import numpy as np
 from mcesid.base.arrays import Floats, ratio
 from mcesid.base.kernels import core
 
+LinearOperator = Callable[[Floats], Floats]
+
 
 class QuadraticModel(ABC):
-    """A loss at one θ, without its penalty. It need only be usable until the next is made."""
+    """A loss at a given θ, without its penalty. It need only be usable until the next is made."""
 
     value: float  # in nats
     gradient: Floats
-    is_exact = True  # whether the curvature is the Hessian
-    has_dear_products = False  # if so, steps from the preconditioner alone are tried first
-    most_products = 500  # in one linear solve
+    is_exact = True  # if not, the curvature is not the Hessian, and secant pairs correct it
+    has_costly_products = False  # if so, steps from the preconditioner alone are tried first
+    max_products = 500  # in a linear solve
     team = core.Team(1)  # for the vector work of a solve
 
     @abstractmethod
@@ -28,30 +30,37 @@ class QuadraticModel(ABC):
 
     @abstractmethod
     def diagonal(self) -> Floats:
-        """The curvature's diagonal. A rough one costs only time."""
+        """The curvature's diagonal. An error in it costs only time."""
 
-    def product(self) -> Callable[[Floats], Floats]:
+    def product(self) -> LinearOperator:
         """`times`, or a `core.Product` that does the same without holding the GIL."""
         return self.times
 
-    def preconditioner(self, penalties: Floats) -> Callable[[Floats], Floats]:
+    def preconditioner(self, penalties: Floats) -> LinearOperator:
         """A rough inverse of curvature + diag(penalties), which is 0 where those are infinite."""
-        inverse = ratio(1.0, self.diagonal() + penalties)
-        return lambda residual: inverse * residual
+        inverse_diagonal = ratio(1.0, self.diagonal() + penalties)
+        return lambda residual: inverse_diagonal * residual
 
     def shortened(self, step: Floats) -> Floats | None:
         """What to try in place of a Newton step that outruns the quadratic model, if it does."""
         return None
 
-    def solve(self, right: Floats, penalties: Floats, accuracy: float) -> Floats:
-        """x with (curvature + diag(penalties)) x = right, by conjugate gradients.
+    def solve(self, right_side: Floats, penalties: Floats, accuracy: float) -> Floats:
+        """x with (curvature + diag(penalties)) x = right_side, by conjugate gradients.
 
         It stops once the preconditioned residual has shrunk by the factor `accuracy`.
         """
-        inverse = self.preconditioner(penalties)
-        return core.conjugate_gradients(
-            self.product(), penalties, inverse, right, accuracy, self.most_products, self.team
-        )[0]
+        preconditioner = self.preconditioner(penalties)
+        solution, _ = core.conjugate_gradients(
+            self.product(),
+            penalties,
+            preconditioner,
+            right_side,
+            accuracy,
+            self.max_products,
+            self.team,
+        )
+        return solution
 
 
 Objective = Callable[[Floats], QuadraticModel]

@@ -1,9 +1,9 @@
-"""`mcesid.fit`: the stationary model, by penalised likelihood."""
+"""The fit of a discrete model: a stationary one, by penalised likelihood."""
 
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -23,36 +23,44 @@ from mcesid.base.checks import (
 from mcesid.base.errors import InputError, listing, warn
 from mcesid.base.files import PathLike
 from mcesid.base.kernels import core, make_team
-from mcesid.base.progress import working
+from mcesid.base.progress import ProgressCallback, working
 from mcesid.logs.logs import Logs, transitions_to_fit
-from mcesid.optimise.report import Report
+from mcesid.logs.transitions import Transitions
+from mcesid.optimise.report import Report, Solution
 from mcesid.spaces.labels import Label
 from mcesid.specs.policies import PolicyLike
 from mcesid.specs.tables import by_state
 from mcesid.tabular.argument_types import FeaturesLike, SupportLike, TerminalLike
 from mcesid.tabular.dynamics.markov import MarkovDynamics
+from mcesid.tabular.endings import EndingModel
 from mcesid.tabular.features.affinity import BYTES_A_PAIR, Similarity
 from mcesid.tabular.features.automatic import automatic_terms
 from mcesid.tabular.features.feature_map import compile_terms, make_feature_map
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.fitting.ending_fit import fit_endings
 from mcesid.tabular.fitting.likelihood import Likelihood
-from mcesid.tabular.fitting.pilot import is_large, plan
-from mcesid.tabular.fitting.selection import choose
+from mcesid.tabular.fitting.pilot import is_large, run_pilot
+from mcesid.tabular.fitting.selection import Choice, choose
 from mcesid.tabular.fitting.similarity import learn_affinity, moves_between
-from mcesid.tabular.fitting.solving import MOST_ITERATIONS, PREDICTION_TOLERANCE, solve
-from mcesid.tabular.importance import reweight
+from mcesid.tabular.fitting.solving import MAX_ITERATIONS, PREDICTION_TOLERANCE, solve
+from mcesid.tabular.importance import Reweighting, reweight
 from mcesid.tabular.model import DiscreteModel, base_data
 from mcesid.tabular.model_data import DiscreteData, FitSettings
 from mcesid.tabular.policy_tables import markov, policy_table
-from mcesid.tabular.preparation import feature_context, training_logs, warn_of_a_thin_grid
+from mcesid.tabular.preparation import (
+    TrainingLogs,
+    feature_context,
+    training_logs,
+    warn_of_a_thin_grid,
+)
 
-# In standard errors. Users read their own features' θ, but only predictions of the automatic ones.
-_TOLERANCE = 1e-6
-_ROUNDING = 3e-10  # of a Newton step, for each transition
+# In standard errors. Users read the θ of features that they wrote, so it must be exact.
+_COEFFICIENT_TOLERANCE = 1e-6
+_ROUNDING_PER_TRANSITION = 3e-10  # of a Newton step
 # Similar states cost a table of all pairs, so past this many they are learnt only from attributes.
-_MOST_SIMILAR = 2000
-_TABLES_AT_ONCE, _BYTES_A_PRODUCT = 5, 200
+_MAX_SIMILAR_STATES = 2000
+_AFFINITY_TABLES_AT_ONCE = 5
+_BYTES_PER_ATTRIBUTE_PAIR = 200
 
 
 def fit(
@@ -67,13 +75,13 @@ def fit(
     attributes: ArrayLike | Mapping[Label, ArrayLike] | pd.DataFrame | PathLike | None = None,
     base: DiscreteModel | None = None,
     terminal: TerminalLike | None = None,
-    max_iterations: int = MOST_ITERATIONS,
+    max_iterations: int = MAX_ITERATIONS,
     tolerance: float | None = None,
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> DiscreteModel:
-    """A stationary model of the system that produced the logs.
+    """A stationary discrete model. `mcesid.fit` calls this for the family "discrete".
 
     It minimises the negative log likelihood plus ½ Σ λ θ², where the transition law is the first
     step of a maximum causal entropy process `lookahead` + 1 steps long.
@@ -106,81 +114,52 @@ def fit(
         threads: How many to use; by default, one for each processor.
         progress: Whether to show a progress line; by default, on a terminal.
     """
-    began, team = time.perf_counter(), make_team(threads)
-    max_iterations, seed = (
-        whole_number(max_iterations, "max_iterations"),
-        whole_number(seed, "seed", 0),
-    )
-    steps = (
-        None
-        if is_auto(lookahead)
-        else whole_number(lookahead, "lookahead, unless 'auto',", 0, LONGEST_HORIZON)
-    )
-    known = base_data(base)
+    began = time.perf_counter()
+    team = make_team(threads)
+    max_iterations = whole_number(max_iterations, "max_iterations")
+    seed = whole_number(seed, "seed", 0)
+    given_lookahead = _given_lookahead(lookahead)
+    base_model = base_data(base)
     training = training_logs(
-        transitions_to_fit(logs, base is None), logging_policy, terminal, known
+        transitions_to_fit(logs, base is None), logging_policy, terminal, base_model
     )
-    record, spaces = training.transitions, training.spaces
-    require_memory(
-        8 * (steps or 0) * len(record.states), f"A lookahead of {steps}", "Use a shorter one."
-    )
-    context, base_terms = feature_context(spaces, support, known, record)
+    transitions = training.transitions
+    _require_room_for_lookahead(given_lookahead, transitions)
+    context, base_terms = feature_context(training.spaces, support, base_model, transitions)
     if tolerance is not None:
         tolerance = number_in(tolerance, "tolerance", 0)
 
-    if is_auto(features) and base is None and context.support.is_full:
-        warn_of_a_thin_grid(record)
-    similarity = _similarity(attributes, context, is_auto(features), base is not None)
-
-    policy, weights, reweighting, wanted = training.summary.policy, record.count, None, None
-    if target is not None:
-        wanted = markov(policy_table(spaces, target, "target"))
-        reweighting = reweight(record, training.policies, wanted, spaces)
-        policy, weights = wanted.mean(axis=0), weights * reweighting.weights
+    is_automatic = is_auto(features) and base is None
+    if is_automatic and context.support.is_full:
+        warn_of_a_thin_grid(transitions)
+    similarity = _similarity(attributes, context, is_automatic, has_base=base is not None)
+    weighting = _weighting(training, target)
 
     with working("fit", progress) as on_progress:
-        endings = fit_endings(record, spaces.terminal, weights, seed, team, on_progress)
-        moves, weights = record.moves(), weights[record.is_move]
-        choice = None
-
-        if (
-            is_auto(features)
-            and is_auto(penalty)
-            and base is None
-            and attributes is None
-            and is_large(moves)
-        ):
-            pilot = plan(context, moves, weights, policy, steps, seed, team, on_progress)
-            terms = automatic_terms(context, moves, pilot.omitted, with_edges=True)
-            choice = pilot.choice_for(terms)
+        endings = fit_endings(
+            transitions, training.spaces.terminal, weighting.weights, seed, team, on_progress
+        )
+        moves = transitions.moves()
+        weights = weighting.weights[transitions.is_move]
+        selector = _ModelSelector(
+            context, moves, weights, weighting.policy, given_lookahead, seed, team, on_progress
+        )
+        uses_pilot = is_automatic and is_auto(penalty) and attributes is None and is_large(moves)
+        if uses_pilot:
+            likelihood, choice = selector.on_pilot()
         else:
-            terms = compile_terms(features, context)
-        # Only a structured operator with every transition can hold an affinity.
-        by_entry = attributes is not None and not context.support.is_full
-        feature_map = make_feature_map(terms, base_terms, context, by_entry)
-        likelihood = Likelihood(feature_map, moves, policy, team)
+            likelihood, choice = selector.on_all_moves(features, base_terms, penalty, similarity)
         if tolerance is None:
             tolerance = _default_tolerance(
-                choice is not None or feature_map.has_logged_only, weights
+                uses_pilot or likelihood.features.has_logged_only, weights
             )
-        if choice is None:
-            choice = choose(
-                likelihood,
-                moves,
-                weights,
-                _penalties(penalty, terms),
-                steps,
-                seed,
-                on_progress,
-                (),
-                similarity,
-            )
+
+        on_iteration = partial(on_progress, "final fit")
         if choice.similarity is not None:
             affinity = learn_affinity(
-                choice.similarity, moves_between(moves, weights), partial(on_progress, "final fit")
+                choice.similarity, moves_between(moves, weights), on_iteration
             )
             likelihood = likelihood.with_affinity(affinity, team)
-            feature_map = likelihood.features
         solution = solve(
             likelihood,
             weights,
@@ -189,57 +168,50 @@ def fit(
             choice.theta,
             tolerance,
             max_iterations,
-            partial(on_progress, "final fit"),
+            on_iteration,
         )
-        potentials, w, _ = likelihood.look_ahead(solution.x, choice.lookahead)
-        nats = moves.count @ likelihood.transition_losses(solution.x, choice.lookahead)
-        nats = (nats - record.count @ endings.log_probabilities(record)) / record.transitions
+        fitted = _FittedModel(training, weighting, endings, likelihood, choice, solution)
+        log_loss = fitted.log_loss(moves)
 
     if not solution.converged:
         warn(f"The fit did not converge: {solution.reason}. Raise max_iterations or the penalty.")
-    is_one_number = len(terms) == 1 or (not is_auto(penalty) and np.ndim(penalty) == 0)
-    report = Report(
-        method="stationary, by penalised likelihood",
-        converged=solution.converged,
-        reason=solution.reason,
-        iterations=len(solution.trace) - 1,
-        seconds=time.perf_counter() - began,
-        trace=solution.trace,
-        operator=feature_map.layout.name,
-        kernels=core.level,
-        threads=team.threads,
-        blocks=tuple((term.name, term.size) for term in terms),
-        lookahead=choice.lookahead,
-        penalty=float(choice.penalties[0]) if is_one_number else tuple(choice.penalties.tolist()),
-        log_loss=abs(float(nats)) / math.log(2),
-        validation=choice.validation,
-        notes=choice.notes,
-        weight_power=None if reweighting is None else reweighting.power,
-        effective_sample_size=None if reweighting is None else reweighting.effective_sample_size,
-    )
-    return DiscreteModel(
-        DiscreteData(
-            states=record.states,
-            actions=record.actions,
-            dynamics=MarkovDynamics(feature_map.layout, potentials, w[None].copy()),
-            initial=record.initial(),
-            terminal=spaces.terminal,
-            outcomes=record.outcomes,
-            endings=endings,
-            theta=solution.x,
-            report=report,
-            logged=training.summary,
-            settings=FitSettings(
-                replace(feature_map),
-                choice.penalties,
-                choice.lookahead,
-                logging_policy is not None,
-                wanted,
-                choice.similarity,
-            ),
-        ),
-        logs,
-    )
+    is_penalty_shared = not is_auto(penalty) and np.ndim(penalty) == 0
+    report = fitted.report(log_loss, time.perf_counter() - began, is_penalty_shared)
+    data = fitted.data(report, is_logging_policy_given=logging_policy is not None)
+    return DiscreteModel(data, logs)
+
+
+def _given_lookahead(lookahead: int | Literal["auto"]) -> int | None:
+    if is_auto(lookahead):
+        return None
+    return whole_number(lookahead, "lookahead, unless 'auto',", 0, LONGEST_HORIZON)
+
+
+def _require_room_for_lookahead(lookahead: int | None, transitions: Transitions) -> None:
+    """The recursion keeps a value for each state at each step."""
+    size = 8 * (lookahead or 0) * len(transitions.states)
+    require_memory(size, f"A lookahead of {lookahead}", "Use a shorter one.")
+
+
+def _given_penalties(penalty: Any, terms: list[Term]) -> Floats | None:
+    if is_auto(penalty):
+        return None
+    values = as_floats(penalty, "penalty, unless 'auto',")
+    is_in_range = np.isfinite(values) & (values >= 0)
+    if values.shape not in ((), (len(terms),)) or not is_in_range.all():
+        raise InputError(
+            f"penalty must be 'auto', a finite number of at least 0, or one for each of the "
+            f"{len(terms)} blocks ({listing(term.name for term in terms)}), not {penalty!r}."
+        )
+    return np.broadcast_to(values, len(terms)).copy()
+
+
+def _default_tolerance(is_for_prediction: bool, weights: Floats) -> float:
+    """Nobody reads the θ of automatic features, so they need only predict well."""
+    if is_for_prediction:
+        return PREDICTION_TOLERANCE
+    rounding = _ROUNDING_PER_TRANSITION * weights.sum()
+    return float(np.clip(rounding, _COEFFICIENT_TOLERANCE, PREDICTION_TOLERANCE))
 
 
 def _similarity(
@@ -248,12 +220,13 @@ def _similarity(
     """What to learn similar states from, if they are to be tried."""
     states = len(context.states)
     if attributes is None:
-        applies = is_automatic and not has_base and context.support.is_full
-        return Similarity(np.zeros((states, 0))) if applies and states <= _MOST_SIMILAR else None
+        if is_automatic and context.support.is_full and states <= _MAX_SIMILAR_STATES:
+            return Similarity(np.zeros((states, 0)))
+        return None
     if has_base:
         raise InputError("attributes cannot be used with a base model. Give one or the other.")
     require_memory(
-        _TABLES_AT_ONCE * BYTES_A_PAIR * states**2,
+        _AFFINITY_TABLES_AT_ONCE * BYTES_A_PAIR * states**2,
         f"Comparing the attributes of {states:,} states",
         "Omit attributes, or use fewer states.",
     )
@@ -262,26 +235,155 @@ def _similarity(
     if width == 0:
         raise InputError("attributes are the same for every state. Give some that differ.")
     require_memory(
-        _BYTES_A_PRODUCT * width**2,
+        _BYTES_PER_ATTRIBUTE_PAIR * width**2,
         f"A weight for each pair of {width:,} attributes",
         "Give fewer.",
     )
     return similarity
 
 
-def _default_tolerance(is_automatic: bool, weights: Floats) -> float:
-    if is_automatic:
-        return PREDICTION_TOLERANCE
-    return float(np.clip(_ROUNDING * weights.sum(), _TOLERANCE, PREDICTION_TOLERANCE))
+@dataclass(frozen=True)
+class _Weighting:
+    """The logs as evidence about a policy: the target if there is any, or the logging policy."""
+
+    weights: Floats  # for each transition
+    policy: Floats  # that of the recursion, [S, A]
+    target: Floats | None = None
+    reweighting: Reweighting | None = None
 
 
-def _penalties(penalty: Any, terms: list[Term]) -> Floats | None:
-    if is_auto(penalty):
-        return None
-    values = as_floats(penalty, "penalty, unless 'auto',")
-    if values.shape not in ((), (len(terms),)) or not (np.isfinite(values) & (values >= 0)).all():
-        raise InputError(
-            f"penalty must be 'auto', a finite number of at least 0, or one for each of the "
-            f"{len(terms)} blocks ({listing(term.name for term in terms)}), not {penalty!r}."
+def _weighting(training: TrainingLogs, target: PolicyLike | None) -> _Weighting:
+    transitions = training.transitions
+    if target is None:
+        return _Weighting(transitions.count, training.summary.policy)
+    table = markov(policy_table(training.spaces, target, "target"))
+    reweighting = reweight(transitions, training.policies, table, training.spaces)
+    weights = transitions.count * reweighting.weights
+    return _Weighting(weights, table.mean(axis=0), table, reweighting)
+
+
+@dataclass(frozen=True)
+class _ModelSelector:
+    """Two ways to the likelihood and the settings of the final fit."""
+
+    context: FeatureContext
+    moves: Transitions
+    weights: Floats
+    policy: Floats
+    given_lookahead: int | None
+    seed: int
+    team: "core.Team"
+    on_progress: ProgressCallback
+
+    def on_pilot(self) -> tuple[Likelihood, Choice]:
+        """For the automatic features, on logs too large to cross-validate."""
+        pilot = run_pilot(
+            self.context,
+            self.moves,
+            self.weights,
+            self.policy,
+            self.given_lookahead,
+            self.seed,
+            self.team,
+            self.on_progress,
         )
-    return np.broadcast_to(values, len(terms)).copy()
+        terms = automatic_terms(self.context, self.moves, pilot.dropped_blocks, with_edges=True)
+        feature_map = make_feature_map(terms, [], self.context)
+        likelihood = Likelihood(feature_map, self.moves, self.policy, self.team)
+        return likelihood, pilot.choice_for(terms)
+
+    def on_all_moves(
+        self,
+        features: FeaturesLike,
+        base_terms: list[Term],
+        penalty: Any,
+        similarity: Similarity | None,
+    ) -> tuple[Likelihood, Choice]:
+        terms = compile_terms(features, self.context)
+        # Only a structured operator with every transition can hold an affinity.
+        by_entry = similarity is not None and not self.context.support.is_full
+        feature_map = make_feature_map(terms, base_terms, self.context, by_entry)
+        likelihood = Likelihood(feature_map, self.moves, self.policy, self.team)
+        choice = choose(
+            likelihood,
+            self.moves,
+            self.weights,
+            _given_penalties(penalty, terms),
+            self.given_lookahead,
+            self.seed,
+            self.on_progress,
+            similarity=similarity,
+        )
+        return likelihood, choice
+
+
+@dataclass(frozen=True)
+class _FittedModel:
+    """What the fit found, from which its report and the model's data are made."""
+
+    training: TrainingLogs
+    weighting: _Weighting
+    endings: EndingModel
+    likelihood: Likelihood
+    choice: Choice
+    solution: Solution
+
+    def log_loss(self, moves: Transitions) -> float:
+        """In bits a transition, on the logs as they are and with their endings."""
+        transitions = self.training.transitions
+        move_losses = self.likelihood.transition_losses(self.solution.x, self.choice.lookahead)
+        ending_nats = -(transitions.count @ self.endings.log_probabilities(transitions))
+        mean_nats = (moves.count @ move_losses + ending_nats) / transitions.transitions
+        # Rounding can take a loss of 0 just below it.
+        return abs(float(mean_nats)) / math.log(2)
+
+    def report(self, log_loss: float, seconds: float, is_penalty_shared: bool) -> Report:
+        features = self.likelihood.features
+        penalties = tuple(self.choice.penalties.tolist())
+        reweighting = self.weighting.reweighting
+        return Report(
+            method="stationary, by penalised likelihood",
+            converged=self.solution.converged,
+            reason=self.solution.reason,
+            iterations=len(self.solution.trace) - 1,
+            seconds=seconds,
+            trace=self.solution.trace,
+            operator=features.layout.name,
+            kernels=core.level,
+            threads=self.likelihood.team.threads,
+            blocks=tuple((term.name, term.size) for term in features.terms),
+            lookahead=self.choice.lookahead,
+            penalty=penalties[0] if is_penalty_shared or len(penalties) == 1 else penalties,
+            log_loss=log_loss,
+            validation=self.choice.validation,
+            notes=self.choice.notes,
+            weight_power=reweighting.power if reweighting else None,
+            effective_sample_size=reweighting.effective_sample_size if reweighting else None,
+        )
+
+    def data(self, report: Report, is_logging_policy_given: bool) -> DiscreteData:
+        transitions = self.training.transitions
+        features = self.likelihood.features
+        theta = self.solution.x
+        potentials, next_values, _ = self.likelihood.look_ahead(theta, self.choice.lookahead)
+        settings = FitSettings(
+            features=replace(features),  # a copy, without the cached maps
+            penalties=self.choice.penalties,
+            lookahead=self.choice.lookahead,
+            is_logging_policy_given=is_logging_policy_given,
+            target=self.weighting.target,
+            similarity=self.choice.similarity,
+        )
+        return DiscreteData(
+            states=transitions.states,
+            actions=transitions.actions,
+            dynamics=MarkovDynamics(features.layout, potentials, next_values[None].copy()),
+            initial=transitions.initial(),
+            terminal=self.training.spaces.terminal,
+            outcomes=transitions.outcomes,
+            endings=self.endings,
+            theta=theta,
+            report=report,
+            logged=self.training.summary,
+            settings=settings,
+        )

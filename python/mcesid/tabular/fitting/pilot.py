@@ -1,6 +1,6 @@
 """Choosing the default blocks and their penalties on part of logs too large to cross-validate.
 
-A penalty is a prior on one feature, so it carries over from some states to all of them.
+A penalty is a prior on a single feature, so it carries over from some states to all of them.
 """
 
 import math
@@ -26,137 +26,156 @@ from mcesid.tabular.fitting.solving import solve
 # Past this many rows and distinct transitions, a fold's fit takes seconds.
 _LARGE_SIZE = 600_000
 _PILOT_TRANSITIONS = 100_000  # distinct ones
-_PILOT_RUNS = 5
+_STATE_RANGES = 5
+_WARM_START_TOLERANCE = 1.0  # standard errors
 
 
 @dataclass(frozen=True)
-class Plan:
-    omitted: frozenset[str]
-    penalties: dict[str, float]
-    weights: dict[str, Floats]  # of the blocks that name no state
+class PilotResult:
+    """What the pilot chose. Blocks go by name, since their sizes differ on the whole logs."""
+
     choice: Choice
+    penalties: dict[str, float]
+    broad_thetas: dict[str, Floats]  # of the blocks that name no state
+
+    @property
+    def dropped_blocks(self) -> frozenset[str]:
+        return frozenset(name for name, penalty in self.penalties.items() if math.isinf(penalty))
 
     def choice_for(self, terms: list[Term]) -> Choice:
         """For the blocks of the whole logs."""
         penalties = np.array([self.penalties.get(term.name, 1.0) for term in terms])
-        theta = None if self.choice.lookahead else _joined(self.weights, terms)
+        theta = _start_from(self.broad_thetas, terms) if self.choice.lookahead == 0 else None
         return replace(self.choice, penalties=penalties, theta=theta)
 
 
-def _broad_weights(theta: Floats, terms: list[Term]) -> dict[str, Floats]:
-    parts = np.split(theta, np.cumsum([term.size for term in terms])[:-1])
-    return {
-        term.name: own
-        for term, own in zip(terms, parts, strict=True)
-        if term.name not in COSTLY_BLOCKS
-    }
+def is_large(moves: Transitions) -> bool:
+    entry_keys, _ = moves.entries
+    return len(moves.states) * len(moves.actions) + len(entry_keys) > _LARGE_SIZE
 
 
-def _joined(weights: dict[str, Floats], terms: list[Term]) -> Floats:
-    """A start, with 0 for any block that has no weights of its size."""
-    parts = [weights.get(term.name, ()) for term in terms]
-    return np.concatenate(
-        [
-            own if len(own) == term.size else np.zeros(term.size)
-            for term, own in zip(terms, parts, strict=True)
-        ]
-    )
-
-
-def is_large(record: Transitions) -> bool:
-    return len(record.states) * len(record.actions) + len(record.entries[0]) > _LARGE_SIZE
-
-
-def _pilot_entries(record: Transitions) -> Ints:
-    """The distinct transitions from runs of consecutive states, spread from the first to the last.
-
-    Rows stay whole, and within a run so do the neighbours on a grid.
-    """
-    keys, span = record.entries[0], len(record.states) * len(record.actions)
-    length = min(_PILOT_TRANSITIONS // _PILOT_RUNS, len(keys))
-    firsts = np.linspace(0, len(keys) - length, _PILOT_RUNS).astype(np.int64)
-    begins, ends = (
-        np.searchsorted(keys, own * span)
-        for own in (keys[firsts] // span, keys[firsts + length - 1] // span + 1)
-    )
-    return np.unique(spans(begins, ends - begins))
-
-
-def _shrunk(context: FeatureContext, used: Ints) -> tuple[Space, Ints]:
-    """The grid of the positions that `used` has on each axis, and those states' places in it."""
-    axes = [distinct(position) for position in np.unravel_index(used, context.shape)]
-    shape = tuple(len(positions) for positions, _ in axes)
-    space = Space("state", tuple(Axis(range(size), context.is_ordered) for size in shape))
-    return space, np.asarray(np.ravel_multi_index([codes for _, codes in axes], shape))
-
-
-def plan(
+def run_pilot(
     context: FeatureContext,
-    record: Transitions,
+    moves: Transitions,
     weights: Floats,
     policy: Floats,
     lookahead: int | None,
     seed: int,
     team: "core.Team",
     on_progress: ProgressCallback,
-) -> Plan:
-    kept, (keys, entry) = _pilot_entries(record), record.entries
-    counts, weights = (totals(entry, own, len(keys))[kept] for own in (record.count, weights))
-    rows, reached = np.divmod(keys[kept], len(record.states))
-    source, action = np.divmod(rows, len(record.actions))
-    used, codes = distinct(np.concatenate([source, reached]))
-    states, places = _shrunk(context, used)
-    source, reached = np.split(places[codes], 2)
-    # As counts, so that a few states with very many visits make no more work than others.
-    runs = Transitions.whole(np.ones_like(kept), np.zeros(len(kept), dtype=bool))
-    runs["weight"] = counts
-    pilot = Transitions(
-        **runs,
-        states=states,
-        actions=record.actions,
-        source=source,
-        action=action,
-        next=reached,
-        first_state=source,
+) -> PilotResult:
+    pilot_moves, pilot_weights, pilot_policy = _subsample(context, moves, weights, policy)
+    states = pilot_moves.states
+    support = Support(len(states), len(moves.actions))
+    pilot_context = FeatureContext(
+        states, moves.actions, support, support, pilot_moves, context.has_terminal
     )
-    own_policy = np.tile(policy.mean(axis=0), (math.prod(states.shape), 1))
-    own_policy[places] = policy[used]
-
-    support = Support(len(states), len(record.actions))
-    small = FeatureContext(states, record.actions, support, support, pilot, context.has_terminal)
-    terms = automatic_terms(small, pilot, with_edges=True)
+    terms = automatic_terms(pilot_context, pilot_moves, with_edges=True)
     names = [term.name for term in terms]
 
-    def likelihood_of(own: list[Term]) -> Likelihood:
-        return Likelihood(make_feature_map(own, [], small), pilot, own_policy, team)
+    def likelihood_of(terms: list[Term]) -> Likelihood:
+        features = make_feature_map(terms, [], pilot_context)
+        return Likelihood(features, pilot_moves, pilot_policy, team)
 
     # The broad blocks alone are quick to fit, and spare the others most of their steps.
-    broad = [term for term in terms if term.name not in COSTLY_BLOCKS]
-    rough = solve(
-        likelihood_of(broad),
-        weights,
-        np.ones(len(broad)),
-        0,
-        None,
-        1.0,
+    broad_terms = [term for term in terms if term.name not in COSTLY_BLOCKS]
+    broad_fit = solve(
+        likelihood_of(broad_terms),
+        pilot_weights,
+        penalties=np.ones(len(broad_terms)),
+        lookahead=0,
+        theta=None,
+        tolerance=_WARM_START_TOLERANCE,
         on_progress=partial(on_progress, "pilot"),
     )
+    broad_thetas = _broad_thetas(broad_fit.x, broad_terms)
     choice = choose(
         likelihood_of(terms),
-        pilot,
-        weights,
-        None,
-        lookahead,
-        seed,
-        on_progress,
-        [names.index(name) for name in COSTLY_BLOCKS if name in names],
-        start=_joined(_broad_weights(rough.x, broad), terms),
+        pilot_moves,
+        pilot_weights,
+        penalties=None,
+        lookahead=lookahead,
+        seed=seed,
+        on_progress=on_progress,
+        optional_blocks=[names.index(name) for name in COSTLY_BLOCKS if name in names],
+        start=_start_from(broad_thetas, terms),
     )
-    return Plan(
-        frozenset(np.array(names)[np.isinf(choice.penalties)].tolist()),
-        dict(zip(names, choice.penalties.tolist(), strict=True)),
-        _broad_weights(rough.x, broad)
-        if choice.theta is None
-        else _broad_weights(choice.theta, terms),
-        choice,
+    if choice.theta is not None:
+        broad_thetas = _broad_thetas(choice.theta, terms)
+    penalties = dict(zip(names, choice.penalties.tolist(), strict=True))
+    return PilotResult(choice, penalties, broad_thetas)
+
+
+def _broad_thetas(theta: Floats, terms: list[Term]) -> dict[str, Floats]:
+    block_thetas = np.split(theta, np.cumsum([term.size for term in terms])[:-1])
+    return {
+        term.name: block_theta
+        for term, block_theta in zip(terms, block_thetas, strict=True)
+        if term.name not in COSTLY_BLOCKS
+    }
+
+
+def _start_from(block_thetas: dict[str, Floats], terms: list[Term]) -> Floats:
+    """A θ for the terms, with 0 for any block that has no θ of its size."""
+    parts = []
+    for term in terms:
+        block_theta = block_thetas.get(term.name)
+        if block_theta is None or len(block_theta) != term.size:
+            block_theta = np.zeros(term.size)
+        parts.append(block_theta)
+    return np.concatenate(parts)
+
+
+def _subsample(
+    context: FeatureContext, moves: Transitions, weights: Floats, policy: Floats
+) -> tuple[Transitions, Floats, Floats]:
+    """The pilot's moves, their weights and the policy, on a grid cut down to the states in use."""
+    entry_keys, entry_of_move = moves.entries
+    kept = _pilot_entries(moves)
+    rows, next_states = np.divmod(entry_keys[kept], len(moves.states))
+    sources, actions = np.divmod(rows, len(moves.actions))
+    used_states, codes = distinct(np.concatenate([sources, next_states]))
+    grid, places = _subgrid(context, used_states)
+    sources, next_states = np.split(places[codes], 2)
+
+    # As counts, so that a few states with very many visits make no more work than others.
+    segments = Transitions.whole(np.ones_like(kept), np.zeros(len(kept), dtype=bool))
+    segments["weight"] = totals(entry_of_move, moves.count, len(entry_keys))[kept]
+    pilot_moves = Transitions(
+        **segments,
+        states=grid,
+        actions=moves.actions,
+        source=sources,
+        action=actions,
+        next=next_states,
+        first_state=sources,
     )
+    pilot_weights = totals(entry_of_move, weights, len(entry_keys))[kept]
+    pilot_policy = np.tile(policy.mean(axis=0), (len(grid), 1))
+    pilot_policy[places] = policy[used_states]
+    return pilot_moves, pilot_weights, pilot_policy
+
+
+def _pilot_entries(moves: Transitions) -> Ints:
+    """The distinct transitions from ranges of consecutive states, spread from first to last.
+
+    Rows stay whole, and within a range so do the neighbours on a grid.
+    """
+    entry_keys, _ = moves.entries
+    keys_per_state = len(moves.states) * len(moves.actions)
+    length = min(_PILOT_TRANSITIONS // _STATE_RANGES, len(entry_keys))
+    first_entries = np.linspace(0, len(entry_keys) - length, _STATE_RANGES).astype(np.int64)
+    first_states = entry_keys[first_entries] // keys_per_state
+    last_states = entry_keys[first_entries + length - 1] // keys_per_state
+    starts = np.searchsorted(entry_keys, first_states * keys_per_state)
+    ends = np.searchsorted(entry_keys, (last_states + 1) * keys_per_state)
+    return np.unique(spans(starts, ends - starts))
+
+
+def _subgrid(context: FeatureContext, states: Ints) -> tuple[Space, Ints]:
+    """The grid of the positions that the states have on each axis, and their places in it."""
+    axes = [distinct(positions) for positions in np.unravel_index(states, context.shape)]
+    shape = tuple(len(positions) for positions, _ in axes)
+    grid = Space("state", tuple(Axis(range(size), context.is_ordered) for size in shape))
+    places = np.ravel_multi_index([codes for _, codes in axes], shape)
+    return grid, np.asarray(places)

@@ -13,18 +13,23 @@ from mcesid.logs.transitions import Transitions
 from mcesid.tabular.features.affinity import Similarity
 from mcesid.tabular.fitting.likelihood import Likelihood
 from mcesid.tabular.fitting.similarity import learn_affinity, tune_similarity
-from mcesid.tabular.fitting.validation import Trial, Validation
+from mcesid.tabular.fitting.validation import FoldFits, Validation
 
-SHORT_LOOKAHEAD, LONG_LOOKAHEAD = 3, 10
+_SHORT_LOOKAHEAD = 3
+_LONG_LOOKAHEAD = 10
 # Bits a held-out transition that anything slow must save: a block, or a lookahead.
-WORTH_KEEPING = 0.002
+_WORTH_KEEPING = 0.002
+# Bits that tuning the other penalties may win back, once a block is dropped.
+_NEAR_MISS = 10 * _WORTH_KEEPING
 # Similar states are not sought unless this share of held-out moves join states for the first time.
-_LEAST_NEW_MOVES = 0.05
+_MIN_UNSEEN_SHARE = 0.05
 
 
 @dataclass(frozen=True)
 class Choice:
-    penalties: Floats  # one a block; an infinite one drops its block
+    """The settings of the final fit."""
+
+    penalties: Floats  # by block; a block is dropped if its penalty is infinite
     lookahead: int
     theta: Floats | None = None  # a good start at that lookahead
     validation: dict[int, float] = field(default_factory=dict)  # bits a transition, by lookahead
@@ -32,167 +37,199 @@ class Choice:
     similarity: Similarity | None = None
 
 
-def _starting_penalties(likelihood: Likelihood, weights: Floats) -> Floats:
-    """A prior under which each feature moves a potential by about one nat."""
-    features, counts = likelihood.features, likelihood.counts(weights)
-    squares = features.pull_back(likelihood.to_slots(counts.by_entry), likelihood.team, True)
-    starts = []
-    for term, own in zip(features.terms, np.split(squares, features.sizes.cumsum()), strict=False):
-        mean_square = own.sum() / counts.by_entry.sum()
-        starts.append(1.0 if term.is_indicators or mean_square == 0 else mean_square)
-    return np.array(starts)
-
-
-class _Search:
-    def __init__(
-        self, validation: Validation, executor: Executor, on_progress: ProgressCallback
-    ) -> None:
-        self.validation, self._crew, self._on_progress = validation, executor, on_progress
-        self.tried: list[Trial] = []
-
-    def tuned(self, penalties: Floats, start: Trial | None, tunes: bool) -> Trial:
-        on_progress = partial(self._on_progress, "choosing penalties")
-        return self.validation.trial(penalties, 0, start, self._crew, on_progress, tunes)
-
-    def without_idle(self, best: Trial, blocks: Sequence[int]) -> Trial:
-        """Drops, in turn, each block that the others can do without."""
-        allowed = self.validation.bits(best) + WORTH_KEEPING
-        for block in blocks:
-            penalties = np.where(np.arange(len(best.penalties)) == block, np.inf, best.penalties)
-            trial = self.tuned(penalties, best, False)
-            # Other penalties may make up a near miss.
-            if allowed < self.validation.bits(trial) < allowed + 10 * WORTH_KEEPING:
-                trial = self.tuned(penalties, trial, True)
-            if self.validation.bits(trial) <= allowed:
-                best = trial
-        return best
-
-    def with_similar_states(
-        self, plain: Trial, similarity: Similarity, record: Transitions, tunes: bool
-    ) -> tuple[Trial, Similarity | None]:
-        """Keeps an affinity, here and for the later trials, if it pays."""
-        validation, on_progress = (
-            self.validation,
-            partial(self._on_progress, "learning similar states"),
-        )
-        is_given, new_moves = bool(similarity.attributes.size), validation.new_moves()
-        if not is_given and new_moves.sum() < _LEAST_NEW_MOVES:
-            return plain, None
-        similarity, first = tune_similarity(similarity, *validation.moves(0), on_progress)
-        # Its chief use is to foresee moves that the logs lack.
-        gains = plain.losses[0] + first.logs[record.source, record.next]
-        if not is_given and new_moves @ gains <= 0:
-            return plain, None
-        learn = partial(learn_affinity, similarity, on_progress=self._crew.thread_safe(on_progress))
-        others = self._crew.map(learn, [validation.moves(k)[0] for k in range(1, len(validation))])
-        self.validation = validation.with_affinities([first, *others])
-        trial = self.tuned(plain.penalties, None, tunes)
-        if self.beats(trial, plain, WORTH_KEEPING):
-            return trial, similarity
-        self.validation = validation
-        return plain, None
-
-    def at(self, lookahead: int, myopic: Trial, tunes: bool, folds: int | None = None) -> Trial:
-        on_progress = partial(self._on_progress, f"trying lookahead {lookahead}")
-        trial = self.validation.trial(
-            myopic.penalties, lookahead, myopic, self._crew, on_progress, tunes, folds
-        )
-        self.tried.append(trial)
-        return trial
-
-    def beats(self, trial: Trial, rival: Trial, least_gain: float = 0.0) -> bool:
-        gain, error = self.validation.gain(trial, rival)
-        return trial.converged and gain > max(error, least_gain)
-
-    def among_rich_features(self, myopic: Trial) -> Trial:
-        """With features for the logged transitions, W adds little that they cannot do alone. So a
-        lookahead must earn its cost, on one fold before the others are fitted."""
-        best = myopic
-        for lookahead in (SHORT_LOOKAHEAD, LONG_LOOKAHEAD):
-            for folds in sorted({1, len(self.validation)}):
-                trial = self.at(lookahead, myopic, False, folds)
-                if not self.beats(trial, best, WORTH_KEEPING):
-                    return best
-            best = trial
-        return best
-
-    def among_few_features(self, myopic: Trial, tunes: bool) -> Trial:
-        """Where the logs cannot tell, a short lookahead does best after a change of policy."""
-        short = self.at(SHORT_LOOKAHEAD, myopic, tunes)
-        if not short.converged or self.beats(myopic, short):
-            return myopic
-        if not self.beats(short, myopic):
-            return short
-        long = self.at(LONG_LOOKAHEAD, myopic, tunes)
-        return long if self.beats(long, short) else short
-
-
 def choose(
     likelihood: Likelihood,
-    record: Transitions,
+    moves: Transitions,
     weights: Floats,
     penalties: Floats | None,
     lookahead: int | None,
     seed: int,
     on_progress: ProgressCallback,
-    optional: Sequence[int] = (),
+    optional_blocks: Sequence[int] = (),
     similarity: Similarity | None = None,
     start: Floats | None = None,
 ) -> Choice:
-    """Fills in whichever of `penalties` and `lookahead` is None, and may drop `optional` blocks.
+    """Fills in whichever of `penalties` and `lookahead` is None, and may drop optional blocks.
 
     `similarity` is kept if it pays. Where nothing is cross-validated, it is kept if it has
     attributes. `start` is a guess at θ for lookahead 0.
     """
-    given = similarity if similarity and similarity.attributes.size else None
-    if not len(weights):  # every step ended its episode
-        return Choice(
-            np.ones(len(likelihood.features.terms)) if penalties is None else penalties,
-            lookahead or 0,
-        )
+    if len(weights) == 0:  # every step ended its episode
+        if penalties is None:
+            penalties = np.ones(len(likelihood.features.terms))
+        return Choice(penalties, lookahead or 0)
+    has_attributes = similarity is not None and similarity.attributes.size > 0
+    given_similarity = similarity if has_attributes else None
     if penalties is not None and lookahead is not None:
-        return Choice(penalties, lookahead, similarity=given)
-    tunes, is_rich = penalties is None, likelihood.features.has_logged_only
+        return Choice(penalties, lookahead, similarity=given_similarity)
+
+    tune = penalties is None
+    has_rich_features = likelihood.features.has_logged_only
     if penalties is None:
-        penalties = _starting_penalties(likelihood, weights)
-    validation = Validation(likelihood, record, weights, penalties, seed)
-    if not validation:
-        lookahead = SHORT_LOOKAHEAD * (not is_rich) if lookahead is None else lookahead
-        return Choice(penalties, lookahead, similarity=given)
+        penalties = _initial_penalties(likelihood, weights)
+    validation = Validation(likelihood, moves, weights, penalties, seed)
+    if len(validation) == 0:
+        if lookahead is None:
+            lookahead = 0 if has_rich_features else _SHORT_LOOKAHEAD
+        return Choice(penalties, lookahead, similarity=given_similarity)
 
     with Executor(validation.threads) as executor:
-        search = _Search(validation, executor, on_progress)
-        first = None if start is None else validation.unfitted(penalties, start)
-        myopic = search.without_idle(search.tuned(penalties, first, tunes), optional)
+        search = _SettingsSearch(validation, executor, on_progress)
+        guess = None if start is None else validation.starting_at(penalties, start)
+        myopic = search.fit_myopic(penalties, guess, tune=tune)
+        myopic = search.drop_idle_blocks(myopic, optional_blocks)
         if similarity is not None:
-            myopic, similarity = search.with_similar_states(myopic, similarity, record, tunes)
-        best = myopic
-        if lookahead is None and is_rich:
-            best = search.among_rich_features(myopic)
+            myopic, similarity = search.try_similar_states(myopic, similarity, moves, tune=tune)
+        if lookahead is None and has_rich_features:
+            best = search.lookahead_for_rich_features(myopic)
         elif lookahead is None:
-            best = search.among_few_features(myopic, tunes)
+            best = search.lookahead_for_few_features(myopic, tune=tune)
         elif lookahead > 0:
             # Logs that swamp every penalty at lookahead 0 do so at any other.
-            matter = not np.array_equal(myopic.penalties, penalties)
-            best = search.at(lookahead, myopic, tunes and matter and not is_rich)
+            penalties_matter = not np.array_equal(myopic.penalties, penalties)
+            retune = tune and penalties_matter and not has_rich_features
+            best = search.fit_lookahead(lookahead, myopic, tune=retune)
+        else:
+            best = myopic
 
-    trials, bits = {own.lookahead: own for own in (myopic, *search.tried)}, validation.bits(myopic)
-    notes = [
-        f"the trial of lookahead {steps} did not converge, so it has no held-out loss"
-        for steps, trial in trials.items()
-        if not trial.converged
-    ]
-    if given and not similarity:
+    held_out_bits, notes = search.summarise(myopic)
+    if has_attributes and similarity is None:
         notes.append("the attributes did not lower the held-out loss, so they were left out")
-    return Choice(
-        best.penalties,
-        best.lookahead,
-        np.mean(best.thetas, axis=0) if best.lookahead == 0 else best.thetas[0],
-        {
-            steps: bits if trial is myopic else bits - validation.gain(trial, myopic)[0]
-            for steps, trial in trials.items()
-            if trial.converged
-        },
-        tuple(notes),
-        similarity,
-    )
+    # Only at lookahead 0 is the loss convex, so that the mean of good fits is sure to be good.
+    theta = np.mean(best.thetas, axis=0) if best.lookahead == 0 else best.thetas[0]
+    return Choice(best.penalties, best.lookahead, theta, held_out_bits, tuple(notes), similarity)
+
+
+def _initial_penalties(likelihood: Likelihood, weights: Floats) -> Floats:
+    """A prior under which each feature moves a potential by about a nat."""
+    features = likelihood.features
+    counts = likelihood.counts(weights).by_entry
+    squares = features.pull_back(likelihood.to_slots(counts), likelihood.team, squared=True)
+    squares_by_block = np.split(squares, features.sizes.cumsum()[:-1])
+    penalties = []
+    for term, block_squares in zip(features.terms, squares_by_block, strict=False):
+        mean_square = block_squares.sum() / counts.sum()
+        penalties.append(1.0 if term.is_indicators or mean_square == 0 else mean_square)
+    return np.array(penalties)
+
+
+class _SettingsSearch:
+    """The steps of a greedy search. A myopic fit is that at lookahead 0."""
+
+    def __init__(
+        self, validation: Validation, executor: Executor, on_progress: ProgressCallback
+    ) -> None:
+        self._validation = validation
+        self._executor = executor
+        self._on_progress = on_progress
+        self._fits_by_lookahead: dict[int, FoldFits] = {}
+
+    def _beats(self, fits: FoldFits, rival: FoldFits, min_gain: float = 0.0) -> bool:
+        gain, standard_error = self._validation.gain(fits, rival)
+        return fits.converged and gain > max(standard_error, min_gain)
+
+    def fit_myopic(self, penalties: Floats, start: FoldFits | None, *, tune: bool) -> FoldFits:
+        on_progress = partial(self._on_progress, "choosing penalties")
+        return self._validation.fit(penalties, 0, start, self._executor, on_progress, tune=tune)
+
+    def fit_lookahead(
+        self, lookahead: int, myopic: FoldFits, *, tune: bool, max_folds: int | None = None
+    ) -> FoldFits:
+        fits = self._validation.fit(
+            myopic.penalties,
+            lookahead,
+            myopic,
+            self._executor,
+            partial(self._on_progress, f"trying lookahead {lookahead}"),
+            tune=tune,
+            max_folds=max_folds,
+        )
+        self._fits_by_lookahead[lookahead] = fits
+        return fits
+
+    def drop_idle_blocks(self, best: FoldFits, blocks: Sequence[int]) -> FoldFits:
+        """Backward elimination: drops, in turn, each block that the others can do without."""
+        allowed_bits = self._validation.bits(best) + _WORTH_KEEPING
+        for block in blocks:
+            penalties = best.penalties.copy()
+            penalties[block] = np.inf
+            reduced = self.fit_myopic(penalties, best, tune=False)
+            if allowed_bits < self._validation.bits(reduced) < allowed_bits + _NEAR_MISS:
+                reduced = self.fit_myopic(penalties, reduced, tune=True)
+            if self._validation.bits(reduced) <= allowed_bits:
+                best = reduced
+        return best
+
+    def try_similar_states(
+        self, plain: FoldFits, similarity: Similarity, moves: Transitions, *, tune: bool
+    ) -> tuple[FoldFits, Similarity | None]:
+        """Keeps an affinity, for this fit and the later ones, if it pays."""
+        validation = self._validation
+        on_progress = partial(self._on_progress, "learning similar states")
+        has_attributes = similarity.attributes.size > 0
+        unseen_shares = validation.unseen_move_shares()
+        if not has_attributes and unseen_shares.sum() < _MIN_UNSEEN_SHARE:
+            return plain, None
+        similarity, first_affinity = tune_similarity(
+            similarity, validation.training_moves(0), validation.held_out_moves(0), on_progress
+        )
+        # Its chief use is to foresee moves that the logs lack.
+        gains = plain.losses[0] + first_affinity.logs[moves.source, moves.next]
+        if not has_attributes and unseen_shares @ gains <= 0:
+            return plain, None
+
+        other_affinities = self._executor.map(
+            partial(
+                learn_affinity, similarity, on_progress=self._executor.thread_safe(on_progress)
+            ),
+            [validation.training_moves(fold) for fold in range(1, len(validation))],
+        )
+        self._validation = validation.with_affinities([first_affinity, *other_affinities])
+        with_affinity = self.fit_myopic(plain.penalties, None, tune=tune)
+        if self._beats(with_affinity, plain, _WORTH_KEEPING):
+            return with_affinity, similarity
+        self._validation = validation
+        return plain, None
+
+    def lookahead_for_rich_features(self, myopic: FoldFits) -> FoldFits:
+        """With features for the logged transitions, W adds little that they cannot do alone.
+
+        So a lookahead must earn its cost, on the first fold before the others are fitted.
+        """
+        best = myopic
+        for lookahead in (_SHORT_LOOKAHEAD, _LONG_LOOKAHEAD):
+            for max_folds in sorted({1, len(self._validation)}):
+                fits = self.fit_lookahead(lookahead, myopic, tune=False, max_folds=max_folds)
+                if not self._beats(fits, best, _WORTH_KEEPING):
+                    return best
+            best = fits
+        return best
+
+    def lookahead_for_few_features(self, myopic: FoldFits, *, tune: bool) -> FoldFits:
+        """Where the logs cannot tell, a short lookahead does best after a change of policy."""
+        short = self.fit_lookahead(_SHORT_LOOKAHEAD, myopic, tune=tune)
+        if not short.converged or self._beats(myopic, short):
+            return myopic
+        if not self._beats(short, myopic):
+            return short
+        long = self.fit_lookahead(_LONG_LOOKAHEAD, myopic, tune=tune)
+        return long if self._beats(long, short) else short
+
+    def summarise(self, myopic: FoldFits) -> tuple[dict[int, float], list[str]]:
+        """The held-out bits at each lookahead that converged, and a note on each that did not."""
+        myopic_bits = self._validation.bits(myopic)
+        held_out_bits = {}
+        notes = []
+        for fits in (myopic, *self._fits_by_lookahead.values()):
+            if not fits.converged:
+                notes.append(
+                    f"the trial of lookahead {fits.lookahead} did not converge, so it has no "
+                    "held-out loss"
+                )
+            elif fits is myopic:
+                held_out_bits[0] = myopic_bits
+            else:
+                # It may have fewer folds, so only its difference from the myopic fit is comparable.
+                gain, _ = self._validation.gain(fits, myopic)
+                held_out_bits[fits.lookahead] = myopic_bits - gain
+        return held_out_bits, notes

@@ -11,7 +11,7 @@ from mcesid.tabular.fitting.likelihood import Likelihood
 
 # In standard errors. It is enough wherever only predictions are read, and not θ itself.
 PREDICTION_TOLERANCE = 0.1
-MOST_ITERATIONS = 3000
+MAX_ITERATIONS = 3000
 
 
 def solve(
@@ -21,20 +21,20 @@ def solve(
     lookahead: int,
     theta: Floats | None,
     tolerance: float = PREDICTION_TOLERANCE,
-    max_iterations: int = MOST_ITERATIONS,
+    max_iterations: int = MAX_ITERATIONS,
     on_progress: Callable[[], None] = lambda: None,
 ) -> Solution:
-    """`penalties` has one for each block, and `theta` is any start that suits the lookahead."""
+    """`penalties` are by block, and `theta` is any start that suits the lookahead."""
     counts = likelihood.counts(weights)
-    by_feature = likelihood.penalties(penalties, counts)
+    feature_penalties = likelihood.feature_penalties(penalties, counts)
 
-    def at(steps: int, start: Floats, within: float) -> Solution:
-        objective = likelihood.objective(counts, steps)
-        return minimise(objective, by_feature, start, within, max_iterations, on_progress)
+    def minimise_at(lookahead: int, start: Floats, tolerance: float) -> Solution:
+        objective = likelihood.objective(counts, lookahead)
+        return minimise(objective, feature_penalties, start, tolerance, max_iterations, on_progress)
 
     if theta is None:
-        theta = np.zeros(len(by_feature))
+        theta = np.zeros(len(feature_penalties))
         if lookahead > 0:  # only lookahead 0 is convex, so its solution is the safe start
-            myopic = at(0, theta, counts.rough_tolerance).x
-            theta = likelihood.start_of(lookahead, myopic, counts, penalties)
-    return at(lookahead, theta, tolerance)
+            myopic_theta = minimise_at(0, theta, counts.rough_tolerance).x
+            theta = likelihood.warm_start(lookahead, myopic_theta, counts, penalties)
+    return minimise_at(lookahead, theta, tolerance)

@@ -1,4 +1,4 @@
-"""Folds of the logs, and fits to them that can be compared."""
+"""Cross-validation folds of the logs, and fits to them that can be compared."""
 
 import copy
 import math
@@ -23,140 +23,169 @@ _FOLDS = 4
 _ENOUGH_HELD_OUT = 4000
 # In a fold's linear solve, for each step of the horizon. More would go to smooth trends across the
 # states, which hardly change a prediction.
-_PRODUCTS_A_STEP = 20
-_PENALTY_RANGE = 1e-3, 1e6
+_PRODUCTS_PER_STEP = 20
+# How far tuning may take a penalty from where it started.
+_MIN_PENALTY_FACTOR = 1e-3
+_MAX_PENALTY_FACTOR = 1e6
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One model, fitted to each of the first few folds."""
+class FoldFits:
+    """A model with given settings, fitted to each of the first few folds."""
 
-    penalties: Floats  # one a block; an infinite one drops its block
+    penalties: Floats  # by block; a block is dropped if its penalty is infinite
     lookahead: int
     thetas: list[Floats]
     losses: Floats  # [folds, transitions], in nats
     converged: bool
 
 
-class Validation:
-    def __init__(
-        self, likelihood: Likelihood, record: Transitions, weights: Floats, usual: Floats, seed: int
-    ) -> None:
-        """Each block's penalty is tuned within a range around its `usual` one."""
-        is_fixed = [term.is_constant for term in likelihood.features.terms]
-        low, high = (usual * np.where(is_fixed, 1.0, factor) for factor in _PENALTY_RANGE)
-        self._bounds = low, high
-        shares = held_out_shares(record, _FOLDS, seed)
-        held_out = np.cumsum([share @ record.count for share in shares])
-        shares = shares[: np.searchsorted(held_out, _ENOUGH_HELD_OUT) + 1]
-        shares = [share for share in shares if (weights * share).any()]
-        self._weights = np.array([weights * share for share in shares])
-        self.threads = min(side_by_side(likelihood.features, likelihood.team), max(len(shares), 1))
-        self._record, self._all_weights = record, weights
-        self._fit_with(
-            [likelihood.apart(make_team(1)) if self.threads > 1 else likelihood for _ in shares]
-        )
+def _held_out_weights(moves: Transitions, weights: Floats, seed: int) -> Floats:
+    """[folds, transitions], for as many folds as are needed. There may be none."""
+    shares = held_out_shares(moves, _FOLDS, seed)
+    held_out_so_far = np.cumsum([share @ moves.count for share in shares])
+    needed = np.searchsorted(held_out_so_far, _ENOUGH_HELD_OUT) + 1
+    by_fold = [weights * share for share in shares[:needed]]
+    return np.array([held_out for held_out in by_fold if held_out.any()])
 
-    def _fit_with(self, likelihoods: list[Likelihood]) -> None:
+
+class Validation:
+    """The folds. Its length is their number."""
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        moves: Transitions,
+        weights: Floats,
+        initial_penalties: Floats,
+        seed: int,
+    ) -> None:
+        self._moves = moves
+        self._weights = weights
+        self._held_out_weights = _held_out_weights(moves, weights, seed)
+        is_fixed = [term.is_constant for term in likelihood.features.terms]
+        self._penalty_bounds = (
+            initial_penalties * np.where(is_fixed, 1.0, _MIN_PENALTY_FACTOR),
+            initial_penalties * np.where(is_fixed, 1.0, _MAX_PENALTY_FACTOR),
+        )
+        self.threads = min(side_by_side(likelihood.features, likelihood.team), max(len(self), 1))
+        if self.threads > 1:
+            self._set_likelihoods([likelihood.copy_for(make_team(1)) for _ in range(len(self))])
+        else:
+            self._set_likelihoods([likelihood] * len(self))
+
+    def __len__(self) -> int:
+        return len(self._held_out_weights)
+
+    def _set_likelihoods(self, likelihoods: list[Likelihood]) -> None:
         self._likelihoods = likelihoods
         self._counts = [
-            (own.counts(self._all_weights - held), own.counts(held))
-            for own, held in zip(likelihoods, self._weights, strict=True)
+            (likelihood.counts(self._weights - held_out), likelihood.counts(held_out))
+            for likelihood, held_out in zip(likelihoods, self._held_out_weights, strict=True)
         ]
 
     def with_affinities(self, affinities: list[Affinity]) -> "Validation":
         """The same folds, each with an affinity that was learnt without its held-out part."""
-        other, likelihoods, last = copy.copy(self), [], self._likelihoods[0]
+        likelihoods = []
+        likelihood = self._likelihoods[0]
         for affinity in affinities:
-            likelihoods.append(last := last.with_affinity(affinity, last.team))
-        other._fit_with(likelihoods)
-        return other
+            # Each is made from the last, so that they share their compiled features.
+            likelihood = likelihood.with_affinity(affinity, likelihood.team)
+            likelihoods.append(likelihood)
+        duplicate = copy.copy(self)
+        duplicate._set_likelihoods(likelihoods)
+        return duplicate
 
-    def moves(self, fold: int) -> tuple[Matrix, Matrix]:
-        """Between states, whatever the action: those to train on, and those held out."""
-        held = self._weights[fold]
-        return moves_between(self._record, self._all_weights - held), moves_between(
-            self._record, held
-        )
+    def training_moves(self, fold: int) -> Matrix:
+        """[S, S]: between states, whatever the action."""
+        return moves_between(self._moves, self._weights - self._held_out_weights[fold])
 
-    def new_moves(self) -> Floats:
-        """The first fold's held-out weights, as shares, on moves between states that none of its
-        training transitions joins."""
-        record, held = self._record, self._weights[0]
-        is_new = self.moves(0)[0][record.source, record.next] == 0
-        shares: Floats = held * is_new / held.sum()
+    def held_out_moves(self, fold: int) -> Matrix:
+        return moves_between(self._moves, self._held_out_weights[fold])
+
+    def unseen_move_shares(self) -> Floats:
+        """Each transition's share of the first fold's held-out weight, or 0 if the fold's training
+        part has a move between the same states."""
+        held_out = self._held_out_weights[0]
+        is_unseen = self.training_moves(0)[self._moves.source, self._moves.next] == 0
+        shares: Floats = held_out * is_unseen / held_out.sum()
         return shares
 
-    def __len__(self) -> int:
-        return len(self._counts)
+    def starting_at(self, penalties: Floats, theta: Floats) -> FoldFits:
+        """A guess at θ for lookahead 0, in the form that `fit` takes as its start."""
+        return FoldFits(penalties, 0, [theta] * len(self), np.zeros((0, 0)), converged=False)
 
-    def unfitted(self, penalties: Floats, theta: Floats) -> Trial:
-        """For a trial to start from."""
-        return Trial(penalties, 0, [theta] * len(self), np.zeros((0, 0)), False)
+    def _make_fold(
+        self, index: int, penalties: Floats, lookahead: int, start: FoldFits | None
+    ) -> Fold:
+        likelihood = self._likelihoods[index]
+        training, held_out = self._counts[index]
+        if start is None:
+            theta = np.zeros(likelihood.features.size)
+        elif lookahead > 0 and start.lookahead == 0:
+            theta = likelihood.warm_start(lookahead, start.thetas[index], training, penalties)
+        else:
+            theta = start.thetas[index]
+        max_products = _PRODUCTS_PER_STEP * (lookahead + 1)
+        return Fold(
+            training=likelihood.objective(training, lookahead, max_products),
+            held_out=likelihood.objective(held_out, lookahead),
+            is_free=likelihood.is_free(training),
+            tolerance=training.rough_tolerance,
+            theta=theta,
+        )
 
-    def trial(
+    def fit(
         self,
         penalties: Floats,
         lookahead: int,
-        start: Trial | None,
+        start: FoldFits | None,
         executor: Executor,
         on_progress: Callable[[], None],
-        tunes: bool = False,
-        folds: int | None = None,
-    ) -> Trial:
-        likelihoods = self._likelihoods[:folds]
-
-        def begun(index: int) -> Fold:
-            likelihood, (training, held_out) = likelihoods[index], self._counts[index]
-            theta = np.zeros(likelihood.features.size) if start is None else start.thetas[index]
-            if lookahead > 0 and start is not None and start.lookahead == 0:
-                theta = likelihood.start_of(lookahead, theta, training, penalties)
-            return Fold(
-                likelihood.objective(training, lookahead, _PRODUCTS_A_STEP * (lookahead + 1)),
-                likelihood.objective(held_out, lookahead),
-                likelihood.is_free(training),
-                training.rough_tolerance,
-                theta,
-            )
-
-        fits = executor.map(begun, range(len(likelihoods)))
+        *,
+        tune: bool,
+        max_folds: int | None = None,
+    ) -> FoldFits:
+        """Fits the folds at these penalties, or with `tune` at the best found from them."""
+        likelihoods = self._likelihoods[:max_folds]
+        make_fold = partial(self._make_fold, penalties=penalties, lookahead=lookahead, start=start)
+        folds = executor.map(make_fold, range(len(likelihoods)))
         block_of = likelihoods[0].features.block_of_feature
-        if tunes:
+        if tune:
             penalties = tune_penalties(
-                fits, block_of, penalties, self._bounds, executor, on_progress
+                folds, block_of, penalties, self._penalty_bounds, executor, on_progress
             )
         else:
-            executor.map(
-                partial(
-                    Fold.refit,
-                    penalties=penalties[block_of],
-                    on_progress=executor.thread_safe(on_progress),
-                ),
-                fits,
-            )
+            on_progress = executor.thread_safe(on_progress)
+            refit = partial(Fold.refit, penalties=penalties[block_of], on_progress=on_progress)
+            executor.map(refit, folds)
         losses = [
-            likelihood.transition_losses(fit.theta, lookahead)
-            for likelihood, fit in zip(likelihoods, fits, strict=True)
+            likelihood.transition_losses(fold.theta, lookahead)
+            for likelihood, fold in zip(likelihoods, folds, strict=True)
         ]
-        return Trial(
-            penalties,
-            lookahead,
-            [fit.theta for fit in fits],
-            np.array(losses),
-            all(fit.converged for fit in fits),
+        return FoldFits(
+            penalties=penalties,
+            lookahead=lookahead,
+            thetas=[fold.theta for fold in folds],
+            losses=np.array(losses),
+            converged=all(fold.converged for fold in folds),
         )
 
-    def bits(self, trial: Trial) -> float:
-        weights = self._weights[: len(trial.losses)]
-        return float(np.vdot(trial.losses, weights) / weights.sum()) / math.log(2)
+    def bits(self, fits: FoldFits) -> float:
+        """The held-out loss of a transition."""
+        weights = self._held_out_weights[: len(fits.losses)]
+        return float(np.vdot(fits.losses, weights) / weights.sum()) / math.log(2)
 
-    def gain(self, trial: Trial, rival: Trial) -> tuple[float, float]:
-        """The bits that `trial` saves on a transition of the folds that both have, and the
-        standard error of that."""
-        folds = min(len(trial.losses), len(rival.losses))
-        held = np.nonzero(self._weights[:folds])
-        weights = self._weights[held] / self._weights[:folds].sum()
-        gains = (rival.losses[held] - trial.losses[held]) / math.log(2)
-        mean = float(np.vdot(weights, gains))
-        counts = np.maximum(self._record.count[held[1]], 1)
-        return mean, math.sqrt(np.sum((weights * (gains - mean)) ** 2 / counts))
+    def gain(self, fits: FoldFits, rival: FoldFits) -> tuple[float, float]:
+        """The held-out bits that `fits` saves on a transition, and the standard error of that.
+
+        They are compared in pairs, on the folds that both have.
+        """
+        shared_weights = self._held_out_weights[: min(len(fits.losses), len(rival.losses))]
+        folds, moves = np.nonzero(shared_weights)
+        shares = shared_weights[folds, moves] / shared_weights.sum()
+        gains = (rival.losses[folds, moves] - fits.losses[folds, moves]) / math.log(2)
+        mean_gain = float(np.vdot(shares, gains))
+        repeats = np.maximum(self._moves.count[moves], 1)
+        variance = np.sum((shares * (gains - mean_gain)) ** 2 / repeats)
+        return mean_gain, math.sqrt(variance)
