@@ -1,4 +1,7 @@
-"""The dual of the Gaussian maximum causal entropy program, in working units."""
+"""The dual of the Gaussian maximum causal entropy program, in working units.
+
+It is D(θ) = J(θ) - θ·moments + ε‖θ‖, where J is the expected value at step 0.
+"""
 
 import math
 from collections.abc import Callable
@@ -13,78 +16,90 @@ from mcesid.gaussian.structure import Basis
 from mcesid.optimise.newton import newton
 from mcesid.optimise.report import Solution
 
-_FIXED_SINGULAR_SHARE = 1e-7
-_DECREMENT = 1e-6
+# Along a singular vector with less than this share of the largest value, θ moves no moment.
+_RANK_TOLERANCE = 1e-7
+_TOLERANCE = 1e-6  # on the Newton decrement
 
 
 @dataclass(frozen=True)
 class Dual:
     chain: Chain
     basis: Basis
-    first: Floats  # E[uu'] at step 0
-    moments: Floats  # in the basis
+    initial_moments: Floats  # E[uu'] at step 0
+    moments: Floats  # those asked for, in the basis
     horizon: int
     epsilon: float
 
     def stages(self, theta: Floats) -> list[Stage] | None:
+        """None outside the domain, where some precision is not positive definite."""
         return self.chain.backward(self.basis.matrix(theta), self.horizon)
+
+    def _valid_stages(self, theta: Floats) -> list[Stage]:
+        stages = self.stages(theta)
+        assert stages is not None
+        return stages
 
     def gap(self, stages: list[Stage]) -> Floats:
         """The model's moments less those asked for."""
-        return (
-            self.basis.coordinates(np.sum(self.chain.forward(stages, self.first), axis=0))
-            - self.moments
-        )
+        by_step = self.chain.forward(stages, self.initial_moments)
+        return self.basis.coordinates(np.sum(by_step, axis=0)) - self.moments
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
-        if (stages := self.stages(theta)) is None:
-            return math.inf, theta
-        length = np.linalg.norm(theta)
-        value = np.vdot(stages[0].value, self.first) - theta @ self.moments + self.epsilon * length
-        return float(value), self.gap(stages) + self.epsilon * theta / length
+        """D and its gradient. Outside the domain it is infinite, and has none."""
+        stages = self.stages(theta)
+        if stages is None:
+            return math.inf, np.full_like(theta, np.nan)
+        norm = np.linalg.norm(theta)
+        initial_value = np.vdot(stages[0].value, self.initial_moments)
+        value = initial_value - theta @ self.moments + self.epsilon * norm
+        return float(value), self.gap(stages) + self.epsilon * theta / norm
 
     def hessian_root(self, theta: Floats) -> Floats:
-        """Of J alone."""
-        chain, stages = self.chain, self.stages(theta) or []
-        joints, root = chain.forward(stages, self.first), np.zeros((0, len(theta)))
+        """R, where R'R is the Hessian of J."""
+        chain = self.chain
+        stages = self._valid_stages(theta)
+        joints = chain.forward(stages, self.initial_moments)
         tangents = chain.tangents(stages, self.basis.directions())
-        for stage, joint, forms in zip(stages[::-1], joints[::-1], tangents, strict=True):
-            known = square_root(joint[np.ix_(chain.known, chain.known)])
-            root = triangle_of(root, chain.information_root(stage, forms, known))
+        root = np.zeros((0, len(theta)))
+        for stage, joint, stage_tangents in zip(stages[::-1], joints[::-1], tangents, strict=True):
+            known_root = square_root(joint[np.ix_(chain.known, chain.known)])
+            root = triangle_of(root, chain.information_root(stage, stage_tangents, known_root))
         return root
+
+    def _dual_hessian_root(self, theta: Floats) -> Floats:
+        """R, where R'R is the Hessian of D. The norm curves only at right angles to θ."""
+        norm = np.linalg.norm(theta)
+        projection = np.eye(len(theta)) - np.outer(theta, theta) / norm**2
+        norm_root = math.sqrt(self.epsilon / norm) * projection
+        return np.vstack([self.hessian_root(theta), norm_root])
 
     def fixed_gap(self) -> tuple[Floats, Floats]:
         """The part of the gap that the policy and the start fix, and a basis for the rest."""
         theta = self.basis.white_noise(self.chain.outputs)
-        _, values, vectors = np.linalg.svd(self.hessian_root(theta))
-        free, fixed = np.split(vectors, [(values > _FIXED_SINGULAR_SHARE * values[0]).sum()])
-        return fixed.T @ (fixed @ self.gap(self.stages(theta) or [])), free.T
+        _, singular_values, directions = np.linalg.svd(self.hessian_root(theta))
+        rank = np.count_nonzero(singular_values > _RANK_TOLERANCE * singular_values[0])
+        free, fixed = np.split(directions, [rank])
+        gap = self.gap(self._valid_stages(theta))
+        return fixed.T @ (fixed @ gap), free.T
 
     def solve(self, max_iterations: int, on_progress: Callable[[], None]) -> Solution:
+        """By Newton's method, in coordinates along the free directions from white noise."""
         start = self.basis.white_noise(self.chain.outputs)
-        # With no slack the dual is flat in the fixed directions, so stay out of them.
-        free = np.eye(len(start)) if self.epsilon else self.fixed_gap()[1]
+        if self.epsilon > 0:
+            free = np.eye(len(start))
+        else:
+            # With no slack the dual is flat in the fixed directions, so stay out of them.
+            _, free = self.fixed_gap()
 
-        def objective(x: Floats) -> tuple[float, Floats]:
-            value, gradient = self.evaluate(start + free @ x)
+        def dual(coordinates: Floats) -> tuple[float, Floats]:
+            value, gradient = self.evaluate(start + free @ coordinates)
             return value, gradient @ free
 
-        def root(x: Floats) -> Floats:
-            theta = start + free @ x
-            length = np.linalg.norm(theta)
-            across = np.eye(len(theta)) - np.outer(theta, theta) / length**2
-            return (
-                np.vstack([self.hessian_root(theta), math.sqrt(self.epsilon / length) * across])
-                @ free
-            )
+        def hessian_root(coordinates: Floats) -> Floats:
+            return self._dual_hessian_root(start + free @ coordinates) @ free
 
+        origin = np.zeros(free.shape[1])
         solution = newton(
-            objective,
-            root,
-            np.zeros(free.shape[1]),
-            _DECREMENT,
-            max_iterations,
-            on_progress,
-            is_convex=True,
+            dual, hessian_root, origin, _TOLERANCE, max_iterations, on_progress, is_convex=True
         )
         return replace(solution, x=start + free @ solution.x)

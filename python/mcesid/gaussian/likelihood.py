@@ -1,8 +1,12 @@
-"""The stationary likelihood under a mask or a penalty, where the lookahead matters."""
+"""The stationary likelihood under a mask or a penalty, where the lookahead matters.
+
+As in passes.py, z = [regressors, o', 1], and u is z without o'.
+"""
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,50 +27,62 @@ ADDED_VARIANCE = 1e-12
 _TOLERANCE = 1e-3  # standard errors
 _TRIED_LOOKAHEAD = 3
 _FOLD_ITERATIONS = 50
+# How far to go from white noise toward a guess at θ, which may itself lie outside the domain.
+_START_SHARES = 0.5 ** np.arange(40)
 
 
-def _newest(lags: Lags) -> Ints:
-    """The actions in u that the step before did not hold."""
+def _newest_actions(lags: Lags) -> Ints:
+    """The places in u of the actions that the step before did not hold."""
     terms = set(lags.terms)
-    return np.flatnonzero(
-        [c >= lags.outputs and (c, age - 1) not in terms for c, age in lags.terms]
-    )
+    is_newest_action = [
+        channel >= lags.outputs and (channel, age - 1) not in terms for channel, age in lags.terms
+    ]
+    return np.flatnonzero(is_newest_action)
 
 
-def make_chain(lags: Lags, gain: Floats, noise: Floats) -> Chain:
+def _make_chain(lags: Lags, gain: Floats, action_covariance: Floats) -> Chain:
     """`gain` gives the newest action from u, and is zero at that action itself."""
-    size, newest = lags.regressors + 1, _newest(lags)
-    places = {pair: place for place, pair in enumerate(zip(lags.channel, lags.age, strict=True))}
-    advance, covariance = np.zeros((size, size + lags.outputs)), np.zeros((size, size))
+    size = lags.regressors + 1
+    place_in_z = {
+        term: place for place, term in enumerate(zip(lags.channel, lags.age, strict=True))
+    }
+    advance = np.zeros((size, size + lags.outputs))
     advance[-1, -1] = 1.0
     for row in range(lags.regressors):
-        if (source := places.get((lags.channel[row], lags.age[row] - 1))) is not None:
-            advance[row, source] = 1.0
+        term_a_step_earlier = lags.channel[row], lags.age[row] - 1
+        if term_a_step_earlier in place_in_z:
+            advance[row, place_in_z[term_a_step_earlier]] = 1.0
+    covariance = np.zeros((size, size))
+    newest = _newest_actions(lags)
     if len(newest):
-        advance[newest], covariance[np.ix_(newest, newest)] = gain @ advance, noise
+        advance[newest] = gain @ advance
+        covariance[np.ix_(newest, newest)] = action_covariance
     return Chain(lags.outputs, advance, covariance)
 
 
 def chain_of_policy(lags: Lags, policy: LinearPolicy, units: Units) -> Chain:
     """For a model with no delay."""
-    centre, scale = (np.split(part, [lags.outputs]) for part in (units.centre, units.scale))
+    output_centre, input_centre = np.split(units.centre, [lags.outputs])
+    output_scale, input_scale = np.split(units.scale, [lags.outputs])
     gain = np.zeros((lags.inputs, lags.regressors + 1))
-    gain[:, : lags.outputs] = policy.gain * scale[0]
-    gain[:, -1] = policy.gain @ centre[0] + policy.offset - centre[1]
-    return make_chain(
-        lags, gain / scale[1][:, None], policy.covariance / scale[1] / scale[1][:, None]
-    )
+    gain[:, : lags.outputs] = policy.gain * output_scale
+    gain[:, -1] = policy.gain @ output_centre + policy.offset - input_centre
+    gain /= input_scale[:, None]
+    covariance = policy.covariance / input_scale / input_scale[:, None]
+    return _make_chain(lags, gain, covariance)
 
 
 def chain_of_logs(lags: Lags, root: Floats, intercept: bool) -> Chain:
     """Under the regression of the newest action on the rest of u."""
-    known = np.column_stack([root[:, : lags.regressors], root[:, -1] * intercept])
-    newest = _newest(lags)
-    actions = known[:, newest]
-    known[:, newest] = 0.0
-    gain = np.linalg.lstsq(known, actions, rcond=1e-10)[0]
-    errors = actions - known @ gain
-    return make_chain(lags, np.asarray(gain.T, dtype=np.float64), errors.T @ errors)
+    predictors = np.column_stack([root[:, : lags.regressors], root[:, -1]])
+    if not intercept:
+        predictors[:, -1] = 0.0
+    newest = _newest_actions(lags)
+    actions = predictors[:, newest]
+    predictors[:, newest] = 0.0
+    coefficients = np.linalg.lstsq(predictors, actions, rcond=1e-10)[0]
+    errors = actions - predictors @ coefficients
+    return _make_chain(lags, np.asarray(coefficients.T, dtype=np.float64), errors.T @ errors)
 
 
 @dataclass(frozen=True)
@@ -86,98 +102,115 @@ class Likelihood:
     @cached_property
     def _penalties(self) -> Floats:
         """The means go free, so that the origin does not matter."""
-        return (self.basis.columns < self.basis.size - 1) * self.penalty / self.samples
+        is_mean = self.basis.columns == self.basis.size - 1
+        return np.where(is_mean, 0.0, self.penalty / self.samples)
 
-    def stages(self, theta: Floats, lookahead: int) -> list[Stage] | None:
+    def _stages(self, theta: Floats, lookahead: int) -> list[Stage] | None:
+        """None outside the domain, where some precision is not positive definite."""
         return self.chain.backward(self.basis.matrix(theta), lookahead + 1)
 
-    def _errors(self, stage: Stage, root: Floats) -> tuple[Floats, Floats]:
+    def _valid_stages(self, theta: Floats, lookahead: int) -> list[Stage]:
+        stages = self._stages(theta, lookahead)
+        assert stages is not None
+        return stages
+
+    def _error_moments(self, stage: Stage, root: Floats) -> tuple[Floats, Floats]:
         """E[ee'] and E[ue'], for the errors e. Working from the root avoids cancellation."""
         known = root[:, self.chain.known]
         errors = root[:, self.chain.new] - known @ stage.coefficients.T
         return errors.T @ errors + ADDED_VARIANCE * np.eye(self.chain.outputs), known.T @ errors
 
-    def loss_on(self, stage: Stage, root: Floats) -> float:
-        squares, _ = self._errors(stage, root)
-        return mean_loss(square_root(squares).T, stage.covariance)
+    def held_out_loss(self, theta: Floats, lookahead: int, root: Floats) -> float:
+        """On other moments, and without the penalty."""
+        stage = self._valid_stages(theta, lookahead)[0]
+        error_squares, _ = self._error_moments(stage, root)
+        return mean_loss(square_root(error_squares).T, stage.covariance)
 
     def loss(self, theta: Floats, lookahead: int) -> tuple[float, Floats]:
-        """With the penalty, and its gradient."""
-        chain, stages = self.chain, self.stages(theta, lookahead)
+        """With the penalty, and its gradient. Outside the domain it is infinite, and has none."""
+        stages = self._stages(theta, lookahead)
         if stages is None:
-            return math.inf, theta
-        squares, crossed = self._errors(stages[0], self.root)
-        # The model's E[zz'] less the logs'.
+            return math.inf, np.full_like(theta, np.nan)
+        first, *later = stages
+        error_squares, cross_moments = self._error_moments(first, self.root)
+        value = mean_loss(square_root(error_squares).T, first.covariance)
+
+        # The gradient is the model's E[zz'] less the logs', summed over the steps.
+        new = self.chain.new
         gap = np.zeros(self.mask.shape)
-        gap[:, chain.new] = -stages[0].lift @ crossed
+        gap[:, new] = -first.lift @ cross_moments
         gap += gap.T
-        gap[chain.new, chain.new] += stages[0].covariance - squares
-        gap += sum(chain.forward(stages[1:], chain.onward(gap)))
-        pull = self._penalties * theta
-        return self.loss_on(stages[0], self.root) + float(pull @ theta) / 2, self.basis.coordinates(
-            gap
-        ) + pull
+        gap[new, new] += first.covariance - error_squares
+        gap += sum(self.chain.forward(later, self.chain.onward(gap)))
+
+        penalty_gradient = self._penalties * theta
+        penalty = float(penalty_gradient @ theta) / 2
+        return value + penalty, self.basis.coordinates(gap) + penalty_gradient
 
     def _linearised(self, theta: Floats, lookahead: int) -> tuple[Stage, Floats, Floats]:
         """The first stage, its tangents, and the root of the Fisher information."""
-        stages = self.stages(theta, lookahead) or []
-        for forms in self.chain.tangents(stages, self.basis.directions()):  # noqa: B007
-            pass
-        return (
-            stages[0],
-            forms,
-            self.chain.information_root(stages[0], forms, self.root[:, self.chain.known].T),
-        )
+        stages = self._valid_stages(theta, lookahead)
+        # They come from the last stage to the first, and are too large to keep.
+        tangents = deque(self.chain.tangents(stages, self.basis.directions()), maxlen=1).pop()
+        known_root = self.root[:, self.chain.known].T
+        return stages[0], tangents, self.chain.information_root(stages[0], tangents, known_root)
 
-    def _penalised(self, information_root: Floats) -> Floats:
-        return np.vstack([information_root, np.diag(np.sqrt(self._penalties))[self._penalties > 0]])
+    def _with_penalty(self, information_root: Floats) -> Floats:
+        penalty_root = np.diag(np.sqrt(self._penalties))[self._penalties > 0]
+        return np.vstack([information_root, penalty_root])
 
     def _start(
         self, lookahead: int, max_iterations: int, on_progress: Callable[[], None]
     ) -> Floats:
-        noise = self.basis.white_noise(self.chain.outputs)
+        white_noise = self.basis.white_noise(self.chain.outputs)
         if lookahead == 0:
-            return noise
+            return white_noise
         # Only lookahead 0 is convex. Where the mask allows, cancel the value that it leaves.
         myopic = self.solve(0, max_iterations, on_progress).x
         value = np.zeros(self.mask.shape)
-        value[np.ix_(self.chain.known, self.chain.known)] = (self.stages(myopic, 0) or [])[0].value
-        starts = [
-            noise + 0.5**halvings * (start - noise)
-            for start in (myopic - self.basis.coordinates(value), myopic)
-            for halvings in range(40)
-        ]
-        return min([noise, *starts], key=lambda theta: self.loss(theta, lookahead)[0])
+        value[np.ix_(self.chain.known, self.chain.known)] = self._valid_stages(myopic, 0)[0].value
+        levelled = myopic - self.basis.coordinates(value)
+        candidates = [white_noise]
+        for guess in (levelled, myopic):
+            candidates += [white_noise + share * (guess - white_noise) for share in _START_SHARES]
+        return min(candidates, key=lambda theta: self.loss(theta, lookahead)[0])
 
     def solve(
         self, lookahead: int, max_iterations: int, on_progress: Callable[[], None]
     ) -> Solution:
         """By Fisher scoring. The trace is of totals, so its decrement is in standard errors."""
 
-        def total(theta: Floats) -> tuple[float, Floats]:
+        def total_loss(theta: Floats) -> tuple[float, Floats]:
             value, gradient = self.loss(theta, lookahead)
             return self.samples * value, self.samples * gradient
 
-        def root(theta: Floats) -> Floats:
-            return math.sqrt(self.samples) * self._penalised(self._linearised(theta, lookahead)[2])
+        def curvature_root(theta: Floats) -> Floats:
+            information_root = self._linearised(theta, lookahead)[2]
+            return math.sqrt(self.samples) * self._with_penalty(information_root)
 
         start = self._start(lookahead, max_iterations, on_progress)
         return newton(
-            total, root, start, _TOLERANCE, max_iterations, on_progress, is_convex=lookahead == 0
+            total_loss,
+            curvature_root,
+            start,
+            _TOLERANCE,
+            max_iterations,
+            on_progress,
+            is_convex=lookahead == 0,
         )
 
     def estimate(self, theta: Floats, lookahead: int) -> ArxEstimate:
-        stage, forms, information = self._linearised(theta, lookahead)
-        inverse = inverse_root(self._penalised(information))
-        errors = information @ inverse @ inverse.T / math.sqrt(self.samples)
-        changes = np.tensordot(errors, self.chain.coefficient_changes(stage, forms), 1)
-        return ArxEstimate(
-            stage.coefficients, stage.covariance, Uncertainty(changes, None, self.samples)
-        )
+        """With the sandwich covariance of the penalised θ, carried over by the delta method."""
+        stage, tangents, information_root = self._linearised(theta, lookahead)
+        inverse = inverse_root(self._with_penalty(information_root))
+        theta_errors = information_root @ inverse @ inverse.T / math.sqrt(self.samples)
+        jacobian = self.chain.coefficient_changes(stage, tangents)
+        uncertainty = Uncertainty(np.tensordot(theta_errors, jacobian, 1), None, self.samples)
+        return ArxEstimate(stage.coefficients, stage.covariance, uncertainty)
 
 
 def choose_lookahead(
-    whole: Likelihood, folds: Sequence[Floats], on_progress: Callable[[], None]
+    likelihood: Likelihood, folds: Sequence[Floats], on_progress: Callable[[], None]
 ) -> tuple[int, dict[int, float]]:
     """0, unless a lookahead beats it on held-out folds by more than a standard error.
 
@@ -185,17 +218,22 @@ def choose_lookahead(
     """
     losses: dict[int, list[float]] = {0: [], _TRIED_LOOKAHEAD: []}
     for index, held_out in enumerate(folds):
-        root = triangle_of(*folds[:index], *folds[index + 1 :])
-        samples = whole.samples * (len(folds) - 1) / len(folds)
-        training = Likelihood(
-            whole.chain, whole.mask, root / np.linalg.norm(root[:, -1]), samples, whole.penalty
+        training = replace(
+            likelihood,
+            root=_root_of_means(triangle_of(*folds[:index], *folds[index + 1 :])),
+            samples=likelihood.samples * (len(folds) - 1) / len(folds),
         )
-        for lookahead, own in losses.items():
+        for lookahead, fold_losses in losses.items():
             theta = training.solve(lookahead, _FOLD_ITERATIONS, on_progress).x
-            stage = (training.stages(theta, lookahead) or [])[0]
-            own.append(training.loss_on(stage, held_out / np.linalg.norm(held_out[:, -1])))
+            fold_losses.append(training.held_out_loss(theta, lookahead, _root_of_means(held_out)))
     gains = np.subtract(losses[0], losses[_TRIED_LOOKAHEAD])
-    is_better = gains.mean() > max(gains.std(ddof=1) / math.sqrt(len(folds)), 1 / whole.samples)
-    return _TRIED_LOOKAHEAD * int(is_better), {
-        steps: float(np.mean(own)) for steps, own in losses.items()
-    }
+    standard_error = gains.std(ddof=1) / math.sqrt(len(folds))
+    # A gain of under a nat over the whole logs is none, however steady it is.
+    is_better = gains.mean() > max(standard_error, 1 / likelihood.samples)
+    mean_losses = {lookahead: float(np.mean(by_fold)) for lookahead, by_fold in losses.items()}
+    return _TRIED_LOOKAHEAD if is_better else 0, mean_losses
+
+
+def _root_of_means(root_of_sums: Floats) -> Floats:
+    """The last entry of z is 1, so its sum of squares counts the rows."""
+    return root_of_sums / np.linalg.norm(root_of_sums[:, -1])
