@@ -11,16 +11,13 @@ import numpy as np
 from scipy.linalg.blas import dtrsv
 
 from mcesid.base.arrays import Floats
+from mcesid.optimise.line_search import line_search
 
 Objective = Callable[[Floats], tuple[float, Floats]]
 
 _HISTORY_ENTRIES = 400_000  # pairs times variables
 _MIN_PAIRS = 5
 _MAX_PAIRS = 60
-_SUFFICIENT_DECREASE = 1e-4
-_SUFFICIENT_FLATTENING = 0.9
-_VALUE_ROUNDING = 1e-11
-_LINE_SEARCH_TRIALS = 40
 
 
 @dataclass(frozen=True)
@@ -99,33 +96,23 @@ class InverseHessian:
         return direction
 
 
-def _search_line(objective: Objective, start: Point, move: Floats) -> tuple[Point, float] | None:
-    """A step that meets the weak Wolfe conditions, judged by slope where the value is rounding."""
-    initial_slope = float(start.gradient @ move)
-    if not initial_slope < 0:
-        return None
-    rounding = _VALUE_ROUNDING * (1 + abs(start.value))
-    short, short_slope, long, long_slope = 0.0, initial_slope, np.inf, np.inf
-    best, length = None, 1.0
+def _search_along(
+    objective: Objective, start: Point, direction: Floats
+) -> tuple[Point, float] | None:
+    """The next iterate and its step length, or None if no step makes progress."""
+    latest = start
 
-    for _ in range(_LINE_SEARCH_TRIALS):
-        x = start.x + length * move
-        point = Point(x, *objective(x))
-        slope, change = float(point.gradient @ move), point.value - start.value
-        if abs(change) <= rounding:
-            change = length * (initial_slope + slope) / 2
-        if not change <= _SUFFICIENT_DECREASE * length * initial_slope:
-            long, long_slope = length, slope
-        elif slope < _SUFFICIENT_FLATTENING * initial_slope:
-            short, short_slope, best = length, slope, (point, length)
-        else:
-            return point, length
-        if long == np.inf:
-            length = 4 * length
-        else:
-            share = short_slope / (short_slope - long_slope) if long_slope > 0 else 0.5
-            length = short + (long - short) * min(max(share, 0.1), 0.5 if short == 0 else 0.9)
-    return best
+    def move_to(length: float) -> float:
+        nonlocal latest
+        x = start.x + length * direction
+        latest = Point(x, *objective(x))
+        return latest.value
+
+    def slope() -> float:
+        return float(latest.gradient @ direction)
+
+    length = line_search(move_to, slope, start.value, slope(), wolfe=True)
+    return (latest, length) if length > 0 else None
 
 
 def lbfgs_iterates(
@@ -138,7 +125,7 @@ def lbfgs_iterates(
     yield point
     while True:
         scaled_direction = inverse_hessian.direction(scaled_gradient)
-        accepted = _search_line(objective, point, scale * scaled_direction)
+        accepted = _search_along(objective, point, scale * scaled_direction)
         if accepted is None:
             if inverse_hessian.is_empty:
                 return
