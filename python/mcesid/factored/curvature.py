@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from mcesid.base.arrays import Floats, ratio
-from mcesid.optimise.penalised import NewtonCG
+from mcesid.optimise.newton import NewtonCG, Secant
 from mcesid.optimise.quadratic_model import Objective, QuadraticModel
 
 _ROUGH_ACCURACY = 0.3  # of a linear solve; more would only trade between redundant parameters
@@ -19,9 +19,9 @@ class RoughNewtonCG(NewtonCG):
     """With loose linear solves, which secants could not improve."""
 
     def newton_step(
-        self, penalties: Floats, secants: Sequence[tuple[Floats, Floats]] = ()
+        self, penalties: Floats, secants: Sequence[Secant] = ()
     ) -> tuple[Floats, float]:
-        downhill = self._downhill(penalties)
+        downhill = -self._gradient(penalties)
         step = self.here.solve(downhill, penalties, _ROUGH_ACCURACY)
         return step, math.sqrt(abs(downhill @ step))
 

@@ -13,7 +13,7 @@ from mcesid.base.arrays import Floats, triangle_of
 from mcesid.gaussian.normal import square_root
 from mcesid.gaussian.passes import Chain, Stage
 from mcesid.gaussian.structure import Basis
-from mcesid.optimise.newton import newton
+from mcesid.optimise.direct import DirectNewton, SquareRootModel
 from mcesid.optimise.report import Solution
 
 # Along a singular vector with less than this share of the largest value, θ moves no moment.
@@ -91,15 +91,15 @@ class Dual:
             # With no slack the dual is flat in the fixed directions, so stay out of them.
             _, free = self.fixed_gap()
 
-        def dual(coordinates: Floats) -> tuple[float, Floats]:
-            value, gradient = self.evaluate(start + free @ coordinates)
-            return value, gradient @ free
-
-        def hessian_root(coordinates: Floats) -> Floats:
-            return self._dual_hessian_root(start + free @ coordinates) @ free
+        def objective(coordinates: Floats) -> SquareRootModel:
+            theta = start + free @ coordinates
+            value, gradient = self.evaluate(theta)
+            return SquareRootModel(
+                value, gradient @ free, lambda: self._dual_hessian_root(theta) @ free
+            )
 
         origin = np.zeros(free.shape[1])
-        solution = newton(
-            dual, hessian_root, origin, _TOLERANCE, max_iterations, on_progress, is_convex=True
-        )
+        no_penalties = np.zeros_like(origin)
+        solver = DirectNewton(objective, origin, is_convex=True)
+        solution = solver.solve(no_penalties, _TOLERANCE, max_iterations, on_progress)
         return replace(solution, x=start + free @ solution.x)

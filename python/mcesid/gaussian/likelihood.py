@@ -7,7 +7,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from mcesid.gaussian.passes import Chain, Stage
 from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.structure import Basis
 from mcesid.gaussian.uncertainty import Uncertainty
-from mcesid.optimise.newton import inverse_root, newton
+from mcesid.optimise.direct import DirectNewton, SquareRootModel, inverse_root
+from mcesid.optimise.quadratic_model import penalised_loss
 from mcesid.optimise.report import Solution
 
 # The likelihood of noise-free logs has no maximum, so this variance is added, in working units.
@@ -103,7 +104,7 @@ class Likelihood:
     def _penalties(self) -> Floats:
         """The means go free, so that the origin does not matter."""
         is_mean = self.basis.columns == self.basis.size - 1
-        return np.where(is_mean, 0.0, self.penalty / self.samples)
+        return np.where(is_mean, 0.0, self.penalty)
 
     def _stages(self, theta: Floats, lookahead: int) -> list[Stage] | None:
         """None outside the domain, where some precision is not positive definite."""
@@ -121,13 +122,13 @@ class Likelihood:
         return errors.T @ errors + ADDED_VARIANCE * np.eye(self.chain.outputs), known.T @ errors
 
     def held_out_loss(self, theta: Floats, lookahead: int, root: Floats) -> float:
-        """On other moments, and without the penalty."""
+        """The mean loss on other moments."""
         stage = self._valid_stages(theta, lookahead)[0]
         error_squares, _ = self._error_moments(stage, root)
         return mean_loss(square_root(error_squares).T, stage.covariance)
 
     def loss(self, theta: Floats, lookahead: int) -> tuple[float, Floats]:
-        """With the penalty, and its gradient. Outside the domain it is infinite, and has none."""
+        """The mean loss and its gradient. Outside the domain it is infinite, and has none."""
         stages = self._stages(theta, lookahead)
         if stages is None:
             return math.inf, np.full_like(theta, np.nan)
@@ -142,10 +143,7 @@ class Likelihood:
         gap += gap.T
         gap[new, new] += first.covariance - error_squares
         gap += sum(self.chain.forward(later, self.chain.onward(gap)))
-
-        penalty_gradient = self._penalties * theta
-        penalty = float(penalty_gradient @ theta) / 2
-        return value + penalty, self.basis.coordinates(gap) + penalty_gradient
+        return value, self.basis.coordinates(gap)
 
     def _linearised(self, theta: Floats, lookahead: int) -> tuple[Stage, Floats, Floats]:
         """The first stage, its tangents, and the root of the Fisher information."""
@@ -155,9 +153,14 @@ class Likelihood:
         known_root = self.root[:, self.chain.known].T
         return stages[0], tangents, self.chain.information_root(stages[0], tangents, known_root)
 
-    def _with_penalty(self, information_root: Floats) -> Floats:
-        penalty_root = np.diag(np.sqrt(self._penalties))[self._penalties > 0]
-        return np.vstack([information_root, penalty_root])
+    def _quadratic_model(self, lookahead: int, theta: Floats) -> SquareRootModel:
+        """Of the total loss, so that the Newton decrement is in standard errors."""
+
+        def information_root() -> Floats:
+            return math.sqrt(self.samples) * self._linearised(theta, lookahead)[2]
+
+        value, gradient = self.loss(theta, lookahead)
+        return SquareRootModel(self.samples * value, self.samples * gradient, information_root)
 
     def _start(
         self, lookahead: int, max_iterations: int, on_progress: Callable[[], None]
@@ -173,36 +176,22 @@ class Likelihood:
         candidates = [white_noise]
         for guess in (levelled, myopic):
             candidates += [white_noise + share * (guess - white_noise) for share in _START_SHARES]
-        return min(candidates, key=lambda theta: self.loss(theta, lookahead)[0])
+        objective = partial(self._quadratic_model, lookahead)
+        return min(candidates, key=partial(penalised_loss, objective, self._penalties))
 
     def solve(
         self, lookahead: int, max_iterations: int, on_progress: Callable[[], None]
     ) -> Solution:
-        """By Fisher scoring. The trace is of totals, so its decrement is in standard errors."""
-
-        def total_loss(theta: Floats) -> tuple[float, Floats]:
-            value, gradient = self.loss(theta, lookahead)
-            return self.samples * value, self.samples * gradient
-
-        def curvature_root(theta: Floats) -> Floats:
-            information_root = self._linearised(theta, lookahead)[2]
-            return math.sqrt(self.samples) * self._with_penalty(information_root)
-
+        """By Fisher scoring, which is damped where the loss is not convex."""
         start = self._start(lookahead, max_iterations, on_progress)
-        return newton(
-            total_loss,
-            curvature_root,
-            start,
-            _TOLERANCE,
-            max_iterations,
-            on_progress,
-            is_convex=lookahead == 0,
-        )
+        objective = partial(self._quadratic_model, lookahead)
+        solver = DirectNewton(objective, start, is_convex=lookahead == 0)
+        return solver.solve(self._penalties, _TOLERANCE, max_iterations, on_progress)
 
     def estimate(self, theta: Floats, lookahead: int) -> ArxEstimate:
         """With the sandwich covariance of the penalised θ, carried over by the delta method."""
         stage, tangents, information_root = self._linearised(theta, lookahead)
-        inverse = inverse_root(self._with_penalty(information_root))
+        inverse = inverse_root(information_root, self._penalties / self.samples)
         theta_errors = information_root @ inverse @ inverse.T / math.sqrt(self.samples)
         jacobian = self.chain.coefficient_changes(stage, tangents)
         uncertainty = Uncertainty(np.tensordot(theta_errors, jacobian, 1), None, self.samples)

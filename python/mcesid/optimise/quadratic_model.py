@@ -18,6 +18,7 @@ class QuadraticModel(ABC):
     gradient: Floats
     is_exact = True  # if not, the curvature is not the Hessian, and secant pairs correct it
     has_costly_products = False  # if so, steps from the preconditioner alone are tried first
+    has_exponential_tails = True  # as a softmax has. If so, a step may be worth repeating
     max_products = 500  # in a linear solve
     team = core.Team(1)  # for the vector work of a solve
 
@@ -69,3 +70,12 @@ Objective = Callable[[Floats], QuadraticModel]
 def finite_part(penalties: Floats) -> Floats:
     """An infinite penalty holds its variable at 0, where it costs nothing."""
     return np.where(penalties < np.inf, penalties, 0.0)
+
+
+def penalty_at(theta: Floats, penalties: Floats) -> float:
+    """½ Σ λ θ²."""
+    return float(theta @ (finite_part(penalties) * theta)) / 2
+
+
+def penalised_loss(objective: Objective, penalties: Floats, theta: Floats) -> float:
+    return objective(theta).value + penalty_at(theta, penalties)

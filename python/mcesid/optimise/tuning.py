@@ -13,7 +13,7 @@ import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, Ints, ratio, totals
 from mcesid.base.executor import Executor
-from mcesid.optimise.penalised import STEP_ACCURACY, minimise
+from mcesid.optimise.newton import STEP_ACCURACY, minimise
 from mcesid.optimise.quadratic_model import Objective, finite_part
 
 _FOLD_ITERATIONS = 50

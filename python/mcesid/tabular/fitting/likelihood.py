@@ -16,8 +16,13 @@ import numpy as np
 from mcesid.base.arrays import Bools, Floats, ratio, totals
 from mcesid.base.kernels import core
 from mcesid.logs.transitions import Transitions
-from mcesid.optimise.penalised import STEP_ACCURACY
-from mcesid.optimise.quadratic_model import LinearOperator, Objective, QuadraticModel, finite_part
+from mcesid.optimise.newton import STEP_ACCURACY
+from mcesid.optimise.quadratic_model import (
+    LinearOperator,
+    Objective,
+    QuadraticModel,
+    penalised_loss,
+)
 from mcesid.tabular.features.affinity import Affinity
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import StructuredLayout, affinity_at
@@ -194,11 +199,7 @@ class Likelihood:
         gradient = _ROW_STIFFNESS * self.features.pull_back(weighted_counts, self.team)
         levelled_theta = myopic_theta - myopic_model.solve(gradient, penalties, STEP_ACCURACY**2)
         objective = self.objective(counts, lookahead)
-
-        def penalised_loss(theta: Floats) -> float:
-            return objective(theta).value + float(theta @ (finite_part(penalties) * theta)) / 2
-
-        return min(myopic_theta, levelled_theta, key=penalised_loss)
+        return min(myopic_theta, levelled_theta, key=partial(penalised_loss, objective, penalties))
 
     def entry_log_probabilities(self, theta: Floats, lookahead: int) -> Floats:
         potentials, next_values, row_values = self.look_ahead(theta, lookahead)

@@ -19,6 +19,7 @@ from scipy import sparse
 from mcesid.base.arrays import Floats, Matrix
 from mcesid.logs.transitions import Transitions
 from mcesid.optimise.lbfgs import InverseHessian, lbfgs_iterates
+from mcesid.optimise.quadratic_model import penalty_at
 from mcesid.tabular.features.affinity import LEAST_LOG, Affinity, Similarity
 
 _DIMENSIONS = 16
@@ -209,7 +210,7 @@ class _AffinityLikelihood:
 
         def penalised_loss(theta: Floats) -> tuple[float, Floats]:
             value, gradient = self.loss(theta)
-            return value + float(theta @ (penalties * theta)) / 2, gradient + penalties * theta
+            return value + penalty_at(theta, penalties), gradient + penalties * theta
 
         inverse_hessian = InverseHessian(1 / np.sqrt(self._rough_hessian_diagonal() + penalties))
         iterates = lbfgs_iterates(penalised_loss, start, inverse_hessian)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mcesid.base.arrays import Floats
-from mcesid.optimise.penalised import minimise
+from mcesid.optimise.newton import minimise
 from mcesid.optimise.report import Solution
 from mcesid.tabular.fitting.likelihood import Likelihood
 
