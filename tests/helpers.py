@@ -12,7 +12,7 @@ import mcesid
 from mcesid.logs.logs import transitions_of
 from mcesid.tabular.endings import ending_codes
 from mcesid.tabular.fitting.ending_fit import fit_survival
-from mcesid.tabular.learnt_reward import Payments
+from mcesid.tabular.learnt_reward import LoggedRewards
 from reference import random_policy
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -67,7 +67,7 @@ def facts(logs):
         record.visits(record.count * record.logged_by[record.segment]),
         fit_survival(record, np.zeros(len(logs.states), dtype=bool), by_action=True),
     ]
-    if (paid := Payments.of(record)) is not None:
+    if (paid := LoggedRewards.of(record)) is not None:
         found.append(np.bincount(paid.row, paid.count * paid.reward).round(6))
     counts = logs.n_episodes, logs.n_transitions, record.is_start_known
     return logs.states, logs.actions, record.outcomes, counts, [own.tolist() for own in found]

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import Floats
-from mcesid.base.checks import LONGEST_HORIZON, number_in, whole_number
+from mcesid.base.checks import LONGEST_HORIZON, MOST_THREADS, number_in, whole_number
 from mcesid.base.errors import InputError
 from mcesid.base.executor import Client
 from mcesid.base.files import PathLike
@@ -84,6 +84,10 @@ FamilyForecast = TypeVar("FamilyForecast", bound=Forecast[Any])
 def family_name(family: str) -> str:
     """For a sentence."""
     return family.capitalize() if family == "gaussian" else family
+
+
+def _checked_threads(threads: int | None) -> int | None:
+    return None if threads is None else whole_number(threads, "threads", 1, MOST_THREADS)
 
 
 class Model(Presentable, Generic[Data, FamilyForecast]):
@@ -224,7 +228,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             logs: The logs to predict. Use some that the model was not fitted to.
             threads: How many to use; by default, one for each processor.
         """
-        log_probabilities, weights = self._log_probabilities(logs, threads)
+        log_probabilities, weights = self._log_probabilities(logs, _checked_threads(threads))
         # Subtracting from 0 keeps a loss of nothing from printing as -0.
         return 0.0 - float(weights @ log_probabilities) / math.log(2)
 
@@ -268,7 +272,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             replace(scenario, default_horizon=SIMULATION_STEPS),
             otherwise,
             seed=whole_number(seed, "seed", 0),
-            threads=threads,
+            threads=_checked_threads(threads),
         )
         with working("simulate", progress) as on_progress:
             return Logs(self._rollout(question, whole_number(episodes, "episodes"), on_progress))
@@ -381,7 +385,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             contrasts=np.array(contrasts),
             bootstrap=replicates,
             seed=whole_number(seed, "seed", 0),
-            threads=threads,
+            threads=_checked_threads(threads),
             progress=progress,
         )
         with working("what_if", progress) as on_progress:
@@ -399,6 +403,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             threads: How many to use; by default, one for each processor.
         """
         self._refuse_other_families(steps=steps)
+        threads = _checked_threads(threads)
         with blas_held_to():
             return self._diagnose(self._logs_or_remembered(logs), steps, threads)
 

@@ -13,10 +13,10 @@ import numpy as np
 from mcesid.base.arrays import Bools, Floats, ratio
 from mcesid.base.kernels import core
 from mcesid.factored.bases import BLOCKS, TREND, OutcomeBasis
-from mcesid.factored.curvature import RoughNewtonCG, freedom_of, with_curvature_of
+from mcesid.factored.curvature import RoughNewtonCG, degrees_of_freedom, with_curvature_of
 from mcesid.factored.factor import Design, Factor, FactorTerm
 from mcesid.factored.inputs import Input
-from mcesid.factored.panel import Steps
+from mcesid.factored.panel import PanelSteps
 from mcesid.optimise.quadratic_model import Objective, finite_part
 from mcesid.optimise.report import Solution
 
@@ -54,7 +54,7 @@ class ActiveSet:
         self,
         target: Input,
         outcome: OutcomeBasis,
-        sample: Steps,
+        sample: PanelSteps,
         team: "core.Team",
         on_progress: Callable[[], None],
     ) -> None:
@@ -96,7 +96,7 @@ class ActiveSet:
         penalties = self._parameter_penalties()
         return Factor(design, np.where(penalties < np.inf, theta, 0.0), penalties)
 
-    def refit(self, steps: Steps, penalty_updates: int = 1) -> None:
+    def refit(self, steps: PanelSteps, penalty_updates: int = 1) -> None:
         """Takes Newton steps and updates the penalties, and then prunes the idle terms."""
         factor = self.factor()
         objective = self._objective(factor.design, steps)
@@ -106,11 +106,11 @@ class ActiveSet:
         for _ in range(_MAX_REFIT_ITERATIONS):
             self._on_progress()
             step, decrement = solver.newton_step(penalties)
-            has_moved = solver.take(step, decrement, penalties)
+            has_moved = solver.search_along(step, decrement, penalties)
             self._store(solver.theta)
             # A Newton step leaves a small part of its decrement.
             if decrement <= _UPDATE_TOLERANCE * self._decrement_noise or not has_moved:
-                freedoms = freedom_of(solver.here, penalties)
+                freedoms = degrees_of_freedom(solver.model, penalties)
                 self._update_penalties(freedoms)
                 penalty_updates -= 1
                 if penalty_updates == 0:
@@ -121,7 +121,7 @@ class ActiveSet:
                 penalties[np.isinf(factor.penalties)] = np.inf
         self._prune(idle_terms)
 
-    def final_fit(self, steps: Steps) -> tuple[Factor, Solution]:
+    def final_fit(self, steps: PanelSteps) -> tuple[Factor, Solution]:
         """Fits to convergence, with no ramp's weight below 0."""
         self.refit(steps, _FINAL_PENALTY_UPDATES)
         factor = self.factor()
@@ -165,7 +165,7 @@ class ActiveSet:
         for state, term_theta in zip(self.terms.values(), self._by_term(theta), strict=True):
             state.theta = term_theta
 
-    def _objective(self, design: Design, steps: Steps) -> Objective:
+    def _objective(self, design: Design, steps: PanelSteps) -> Objective:
         objective = design.objective(
             steps.read, steps.read(self._target), steps.weights, self._team
         )
@@ -198,10 +198,10 @@ class ActiveSet:
     ) -> list[FactorTerm]:
         """Those that are not worth their cost, even with no other term making up for them."""
         theta = solver.theta.copy()
-        loss = solver.here.value
+        loss = solver.model.value
         # A parameter costs its penalty, and the log of how far the logs narrow its prior.
         costs = self._by_term((finite_part(penalties) * theta**2 - np.log1p(-freedoms)) / 2)
-        rough_gains = self._by_term(solver.here.diagonal() * theta**2 / 2)
+        rough_gains = self._by_term(solver.model.diagonal() * theta**2 / 2)
         term_thetas = self._by_term(theta)
         idle_terms = []
         for index, (term, state) in enumerate(self.terms.items()):

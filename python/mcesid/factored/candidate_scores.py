@@ -15,7 +15,7 @@ from mcesid.base.kernels import core
 from mcesid.factored.bases import BLOCKS, TREND
 from mcesid.factored.factor import Factor, FactorTerm
 from mcesid.factored.inputs import Input
-from mcesid.factored.panel import Steps
+from mcesid.factored.panel import PanelSteps
 
 _TRIED_PENALTIES = 4.0 ** np.arange(-1, 7)
 _USED_INPUTS_PRICE = 3.0  # nats, for a term among inputs that are already in use
@@ -51,7 +51,7 @@ class CandidateScores:
         self,
         factor: Factor,
         candidates: list[FactorTerm],
-        steps: Steps,
+        steps: PanelSteps,
         team: "core.Team",
         on_progress: Callable[[], None],
     ) -> None:

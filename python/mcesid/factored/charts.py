@@ -38,7 +38,7 @@ class FactoredCharts(ModelCharts):
         data, sections = self._data, []
         if data.factors_of("action"):
             sections.append(Section("Evidence", blocks=[self.evidence(forecast)]))
-        if not any(factor.design.held for factor in data.dynamics.values()):
+        if not any(factor.design.base_inputs for factor in data.dynamics.values()):
             return sections
         strongest = effects_table(data, self._team).nlargest(_SHOWN_ROWS, "bits").round(4)
         caption = "The bits that are lost at a step without each input, with the strongest first"
@@ -80,7 +80,7 @@ class FactoredCharts(ModelCharts):
         shown = list(self._data.dynamics)
         if column is not None:
             roles = "observation", "action", "ending", "reward"
-            shown = [self._data.schema.column(column, "column", *roles)]
+            shown = [self._data.schema.index_of(column, "column", *roles)]
         # A column's own level nearly always comes first, and says least.
         ranked = sorted(
             (cause == Input(variable), -bits, variable, cause)
@@ -99,19 +99,23 @@ class FactoredCharts(ModelCharts):
     def _moving_columns(self) -> list[int]:
         factors = self._data.factors_of("observation")
         return [
-            variable for variable in factors if Input(variable) in factors[variable].design.held
+            variable
+            for variable in factors
+            if Input(variable) in factors[variable].design.base_inputs
         ]
 
     def _transition_plot(self, variable: int) -> Plot:
         data, column = self._data, self._data.schema.variables[variable]
-        origins = data.examples[variable][data.factors[variable].design.held.index(Input(variable))]
+        origins = data.examples[variable][
+            data.factors[variable].design.base_inputs.index(Input(variable))
+        ]
         sums = np.zeros((column.levels, column.levels))
         np.add.at(sums, origins, probabilities_at(data, variable, {}, self._team))
         matrix = ratio(sums, sums.sum(axis=1, keepdims=True), np.nan)
         return Plot(
-            [probability_map(matrix[np.ix_(column.listed, column.listed)].T)],
-            Scale(column.name, column.listing.text, column.levels),
-            Scale(f"next {column.name}", column.listing.text, column.levels),
+            [probability_map(matrix[np.ix_(column.display_order, column.display_order)].T)],
+            Scale(column.name, column.display_axis.text, column.levels),
+            Scale(f"next {column.name}", column.display_axis.text, column.levels),
             is_square=True,
         )
 
@@ -125,7 +129,7 @@ class FactoredCharts(ModelCharts):
     def _evidence_plot(self, variable: int, forecast: FactoredForecast | None) -> Plot:
         column = self._data.schema.variables[variable]
         x = np.arange(column.levels)
-        logged = column.counts[column.listed] / column.counts.sum()
+        logged = column.counts[column.display_order] / column.counts.sum()
         bars = [Bars(x, logged, "logged", GREY)]
         if forecast is not None:
             rows = forecast.evidence[forecast.evidence.column == column.name]
@@ -138,7 +142,7 @@ class FactoredCharts(ModelCharts):
                 Bars(x + _BAR_SHIFT, shares, "forecast"),
                 Bars(x + _BAR_SHIFT, thin_shares, "on thin evidence", ORANGE),
             ]
-        scale = Scale(column.name, column.listing.text, column.levels)
+        scale = Scale(column.name, column.display_axis.text, column.levels)
         return Plot(bars, scale, Scale("share of steps"))
 
     def evidence(self, forecast: Any) -> Chart:
@@ -159,7 +163,7 @@ class FactoredCharts(ModelCharts):
         if coded is None:
             raise InputError("This model remembers no logs. Give some to calibrate it on.")
         for variable, factor in self._data.dynamics.items():
-            steps = coded.panel.steps_of(variable).spread(_MOST_STEPS)
+            steps = coded.panel.steps_of(variable).sample(_MOST_STEPS)
             offered = factor.probabilities(steps.read, len(steps), self._team)
             realised = offered[np.arange(len(steps)), steps.read(factor.design.target)]
             offered_counts = steps.weights.repeat(offered.shape[1])

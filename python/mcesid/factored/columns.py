@@ -53,13 +53,13 @@ class FactoredColumns(ModelColumns):
         schema = self.schema
         variables, cuts = self._named_in(table, name) if is_table(table) else ([], {})
         observations = schema.with_role("observation")
-        if not variables and schema.count(observations) <= _MOST_STATES:
+        if not variables and schema.combinations(observations) <= _MOST_STATES:
             variables = observations
         axes = [
-            _around(cuts[variable]) if variable in cuts else schema.variables[variable].listing
+            _around(cuts[variable]) if variable in cuts else schema.variables[variable].display_axis
             for variable in variables
         ]
-        pairs = math.prod(map(len, axes)) * schema.count(schema.with_role("action"))
+        pairs = math.prod(map(len, axes)) * schema.combinations(schema.with_role("action"))
         require_memory(64 * pairs, f"{name}, keyed by so many columns,", "Give it as a function.")
         columns = [schema.variables[variable] for variable in variables]
         names = tuple(column.name for column in columns)

@@ -22,11 +22,11 @@ class RoughNewtonCG(NewtonCG):
         self, penalties: Floats, secants: Sequence[Secant] = ()
     ) -> tuple[Floats, float]:
         downhill = -self._gradient(penalties)
-        step = self.here.solve(downhill, penalties, _ROUGH_ACCURACY)
+        step = self.model.solve(downhill, penalties, _ROUGH_ACCURACY)
         return step, math.sqrt(abs(downhill @ step))
 
 
-def freedom_of(model: QuadraticModel, penalties: Floats) -> Floats:
+def degrees_of_freedom(model: QuadraticModel, penalties: Floats) -> Floats:
     """Each parameter's effective degrees of freedom, allowing for those that overlap with it.
 
     With C the curvature over the root of its penalised diagonal on each side, and c its diagonal,

@@ -29,7 +29,7 @@ def probabilities_at(
     """[examples, levels], with some of the logged inputs replaced."""
     factor = data.factors[variable]
     examples = data.examples[variable]
-    codes = dict(zip(factor.design.held, examples, strict=True)) | overrides
+    codes = dict(zip(factor.design.base_inputs, examples, strict=True)) | overrides
     batch = CodedBatch(data.schema, np.arange(examples.shape[1]), codes)
     return factor.probabilities(batch.read, len(batch), team)
 
@@ -42,7 +42,7 @@ def responses(
     Yields:
         A logged code of the input, its share of the logs, and every example's probabilities at it.
     """
-    input_index = data.factors[variable].design.held.index(input_)
+    input_index = data.factors[variable].design.base_inputs.index(input_)
     logged = data.examples[variable][input_index]
     codes, counts = np.unique(logged, return_counts=True)
     # Neighbours on a long scale are pooled, and the commonest of them stands for all.
@@ -63,7 +63,7 @@ def _effects_on(data: FactoredData, variable: int, team: "core.Team") -> list[In
     if not len(predicted):
         return []
     input_effects = []
-    for input_ in data.factors[variable].design.held:
+    for input_ in data.factors[variable].design.base_inputs:
         averaged = sum(
             share * probabilities
             for _, share, probabilities in responses(data, variable, input_, team)
@@ -87,8 +87,8 @@ def _interaction_partners(design: Design, value: Input) -> list[Input]:
     """The inputs that share a term with a value, or with a change that is made from it."""
     partners = []
     for term in design.terms:
-        if any(value in input_.held for input_ in term.inputs):
-            partners += [input_ for input_ in term.inputs if value not in input_.held]
+        if any(value in input_.base_inputs for input_ in term.inputs):
+            partners += [input_ for input_ in term.inputs if value not in input_.base_inputs]
     return partners
 
 

@@ -29,7 +29,7 @@ _EXPLAINED_SHARE = 0.01
 
 def _enumerable_visits(data: FactoredData) -> Floats:
     """The logs' counts [S, A], if the model can be enumerated."""
-    states = data.schema.count(data.schema.with_role("observation"))
+    states = data.schema.combinations(data.schema.with_role("observation"))
     if data.visits is None:
         raise InputError(
             f"The columns make {states:,} states, which with the actions is past the limit of "
@@ -58,7 +58,7 @@ def _set_covariates(population: Population, batch: CodedBatch) -> None:
         )
     for variable in read:
         batch.set(variable, given[variable], "given")
-        for message in schema.variables[variable].far_values(given[variable]):
+        for message in schema.variables[variable].extrapolation_warnings(given[variable]):
             warn(message)
     columns = [schema.variables[variable] for variable in read]
     moving = [column.name for column in columns if column.drift != 0]
@@ -70,10 +70,12 @@ def _every_row(population: Population) -> CodedBatch:
     """Each state with each action, in C order, at the given covariates and with no ending."""
     schema = population.data.schema
     keyed = [*schema.with_role("observation"), *schema.with_role("action")]
-    batch = CodedBatch(schema, np.arange(schema.count(keyed)))
+    batch = CodedBatch(schema, np.arange(schema.combinations(keyed)))
     shape = [schema.variables[variable].levels for variable in keyed]
     for variable, place in zip(keyed, np.unravel_index(batch.episodes, shape), strict=True):
-        batch.codes[Input(variable)] = schema.variables[variable].listed[place].astype(np.uint16)
+        batch.codes[Input(variable)] = (
+            schema.variables[variable].display_order[place].astype(np.uint16)
+        )
     for variable in schema.with_role("ending"):
         batch.codes[Input(variable)] = np.zeros(len(batch), dtype=np.uint16)
     _set_covariates(population, batch)
@@ -97,7 +99,7 @@ class _Enumerator:
         self._visits = _enumerable_visits(data)
         self._keys = FactoredColumns.of(data.schema).keys_of(None, "")
         self._rows = _every_row(population)
-        arrival = data.schema.arrival
+        arrival = data.schema.arrival_ending
         self._codes = 1 if arrival is None else data.schema.variables[arrival].levels
 
     def _expected_reward(self, batch: CodedBatch) -> Floats:
@@ -133,10 +135,10 @@ class _Enumerator:
         entries = branches.episodes * size + branches.states_in(self._keys, is_next=True)
         matrix = totals(entries, weights, len(rows) * size).reshape(-1, size)
         arrival_codes = np.ones((len(rows), size, 1))
-        if schema.arrival is not None:
+        if schema.arrival_ending is not None:
             is_final = branches.reaches_final_level()
             branches, codes = branched(
-                data, branches, np.ones(len(entries)), schema.arrival, self._team
+                data, branches, np.ones(len(entries)), schema.arrival_ending, self._team
             )
             codes = codes.reshape(-1, self._codes)
             # An episode that reaches a final level must end, and takes the likeliest outcome.
@@ -177,16 +179,18 @@ class _Enumerator:
         """Also what each ending by an action pays, [S, A, outcomes]."""
         schema, spaces = self._data.schema, self._keys.spaces
         endings, rewards = EndingModel.only_terminal(spaces), None
-        if schema.arrival is not None:
+        if schema.arrival_ending is not None:
             survival = ratio(arrivals[..., 0], arrivals.sum(axis=2), 1.0)
             endings = replace(endings, survival=np.where(spaces.terminal, 0.0, survival))
-        if schema.arrival is not None and schema.outcomes is not None:
+        if schema.arrival_ending is not None and schema.outcomes is not None:
             ended = arrivals[..., 1:].sum(axis=0)
             shares = ratio(ended, ended.sum(axis=1, keepdims=True), 1 / (self._codes - 1))
             endings = replace(endings, outcome_shares=shares)
-        if schema.ending is not None:
+        if schema.action_ending is not None:
             certain = np.ones(len(self._rows))
-            branches, codes = branched(self._data, self._rows, certain, schema.ending, self._team)
+            branches, codes = branched(
+                self._data, self._rows, certain, schema.action_ending, self._team
+            )
             shape = *self._visits.shape, -1
             endings = replace(endings, by_action=codes.reshape(shape)[..., 1:].copy())
             rewards = self._expected_reward(branches).reshape(shape)[..., 1:].copy()

@@ -27,7 +27,7 @@ class FactoredEnvironment(ModelEnvironment[Ints]):
         self.levels = {}
         for variable in self._shown:
             column = schema.variables[variable]
-            self.levels[column.name] = list(column.listing.labels)
+            self.levels[column.name] = list(column.display_axis.labels)
             if column.role == "covariate":
                 self.levels[column.name].append(None)
         sizes = list(map(len, self.levels.values()))

@@ -77,9 +77,9 @@ class Design(Fields):
         return list(dict.fromkeys(inputs))
 
     @cached_property
-    def held(self) -> list[Input]:
+    def base_inputs(self) -> list[Input]:
         """The inputs, with each change as the two values that it is made from."""
-        values = {value for input_ in self.inputs for value in input_.held}
+        values = {value for input_ in self.inputs for value in input_.base_inputs}
         return sorted(values, key=lambda value: (value.lag == NEXT, value.lag, value.variable))
 
     @cached_property

@@ -42,10 +42,10 @@ def _parse_parents(schema: Schema, parents: Parents | None) -> dict[int, frozens
         raise InputError('parents must map a column to its inputs, as in {"status": ["age"]}.')
     parents_of = {}
     for name, listed in parents.items():
-        variable = schema.column(name, "parents", *_MODELLED_ROLES)
+        variable = schema.index_of(name, "parents", *_MODELLED_ROLES)
         parent_names = listed if isinstance(listed, list | tuple | set) else [listed]
         parents_of[variable] = frozenset(
-            schema.column(parent, "parents", *_COLUMN_ROLES, "ending") for parent in parent_names
+            schema.index_of(parent, "parents", *_COLUMN_ROLES, "ending") for parent in parent_names
         )
     return parents_of
 
@@ -74,8 +74,8 @@ def _parse_monotone(schema: Schema, monotone: Monotone | None) -> dict[int, dict
         )
     signs_of: dict[int, dict[int, int]] = {}
     for (name, parent_name), sign in monotone.items():
-        variable = schema.column(name, "monotone", *_MODELLED_ROLES)
-        parent = schema.column(parent_name, "monotone", *_COLUMN_ROLES)
+        variable = schema.index_of(name, "monotone", *_MODELLED_ROLES)
+        parent = schema.index_of(parent_name, "monotone", *_COLUMN_ROLES)
         _require_ordered(schema.variables[variable])
         _require_ordered(schema.variables[parent])
         if variable not in schema.order or Input(parent) not in schema.inputs_of(variable, 0):
@@ -110,7 +110,7 @@ def _parse_interactions(
         )
     groups = []
     for names in interactions:
-        variables = [schema.column(name, "interactions", *_COLUMN_ROLES) for name in names]
+        variables = [schema.index_of(name, "interactions", *_COLUMN_ROLES) for name in names]
         groups.append(tuple(map(Input, variables)))
     return groups
 

@@ -51,8 +51,8 @@ def _visits_in(panel: Panel) -> Floats | None:
     schema = panel.schema
     observations = schema.with_role("observation")
     actions = schema.with_role("action")
-    state_count = schema.count(observations)
-    action_count = schema.count(actions)
+    state_count = schema.combinations(observations)
+    action_count = schema.combinations(actions)
     if state_count * action_count * state_count > MOST_ENUMERATED:
         return None
     cells = np.zeros(len(logs.segment), dtype=np.int64)
@@ -65,8 +65,8 @@ def _visits_in(panel: Panel) -> Floats | None:
 
 def _examples_of(panel: Panel, variable: int, factor: Factor) -> Codes:
     """[inputs, rows]: a sample of what a factor read in the logs."""
-    sample = panel.steps_of(variable).spread(_MAX_EXAMPLES)
-    inputs = factor.design.held
+    sample = panel.steps_of(variable).sample(_MAX_EXAMPLES)
+    inputs = factor.design.base_inputs
     codes = np.array([sample.read(input_) for input_ in inputs], dtype=np.uint16)
     return codes.reshape(len(inputs), len(sample))  # there may be no inputs
 

@@ -20,10 +20,10 @@ class Input(NamedTuple):
     @property
     def reach(self) -> int:
         """How many earlier steps it needs."""
-        return max(self.held[-1].lag, 0)
+        return max(self.base_inputs[-1].lag, 0)
 
     @property
-    def held(self) -> tuple["Input", ...]:
+    def base_inputs(self) -> tuple["Input", ...]:
         """The values that it is made from, the latest first."""
         value = Input(self.variable, self.lag)
         if self.is_change:

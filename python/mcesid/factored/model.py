@@ -76,7 +76,7 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
     def actions(self) -> list[Label]:
         """Their labels: tuples, if there are several action columns."""
         schema = self._data.schema
-        require_room(schema.count(schema.with_role("action")), "action")
+        require_room(schema.combinations(schema.with_role("action")), "action")
         return schema.actions.labels()
 
     @property
@@ -102,8 +102,8 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         data, schema, team = self._data, self._data.schema, make_team(threads)
         batch = batch_of(data, row)
         variables = schema.with_role("observation")
-        if schema.ending is not None:
-            variables.append(schema.ending)
+        if schema.action_ending is not None:
+            variables.append(schema.action_ending)
         frames = {}
         for variable in variables:
             column = schema.variables[variable]
@@ -242,7 +242,7 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
 
     @property
     def _has_choice(self) -> bool:
-        return self._data.schema.count(self._data.schema.with_role("action")) > 1
+        return self._data.schema.combinations(self._data.schema.with_role("action")) > 1
 
     def _document(self) -> tuple[Document, list[str]]:
         return write_factored(self._data), []

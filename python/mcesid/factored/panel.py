@@ -39,13 +39,13 @@ class Panel:
             variable: schema.variables[variable].recode(column)
             for variable, column in columns_for(schema, logs).items()
         }
-        self._add_endings(schema.ending, logs.ends_by_action)
+        self._add_endings(schema.action_ending, logs.ends_by_action)
         ends_on_arrival = logs.terminated & ~logs.is_open & (logs.lengths > 0)
-        self._add_endings(schema.arrival, ends_on_arrival)
+        self._add_endings(schema.arrival_ending, ends_on_arrival)
         if schema.reward is not None:
             rewards = np.full(logs.row_starts[-1], np.nan) if logs.reward is None else logs.reward
             self.codes[schema.reward] = schema.variables[schema.reward].bins(rewards)
-        self._all_steps = Steps(self, np.arange(len(logs.segment)))
+        self._all_steps = PanelSteps(self, np.arange(len(logs.segment)))
 
     def _add_endings(self, variable: int | None, is_ended: Bools) -> None:
         """Codes each ended segment's outcome on the row that its last step leaves."""
@@ -76,36 +76,36 @@ class Panel:
         pieces, units = resampling_units(self.logs)
         return None if units is None else units[pieces.segment]
 
-    def steps_of(self, variable: int) -> "Steps":
+    def steps_of(self, variable: int) -> "PanelSteps":
         """The steps that show what a variable did."""
         schema = self.schema
         outcomes = self._all_steps.read(schema.target(variable))
         is_shown = outcomes < schema.variables[variable].levels
-        if variable == schema.arrival:
+        if variable == schema.arrival_ending:
             is_shown &= self.is_move
         is_shown &= self.logs.count > 0
-        return self._all_steps if is_shown.all() else Steps(self, np.flatnonzero(is_shown))
+        return self._all_steps if is_shown.all() else PanelSteps(self, np.flatnonzero(is_shown))
 
 
 @dataclass(frozen=True, eq=False)
-class Steps:
+class PanelSteps:
     """Some of a panel's steps."""
 
     panel: Panel
     indices: Ints
     _codes: dict[Input, Codes] = field(default_factory=dict)  # of the inputs read so far
-    _samples: dict[int, "Steps"] = field(default_factory=dict)  # by size
+    _samples: dict[int, "PanelSteps"] = field(default_factory=dict)  # by size
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    def spread(self, max_size: int) -> "Steps":
+    def sample(self, max_size: int) -> "PanelSteps":
         """A random sample, which is the same on every call. A small set is its own sample."""
         if len(self) <= max_size:
             return self
         if max_size not in self._samples:
             chosen = np.random.default_rng(0).choice(len(self), max_size, replace=False)
-            self._samples[max_size] = Steps(self.panel, self.indices[np.sort(chosen)])
+            self._samples[max_size] = PanelSteps(self.panel, self.indices[np.sort(chosen)])
         return self._samples[max_size]
 
     @cached_property

@@ -24,7 +24,7 @@ def _initial_values(schema: Schema, initial: object) -> dict[int, Any]:
     values = {}
     if isinstance(initial, Mapping):
         for name, value in initial.items():
-            values[schema.column(name, "initial", "observation")] = value
+            values[schema.index_of(name, "initial", "observation")] = value
     elif len(parts) == len(observations):
         values = dict(zip(observations, parts, strict=True))
     if not values or not all(map(np.isscalar, values.values())):
@@ -53,7 +53,7 @@ def _given_values(schema: Schema, given: object, steps: int) -> dict[int, Any]:
                 f"given has shape {shape} for {name!r}. Give one value, or one for each of the "
                 f"{steps:,} steps."
             )
-        variable = schema.column(name, "given", "covariate")
+        variable = schema.index_of(name, "given", "covariate")
         values[variable] = list(value) if shape else value
         schema.variables[variable].encode(values[variable], "given")
     return values
@@ -132,7 +132,7 @@ class Population:
         for variable in schema.with_role("observation", "covariate"):
             column, values = schema.variables[variable], self._stated_range(variable)
             if values is not None:
-                messages += column.far_values(values)
+                messages += column.extrapolation_warnings(values)
             elif column.role == "covariate" and column.drift is None:
                 held.append(column.name)
         if held:

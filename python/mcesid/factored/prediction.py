@@ -45,7 +45,7 @@ def _require_present_inputs(data: FactoredData, given: set[Input]) -> None:
     """Every observation is needed, and whatever else the dynamics read at the present step."""
     needed = {Input(variable) for variable in data.schema.with_role("observation")}
     for factor in data.dynamics.values():
-        needed.update(input_ for input_ in factor.design.held if input_.lag == 0)
+        needed.update(input_ for input_ in factor.design.base_inputs if input_.lag == 0)
     if absent := [input_.name(data.schema.variables) for input_ in sorted(needed - given)]:
         raise InputError(f"predict also needs {listing(absent, 40)}. Add that to the row.")
 
@@ -71,7 +71,7 @@ def batch_of(data: FactoredData, row: "Mapping[str, Any] | pd.DataFrame") -> Cod
         if not may_be_empty and (codes == variable.levels).any():
             name = input_.name(schema.variables)
             raise InputError(f"The row has no value for {name!r}. Give one.")
-        for message in variable.far_values(values):
+        for message in variable.extrapolation_warnings(values):
             warn(message)
         batch.codes[input_] = codes
     for fixed in set(schema.with_role("observation")) - set(data.factors):
@@ -102,7 +102,7 @@ def _unknown_ancestors(data: FactoredData, batch: CodedBatch, variable: int) -> 
     needed = {variable}
     for child in reversed(data.factors):
         if child in needed:
-            for input_ in data.factors[child].design.held:
+            for input_ in data.factors[child].design.base_inputs:
                 if input_.lag == NEXT and input_ not in batch.codes:
                     needed.add(input_.variable)
     needed.remove(variable)
@@ -137,7 +137,7 @@ def next_probabilities(
         return probabilities
     ancestors = _unknown_ancestors(data, batch, variable)
     most_levels = max((schema.variables[ancestor].levels for ancestor in ancestors), default=1)
-    branches_a_row = min(schema.count(ancestors), _MAX_BRANCHES * most_levels)
+    branches_a_row = min(schema.combinations(ancestors), _MAX_BRANCHES * most_levels)
     rows_at_once = max(_BRANCHES_AT_ONCE // branches_a_row, 1)
     for first in range(0, len(batch), rows_at_once):
         rows = np.arange(first, min(first + rows_at_once, len(batch)))

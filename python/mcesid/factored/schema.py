@@ -29,8 +29,8 @@ class Schema:
 
     variables: tuple[Variable, ...]
     outcomes: list[Label] | None  # None if the logs name none
-    ending: int | None  # the variable for endings by the action
-    arrival: int | None  # the variable for endings on arrival
+    action_ending: int | None  # the variable for endings by the action
+    arrival_ending: int | None  # the variable for endings on arrival
     reward: int | None
     clock: Clock | None = None
 
@@ -45,7 +45,7 @@ class Schema:
         """The variables that were columns of the logs, by name."""
         return self._by_name("observation", "action", "covariate")
 
-    def column(self, name: object, source: str, *roles: str) -> int:
+    def index_of(self, name: object, source: str, *roles: str) -> int:
         """The variable that a user named in `source`, which must have one of the roles."""
         allowed = self._by_name(*roles)
         if str(name) not in allowed:
@@ -53,7 +53,7 @@ class Schema:
             raise InputError(f"{source} names the column {name!r}, which it cannot use. {remedy}")
         return allowed[str(name)]
 
-    def count(self, variables: Sequence[int]) -> int:
+    def combinations(self, variables: Sequence[int]) -> int:
         """The number of combinations of their levels."""
         return math.prod(self.variables[index].levels for index in variables)
 
@@ -62,7 +62,7 @@ class Schema:
         variables = [self.variables[index] for index in self.with_role("action")]
         if not variables:
             return Space.of_size("action", 1)
-        axes = tuple(variable.listing for variable in variables)
+        axes = tuple(variable.display_axis for variable in variables)
         names = tuple(variable.name for variable in variables)
         return Space("action", axes, names=names)
 
@@ -79,7 +79,7 @@ class Schema:
         """The modelled variables, in the order of the chain rule."""
         actions = self.with_role("action")
         observations = self.with_role("observation")
-        chain = *actions, self.ending, *observations, self.arrival, self.reward
+        chain = *actions, self.action_ending, *observations, self.arrival_ending, self.reward
         return [index for index in chain if index is not None and self.variables[index].is_modelled]
 
     def inputs_of(self, variable: int, history: int) -> list[Input]:
@@ -195,7 +195,7 @@ def _ending_variable(logs: Episodes, is_ended: Bools) -> Variable | None:
     counts = totals(1 + logs.outcome[is_ended], logs.weight[is_ended], len(labels))
     counts[0] = logs.count.sum() - counts.sum()
     axis = Axis(labels, is_ordered=len(labels) == 2)
-    return Variable("ending", "ending", axis, counts, listed=np.arange(len(labels)))
+    return Variable("ending", "ending", axis, counts, display_order=np.arange(len(labels)))
 
 
 def _reward_variable(logs: Episodes, move_rows: Ints) -> Variable | None:

@@ -16,7 +16,7 @@ from mcesid.factored.candidate_scores import CandidateScores, SignificantTerm
 from mcesid.factored.factor import Factor, FactorTerm
 from mcesid.factored.factor_specs import FactorSpec
 from mcesid.factored.inputs import Input
-from mcesid.factored.panel import Steps
+from mcesid.factored.panel import PanelSteps
 from mcesid.optimise.report import Solution
 
 WEAK_PENALTY = 4.0  # a standard deviation of a half in the logit
@@ -41,7 +41,7 @@ _MAX_INTERACTION_PARAMETERS = 20_000
 class Search:
     def __init__(
         self,
-        steps: Steps,
+        steps: PanelSteps,
         variable: int,
         spec: FactorSpec,
         team: "core.Team",
@@ -55,7 +55,7 @@ class Search:
         self._on_progress = on_progress
         self._schema = steps.panel.schema
         self._expansions = ExpansionCache(self._schema.variables)
-        self._sample = steps.spread(_SEARCHED_ROWS)
+        self._sample = steps.sample(_SEARCHED_ROWS)
         self._main_effect_evidence: dict[Input, float] = {}  # when each was last tried
         self._rejected: set[FactorTerm] = set()  # not tried again until their inputs are in use
         self._runners_up: list[FactorTerm] = []
@@ -186,7 +186,7 @@ class Search:
         limit = self._spec.interactions
         return isinstance(limit, int) and len(self._active.interactions) < limit
 
-    def _add_best(self, steps: Steps, candidates: list[FactorTerm]) -> float:
+    def _add_best(self, steps: PanelSteps, candidates: list[FactorTerm]) -> float:
         """Adds the best of the candidates, and gives their evidence in nats."""
         if not candidates:
             return 0.0

@@ -31,7 +31,7 @@ def action_codes(schema: Schema, positions: Ints) -> dict[int, Codes]:
     """Each action column's codes, from positions in the space of actions."""
     places = np.unravel_index(positions, schema.actions.shape)
     return {
-        variable: schema.variables[variable].listed[place].astype(np.uint16)
+        variable: schema.variables[variable].display_order[place].astype(np.uint16)
         for variable, place in zip(schema.with_role("action"), places, strict=False)
     }
 
@@ -108,16 +108,18 @@ class Cohort:
         """Fills in all that follows the actions."""
         data, schema, codes = self.population.data, batch.schema, batch.codes
         has_ended = np.zeros(len(batch), dtype=bool)
-        if schema.ending is not None:
-            codes[Input(schema.ending)] = self._draw(batch, schema.ending)
-            has_ended = codes[Input(schema.ending)] > 0
+        if schema.action_ending is not None:
+            codes[Input(schema.action_ending)] = self._draw(batch, schema.action_ending)
+            has_ended = codes[Input(schema.action_ending)] > 0
         for variable in schema.with_role("observation"):
             is_modelled = variable in data.factors
             reached = self._draw(batch, variable) if is_modelled else codes[Input(variable)].copy()
             reached[has_ended] = schema.variables[variable].levels
             codes[Input(variable, NEXT)] = reached
-        if schema.arrival is not None:
-            codes[Input(schema.arrival)] = self._draw_arrival(batch, schema.arrival, has_ended)
+        if schema.arrival_ending is not None:
+            codes[Input(schema.arrival_ending)] = self._draw_arrival(
+                batch, schema.arrival_ending, has_ended
+            )
         if schema.reward is not None:
             codes[Input(schema.reward)] = self._draw(batch, schema.reward)
 
@@ -151,8 +153,8 @@ def sampled_logs(cohort: Cohort, policy: Policy, on_progress: ProgressCallback) 
         on_progress("simulating")
         lengths[batch.episodes] += 1
         outcomes[batch.episodes] = batch.outcome_codes()
-        if schema.ending is not None:
-            is_open[batch.episodes] = batch.codes[Input(schema.ending)] > 0
+        if schema.action_ending is not None:
+            is_open[batch.episodes] = batch.codes[Input(schema.action_ending)] > 0
         is_last = (outcomes[batch.episodes] > 0) | (batch.step + 1 == population.steps)
         last_steps = batch.take(np.flatnonzero(is_last & ~is_open[batch.episodes]))
         batches += batch, population.following(last_steps)

@@ -40,7 +40,7 @@ def _write_variable(variable: Variable) -> Document:
         "role": variable.role,
         "axis": write_axis(variable.axis),
         "counts": variable.counts,
-        "listed": variable.listed.astype(np.int64),
+        "listed": variable.display_order.astype(np.int64),
         "drift": variable.drift,
         "binned_by_user": variable.is_binned_by_user,
         "final": variable.final,
@@ -49,15 +49,15 @@ def _write_variable(variable: Variable) -> Document:
 
 def _read_variable(document: Document) -> Variable:
     axis = read_axis(document["axis"])
-    listed = array_in(document, "listed", (len(axis),), np.int64)
-    if not np.array_equal(np.sort(listed), range(len(axis))):
+    display_order = array_in(document, "listed", (len(axis),), np.int64)
+    if not np.array_equal(np.sort(display_order), range(len(axis))):
         raise ValueError("a column's levels are not each listed once")
     return Variable(
         name=str(document["name"]),
         role=one_of(document["role"], "role", _ROLES),
         axis=axis,
         counts=array_in(document, "counts", (len(axis),)),
-        listed=listed,
+        display_order=display_order,
         drift=optional(float, document["drift"]),
         is_binned_by_user=document["binned_by_user"],
         final=tuple(document["final"]),
@@ -173,8 +173,8 @@ def write_factored(data: FactoredData) -> Document:
     return {
         "variables": list(map(_write_variable, schema.variables)),
         "outcomes": schema.outcomes,
-        "ending": schema.ending,
-        "arrival": schema.arrival,
+        "ending": schema.action_ending,
+        "arrival": schema.arrival_ending,
         "reward": schema.reward,
         "views": list(map(_write_expansion, index_of)),
         "factors": [_write_factor(data, variable, index_of) for variable in data.factors],
@@ -194,8 +194,8 @@ def _read_schema(document: Document) -> Schema:
         variables=variables,
         clock=optional(read_clock, document.get("clock")),
         outcomes=optional(list, outcomes),
-        ending=document["ending"],
-        arrival=document["arrival"],
+        action_ending=document["ending"],
+        arrival_ending=document["arrival"],
         reward=document["reward"],
     )
 
@@ -211,12 +211,12 @@ def read_factored(document: Document) -> FactoredData:
     parents = {}
     for variable, entry in factor_documents.items():
         factors[variable] = _read_factor(entry, schema, expansions)
-        input_count = len(factors[variable].design.held)
+        input_count = len(factors[variable].design.base_inputs)
         examples[variable] = array_in(entry, "examples", (input_count, None), np.uint16)
         if entry["parents"] is not None:
             parents[variable] = frozenset(entry["parents"])
-    state_count = schema.count(schema.with_role("observation"))
-    action_count = schema.count(schema.with_role("action"))
+    state_count = schema.combinations(schema.with_role("observation"))
+    action_count = schema.combinations(schema.with_role("action"))
     return FactoredData(
         schema=schema,
         factors=factors,

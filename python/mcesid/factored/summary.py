@@ -11,7 +11,7 @@ _MOST_SHOWN = 12
 
 
 def _column_line(column: Variable) -> str:
-    text = describe_axis(column.listing)
+    text = describe_axis(column.display_axis)
     if column.is_binned_by_model and column.axis.edges is not None:
         text = f"numbers from {number(column.axis.edges[0])} to {number(column.axis.edges[-1])}"
         if column.role != "covariate":
@@ -26,7 +26,9 @@ def _input_line(data: FactoredData, variable: int) -> str:
     name = variables[variable].name
     if variables[variable].role == "action":
         name += " (as logged)"
-    line = f"{name}: {', '.join(source.name(variables) for source in design.held) or 'nothing'}"
+    line = (
+        f"{name}: {', '.join(source.name(variables) for source in design.base_inputs) or 'nothing'}"
+    )
     interactions = {term.inputs for term in design.terms if term.is_interaction}
     return f"{line}; {counted(len(interactions), 'interaction')}" if interactions else line
 

@@ -34,7 +34,7 @@ class Variable:
     axis: Axis  # with edges, a label is the reading that stands for its bin
     counts: Floats  # of each level in the logs
     # Where labels have no order, levels go by first appearance, so that names change no result.
-    listed: Ints  # the levels in the logs' own order
+    display_order: Ints  # the levels in the logs' own order
     drift: float | None = None  # the change each step, if the logs show only one
     is_binned_by_user: bool = False
     final: tuple[int, ...] = ()  # levels at which episodes ended, and from which none went on
@@ -64,7 +64,7 @@ class Variable:
     @cached_property
     def positions(self) -> Ints:
         """Each code's place in the logs' own order, with -1 for no value."""
-        return np.append(np.argsort(self.listed), -1)
+        return np.append(np.argsort(self.display_order), -1)
 
     @cached_property
     def _value_of_code(self) -> AnyArray:
@@ -83,19 +83,19 @@ class Variable:
         """As a column of logs."""
         if self.is_binned_by_model:
             return TypedColumn(self.name, self._value_of_code[codes])
-        return TypedColumn(self.name, self.positions[codes], self.listing)
+        return TypedColumn(self.name, self.positions[codes], self.display_axis)
 
     @cached_property
-    def listing(self) -> Axis:
+    def display_axis(self) -> Axis:
         """The axis, in the logs' own order."""
         if self.axis.is_ordered:
             return self.axis
-        return Axis([self.axis.labels[level] for level in self.listed])
+        return Axis([self.axis.labels[level] for level in self.display_order])
 
     def frame(self, probabilities: Floats) -> pd.DataFrame:
         """From [rows, levels]."""
-        labels = pd.Index(list(self.listing.labels), name=self.name, tupleize_cols=False)
-        return pd.DataFrame(probabilities[:, self.listed], columns=labels)
+        labels = pd.Index(list(self.display_axis.labels), name=self.name, tupleize_cols=False)
+        return pd.DataFrame(probabilities[:, self.display_order], columns=labels)
 
     def bins(self, numbers: Floats) -> Codes:
         assert self.axis.edges is not None
@@ -132,7 +132,7 @@ class Variable:
     def _level_of(self, label: Label, source: str) -> int:
         level = self.axis.find(label)
         if level < 0 or (self.role == "covariate" and not self.counts[level]):
-            seen = [self.axis.labels[other] for other in self.listed if self.counts[other]]
+            seen = [self.axis.labels[other] for other in self.display_order if self.counts[other]]
             raise InputError(
                 f"{source} has {label!r} for {self.name!r}, a level never seen in the logs that "
                 f"the model was fitted to. Use one of {listing(seen)}, or fit to logs that have it."
@@ -159,7 +159,7 @@ class Variable:
         code_of_position[used] = lenient.encode(_readings_of(column.axis)[used], "The log")
         return code_of_position[column.values]
 
-    def far_values(self, values: Any) -> list[str]:
+    def extrapolation_warnings(self, values: Any) -> list[str]:
         """A warning, if any of the values is a number far outside the logged range."""
         if self.axis.edges is None or self.is_binned_by_user:
             return []
@@ -267,10 +267,10 @@ def variable_of(column: TypedColumn, role: str, weights: Floats, move_rows: Ints
     if column.axis is None or _is_long_numeric(column.axis):
         is_present = column.is_present
         axis = _quantile_axis(_numbers_in(column)[is_present], weights[is_present], _MAX_BINS[role])
-        listed = np.arange(len(axis))
+        display_order = np.arange(len(axis))
         is_binned_by_user = False
     else:
-        axis, listed = _labelled_axis(column, column.axis)
+        axis, display_order = _labelled_axis(column, column.axis)
         is_binned_by_user = column.axis.edges is not None
     levels = len(axis)
     # The counts need the codes, which need a variable.
@@ -279,7 +279,7 @@ def variable_of(column: TypedColumn, role: str, weights: Floats, move_rows: Ints
         role=role,
         axis=axis,
         counts=np.ones(levels),
-        listed=listed,
+        display_order=display_order,
         drift=_drift(column, role, move_rows),
         is_binned_by_user=is_binned_by_user,
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from mcesid.base.arrays import Floats, triangle_of
 from mcesid.gaussian.normal import square_root
-from mcesid.gaussian.passes import Chain, Stage
+from mcesid.gaussian.passes import LagDynamics, Stage
 from mcesid.gaussian.structure import Basis
 from mcesid.optimise.direct import DirectNewton, SquareRootModel
 from mcesid.optimise.report import Solution
@@ -23,7 +23,7 @@ _TOLERANCE = 1e-6  # on the Newton decrement
 
 @dataclass(frozen=True)
 class Dual:
-    chain: Chain
+    dynamics: LagDynamics
     basis: Basis
     initial_moments: Floats  # E[uu'] at step 0
     moments: Floats  # those asked for, in the basis
@@ -32,7 +32,7 @@ class Dual:
 
     def stages(self, theta: Floats) -> list[Stage] | None:
         """None outside the domain, where some precision is not positive definite."""
-        return self.chain.backward(self.basis.matrix(theta), self.horizon)
+        return self.dynamics.backward(self.basis.matrix(theta), self.horizon)
 
     def _valid_stages(self, theta: Floats) -> list[Stage]:
         stages = self.stages(theta)
@@ -41,7 +41,7 @@ class Dual:
 
     def gap(self, stages: list[Stage]) -> Floats:
         """The model's moments less those asked for."""
-        by_step = self.chain.forward(stages, self.initial_moments)
+        by_step = self.dynamics.forward(stages, self.initial_moments)
         return self.basis.coordinates(np.sum(by_step, axis=0)) - self.moments
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
@@ -56,14 +56,14 @@ class Dual:
 
     def hessian_root(self, theta: Floats) -> Floats:
         """R, where R'R is the Hessian of J."""
-        chain = self.chain
+        dynamics = self.dynamics
         stages = self._valid_stages(theta)
-        joints = chain.forward(stages, self.initial_moments)
-        tangents = chain.tangents(stages, self.basis.directions())
+        joints = dynamics.forward(stages, self.initial_moments)
+        tangents = dynamics.tangents(stages, self.basis.directions())
         root = np.zeros((0, len(theta)))
         for stage, joint, stage_tangents in zip(stages[::-1], joints[::-1], tangents, strict=True):
-            known_root = square_root(joint[np.ix_(chain.known, chain.known)])
-            root = triangle_of(root, chain.information_root(stage, stage_tangents, known_root))
+            known_root = square_root(joint[np.ix_(dynamics.regressors, dynamics.regressors)])
+            root = triangle_of(root, dynamics.information_root(stage, stage_tangents, known_root))
         return root
 
     def _dual_hessian_root(self, theta: Floats) -> Floats:
@@ -75,7 +75,7 @@ class Dual:
 
     def fixed_gap(self) -> tuple[Floats, Floats]:
         """The part of the gap that the policy and the start fix, and a basis for the rest."""
-        theta = self.basis.white_noise(self.chain.outputs)
+        theta = self.basis.white_noise(self.dynamics.outputs)
         _, singular_values, directions = np.linalg.svd(self.hessian_root(theta))
         rank = np.count_nonzero(singular_values > _RANK_TOLERANCE * singular_values[0])
         free, fixed = np.split(directions, [rank])
@@ -84,7 +84,7 @@ class Dual:
 
     def solve(self, max_iterations: int, on_progress: Callable[[], None]) -> Solution:
         """By Newton's method, in coordinates along the free directions from white noise."""
-        start = self.basis.white_noise(self.chain.outputs)
+        start = self.basis.white_noise(self.dynamics.outputs)
         if self.epsilon > 0:
             free = np.eye(len(start))
         else:

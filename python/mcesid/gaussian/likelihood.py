@@ -15,7 +15,7 @@ from mcesid.base.arrays import Bools, Floats, Ints, triangle_of
 from mcesid.gaussian.design import Lags, Units
 from mcesid.gaussian.least_squares import ArxEstimate
 from mcesid.gaussian.normal import mean_loss, square_root
-from mcesid.gaussian.passes import Chain, Stage
+from mcesid.gaussian.passes import LagDynamics, Stage
 from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.structure import Basis
 from mcesid.gaussian.uncertainty import Uncertainty
@@ -41,7 +41,7 @@ def _newest_actions(lags: Lags) -> Ints:
     return np.flatnonzero(is_newest_action)
 
 
-def _make_chain(lags: Lags, gain: Floats, action_covariance: Floats) -> Chain:
+def _make_chain(lags: Lags, gain: Floats, action_covariance: Floats) -> LagDynamics:
     """`gain` gives the newest action from u, and is zero at that action itself."""
     size = lags.regressors + 1
     place_in_z = {
@@ -58,10 +58,10 @@ def _make_chain(lags: Lags, gain: Floats, action_covariance: Floats) -> Chain:
     if len(newest):
         advance[newest] = gain @ advance
         covariance[np.ix_(newest, newest)] = action_covariance
-    return Chain(lags.outputs, advance, covariance)
+    return LagDynamics(lags.outputs, advance, covariance)
 
 
-def chain_of_policy(lags: Lags, policy: LinearPolicy, units: Units) -> Chain:
+def dynamics_under_policy(lags: Lags, policy: LinearPolicy, units: Units) -> LagDynamics:
     """For a model with no delay."""
     output_centre, input_centre = np.split(units.centre, [lags.outputs])
     output_scale, input_scale = np.split(units.scale, [lags.outputs])
@@ -73,7 +73,7 @@ def chain_of_policy(lags: Lags, policy: LinearPolicy, units: Units) -> Chain:
     return _make_chain(lags, gain, covariance)
 
 
-def chain_of_logs(lags: Lags, root: Floats, intercept: bool) -> Chain:
+def chain_of_logs(lags: Lags, root: Floats, intercept: bool) -> LagDynamics:
     """Under the regression of the newest action on the rest of u."""
     predictors = np.column_stack([root[:, : lags.regressors], root[:, -1]])
     if not intercept:
@@ -87,10 +87,10 @@ def chain_of_logs(lags: Lags, root: Floats, intercept: bool) -> Chain:
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class GaussianLikelihood:
     """Nats a transition, for moments E[zz'] = root'root in working units."""
 
-    chain: Chain
+    dynamics: LagDynamics
     mask: Bools
     root: Floats
     samples: float
@@ -108,7 +108,7 @@ class Likelihood:
 
     def _stages(self, theta: Floats, lookahead: int) -> list[Stage] | None:
         """None outside the domain, where some precision is not positive definite."""
-        return self.chain.backward(self.basis.matrix(theta), lookahead + 1)
+        return self.dynamics.backward(self.basis.matrix(theta), lookahead + 1)
 
     def _valid_stages(self, theta: Floats, lookahead: int) -> list[Stage]:
         stages = self._stages(theta, lookahead)
@@ -117,9 +117,9 @@ class Likelihood:
 
     def _error_moments(self, stage: Stage, root: Floats) -> tuple[Floats, Floats]:
         """E[ee'] and E[ue'], for the errors e. Working from the root avoids cancellation."""
-        known = root[:, self.chain.known]
-        errors = root[:, self.chain.new] - known @ stage.coefficients.T
-        return errors.T @ errors + ADDED_VARIANCE * np.eye(self.chain.outputs), known.T @ errors
+        known = root[:, self.dynamics.regressors]
+        errors = root[:, self.dynamics.targets] - known @ stage.coefficients.T
+        return errors.T @ errors + ADDED_VARIANCE * np.eye(self.dynamics.outputs), known.T @ errors
 
     def held_out_loss(self, theta: Floats, lookahead: int, root: Floats) -> float:
         """The mean loss on other moments."""
@@ -137,21 +137,21 @@ class Likelihood:
         value = mean_loss(square_root(error_squares).T, first.covariance)
 
         # The gradient is the model's E[zz'] less the logs', summed over the steps.
-        new = self.chain.new
+        new = self.dynamics.targets
         gap = np.zeros(self.mask.shape)
         gap[:, new] = -first.lift @ cross_moments
         gap += gap.T
         gap[new, new] += first.covariance - error_squares
-        gap += sum(self.chain.forward(later, self.chain.onward(gap)))
+        gap += sum(self.dynamics.forward(later, self.dynamics.next_moments(gap)))
         return value, self.basis.coordinates(gap)
 
     def _linearised(self, theta: Floats, lookahead: int) -> tuple[Stage, Floats, Floats]:
         """The first stage, its tangents, and the root of the Fisher information."""
         stages = self._valid_stages(theta, lookahead)
         # They come from the last stage to the first, and are too large to keep.
-        tangents = deque(self.chain.tangents(stages, self.basis.directions()), maxlen=1).pop()
-        known_root = self.root[:, self.chain.known].T
-        return stages[0], tangents, self.chain.information_root(stages[0], tangents, known_root)
+        tangents = deque(self.dynamics.tangents(stages, self.basis.directions()), maxlen=1).pop()
+        known_root = self.root[:, self.dynamics.regressors].T
+        return stages[0], tangents, self.dynamics.information_root(stages[0], tangents, known_root)
 
     def _quadratic_model(self, lookahead: int, theta: Floats) -> SquareRootModel:
         """Of the total loss, so that the Newton decrement is in standard errors."""
@@ -165,13 +165,15 @@ class Likelihood:
     def _start(
         self, lookahead: int, max_iterations: int, on_progress: Callable[[], None]
     ) -> Floats:
-        white_noise = self.basis.white_noise(self.chain.outputs)
+        white_noise = self.basis.white_noise(self.dynamics.outputs)
         if lookahead == 0:
             return white_noise
         # Only lookahead 0 is convex. Where the mask allows, cancel the value that it leaves.
         myopic = self.solve(0, max_iterations, on_progress).x
         value = np.zeros(self.mask.shape)
-        value[np.ix_(self.chain.known, self.chain.known)] = self._valid_stages(myopic, 0)[0].value
+        value[np.ix_(self.dynamics.regressors, self.dynamics.regressors)] = self._valid_stages(
+            myopic, 0
+        )[0].value
         levelled = myopic - self.basis.coordinates(value)
         candidates = [white_noise]
         for guess in (levelled, myopic):
@@ -193,13 +195,13 @@ class Likelihood:
         stage, tangents, information_root = self._linearised(theta, lookahead)
         inverse = inverse_root(information_root, self._penalties / self.samples)
         theta_errors = information_root @ inverse @ inverse.T / math.sqrt(self.samples)
-        jacobian = self.chain.coefficient_changes(stage, tangents)
+        jacobian = self.dynamics.coefficient_changes(stage, tangents)
         uncertainty = Uncertainty(np.tensordot(theta_errors, jacobian, 1), None, self.samples)
         return ArxEstimate(stage.coefficients, stage.covariance, uncertainty)
 
 
 def choose_lookahead(
-    likelihood: Likelihood, folds: Sequence[Floats], on_progress: Callable[[], None]
+    likelihood: GaussianLikelihood, folds: Sequence[Floats], on_progress: Callable[[], None]
 ) -> tuple[int, dict[int, float]]:
     """0, unless a lookahead beats it on held-out folds by more than a standard error.
 

@@ -25,7 +25,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Chain:
+class LagDynamics:
     """How a step's z gives the next step's u, through the lags and the policy."""
 
     outputs: int
@@ -33,14 +33,14 @@ class Chain:
     noise: Floats  # Cov[next u | z], which is the policy's noise
 
     @cached_property
-    def new(self) -> slice:
+    def targets(self) -> slice:
         """Where o' lies in z."""
         return slice(len(self.noise) - 1, -1)
 
     @cached_property
-    def known(self) -> Ints:
+    def regressors(self) -> Ints:
         """Where u lies in z."""
-        return np.delete(np.arange(self.advance.shape[1]), self.new)
+        return np.delete(np.arange(self.advance.shape[1]), self.targets)
 
     def _expected_next_value(self, value: Floats) -> Floats:
         """E[next u' V next u | z] as a quadratic form in z, for any leading axes."""
@@ -50,15 +50,15 @@ class Chain:
 
     def _stage(self, form: Floats) -> Stage | None:
         """The density of o' that is proportional to exp(z' form z), or None if there is none."""
-        precision = -2 * form[self.new, self.new]
+        precision = -2 * form[self.targets, self.targets]
         try:
             inverse_root = np.linalg.inv(np.linalg.cholesky(precision))
         except np.linalg.LinAlgError:
             return None
         covariance = inverse_root.T @ inverse_root
-        coefficients = 2 * covariance @ form[self.new, self.known]
-        lift = np.eye(len(form))[:, self.known]
-        lift[self.new] = coefficients
+        coefficients = 2 * covariance @ form[self.targets, self.regressors]
+        lift = np.eye(len(form))[:, self.regressors]
+        lift[self.targets] = coefficients
 
         value = lift.T @ form @ lift
         # Rounding's antisymmetric part would grow from step to step.
@@ -82,10 +82,10 @@ class Chain:
         """E[zz'] from E[uu']."""
         mass = moments[-1, -1]
         joint = stage.lift @ moments @ stage.lift.T
-        joint[self.new, self.new] += mass * stage.covariance
+        joint[self.targets, self.targets] += mass * stage.covariance
         return joint
 
-    def onward(self, joint: Floats) -> Floats:
+    def next_moments(self, joint: Floats) -> Floats:
         """The next step's E[uu'], from this step's E[zz']."""
         mass = joint[-1, -1]
         return self.advance @ joint @ self.advance.T + mass * self.noise
@@ -95,7 +95,7 @@ class Chain:
         joints: list[Floats] = []
         for stage in stages:
             if joints:
-                moments = self.onward(joints[-1])
+                moments = self.next_moments(joints[-1])
             joints.append(self._joint(stage, moments))
         return joints
 
@@ -104,14 +104,14 @@ class Chain:
         form_tangents = directions
         for stage in reversed(stages):
             yield form_tangents
-            on_noise = form_tangents[:, self.new, self.new] * stage.covariance
+            on_noise = form_tangents[:, self.targets, self.targets] * stage.covariance
             value_tangents = stage.lift.T @ form_tangents @ stage.lift
             value_tangents[:, -1, -1] += on_noise.sum(axis=(1, 2))
             form_tangents = directions + self._expected_next_value(value_tangents)
 
     def coefficient_changes(self, stage: Stage, form_tangents: Floats) -> Floats:
         """The derivative of the stage's coefficients along each tangent."""
-        return 2 * stage.covariance @ form_tangents[:, self.new] @ stage.lift
+        return 2 * stage.covariance @ form_tangents[:, self.targets] @ stage.lift
 
     def information_root(self, stage: Stage, form_tangents: Floats, moments_root: Floats) -> Floats:
         """J, where J'J is the stage's Fisher information, for E[uu'] = root root'.
@@ -119,6 +119,8 @@ class Chain:
         That is the covariance of the tangents' quadratic forms given u, averaged over u.
         """
         noise_root = np.linalg.cholesky(stage.covariance)
-        of_mean = 2 * noise_root.T @ form_tangents[:, self.new] @ (stage.lift @ moments_root)
-        of_noise = np.sqrt(2) * noise_root.T @ form_tangents[:, self.new, self.new] @ noise_root
+        of_mean = 2 * noise_root.T @ form_tangents[:, self.targets] @ (stage.lift @ moments_root)
+        of_noise = (
+            np.sqrt(2) * noise_root.T @ form_tangents[:, self.targets, self.targets] @ noise_root
+        )
         return np.concatenate([of_mean, of_noise], axis=2).reshape(len(form_tangents), -1).T

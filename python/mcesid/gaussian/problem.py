@@ -21,7 +21,7 @@ from mcesid.base.errors import InfeasibleError, InputError, warn
 from mcesid.base.progress import working
 from mcesid.gaussian.design import Lags, Units
 from mcesid.gaussian.dual import Dual
-from mcesid.gaussian.likelihood import chain_of_policy
+from mcesid.gaussian.likelihood import dynamics_under_policy
 from mcesid.gaussian.logging_policies import LoggingPolicy
 from mcesid.gaussian.model import GaussianModel
 from mcesid.gaussian.model_data import GaussianData
@@ -174,15 +174,15 @@ class MaxEntProblem:
 
     def _dual(self) -> Dual:
         basis = Basis.of(self._mask)
-        chain = chain_of_policy(self._lags, self._policy, self._units)
+        dynamics = dynamics_under_policy(self._lags, self._policy, self._units)
         # The first observation is treated as the o' of a step before the first.
         from_arrival = self._to_working()[:, self._lags.regressors :]  # z from [o', 1]
         from_observation = from_arrival[:, :-1]
         mean = from_arrival @ np.append(self._initial_mean, 1.0)
         covariance = from_observation @ self._initial_covariance @ from_observation.T
-        initial_moments = chain.onward(np.outer(mean, mean) + covariance)
+        initial_moments = dynamics.next_moments(np.outer(mean, mean) + covariance)
         target_moments = basis.coordinates(self._working_moments())
-        return Dual(chain, basis, initial_moments, target_moments, self.horizon, self.epsilon)
+        return Dual(dynamics, basis, initial_moments, target_moments, self.horizon, self.epsilon)
 
     def _require_feasible(self, dual: Dual) -> None:
         gap, _ = dual.fixed_gap()

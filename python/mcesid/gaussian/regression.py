@@ -20,9 +20,14 @@ from mcesid.gaussian.design import (
 )
 from mcesid.gaussian.excitation import find_unidentified
 from mcesid.gaussian.least_squares import FILE_PRECISION, RANK_TOLERANCE, ArxEstimate
-from mcesid.gaussian.likelihood import Likelihood, chain_of_logs, chain_of_policy, choose_lookahead
+from mcesid.gaussian.likelihood import (
+    GaussianLikelihood,
+    chain_of_logs,
+    choose_lookahead,
+    dynamics_under_policy,
+)
 from mcesid.gaussian.normal import mean_loss
-from mcesid.gaussian.passes import Chain
+from mcesid.gaussian.passes import LagDynamics
 from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.structure import as_mask
@@ -105,7 +110,9 @@ class ArxRegression:
         on_progress: ProgressCallback,
     ) -> tuple[ArxEstimate, Report]:
         """Under the mask and the penalty. A lookahead of None is chosen by cross-validation."""
-        likelihood = Likelihood(self._chain(policy), self.mask, self.root, self.samples, penalty)
+        likelihood = GaussianLikelihood(
+            self._dynamics(policy), self.mask, self.root, self.samples, penalty
+        )
         is_cross_validated = lookahead is None
         validation: dict[int, float] = {}
         if lookahead is None:
@@ -134,7 +141,7 @@ class ArxRegression:
         )
         return likelihood.estimate(solution.x, lookahead), report
 
-    def _chain(self, policy: LinearPolicy | None) -> Chain:
+    def _dynamics(self, policy: LinearPolicy | None) -> LagDynamics:
         """Under the policy if z holds all that it reads and sets, and otherwise as logged."""
         lags = self.lags
         holds_present_row = lags.delay == 0 and not lags.feedthrough and lags.na > 0
@@ -142,10 +149,10 @@ class ArxRegression:
             return chain_of_logs(lags, self.root, self.intercept)
         if not self.intercept:
             policy = replace(policy, offset=np.zeros(lags.inputs))
-        return chain_of_policy(lags, policy, self.units)
+        return dynamics_under_policy(lags, policy, self.units)
 
     def _cross_validate_lookahead(
-        self, likelihood: Likelihood, on_progress: ProgressCallback
+        self, likelihood: GaussianLikelihood, on_progress: ProgressCallback
     ) -> tuple[int, dict[int, float]]:
         """The best lookahead on held-out blocks of time, and each lookahead's loss in bits."""
         if len(self.rows) < _LOOKAHEAD_FOLDS * len(self.mask):

@@ -68,7 +68,7 @@ class SquareRootModel(QuadraticModel):
 class DirectNewton(NewtonCG):
     """With exact inner solves, and Levenberg-Marquardt damping if the loss is not convex."""
 
-    here: SquareRootModel
+    model: SquareRootModel
     takes_last_step = False  # the decrement is exact
 
     def __init__(
@@ -83,14 +83,14 @@ class DirectNewton(NewtonCG):
     ) -> tuple[Floats, float]:
         """The decrement is the undamped step's, so that damping cannot pass for convergence."""
         downhill = -self._gradient(penalties)
-        step = self.here.solve(downhill, penalties)
+        step = self.model.solve(downhill, penalties)
         decrement = math.sqrt(abs(downhill @ step))
         if self._damping > 0:
-            step = self.here.solve(downhill, penalties, damping=self._damping)
+            step = self.model.solve(downhill, penalties, damping=self._damping)
         return step, decrement
 
-    def take(self, step: Floats, decrement: float, penalties: Floats) -> bool:
-        has_moved = super().take(step, decrement, penalties)
+    def search_along(self, step: Floats, decrement: float, penalties: Floats) -> bool:
+        has_moved = super().search_along(step, decrement, penalties)
         if self._step_length >= 1:
             self._damping /= _DAMPING_FACTOR
         elif self._step_length < _SHORT_STEP and not self._is_convex:

@@ -40,14 +40,14 @@ class NewtonCG:
     def __init__(self, objective: Objective, theta: Floats) -> None:
         self._objective = objective
         self.theta = theta
-        self.here: QuadraticModel = objective(theta)
+        self.model: QuadraticModel = objective(theta)
         self._step_length = 1.0  # as the last line search found it
 
     def value(self, penalties: Floats) -> float:
-        return self.here.value + penalty_at(self.theta, penalties)
+        return self.model.value + penalty_at(self.theta, penalties)
 
     def _gradient(self, penalties: Floats) -> Floats:
-        return self.here.gradient + finite_part(penalties) * self.theta
+        return self.model.gradient + finite_part(penalties) * self.theta
 
     def solve(
         self,
@@ -64,8 +64,8 @@ class NewtonCG:
         trace: list[tuple[float, float]] = []
         secants: list[Secant] = []
         preconditioner = None
-        if self.here.has_costly_products:
-            preconditioner = self.here.preconditioner(penalties)
+        if self.model.has_costly_products:
+            preconditioner = self.model.preconditioner(penalties)
         while True:
             on_progress()
             if preconditioner is None:
@@ -84,9 +84,11 @@ class NewtonCG:
                 break
 
             # Within a standard error the loss is quadratic, so that secants stay true.
-            keeps_secants = preconditioner is not None or (not self.here.is_exact and decrement < 1)
+            keeps_secants = preconditioner is not None or (
+                not self.model.is_exact and decrement < 1
+            )
             origin = (self.theta, self._gradient(penalties)) if keeps_secants else None
-            has_moved = self.take(step, decrement, penalties)
+            has_moved = self.search_along(step, decrement, penalties)
             if preconditioner is None and (is_converged or not has_moved):
                 break
             if has_moved and origin is not None:
@@ -100,7 +102,7 @@ class NewtonCG:
         self, penalties: Floats, secants: Sequence[Secant] = ()
     ) -> tuple[Floats, float]:
         """The inner solve: the step, and its length in standard errors, which is the decrement."""
-        inverse = partial(self.here.solve, penalties=penalties, accuracy=STEP_ACCURACY)
+        inverse = partial(self.model.solve, penalties=penalties, accuracy=STEP_ACCURACY)
         return self._corrected_step(inverse, penalties, secants)
 
     def _corrected_step(
@@ -129,7 +131,7 @@ class NewtonCG:
             return secants
         return [*secants, (move, gradient_change)][-_MAX_SECANTS:]
 
-    def take(self, step: Floats, decrement: float, penalties: Floats) -> bool:
+    def search_along(self, step: Floats, decrement: float, penalties: Floats) -> bool:
         """The line search: moves as far along the step as pays. False if no part of it does."""
         if decrement == 0:  # at the minimum already
             return True
@@ -137,22 +139,22 @@ class NewtonCG:
         step = self._safeguarded(step, penalties)
 
         def move_to(length: float) -> float:
-            del self.here  # its arrays may be large
+            del self.model  # its arrays may be large
             self.theta = start + length * step
-            self.here = self._objective(self.theta)
+            self.model = self._objective(self.theta)
             return self.value(penalties)
 
         def slope() -> float:
             return float(self._gradient(penalties) @ step)
 
         self._step_length = line_search(
-            move_to, slope, self.value(penalties), slope(), extend=self.here.has_exponential_tails
+            move_to, slope, self.value(penalties), slope(), extend=self.model.has_exponential_tails
         )
         return self._step_length > 0
 
     def _safeguarded(self, step: Floats, penalties: Floats) -> Floats:
         """The model's shorter step if it has any. If that leads uphill, only its size is used."""
-        shorter = self.here.shortened(step)
+        shorter = self.model.shortened(step)
         if shorter is None:
             return step
         if self._gradient(penalties) @ shorter < 0:

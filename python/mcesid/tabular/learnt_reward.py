@@ -30,7 +30,7 @@ _EXACT_SHARE_OF_VARIANCE = 1e-12
 
 
 @dataclass(frozen=True)
-class Payments:
+class LoggedRewards:
     """The steps whose reward is known."""
 
     row: Ints
@@ -40,7 +40,7 @@ class Payments:
     count: Floats
 
     @classmethod
-    def of(cls, transitions: Transitions) -> "Payments | None":
+    def of(cls, transitions: Transitions) -> "LoggedRewards | None":
         """Every step, and then what each segment's last observation went on to do and earn."""
         if (
             transitions.reward is None
@@ -58,15 +58,15 @@ class Payments:
         )
         return steps.where(~np.isnan(steps.reward) & (steps.count > 0))
 
-    def where(self, is_kept: Bools) -> "Payments | None":
+    def where(self, is_kept: Bools) -> "LoggedRewards | None":
         if not is_kept.any():
             return None
-        return Payments(**{name: column[is_kept] for name, column in vars(self).items()})
+        return LoggedRewards(**{name: column[is_kept] for name, column in vars(self).items()})
 
 
 def learn_reward(transitions: Transitions) -> SeparableReward | None:
     """Steps that end an episode are often paid by other rules, so they are modelled apart."""
-    payments = Payments.of(transitions)
+    payments = LoggedRewards.of(transitions)
     if payments is None:
         return None
     states = len(transitions.states)
@@ -89,7 +89,7 @@ def learn_reward(transitions: Transitions) -> SeparableReward | None:
 
 
 def _fit_additive(
-    payments: Payments, arrivals: Ints, levels: int, shape: tuple[int, int]
+    payments: LoggedRewards, arrivals: Ints, levels: int, shape: tuple[int, int]
 ) -> tuple[Floats, Floats]:
     """The reward for each row [S, A], and for each of the `levels` that `arrivals` can take.
 

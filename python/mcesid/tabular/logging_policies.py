@@ -127,7 +127,9 @@ def average_policy(
     return ratio(weights, weights.sum(axis=1, keepdims=True))
 
 
-def by_name(transitions: Transitions, policies: dict[int, PolicyTable]) -> dict[Label, Floats]:
+def policies_by_name(
+    transitions: Transitions, policies: dict[int, PolicyTable]
+) -> dict[Label, Floats]:
     """The named logging policies that are arrays, without a time axis unless they vary."""
     named = {}
     for code, policy in policies.items():

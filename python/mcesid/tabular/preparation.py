@@ -11,7 +11,7 @@ from mcesid.spaces.support import as_support
 from mcesid.tabular.endings import terminal_states, warn_of_dead_ends
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.learnt_reward import learn_reward
-from mcesid.tabular.logging_policies import average_policy, by_name, logging_policies
+from mcesid.tabular.logging_policies import average_policy, logging_policies, policies_by_name
 from mcesid.tabular.model_data import DiscreteData, LogSummary
 from mcesid.tabular.policy_tables import PolicyTable
 
@@ -52,7 +52,7 @@ def training_logs(
         episodes=transitions.episodes,
         visits=transitions.visits(),
         policy=average_policy(transitions, policies, spaces),
-        policies=by_name(transitions, policies),
+        policies=policies_by_name(transitions, policies),
         reward=learn_reward(transitions),
         reading=transitions.reading,
         is_start_known=transitions.is_start_known,

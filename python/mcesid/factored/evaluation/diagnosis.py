@@ -21,7 +21,7 @@ from mcesid.factored.columns import FactoredColumns
 from mcesid.factored.fitting import starts_in
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
-from mcesid.factored.panel import Panel, Steps, columns_for
+from mcesid.factored.panel import Panel, PanelSteps, columns_for
 from mcesid.factored.population import Population
 from mcesid.factored.simulation import Cohort, spread_starts
 from mcesid.logs.columns import combinations
@@ -52,7 +52,9 @@ class CodedLogs:
         self._findings: list[Finding] | None = None
         for variable, column in columns_for(data.schema, logs).items():
             if column.axis is None:
-                for message in data.schema.variables[variable].far_values(column.values):
+                for message in data.schema.variables[variable].extrapolation_warnings(
+                    column.values
+                ):
                     warn(message)
 
     def findings(self, team: "core.Team") -> list[Finding]:
@@ -61,7 +63,7 @@ class CodedLogs:
             self._findings = self._find_memory(team)
         return self._findings
 
-    def _joint_codes(self, steps: Steps, role: str) -> Ints:
+    def _joint_codes(self, steps: PanelSteps, role: str) -> Ints:
         variables = self._data.schema.with_role(role)
         codes = [steps.read(Input(variable)).astype(np.int64) for variable in variables]
         return combinations([np.zeros_like(steps.indices), *codes])[1]
@@ -73,7 +75,7 @@ class CodedLogs:
         most = min(_MOST_STEPS, _MOST_TESTED // len(data.dynamics))
         stride = -(-len(units) // most)
         indices = np.flatnonzero(units % stride == 0)[:most]
-        steps = Steps(self.panel, indices)
+        steps = PanelSteps(self.panel, indices)
         unit = distinct(units[indices])[1]
         has_past = np.append(False, np.diff(indices) == 1) & (logs.position[indices] > 0)
         action = self._joint_codes(steps, "action")
@@ -91,7 +93,7 @@ class CodedLogs:
             tests.append((self._class_predictions(variable, steps, team), context))
         return find_memory(tests)
 
-    def _classes(self, variable: int, steps: Steps) -> Ints:
+    def _classes(self, variable: int, steps: PanelSteps) -> Ints:
         """[steps or 1, levels]: by the change of a long scale, and else by the level."""
         column = self._data.schema.variables[variable]
         levels = np.arange(column.levels)
@@ -103,7 +105,7 @@ class CodedLogs:
         return np.argsort(np.argsort(-column.counts, kind="stable")).clip(max=CLASSES - 1)[None]
 
     def _class_predictions(
-        self, variable: int, steps: Steps, team: "core.Team"
+        self, variable: int, steps: PanelSteps, team: "core.Team"
     ) -> ClassPredictions:
         schema, factor = self._data.schema, self._data.factors[variable]
         probabilities = factor.probabilities(steps.read, len(steps), team)
@@ -115,7 +117,7 @@ class CodedLogs:
         reached, levels = steps.read(factor.design.target), schema.variables[variable].levels
         is_possible = np.eye(width, dtype=bool)[classes[rows, reached.clip(max=levels - 1)]]
         is_possible[reached == levels] = True
-        if variable == schema.arrival:
+        if variable == schema.arrival_ending:
             is_possible[~self.panel.is_move[steps.indices]] = True
         return ClassPredictions(by_class.clip(min=LEAST_PROBABILITY), is_possible)
 

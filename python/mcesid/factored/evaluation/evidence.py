@@ -52,7 +52,7 @@ def evidence_table(
         )
         rows += [
             (column.name, column.axis.labels[level], *figures[level])
-            for level in column.listed
+            for level in column.display_order
             if visits[level]
         ]
     order = ["thin_visits", "logging_probability"]

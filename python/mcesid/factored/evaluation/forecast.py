@@ -19,7 +19,7 @@ def level_scale(column: Variable, label: str) -> tuple[Scale, Floats]:
     """An axis for a column, and where each of its levels goes along it."""
     if column.is_numeric:
         return Scale(label), column.axis.values.astype(np.float64)
-    return Scale(label, column.listing.text, column.levels), column.positions[:-1].astype(
+    return Scale(label, column.display_axis.text, column.levels), column.positions[:-1].astype(
         np.float64
     )
 
@@ -66,7 +66,7 @@ class FactoredForecast(Forecast[SimulatedOutlook]):
         by_position: dict[str | int, str] = {
             position: schema.variables[variable].name for position, variable in enumerate(marginals)
         }
-        variable = schema.column(by_position.get(column, column), "marginal", "observation")
+        variable = schema.index_of(by_position.get(column, column), "marginal", "observation")
         return schema.variables[variable].frame(marginals[variable]).rename_axis("step")
 
     @property

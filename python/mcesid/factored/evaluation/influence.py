@@ -20,7 +20,7 @@ from mcesid.factored.evaluation.rollouts import SimulatedStep
 from mcesid.factored.factor import Factor, FactorTerm
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
-from mcesid.factored.panel import Panel, Steps
+from mcesid.factored.panel import Panel, PanelSteps
 from mcesid.factored.schema import Schema
 from mcesid.factored.search import MAX_INTERACTION_CELLS, WEAK_PENALTY
 from mcesid.factored.variables import Codes
@@ -123,8 +123,8 @@ class _SimulatedSteps:
         is_drawn = self._read(target) < factor.design.outcome.levels
         if schema.variables[target.variable].role == "action":
             is_drawn &= self._is_logged
-        if target.variable == schema.arrival and schema.ending is not None:
-            is_drawn &= self._read(Input(schema.ending)) == 0
+        if target.variable == schema.arrival_ending and schema.action_ending is not None:
+            is_drawn &= self._read(Input(schema.action_ending)) == 0
         return is_drawn
 
     def value_gradient(self, schema: Schema, factor: Factor, team: "core.Team") -> Floats:
@@ -152,7 +152,7 @@ def _solve_each(loss: QuadraticModel, gradients: Floats, penalties: Floats) -> F
 
 
 def _add_slopes(
-    slopes: Floats, factor: Factor, steps: Steps, directions: Floats, team: "core.Team"
+    slopes: Floats, factor: Factor, steps: PanelSteps, directions: Floats, team: "core.Team"
 ) -> None:
     """Adds the slope of each step's log-likelihood along each direction to [policies, steps]."""
     design = factor.design

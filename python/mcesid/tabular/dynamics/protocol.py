@@ -60,7 +60,7 @@ class Dynamics(Fields, ABC):
     horizon: int | None  # None for a stationary model
 
     @abstractmethod
-    def log_probabilities(self, moves: Transitions, team: "core.Team") -> Floats:
+    def log_probabilities(self, transitions: Transitions, team: "core.Team") -> Floats:
         """Of each transition given its segment so far. All must be in the support."""
 
     @abstractmethod

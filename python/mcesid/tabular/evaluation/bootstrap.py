@@ -16,7 +16,7 @@ from mcesid.logs.folds import resampled, resampling_units
 from mcesid.specs.question import Question
 from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.evaluation.estimator import Objective, OffPolicyEstimator
-from mcesid.tabular.fitting.likelihood import side_by_side
+from mcesid.tabular.fitting.likelihood import concurrent_fits
 from mcesid.tabular.fitting.refitting import Refitter, has_many_starts, settings_of
 from mcesid.tabular.policy_tables import TargetPolicy
 
@@ -76,7 +76,7 @@ def bootstrap_intervals(
         warn(f"{count} replicates are too few for a 95% interval. Use 200 or more.")
 
     is_local = question.client is None
-    workers = side_by_side(settings.features, make_team(question.threads)) if is_local else 1
+    workers = concurrent_fits(settings.features, make_team(question.threads)) if is_local else 1
     threads = 1 if workers > 1 else question.threads
     learns_reward = question.reward is None
     replicator = _Replicator(counts, objective, learns_reward, policies, question.seed, threads)

@@ -19,7 +19,7 @@ from mcesid.logs.folds import split
 from mcesid.logs.transitions import Transitions
 from mcesid.specs.reward_tables import RewardTable, SeparableReward, paid_on_ending
 from mcesid.tabular.endings import ending_codes
-from mcesid.tabular.learnt_reward import Payments, learn_reward
+from mcesid.tabular.learnt_reward import LoggedRewards, learn_reward
 from mcesid.tabular.model_data import DiscreteData
 
 # The pseudo-count of steps from each row that follow the model, in a checked value.
@@ -129,7 +129,7 @@ class TransitionCounts(Fields):
     @cached_property
     def learnt_reward(self) -> RewardEstimate:
         """The fitted reward, moved toward each row's own mean."""
-        paid = Payments.of(self.transitions)
+        paid = LoggedRewards.of(self.transitions)
         fitted = self.data.learnt_reward or learn_reward(self.transitions)
         if paid is None or fitted is None:
             raise InputError(
@@ -145,7 +145,7 @@ class TransitionCounts(Fields):
         is_exact = noise <= 1e-14 * np.abs(paid.reward).max() ** 2
         return RewardEstimate([fitted], offsets, 0.0 if is_exact else noise, counts)
 
-    def _fitted_amounts(self, fitted: SeparableReward, paid: Payments) -> Floats:
+    def _fitted_amounts(self, fitted: SeparableReward, paid: LoggedRewards) -> Floats:
         rows = len(self.visits)
         is_move = paid.next >= 0
         on_arrival = fitted.on_arrival[paid.next]

@@ -8,7 +8,7 @@ import numpy as np
 from mcesid.base.arrays import Floats
 from mcesid.base.pickling import Fields
 
-LEAST_LOG = -40.0  # so that no move is ruled out, and no factor underflows
+LEAST_LOGIT = -40.0  # so that no move is ruled out, and no factor underflows
 BYTES_A_PAIR = 32  # the table, here and twice in the operator, and a copy while it is made
 
 
@@ -26,7 +26,7 @@ class Affinity(Fields):
         logits: Floats = self.left @ self.right.T
         logits[np.diag_indices_from(logits)] += self.stay
         logits -= logits.max(axis=1, keepdims=True)
-        np.maximum(logits, LEAST_LOG, out=logits)
+        np.maximum(logits, LEAST_LOGIT, out=logits)
         logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
         return logits
 

@@ -125,7 +125,7 @@ def automatic_terms(
             "position on each axis",
             "column",
             columns,
-            lambda: _with_interactions(positions(context.states, shape), actions),
+            lambda: _with_interactions(position_basis(context.states, shape), actions),
         )
     if context.has_terminal:
         # Without this a lookahead favours every state that goes on over those that end the episode.
@@ -214,7 +214,7 @@ def _ramps(offsets: Ints) -> Matrix:
     return sparse.csr_array(np.stack(columns, axis=1))
 
 
-def positions(states: Space, shape: tuple[int, ...]) -> Matrix:
+def position_basis(states: Space, shape: tuple[int, ...]) -> Matrix:
     """For each axis: linear B-splines if it is long and ordered, or else indicators."""
     blocks = []
     for axis, position in enumerate(np.unravel_index(np.arange(len(states)), shape)):

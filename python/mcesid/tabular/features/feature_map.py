@@ -92,7 +92,7 @@ class FeatureMap(Fields):
         if isinstance(self.layout, StructuredLayout):
             return SlotMap(self.layout, terms)
         structured = StructuredLayout.for_terms(terms, self.layout.support, self.shape)
-        return SlotMap(structured, terms, spreads=True)
+        return SlotMap(structured, terms, expands_to_entries=True)
 
     @cached_property
     def _maps(self) -> _Maps:
@@ -107,7 +107,7 @@ class FeatureMap(Fields):
         return None
 
     @cached_property
-    def few_designs(self) -> list[Floats] | None:
+    def small_dense_designs(self) -> list[Floats] | None:
         """Blocks of [features, entries], if all the features are so stored, and are few."""
         dense_maps = [linear for _, linear in self._maps if isinstance(linear, DenseMap)]
         if len(dense_maps) < len(self._maps) or self.size > _FEW_FEATURES:

@@ -18,7 +18,7 @@ from mcesid.tabular.features.layouts import Layout, StructuredLayout
 from mcesid.tabular.features.terms import Term, one_hot
 
 
-def compiled(matrix: Matrix) -> "core.SparseDesign":
+def sparse_design(matrix: Matrix) -> "core.SparseDesign":
     """A copy that the kernels can multiply by."""
     matrix = sparse.csr_array(matrix)
     return core.SparseDesign(matrix.shape[1], matrix.indptr, matrix.indices, matrix.data)
@@ -48,7 +48,9 @@ class SlotMap:
 
     layout: Layout
     terms: list[Term]  # terms with keys, or for an entry layout a single pairwise term
-    spreads: bool = False  # whether the slots are then added up for each entry of the support
+    expands_to_entries: bool = (
+        False  # whether the slots are then added up for each entry of the support
+    )
     _output: "core.RecycledOutput" = field(default_factory=core.RecycledOutput)
 
     def _design(self) -> Matrix:
@@ -67,9 +69,9 @@ class SlotMap:
     @cached_property
     def stages(self) -> list["core.SparseDesign"]:
         """The matrices to apply in turn: θ to slots, and then any from slots to entries."""
-        stages = [compiled(self._design())]
-        if self.spreads:
-            stages.append(compiled(self.layout.incidence(*self.layout.support.entries())))
+        stages = [sparse_design(self._design())]
+        if self.expands_to_entries:
+            stages.append(sparse_design(self.layout.incidence(*self.layout.support.entries())))
         return stages
 
     def apply(self, thetas: Floats, team: "core.Team") -> Floats:

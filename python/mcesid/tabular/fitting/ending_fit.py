@@ -25,7 +25,7 @@ from mcesid.optimise.report import Solution
 from mcesid.spaces.space import Space
 from mcesid.spaces.support import BYTES_AN_ENTRY, Support
 from mcesid.tabular.endings import EndingModel, ending_codes
-from mcesid.tabular.features.automatic import KNOTS_AN_AXIS, positions
+from mcesid.tabular.features.automatic import KNOTS_AN_AXIS, position_basis
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import EntryLayout
 from mcesid.tabular.features.terms import Term, for_all_actions, for_each_action
@@ -101,7 +101,7 @@ def _designs(states: Space, actions: int) -> dict[str, Matrix]:
         "state": sparse.eye_array(len(states), format="csr"),
     }
     if len(states.shape) > 1 or (states.is_ordered and len(states) > KNOTS_AN_AXIS):
-        by_state["position on each axis"] = positions(states, states.shape)
+        by_state["position on each axis"] = position_basis(states, states.shape)
     designs = {name: for_all_actions(design, actions) for name, design in by_state.items()}
     if actions > 1:
         for name, design in by_state.items():

@@ -22,10 +22,10 @@ class RowMoments:
         visits: Floats,
         team: "core.Team",
     ) -> None:
-        assert features.few_designs is not None
+        assert features.small_dense_designs is not None
         operator = features.layout.operator
         self.log_normaliser, self.mean, self.covariance, self._squared_mean = core.row_moments(
-            operator, features.few_designs, theta, features.base, next_values, visits, team
+            operator, features.small_dense_designs, theta, features.base, next_values, visits, team
         )
 
     def inverse(self, penalties: Floats, row_stiffness: float = 0.0) -> LinearOperator:

@@ -26,7 +26,7 @@ from mcesid.optimise.quadratic_model import (
 from mcesid.tabular.features.affinity import Affinity
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import StructuredLayout, affinity_at
-from mcesid.tabular.features.linear import compiled
+from mcesid.tabular.features.linear import sparse_design
 from mcesid.tabular.fitting.few_features import MyopicQuadraticModel, RowMoments
 
 # In nats. A longer step outruns the quadratic model. On listed entries it also makes their rows be
@@ -41,7 +41,7 @@ _WORK_FOR_A_TEAM = 500_000
 _ROW_STIFFNESS = 0.5
 
 
-def side_by_side(features: FeatureMap, team: "core.Team") -> int:
+def concurrent_fits(features: FeatureMap, team: "core.Team") -> int:
     """How many fits are best run at once, each on a single thread."""
     layout = features.layout
     return 1 if layout.size + layout.support.rows > _WORK_FOR_A_TEAM else team.threads
@@ -83,7 +83,7 @@ class Likelihood:
         self._allocate(features, team)
         entry_keys, self._entry_of_move = moves.entries
         self.entry_rows, self.entry_next = np.divmod(entry_keys, len(moves.states))
-        self._incidence = compiled(features.layout.incidence(self.entry_rows, self.entry_next))
+        self._incidence = sparse_design(features.layout.incidence(self.entry_rows, self.entry_next))
         self.nested_blocks = self._find_nested_blocks()
 
     def _allocate(self, features: FeatureMap, team: "core.Team") -> None:
@@ -102,8 +102,8 @@ class Likelihood:
         layout = slot_map.layout
         assert isinstance(layout, StructuredLayout)
         incidence = self._incidence
-        if slot_map.spreads:
-            incidence = compiled(layout.incidence(self.entry_rows, self.entry_next))
+        if slot_map.expands_to_entries:
+            incidence = sparse_design(layout.incidence(self.entry_rows, self.entry_next))
         return core.NestedBlocks(
             slot_map.stages[0], incidence, self.entry_rows, len(self._moves.actions), layout.bounds
         )
@@ -160,7 +160,7 @@ class Likelihood:
         self, counts: Counts, lookahead: int, max_products: int = QuadraticModel.max_products
     ) -> Objective:
         """The negative log likelihood, in nats."""
-        if lookahead == 0 and self.features.few_designs is not None:
+        if lookahead == 0 and self.features.small_dense_designs is not None:
             return partial(self._myopic_model, counts)
         return partial(_GaussNewtonModel, self, counts, lookahead, max_products=max_products)
 
@@ -326,7 +326,7 @@ class _GaussNewtonModel(QuadraticModel):
 
     def preconditioner(self, penalties: Floats) -> LinearOperator:
         row_stiffness = _ROW_STIFFNESS if self._lookahead > 0 else self._row_stiffness
-        if self._features.few_designs is not None:
+        if self._features.small_dense_designs is not None:
             next_values = self._backward_pass().next_values
             visits = self._counts.visits[0]
             moments = RowMoments(self._features, self._theta, next_values, visits, self.team)
@@ -342,7 +342,7 @@ class _GaussNewtonModel(QuadraticModel):
         assert self._features.keyed is not None
         keyed, slot_map = self._features.keyed
         expected = self._first_step_counts()
-        if slot_map.spreads:
+        if slot_map.expands_to_entries:
             expected = slot_map.stages[1].contract(expected[None], False, self.team)[0]
         keyed_inverse = core.NestedInverse(
             blocks, *self._entry_predictions(), expected, penalties[keyed], row_stiffness, self.team

@@ -20,7 +20,7 @@ from mcesid.base.arrays import Floats, Matrix
 from mcesid.logs.transitions import Transitions
 from mcesid.optimise.lbfgs import InverseHessian, lbfgs_iterates
 from mcesid.optimise.quadratic_model import penalty_at
-from mcesid.tabular.features.affinity import LEAST_LOG, Affinity, Similarity
+from mcesid.tabular.features.affinity import LEAST_LOGIT, Affinity, Similarity
 
 _DIMENSIONS = 16
 _SUBSPACE_ITERATIONS = 8
@@ -180,7 +180,7 @@ class _AffinityLikelihood:
             logits[diagonal] += affinity.stay
             largest = logits.max(axis=1)
             logits -= largest[:, None]
-            np.maximum(logits, LEAST_LOG, out=logits)
+            np.maximum(logits, LEAST_LOGIT, out=logits)
             exponentials = np.exp(logits, out=logits)
             normalisers = exponentials.sum(axis=1).astype(np.float64)
             row_weights = (self._departures[rows] / normalisers)[:, None]

@@ -15,7 +15,7 @@ from mcesid.logs.folds import held_out_shares
 from mcesid.logs.transitions import Transitions
 from mcesid.optimise.tuning import Fold, tune_penalties
 from mcesid.tabular.features.affinity import Affinity
-from mcesid.tabular.fitting.likelihood import Likelihood, side_by_side
+from mcesid.tabular.fitting.likelihood import Likelihood, concurrent_fits
 from mcesid.tabular.fitting.similarity import moves_between
 
 _FOLDS = 4
@@ -68,7 +68,7 @@ class Validation:
             initial_penalties * np.where(is_fixed, 1.0, _MIN_PENALTY_FACTOR),
             initial_penalties * np.where(is_fixed, 1.0, _MAX_PENALTY_FACTOR),
         )
-        self.threads = min(side_by_side(likelihood.features, likelihood.team), max(len(self), 1))
+        self.threads = min(concurrent_fits(likelihood.features, likelihood.team), max(len(self), 1))
         if self.threads > 1:
             self._set_likelihoods([likelihood.copy_for(make_team(1)) for _ in range(len(self))])
         else:
