@@ -38,6 +38,7 @@ class LoggedRewards:
     ending: Ints  # 0 if the episode went on, and else one more than its outcome
     reward: Floats
     count: Floats
+    scatter: Floats  # the squared deviations that were averaged away, if the steps were counted
 
     @classmethod
     def of(cls, transitions: Transitions) -> "LoggedRewards | None":
@@ -49,14 +50,20 @@ class LoggedRewards:
         ):
             return None
         last_rows = transitions.last_state * len(transitions.actions) + transitions.last_action
+        reward = np.append(transitions.reward, transitions.last_reward)
+        count = np.append(transitions.count, transitions.weight)
+        is_known = ~np.isnan(reward) & (count > 0)
+        # Only the total scatter is kept, so it is shared by degrees of freedom.
+        repeats = (count - 1).clip(min=0) * is_known
         steps = cls(
             row=np.append(transitions.row, last_rows),
             next=np.append(transitions.next, np.full_like(last_rows, -1)),
             ending=np.append(ending_codes(transitions), np.zeros_like(last_rows)),
-            reward=np.append(transitions.reward, transitions.last_reward),
-            count=np.append(transitions.count, transitions.weight),
+            reward=reward,
+            count=count,
+            scatter=transitions.reward_scatter * ratio(repeats, repeats.sum()),
         )
-        return steps.where(~np.isnan(steps.reward) & (steps.count > 0))
+        return steps.where(is_known)
 
     def where(self, is_kept: Bools) -> "LoggedRewards | None":
         if not is_kept.any():
@@ -66,20 +73,20 @@ class LoggedRewards:
 
 def learn_reward(transitions: Transitions) -> SeparableReward | None:
     """Steps that end an episode are often paid by other rules, so they are modelled apart."""
-    payments = LoggedRewards.of(transitions)
-    if payments is None:
+    logged = LoggedRewards.of(transitions)
+    if logged is None:
         return None
     states = len(transitions.states)
     actions = len(transitions.actions)
 
-    continuing = payments.where(payments.ending == 0)
+    continuing = logged.where(logged.ending == 0)
     if continuing is None:
         for_row = np.zeros((states, actions))
         on_arrival = np.zeros(states)
     else:
         for_row, on_arrival = _fit_additive(continuing, continuing.next, states, (states, actions))
 
-    ending = payments.where(payments.ending > 0)
+    ending = logged.where(logged.ending > 0)
     on_ending = None
     if ending is not None:
         outcomes = len(transitions.outcomes or [ENDED])
@@ -89,7 +96,7 @@ def learn_reward(transitions: Transitions) -> SeparableReward | None:
 
 
 def _fit_additive(
-    payments: LoggedRewards, arrivals: Ints, levels: int, shape: tuple[int, int]
+    logged: LoggedRewards, arrivals: Ints, levels: int, shape: tuple[int, int]
 ) -> tuple[Floats, Floats]:
     """The reward for each row [S, A], and for each of the `levels` that `arrivals` can take.
 
@@ -97,17 +104,17 @@ def _fit_additive(
     """
     states, actions = shape
     # Steps with the same row and arrival make a cell, and only the cells' means are regressed.
-    keys, cell_of_step = distinct(payments.row * (levels + 1) + arrivals + 1)
+    keys, cell_of_step = distinct(logged.row * (levels + 1) + arrivals + 1)
     cell_rows = keys // (levels + 1)
     cell_arrivals = keys % (levels + 1) - 1
-    cell_counts = totals(cell_of_step, payments.count, len(keys))
-    mean = float(np.average(payments.reward, weights=payments.count))
-    cell_means = totals(cell_of_step, payments.count * (payments.reward - mean), len(keys))
+    cell_counts = totals(cell_of_step, logged.count, len(keys))
+    mean = float(np.average(logged.reward, weights=logged.count))
+    cell_means = totals(cell_of_step, logged.count * (logged.reward - mean), len(keys))
     cell_means /= cell_counts
-    within_squares = float(
-        payments.count @ (payments.reward - mean - cell_means[cell_of_step]) ** 2
-    )
-    total_squares = float(payments.count @ (payments.reward - mean) ** 2)
+    deviations = logged.reward - mean
+    scatter = logged.scatter.sum()
+    within_squares = float(scatter + logged.count @ (deviations - cell_means[cell_of_step]) ** 2)
+    total_squares = float(scatter + logged.count @ deviations**2)
 
     indicators = {
         "action": one_hot(cell_rows % actions, actions),
