@@ -2,6 +2,7 @@
 
 import pytest
 
+from mcesid import __version__
 from mcesid.cli.main import COMMANDS, main
 
 
@@ -23,3 +24,12 @@ def test_each_command_prints_its_help(capsys, command):
     text = printed_help(capsys, command)
     assert text.startswith(f"usage: mcesid {command}")
     assert "%%" not in text
+
+
+@pytest.mark.parametrize(
+    ("flag", "beginning"), [("-h", "usage: mcesid"), ("--version", f"mcesid {__version__}")]
+)
+def test_the_program_describes_itself(capsys, flag, beginning):
+    with pytest.raises(SystemExit, match="0"):
+        main([flag])
+    assert capsys.readouterr().out.startswith(beginning)
