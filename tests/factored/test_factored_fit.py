@@ -15,6 +15,7 @@ from helpers import STANDARD_ERRORS
 from mcesid import InputError, McesidWarning, factored
 from mcesid.factored import active_set, search
 
+SUMMATION_ORDER = 1e-14
 ROUNDING = 1e-9
 NOISE_BITS = 0.005
 EXCESS_BITS = 0.03  # over the truth: some sixty parameters on 4,000 rows cost 0.01
@@ -178,7 +179,9 @@ def test_a_saved_model_answers_alike(rng, tmp_path):
     model.save(tmp_path / "model.mcesid")
     for other in (mcesid.load(tmp_path / "model.mcesid"), pickle.loads(pickle.dumps(model))):
         assert other.summary() == model.summary()
-        assert other.log_loss(other.read_logs(tmp_path / "logs.csv")) == model.report.log_loss
+        loss = other.log_loss(other.read_logs(tmp_path / "logs.csv"))
+        assert loss == model.log_loss(logs_of(frame))
+        assert loss == pytest.approx(model.report.log_loss, rel=SUMMATION_ORDER)
         runs = (own.simulate("logged", horizon=4).to_frame() for own in (model, other))
         pd.testing.assert_frame_equal(*runs)
 
