@@ -20,7 +20,9 @@ def test_twelve_columns_of_ten_levels_stay_twelve_columns(rng):
             frame.assign(run=np.arange(400) // 8), observation=list(frame), episode="run", **options
         )
         columns = episodes_of(logs.split()[0]).observations.columns
-        assert [(own.name, len(own.axis)) for own in columns] == [(name, 10) for name in frame]
+        assert [(column.name, len(column.axis)) for column in columns] == [
+            (name, 10) for name in frame
+        ]
         assert "12 observation columns" in repr(logs)
         assert logs.to_frame().observation.tolist() == list(
             frame.itertuples(index=False, name=None)
@@ -52,7 +54,7 @@ def test_covariates_follow_their_rows(tmp_path):
     )
     rows = logs.select(episodes=1).to_frame()
     assert (rows.age.tolist(), rows.plan.tolist(), rows.day.diff()[1]) == ([30, 31], ["x", "x"], 1)
-    assert [own.axis and own.axis.labels for own in episodes_of(logs).covariates] == [
+    assert [column.axis and column.axis.labels for column in episodes_of(logs).covariates] == [
         None,
         [7, 90],
         ["x", "y"],
