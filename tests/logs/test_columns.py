@@ -168,3 +168,9 @@ def test_cells_that_look_like_something_else(tmp_path):
     assert (logs.episodes, transitions(logs)) == (["# 2", "no 7"], [(0, 0, 1), (1, 0, 0)])
     path.write_text("s,'=act\n0,1\n1,0\n0,\n")
     assert mcesid.read_logs(path, observation="s", action="=act").actions == [0, 1]
+
+
+def test_the_empty_column_of_a_next_state_is_named():
+    frame = pd.DataFrame({"x": [0, 1], "y": [0, 1], "x2": [1, 0], "y2": [1, None]})
+    with pytest.warns(McesidWarning, match="column 'y2' of row 1"):
+        Logs.from_frame(frame, observation=["x", "y"], next_observation=["x2", "y2"])

@@ -221,3 +221,19 @@ def test_there_is_no_clock_without_exactly_one_step_column(step, tmp_path):
     assert clock_of(frame, step=step) is None
     reduced = mcesid.reduce_logs(written(frame, tmp_path, 2), **MONTHS | {"step": step})
     assert transitions_of(reduced).clock is None
+
+
+@pytest.mark.parametrize("empty_row", [1, 3])
+@pytest.mark.parametrize("by_parts", [False, True])
+def test_an_empty_count_is_named_and_leaves_the_period_alone(empty_row, by_parts, tmp_path):
+    frame = pd.DataFrame({"id": 0, "m": [0, 1, 2, 3, 10, 11, 12], "state": 0, "to": 0, "n": 1.0})
+    frame.loc[empty_row, "n"] = np.nan
+    source = written(frame, tmp_path, 2) if by_parts else frame
+    read = mcesid.reduce_logs if by_parts else Logs.from_frame
+    with pytest.warns(McesidWarning) as warned:
+        logs = read(source, **MONTHS, next_observation="to", count="n")
+    of_gaps, of_cells = (str(warning.message) for warning in warned)
+    assert "split at 1 gap in" in of_gaps
+    assert "The usual step is 1." in of_gaps
+    assert f"1 empty cell, the first in column 'n' of episode 0, step {empty_row}" in of_cells
+    assert logs.n_transitions == 6

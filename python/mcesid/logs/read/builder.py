@@ -12,7 +12,7 @@ from mcesid.logs.columns import ColumnGroup, TypedColumn
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.read.cells import read_labels
 from mcesid.logs.read.keywords import Keywords, as_list
-from mcesid.logs.read.row_flags import previous
+from mcesid.logs.read.row_flags import RowFlag, has, previous
 from mcesid.logs.read.rules import EpisodeRules, RowRoles
 from mcesid.logs.read.table import Column, Table
 from mcesid.logs.read.typed_columns import as_group, read_covariates, warn_of_filled_ranges
@@ -68,7 +68,14 @@ class EpisodeBuilder:
             if not column.is_present[position]:
                 return column.name
         # What is left is a table of whole transitions.
-        return str(as_list(self.rules.keywords.next_observation)[0])
+        keywords = self.rules.keywords
+        if not has(self.rules.flags[row], RowFlag.HAS_STATE):
+            return str(keywords.count)
+        next_position = position + len(self.table.frame)
+        is_present = [column.is_present[next_position] for column in self.states]
+        next_columns = as_list(keywords.next_observation)
+        # A lone column of tuples holds all the columns of the state.
+        return str(next_columns[is_present.index(False) if len(next_columns) > 1 else 0])
 
     def build(
         self,

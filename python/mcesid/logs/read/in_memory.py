@@ -156,9 +156,10 @@ def _rules_for(
     terminated = read_terminated(table, keywords)[positions]
     truncated = read_truncated(table, keywords)[positions]
     counts = read_counts(table, keywords)
-    if counts is not None:
-        counts = counts[positions]
     has_state = all_present(states, len(states[0].values))
+    if counts is not None:
+        has_state[:row_count] &= ~np.isnan(counts)  # a row with no count is of no more use
+        counts = counts[positions]
     # Any next states follow the table's rows.
     next_rows = slice(row_count if keywords.has_whole_transitions else 0, None)
     compared_states = states if keywords.has_whole_transitions or terminated.any() else []
@@ -178,6 +179,8 @@ def _rules_for(
 
     if counts is None:
         counts = np.broadcast_to(1.0, len(positions))
+    else:
+        counts[np.isnan(counts)] = 1  # its interval and its empty cell were still seen once
     describe_row = partial(_describe_row, table, keywords, order)
     if order.steps is None:
         steps_to_next = np.ones(len(positions), dtype=np.int64)

@@ -21,7 +21,7 @@ class RowFlag(IntFlag):
     REPEAT = auto()  # of the terminated row before it
     BEFORE_REPEAT = auto()
     CHAINED = auto()  # a whole transition that leaves from where the last one arrived
-    HAS_STATE = auto()
+    HAS_STATE = auto()  # and a count, if the table has those
     HAS_ACTION = auto()
 
 

@@ -188,7 +188,7 @@ class EpisodeRules:
 
     def warn_of_losses(self, by_action: bool, empty_column_of: Callable[[int], str]) -> None:
         """Of empty cells, of repeated endings, and of rows that follow an ending."""
-        counts = np.nan_to_num(self.counts, nan=1.0)
+        counts = self.counts
         boundaries = self._boundaries(self.flags, by_action)
         is_surplus = boundaries.is_surplus
 
@@ -217,7 +217,7 @@ class EpisodeRules:
 
     def _is_incomplete(self, boundaries: _Boundaries, by_action: bool) -> Bools:
         """Whether each row lacks a cell that it needs."""
-        is_incomplete = ~has(self.flags, RowFlag.HAS_STATE) | np.isnan(self.counts)
+        is_incomplete = ~has(self.flags, RowFlag.HAS_STATE)
         lacks_action = ~has(self.flags, RowFlag.HAS_ACTION)
         if not self.keywords.has_whole_transitions:
             return is_incomplete | (lacks_action & ~boundaries.closes_segment)
