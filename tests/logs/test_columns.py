@@ -174,3 +174,33 @@ def test_the_empty_column_of_a_next_state_is_named():
     frame = pd.DataFrame({"x": [0, 1], "y": [0, 1], "x2": [1, 0], "y2": [1, None]})
     with pytest.warns(McesidWarning, match="column 'y2' of row 1"):
         Logs.from_frame(frame, observation=["x", "y"], next_observation=["x2", "y2"])
+
+
+BINNED = pd.DataFrame({"x": [0.0, 1.5, 3.0, 0.5], "y": [0, 1, 0, 1], "u": [0.0, 1.0, 0.2, 0.9]})
+
+
+@pytest.mark.parametrize(
+    "conflict",
+    [
+        {"state_space": 4},
+        {"state_space": 2},
+        {"state_space": [2, 1, 0]},
+        {"state_space": 3, "bin_labels": "values"},
+        {"state_space": (4, 2), "observation": ["x", "y"]},
+        {"action_space": 3},
+    ],
+)
+def test_a_space_that_differs_from_the_bins_is_refused(conflict):
+    keywords = {"observation": "x", "action": "u", "bins": {"x": 3, "u": 2}} | conflict
+    with pytest.raises(InputError, match=r"bins= cuts column .* leave \w+_space= out"):
+        Logs.from_frame(BINNED, **keywords)
+
+
+def test_a_space_may_repeat_the_bins_and_widen_another_column():
+    logs = Logs.from_frame(BINNED, observation=["x", "y"], bins={"x": 3}, state_space=(3, 4))
+    assert logs.states == list(np.ndindex(3, 4))
+    midpoints = [0.5, 1.5, 2.5]
+    logs = Logs.from_frame(
+        BINNED, observation="x", bins=3, bin_labels="values", state_space=midpoints
+    )
+    assert logs.to_frame().observation.tolist() == [0.5, 1.5, 2.5, 0.5]

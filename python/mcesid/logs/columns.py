@@ -13,7 +13,7 @@ from mcesid.base.arrays import AnyArray, Bools, Ints
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError, listing
 from mcesid.spaces.declared import declare, require_room
-from mcesid.spaces.labels import plain, sort_order
+from mcesid.spaces.labels import identity, plain, sort_order
 from mcesid.spaces.space import Axis, Space
 
 # A product of columns that is larger than this, and mostly unseen, is not a grid.
@@ -117,9 +117,18 @@ def _ranks(axis: Axis) -> Ints:
     return np.append(np.argsort(sort_order(axis.labels)), -1)
 
 
-def _with_bins_of(axis: Axis, column: TypedColumn) -> Axis:
-    if not column.axis:
+def _with_bins_of(axis: Axis, column: TypedColumn, role: str) -> Axis:
+    """A declared axis takes a column's edges by position, so it must list just those bins."""
+    if column.axis is None or column.axis.edges is None:
         return axis
+    if len(axis) != len(column.axis) or list(map(identity, axis.labels)) != list(
+        column.axis.labels
+    ):
+        raise InputError(
+            f"bins= cuts column {column.name!r} into the {role}s {listing(column.axis.labels)}, "
+            f"but {role}_space= gives it {listing(axis.labels)}. Every bin is included already, "
+            f"so leave {role}_space= out, or make it list those bins in order."
+        )
     return replace(axis, edges=column.axis.edges, bin_labels=column.axis.bin_labels)
 
 
@@ -172,10 +181,14 @@ class ColumnGroup:
         labels = [list(map(plain, column.take(examples).labels())) for column in self.columns]
         seen = list(zip(*labels, strict=True)) if len(labels) > 1 else labels[0]
         space = replace(declare(self.role, declared, seen), names=self.names)
+        if len(space.axes) == len(self.columns):
+            axes = tuple(
+                _with_bins_of(axis, column, self.role)
+                for axis, column in zip(space.axes, self.columns, strict=True)
+            )
+            space = replace(space, axes=axes)
         # From positions among the examples to positions in the space.
         positions = np.append(space.indices_of_columns(labels), -1)[positions]
-        if len(space.axes) == len(self.columns):
-            space = replace(space, axes=tuple(map(_with_bins_of, space.axes, self.columns)))
         return ColumnGroup.in_space(space, positions)
 
     @cached_property
