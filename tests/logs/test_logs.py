@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mcesid
-from helpers import random_logs, transitions
+from helpers import random_logs, transitions, written
 from mcesid import InputError, Logs, McesidWarning
 
 SAME_FIT = 1e-9
@@ -150,3 +150,33 @@ def test_equal_episodes_are_split_at_random():
     logs = mcesid.Logs.from_arrays(np.tile([[0, 0], [0, 1]], (1000, 1)))
     _, test = logs.split(0.5)
     assert 450 < transitions(test).count((0, 0, 1)) < 550
+
+
+@pytest.mark.filterwarnings("ignore:The record was split")
+@pytest.mark.parametrize(
+    ("keywords", "need"),
+    [
+        ({"missing": [0, 1]}, "an observation"),
+        ({"missing": [0, 1], "state_space": 3}, "an observation"),
+        ({"next_observation": "empty"}, "a next observation"),
+        ({"next_observation": "to", "action": "empty"}, "an action"),
+        ({"next_observation": "to", "count": "zero"}, "a count above 0"),
+    ],
+)
+def test_logs_with_no_usable_row_are_refused(keywords, need, tmp_path):
+    frame = pd.DataFrame({"s": [0, 1], "to": [1, 0], "zero": 0, "empty": np.nan})
+    message = f"no usable row: each needs .*{need}.* Fill those in"
+    with pytest.raises(InputError, match=message):
+        Logs.from_frame(frame, observation="s", **keywords)
+    with pytest.raises(InputError, match=message):
+        mcesid.reduce_logs(written(frame, tmp_path, 2), observation="s", **keywords)
+
+
+@pytest.mark.parametrize("action_space", [None, 2])
+def test_logs_of_first_observations_alone_hold_no_transition(action_space, rng):
+    frame = pd.DataFrame({"e": [0, 1], "t": 0, "s": [0, 1], "a": np.nan})
+    logs = Logs.from_frame(frame, **STEPPED, action_space=action_space)
+    assert logs.states == [0, 1]
+    for use in (mcesid.fit, mcesid.fit(random_logs(rng)).log_loss):
+        with pytest.raises(InputError, match="no transition"):
+            use(logs)

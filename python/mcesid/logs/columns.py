@@ -42,7 +42,7 @@ class TypedColumn:
         """With no value in the other rows."""
         if is_kept.all():
             return self
-        no_value = -1 if self.axis else np.nan
+        no_value = np.nan if self.axis is None else -1
         return replace(self, values=np.where(is_kept, self.values, no_value))
 
     def labels(self) -> AnyArray:

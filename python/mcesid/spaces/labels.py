@@ -54,6 +54,8 @@ def fold_name(name: object) -> str:
 
 def are_tuples(labels: Sequence[Label]) -> bool:
     """Whether every label spans the same number of columns, and more than one."""
+    if len(labels) == 0:
+        return False
     return all(isinstance(label, tuple) and len(label) == len(labels[0]) > 1 for label in labels)
 
 

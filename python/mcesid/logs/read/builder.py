@@ -89,6 +89,8 @@ class EpisodeBuilder:
     ) -> Episodes:
         """Each array has a value for each sorted row."""
         roles = self.roles
+        if not is_kept.any():
+            raise InputError(self._why_no_row_is_usable())
         rows = self._segment_rows(is_kept, continues)
         observations = self._observations(rows)
         actions = self._actions(rows)
@@ -128,6 +130,20 @@ class EpisodeBuilder:
             weight=self.rules.counts[rows.first],
             reading=self.rules.keywords.reading(observations, actions, self.by_action),
             is_start_known=roles.is_start_known,
+        )
+
+    def _why_no_row_is_usable(self) -> str:
+        keywords = self.rules.keywords
+        needs = ["an observation"]
+        if keywords.has_whole_transitions:
+            if self.actions:
+                needs.append("an action")
+            needs.append("a next observation")
+        if keywords.count is not None:
+            needs.append("a count above 0")
+        return (
+            f"The logs have no usable row: each needs {' and '.join(needs)}, with no empty cell. "
+            "Fill those in, or check the columns that are named and the labels in missing=."
         )
 
     def _segment_rows(self, is_kept: Bools, continues: Bools) -> _SegmentRows:
