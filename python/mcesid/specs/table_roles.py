@@ -1,6 +1,7 @@
 """Which column of a policy's or a reward's table holds what."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
@@ -15,123 +16,206 @@ _KEY_NAMES = {
     "next": ("next_state", "next_observation"),
     "outcome": ("outcome",),
 }
-_NOTES = "logged_action", "times_logged"  # of a plan's table
+# A plan's table can be given back as a policy, and these of its columns are only remarks.
+_REMARK_PREFIXES = "logged_action", "times_logged"
 
 
 @dataclass(frozen=True)
 class TableKind:
+    """What a table may hold. Its keys are labels from `spaces`, and its value is a number."""
+
     name: str
     spaces: dict[str, Space]  # by role, in the order that unnamed columns take them
     value_names: tuple[str, ...]
     needed: tuple[str, ...] = ()  # roles; with any, the value is optional
 
+    @property
+    def needs_value(self) -> bool:
+        return not self.needed
+
 
 @dataclass(frozen=True)
 class Roles:
-    keys: dict[str, list[int]]
+    """What each column holds. Columns go by position."""
+
+    keys: dict[str, list[int]]  # by role
     value: int | None = None
-    by_action: dict[int, int] = field(default_factory=dict)  # a wide table's columns
+    action_by_column: dict[int, int] = field(default_factory=dict)  # only in a wide table
     assumed: tuple[str, ...] = ()  # the roles that were taken by position
     ignored: tuple[int, ...] = ()
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether there is a column of values for each action."""
+        return bool(self.action_by_column)
+
 
 def spelt(title: object) -> str:
+    """In lower case, with underscores between words."""
     return "_".join(str(title).lower().split())
-
-
-def _named_keys(titles: list[str], kind: TableKind) -> dict[str, list[int]]:
-    named = {}
-    for role, space in kind.spaces.items():
-        prefix = "next_" * (role == "next")
-        own = [prefix + spelt(name) for name in space.columns(np.zeros(0, dtype=np.int64))]
-        if not set(own) <= set(titles):
-            own = [title for title in titles if title in _KEY_NAMES[role]]
-        if len(own) in (1, space.width):  # one column may hold tuples
-            named[role] = [titles.index(title) for title in own]
-    return named
-
-
-def _share_known(table: Table, columns: list[int], space: Space) -> float:
-    """Of the distinct cells of the first column, as labels of the space's first."""
-    axis = space.levels(0)[0] if space.width > 1 else space.axes[0]
-    cells = read_labels(table, columns[0], ()).labels
-    return float(np.mean([axis.find(cell) >= 0 or ".." in str(cell) for cell in cells] or [False]))
 
 
 def find_roles(table: Table, kind: TableKind) -> Roles:
     """By name where a column has a role's name, and else by position among the rest."""
-    frame, titles = table.frame, list(map(spelt, table.frame.columns))
-    keys = _named_keys(titles, kind)
-    taken = {index for own in keys.values() for index in own}
-    left = [
-        index
-        for index, title in enumerate(titles)
-        if (
-            index not in taken
-            and not title.startswith(_NOTES)
-            and frame.iloc[:, index].notna().any()
-        )
-        or (index not in taken and title in kind.value_names)
-    ]
-    actions, states = kind.spaces.get("action"), kind.spaces["state"]
-    if actions is not None and "action" not in keys:
-        wide = {index: code for index in left if (code := actions.find(frame.columns[index])) >= 0}
-        rest = [index for index in left if index not in wide]
-        if wide and not set(kind.value_names) & {titles[index] for index in rest}:
-            if "state" not in keys and len(rest) >= states.width:
-                keys, rest = keys | {"state": rest[: states.width]}, rest[states.width :]
-            return Roles(keys, by_action=wide, ignored=tuple(rest))
+    titles = [spelt(title) for title in table.frame.columns]
+    named_keys = _named_keys(titles, kind)
+    candidates = _candidate_columns(table, titles, named_keys, kind)
+    value_columns = [column for column in candidates if titles[column] in kind.value_names]
+    wide_roles = _wide_roles(table, kind, named_keys, candidates, value_columns)
+    if wide_roles is not None:
+        return wide_roles
+    named_value = value_columns[0] if value_columns else None
+    return _long_roles(table, kind, named_keys, candidates, named_value)
 
-    value = next((index for index in left if titles[index] in kind.value_names), None)
-    # A key may stand after a named value only if there would be none without it.
-    free = [
-        index for index in left if index != value and (value is None or index < value or not keys)
-    ]
-    assumed = []
+
+def _named_keys(titles: list[str], kind: TableKind) -> dict[str, list[int]]:
+    """The columns that are titled as those of the logs were, or else with a role's name."""
+    keys = {}
     for role, space in kind.spaces.items():
-        own, spare = free[: space.width], value is None and not kind.needed
-        if role in keys or role == "outcome" or len(free) < space.width + spare:
+        prefix = "next_" if role == "next" else ""
+        names = [prefix + spelt(name) for name in space.columns(np.zeros(0, dtype=np.int64))]
+        if not set(names) <= set(titles):
+            names = [title for title in titles if title in _KEY_NAMES[role]]
+        if len(names) in (1, space.width):  # one column may hold tuples
+            keys[role] = [titles.index(name) for name in names]
+    return keys
+
+
+def _key_columns(keys: dict[str, list[int]]) -> set[int]:
+    return set(chain.from_iterable(keys.values()))
+
+
+def _candidate_columns(
+    table: Table, titles: list[str], named_keys: dict[str, list[int]], kind: TableKind
+) -> list[int]:
+    """The columns that may yet take a role: not the named keys, remarks or empty columns."""
+    key_columns = _key_columns(named_keys)
+    candidates = []
+    for column, title in enumerate(titles):
+        if column in key_columns:
             continue
-        if role in kind.needed or not keys or value is None or _share_known(table, own, space):
-            keys[role], free = own, free[space.width :]
-            assumed.append(role)
-    if value is None:
-        numeric = [index for index in free if read_readings(table, index, ()) is not None]
-        value = next(iter(numeric if kind.needed else numeric or free), None)
-    used = {value, *(index for own in keys.values() for index in own)}
-    return Roles(keys, value, {}, tuple(assumed), tuple(i for i in left if i not in used))
+        is_remark = title.startswith(_REMARK_PREFIXES)
+        is_empty = table.frame.iloc[:, column].isna().all()
+        if title in kind.value_names or not (is_remark or is_empty):
+            candidates.append(column)
+    return candidates
 
 
-def reading_of(table: Table, kind: TableKind, roles: Roles) -> str:
-    """The roles assumed and the names understood, for a message."""
-    titles = list(table.frame.columns)
-    found = [
-        f"{listing(titles[index] for index in own)} as the "
-        f"{'next state' if role == 'next' else role}"
-        for role, own in roles.keys.items()
-    ]
-    if roles.value is not None:
-        found.append(f"{titles[roles.value]!r} as the {kind.value_names[0]}")
-    names = [
-        *(_KEY_NAMES[role][0] for role in kind.spaces),
-        *kind.value_names[:2],
-        *dict.fromkeys(name for space in kind.spaces.values() for name in space.names),
-    ]
-    return (
-        f"{kind.name} is read with {', '.join(found) or 'no roles'}. The names understood are "
-        f"{listing(names, 20)}; name the columns so."
+def _wide_roles(
+    table: Table,
+    kind: TableKind,
+    named_keys: dict[str, list[int]],
+    candidates: list[int],
+    value_columns: list[int],
+) -> Roles | None:
+    """None unless some titles are actions, and no other column is named as the action or value."""
+    actions = kind.spaces.get("action")
+    if actions is None or "action" in named_keys:
+        return None
+    action_by_column = {}
+    others = []
+    for column in candidates:
+        action = actions.find(table.frame.columns[column])
+        if action >= 0:
+            action_by_column[column] = action
+        else:
+            others.append(column)
+    if not action_by_column or set(others) & set(value_columns):
+        return None
+
+    keys = dict(named_keys)
+    state_width = kind.spaces["state"].width
+    if "state" not in keys and len(others) >= state_width:
+        keys["state"] = others[:state_width]
+        others = others[state_width:]
+    return Roles(keys, action_by_column=action_by_column, ignored=tuple(others))
+
+
+def _long_roles(
+    table: Table,
+    kind: TableKind,
+    named_keys: dict[str, list[int]],
+    candidates: list[int],
+    named_value: int | None,
+) -> Roles:
+    """Each role that no title names takes the next free columns, and then the value takes one."""
+    free = [column for column in candidates if column != named_value]
+    if named_value is not None and named_keys:
+        # A key may stand after a named value only if there would be none without it.
+        free = [column for column in free if column < named_value]
+    reserved_for_value = 1 if named_value is None and kind.needs_value else 0
+
+    keys = dict(named_keys)
+    for role, space in kind.spaces.items():
+        if role in keys or role == "outcome" or len(free) < space.width + reserved_for_value:
+            continue
+        is_optional = role not in kind.needed and bool(keys) and named_value is not None
+        if is_optional and _share_of_known_labels(table, free[0], space) == 0:
+            continue
+        keys[role] = free[: space.width]
+        free = free[space.width :]
+
+    value = _unnamed_value(table, kind, free) if named_value is None else named_value
+    used = {value, *_key_columns(keys)}
+    return Roles(
+        keys,
+        value,
+        assumed=tuple(role for role in keys if role not in named_keys),
+        ignored=tuple(column for column in candidates if column not in used),
     )
 
 
-def warn_of_doubts(table: Table, kind: TableKind, roles: Roles) -> None:
-    actions = kind.spaces.get("action")
+def _unnamed_value(table: Table, kind: TableKind, free: list[int]) -> int | None:
+    """The first numeric column. Failing that, any will do to report why the value is no number."""
+    numeric = [column for column in free if read_readings(table, column, ()) is not None]
+    if numeric:
+        return numeric[0]
+    return free[0] if free and kind.needs_value else None
+
+
+def _share_of_known_labels(table: Table, column: int, space: Space) -> float:
+    """The share of a column's distinct cells that are ranges or labels of a space's first axis."""
+    axis = space.levels(0)[0] if space.width > 1 else space.axes[0]
+    cells = read_labels(table, column, ()).labels
+    if not cells:
+        return 0.0
+    return sum(axis.find(cell) >= 0 or ".." in str(cell) for cell in cells) / len(cells)
+
+
+def describe_roles(table: Table, kind: TableKind, roles: Roles) -> str:
+    """The roles assumed and the names understood, for a message."""
+    titles = list(table.frame.columns)
+    phrases = []
+    for role, columns in roles.keys.items():
+        noun = "next state" if role == "next" else role
+        phrases.append(f"{listing(titles[column] for column in columns)} as the {noun}")
+    if roles.value is not None:
+        phrases.append(f"{titles[roles.value]!r} as the {kind.value_names[0]}")
+    role_names = [_KEY_NAMES[role][0] for role in kind.spaces]
+    logged_names = dict.fromkeys(name for space in kind.spaces.values() for name in space.names)
+    understood = [*role_names, *kind.value_names[:2], *logged_names]
+    return (
+        f"{kind.name} is read with {', '.join(phrases) or 'no roles'}. The names understood are "
+        f"{listing(understood, 20)}; name the columns so."
+    )
+
+
+def warn_of_ambiguous_columns(table: Table, kind: TableKind, roles: Roles) -> None:
+    """Of columns that are ignored, or that were taken by position and may hold the action."""
     if roles.ignored:
-        ignored = listing(table.frame.columns[index] for index in roles.ignored)
-        warn(f"Columns with no role are ignored: {ignored}. {reading_of(table, kind, roles)}")
-    elif actions is not None and any(
-        _share_known(table, roles.keys[role], actions) == 1
-        and any(isinstance(own, int) for own in read_labels(table, roles.keys[role][0], ()).labels)
-        for role in roles.assumed
-        if role not in kind.needed[1:]
-    ):
-        warn(f"Columns were taken by position. {reading_of(table, kind, roles)}")
+        ignored = listing(table.frame.columns[column] for column in roles.ignored)
+        warn(f"Columns with no role are ignored: {ignored}. {describe_roles(table, kind, roles)}")
+        return
+    actions = kind.spaces.get("action")
+    if actions is None:
+        return
+    # A needed role after the state is the action itself.
+    guessed = [roles.keys[role][0] for role in roles.assumed if role not in kind.needed[1:]]
+    if any(_could_be_numbered_actions(table, column, actions) for column in guessed):
+        warn(f"Columns were taken by position. {describe_roles(table, kind, roles)}")
+
+
+def _could_be_numbered_actions(table: Table, column: int, actions: Space) -> bool:
+    if _share_of_known_labels(table, column, actions) < 1:
+        return False
+    return any(isinstance(label, int) for label in read_labels(table, column, ()).labels)

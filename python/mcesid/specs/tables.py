@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats, Ints
+from mcesid.base.arrays import Bools, Floats, Ints
 from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.read.cells import read_labels, read_numbers
@@ -18,7 +18,13 @@ from mcesid.spaces.labels import identity
 from mcesid.spaces.space import Space
 from mcesid.specs.labelled import aligned_items, positions_of_index
 from mcesid.specs.ranges import expand_ranges
-from mcesid.specs.table_roles import Roles, TableKind, find_roles, reading_of, warn_of_doubts
+from mcesid.specs.table_roles import (
+    Roles,
+    TableKind,
+    describe_roles,
+    find_roles,
+    warn_of_ambiguous_columns,
+)
 
 
 def is_table(value: Any) -> bool:
@@ -41,79 +47,117 @@ def opened_table(source: Any, name: str) -> tuple[Table, "pd.Index[Any] | None"]
     elif not isinstance(source, pd.DataFrame):
         table = Table.from_frame(source)
     elif source.index.names == [None] and source.index.dtype.kind in "iu":
-        table, index = Table(source.reset_index(drop=True)), source.index
+        table = Table(source.reset_index(drop=True))
+        index = source.index
     else:
-        levels = source.index.to_frame(index=False)
-        titles = [
-            own if own is not None else f"index {i}" for i, own in enumerate(source.index.names)
-        ]
-        levels = levels.set_axis(titles, axis=1).drop(columns=source.columns, errors="ignore")
-        table = Table(pd.concat([levels, source.reset_index(drop=True)], axis=1))
+        table = Table(_with_index_as_columns(source))
     if len(table.frame) == 0:
         raise InputError(f"{name} has a header and no rows. Fill it in.")
     return table, index
 
 
-def _by_position(table: Table) -> Table:
-    """With no title that could be taken for a position."""
+def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """Apart from the levels that are columns already."""
+    titles = [
+        f"index {level}" if title is None else title
+        for level, title in enumerate(frame.index.names)
+    ]
+    levels = frame.index.to_frame(index=False).set_axis(titles, axis=1)
+    levels = levels.drop(columns=frame.columns, errors="ignore")
+    return pd.concat([levels, frame.reset_index(drop=True)], axis=1)
+
+
+def _without_integer_titles(table: Table) -> Table:
+    """So that no title could be taken for a position."""
     titles = [
         f"{title} " if isinstance(title, Integral) else title for title in table.frame.columns
     ]
     return replace(table, frame=table.frame.set_axis(titles, axis=1))
 
 
-def _states_of_rows(table: Table, index: "pd.Index[Any] | None", states: Space, name: str) -> Ints:
-    """For a table with no column of states."""
-    if index is None and len(table.frame) != len(states):
-        raise InputError(
-            f"{name} has {len(table.frame)} rows for {len(states)} states. Add a state column."
-        )
-    if index is None:
-        return np.arange(len(states))
-    found = positions_of_index(index, states)
-    return states.indices(index) if found is None else found
-
-
 def read_keyed(source: Any, kind: TableKind) -> Keyed:
     """Long, with a column for each role; or wide, with the state and a column for each action."""
-    titled, index = opened_table(source, kind.name)
-    name, titles, states = kind.name, titled.frame.columns, kind.spaces["state"]
-    table = _by_position(titled)
+    table, index = opened_table(source, kind.name)
+    titles = table.frame.columns
+    table = _without_integer_titles(table)
     if index is not None and len(titles) == 1 and kind.needed[-1:] == ("action",):
         roles = Roles({"action": [0]})
     else:
         roles = find_roles(table, kind)
-    lacks_state = "state" not in roles.keys and ("state" in kind.needed or not roles.keys)
-    lacks = set(kind.needed) - {"state", *roles.keys} or (roles.value is None and not kind.needed)
-    if not roles.by_action and (lacks or (lacks_state and index is None)):
+    if not roles.is_wide:
+        _require_long_table(table, titles, kind, roles, has_index=index is not None)
+
+    expanded, keys = _read_keys(table, kind, roles)
+    warn_of_ambiguous_columns(table, kind, roles)
+    if _lacks_state_column(kind, roles):
+        states = _states_of_rows(table, index, kind.spaces["state"], kind.name)
+        source_rows = table.frame.index.get_indexer(expanded.frame.index)
+        keys["state"] = states[source_rows]
+    if roles.is_wide:
+        return _melted(expanded, keys, roles.action_by_column, kind.name)
+    values = None if roles.value is None else _read_values(expanded, roles.value, kind.name)
+    return Keyed(keys, values)
+
+
+def _lacks_state_column(kind: TableKind, roles: Roles) -> bool:
+    """A table with no key at all is by state."""
+    return "state" not in roles.keys and ("state" in kind.needed or not roles.keys)
+
+
+def _require_long_table(
+    table: Table, titles: "pd.Index[Any]", kind: TableKind, roles: Roles, has_index: bool
+) -> None:
+    """It must have a header, and all the columns needed. `titles` are as the user gave them."""
+    lacks_state = _lacks_state_column(kind, roles) and not has_index
+    lacks_other_key = any(role not in roles.keys for role in kind.needed if role != "state")
+    lacks_value = kind.needs_value and roles.value is None
+    if lacks_state or lacks_other_key or lacks_value:
         raise InputError(
-            f"{name} has the columns {listing(titles)}, which are not enough. Under a header, it "
-            f"needs the state and what is given for it. {reading_of(table, kind, roles)}"
+            f"{kind.name} has the columns {listing(titles)}, which are not enough. Under a header, "
+            f"it needs the state and what is given for it. {describe_roles(table, kind, roles)}"
         )
-    if not roles.by_action and table.delimiter and isinstance(identity(titles[-1]), int | float):
-        raise InputError(f"{name} begins with {listing(titles)}. Add a header line above that.")
-    whole = table
+    if table.delimiter and isinstance(identity(titles[-1]), int | float):
+        raise InputError(
+            f"{kind.name} begins with {listing(titles)}. Add a header line above that."
+        )
+
+
+def _read_keys(table: Table, kind: TableKind, roles: Roles) -> tuple[Table, dict[str, Ints]]:
+    """The table with a row for each label of its ranges, and those rows' keys by role."""
     try:
         for role, columns in roles.keys.items():
             table = expand_ranges(table, columns, kind.spaces[role])
         keys = {
-            role: _positions(table, own, kind.spaces[role], name)
-            for role, own in roles.keys.items()
+            role: _read_positions(table, columns, kind.spaces[role], kind.name)
+            for role, columns in roles.keys.items()
         }
     except InputError as error:
+        if not roles.assumed:
+            raise
+        raise InputError(f"{error} {describe_roles(table, kind, roles)}") from None
+    return table, keys
+
+
+def _states_of_rows(table: Table, index: "pd.Index[Any] | None", states: Space, name: str) -> Ints:
+    """For a table with no column of states: from its index, or else from the rows' order."""
+    if index is not None:
+        positions = positions_of_index(index, states)
+        return states.indices(index) if positions is None else positions
+    if len(table.frame) != len(states):
         raise InputError(
-            f"{error} {reading_of(table, kind, roles) * bool(roles.assumed)}".strip()
-        ) from None
-    warn_of_doubts(whole, kind, roles)
-    if lacks_state:
-        keys["state"] = _states_of_rows(whole, index, states, name)[
-            whole.frame.index.get_indexer(table.frame.index)
-        ]
-    if not roles.by_action:
-        return Keyed(keys, None if roles.value is None else _numbers(table, roles.value, name))
-    keys = {role: np.tile(own, len(roles.by_action)) for role, own in keys.items()}
-    keys["action"] = np.repeat(list(roles.by_action.values()), len(table.frame))
-    return Keyed(keys, np.concatenate([_numbers(table, own, name) for own in roles.by_action]))
+            f"{name} has {len(table.frame)} rows for {len(states)} states. Add a state column."
+        )
+    return np.arange(len(states))
+
+
+def _melted(
+    table: Table, keys: dict[str, Ints], action_by_column: dict[int, int], name: str
+) -> Keyed:
+    """A wide table as a long one: all its rows for the first action, then for the next."""
+    keys = {role: np.tile(positions, len(action_by_column)) for role, positions in keys.items()}
+    keys["action"] = np.repeat(list(action_by_column.values()), len(table.frame))
+    values = [_read_values(table, column, name) for column in action_by_column]
+    return Keyed(keys, np.concatenate(values))
 
 
 def by_state(source: Any, states: Space, name: str) -> Floats:
@@ -122,48 +166,63 @@ def by_state(source: Any, states: Space, name: str) -> Floats:
         positions, items = aligned_items(source, states)
         values = as_floats(items, name).reshape(len(items), -1)
     elif is_table(source):
-        table, index = opened_table(source, name)
-        table = _by_position(table)
-        roles = find_roles(table, TableKind(name, {"state": states}, ("number",), ("state",)))
-        columns = [] if roles.assumed and index is not None else roles.keys.get("state", [])
-        if columns:
-            positions = _positions(table, columns, states, name)
-        else:
-            positions = _states_of_rows(table, index, states, name)
-        others = [own for own in range(table.frame.shape[1]) if own not in columns]
-        values = (
-            np.array([_numbers(table, own, name) for own in others]).reshape(-1, len(positions)).T
-        )
+        positions, values = _read_rows_by_state(source, states, name)
     else:
-        values, positions = as_floats(source, name), np.arange(len(states))
-        values = values[:, None] if values.ndim == 1 else values
+        positions = np.arange(len(states))
+        values = as_floats(source, name)
+        if values.ndim == 1:
+            values = values[:, None]
     if values.ndim != 2 or 0 in values.shape or len(values) != len(positions):
         raise InputError(f"{name} has shape {values.shape}; it must be ({len(states)}, numbers).")
     require_finite(values, name)
-    if (uses := np.bincount(positions, minlength=len(states))).min() != 1 or uses.max() != 1:
-        odd = int((uses != 1).argmax())
+    row_counts = np.bincount(positions, minlength=len(states))
+    if (row_counts != 1).any():
+        state = int((row_counts != 1).argmax())
         raise InputError(
-            f"{name} has {uses[odd]} rows for state {states.text(odd)}. Give one for each state."
+            f"{name} has {row_counts[state]} rows for state {states.text(state)}. Give one for "
+            "each state."
         )
     return values[np.argsort(positions)]
 
 
-def _refuse_blank(is_blank: Any, table: Table, name: str) -> None:
+def _read_rows_by_state(source: Any, states: Space, name: str) -> tuple[Ints, Floats]:
+    """Each row's state, and the numbers in its other columns."""
+    table, index = opened_table(source, name)
+    table = _without_integer_titles(table)
+    roles = find_roles(table, TableKind(name, {"state": states}, ("number",), ("state",)))
+    state_columns = roles.keys.get("state", [])
+    if roles.assumed and index is not None:
+        state_columns = []  # the index is a better guess than an unnamed column
+    if state_columns:
+        positions = _read_positions(table, state_columns, states, name)
+    else:
+        positions = _states_of_rows(table, index, states, name)
+    values_by_column = [
+        _read_values(table, column, name)
+        for column in range(table.frame.shape[1])
+        if column not in state_columns
+    ]
+    return positions, np.array(values_by_column).reshape(-1, len(positions)).T
+
+
+def _refuse_blank(is_blank: Bools, table: Table, name: str) -> None:
     if is_blank.any():
         raise InputError(
             f"{name} has an empty cell in {table.place(int(is_blank.argmax()))}. Fill it in."
         )
 
 
-def _numbers(table: Table, column: int, name: str) -> Floats:
+def _read_values(table: Table, column: int, name: str) -> Floats:
     numbers = read_numbers(table, column, ())
     _refuse_blank(np.isnan(numbers), table, name)
     return numbers
 
 
-def _positions(table: Table, columns: list[int], space: Space, name: str) -> Ints:
-    parts = [read_labels(table, column, ()) for column in columns]
-    _refuse_blank(np.any([part.codes < 0 for part in parts], axis=0), table, name)
-    return space.indices_of_columns(
-        [[part.labels[code] for code in part.codes.tolist()] for part in parts]
-    )
+def _read_positions(table: Table, columns: list[int], space: Space, name: str) -> Ints:
+    """The position in the space of each row's label."""
+    cells_by_column = [read_labels(table, column, ()) for column in columns]
+    _refuse_blank(np.any([cells.codes < 0 for cells in cells_by_column], axis=0), table, name)
+    labels_by_column = []
+    for cells in cells_by_column:
+        labels_by_column.append([cells.labels[code] for code in cells.codes.tolist()])
+    return space.indices_of_columns(labels_by_column)
