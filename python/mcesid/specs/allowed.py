@@ -30,21 +30,25 @@ def as_allowed(allowed: Any, spaces: Spaces) -> Bools:
 
     A state that a table or a mapping does not name may take any action.
     """
-    states, actions = spaces.states, spaces.actions
+    states = spaces.states
+    actions = spaces.actions
     mask = np.ones((len(states), len(actions)), dtype=bool)
     if is_table(allowed):
-        roles = {"state": states, "action": actions}
-        keyed = read_keyed(allowed, TableKind("allowed", roles, ("allowed",), tuple(roles)))
-        pairs = keyed.keys["state"], keyed.keys["action"]
-        is_listed = (
-            np.ones(len(pairs[0]), dtype=bool) if keyed.values is None else keyed.values != 0
+        kind = TableKind(
+            "allowed", {"state": states, "action": actions}, ("allowed",), ("state", "action")
         )
-        mask[pairs[0][is_listed]] = False
-        mask[pairs] = is_listed
+        keyed = read_keyed(allowed, kind)
+        listed_states = keyed.keys["state"]
+        is_allowed = np.ones(len(listed_states), dtype=bool)
+        if keyed.values is not None:
+            is_allowed = keyed.values != 0
+        # A state that is given an action may take only those given. Otherwise the rows forbid.
+        mask[listed_states[is_allowed]] = False
+        mask[listed_states, keyed.keys["action"]] = is_allowed
     elif isinstance(allowed, Mapping | pd.Series):
         for state, choices in zip(*aligned_items(allowed, states), strict=True):
-            is_one_action = isinstance(choices, tuple) and actions.find(choices) >= 0
-            listed = [choices] if is_one_action else as_list(choices)
+            is_single_action = isinstance(choices, tuple) and actions.find(choices) >= 0
+            listed = [choices] if is_single_action else as_list(choices)
             mask[state] = np.isin(np.arange(len(actions)), actions.indices(listed))
     elif callable(allowed):
         grid = Grid.of(spaces)

@@ -19,34 +19,35 @@ def positions_of_index(index: "pd.Index[Any]", space: Space) -> Ints | None:
 
     pandas' default index of 0, 1, 2... is no set of labels, unless the space has just those.
     """
-    found = np.array(list(map(space.find, index)), dtype=np.int64)
+    positions = np.array(list(map(space.find, index)), dtype=np.int64)
     if len(index) == len(space) and index.equals(pd.RangeIndex(len(space))):
-        is_own = np.array_equal(np.sort(found), index)
-        return found if is_own else np.arange(len(space))
-    return found if (found >= 0).all() else None
+        holds_the_labels = np.array_equal(np.sort(positions), index)
+        return positions if holds_the_labels else np.arange(len(space))
+    return positions if (positions >= 0).all() else None
 
 
 def keys_in(values: Labelled, space: Space) -> Ints | None:
     """The position of each key, or None if any is unknown."""
     if isinstance(values, pd.Series):
-        return positions_of_index(in_column_order(values.index, space), space)
-    found = np.array(list(map(space.find, values)), dtype=np.int64)
-    return found if (found >= 0).all() else None
+        return positions_of_index(_in_column_order(values.index, space), space)
+    positions = np.array(list(map(space.find, values)), dtype=np.int64)
+    return positions if (positions >= 0).all() else None
 
 
-def in_column_order(index: "pd.Index[Any]", space: Space) -> "pd.Index[Any]":
-    if isinstance(index, pd.MultiIndex) and sorted(map(str, index.names)) == sorted(
-        set(space.names)
-    ):
+def _in_column_order(index: "pd.Index[Any]", space: Space) -> "pd.Index[Any]":
+    """Levels that are named for the space's columns may come in any order."""
+    level_names = sorted(map(str, index.names))
+    if isinstance(index, pd.MultiIndex) and level_names == sorted(set(space.names)):
         return index.reorder_levels(space.names)
     return index
 
 
 def aligned_items(values: Labelled, space: Space) -> tuple[Ints, list[Any]]:
     """Positions and values. An unknown label is an error."""
-    labels, items = [key for key, _ in values.items()], [item for _, item in values.items()]
     positions = keys_in(values, space)
-    return space.indices(labels) if positions is None else positions, items
+    if positions is None:
+        positions = space.indices(values.keys())
+    return positions, [item for _, item in values.items()]
 
 
 def amounts_in(values: Labelled, space: Space, name: str) -> Floats:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from mcesid.base.arrays import Floats, ratio, totals
 from mcesid.base.checks import as_floats
 from mcesid.base.errors import InputError
-from mcesid.spaces.space import Spaces
+from mcesid.spaces.space import Space, Spaces
 from mcesid.specs.actions import normalised
 from mcesid.specs.labelled import amounts_in, keys_in
 from mcesid.specs.table_roles import TableKind
@@ -25,12 +25,9 @@ def as_start(spaces: Spaces, initial: Any, name: str = "initial") -> Floats:
 
     One state of a grid may be a mapping from column. None is uniform where states are not terminal.
     """
-    states, size = spaces.states, len(spaces.states)
-    if (
-        isinstance(initial, Mapping)
-        and set(initial) == set(states.names) != set()
-        and keys_in(initial, states) is None
-    ):
+    states = spaces.states
+    size = len(states)
+    if _is_state_by_column(initial, states):
         label = tuple(initial[column] for column in states.names)
         initial = label if len(label) > 1 else label[0]
     if initial is None:
@@ -38,7 +35,8 @@ def as_start(spaces: Spaces, initial: Any, name: str = "initial") -> Floats:
     elif isinstance(initial, Mapping | pd.Series):
         weights = amounts_in(initial, states, name)
     elif np.isscalar(initial) or (isinstance(initial, tuple) and states.find(initial) >= 0):
-        weights = np.eye(1, size, states.index(initial))[0]
+        weights = np.zeros(size)
+        weights[states.index(initial)] = 1.0
     elif is_table(initial):
         keyed = read_keyed(initial, TableKind(name, {"state": states}, ("probability", "share")))
         weights = totals(keyed.keys["state"], np.asarray(keyed.values), size)
@@ -47,3 +45,10 @@ def as_start(spaces: Spaces, initial: Any, name: str = "initial") -> Floats:
     if weights.shape != (size,):
         raise InputError(f"{name} has shape {weights.shape}; it must be {(size,)}, or a state.")
     return normalised(weights, lambda _: name)
+
+
+def _is_state_by_column(initial: Any, states: Space) -> bool:
+    """Whether it is a mapping whose keys are the state's columns, and are not themselves states."""
+    if not isinstance(initial, Mapping) or not states.names:
+        return False
+    return set(initial) == set(states.names) and keys_in(initial, states) is None

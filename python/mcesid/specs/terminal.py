@@ -37,6 +37,6 @@ def declared_terminal(states: Space, terminal: Any) -> Bools:
         return amounts_in(terminal, states, "terminal") > 0
     if isinstance(terminal, np.ndarray) and (terminal.dtype, terminal.shape) == (bool, mask.shape):
         return terminal.copy()
-    is_one_label = isinstance(terminal, tuple) and states.find(terminal) >= 0
-    mask[states.indices([terminal] if is_one_label else as_list(terminal))] = True
+    is_single_label = isinstance(terminal, tuple) and states.find(terminal) >= 0
+    mask[states.indices([terminal] if is_single_label else as_list(terminal))] = True
     return mask
