@@ -15,12 +15,12 @@ ArrayT = TypeVar("ArrayT", bound=AnyArray)
 
 
 def starts_of(lengths: AnyArray) -> Ints:
-    """Where each of several consecutive runs begins, and where the last ends."""
+    """Where each of several consecutive segments begins, and where the last ends."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def owners_of(lengths: AnyArray) -> Ints:
-    """The run that each item belongs to."""
+    """The segment that each item belongs to."""
     return np.repeat(np.arange(len(lengths)), lengths)
 
 
@@ -41,6 +41,7 @@ def find(sorted_keys: AnyArray, keys: AnyArray) -> Ints:
 
 
 def totals(groups: AnyArray, weights: AnyArray, size: int) -> Floats:
+    """The sum of the weights in each of at least `size` groups."""
     return np.bincount(groups, weights, size).astype(np.float64, copy=False)
 
 
@@ -58,7 +59,7 @@ def read_only(array: ArrayT) -> ArrayT:
 
 
 def draw(probabilities: Floats, rng: np.random.Generator) -> Ints:
-    """One column of each row."""
+    """A column for each row, sampled in proportion to its entries by the inverse CDF."""
     cumulative = probabilities.cumsum(axis=1)
     thresholds = rng.random(len(cumulative)) * cumulative[:, -1]
     drawn: Ints = (cumulative[:, :-1] <= thresholds[:, None]).sum(axis=1)
@@ -76,5 +77,9 @@ def shape_of(values: Any) -> tuple[int, ...]:
         return tuple(values.shape)
     if not isinstance(values, list | tuple | range):
         return ()
-    inner = () if isinstance(values, range) else set(map(shape_of, values))
-    return (len(values), *(next(iter(inner)) if len(inner) == 1 else ()))
+    if isinstance(values, range):
+        return (len(values),)
+    item_shapes = set(map(shape_of, values))
+    if len(item_shapes) != 1:
+        return (len(values),)
+    return (len(values), *item_shapes.pop())

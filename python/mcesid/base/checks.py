@@ -77,7 +77,7 @@ def require_finite(values: Floats, name: str) -> None:
     if not finite.all():
         place = np.unravel_index(int(finite.argmin()), values.shape)
         raise InputError(
-            f"{name} has {values[place]} at index {[int(i) for i in place]}. "
+            f"{name} has {values[place]} at index {list(map(int, place))}. "
             "Replace it with a finite number."
         )
 

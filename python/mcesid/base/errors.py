@@ -20,32 +20,34 @@ class McesidWarning(UserWarning):
     """The result is usable, but not all that was asked for."""
 
 
+_held_warnings: ContextVar[list[str] | None] = ContextVar("held warnings", default=None)
+# functools stands between a cached property and its caller.
+_INTERNAL_MODULES = "mcesid.", "functools"
+
+
 def warn(message: str) -> None:
     """Warn from the first caller outside the package."""
-    frame, level = inspect.currentframe(), 1
-    # functools stands between a cached property and its caller.
-    while frame is not None and frame.f_globals.get("__name__", "").startswith(
-        ("mcesid.", "functools")
-    ):
-        frame, level = frame.f_back, level + 1
-    if (held := _held.get()) is not None:
+    held = _held_warnings.get()
+    if held is not None:
         held.append(message)
-    else:
-        warnings.warn(message, McesidWarning, stacklevel=level)
-
-
-_held: ContextVar[list[str] | None] = ContextVar("held warnings", default=None)
+        return
+    frame = inspect.currentframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(_INTERNAL_MODULES):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, McesidWarning, stacklevel=level)
 
 
 @contextmanager
 def holding_warnings() -> Iterator[list[str]]:
     """Collects this thread's warnings. The standard library's way would take every thread's."""
     messages: list[str] = []
-    token = _held.set(messages)
+    token = _held_warnings.set(messages)
     try:
         yield messages
     finally:
-        _held.reset(token)
+        _held_warnings.reset(token)
 
 
 def listing(values: Iterable[object], most: int = 12) -> str:

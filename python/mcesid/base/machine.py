@@ -23,21 +23,27 @@ def usable_cpus() -> int:
     return _cpu_quota()
 
 
-def group_memory(root: Path = Path("/")) -> float:
-    """The least cap on this process's control group or any above it, in either version."""
-    groups, caps = {"": "/", "memory": "/"}, []
+def _control_groups(root: Path) -> dict[str, str]:
+    """This process's cgroup under each controller. That of cgroup v2 has the empty name."""
+    groups = {}
     with suppress(OSError):
-        lines = (root / "proc/self/cgroup").read_text().splitlines()
-        groups |= {
-            name: own[2]
-            for own in (line.split(":", 2) for line in lines)
-            for name in own[1].split(",")
-        }
-    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
-        group = Path(groups[controller].lstrip("/"))
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            for controller in controllers.split(","):
+                groups[controller] = group
+    return groups
+
+
+def group_memory(root: Path = Path("/")) -> float:
+    """The least cap on this process's control group or any above it, in cgroup v2 or v1."""
+    groups = _control_groups(root)
+    caps = []
+    for controller, file_name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
+        mount = root / "sys/fs/cgroup" / controller
+        group = Path(groups.get(controller, "/").lstrip("/"))
         for folder in (group, *group.parents):
             with suppress(OSError, ValueError):  # no such group, or "max"
-                caps.append(int((root / "sys/fs/cgroup" / controller / folder / name).read_text()))
+                caps.append(int((mount / folder / file_name).read_text()))
     return min(caps, default=math.inf)
 
 
@@ -53,5 +59,6 @@ def usable_memory() -> float:
 
     # Slurm states a job's memory as a limit on the resident set.
     kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_RSS
-    caps = [cap for kind in kinds if (cap := resource.getrlimit(kind)[0]) > 0]
+    soft_limits = [resource.getrlimit(kind)[0] for kind in kinds]
+    caps = [limit for limit in soft_limits if limit > 0]
     return min([_machine_memory(), *caps])

@@ -8,4 +8,4 @@ class Fields:
     """Pickles and copies a dataclass by its fields alone, leaving cached kernel objects behind."""
 
     def __getstate__(self: Any) -> dict[str, Any]:
-        return {own.name: getattr(self, own.name) for own in fields(self)}
+        return {field.name: getattr(self, field.name) for field in fields(self)}

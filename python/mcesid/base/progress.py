@@ -20,7 +20,8 @@ class _Blas:
     """BLAS's thread count is the process's: the first fit sets it, and the last restores it."""
 
     def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._users = 0
 
     @cached_property
     def _pools(self) -> ThreadpoolController:
@@ -31,7 +32,7 @@ class _Blas:
         with self._lock:
             if self._users == 0:
                 self._limit = self._pools.limit(limits=threads)
-                self._let_go()
+                self._release_controller()
             self._users += 1
         try:
             yield
@@ -40,20 +41,21 @@ class _Blas:
                 self._users -= 1
                 if self._users == 0:
                     self._limit.restore_original_limits()
-                    self._let_go()
+                    self._release_controller()
 
-    def _let_go(self) -> None:
+    def _release_controller(self) -> None:
         """threadpoolctl ignores other threads until the one that set a limit leaves a context."""
         with self._pools.limit():
             pass
 
-    def unlock(self) -> None:
+    def reset_lock(self) -> None:
+        """A forked child may inherit the lock from a thread that it does not have."""
         self._lock = threading.Lock()
 
 
 _blas = _Blas()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_blas.unlock)
+    os.register_at_fork(after_in_child=_blas.reset_lock)
 
 
 def blas_held_to(threads: int = 1) -> AbstractContextManager[None]:
