@@ -20,7 +20,7 @@ _BYTES_A_MANIFEST_BYTE = 20
 def write_archive(tree: Any, stream: BinaryIO) -> None:
     with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
 
-        def stored(value: AnyArray | np.generic) -> Any:
+        def store_array(value: AnyArray | np.generic) -> Any:
             if isinstance(value, np.generic):
                 return value.item()
             name = f"{len(archive.filelist)}.npy"
@@ -28,7 +28,7 @@ def write_archive(tree: Any, stream: BinaryIO) -> None:
                 np.save(member, value, allow_pickle=False)
             return {"array": name}
 
-        archive.writestr(_MANIFEST, json.dumps(tree, default=stored))
+        archive.writestr(_MANIFEST, json.dumps(tree, default=store_array))
 
 
 def is_archive(path: str) -> bool:
@@ -47,11 +47,13 @@ def read_archive(stream: BinaryIO, title: str) -> Any:
         require_memory(size, f"Unpacking {title}", "Raise the limit if you trust the file.")
         return json.loads(
             archive.read(_MANIFEST),
-            object_hook=lambda node: _array(archive, node["array"]) if "array" in node else node,
+            object_hook=lambda node: (
+                _read_array(archive, node["array"]) if "array" in node else node
+            ),
         )
 
 
-def _array(archive: zipfile.ZipFile, name: str) -> AnyArray:
+def _read_array(archive: zipfile.ZipFile, name: str) -> AnyArray:
     with archive.open(name) as member:
         np.lib.format.read_magic(member)
         shape, _, dtype = np.lib.format.read_array_header_1_0(member)

@@ -37,8 +37,9 @@ _REPORT_SCALARS = (
 _REPORT_TUPLES = "blocks", "penalty", "residuals", "notes"
 
 
-def optional(convert: Callable[..., T], value: Any, *more: Any) -> T | None:
-    return None if value is None else convert(value, *more)
+def optional(convert: Callable[..., T], value: Any, *arguments: Any) -> T | None:
+    """`convert(value, *arguments)`, or None for None."""
+    return None if value is None else convert(value, *arguments)
 
 
 def array_in(
@@ -82,9 +83,9 @@ def write_report(report: Any) -> Document:
 
 
 def read_report(document: Document) -> Report:
-    known = (name for name in (*_REPORT_SCALARS, *_REPORT_TUPLES) if name in document)
+    stored_names = [name for name in (*_REPORT_SCALARS, *_REPORT_TUPLES) if name in document]
     return Report(
-        **{name: as_tuples(document[name]) for name in known},
+        **{name: as_tuples(document[name]) for name in stored_names},
         trace=document["trace"],
         validation=dict(document["validation"]),
     )
@@ -104,7 +105,8 @@ def write_clock(clock: Clock) -> Document:
 
 
 def read_clock(document: Document) -> Clock:
-    first, period = document.get("first"), document.get("period")
+    first = document.get("first")
+    period = document.get("period")
     if not all(isinstance(value, int | float | None) for value in (first, period)):
         raise ValueError("the clock does not hold numbers")
     return Clock(str(document["column"]), first, period)

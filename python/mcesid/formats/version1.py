@@ -38,8 +38,8 @@ def decoded(value: Any) -> Any:
                     "shape": decoded(shape),
                 }
             )
-        case {"class": _, "fields": dict(own)}:
-            return SimpleNamespace(**{name: decoded(item) for name, item in own.items()})
+        case {"class": _, "fields": dict(fields)}:
+            return SimpleNamespace(**{name: decoded(item) for name, item in fields.items()})
         case dict():
             raise ValueError("unknown kind of value")
     return value
@@ -47,12 +47,13 @@ def decoded(value: Any) -> Any:
 
 def migrated(old: Any) -> tuple[str, Document]:
     """The family, and the model's document of version 2."""
-    return (
-        ("gaussian", _gaussian(old)) if hasattr(old, "channels") else ("discrete", _discrete(old))
-    )
+    if hasattr(old, "channels"):
+        return "gaussian", _gaussian(old)
+    return "discrete", _discrete(old)
 
 
-def _same(old: Any, *names: str) -> Document:
+def _unchanged(old: Any, *names: str) -> Document:
+    """The attributes that version 2 stores under the same names."""
     return {name: getattr(old, name) for name in names}
 
 
@@ -83,20 +84,22 @@ def _support(old: Any) -> Document:
 
 def _potentials(old: Any, layout: Any) -> Document:
     if hasattr(old, "ratios"):
-        return {"kind": "ratios"} | _same(old, "layers", "ratios", "base")
+        return {"kind": "ratios"} | _unchanged(old, "layers", "ratios", "base")
     if not hasattr(layout, "links"):
         return {"kind": "entries", "values": old}
     actions = layout.support.actions
     rows = layout.support.states * actions
     sizes = {
-        "by_next_state": rows * layout.has_columns,
+        "by_next_state": rows if layout.has_columns else 0,
         "by_offset": len(layout.offsets) * actions,
-        "by_row": rows * layout.has_rows,
+        "by_row": rows if layout.has_rows else 0,
         "by_link": len(layout.links),
         "by_transition": len(layout.listed),
     }
     groups = np.split(old, np.cumsum(list(sizes.values()))[:-1])
-    keys = {"grid": layout.shape, "transitions": layout.listed} | _same(layout, "offsets", "links")
+    keys = {"grid": layout.shape, "transitions": layout.listed} | _unchanged(
+        layout, "offsets", "links"
+    )
     return {"kind": "sums"} | keys | dict(zip(sizes, groups, strict=True))
 
 
@@ -107,11 +110,12 @@ def _dynamics(old: Any) -> Document:
     if hasattr(old, "w"):
         potentials = _potentials(old.potentials, old.layout)
         return shared | {"kind": "markov", "potentials": potentials, "w": old.w}
-    levels, components = len(old.grid.levels), old.grid.components
+    levels = len(old.grid.levels)
+    components = old.grid.components
     rays = levels**components - (levels - 1) ** components  # without the kernels' padding
     return (
         shared
-        | _same(old.schedule, "factors", "row_patterns")
+        | _unchanged(old.schedule, "factors", "row_patterns")
         | {
             "kind": "rays",
             "levels": old.grid.levels,
@@ -122,36 +126,43 @@ def _dynamics(old: Any) -> Document:
     )
 
 
+def _term(old: Any) -> Document:
+    return vars(old) | {"design": write_matrix(old.design)}
+
+
 def _features(old: Any) -> Any:
     if isinstance(old, np.ndarray):
         return old
-    return {"grid": old.shape} | {
-        key: [vars(term) | {"design": write_matrix(term.design)} for term in getattr(old, key)]
-        for key in ("terms", "base_terms")
+    return {
+        "grid": old.shape,
+        "terms": list(map(_term, old.terms)),
+        "base_terms": list(map(_term, old.base_terms)),
     }
 
 
 def _logged(old: Any) -> Document:
-    return _same(old, "episodes", "visits", "policy") | {
+    return _unchanged(old, "episodes", "visits", "policy") | {
         "policies": list(old.policies.items()),
-        "reward": optional(_same, old.reward, "for_row", "on_arrival"),
+        "reward": optional(_unchanged, old.reward, "for_row", "on_arrival"),
         "reading": optional(_reading, old.reading),
     }
 
 
 def _settings(old: Any) -> Document:
-    return _same(old, "penalties", "lookahead", "target") | {
+    return _unchanged(old, "penalties", "lookahead", "target") | {
         "features": _features(old.features),
         "logger_given": old.is_logger_given,
     }
 
 
 def _guarantee(old: Any) -> Document:
-    return _same(old, "entropy", "certificate", "guessing") | {"features": _features(old.features)}
+    return _unchanged(old, "entropy", "certificate", "guessing") | {
+        "features": _features(old.features)
+    }
 
 
 def _discrete(old: Any) -> Document:
-    return _same(old, "terminal", "initial", "survival", "theta") | {
+    return _unchanged(old, "terminal", "initial", "survival", "theta") | {
         "states": _space(old.states),
         "actions": _space(old.actions),
         "dynamics": _dynamics(old.dynamics),
@@ -164,11 +175,11 @@ def _discrete(old: Any) -> Document:
 
 def _gaussian(old: Any) -> Document:
     return {
-        **_same(old.channels, "outputs", "inputs"),
-        **_same(old.system.lags, "na", "nb", "delay"),
-        **_same(old.system, "horizon", "coefficients", "covariances"),
-        **_same(old, "initial_mean", "initial_covariance", "standard_errors", "entropy"),
-        "policy": _same(old.policy, "gain", "offset", "covariance"),
+        **_unchanged(old.channels, "outputs", "inputs"),
+        **_unchanged(old.system.lags, "na", "nb", "delay"),
+        **_unchanged(old.system, "horizon", "coefficients", "covariances"),
+        **_unchanged(old, "initial_mean", "initial_covariance", "standard_errors", "entropy"),
+        "policy": _unchanged(old.policy, "gain", "offset", "covariance"),
         "report": _report(old.report),
         "diagnostics": optional(vars, old.diagnostics),
         "reading": optional(_reading, old.reading),
