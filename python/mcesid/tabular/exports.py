@@ -19,27 +19,35 @@ def to_quantecon(data: DiscreteData, matrix: Matrix, reward: RewardTable, discou
         raise InputError(
             "DiscreteDP needs a stationary model. Use one from mcesid.fit, or use to_gymnasium."
         )
-    actions, is_live = len(data.actions), data.is_live_row
-    rows, next_states = owners_of(np.diff(matrix.indptr)), matrix.indices
-    moves = np.where(is_live, data.endings.going_on.ravel(), 1.0)
-    of_moves = totals(rows, matrix.data * reward.at(rows, next_states), len(is_live))
-    rewards = moves * of_moves * is_live + expected_on_ending(data, reward)
+    action_count = len(data.actions)
+    is_live = data.is_live_row
+    rows = owners_of(np.diff(matrix.indptr))
+    next_states = matrix.indices
+    move_probability = np.where(is_live, data.endings.going_on.ravel(), 1.0)
+    move_reward = totals(rows, matrix.data * reward.at(rows, next_states), len(is_live))
+    rewards = move_probability * move_reward * is_live + expected_on_ending(data, reward)
     survival = data.endings.survival_after(rows, next_states)
-    goes_on = moves[rows] * np.where(data.terminal[next_states], 1.0, survival)
-    if (goes_on < 1).any():
-        matrix = _with_ended_state(matrix, goes_on, actions)
-        rewards = np.append(rewards, np.zeros(actions))
+    continuation = move_probability[rows] * np.where(data.terminal[next_states], 1.0, survival)
+    if (continuation < 1).any():
+        matrix = _with_absorbing_state(matrix, continuation, action_count)
+        rewards = np.append(rewards, np.zeros(action_count))
 
-    program, states = require("quantecon.markov", "quantecon").DiscreteDP, matrix.shape[1]
-    if 2 * matrix.nnz > matrix.shape[0] * states:
-        dense = matrix.toarray().reshape(states, actions, states)
-        return program(rewards.reshape(states, actions), dense, discount)
-    pairs = np.divmod(np.arange(len(rewards)), actions)
-    return program(rewards, sparse.csr_matrix(matrix), discount, *pairs)
+    markov = require("quantecon.markov", "quantecon")
+    state_count = matrix.shape[1]
+    is_mostly_filled = 2 * matrix.nnz > matrix.shape[0] * state_count
+    if is_mostly_filled:
+        dense = matrix.toarray().reshape(state_count, action_count, state_count)
+        return markov.DiscreteDP(rewards.reshape(state_count, action_count), dense, discount)
+    row_states, row_actions = np.divmod(np.arange(len(rewards)), action_count)
+    return markov.DiscreteDP(rewards, sparse.csr_matrix(matrix), discount, row_states, row_actions)
 
 
-def _with_ended_state(matrix: Matrix, goes_on: Floats, actions: int) -> Matrix:
-    kept = sparse.csr_array((matrix.data * goes_on, matrix.indices, matrix.indptr), matrix.shape)
-    ended = totals(owners_of(np.diff(matrix.indptr)), matrix.data * (1 - goes_on), matrix.shape[0])
-    staying = sparse.csr_array(np.ones((actions, 1)))
-    return sparse.block_array([[kept, sparse.csr_array(ended[:, None])], [None, staying]])
+def _with_absorbing_state(matrix: Matrix, continuation: Floats, action_count: int) -> Matrix:
+    """Each entry keeps the share `continuation` of its probability. A new state takes the rest."""
+    entries = matrix.data * continuation, matrix.indices, matrix.indptr
+    continuing = sparse.csr_array(entries, matrix.shape)
+    rows = owners_of(np.diff(matrix.indptr))
+    ending_probability = totals(rows, matrix.data * (1 - continuation), matrix.shape[0])
+    ending = sparse.csr_array(ending_probability[:, None])
+    staying = sparse.csr_array(np.ones((action_count, 1)))
+    return sparse.block_array([[continuing, ending], [None, staying]])

@@ -15,6 +15,8 @@ from mcesid.logs.transitions import Transitions
 from mcesid.spaces.labels import Label
 from mcesid.tabular.model_data import DiscreteData
 
+_BYTES_A_SPARSE_ENTRY = 24
+
 
 def predict(
     data: DiscreteData, observation: Label, action: Label, step: int | None, history: Any
@@ -22,9 +24,8 @@ def predict(
     dynamics = data.dynamics
     if action is None and len(data.actions) == 1:
         action = data.actions.label(0)
-    if not isinstance(history, list | tuple | np.ndarray) or any(
-        shape_of(pair)[:1] != (2,) for pair in history
-    ):
+    is_sequence = isinstance(history, list | tuple | np.ndarray)
+    if not is_sequence or any(shape_of(pair)[:1] != (2,) for pair in history):
         raise InputError(f"history must be a list of (observation, action) pairs, not {history!r}.")
     states = data.states.indices([*(pair[0] for pair in history), observation])
     actions = data.actions.indices([*(pair[1] for pair in history), action])
@@ -35,8 +36,8 @@ def predict(
     if data.terminal[states[-1]]:
         probabilities[states[-1]] = 1.0
     elif dynamics.is_markov:
-        _, next_states, of_next_states = dynamics.rows(step, row, make_team(1))
-        probabilities[next_states] = of_next_states
+        _, next_states, entries = dynamics.rows(step, row, make_team(1))
+        probabilities[next_states] = entries
     elif step != len(history):
         raise InputError(
             f"This model depends on the history. Give the {step} earlier pairs as history=."
@@ -50,7 +51,8 @@ def predict(
 
 def _after_history(data: DiscreteData, states: Ints, actions: Ints, next_states: Ints) -> Floats:
     """The history is scored once with each next state at its end."""
-    count, steps = len(next_states), len(actions)
+    count = len(next_states)
+    steps = len(actions)
     paths = np.column_stack([np.tile(states, (count, 1)), next_states])
     transitions = Transitions(
         **Segments.whole(np.full(count, steps), np.zeros(count, dtype=bool)),
@@ -70,22 +72,25 @@ def transition_matrix(data: DiscreteData, sparse: bool, step: int) -> Any:
     data.require_within_horizon(whole_number(step, "step", 0) + 1, "The matrix")
     support = dynamics.layout.support
     shape = support.states, support.actions, support.states
-    require_memory(
-        24 * support.size if sparse else 8 * math.prod(shape),
-        f"A matrix of {support.size:,} entries" if sparse else f"A dense matrix of shape {shape}",
-        "Use predict or what_if, or sparse=True on a model with a Lattice or a sparse support.",
-    )
+    remedy = "Use predict or what_if, or sparse=True on a model with a Lattice or a sparse support."
+    if sparse:
+        size_bytes = _BYTES_A_SPARSE_ENTRY * support.size
+        require_memory(size_bytes, f"A matrix of {support.size:,} entries", remedy)
+    else:
+        require_memory(8 * math.prod(shape), f"A dense matrix of shape {shape}", remedy)
     is_live = data.is_live_row
     starts, next_states, probabilities = dynamics.rows(step, np.flatnonzero(is_live), make_team())
     lengths = np.ones(support.rows, dtype=np.int64)
     lengths[is_live] = np.diff(starts)
-    ended = np.flatnonzero(~is_live)
-    gaps = starts[ended - np.arange(len(ended))]
-    entries = (
-        np.insert(probabilities, gaps, 1.0),
-        np.insert(next_states, gaps, ended // support.actions),
+    # A terminal state's row has a single entry, a self-loop, which goes between the live rows.
+    terminal_rows = np.flatnonzero(~is_live)
+    live_rows_before = terminal_rows - np.arange(len(terminal_rows))
+    insertions = starts[live_rows_before]
+    probabilities = np.insert(probabilities, insertions, 1.0)
+    next_states = np.insert(next_states, insertions, terminal_rows // support.actions)
+    matrix = scipy.sparse.csr_array(
+        (probabilities, next_states, starts_of(lengths)), (support.rows, support.states)
     )
-    matrix = scipy.sparse.csr_array((*entries, starts_of(lengths)), (support.rows, support.states))
     return matrix if sparse else matrix.toarray().reshape(shape)
 
 

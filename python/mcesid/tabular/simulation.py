@@ -24,7 +24,8 @@ def simulate(
     team: "core.Team",
     on_progress: ProgressCallback,
 ) -> Transitions:
-    policy, steps = rollout.policy, rollout.steps
+    policy = rollout.policy
+    steps = rollout.steps
     require_memory(
         episodes * (steps + 1) * _BYTES_A_TRANSITION,
         f"Simulating {episodes:,} episodes of {steps:,} steps",
@@ -56,20 +57,24 @@ def simulate(
         if codes.any():
             ending_codes[live] = codes
             observed[live, step + 1] = -1
-            moves = codes == 0
-            live, memory, rows = live[moves], memory[moves], rows[moves]
+            is_move = codes == 0
+            live = live[is_move]
+            memory = memory[is_move]
+            rows = rows[is_move]
             if len(live) == 0:
                 break
         reached, memory = data.dynamics.sample(step, rows, memory, rng, team)
         observed[live, step + 1] = reached
-        goes_on = data.endings.draw_survival(rows, reached, rng)
-        live, memory = live[goes_on], memory[goes_on]
+        survives = data.endings.draw_survival(rows, reached, rng)
+        live = live[survives]
+        memory = memory[survives]
 
-    is_open = ending_codes > 0
+    is_open = ending_codes > 0  # the action ended the episode, and no state followed
     outcome = ending_codes - 1
     last_states = observed[np.arange(episodes), lengths]
     outcome[~is_open] = data.endings.draw_outcomes(last_states[~is_open], rng)
-    segments = Segments.whole(lengths, ~np.isin(np.arange(episodes), live))
+    terminated = ~np.isin(np.arange(episodes), live)
+    segments = Segments.whole(lengths, terminated)
     segments.update(is_open=is_open, outcome=outcome, outcomes=data.outcomes)
     happened = np.arange(steps) < lengths[:, None]
     return Transitions(
