@@ -18,17 +18,17 @@ def prepare_folds(logs: Logs, options: dict[str, Any]) -> tuple[Episodes, dict[s
 def held_out_losses(options: dict[str, Any], train: Episodes, test: Episodes) -> dict[str, Floats]:
     """Nats for each held-out step, by method."""
     logs = Logs(train)
-    running = {name: options[name] for name in ("threads", "progress")}
-    ours = fit(logs, **options)
-    columns = ours._data.schema.variables
+    full_model = fit(logs, **options)
+    columns = full_model._data.schema.variables
     actions = [column.name for column in columns if column.role == "action"]
-    parents = {
+    self_and_actions = {
         column.name: [column.name, *actions] for column in columns if column.role == "observation"
     }
+    run_options = {name: options[name] for name in ("threads", "progress")}
     models = {
-        "mcesid": ours,
-        "each column alone": fit(logs, history=0, parents=parents, **running),
-        "no interactions or history": fit(logs, history=0, interactions=0, **running),
+        "mcesid": full_model,
+        "each column alone": fit(logs, history=0, parents=self_and_actions, **run_options),
+        "no interactions or history": fit(logs, history=0, interactions=0, **run_options),
     }
     team = make_team(options["threads"])
     return {

@@ -121,8 +121,8 @@ class Logs:
         facts = [
             f"{self.n_episodes:,} episodes",
             f"{self.n_transitions:,} transitions",
-            _size(episodes.observations, "observation"),
-            _size(episodes.actions, "action"),
+            _describe_size(episodes.observations, "observation"),
+            _describe_size(episodes.actions, "action"),
         ]
         if episodes.covariates:
             facts.append(f"{len(episodes.covariates):,} covariates")
@@ -191,24 +191,26 @@ class Logs:
 def _is_among(codes: Ints, names: Sequence[Label], wanted: Any, noun: str) -> Bools:
     if wanted is None:
         return np.ones(len(codes), dtype=bool)
-    axis, present = Axis(names), set(codes.tolist())
-    found = {plain(name): axis.find(plain(name)) for name in as_list(wanted)}
-    if unknown := [name for name, code in found.items() if code not in present]:
+    axis = Axis(names)
+    present = set(codes.tolist())
+    code_by_name = {name: axis.find(name) for name in map(plain, as_list(wanted))}
+    unknown = [name for name, code in code_by_name.items() if code not in present]
+    if unknown:
         raise InputError(
             f"The logs have no {noun} {listing(unknown)}. "
             f"Choose from {listing(names[code] for code in sorted(present))}."
         )
-    return np.isin(codes, list(found.values()))
+    return np.isin(codes, list(code_by_name.values()))
 
 
 def _labels(group: ColumnGroup) -> list[Label]:
     if group.is_real:
-        is_whole = np.all([column.is_present for column in group.columns], axis=0)
-        return list(map(plain, group.labels(np.flatnonzero(is_whole))))
+        is_complete = np.all([column.is_present for column in group.columns], axis=0)
+        return list(map(plain, group.labels(np.flatnonzero(is_complete))))
     return group.enumerated[0].labels()
 
 
-def _size(group: ColumnGroup, noun: str) -> str:
+def _describe_size(group: ColumnGroup, noun: str) -> str:
     """In states or actions if they make a grid that the logs could fill, and else in columns."""
     if group.declared is not None:
         return f"{len(group.declared[0]):,} {group.role}s"
@@ -232,16 +234,19 @@ def episodes_of(logs: Logs) -> Episodes:
 
 def transitions_of(logs: Logs) -> Transitions:
     """With the states and actions enumerated."""
-    episodes_of(logs)
+    episodes_of(logs)  # refuses anything but Logs
     return logs._transitions
 
 
-def transitions_to_fit(logs: Logs, has_own_spaces: bool = True) -> Transitions:
-    """The same, for logs that an enumerated model can use whole."""
+def transitions_to_fit(logs: Logs, defines_spaces: bool = True) -> Transitions:
+    """The same, for logs that an enumerated model can use whole.
+
+    Unless the logs define the model's spaces, their readings may yet be labels of a base model.
+    """
     episodes = episodes_of(logs)
     episodes.require_transitions()
     episodes.require_no_covariates()
-    if has_own_spaces:
+    if defines_spaces:
         episodes.observations.require_discrete()
         episodes.actions.require_discrete()
     return logs._transitions
