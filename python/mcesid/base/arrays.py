@@ -19,7 +19,7 @@ def starts_of(lengths: AnyArray) -> Ints:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
-def owners_of(lengths: AnyArray) -> Ints:
+def segment_ids(lengths: AnyArray) -> Ints:
     """The segment that each item belongs to."""
     return np.repeat(np.arange(len(lengths)), lengths)
 

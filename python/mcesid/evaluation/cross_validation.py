@@ -21,7 +21,7 @@ HeldOutLosses = Callable[[Episodes, Episodes], dict[str, Floats]]
 
 def _fold(episodes: Episodes, losses_of: HeldOutLosses, share: AnyArray) -> tuple[Any, list[str]]:
     with holding_warnings() as warnings:
-        losses = losses_of(episodes.part(1 - share), episodes.part(share))
+        losses = losses_of(episodes.weighted_subset(1 - share), episodes.weighted_subset(share))
     return losses, warnings
 
 

@@ -13,8 +13,8 @@ from mcesid.factored.schema import Schema
 from mcesid.spaces.labels import plain
 from mcesid.spaces.space import Axis, Space, Spaces
 from mcesid.specs.batch import NEXT_PREFIX, ModelColumns
-from mcesid.specs.table_roles import spelt
-from mcesid.specs.tables import is_table, opened_table
+from mcesid.specs.table_roles import normalised_title
+from mcesid.specs.tables import is_table, open_table
 
 _MOST_STATES = 1_000_000  # of all the observations, for what names no column
 
@@ -71,12 +71,12 @@ class FactoredColumns(ModelColumns):
         return KeyColumns(spaces, variables, cuts)
 
     def _named_in(self, table: object, name: str) -> tuple[list[int], dict[int, Floats]]:
-        frame = opened_table(table, name)[0].frame
-        titles = list(map(spelt, frame.columns))
+        frame = open_table(table, name)[0].frame
+        titles = list(map(normalised_title, frame.columns))
         variables, cuts = [], {}
         for variable in self.schema.with_role("observation", "covariate"):
             column = self.schema.variables[variable]
-            title = spelt(column.name)
+            title = normalised_title(column.name)
             if title in titles or (column.role == "observation" and NEXT_PREFIX + title in titles):
                 variables.append(variable)
             if title in titles and column.role == "covariate" and column.is_binned_by_model:

@@ -92,9 +92,9 @@ def _k_step_errors(
     episodes: Episodes, options: dict[str, Any], steps: int, held_out_share: Floats
 ) -> tuple[Floats, Floats]:
     """A fold's errors [methods, rows, outputs] and observations, where every method predicts."""
-    held_out = Signals.of(episodes.part(held_out_share))
+    held_out = Signals.of(episodes.weighted_subset(held_out_share))
     with holding_warnings():  # the same fits have already warned
-        systems = _fit_systems(episodes.part(1 - held_out_share), options)
+        systems = _fit_systems(episodes.weighted_subset(1 - held_out_share), options)
     model_errors = np.array([system.k_step_errors(held_out, steps) for system in systems.values()])
     rows = np.flatnonzero(~np.isnan(model_errors).any(axis=(0, 2)))
     observed = held_out.observations[rows]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mcesid.base.arrays import Bools, Ints, owners_of, spans
+from mcesid.base.arrays import Bools, Ints, segment_ids, spans
 from mcesid.base.checks import number_in, whole_number
 from mcesid.base.errors import InputError, listing
 from mcesid.base.wording import counted
@@ -159,7 +159,7 @@ class Logs:
     def to_frame(self) -> pd.DataFrame:
         """A row an observation. The action and the reward are empty where no step follows."""
         episodes = self._episodes
-        segment = owners_of(episodes.rows)
+        segment = segment_ids(episodes.rows)
         steps = episodes.departures
         frame = pd.DataFrame(
             {

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, owners_of, spans, starts_of
+from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, segment_ids, spans, starts_of
 from mcesid.base.errors import InputError
 from mcesid.spaces.labels import Label
 
@@ -76,7 +76,7 @@ class Segments(ABC):
             "logged_by_names": [None],
         }
 
-    def structure(self) -> dict[str, Any]:
+    def segment_fields(self) -> dict[str, Any]:
         """The fields that do not depend on what the steps hold."""
         return {field.name: getattr(self, field.name) for field in fields(Segments)}
 
@@ -103,7 +103,7 @@ class Segments(ABC):
     @cached_property
     def segment(self) -> Ints:
         """Each step's segment."""
-        return owners_of(self.lengths)
+        return segment_ids(self.lengths)
 
     @cached_property
     def position(self) -> Ints:
@@ -190,7 +190,7 @@ class Segments(ABC):
             return self
         return self.pieces(segments, np.zeros_like(segments), self.lengths[segments])
 
-    def part(self, shares: AnyArray) -> Self:
+    def weighted_subset(self, shares: AnyArray) -> Self:
         """A share of each step's count. Within a segment, those above 0 must be equal."""
         is_kept = shares > 0
         is_linked_to_next = is_kept & ~self.is_last_of(self.lengths > 0)
@@ -205,7 +205,7 @@ class Segments(ABC):
     def windows(self, size: int) -> Self:
         """Every segment cut into consecutive segments of at most `size` steps."""
         window_counts = np.maximum((self.lengths - 1) // size + 1, 1)
-        segments = owners_of(window_counts)
+        segments = segment_ids(window_counts)
         offsets = spans(np.zeros_like(window_counts), window_counts) * size
         return self.pieces(segments, offsets, np.minimum(self.lengths[segments] - offsets, size))
 

@@ -44,7 +44,7 @@ class Transitions(Segments):
             acts_again = ~episodes.is_open & ~episodes.terminated & (last_action >= 0)
             last_reward = np.where(acts_again, episodes.reward[last_rows], np.nan)
         return cls(
-            **episodes.structure(),
+            **episodes.segment_fields(),
             states=states,
             actions=actions,
             source=state_of_row[departures],
@@ -66,7 +66,7 @@ class Transitions(Segments):
         action_of_row = np.full(row_counts.sum(), -1)
         action_of_row[departures] = self.action
         return Episodes(
-            **self.structure(),
+            **self.segment_fields(),
             observations=ColumnGroup.in_space(self.states, state_of_row),
             actions=ColumnGroup.in_space(self.actions, action_of_row),
         )

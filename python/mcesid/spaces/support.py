@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mcesid.base.arrays import AnyArray, Bools, Ints, find, owners_of, shape_of, starts_of
+from mcesid.base.arrays import AnyArray, Bools, Ints, find, segment_ids, shape_of, starts_of
 from mcesid.base.checks import MOST_PAIRS, require_memory, whole_number
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
@@ -113,7 +113,7 @@ class Support(Fields):
     pattern: tuple[Ints, AnyArray] | None = None  # row starts and next states
 
     @classmethod
-    def listing(cls, states: int, actions: int, rows: Ints, next_states: Ints) -> "Support":
+    def from_entries(cls, states: int, actions: int, rows: Ints, next_states: Ints) -> "Support":
         """From entries in CSR order."""
         if len(rows) == states * actions * states:
             return cls(states, actions)
@@ -166,7 +166,7 @@ class Support(Fields):
     def entries(self) -> tuple[Ints, Ints]:
         """The row and the next state of every entry."""
         next_states = self.next_states()
-        return owners_of(self.lengths), next_states
+        return segment_ids(self.lengths), next_states
 
     @cached_property
     def _keys(self) -> Ints:
@@ -194,7 +194,9 @@ class Support(Fields):
         is_shared = other.contains(rows, next_states)
         if is_shared.all():
             return self
-        return Support.listing(self.states, self.actions, rows[is_shared], next_states[is_shared])
+        return Support.from_entries(
+            self.states, self.actions, rows[is_shared], next_states[is_shared]
+        )
 
     def require_successors(self, terminal: Bools, states: Space, actions: Space) -> None:
         is_stuck = (self.lengths.reshape(self.states, self.actions) == 0) & ~terminal[:, None]
@@ -223,7 +225,9 @@ def as_support(support: Any, states: int, actions: int) -> Support:
             )
         return Support(states, actions, lattice=support)
     pattern = as_rows(support, states, actions, "support")
-    return Support.listing(states, actions, owners_of(np.diff(pattern.indptr)), pattern.indices)
+    return Support.from_entries(
+        states, actions, segment_ids(np.diff(pattern.indptr)), pattern.indices
+    )
 
 
 def as_rows(values: Any, states: int, actions: int, name: str) -> Any:

@@ -9,7 +9,7 @@ import pandas as pd
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError, listing, warn
-from mcesid.logs.read.table import fold_name
+from mcesid.spaces.labels import fold_name
 
 # The names that channels get when the logs give them none.
 _PLACEHOLDER_NAME = r"(observation|action|state|column)( \d+)?"

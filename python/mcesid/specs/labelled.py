@@ -26,7 +26,7 @@ def positions_of_index(index: "pd.Index[Any]", space: Space) -> Ints | None:
     return positions if (positions >= 0).all() else None
 
 
-def keys_in(values: Labelled, space: Space) -> Ints | None:
+def positions_of_keys(values: Labelled, space: Space) -> Ints | None:
     """The position of each key, or None if any is unknown."""
     if isinstance(values, pd.Series):
         return positions_of_index(_in_column_order(values.index, space), space)
@@ -44,7 +44,7 @@ def _in_column_order(index: "pd.Index[Any]", space: Space) -> "pd.Index[Any]":
 
 def aligned_items(values: Labelled, space: Space) -> tuple[Ints, list[Any]]:
     """Positions and values. An unknown label is an error."""
-    positions = keys_in(values, space)
+    positions = positions_of_keys(values, space)
     if positions is None:
         positions = space.indices(values.keys())
     return positions, [item for _, item in values.items()]

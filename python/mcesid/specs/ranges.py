@@ -43,7 +43,9 @@ def expand_ranges(table: Table, columns: list[int], space: Space) -> Table:
         cells = table.frame.iloc[:, column]
         if not cells.astype(str).str.contains("..", regex=False).any():
             continue
-        labels_by_row = [_labels_in(cell, axis, table.place(row)) for row, cell in enumerate(cells)]
+        labels_by_row = [
+            _labels_in(cell, axis, table.describe_row(row)) for row, cell in enumerate(cells)
+        ]
         source_rows = np.repeat(np.arange(len(cells)), list(map(len, labels_by_row)))
         frame = table.frame.iloc[source_rows].copy()
         frame.isetitem(column, np.array(list(chain.from_iterable(labels_by_row)), dtype=object))

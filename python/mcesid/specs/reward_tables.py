@@ -14,9 +14,9 @@ from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
 from mcesid.logs.segments import ENDED
 from mcesid.spaces.space import Axis, Space, Spaces
-from mcesid.specs.labelled import Labelled, aligned_items, amounts_in, keys_in
+from mcesid.specs.labelled import Labelled, aligned_items, amounts_in, positions_of_keys
 from mcesid.specs.table_roles import TableKind
-from mcesid.specs.tables import Keyed, is_table, read_keyed
+from mcesid.specs.tables import KeyedRows, is_table, read_keyed
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,13 +126,13 @@ def _from_labelled(reward: Labelled, spaces: Spaces) -> RewardTable:
         raise InputError("reward must give one number for each of its labels.")
     if isinstance(reward, pd.Series) and any(reward.index.names):
         return as_reward_table(reward.to_frame("reward"), spaces)
-    return _from_keyed(Keyed(_keys_of(reward, labels, spaces), amounts), spaces)
+    return _from_keyed(KeyedRows(_keys_of(reward, labels, spaces), amounts), spaces)
 
 
 def _keys_of(reward: Labelled, labels: list[Any], spaces: Spaces) -> dict[str, Ints]:
     roles = _roles(spaces)
     for role in ("state", "action", "outcome"):
-        positions = keys_in(reward, roles[role])
+        positions = positions_of_keys(reward, roles[role])
         if positions is not None:
             return {role: positions}
     are_transitions = all(
@@ -144,7 +144,7 @@ def _keys_of(reward: Labelled, labels: list[Any], spaces: Spaces) -> dict[str, I
     return {"state": spaces.states.indices(labels)}
 
 
-def _from_keyed(keyed: Keyed, spaces: Spaces) -> RewardTable:
+def _from_keyed(keyed: KeyedRows, spaces: Spaces) -> RewardTable:
     """Rows add up, and what no row names pays nothing."""
     keys, roles = keyed.keys, _roles(spaces)
     if {"next", "outcome"} <= set(keys):

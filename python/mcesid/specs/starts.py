@@ -12,7 +12,7 @@ from mcesid.base.checks import as_floats
 from mcesid.base.errors import InputError
 from mcesid.spaces.space import Space, Spaces
 from mcesid.specs.actions import normalised
-from mcesid.specs.labelled import amounts_in, keys_in
+from mcesid.specs.labelled import amounts_in, positions_of_keys
 from mcesid.specs.table_roles import TableKind
 from mcesid.specs.tables import is_table, read_keyed
 
@@ -51,4 +51,4 @@ def _is_state_by_column(initial: Any, states: Space) -> bool:
     """Whether it is a mapping whose keys are the state's columns, and are not themselves states."""
     if not isinstance(initial, Mapping) or not states.names:
         return False
-    return set(initial) == set(states.names) and keys_in(initial, states) is None
+    return set(initial) == set(states.names) and positions_of_keys(initial, states) is None

@@ -50,14 +50,14 @@ class Roles:
         return bool(self.action_by_column)
 
 
-def spelt(title: object) -> str:
+def normalised_title(title: object) -> str:
     """In lower case, with underscores between words."""
     return "_".join(str(title).lower().split())
 
 
 def find_roles(table: Table, kind: TableKind) -> Roles:
     """By name where a column has a role's name, and else by position among the rest."""
-    titles = [spelt(title) for title in table.frame.columns]
+    titles = [normalised_title(title) for title in table.frame.columns]
     named_keys = _named_keys(titles, kind)
     candidates = _candidate_columns(table, titles, named_keys, kind)
     value_columns = [column for column in candidates if titles[column] in kind.value_names]
@@ -73,7 +73,9 @@ def _named_keys(titles: list[str], kind: TableKind) -> dict[str, list[int]]:
     keys = {}
     for role, space in kind.spaces.items():
         prefix = "next_" if role == "next" else ""
-        names = [prefix + spelt(name) for name in space.columns(np.zeros(0, dtype=np.int64))]
+        names = [
+            prefix + normalised_title(name) for name in space.columns(np.zeros(0, dtype=np.int64))
+        ]
         if not set(names) <= set(titles):
             names = [title for title in titles if title in _KEY_NAMES[role]]
         if len(names) in (1, space.width):  # one column may hold tuples

@@ -32,14 +32,14 @@ def is_table(value: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Keyed:
+class KeyedRows:
     """A table's rows. Each key is by role: "state", "action", "next" or "outcome"."""
 
     keys: dict[str, Ints]
     values: Floats | None
 
 
-def opened_table(source: Any, name: str) -> tuple[Table, "pd.Index[Any] | None"]:
+def open_table(source: Any, name: str) -> tuple[Table, "pd.Index[Any] | None"]:
     """The table, and a frame's index if it is only numbers, which may or may not be the states."""
     index = None
     if isinstance(source, str | os.PathLike):
@@ -75,9 +75,9 @@ def _without_integer_titles(table: Table) -> Table:
     return replace(table, frame=table.frame.set_axis(titles, axis=1))
 
 
-def read_keyed(source: Any, kind: TableKind) -> Keyed:
+def read_keyed(source: Any, kind: TableKind) -> KeyedRows:
     """Long, with a column for each role; or wide, with the state and a column for each action."""
-    table, index = opened_table(source, kind.name)
+    table, index = open_table(source, kind.name)
     titles = table.frame.columns
     table = _without_integer_titles(table)
     if index is not None and len(titles) == 1 and kind.needed[-1:] == ("action",):
@@ -96,7 +96,7 @@ def read_keyed(source: Any, kind: TableKind) -> Keyed:
     if roles.is_wide:
         return _melted(expanded, keys, roles.action_by_column, kind.name)
     values = None if roles.value is None else _read_values(expanded, roles.value, kind.name)
-    return Keyed(keys, values)
+    return KeyedRows(keys, values)
 
 
 def _lacks_state_column(kind: TableKind, roles: Roles) -> bool:
@@ -152,12 +152,12 @@ def _states_of_rows(table: Table, index: "pd.Index[Any] | None", states: Space, 
 
 def _melted(
     table: Table, keys: dict[str, Ints], action_by_column: dict[int, int], name: str
-) -> Keyed:
+) -> KeyedRows:
     """A wide table as a long one: all its rows for the first action, then for the next."""
     keys = {role: np.tile(positions, len(action_by_column)) for role, positions in keys.items()}
     keys["action"] = np.repeat(list(action_by_column.values()), len(table.frame))
     values = [_read_values(table, column, name) for column in action_by_column]
-    return Keyed(keys, np.concatenate(values))
+    return KeyedRows(keys, np.concatenate(values))
 
 
 def by_state(source: Any, states: Space, name: str) -> Floats:
@@ -187,7 +187,7 @@ def by_state(source: Any, states: Space, name: str) -> Floats:
 
 def _read_rows_by_state(source: Any, states: Space, name: str) -> tuple[Ints, Floats]:
     """Each row's state, and the numbers in its other columns."""
-    table, index = opened_table(source, name)
+    table, index = open_table(source, name)
     table = _without_integer_titles(table)
     roles = find_roles(table, TableKind(name, {"state": states}, ("number",), ("state",)))
     state_columns = roles.keys.get("state", [])
@@ -208,7 +208,7 @@ def _read_rows_by_state(source: Any, states: Space, name: str) -> tuple[Ints, Fl
 def _refuse_blank(is_blank: Bools, table: Table, name: str) -> None:
     if is_blank.any():
         raise InputError(
-            f"{name} has an empty cell in {table.place(int(is_blank.argmax()))}. Fill it in."
+            f"{name} has an empty cell in {table.describe_row(int(is_blank.argmax()))}. Fill it in."
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints, owners_of, totals
+from mcesid.base.arrays import Floats, Ints, segment_ids, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
@@ -135,7 +135,7 @@ class DiscreteCharts(ModelCharts):
         for step in np.unique(steps[is_kept]).tolist():
             is_shown = is_kept & (steps == step)
             starts, _, offered = dynamics.rows(step, rows[is_shown], team)
-            offered_counts = visits[is_shown][owners_of(np.diff(starts))]
+            offered_counts = visits[is_shown][segment_ids(np.diff(starts))]
             shown_moves = is_shown[places]
             yield Predictions(
                 offered, offered_counts, realised[shown_moves], moves.count[shown_moves]

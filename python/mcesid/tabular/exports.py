@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mcesid.base.arrays import Floats, Matrix, owners_of, totals
+from mcesid.base.arrays import Floats, Matrix, segment_ids, totals
 from mcesid.base.errors import InputError
 from mcesid.base.extras import require
 from mcesid.specs.reward_tables import RewardTable
@@ -21,7 +21,7 @@ def to_quantecon(data: DiscreteData, matrix: Matrix, reward: RewardTable, discou
         )
     action_count = len(data.actions)
     is_live = data.is_live_row
-    rows = owners_of(np.diff(matrix.indptr))
+    rows = segment_ids(np.diff(matrix.indptr))
     next_states = matrix.indices
     move_probability = np.where(is_live, data.endings.going_on.ravel(), 1.0)
     move_reward = totals(rows, matrix.data * reward.at(rows, next_states), len(is_live))
@@ -46,7 +46,7 @@ def _with_absorbing_state(matrix: Matrix, continuation: Floats, action_count: in
     """Each entry keeps the share `continuation` of its probability. A new state takes the rest."""
     entries = matrix.data * continuation, matrix.indices, matrix.indptr
     continuing = sparse.csr_array(entries, matrix.shape)
-    rows = owners_of(np.diff(matrix.indptr))
+    rows = segment_ids(np.diff(matrix.indptr))
     ending_probability = totals(rows, matrix.data * (1 - continuation), matrix.shape[0])
     ending = sparse.csr_array(ending_probability[:, None])
     staying = sparse.csr_array(np.ones((action_count, 1)))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats, Matrix, owners_of, shape_of, totals
+from mcesid.base.arrays import Floats, Matrix, segment_ids, shape_of, totals
 from mcesid.base.checks import ROUNDING
 from mcesid.base.errors import InputError
 from mcesid.optimise.report import Report
@@ -63,7 +63,7 @@ def _log_entries(table: Matrix, spaces: Spaces) -> tuple[Support, Floats]:
     """The entries of a CSR matrix [S * A, S], and their log probabilities."""
     action_count = len(spaces.actions)
     is_live_row = np.repeat(~spaces.terminal, action_count)
-    rows = owners_of(np.diff(table.indptr))
+    rows = segment_ids(np.diff(table.indptr))
     is_live_entry = is_live_row[rows]
     rows = rows[is_live_entry]
     next_states = table.indices[is_live_entry]
@@ -90,5 +90,7 @@ def _log_entries(table: Matrix, spaces: Spaces) -> tuple[Support, Floats]:
     next_states = np.concatenate([next_states, terminal_rows // action_count])
     log_probabilities = np.concatenate([log_probabilities, np.zeros(len(terminal_rows))])
     order = np.argsort(rows, kind="stable")
-    support = Support.listing(len(spaces.states), action_count, rows[order], next_states[order])
+    support = Support.from_entries(
+        len(spaces.states), action_count, rows[order], next_states[order]
+    )
     return support, log_probabilities[order]

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints, owners_of, totals
+from mcesid.base.arrays import Floats, Ints, segment_ids, totals
 from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
@@ -142,7 +142,7 @@ def expected_by_row(
     for first in range(0, len(rows), batch_size):
         batch = rows[first : first + batch_size]
         starts, next_states, probabilities = data.dynamics.rows(step, batch, team)
-        owners = owners_of(np.diff(starts))
+        owners = segment_ids(np.diff(starts))
         amounts = reward.at(batch[owners], next_states) ** power
         means[first : first + batch_size] = totals(owners, probabilities * amounts, len(batch))
     return means

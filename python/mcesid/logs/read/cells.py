@@ -200,8 +200,9 @@ def read_names(table: Table, column: Column, missing: Collection[Label]) -> Cell
 def bad_cell_error(table: Table, column: Column, is_bad: Bools, expected: str) -> InputError:
     position = int(is_bad.argmax())
     series = table.column(column)
+    cell = plain(series.iloc[position])
     return InputError(
-        f"Column {series.name!r} has {plain(series.iloc[position])!r} in {table.place(position)}, "
+        f"Column {series.name!r} has {cell!r} in {table.describe_row(position)}, "
         f"which is not {expected}. Correct it, or list it in `missing` if it means no value."
     )
 

@@ -126,7 +126,7 @@ def _sort_rows(table: Table, keywords: Keywords) -> _RowOrder:
     if unplaced_count := len(is_placed) - len(positions):
         warn(
             f"The record was split at {counted(unplaced_count, 'row')} with no episode or step, "
-            f"the first in {table.place(int(is_placed.argmin()))}. Fill them in."
+            f"the first in {table.describe_row(int(is_placed.argmin()))}. Fill them in."
         )
         # Such a row may belong to any episode that it lies within, unless the steps count on.
         if steps is None or steps.kind != StepKind.COUNT:
@@ -140,7 +140,7 @@ def _describe_row(table: Table, keywords: Keywords, order: _RowOrder, row: int) 
     episode = [order.episode_names[order.episode[row]]] if keywords.names_episodes else []
     step_cells = [table.column(column).iloc[position] for column in as_list(keywords.step)]
     step = [identity(plain(cell)) for cell in step_cells]
-    return place_text(episode, step, table.place(position))
+    return place_text(episode, step, table.describe_row(position))
 
 
 def _rules_for(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import AnyArray, Ints, owners_of, starts_of
+from mcesid.base.arrays import AnyArray, Ints, segment_ids, starts_of
 from mcesid.base.errors import InputError, warn
 from mcesid.logs.read.keywords import unlisted
 from mcesid.logs.read.table import Table
@@ -106,7 +106,7 @@ def to_table(
     if not sizes.all():
         raise InputError(f"Episode {sizes.argmin()} has no array of observations. Remove it.")
 
-    episode_of_row = owners_of(sizes)
+    episode_of_row = segment_ids(sizes)
     frame = pd.DataFrame({"episode": episode_of_row})
     keywords: dict[str, Any] = {"episode": "episode"}
 

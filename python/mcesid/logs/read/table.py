@@ -16,7 +16,7 @@ from mcesid.logs.read.matlab import read_matlab
 from mcesid.logs.read.parquet import ParquetDataset, ParquetSource, is_parquet, to_frame
 from mcesid.logs.read.text import parse_cells, read_text, require_aligned
 from mcesid.logs.read.text_layout import SPACES, find_layout
-from mcesid.spaces.labels import fold_name as fold_name
+from mcesid.spaces.labels import fold_name
 
 Column = str | int
 """A column of a table, by its name or by its position from 0."""
@@ -59,7 +59,7 @@ class Table:
             frame = frame.reset_index(levels)[[*frame.columns, *levels]]
         return cls(frame.reset_index(drop=True))
 
-    def place(self, position: int) -> str:
+    def describe_row(self, position: int) -> str:
         """A row, as a user would look for it."""
         noun = "line" if self.delimiter else "row"
         return f"{noun} {self.frame.index[position]}"

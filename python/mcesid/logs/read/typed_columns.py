@@ -268,6 +268,7 @@ def read_counts(table: Table, keywords: Keywords) -> Floats | None:
     if (counts < 0).any():
         position = int((counts < 0).argmax())
         raise InputError(
-            f"The count in {table.place(position)} is {counts[position]:g}. It must be 0 or more."
+            f"The count in {table.describe_row(position)} is {counts[position]:g}. It must be 0 "
+            "or more."
         )
     return counts

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mcesid.base.arrays import Bools, Floats, Ints, owners_of, spans, starts_of
+from mcesid.base.arrays import Bools, Floats, Ints, segment_ids, spans, starts_of
 from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError
 from mcesid.spaces.space import Spaces
@@ -92,7 +92,7 @@ class Histories:
         self.node_sizes = np.concatenate(node_sizes)
         self.edge_starts = starts_of(self.node_sizes)
         self.entry = np.concatenate(entries)  # of each edge, in the support
-        self.node = owners_of(self.node_sizes)  # of each edge
+        self.node = segment_ids(self.node_sizes)  # of each edge
 
     def level(self, step: int) -> Ints:
         """The histories of that many steps."""

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats, Ints, owners_of, ratio, totals
+from mcesid.base.arrays import Floats, Ints, ratio, segment_ids, totals
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.evaluation.diagnosis import beside_forecasts, logged_means, quantity_of
@@ -169,7 +169,7 @@ def _class_probabilities(
     for first in range(0, len(rows), batch_size):
         batch = rows[first : first + batch_size]
         starts, reached, moving = data.dynamics.rows(0, batch, team)
-        owners = owners_of(np.diff(starts))
+        owners = segment_ids(np.diff(starts))
         going_on = moving * data.endings.survival_after(batch[owners], reached)
         source = (batch // len(data.actions))[owners]
         for table, classify in zip(probabilities, classifiers, strict=True):

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import spsolve
 
-from mcesid.base.arrays import Floats, Matrix, owners_of, ratio, totals
+from mcesid.base.arrays import Floats, Matrix, ratio, segment_ids, totals
 from mcesid.base.checks import ROUNDING, require_memory
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
@@ -32,7 +32,7 @@ def _chain(data: DiscreteData, policy: Floats) -> tuple[Matrix, Matrix]:
         "Use what_if with a long horizon, or fit with a Lattice or a sparse support.",
     )
     starts, reached, probabilities = data.dynamics.rows(0, used_rows, make_team())
-    rows = used_rows[owners_of(np.diff(starts))]
+    rows = used_rows[segment_ids(np.diff(starts))]
     moving = policy * data.endings.going_on
     probabilities = probabilities * moving.ravel()[rows]
     survival = data.endings.survival_after(rows, reached)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mcesid.logs.read.cells import read_readings
-from mcesid.specs.tables import is_table, opened_table
+from mcesid.specs.tables import is_table, open_table
 from mcesid.tabular.evaluation.counts import TransitionCounts
 
 
@@ -29,7 +29,7 @@ def is_planned_on(policy: Any, counts: TransitionCounts) -> bool:
         return policy.fingerprint == counts.fingerprint
     if not is_table(policy) or (isinstance(policy, str) and not os.path.exists(policy)):
         return False
-    table, _ = opened_table(policy, "policy")
+    table, _ = open_table(policy, "policy")
     if "times_logged" not in table.frame:
         return False
     times_logged = read_readings(table, "times_logged", ())

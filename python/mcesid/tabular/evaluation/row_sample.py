@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from mcesid.base.arrays import Floats, Ints, owners_of, spans, totals
+from mcesid.base.arrays import Floats, Ints, segment_ids, spans, totals
 from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.evaluation.posterior import PosteriorMean
 
@@ -91,7 +91,7 @@ def _posterior(law: PosteriorMean, rows: Ints, width: int) -> Entries:
         0, rows[long], _quantiles(len(long) // width, width), law.team
     )
 
-    place = np.append(short[owners_of(np.diff(starts))], long)
+    place = np.append(short[segment_ids(np.diff(starts))], long)
     reached = np.append(listed_states, drawn_states)
     probabilities = np.append(listed_probabilities, np.full(len(long), 1 / width))
     probabilities *= law.model_weights[rows[place]]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mcesid.base.arrays import Floats, Ints, Matrix, owners_of, starts_of
+from mcesid.base.arrays import Floats, Ints, Matrix, segment_ids, starts_of
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core, make_team
 from mcesid.base.pickling import Fields
@@ -49,7 +49,7 @@ class FeatureMap(Fields):
 
     @property
     def block_of_feature(self) -> Ints:
-        return owners_of(self.sizes)
+        return segment_ids(self.sizes)
 
     def with_affinity(self, affinity: Affinity) -> "FeatureMap":
         """In place of any that it has. There can be no base model beside it."""

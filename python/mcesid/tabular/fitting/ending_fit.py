@@ -126,7 +126,7 @@ class EndingRegression:
             name: design[:, np.unique(design[rows].indices)]
             for name, design in _designs(transitions.states, self._shape[1]).items()
         }
-        segments = transitions.structure()
+        segments = transitions.segment_fields()
         segments["is_open"] = np.zeros_like(transitions.is_open)
         self._steps = Transitions(
             **segments,
@@ -143,7 +143,7 @@ class EndingRegression:
             for name, design in self._designs.items()
         ]
         entries = np.divmod(np.arange(len(rows) * codes), codes)
-        layout = EntryLayout(Support.listing(len(rows), 1, *entries))
+        layout = EntryLayout(Support.from_entries(len(rows), 1, *entries))
         features = FeatureMap(layout, (len(rows),), terms, [])
         self._likelihood = Likelihood(features, self._steps, np.ones((len(rows), 1)), team)
         self._theta = np.zeros(features.size)
