@@ -7,9 +7,7 @@ from typing import Any
 
 import mcesid
 
-MODULES = mcesid, mcesid.factored, mcesid.features, mcesid.gaussian, mcesid.plots
-# The release left these without an underscore, so they stay, but users have no need of them.
-INTERNAL = {"Lattice.steps", "SequenceStatistic.of"}
+MODULES = mcesid, mcesid.factored, mcesid.features, mcesid.gaussian, mcesid.plots, mcesid.tabular
 # Labels are whatever the logs hold, and a lattice keeps its arguments in other types.
 OF_ANY_TYPE = {
     "DiscreteModel.predict(observation)",
@@ -28,12 +26,16 @@ def public():
                 yield name, value
             if inspect.isclass(value):
                 for member in set(dir(value)) - set(dir(Exception)) - fields_of(value):
-                    if member[0] != "_" and f"{name}.{member}" not in INTERNAL:
+                    if member[0] != "_":
                         yield f"{name}.{member}", getattr(value, member)
 
 
 def fields_of(cls):
-    return {own.name for own in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else set()
+    return (
+        {field.name for field in dataclasses.fields(cls)}
+        if dataclasses.is_dataclass(cls)
+        else set()
+    )
 
 
 def parameters_of(value):
@@ -42,26 +44,28 @@ def parameters_of(value):
     if not callable(value) or (inspect.isclass(value) and not is_made_by_users):
         return []
     every = inspect.signature(value).parameters.values()
-    return [own for own in every if own.name != "self" and own.name[0] != "_"]
+    return [
+        parameter for parameter in every if parameter.name != "self" and parameter.name[0] != "_"
+    ]
 
 
 def test_everything_public_is_explained():
     unexplained = [name for name, value in public() if not inspect.getdoc(value)]
     unexplained += [
-        f"{name}({own.name})"
+        f"{name}({parameter.name})"
         for name, value in public()
-        for own in parameters_of(value)
-        if not re.search(rf"(?m)^ +\**{own.name}: \S", inspect.getdoc(value) or "")
+        for parameter in parameters_of(value)
+        if not re.search(rf"(?m)^ +\**{parameter.name}: \S", inspect.getdoc(value) or "")
     ]
     assert unexplained == []
 
 
 def test_every_parameter_has_a_type():
     untyped = [
-        f"{name}({own.name})"
+        f"{name}({parameter.name})"
         for name, value in public()
-        for own in parameters_of(value)
-        if own.annotation in (Any, Any | None) and own.kind != own.VAR_KEYWORD
-        if f"{name}({own.name})" not in OF_ANY_TYPE
+        for parameter in parameters_of(value)
+        if parameter.annotation in (Any, Any | None) and parameter.kind != parameter.VAR_KEYWORD
+        if f"{name}({parameter.name})" not in OF_ANY_TYPE
     ]
     assert untyped == []

@@ -37,6 +37,8 @@ def _with_interval(value: float, interval: Interval | None) -> str:
 class Forecast(Presentable, Generic[Outlook]):
     """What a model expects of a policy. `what_if` makes one, and each family adds a few members."""
 
+    _amount = "of the reward or cost"
+
     def __init__(self, estimates: Estimates[Outlook]) -> None:
         """Of the first policy. Any second one is its baseline."""
         self._estimates = estimates
@@ -180,7 +182,7 @@ class Forecast(Presentable, Generic[Outlook]):
             *self._ending_facts(),
             *self._further_facts(),
         ]
-        title = "Forecast: the value is the expected total of the reward or cost"
+        title = f"Forecast: the value is the expected total {self._amount}"
         return [Section(title, facts, warnings, fields=self._fields)]
 
     def _evidence_section(self) -> Section:

@@ -23,6 +23,8 @@ def _deviations(covariances: Floats) -> Floats:
 class GaussianForecast(Forecast[LoopMoments]):
     """What a Gaussian model expects of a policy, with the mean and covariance of every step."""
 
+    _amount = "cost"
+
     @property
     def outputs(self) -> tuple[str, ...]:
         """The outputs' names."""

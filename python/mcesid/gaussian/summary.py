@@ -16,9 +16,10 @@ from mcesid.reports.sections import Fact, TableBlock
 _SHOWN_POLES = 6
 _SHOWN_COEFFICIENTS = 40
 _FINDINGS = {
-    "whiteness_p": "follow their own past, so the model lacks lags",
+    "whiteness_p": "seem to follow their own past, which suggests more lags",
     "input_correlation_p": (
-        "follow the inputs, so lags or feedthrough are missing, or a controller was running"
+        "seem to follow the inputs, which suggests more lags or feedthrough, unless a controller "
+        "was running"
     ),
 }
 

@@ -24,15 +24,21 @@ class TableBlock:
     frame: pd.DataFrame
     float_format: Callable[[float], str] = number
 
+    def _cell_text(self, value: Any) -> str:
+        if pd.isna(value) is True:
+            return "-"
+        return self.float_format(value) if isinstance(value, float) else str(value)
+
     def as_text(self) -> str:
-        """Text is aligned on the left in the first column, which names the rows."""
-        frame = self.frame
-        if len(frame) and pd.api.types.is_string_dtype(frame.iloc[:, 0]):
-            names = frame.iloc[:, 0].astype(str)
-            width = max(names.str.len().max(), len(str(frame.columns[0])))
-            frame = frame.set_axis([str(frame.columns[0]).ljust(width), *frame.columns[1:]], axis=1)
-            frame.isetitem(0, names.str.ljust(width).to_numpy())
-        return frame.to_string(index=False, float_format=self.float_format, na_rep="-")
+        """A first column of text names the rows, and is aligned on the left."""
+        columns = []
+        for position, (title, values) in enumerate(self.frame.items()):
+            cells = [str(title), *map(self._cell_text, values.tolist())]
+            names_rows = position == 0 and pd.api.types.is_string_dtype(values)
+            align = str.ljust if names_rows else str.rjust
+            width = max(map(len, cells))
+            columns.append([align(cell, width) for cell in cells])
+        return "\n".join(map("  ".join, zip(*columns, strict=True)))
 
     def as_html(self) -> str:
         """pandas escapes the cells and the titles."""

@@ -62,16 +62,17 @@ class Lattice(Fields):
         object.__setattr__(self, "shape", tuple(shape.tolist()))
         object.__setattr__(self, "offsets", np.unique(possible, axis=0))
 
-    def steps(self, states: Ints) -> tuple[Bools, Ints]:
-        """[states, offsets]: whether each step stays on the grid, and where it leads."""
-        allowed = np.ones((len(states), len(self.offsets)), dtype=bool)
-        jumps = np.zeros(len(self.offsets), dtype=np.int64)
-        for axis, position in enumerate(np.unravel_index(states, self.shape)):
-            moves = self.offsets[:, axis]
-            size = self.shape[axis]
-            allowed &= (position[:, None] >= -moves) & (position[:, None] < size - moves)
-            jumps = jumps * size + moves
-        return allowed, states[:, None] + jumps
+
+def lattice_steps(lattice: Lattice, states: Ints) -> tuple[Bools, Ints]:
+    """[states, offsets]: whether each step stays on the grid, and where it leads."""
+    allowed = np.ones((len(states), len(lattice.offsets)), dtype=bool)
+    jumps = np.zeros(len(lattice.offsets), dtype=np.int64)
+    for axis, position in enumerate(np.unravel_index(states, lattice.shape)):
+        moves = lattice.offsets[:, axis]
+        size = lattice.shape[axis]
+        allowed &= (position[:, None] >= -moves) & (position[:, None] < size - moves)
+        jumps = jumps * size + moves
+    return allowed, states[:, None] + jumps
 
 
 def offset_codes(shape: tuple[int, ...], offsets: Ints) -> Ints:
@@ -139,7 +140,7 @@ class Support(Fields):
             "A lattice of that size",
             "Give it fewer offsets.",
         )
-        allowed, _ = self.lattice.steps(np.arange(self.states))
+        allowed, _ = lattice_steps(self.lattice, np.arange(self.states))
         return starts_of(np.repeat(allowed.sum(axis=1), self.actions))
 
     @cached_property
@@ -160,7 +161,7 @@ class Support(Fields):
             return self.pattern[1].astype(np.int64)
         if self.lattice is None:
             return np.tile(np.arange(self.states), self.rows)
-        allowed, reached = self.lattice.steps(np.arange(self.rows) // self.actions)
+        allowed, reached = lattice_steps(self.lattice, np.arange(self.rows) // self.actions)
         return reached[allowed]
 
     def entries(self) -> tuple[Ints, Ints]:

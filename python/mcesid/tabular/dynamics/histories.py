@@ -29,7 +29,7 @@ class SequenceStatistic:
 
     function: Callable[[Any, Any], Any]
 
-    def of(self, spaces: Spaces, observed: Ints, taken: Ints) -> Floats:
+    def _values(self, spaces: Spaces, observed: Ints, taken: Ints) -> Floats:
         result = self.function(spaces.states.values(observed), spaces.actions.values(taken))
         values = as_floats(result, "The sequence statistic")
         episodes = len(observed)
@@ -153,7 +153,7 @@ class Histories:
             if step < self.horizon:
                 episodes = episodes[self.terminal[self.state[episodes]]]
             if len(episodes):
-                values = statistic.of(spaces, *self.paths(episodes, step))
+                values = statistic._values(spaces, *self.paths(episodes, step))
                 by_length.append((episodes, values))
         widths = {values.shape[1] for _, values in by_length}
         if len(widths) > 1:

@@ -13,7 +13,7 @@ from mcesid.base.arrays import Ints, Matrix
 from mcesid.base.counting import distinct
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Space
-from mcesid.spaces.support import Lattice, decode_offsets, move_codes, offset_codes
+from mcesid.spaces.support import Lattice, decode_offsets, lattice_steps, move_codes, offset_codes
 from mcesid.tabular.features.terms import (
     FeatureContext,
     Kind,
@@ -164,7 +164,7 @@ def _edge_term(context: FeatureContext, edge_states: Ints, offsets: Ints) -> Ter
     shape = context.shape
     actions = len(context.actions)
     offsets = offsets[offsets.any(axis=1)]
-    is_allowed, next_states = Lattice(shape, offsets).steps(edge_states)
+    is_allowed, next_states = lattice_steps(Lattice(shape, offsets), edge_states)
     edge, action, offset = np.nonzero(is_allowed[:, None].repeat(actions, axis=1))
     source = edge_states[edge]
     keys = (source * actions + action) * len(context.states) + next_states[edge, offset]

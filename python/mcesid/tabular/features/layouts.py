@@ -14,7 +14,14 @@ from mcesid.base.arrays import Floats, Ints, Matrix, find, starts_of
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
-from mcesid.spaces.support import Lattice, Support, decode_offsets, move_codes, offset_codes
+from mcesid.spaces.support import (
+    Lattice,
+    Support,
+    decode_offsets,
+    lattice_steps,
+    move_codes,
+    offset_codes,
+)
 from mcesid.tabular.features.affinity import Affinity
 from mcesid.tabular.features.terms import Kind, Term, action_keys, one_hot
 
@@ -107,7 +114,7 @@ class StructuredLayout(Fields):
         link_keys = [self.links, rows // self.support.actions * states + next_states]
         if len(self.offsets):
             band = Lattice(self.shape, decode_offsets(self.shape, self.offsets))
-            is_allowed, next_states = band.steps(np.arange(states))
+            is_allowed, next_states = lattice_steps(band, np.arange(states))
             link_keys.append(np.nonzero(is_allowed)[0] * states + next_states[is_allowed])
         return replace(self, links=distinct(np.concatenate(link_keys))[0], affinity=affinity)
 

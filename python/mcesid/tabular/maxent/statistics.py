@@ -109,7 +109,7 @@ def statistic_totals(
     table = None
     for length in np.unique(transitions.lengths[is_whole]).tolist():
         segments = np.flatnonzero(is_whole & (transitions.lengths == length))
-        values = statistic.of(spaces, *logged_histories(transitions, segments, length))
+        values = statistic._values(spaces, *logged_histories(transitions, segments, length))
         if table is None:
             table = np.zeros((len(is_whole), values.shape[1]))
         table[segments] = values * weights[length - 1]
