@@ -4,6 +4,7 @@ docs_dir: ..
 exclude_docs: |
   /*
   !/README.md
+  !/CHANGELOG.md
   !/docs/
   !/examples/
   !/LICENSE

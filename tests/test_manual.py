@@ -11,7 +11,7 @@ from minari.data_collector import EpisodeBuffer
 from helpers import transitions
 from manual import ROOT, run_snippets, snippets
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*thin evidence:mcesid.McesidWarning"),
