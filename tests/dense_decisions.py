@@ -8,8 +8,10 @@ def totals_of(matrix, policy, reward, steps, discount):
     """V at the first step. Rows of terminal states are zero, and `reward` is [S, A, S]."""
     values = np.zeros(len(matrix))
     for step in reversed(range(steps)):
-        chances = policy[step % len(policy)]
-        values = np.einsum("sa,san,san->s", chances, matrix, reward + discount * values)
+        action_probabilities = policy[step % len(policy)]
+        values = np.einsum(
+            "sa,san,san->s", action_probabilities, matrix, reward + discount * values
+        )
     return values
 
 
@@ -51,11 +53,9 @@ def interval(value_of, model, counts, other_variance):
 
 def cautious_choices(model, counts, paid, on_arrival, steps, discount):
     visits = counts.sum(axis=2)
-    law, values, choices = (
-        (counts + 10 * model) / (visits + 10)[..., None],
-        np.zeros(len(model)),
-        [],
-    )
+    law = (counts + 10 * model) / (visits + 10)[..., None]
+    values = np.zeros(len(model))
+    choices = []
     is_live = model.any(axis=(1, 2))
     for _ in range(steps):
         future = on_arrival + discount * values

@@ -10,7 +10,10 @@ import mcesid
 import reference
 from reference import random_policy
 
-STATES, ACTIONS, FEATURES, HORIZON = 3, 2, 3, 3
+STATES = 3
+ACTIONS = 2
+FEATURES = 3
+HORIZON = 3
 
 
 @dataclass
@@ -19,7 +22,7 @@ class World:
     features: np.ndarray
     initial: np.ndarray
     target: np.ndarray
-    loggers: list
+    logging_policies: list
     terminal: list
     base: object
 
@@ -32,7 +35,8 @@ class World:
 
     def problem(self, epsilon=0.0, norm=2, **options):
         constraints = [
-            mcesid.Constraint(own, self.mean(own), epsilon, norm) for own in self.loggers
+            mcesid.Constraint(policy, self.mean(policy), epsilon, norm)
+            for policy in self.logging_policies
         ]
         given = {name: getattr(self, name) for name in ("initial", "target", "terminal", "base")}
         return mcesid.MaxEntProblem(self.features, constraints, horizon=HORIZON, **given | options)
@@ -53,9 +57,11 @@ class World:
                 yield from extend([*observed, state], [*taken, action], weight * row[action])
 
         for state in range(STATES):
-            yield from (own for own in extend([state], [], self.initial[state]) if own[1])
+            yield from (
+                episode for episode in extend([state], [], self.initial[state]) if episode[1]
+            )
 
-    def true_chance(self, observed, taken):
+    def true_probability(self, observed, taken):
         return self.matrix[observed[:-1], taken, observed[1:]].prod()
 
     def true_loss(self, model):
@@ -63,7 +69,9 @@ class World:
         base = 1.0 if self.base is None else self.base.transition_matrix()
         log_base = np.broadcast_to(np.log2(base), self.matrix.shape)
         return sum(
-            weight * self.true_chance(o, a) * (bits(model, o, a) + log_base[o[:-1], a, o[1:]].sum())
+            weight
+            * self.true_probability(o, a)
+            * (bits(model, o, a) + log_base[o[:-1], a, o[1:]].sum())
             for o, a, weight in self.episodes(self.target)
         )
 
@@ -83,10 +91,10 @@ def bits(model, observed, taken):
     return len(taken) * model.log_loss(_as_logs(tuple(observed), tuple(taken)), threads=1)
 
 
-def world(seed, loggers=1, timed=False, deterministic=False, ends=False, based=False):
-    """With no loggers, the target is the only policy."""
+def world(seed, n_logging_policies=1, timed=False, deterministic=False, ends=False, based=False):
+    """With no logging policies, the target is the only policy."""
     rng = np.random.default_rng(seed)
-    shape = (*[HORIZON][:timed], STATES, ACTIONS)
+    shape = (HORIZON, STATES, ACTIONS) if timed else (STATES, ACTIONS)
     target = random_policy(rng, *shape)
     if deterministic:
         target = np.eye(ACTIONS)[target.argmax(axis=-1)]
@@ -96,7 +104,8 @@ def world(seed, loggers=1, timed=False, deterministic=False, ends=False, based=F
         features=rng.normal(size=(STATES, ACTIONS, STATES, FEATURES)),
         initial=rng.dirichlet(np.ones(STATES)),
         target=target,
-        loggers=[random_policy(rng, *shape) for _ in range(loggers)] or [target],
+        logging_policies=[random_policy(rng, *shape) for _ in range(n_logging_policies)]
+        or [target],
         terminal=[2] if ends else [],
         base=base if based else None,
     )

@@ -32,7 +32,9 @@ COLUMNS |= {"outcome": "event", "ending": "action"}
 
 def cohort(rng, people):
     """A person-period table in which the ill are treated more, and most people are lost early."""
-    parts, alive, state = [], np.arange(people), rng.integers(3, size=people)
+    parts = []
+    alive = np.arange(people)
+    state = rng.integers(3, size=people)
     for step in range(STEPS):
         action = (rng.random(len(alive)) < 0.25 + 0.25 * state).astype(int)
         event = (rng.random((len(alive), 1)) > HAZARD[state, action].cumsum(axis=1)).sum(axis=1)
@@ -53,12 +55,14 @@ def cohort(rng, people):
             axis=1
         )
         stays = (event == 2) & (rng.random(len(alive)) < 0.5)
-        alive, state = alive[stays], state[stays]
+        alive = alive[stays]
+        state = state[stays]
     return pd.concat(parts).sort_values(["id", "t"])
 
 
 def true_endings(action):
-    present, endings = np.full(3, 1 / 3), np.zeros(2)
+    present = np.full(3, 1 / 3)
+    endings = np.zeros(2)
     for _ in range(STEPS):
         endings += present @ HAZARD[:, action]
         present = present * (1 - HAZARD[:, action].sum(axis=1)) @ MOVES[:, action]
@@ -131,7 +135,8 @@ def test_the_loss_counts_endings_and_survived_steps(model, rows, logs):
 
 
 def test_simulation_and_exports_follow_the_forecast(model):
-    forecast, episodes = model.what_if(1, horizon=STEPS), 20_000
+    forecast = model.what_if(1, horizon=STEPS)
+    episodes = 20_000
     outcomes = model.simulate(1, horizon=STEPS, episodes=episodes).to_frame().outcome.value_counts()
     assert_allclose(
         outcomes[forecast.endings.index] / episodes,
@@ -141,7 +146,8 @@ def test_simulation_and_exports_follow_the_forecast(model):
     solved = model.to_quantecon(discount=0.9).solve()
     planned = model.what_if(solved.sigma[:3], discount=0.9, horizon=300)
     assert model.initial @ solved.v[:3] == pytest.approx(planned.model_value, abs=EXACT)
-    env, deaths = model.to_gymnasium(horizon=STEPS), np.zeros(800)
+    env = model.to_gymnasium(horizon=STEPS)
+    deaths = np.zeros(800)
     check_env(env)
     for episode in range(len(deaths)):
         env.reset(seed=episode)
@@ -157,9 +163,10 @@ def test_simulation_and_exports_follow_the_forecast(model):
 def test_a_program_keeps_the_endings(logs, model):
     blocks = mcesid.features.indicators(lambda o, a, n: (o, a, n))
     solved = mcesid.MaxEntProblem.from_logs(logs, blocks, horizon=1).solve()
-    ours, theirs = (own.what_if("logged", horizon=1) for own in (solved, model))
-    assert ours.value == pytest.approx(theirs.value, abs=0.02)
-    assert_allclose(ours.occupancy[1], theirs.occupancy[1], atol=0.05)
+    forecast = solved.what_if("logged", horizon=1)
+    expected = model.what_if("logged", horizon=1)
+    assert forecast.value == pytest.approx(expected.value, abs=0.02)
+    assert_allclose(forecast.occupancy[1], expected.occupancy[1], atol=0.05)
 
 
 @pytest.mark.slow

@@ -16,7 +16,8 @@ def model(request, rng):
         return random_system(rng, terminal=[4])
     if request.param == "sparse":
         return mcesid.DiscreteModel.from_matrix(np.eye(5)[rng.integers(5, size=(5, 2))])
-    observed, taken = rng.integers(5, size=(200, 4)), rng.integers(2, size=(200, 3))
+    observed = rng.integers(5, size=(200, 4))
+    taken = rng.integers(2, size=(200, 3))
     logs = mcesid.Logs.from_arrays(observed, taken, terminated=np.arange(200) % 2)
     return without_logs(mcesid.fit(logs))  # an export is of the model alone
 
@@ -40,7 +41,8 @@ def test_the_environment_passes_the_checker_and_earns_the_forecast(model, reward
     assert isinstance(gymnasium.make(env.spec).unwrapped, type(env))
     returns = np.zeros(600)
     for episode in range(len(returns)):
-        (state, _), is_over = env.reset(seed=episode), False
+        (state, _) = env.reset(seed=episode)
+        is_over = False
         while not is_over:
             state, paid, terminated, truncated, _ = env.step(state % 2)
             returns[episode] += paid

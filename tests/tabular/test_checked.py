@@ -20,9 +20,11 @@ from mcesid.tabular.evaluation.estimator import Objective, OffPolicyEstimator
 from mcesid.tabular.rewards import tabulate_reward
 from reference import random_policy
 
-ALGEBRA, FINITE_DIFFERENCE = 1e-8, 1e-6
+ALGEBRA = 1e-8
+FINITE_DIFFERENCE = 1e-6
 SAMPLED = 0.1  # relative error of a width that comes from a sample of the rows
-STEPS, DISCOUNT = 5, 0.9
+STEPS = 5
+DISCOUNT = 0.9
 
 quietly = pytest.mark.filterwarnings("ignore::mcesid.McesidWarning")
 
@@ -51,55 +53,58 @@ def test_values_and_intervals_match_dense_algebra(
     rng, logs, layout, varies, is_pairwise, monkeypatch
 ):
     monkeypatch.setattr("mcesid.tabular.evaluation.estimator._most_total", lambda *_: np.inf)
-    counts, options = counts_of(logs), {}
+    counts = counts_of(logs)
+    options = {}
     if layout != "structured":
         options["features"] = rng.normal(size=(4, 2, 4, 3))
     if layout == "sparse":
         options["support"] = (counts > 0) | np.eye(4, dtype=bool)[:, None]
-    model, policy = fitted(logs, **options), random_policy(rng, STEPS if varies else 1, 4, 2)
+    model = fitted(logs, **options)
+    policy = random_policy(rng, STEPS if varies else 1, 4, 2)
     reward = rng.normal(size=(4, 2, 4 if is_pairwise else 1)) + rng.normal(size=4)
     forecast = model.what_if(
         policy, horizon=STEPS, reward=reward, discount=DISCOUNT, baseline="logged", logs=logs
     )
     uses = counts.sum(axis=2) + 1e-300
-    logger, starts = (uses / uses.sum(axis=1, keepdims=True))[None], model.initial
+    logging_policy = (uses / uses.sum(axis=1, keepdims=True))[None]
+    starts = model.initial
 
-    def firsts(law, weight, logger=logger):
-        ours, theirs = (
-            dense.totals_of(law, own, reward, STEPS, DISCOUNT) for own in (policy, logger)
-        )
-        return ours - weight * theirs
+    def firsts(law, weight, logging_policy=logging_policy):
+        target_values = dense.totals_of(law, policy, reward, STEPS, DISCOUNT)
+        baseline_values = dense.totals_of(law, logging_policy, reward, STEPS, DISCOUNT)
+        return target_values - weight * baseline_values
 
     def other_variance(law, weight):
         values = firsts(law, weight)
-        worth = dense.slopes(lambda own: starts @ firsts(law, weight, own), logger)
-        worth -= (logger * worth).sum(axis=2, keepdims=True)
-        of_logger = ((logger * worth**2).sum(axis=2) / (uses.sum(axis=1) + 1)).sum()
-        return starts @ (values - starts @ values) ** 2 / logs.n_episodes + of_logger
+        worth = dense.slopes(
+            lambda baseline: starts @ firsts(law, weight, baseline), logging_policy
+        )
+        worth -= (logging_policy * worth).sum(axis=2, keepdims=True)
+        policy_variance = ((logging_policy * worth**2).sum(axis=2) / (uses.sum(axis=1) + 1)).sum()
+        return starts @ (values - starts @ values) ** 2 / logs.n_episodes + policy_variance
 
     found = [
         (forecast.value, *forecast.interval),
         (forecast.difference, *forecast.difference_interval),
     ]
-    for weight, ours in enumerate(found):
-        theirs = dense.interval(
+    for weight, actual in enumerate(found):
+        expected = dense.interval(
             lambda law, w=weight: starts @ firsts(law, w),
             live_matrix(model),
             counts,
             partial(other_variance, weight=weight),
         )
-        assert_allclose(ours, theirs, atol=ALGEBRA)
+        assert_allclose(actual, expected, atol=ALGEBRA)
     unchecked = without_logs(model).what_if(policy, horizon=STEPS, reward=reward, discount=DISCOUNT)
     assert forecast.model_value == unchecked.value
 
 
 def test_the_slope_in_each_transition_matches_finite_differences(rng, logs):
-    model, policy, reward = (
-        fitted(logs),
-        random_policy(rng, STEPS, 4, 2),
-        rng.normal(size=(4, 2, 4)),
-    )
-    data, counts = model._data, counts_of(logs)
+    model = fitted(logs)
+    policy = random_policy(rng, STEPS, 4, 2)
+    reward = rng.normal(size=(4, 2, 4))
+    data = model._data
+    counts = counts_of(logs)
     rewards = RewardEstimate(tabulate_reward(data, reward, STEPS))
     estimator = OffPolicyEstimator(
         TransitionCounts(data, transitions_of(logs)),
@@ -116,8 +121,8 @@ def test_the_slope_in_each_transition_matches_finite_differences(rng, logs):
         step = np.zeros_like(law)
         step[(*divmod(row, 2), result % 4)] = 1e-5
         up, down = (
-            model.initial @ dense.totals_of(law + own, policy, reward, STEPS, DISCOUNT)
-            for own in (step, -step)
+            model.initial @ dense.totals_of(law + shift, policy, reward, STEPS, DISCOUNT)
+            for shift in (step, -step)
         )
         assert slope == pytest.approx((up - down) / 2e-5, abs=FINITE_DIFFERENCE)
 
@@ -166,7 +171,9 @@ def test_six_columns_of_ten_levels_warn_and_need_little_memory(rng):
 
 def person_periods(rng, people=400):
     """A two-state chain whose steps may end it, pay a noisy reward, and are often cut off."""
-    parts, alive, state = [], np.arange(people), rng.integers(2, size=people)
+    parts = []
+    alive = np.arange(people)
+    state = rng.integers(2, size=people)
     for step in range(STEPS):
         action = rng.integers(2, size=len(alive))
         ends = rng.random(len(alive)) < 0.1 + 0.2 * state * action
@@ -175,7 +182,8 @@ def person_periods(rng, people=400):
             pd.DataFrame({"e": alive, "t": step, "s": state, "a": action, "r": paid, "done": ends})
         )
         stays = ~ends & (rng.random(len(alive)) < 0.7)
-        alive, state = alive[stays], 1 * (rng.random(len(alive)) < 0.3 + 0.4 * action)[stays]
+        state = (rng.random(len(alive)) < 0.3 + 0.4 * action)[stays].astype(int)
+        alive = alive[stays]
     return pd.concat(parts).sort_values(["e", "t"])
 
 
@@ -192,7 +200,10 @@ PERIODS = {
 @pytest.mark.slow
 @quietly
 def test_endings_and_a_learnt_reward_are_covered(rng):
-    hazard, present, truth, trials = np.array([0.1, 0.3]), np.array([0.5, 0.5]), 0.0, 40
+    hazard = np.array([0.1, 0.3])
+    present = np.array([0.5, 0.5])
+    truth = 0.0
+    trials = 40
     for _ in range(STEPS):
         truth += present @ ([0, 1] + 3 * hazard)
         present = present @ (1 - hazard) * np.array([0.3, 0.7])
@@ -212,7 +223,9 @@ def test_reduced_logs_give_the_same_interval(rng, tmp_path, ending):
     whole = Logs.from_frame(rows, ending=ending, **PERIODS)
     reduced = mcesid.reduce_logs(written(rows, tmp_path, 3), ending=ending, **PERIODS)
     ask = partial(fitted(whole).what_if, 1, horizon=STEPS, baseline="logged")
-    assert_allclose(*(ask(logs=own).difference_interval for own in (whole, reduced)), atol=ALGEBRA)
+    assert_allclose(
+        ask(logs=whole).difference_interval, ask(logs=reduced).difference_interval, atol=ALGEBRA
+    )
 
 
 @quietly
@@ -237,7 +250,7 @@ def test_without_logs_the_summary_says_how_to_get_an_interval(logs):
 
 
 @quietly
-def test_a_chance_stays_between_0_and_1():
+def test_a_probability_stays_between_0_and_1():
     logs = Logs.from_arrays([[0, 1]] + [[0, 0, 0]] * 2, [[1]] + [[0, 0]] * 2, terminated=[1, 0, 0])
     low, high = fitted(logs).what_if(1, horizon=1, reward=[0, 1], initial=0, logs=logs).interval
     assert 0 <= low < high == 1
@@ -247,21 +260,23 @@ def hard_case(name, rng):
     """A system, its logging policy, the policy to ask about, and the reward."""
     size = 12
     matrix = np.repeat(rng.dirichlet(np.ones(size), size)[:, None], 2, axis=1)
-    logger, policy, reward = (
-        np.full((size, 2), 0.5),
-        np.tile([0.0, 1.0], (size, 1)),
-        np.linspace(0, 1, size),
-    )
+    logging_policy = np.full((size, 2), 0.5)
+    policy = np.tile([0.0, 1.0], (size, 1))
+    reward = np.linspace(0, 1, size)
     if name == "a rare action that fails":
         matrix[..., -1] = 0
         matrix *= (1 - np.array([0.002, 0.02])[:, None]) / matrix.sum(axis=2, keepdims=True)
-        matrix[..., -1], logger[:], reward[-1] = [0.002, 0.02], [0.98, 0.02], -100
+        matrix[..., -1] = [0.002, 0.02]
+        logging_policy[:] = [0.98, 0.02]
+        reward[-1] = -100
     else:
         matrix[3, 1] = np.eye(size)[-1]
     if name == "a pair that was never logged":
-        logger[3], policy = [1, 0], logger.copy()
-        policy[3], reward[-1] = [0.8, 0.2], 10
-    return DiscreteModel.from_matrix(matrix), logger, policy, reward
+        policy = logging_policy.copy()
+        logging_policy[3] = [1, 0]
+        policy[3] = [0.8, 0.2]
+        reward[-1] = 10
+    return DiscreteModel.from_matrix(matrix), logging_policy, policy, reward
 
 
 @quietly
@@ -273,13 +288,13 @@ def hard_case(name, rng):
 def test_hard_cases_are_covered_or_warned_of(rng, name):
     honest = 0
     for _ in range(20):
-        system, logger, policy, reward = hard_case(name, rng)
-        logs = system.simulate(logger, horizon=20, episodes=100, seed=seed_from(rng))
-        ours = mcesid.fit(logs, penalty=10.0, lookahead=0).what_if(
+        system, logging_policy, policy, reward = hard_case(name, rng)
+        logs = system.simulate(logging_policy, horizon=20, episodes=100, seed=seed_from(rng))
+        forecast = mcesid.fit(logs, penalty=10.0, lookahead=0).what_if(
             policy, horizon=20, reward=reward, logs=logs
         )
         true = system.what_if(policy, horizon=20, reward=reward).value
-        honest += bool(ours.warnings) or ours.interval[0] <= true <= ours.interval[1]
+        honest += bool(forecast.warnings) or forecast.interval[0] <= true <= forecast.interval[1]
     assert honest >= 15  # which a rate of 95% misses once in 3,000 times
 
 

@@ -8,7 +8,10 @@ import mcesid
 from helpers import STANDARD_ERRORS
 from mcesid import InputError, Logs, McesidWarning
 
-SIZE, EPISODES, STEPS, TRIALS = 10, 150, 20, 20
+SIZE = 10
+EPISODES = 150
+STEPS = 20
+TRIALS = 20
 CAUSES = {
     "delay": "previous action",
     "momentum": "previous state",
@@ -20,8 +23,10 @@ CAUSES = {
 
 def walks(rng, cause, is_named):
     """A walk that an action pushes up, with one more cause that the state does not hold."""
-    states, actions = np.empty((EPISODES, STEPS + 1), int), np.empty((EPISODES, STEPS), int)
-    states[:, 0], frailty = rng.integers(SIZE, size=EPISODES), rng.choice([-1.5, 1.5], EPISODES)
+    states = np.empty((EPISODES, STEPS + 1), int)
+    actions = np.empty((EPISODES, STEPS), int)
+    states[:, 0] = rng.integers(SIZE, size=EPISODES)
+    frailty = rng.choice([-1.5, 1.5], EPISODES)
     for step in range(STEPS):
         actions[:, step] = rng.random(EPISODES) < 0.8 - 0.06 * states[:, step]
         before = max(step - 1, 0)

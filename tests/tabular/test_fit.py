@@ -57,7 +57,8 @@ def counts_of(logs):
 
 @pytest.mark.parametrize("has_base", [False, True])
 def test_theta_minimises_the_stated_objective(rng, has_base):
-    logs, features = random_logs(rng), rng.normal(size=(5, 2, 5, 4))
+    logs = random_logs(rng)
+    features = rng.normal(size=(5, 2, 5, 4))
     base = random_system(rng) if has_base else None
     model = mcesid.fit(logs, features, base=base, **FIXED)
     log_base = np.log(base.transition_matrix()) if has_base else 0.0
@@ -208,7 +209,8 @@ def test_policy_rows():
 
 
 def test_bad_features(rng):
-    logs, features = random_logs(rng), np.ones((5, 2, 5, 2))
+    logs = random_logs(rng)
+    features = np.ones((5, 2, 5, 2))
     features[3, 1, 4, 0] = np.nan
     with pytest.raises(InputError, match=r"\[3, 1, 4\]"):
         mcesid.fit(logs, features)
@@ -216,7 +218,7 @@ def test_bad_features(rng):
         mcesid.fit(logs, features[1:])
 
 
-def test_several_loggers_are_averaged_by_visits():
+def test_several_logging_policies_are_averaged_by_visits():
     logs = Logs.from_arrays([[0, 0, 0, 0], [0, 0]], [[0, 0, 0], [1]], logged_by=["x", "y"])
     model = mcesid.fit(logs, logging_policy={"x": [[1.0, 0.0]], "y": [[0.0, 1.0]]})
     assert_allclose(model.logging_policy, [[0.75, 0.25]], atol=ROUNDING)
@@ -271,17 +273,19 @@ def test_large_logs_are_planned_on_a_pilot_that_drops_idle_blocks(rng, monkeypat
     """A reflecting walk on a grid needs only displacements, and what they do at the edges."""
     monkeypatch.setattr("mcesid.tabular.fitting.pilot._LARGE_SIZE", 1000)
     monkeypatch.setattr("mcesid.tabular.fitting.pilot._PILOT_TRANSITIONS", 8000)
-    side, chances = 60, [0.2, 0.3, 0.5]
+    side = 60
+    move_probabilities = [0.2, 0.3, 0.5]
     states = rng.integers(side, size=(60_000, 1, 2))
     actions = rng.integers(2, size=(60_000, 1))
     moves = (
-        rng.choice([-1, 0, 1], actions.shape, p=chances)[..., None] * np.eye(2, dtype=int)[actions]
+        rng.choice([-1, 0, 1], actions.shape, p=move_probabilities)[..., None]
+        * np.eye(2, dtype=int)[actions]
     )
     logs = mcesid.Logs.from_arrays(np.hstack([states, (states + moves).clip(0, side - 1)]), actions)
     model = mcesid.fit(logs)
     assert "state, action and next state" not in dict(model.report.blocks)
     inside, at_edge = (model.predict((row, 7), 0).reshape(side, side)[:, 7] for row in (5, 0))
-    np.testing.assert_allclose(inside[4:7], chances, atol=0.02)
+    np.testing.assert_allclose(inside[4:7], move_probabilities, atol=0.02)
     np.testing.assert_allclose(at_edge[:2], [0.5, 0.5], atol=0.06)
 
 
@@ -289,7 +293,8 @@ def test_a_pilot_sees_states_at_both_ends(rng, monkeypatch):
     """Only the last states have moves of their own, which a pilot in the middle would miss."""
     monkeypatch.setattr("mcesid.tabular.fitting.pilot._LARGE_SIZE", 1000)
     monkeypatch.setattr("mcesid.tabular.fitting.pilot._PILOT_TRANSITIONS", 1600)
-    states, jumps = rng.integers(2000, size=40_000), rng.integers(2000, size=2000)
+    states = rng.integers(2000, size=40_000)
+    jumps = rng.integers(2000, size=2000)
     reached = np.where(states < 1500, states + rng.integers(2, size=len(states)), jumps[states])
     model = mcesid.fit(Logs.from_arrays(np.column_stack([states, reached]), state_space=2000))
     assert np.mean([model.predict(state)[jumps[state]] for state in range(1600, 1700)]) > 0.8
@@ -297,10 +302,11 @@ def test_a_pilot_sees_states_at_both_ends(rng, monkeypatch):
 
 def test_the_tolerance_is_in_standard_errors(rng):
     """A divergence of d² / 2 nats over the logs' rows is a distance of d standard errors."""
-    logs, tolerance = ring_logs(12, 300, rng), 0.1
+    logs = ring_logs(12, 300, rng)
+    tolerance = 0.1
     rough, exact = (
-        mcesid.fit(logs, lookahead=0, penalty=0.01, tolerance=own).transition_matrix()
-        for own in (tolerance, 1e-7)
+        mcesid.fit(logs, lookahead=0, penalty=0.01, tolerance=fit_tolerance).transition_matrix()
+        for fit_tolerance in (tolerance, 1e-7)
     )
     nats = np.vdot(counts_of(logs).sum(axis=2), (exact * np.log(exact / rough)).sum(axis=2))
     assert np.sqrt(2 * abs(nats)) <= tolerance
@@ -322,8 +328,8 @@ def test_an_unconverged_trial_is_not_shown_as_a_loss(rng, monkeypatch):
 
 def test_threads_do_not_change_the_fit(rng):
     logs = ring_logs(12, 60, rng)
-    one, several = (mcesid.fit(logs, threads=threads).transition_matrix() for threads in (1, 3))
-    assert_allclose(one, several, atol=SAME_FIT)
+    serial, threaded = (mcesid.fit(logs, threads=threads).transition_matrix() for threads in (1, 3))
+    assert_allclose(serial, threaded, atol=SAME_FIT)
 
 
 def test_a_grid_that_the_logs_hardly_cover_is_named_before_the_fit(rng, monkeypatch):

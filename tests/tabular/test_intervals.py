@@ -14,9 +14,9 @@ WIDTH = 0.2  # relative error of an interval's width from 400 replicates
 EXACT = 1e-12
 
 
-def coin_logs(rng, episodes, steps, chances):
-    """The next state is a toss, whose chance is drawn once an episode."""
-    tosses = rng.random((episodes, steps + 1)) < rng.choice(chances, (episodes, 1))
+def coin_logs(rng, episodes, steps, probabilities):
+    """The next state is a toss, whose probability is drawn once an episode."""
+    tosses = rng.random((episodes, steps + 1)) < rng.choice(probabilities, (episodes, 1))
     return mcesid.Logs.from_arrays(tosses.astype(int)), tosses[:, 1:]
 
 
@@ -39,11 +39,11 @@ def test_the_interval_has_the_width_of_the_episodes_not_of_the_transitions(rng):
 
 
 @pytest.mark.slow
-def test_one_record_and_aggregated_counts_are_resampled_too(rng):
-    record, tosses = coin_logs(rng, 1, 10_000, [0.3])
+def test_a_single_episode_and_aggregated_counts_are_resampled_too(rng):
+    single_episode, tosses = coin_logs(rng, 1, 10_000, [0.3])
     table = {"o": [0, 0], "n": [0, 1], "times": [4900, 2100]}
     counted = mcesid.Logs.from_frame(table, observation="o", next_observation="n", count="times")
-    for logs in (record, counted):
+    for logs in (single_episode, counted):
         assert np.ptp(heads(logs, bootstrap=400, initial=0).interval) == pytest.approx(
             2 * 1.96 * tosses.std() / 7000**0.5, rel=WIDTH
         )
@@ -54,19 +54,19 @@ def test_a_saved_model_gives_the_same_intervals_and_a_difference_is_paired(rng, 
     model = mcesid.fit(logs)
     model.save(tmp_path / "model.mcesid")
     policy = 0.9 * model.logging_policy + 0.05
-    ours, loaded = (
-        own.what_if(
+    original, loaded = (
+        source.what_if(
             policy, horizon=10, reward=np.arange(5), baseline="logged", logs=logs, bootstrap=30
         )
-        for own in (model, mcesid.load(tmp_path / "model.mcesid"))
+        for source in (model, mcesid.load(tmp_path / "model.mcesid"))
     )
-    assert ours.interval == loaded.interval
-    assert ours.difference_interval[0] < ours.difference < ours.difference_interval[1]
-    assert np.ptp(ours.difference_interval) < np.ptp(ours.interval) / 2
+    assert original.interval == loaded.interval
+    assert original.difference_interval[0] < original.difference < original.difference_interval[1]
+    assert np.ptp(original.difference_interval) < np.ptp(original.interval) / 2
 
 
 @pytest.mark.slow
-def test_doubt_about_a_learnt_reward_widens_the_interval(rng):
+def test_uncertainty_in_a_learnt_reward_widens_the_interval(rng):
     rewards = rng.normal(1.0, 2.0, (100, 4))
     logs = mcesid.Logs.from_arrays(np.zeros((100, 5), dtype=int), rewards=rewards)
     forecast = mcesid.fit(logs).what_if("logged", horizon=1, logs=logs, bootstrap=400)
@@ -74,7 +74,8 @@ def test_doubt_about_a_learnt_reward_widens_the_interval(rng):
 
 
 def test_what_an_interval_needs_is_named(rng):
-    logs, question = random_logs(rng), {"reward": np.ones(5), "bootstrap": 20}
+    logs = random_logs(rng)
+    question = {"reward": np.ones(5), "bootstrap": 20}
     model = mcesid.fit(logs)
     with pytest.raises(InputError, match="needs the logs"):
         pickle.loads(pickle.dumps(model)).what_if("logged", **question)
@@ -121,9 +122,9 @@ ON_ARRIVAL = np.broadcast_to([0, 0, 0, 5], (4, 2, 4))
 def test_a_reward_table_is_its_array(system, tmp_path, text, reward):
     (tmp_path / "reward.csv").write_text(text)
     (tmp_path / "rule.csv").write_text("state,action,probability\n..1,keep,1\n2..,..,0.5\n")
-    ours = system.what_if(tmp_path / "rule.csv", reward=tmp_path / "reward.csv")
+    from_files = system.what_if(tmp_path / "rule.csv", reward=tmp_path / "reward.csv")
     policy = [[1, 0], [1, 0], [0.5, 0.5], [0.5, 0.5]]
-    assert ours.value == pytest.approx(system.what_if(policy, reward=reward).value, rel=EXACT)
+    assert from_files.value == pytest.approx(system.what_if(policy, reward=reward).value, rel=EXACT)
 
 
 @pytest.mark.parametrize(

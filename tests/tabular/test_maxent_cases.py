@@ -9,7 +9,8 @@ from conftest import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no better than guessing")
 
-TREE_BITS, TREE_BITS_WITH_ZEROS = 1e-4, 1e-3
+TREE_BITS = 1e-4
+TREE_BITS_WITH_ZEROS = 1e-3
 GRID_BITS = {1: 1e-3, 2: 0.03}  # by the number of logging policies
 GRID_RAYS = {1: 513, 2: 3169}
 CONIC_SOLVER_BITS = 1e-5
@@ -19,7 +20,7 @@ FEASIBLE = [case for case in CASES if case.values[0]["entropy_bits"] is not None
 
 
 def problem_of(case, **options):
-    constraints = [mcesid.Constraint(**own) for own in case["constraints"]]
+    constraints = [mcesid.Constraint(**fields) for fields in case["constraints"]]
     shared = {name: case[name] for name in ("horizon", "initial", "target", "support", "terminal")}
     return mcesid.MaxEntProblem(case["features"], constraints, **shared, **options)
 

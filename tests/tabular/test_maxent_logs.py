@@ -16,18 +16,16 @@ ARRIVES_AT_1 = mcesid.features.indicators(lambda o, a, n: n == 1)
 
 @pytest.mark.slow
 def test_the_slack_covers_the_truth_about_as_often_as_asked():
-    own = world(0)
-    policy, truth = (
-        own.loggers[0],
-        mcesid.DiscreteModel.from_matrix(own.matrix, initial=own.initial),
-    )
+    truth = world(0)
+    policy = truth.logging_policies[0]
+    system = mcesid.DiscreteModel.from_matrix(truth.matrix, initial=truth.initial)
     covered = 0
     for seed in range(100):
-        logs = truth.simulate(policy, horizon=HORIZON, episodes=100, seed=seed)
+        logs = system.simulate(policy, horizon=HORIZON, episodes=100, seed=seed)
         (constraint,) = MaxEntProblem.from_logs(
-            logs, own.features, logging_policy=policy, confidence=0.8
+            logs, truth.features, logging_policy=policy, confidence=0.8
         ).constraints
-        covered += np.linalg.norm(constraint.mean - own.mean(policy)) <= constraint.epsilon
+        covered += np.linalg.norm(constraint.mean - truth.mean(policy)) <= constraint.epsilon
     assert 68 <= covered <= 92  # three standard errors
 
 
@@ -69,7 +67,7 @@ def test_steps_that_cannot_be_used_are_counted_in_a_warning():
 @pytest.mark.parametrize(
     "options", [{}, {"recursion": "exact"}, {"recursion": "exact", "rays": 257}]
 )
-def test_chance_endings_are_in_the_constraints(options):
+def test_random_endings_are_in_the_constraints(options):
     observed = [[0, 1]] * 30 + [[0, 1, 1, 0]] * 50 + [[0, 0, 1, 1]] * 20
     taken = [[index % 2] * (len(episode) - 1) for index, episode in enumerate(observed)]
     logs = Logs.from_arrays(observed, taken, terminated=[True] * 30 + [False] * 70)
@@ -79,20 +77,20 @@ def test_chance_endings_are_in_the_constraints(options):
     assert problem.solve().expected_features("logged") == pytest.approx(1.7, abs=1e-3)
 
 
-def test_each_logger_has_its_own_estimated_policy_and_constraint():
-    own = world(1, loggers=2)
-    truth = mcesid.DiscreteModel.from_matrix(own.matrix)
+def test_each_logging_policy_is_estimated_and_has_a_constraint():
+    truth = world(1, n_logging_policies=2)
+    system = mcesid.DiscreteModel.from_matrix(truth.matrix)
     frames = [
-        truth.simulate(policy, horizon=5, episodes=2000, seed=seed).to_frame().assign(by=name)
-        for seed, (name, policy) in enumerate(zip("xy", own.loggers, strict=True))
+        system.simulate(policy, horizon=5, episodes=2000, seed=seed).to_frame().assign(by=name)
+        for seed, (name, policy) in enumerate(zip("xy", truth.logging_policies, strict=True))
     ]
     frame = {column: np.concatenate([f[column] for f in frames]) for column in frames[0]}
     logs = Logs.from_frame(
         frame, observation="observation", action="action", episode=["by", "episode"], logged_by="by"
     )
-    problem = MaxEntProblem.from_logs(logs, own.features, target="logged")
+    problem = MaxEntProblem.from_logs(logs, truth.features, target="logged")
     model = problem.solve()
-    for constraint, policy in zip(problem.constraints, own.loggers, strict=True):
+    for constraint, policy in zip(problem.constraints, truth.logging_policies, strict=True):
         assert_allclose(model.logging_policies[constraint.name], policy, atol=0.04)
         gap = (
             model.expected_features(constraint.policy, initial=constraint.initial) - constraint.mean
@@ -102,11 +100,10 @@ def test_each_logger_has_its_own_estimated_policy_and_constraint():
 
 @pytest.mark.parametrize(("target", "is_tempered"), [([0.45, 0.55], False), ([0.05, 0.95], True)])
 def test_reweighting_against_a_plain_loop(rng, target, is_tempered):
-    lengths, features = rng.integers(1, 7, size=40), rng.normal(size=(3, 2, 3, 2))
-    observed, taken = (
-        [rng.integers(3, size=n + 1) for n in lengths],
-        [rng.integers(2, size=n) for n in lengths],
-    )
+    lengths = rng.integers(1, 7, size=40)
+    features = rng.normal(size=(3, 2, 3, 2))
+    observed = [rng.integers(3, size=n + 1) for n in lengths]
+    taken = [rng.integers(2, size=n) for n in lengths]
     target = np.tile(target, (3, 1))
     model = mcesid.fit(
         Logs.from_arrays(observed, taken),
@@ -143,7 +140,8 @@ def test_reweighting_against_a_plain_loop(rng, target, is_tempered):
 
 
 def test_reweighting_that_cannot_work_says_so(rng):
-    observed, taken = rng.integers(3, size=(30, 9)), rng.integers(2, size=(30, 8))
+    observed = rng.integers(3, size=(30, 9))
+    taken = rng.integers(2, size=(30, 8))
     with pytest.warns(McesidWarning, match="power 0"):
         assert (
             mcesid.fit(Logs.from_arrays(observed, taken), target=[0] * 3).report.weight_power == 0

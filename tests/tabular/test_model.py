@@ -50,10 +50,13 @@ def test_unknown_labels_say_how_to_declare_them(rng):
 
 @pytest.mark.parametrize("shape", [(5, 2), (5, 2, 5)])
 def test_forecast_against_a_plain_loop(rng, shape):
-    model, reward = random_system(rng, terminal=[4]), rng.normal(size=shape)
-    policy, matrix = random_policy(rng, 6, 5, 2), model.transition_matrix()
+    model = random_system(rng, terminal=[4])
+    reward = rng.normal(size=shape)
+    policy = random_policy(rng, 6, 5, 2)
+    matrix = model.transition_matrix()
     forecast = model.what_if(policy, horizon=6, reward=reward, discount=0.9)
-    present, value = model.initial, 0.0
+    present = model.initial
+    value = 0.0
     for step in range(6):
         assert_allclose(forecast.occupancy[step], present, atol=EXACT)
         flow = (present[:, None] * policy[step])[..., None] * matrix

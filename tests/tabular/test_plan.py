@@ -42,17 +42,16 @@ def model(logs):
 @pytest.mark.parametrize("layout", ["structured", "dense", "sparse"])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_the_backup_matches_dense_algebra(rng, logs, layout, threads):
-    counts, options = counts_of(logs), {}
+    counts = counts_of(logs)
+    options = {}
     if layout != "structured":
         options["features"] = rng.normal(size=(6, 3, 6, 3))
     if layout == "sparse":
         options["support"] = (counts > 0) | np.eye(6, dtype=bool)[:, None]
     model = mcesid.fit(logs, penalty=1.0, lookahead=1, **options)
-    paid, on_arrival, matrix = (
-        rng.normal(size=(6, 3)) / 5,
-        rng.normal(size=6),
-        model.transition_matrix(),
-    )
+    paid = rng.normal(size=(6, 3)) / 5
+    on_arrival = rng.normal(size=6)
+    matrix = model.transition_matrix()
     matrix[5] = 0
     expected = dense.cautious_choices(matrix, counts, paid, on_arrival, 7, 0.9)
     for sign in (1, -1):
@@ -76,7 +75,8 @@ def test_no_caution_is_dynamic_programming(rng, model, shape, ending):
     model = without_logs(model)
     reward = rng.normal(size=shape)
     plan = model.plan(reward=reward, horizon=300, discount=0.9, caution=0)
-    solved, live = model.to_quantecon(reward=reward, discount=0.9).solve(), 6 - len(model.terminal)
+    solved = model.to_quantecon(reward=reward, discount=0.9).solve()
+    live = 6 - len(model.terminal)
     assert plan.value == pytest.approx(model.initial @ solved.v[:6], abs=EXACT)
     assert_allclose(
         model.what_if(plan.table, reward=reward, discount=0.9, horizon=300).value,
@@ -87,14 +87,13 @@ def test_no_caution_is_dynamic_programming(rng, model, shape, ending):
 
 
 def test_a_known_system_and_a_program_need_no_logs(rng, system, logs):
-    reward, features = rng.normal(size=(6, 3)), rng.normal(size=(6, 3, 6, 2))
+    reward = rng.normal(size=(6, 3))
+    features = rng.normal(size=(6, 3, 6, 2))
     with warnings.catch_warnings(action="ignore"):
         program = mcesid.MaxEntProblem.from_logs(logs, features, horizon=3).solve()
-    for own in (system, program):
-        plan, ask = (
-            own.plan(reward=reward, horizon=3),
-            partial(own.what_if, reward=reward, horizon=3),
-        )
+    for model in (system, program):
+        plan = model.plan(reward=reward, horizon=3)
+        ask = partial(model.what_if, reward=reward, horizon=3)
         assert (plan.lower_bound, plan.warnings) == (None, [])
         assert plan.value == pytest.approx(ask(plan.policy).value, abs=EXACT)
         assert plan.value - plan.table_loss == pytest.approx(ask(plan.table).value, abs=EXACT)
@@ -112,7 +111,8 @@ def test_a_fitted_model_with_no_logs_or_counts_cannot_plan(model):
 @pytest.mark.slow
 def test_the_lower_bound_holds_where_nothing_can_be_gained(rng):
     """Every action does the same, so any gain that a plan finds in its own logs is noise."""
-    reward, gains = rng.normal(size=8), []
+    reward = rng.normal(size=8)
+    gains = []
     system = DiscreteModel.from_matrix(np.repeat(random_policy(rng, 8, 1, 8), 4, axis=1))
     for _ in range(20):
         logs = system.simulate(np.full((8, 4), 0.25), horizon=10, episodes=60, seed=seed_from(rng))
@@ -131,10 +131,8 @@ def test_a_clear_saving_is_established(rng, model, logs):
 
 def test_a_plan_is_not_judged_on_its_own_logs(rng, model, logs, system):
     reward = rng.normal(size=6)
-    plan, others = (
-        model.plan(logs, reward, 5),
-        system.simulate(np.full((6, 3), 1 / 3), horizon=8, episodes=200),
-    )
+    plan = model.plan(logs, reward, 5)
+    others = system.simulate(np.full((6, 3), 1 / 3), horizon=8, episodes=200)
     for form in (plan.policy, plan.table):
         with pytest.warns(McesidWarning, match="planned on these logs"):
             model.what_if(form, horizon=5, reward=reward, logs=logs)

@@ -62,7 +62,8 @@ def test_a_loaded_model_checks_plans_and_diagnoses_as_the_fitted_one(rng, tmp_pa
     for twin in (twice, pickle.loads(pickle.dumps(model))):
         for question in ({}, {"reward": [0, 1, 5]}, {"initial": 2}):
             assert figures(twin, **question) == pytest.approx(figures(model, **question), ALGEBRA)
-        plan, expected = twin.plan(horizon=STEPS), model.plan(horizon=STEPS)
+        plan = twin.plan(horizon=STEPS)
+        expected = model.plan(horizon=STEPS)
         assert (plan.value, plan.lower_bound) == pytest.approx(
             (expected.value, expected.lower_bound), ALGEBRA
         )
@@ -77,7 +78,7 @@ def test_counted_logs_are_saved_too(rng, tmp_path):
 
 
 def test_counted_logs_learn_the_reward_that_whole_ones_do(rng, tmp_path):
-    """Counting hides the noise, and without it every chance difference would look real."""
+    """Counting hides the noise, and without it every random difference would look real."""
     rows = patient_rows(rng)
     whole = Logs.from_frame(rows, **COLUMNS, reward="paid")
     counted = mcesid.reduce_logs(written(rows, tmp_path, 3), **COLUMNS, reward="paid")
@@ -128,10 +129,14 @@ def test_an_interval_is_not_found_until_it_is_read(rng, monkeypatch):
 
 def test_changing_an_argument_afterwards_does_not_change_the_interval(rng):
     model = fitted(Logs.from_frame(patient_rows(rng), **COLUMNS))
-    policy, reward, initial = np.full((3, 2), 0.5), np.arange(6.0).reshape(3, 2), np.full(3, 1 / 3)
+    policy = np.full((3, 2), 0.5)
+    reward = np.arange(6.0).reshape(3, 2)
+    initial = np.full(3, 1 / 3)
     eager, lazy = (
         model.what_if(policy, reward=reward, initial=initial, horizon=STEPS) for _ in range(2)
     )
     expected = eager.interval, eager.model_value
-    policy[:], reward[:], initial[:] = [1, 0], 7, [1, 0, 0]
+    policy[:] = [1, 0]
+    reward[:] = 7
+    initial[:] = [1, 0, 0]
     assert (lazy.interval, lazy.model_value) == expected

@@ -50,8 +50,9 @@ def bits(model, matrix):
 @pytest.mark.slow
 def test_similar_states_are_learnt_and_attributes_help_further(system, model):
     _, matrix, logs = system
-    plain, learnt = mcesid.fit(logs, ["auto"]), mcesid.fit(logs)
-    assert ["Similar states" in own.summary() for own in (plain, learnt)] == [False, True]
+    plain = mcesid.fit(logs, ["auto"])
+    learnt = mcesid.fit(logs)
+    assert ["Similar states" in fitted.summary() for fitted in (plain, learnt)] == [False, True]
     assert (
         bits(model, matrix) + CLEAR_GAIN < bits(learnt, matrix) < bits(plain, matrix) - CLEAR_GAIN
     )
@@ -64,7 +65,8 @@ def test_attributes_that_do_not_help_are_left_out(rng):
 
 
 def test_the_loss_and_its_gradient(rng):
-    logs, z = random_logs(rng, states=6), rng.normal(size=(6, 2))
+    logs = random_logs(rng, states=6)
+    z = rng.normal(size=(6, 2))
     problem = _AffinityLikelihood(
         z, moves_between(transitions_of(logs), transitions_of(logs).count)
     )
@@ -84,8 +86,11 @@ def test_the_loss_and_its_gradient(rng):
 
 @pytest.mark.filterwarnings("ignore::mcesid.McesidWarning")
 def test_every_use_agrees_with_the_models_own_matrix(system, model, rng):
-    logs, matrix, reward = system[2], model.transition_matrix(), rng.normal(size=STATES)
-    copy, counts = mcesid.DiscreteModel.from_matrix(matrix, initial=model.initial), counts_of(logs)
+    logs = system[2]
+    matrix = model.transition_matrix()
+    reward = rng.normal(size=STATES)
+    copy = mcesid.DiscreteModel.from_matrix(matrix, initial=model.initial)
+    counts = counts_of(logs)
     loss = -np.vdot(counts, np.log2(matrix)) / counts.sum()
     assert_allclose([model.log_loss(logs), model.report.log_loss], loss, atol=ROUNDING)
     question = {"horizon": 5, "reward": reward}
@@ -103,22 +108,25 @@ def test_a_saved_model_predicts_and_plans_as_before(system, model, tmp_path):
         assert json.loads(archive.read("manifest.json"))["requires"] == ["affinity"]
     loaded = mcesid.load(tmp_path / "near.mcesid")
     assert_allclose(loaded.transition_matrix(), model.transition_matrix(), atol=ROUNDING)
-    plans = [own.plan(system[2], system[0][:, 0], horizon=3) for own in (model, loaded)]
+    plans = [source.plan(system[2], system[0][:, 0], horizon=3) for source in (model, loaded)]
     assert plans[0].value == pytest.approx(plans[1].value, abs=ROUNDING)
 
 
 def test_a_refit_knows_nothing_of_the_logs_that_it_is_not_given(system):
     """It must match a fit to the same part alone, and not be drawn toward the whole."""
     places, _, logs = system
-    part, options = logs.split()[1], {"attributes": places, **FIXED}
+    part = logs.split()[1]
+    options = {"attributes": places, **FIXED}
     features = [mcesid.features.indicators(lambda o, a, n: n)]
-    whole, alone = (mcesid.fit(own, features, **options) for own in (logs, part))
+    whole = mcesid.fit(logs, features, **options)
+    alone = mcesid.fit(part, features, **options)
     again = mcesid.DiscreteModel(refitted(whole._data, transitions_of(part), make_team(1)))
     assert_allclose(again.transition_matrix(), alone.transition_matrix(), atol=1e-3)
 
 
 def test_attributes_are_aligned_by_state_and_work_on_any_support(rng):
-    logs, table = random_logs(rng), rng.normal(size=(5, 2))
+    logs = random_logs(rng)
+    table = rng.normal(size=(5, 2))
     frame = pd.DataFrame(table, columns=["age", "size"]).assign(state=range(5)).iloc[::-1]
     features = mcesid.features.indicators(lambda o, a, n: (a, n))
     expected = mcesid.fit(logs, features, attributes=table, **FIXED).transition_matrix()
