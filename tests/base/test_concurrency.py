@@ -50,7 +50,9 @@ def test_blas_is_restored_by_whichever_thread_finishes_last():
     def counts():
         return [pool["num_threads"] for pool in threadpool_info()]
 
-    before, first, second = counts(), working("a", False), working("b", False)
+    before = counts()
+    first = working("a", False)
+    second = working("b", False)
     with ThreadPoolExecutor(1) as other:
         first.__enter__()
         other.submit(second.__enter__).result()

@@ -16,8 +16,10 @@ from mcesid import InputError, factored, gaussian
 SMALL = 100e6  # bytes
 
 _rng = np.random.default_rng(0)
-LOGS, SIGNALS = random_logs(_rng), linear.logs_of(linear.run(_rng, 60))
-MODEL, LINEAR = mcesid.fit(LOGS, penalty=1.0), gaussian.fit(SIGNALS)
+LOGS = random_logs(_rng)
+SIGNALS = linear.logs_of(linear.run(_rng, 60))
+MODEL = mcesid.fit(LOGS, penalty=1.0)
+LINEAR = gaussian.fit(SIGNALS)
 WIDE = mcesid.Logs.from_arrays([[0, 1, 2]], [[0, 0]], state_space=100_000)
 POLICY = np.full((5, 2), 0.5)
 COLUMNS = factored.fit(

@@ -41,7 +41,7 @@ def test_a_quota_of_processors_is_respected(monkeypatch):
     ],
 )
 def test_a_cap_on_memory_is_found(tmp_path, membership, files):
-    contents = {f"sys/fs/cgroup/{name}": own for name, own in files.items()}
+    contents = {f"sys/fs/cgroup/{name}": content for name, content in files.items()}
     for name, content in (contents | {"proc/self/cgroup": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
@@ -159,7 +159,7 @@ def test_a_dask_client_is_sent_a_task_once():
 
         def scatter(self, values, hash):
             self.sent += len(values)
-            return [partial(own) for own in values]
+            return [partial(task) for task in values]
 
         def submit(self, call, task, item):
             assert isinstance(task, partial)
