@@ -80,7 +80,8 @@ def test_a_mistake_is_one_line_and_status_2(run, line, message):
 def test_a_gaussian_model_is_fitted_and_scored(tmp_path, capsys, rng):
     o, u = linear.run(rng)
     np.savetxt(tmp_path / "rig.dat", np.column_stack([u, o[:-1]]))
-    rig, model = str(tmp_path / "rig.dat"), str(tmp_path / "rig.mcesid")
+    rig = str(tmp_path / "rig.dat")
+    model = str(tmp_path / "rig.mcesid")
     columns = ["--observation", "1", "2", "--action", "0"]
     assert main(["fit", rig, *columns, "--family", "discrete"]) == 2
     assert "--bins" in capsys.readouterr().err

@@ -50,7 +50,8 @@ def fleet_rows(rng):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, seed):
-    folder, rng = tmp_path_factory.mktemp("flags"), np.random.default_rng(seed)
+    folder = tmp_path_factory.mktemp("flags")
+    rng = np.random.default_rng(seed)
     rows = fleet_rows(rng)
     rows.to_csv(folder / "fleet.csv", index=False)
     rows.to_parquet(folder / "fleet.parquet")
