@@ -84,8 +84,10 @@ def test_sweeps(system, rng, is_rule, reward_steps):
 
 @pytest.mark.parametrize("shape", [(2,), (0, 2), (2, 2), (4, 2), (1, 3), (3, 1), (3, 2, 1)])
 def test_rewards_of_the_wrong_shape_are_refused(core, shape):
-    ones = np.ones(2)
-    chain = core.Chain(core.DenseOperator(2, 1), np.zeros(4), ones, ones, ones[None], core.Team(1))
+    per_state = np.ones(2)
+    chain = core.Chain(
+        core.DenseOperator(2, 1), np.zeros(4), per_state, per_state, per_state[None], core.Team(1)
+    )
     steps = 3
     choices = np.zeros((steps, 2), int)
     with pytest.raises(ValueError, match=r"^paid "):
@@ -140,18 +142,20 @@ def test_sampled_products(core, team, rng):
 
 def test_wrong_shapes_and_indices_are_refused(core):
     team = core.Team(1)
-    ones = np.ones(2)
-    chain = core.Chain(core.DenseOperator(2, 1), np.zeros(4), ones, ones, ones[None], team)
+    per_state = np.ones(2)
+    chain = core.Chain(
+        core.DenseOperator(2, 1), np.zeros(4), per_state, per_state, per_state[None], team
+    )
     calls = [
         lambda: core.Chain(
-            core.DenseOperator(2, 1), np.zeros(4), ones, ones, np.ones((2, 2)), team
+            core.DenseOperator(2, 1), np.zeros(4), per_state, per_state, np.ones((2, 2)), team
         ),
         lambda: chain.add([0, 1, 1], [4], [1.0]),
         lambda: chain.add([0, 2, 1], [0], [1.0]),
         chain.remove_last,
-        lambda: chain.expect(ones),
-        lambda: chain.masses(np.ones((2, 2, 1)), 3, 1.0, ones),
-        lambda: chain.values(np.zeros((1, 2), int), -1, 1.0, ones[None], None),
+        lambda: chain.expect(per_state),
+        lambda: chain.masses(np.ones((2, 2, 1)), 3, 1.0, per_state),
+        lambda: chain.values(np.zeros((1, 2), int), -1, 1.0, per_state[None], None),
         lambda: core.sampled_products(np.ones((1, 2)), np.ones((1, 2)), [0, 1], [1], team),
     ]
     for call in calls:

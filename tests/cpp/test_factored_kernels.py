@@ -158,12 +158,12 @@ def test_malformed_arguments_are_refused(core, rng):
     structure = case.structure
     rows = case.rows
     conditional = case.conditional
-    ones = np.ones(ROWS)
+    weights = np.ones(ROWS)
     view = core.FactorView([0, 1], [(2, [0, 1], [0.0, 0.0])])
     wide = core.FactorView([0], [(2000, np.arange(2000), np.zeros(2000))])
     functions = np.ones((1, 2)), np.ones((1, 3))
     origins = np.zeros(ROWS)
-    fresh = core.FactorLikelihood(rows, case.outcomes, ones, team)
+    fresh = core.FactorLikelihood(rows, case.outcomes, weights, team)
     for call in [
         lambda: core.FactorView([0], []),
         lambda: core.FactorView([2], [(2, [0, 1], [0.0, 0.0])]),
@@ -183,8 +183,8 @@ def test_malformed_arguments_are_refused(core, rng):
         lambda: core.FactorRows(structure, ROWS, case.codes, origins + 3),
         lambda: core.FactorRows(structure, ROWS, [origins + CODES] * 3, origins),
         lambda: core.FactorRows(None, 0, [], None),
-        lambda: core.FactorLikelihood(rows, origins + 3, ones, team),
-        lambda: core.FactorLikelihood(rows, case.outcomes, ones[1:], team),
+        lambda: core.FactorLikelihood(rows, origins + 3, weights, team),
+        lambda: core.FactorLikelihood(rows, case.outcomes, weights[1:], team),
         lambda: fresh.diagonal(team),
         lambda: fresh.curvature_times(case.theta, team),
         lambda: fresh.evaluate(case.theta[1:], team),
@@ -195,9 +195,11 @@ def test_malformed_arguments_are_refused(core, rng):
         lambda: conditional.slopes(other.conditional, rows, case.outcomes, team),
         lambda: conditional.draw(rows, np.zeros(2), 0, team),
         lambda: conditional.score_candidates(
-            rows, problem(core, rng, 4, True).rows, case.outcomes, ones, ones, [1], team
+            rows, problem(core, rng, 4, True).rows, case.outcomes, weights, weights, [1], team
         ),
-        lambda: conditional.score_candidates(rows, rows, case.outcomes, ones[1:], ones, [1], team),
+        lambda: conditional.score_candidates(
+            rows, rows, case.outcomes, weights[1:], weights, [1], team
+        ),
         lambda: core.keyed_uniforms(np.zeros((2, 2)), 0),
     ]:
         with pytest.raises(ValueError, match=r"\w"):

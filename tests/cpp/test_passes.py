@@ -93,7 +93,7 @@ def test_rows_and_samples(core, team, kind, spread, rng):
     assert case.operator.sample(potentials, w, rows, uniforms, team).tolist() == expected.tolist()
 
 
-def test_lines_long_enough_to_be_cut_into_runs(core, kind, rng):
+def test_lines_long_enough_to_be_cut_into_segments(core, kind, rng):
     if "bare" in kind:
         case = operators.make(core, kind, (2, 83), 7, rng)
     else:
