@@ -15,11 +15,11 @@ def test_the_baseline_is_scikit_learns_logistic_regression(rng):
     logs = random_logs(rng)
     o, a, n = np.transpose(transitions(logs))
     encode = lambda o, a: np.hstack([np.ones((len(o), 1)), np.eye(2)[a], np.eye(5)[o]])  # noqa: E731
-    theirs = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-10, max_iter=1000).fit(
+    sklearn_fit = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-10, max_iter=1000).fit(
         encode(o, a), n
     )
-    ours = logistic_regression(logs, penalty=2.0).transition_matrix()
-    np.testing.assert_allclose(ours[o, a], theirs.predict_proba(encode(o, a)), atol=SOLVED)
+    matrix = logistic_regression(logs, penalty=2.0).transition_matrix()
+    np.testing.assert_allclose(matrix[o, a], sklearn_fit.predict_proba(encode(o, a)), atol=SOLVED)
 
 
 def test_structure_beats_the_baselines_by_more_than_the_standard_error(rng):
