@@ -16,18 +16,22 @@ COLUMNS = {
 ROW = {"wear": 2, "mode": "calm", "work": "run", "load": 0.5, "age": 25, "site": "north"}
 
 
-def chance_of_wear(load, is_serviced):
+def wear_probability(load, is_serviced):
     return np.where(is_serviced, 0.1, 0.3) + 0.2 * (load > 0)
 
 
 def machines(rng, units=400, steps=10, service=None):
     """Wear rises with the load unless serviced, and the mode follows the new wear.
 
-    The logger services loaded machines more, so the load confounds. Age and site do nothing.
+    The logging policy services loaded machines more, so the load confounds.
+    Age and site do nothing.
     """
-    load, age = rng.choice([-1.0, -0.5, 0.5, 1.0], units), rng.integers(20, 40, units)
+    load = rng.choice([-1.0, -0.5, 0.5, 1.0], units)
+    age = rng.integers(20, 40, units)
     site = rng.choice(["north", "south", "west"], units)
-    wear, is_noisy, rows = rng.integers(3, size=units), np.zeros(units, dtype=bool), []
+    wear = rng.integers(3, size=units)
+    is_noisy = np.zeros(units, dtype=bool)
+    rows = []
     for month in range(steps + 1):
         is_serviced = rng.random(units) < (
             0.5 + 0.3 * np.sign(load) if service is None else service
@@ -36,7 +40,7 @@ def machines(rng, units=400, steps=10, service=None):
         row |= {"mode": np.where(is_noisy, "noisy", "calm"), "age": age + month}
         rows.append(pd.DataFrame(row | {"work": np.where(is_serviced, "service", "run")}))
         draws = rng.random(units)
-        wear = (wear + (draws < chance_of_wear(load, is_serviced)) - (draws > 0.8)).clip(
+        wear = (wear + (draws < wear_probability(load, is_serviced)) - (draws > 0.8)).clip(
             0, LEVELS - 1
         )
         is_noisy = rng.random(units) < 0.1 + 0.2 * wear
@@ -45,14 +49,17 @@ def machines(rng, units=400, steps=10, service=None):
 
 def true_wear(steps, is_serviced):
     """The expected total of the wear, by exact recursion."""
-    total, levels = 0.0, np.arange(LEVELS)
+    total = 0.0
+    levels = np.arange(LEVELS)
     for load in (-1, 1):
-        up, matrix = chance_of_wear(load, is_serviced), np.zeros((LEVELS, LEVELS))
-        for move, chance in ((1, up), (-1, 0.2), (0, 0.8 - up)):
-            np.add.at(matrix, (levels, (levels + move).clip(0, LEVELS - 1)), chance)
-        chances = (levels < 3) / 3
+        up = wear_probability(load, is_serviced)
+        matrix = np.zeros((LEVELS, LEVELS))
+        for move, probability in ((1, up), (-1, 0.2), (0, 0.8 - up)):
+            np.add.at(matrix, (levels, (levels + move).clip(0, LEVELS - 1)), probability)
+        distribution = (levels < 3) / 3
         for _ in range(steps):
-            total, chances = total + chances @ levels / 2, chances @ matrix
+            total = total + distribution @ levels / 2
+            distribution = distribution @ matrix
     return total
 
 
@@ -66,7 +73,9 @@ def wear_of(row):
 
 def patients(rng, ending, units=1500, steps=6):
     """A stage that worsens unless dosed, with two ways to end, and a reward."""
-    stage, alive, rows = rng.integers(3, size=units), np.arange(units), []
+    stage = rng.integers(3, size=units)
+    alive = np.arange(units)
+    rows = []
     last = {"dose": None, "paid": None}
     for step in range(steps + (ending == "state")):
         dose = rng.integers(2, size=len(alive))
@@ -82,7 +91,8 @@ def patients(rng, ending, units=1500, steps=6):
             final = {"unit": alive, "step": step + 1, "stage": after, "how": how}
             rows.append(pd.DataFrame(final).assign(**last)[is_over].dropna(axis=1, how="all"))
             rows[-2].loc[rows[-2].step == steps, list(last)] = np.nan
-        stage, alive = after[~is_over], alive[~is_over]
+        stage = after[~is_over]
+        alive = alive[~is_over]
     return mcesid.Logs.from_frame(
         pd.concat(rows),
         **{"episode": "unit", "step": "step", "observation": "stage", "action": "dose"},

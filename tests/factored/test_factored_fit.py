@@ -8,7 +8,7 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
-from small_panels import ROW, chance_of_wear, echoes, logs_of, machines
+from small_panels import ROW, echoes, logs_of, machines, wear_probability
 
 import mcesid
 from helpers import STANDARD_ERRORS
@@ -23,22 +23,25 @@ EXCESS_BITS = 0.03  # over the truth: some sixty parameters on 4,000 rows cost 0
 
 def true_bits(frame):
     now, after = frame[frame.month < frame.month.max()], frame[frame.month > 0]
-    up = chance_of_wear(now.load, now.work == "service") * (now.wear < 4)
-    down, move = 0.2 * (now.wear > 0), after.wear.to_numpy() - now.wear
+    up = wear_probability(now.load, now.work == "service") * (now.wear < 4)
+    down = 0.2 * (now.wear > 0)
+    move = after.wear.to_numpy() - now.wear
     noisy = 0.1 + 0.2 * after.wear.to_numpy()
-    chances = np.select([move > 0, move < 0], [up, down], 1 - up - down)
-    return -np.log2(chances * np.where(after["mode"] == "noisy", noisy, 1 - noisy)).mean()
+    probabilities = np.select([move > 0, move < 0], [up, down], 1 - up - down)
+    return -np.log2(probabilities * np.where(after["mode"] == "noisy", noisy, 1 - noisy)).mean()
 
 
 def test_the_held_out_loss_is_near_the_true_one(rng):
-    model, test = factored.fit(logs_of(machines(rng))), machines(rng, 2000)
+    model = factored.fit(logs_of(machines(rng)))
+    test = machines(rng, 2000)
     assert model.report.converged
     assert 0 < model.log_loss(logs_of(test)) - true_bits(test) < EXCESS_BITS
 
 
 def test_long_logs_are_searched_on_a_sample_and_fitted_on_every_row(rng, monkeypatch):
     monkeypatch.setattr(search, "_SEARCHED_ROWS", 2000)
-    model, test = factored.fit(logs_of(machines(rng, 4000))), machines(rng, 4000)
+    model = factored.fit(logs_of(machines(rng, 4000)))
+    test = machines(rng, 4000)
     assert model.report.converged
     assert model.log_loss(logs_of(test)) - true_bits(test) < EXCESS_BITS / 5
 
@@ -47,7 +50,7 @@ def test_long_logs_are_searched_on_a_sample_and_fitted_on_every_row(rng, monkeyp
 def test_a_covariate_is_found_whichever_small_seed_simulated_it(small_seed):
     logs = logs_of(machines(np.random.default_rng(small_seed), 1000), observation=["wear"])
     predict = factored.fit(logs, history=0).predict
-    row = {name: own for name, own in ROW.items() if name != "mode"}
+    row = {name: value for name, value in ROW.items() if name != "mode"}
     low, high = (predict(row | {"load": load})["wear"] for load in (-1.0, 1.0))
     assert np.abs(np.asarray(high) - np.asarray(low)).max() > 0.1  # half of the true effect
 
@@ -55,12 +58,16 @@ def test_a_covariate_is_found_whichever_small_seed_simulated_it(small_seed):
 def test_the_loss_is_that_of_the_predictions(rng):
     frame = machines(rng, 60)
     model = factored.fit(logs_of(frame), history=0)
-    now, after = (own.reset_index() for own in (frame[frame.month < 10], frame[frame.month > 0]))
-    wear, given_wear = model.predict(now)["wear"], model.predict(now.assign(next_wear=after.wear))
-    chances = wear.to_numpy()[now.index, after.wear] * np.where(
+    now = frame[frame.month < 10].reset_index()
+    after = frame[frame.month > 0].reset_index()
+    wear = model.predict(now)["wear"]
+    given_wear = model.predict(now.assign(next_wear=after.wear))
+    probabilities = wear.to_numpy()[now.index, after.wear] * np.where(
         after["mode"] == "calm", given_wear["mode"].calm, given_wear["mode"].noisy
     )
-    assert model.log_loss(logs_of(frame)) == pytest.approx(-np.log2(chances).mean(), abs=ROUNDING)
+    assert model.log_loss(logs_of(frame)) == pytest.approx(
+        -np.log2(probabilities).mean(), abs=ROUNDING
+    )
     summed = sum(
         wear[level] * model.predict(now.assign(next_wear=level))["mode"].calm for level in wear
     )
@@ -71,7 +78,7 @@ def test_effects_name_the_true_inputs_and_measure_their_information(rng):
     frame = machines(rng, 1500)
     bits = factored.fit(logs_of(frame)).effects().set_index(["column", "input"]).bits
     assert set(bits[bits > 0.005].index) == {
-        *(("wear", own) for own in ("wear", "work", "load")),
+        *(("wear", name) for name in ("wear", "work", "load")),
         ("mode", "next_wear"),
         ("work", "load"),
     }
@@ -83,26 +90,30 @@ def test_effects_name_the_true_inputs_and_measure_their_information(rng):
 def cost_of_noise(rng):
     noise = [f"noise {index}" for index in range(10)]
     train, test = (
-        own.join(pd.DataFrame(rng.normal(size=(1000, 10)), columns=noise), on="unit")
-        for own in (machines(rng, 1000), machines(rng, 1000))
+        frame.join(pd.DataFrame(rng.normal(size=(1000, 10)), columns=noise), on="unit")
+        for frame in (machines(rng, 1000), machines(rng, 1000))
     )
     plain, noisy = (
-        factored.fit(logs_of(train, covariates=own)).log_loss(logs_of(test, covariates=own))
-        for own in (["load"], ["load", *noise])
+        factored.fit(logs_of(train, covariates=covariates)).log_loss(
+            logs_of(test, covariates=covariates)
+        )
+        for covariates in (["load"], ["load", *noise])
     )
     return noisy - plain
 
 
 @pytest.mark.slow
 def test_noise_among_the_covariates_costs_nothing(rng):
-    """Chance lets a false term in now and then, so the usual cost is judged."""
+    """A false term gets in by chance now and then, so the usual cost is judged."""
     assert np.median([cost_of_noise(rng) for _ in range(5)]) < NOISE_BITS
 
 
 @pytest.mark.slow
 def test_noise_is_not_used_to_tell_long_episodes_apart(rng):
     """Each player has a hidden liking for staying put, which a fixed number could memorise."""
-    players, steps, noise = 150, 200, [f"noise {index}" for index in range(5)]
+    players = 150
+    steps = 200
+    noise = [f"noise {index}" for index in range(5)]
 
     def games():
         stays = rng.random((players, steps)) < rng.beta(2, 4, (players, 1))
@@ -113,12 +124,12 @@ def test_noise_is_not_used_to_tell_long_episodes_apart(rng):
 
     def bits(frames, covariates):
         columns = {"episode": "player", "observation": "move", "covariates": covariates}
-        known, held_out = (mcesid.Logs.from_frame(own, **columns) for own in frames)
+        known, held_out = (mcesid.Logs.from_frame(frame, **columns) for frame in frames)
         return factored.fit(known, history=1).log_loss(held_out)
 
     # About one log in ten lets a false term in by chance, so the median is judged.
     trials = [(games(), games()) for _ in range(7)]
-    assert np.median([bits(own, noise) - bits(own, []) for own in trials]) < NOISE_BITS
+    assert np.median([bits(frames, noise) - bits(frames, []) for frames in trials]) < NOISE_BITS
 
 
 def test_relabelling_changes_no_prediction(rng):
@@ -126,14 +137,15 @@ def test_relabelling_changes_no_prediction(rng):
     names = {"calm": "z", "noisy": "a", "run": "y", "service": "b", "north": "x", "west": "c"}
     first = factored.fit(logs_of(frame)).predict(frame)
     second = factored.fit(logs_of(frame.replace(names))).predict(frame.replace(names))
-    for column, own in first.items():
-        own = own.rename(columns=names)
-        np.testing.assert_allclose(own, second[column][own.columns], atol=ROUNDING)
+    for column, probabilities in first.items():
+        relabelled = probabilities.rename(columns=names)
+        np.testing.assert_allclose(relabelled, second[column][relabelled.columns], atol=ROUNDING)
 
 
 def test_history_is_found_and_can_be_limited(rng):
     train, test = echoes(rng), echoes(rng)
-    model, forgetful = factored.fit(train), factored.fit(train, history=0)
+    model = factored.fit(train)
+    forgetful = factored.fit(train, history=0)
     assert model.history >= 1
     assert forgetful.history == 0
     assert model.log_loss(test) < 0.6 < 0.99 < forgetful.log_loss(test)
@@ -145,7 +157,10 @@ def test_an_interaction_with_no_main_effect_is_found(rng):
     a, b = rng.integers(2, size=(2, 3000))
     table = {"a": a, "b": b, "x": np.roll(a ^ b ^ (rng.random(3000) < 0.1), 1)}
     logs = mcesid.Logs.from_frame(table, observation="x", covariates=["a", "b"])
-    losses = [factored.fit(logs, 0, own).log_loss(logs) for own in ("auto", [("a", "b")], 0)]
+    losses = [
+        factored.fit(logs, 0, interactions).log_loss(logs)
+        for interactions in ("auto", [("a", "b")], 0)
+    ]
     assert max(losses[:2]) < 0.55 < 0.98 < losses[2]
 
 
@@ -158,8 +173,8 @@ def test_parents_limit_the_inputs(rng):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_direction_holds_even_against_the_logs(rng, sign):
     model = factored.fit(logs_of(machines(rng)), monotone={("wear", "load"): sign})
-    chances = model.predict(ROW | {"load": np.linspace(-1, 1, 9)})["wear"]
-    at_most = chances.to_numpy().cumsum(axis=1)
+    probabilities = model.predict(ROW | {"load": np.linspace(-1, 1, 9)})["wear"]
+    at_most = probabilities.to_numpy().cumsum(axis=1)
     assert (sign * np.diff(at_most, axis=0)).max() < ROUNDING
     assert sign < 0 or at_most[0, 2] - at_most[-1, 2] > 0.05
 
@@ -182,8 +197,8 @@ def test_a_saved_model_answers_alike(rng, tmp_path):
         loss = other.log_loss(other.read_logs(tmp_path / "logs.csv"))
         assert loss == model.log_loss(logs_of(frame))
         assert loss == pytest.approx(model.report.log_loss, rel=SUMMATION_ORDER)
-        runs = (own.simulate("logged", horizon=4).to_frame() for own in (model, other))
-        pd.testing.assert_frame_equal(*runs)
+        simulations = (source.simulate("logged", horizon=4).to_frame() for source in (model, other))
+        pd.testing.assert_frame_equal(*simulations)
 
 
 def test_a_fit_that_is_cut_short_says_so(rng, monkeypatch):
@@ -208,7 +223,8 @@ def test_an_interrupt_stops_the_factors_that_run_side_by_side(rng, monkeypatch):
             self._on_progress()
 
     monkeypatch.setattr(search.Search, "run", endless)
-    logs, before = logs_of(machines(rng, 30)), threading.active_count()
+    logs = logs_of(machines(rng, 30))
+    before = threading.active_count()
     timer = threading.Timer(0.3, _thread.interrupt_main)
     timer.start()
     with pytest.raises(KeyboardInterrupt):
@@ -235,7 +251,7 @@ def test_bad_options_are_refused(rng, options, message):
         factored.fit(logs_of(machines(rng, 30)), **options)
 
 
-@pytest.mark.parametrize("as_id", [lambda own: own, lambda own: own + 1000, "unit {}".format])
+@pytest.mark.parametrize("as_id", [lambda unit: unit, lambda unit: unit + 1000, "unit {}".format])
 def test_an_id_is_refused_as_a_covariate(rng, as_id):
     frame = machines(rng, 40)
     with pytest.raises(InputError, match="'name' looks like an id"):

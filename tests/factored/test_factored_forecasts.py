@@ -49,31 +49,32 @@ def test_forecasts_agree_with_exact_ones_at_any_thread_count(model, rng):
         **question,
     )
     question |= {"reward": reward, "given": GIVEN, "seed": seed_from(rng)}
-    one, three = (
+    serial, threaded = (
         without_logs(model).what_if(
-            lambda row: np.where(row["wear"] >= 2, "service", "run"), threads=own, **question
+            lambda row: np.where(row["wear"] >= 2, "service", "run"), threads=threads, **question
         )
-        for own in (1, 3)
+        for threads in (1, 3)
     )
-    assert (one.value, one.difference) == (three.value, three.difference)
-    assert abs(one.value - exact.value) < STANDARD_ERRORS * one.monte_carlo_error
+    assert (serial.value, serial.difference) == (threaded.value, threaded.difference)
+    assert abs(serial.value - exact.value) < STANDARD_ERRORS * serial.monte_carlo_error
     assert (
-        abs(one.difference - exact.difference) < STANDARD_ERRORS * one.difference_monte_carlo_error
+        abs(serial.difference - exact.difference)
+        < STANDARD_ERRORS * serial.difference_monte_carlo_error
     )
     for column in ("wear", "mode"):
-        assert list(one.marginal(column)) == list(exact.marginal(column))
-        assert_close_probabilities(one.marginal(column), exact.marginal(column), one.episodes)
+        assert list(serial.marginal(column)) == list(exact.marginal(column))
+        assert_close_probabilities(serial.marginal(column), exact.marginal(column), serial.episodes)
 
 
 @pytest.mark.slow
 def test_the_monte_carlo_error_is_the_scatter_between_seeds(model):
-    runs = [model.what_if("run", baseline="service", seed=seed, **FEW) for seed in range(150)]
+    forecasts = [model.what_if("run", baseline="service", seed=seed, **FEW) for seed in range(150)]
     for name, error in (
         ("value", "monte_carlo_error"),
         ("difference", "difference_monte_carlo_error"),
     ):
-        scatter = np.std([getattr(own, name) for own in runs], ddof=1)
-        stated = np.mean([getattr(own, error) for own in runs])
+        scatter = np.std([getattr(forecast, name) for forecast in forecasts], ddof=1)
+        stated = np.mean([getattr(forecast, error) for forecast in forecasts])
         # The part that is due to the choice of starts is a bound, and may be 1.5 times too large.
         assert (
             1 / 1.5 - STANDARD_ERRORS / 300**0.5 < scatter / stated < 1 + STANDARD_ERRORS / 300**0.5
@@ -95,8 +96,8 @@ def test_endings_and_learnt_rewards_agree_with_exact_ones_and_with_the_logs(rng,
     assert abs(found.value - totals.mean()) < STANDARD_ERRORS * totals.sem()
     assert error_of(found.interval) == pytest.approx(totals.sem(), rel=0.2)
     by_outcome = [
-        model.what_if(1, horizon=6, episodes=500, reward=own)
-        for own in ({"died": 1}, lambda row: row["outcome"] == "died")
+        model.what_if(1, horizon=6, episodes=500, reward=reward)
+        for reward in ({"died": 1}, lambda row: row["outcome"] == "died")
     ]
     for forecast in by_outcome:
         assert forecast.model_value == pytest.approx(forecast.endings["died"])
@@ -116,7 +117,8 @@ def test_no_episode_goes_on_from_a_level_at_which_all_ended(rng):
 
 @pytest.mark.slow
 def test_intervals_cover_a_confounded_effect_and_are_as_wide_as_its_scatter(rng):
-    truths, scores = np.array([true_wear(8, False), true_wear(8, False) - true_wear(8, True)]), []
+    truths = np.array([true_wear(8, False), true_wear(8, False) - true_wear(8, True)])
+    scores = []
     for _ in range(40):
         logs = logs_of(machines(rng, 200), observation=["wear"], covariates="load")
         with mcesid.base.errors.holding_warnings():
@@ -130,15 +132,19 @@ def test_intervals_cover_a_confounded_effect_and_are_as_wide_as_its_scatter(rng)
 
 
 @pytest.mark.slow
-def test_a_threshold_that_the_logger_reacts_to_is_allowed_for_as_sharply(rng):
+def test_a_threshold_that_the_logging_policy_reacts_to_is_allowed_for_as_sharply(rng):
     """The push does nothing. Being past the threshold brings both pushes and alarms."""
-    units, scores = 6000, []
+    units = 6000
+    scores = []
     for _ in range(16):
         reading = rng.normal(size=units)
         pushes = rng.random(units) < np.where(reading > 0, 0.98, 0.02)
         alarms = rng.random(units) < np.where(reading > 0, 0.6, 0.4)
         table = {"unit": np.arange(units).repeat(2), "reading": reading.repeat(2)}
-        table |= {"push": pushes.repeat(2), "alarm": np.ravel([0 * alarms, alarms], order="F")}
+        table |= {
+            "push": pushes.repeat(2),
+            "alarm": np.ravel([np.zeros(units, int), alarms], order="F"),
+        }
         logs = mcesid.Logs.from_frame(
             table, episode="unit", observation="alarm", action="push", covariates="reading"
         )
@@ -181,7 +187,7 @@ def test_every_form_of_a_policy_gives_the_same_forecast(model, tmp_path):
         {"policy": table[:1], "otherwise": "service"},
         {"policy": tmp_path / "rule.csv"},
     ]
-    assert len({model.what_if(**own, **FEW).value for own in forms}) == 1
+    assert len({model.what_if(**form, **FEW).value for form in forms}) == 1
     as_logged = model.what_if(lambda row: None, otherwise="logged", baseline="logged", **FEW)
     assert as_logged.difference == 0
 
@@ -194,7 +200,7 @@ def test_a_table_reads_a_covariate_exactly(model):
         ]
 
 
-def test_a_chance_of_each_action_is_honoured(model, rng):
+def test_a_probability_of_each_action_is_honoured(model, rng):
     evidence = model.what_if(lambda row: [0.25, 0.75], horizon=1, seed=seed_from(rng)).evidence
     assert_close_probabilities(evidence.set_index("action").expected_visits["run"], 0.25, 10_000)
 
@@ -206,12 +212,12 @@ def test_a_reward_table_adds_up_as_its_function_does(model):
         is_run = row["work"] == "run"
         return 5 * (row["next_wear"] >= 3) * is_run + 2 * (row["next_wear"] == 0) * ~is_run
 
-    first, second = (model.what_if("logged", **FEW | {"reward": own}) for own in (table, cost))
+    first, second = (model.what_if("logged", **FEW | {"reward": form}) for form in (table, cost))
     assert first.value == second.value > 0
 
 
 def test_covariates_stay_rise_or_follow_what_is_given(rng):
-    frame = machines(rng, 100).assign(make=lambda own: own.unit % 3)
+    frame = machines(rng, 100).assign(make=lambda rows: rows.unit % 3)
     model = factored.fit(logs_of(frame, observation=["wear", "make"]))
     rows = model.simulate("run", horizon=3, given={"age": 30, "load": [1, -1, 0.5]}).to_frame()
     assert rows.age.tolist() == [30, 31, 32, 33] * 100
@@ -235,7 +241,7 @@ def test_a_forecast_remembers(rng):
         model.to_discrete()
 
 
-def test_an_action_that_the_logger_never_took_there_warns(rng):
+def test_an_action_that_the_logging_policy_never_took_there_warns(rng):
     frame = machines(rng)
     frame["work"] = frame.work.where(frame.load > 0, "run")
     model = factored.fit(logs_of(frame))
@@ -269,7 +275,7 @@ def test_an_enumerated_model_plans_and_serves_as_a_base(model, rng):
     )
     frame = machines(rng, 2000)
     few, test = (
-        logs_of(own[own.load == 0.5], covariates=None) for own in (frame[:440], frame[440:])
+        logs_of(part[part.load == 0.5], covariates=None) for part in (frame[:440], frame[440:])
     )
     with mcesid.base.errors.holding_warnings():
         assert mcesid.fit(few, base=discrete).log_loss(test) < mcesid.fit(few).log_loss(test)

@@ -21,14 +21,16 @@ READING = "--episode unit --step month --observation wear mode --action work --c
 def test_an_environment_samples_the_model(rng):
     model = factored.fit(patients(rng, "action"))
     check_env(model.to_gymnasium(horizon=4))
-    environment, totals = gymnasium.make(model.to_gymnasium(horizon=4).spec), np.zeros(1000)
+    environment = gymnasium.make(model.to_gymnasium(horizon=4).spec)
+    totals = np.zeros(1000)
     environment.reset(seed=seed_from(rng))
     for episode in range(len(totals)):
         environment.reset()
         is_over = False
         while not is_over:
             _, reward, has_ended, is_cut_off, info = environment.step(model.actions.index(1))
-            totals[episode], is_over = totals[episode] + reward, has_ended or is_cut_off
+            totals[episode] = totals[episode] + reward
+            is_over = has_ended or is_cut_off
         assert ("outcome" in info) == has_ended
     error = totals.std() / len(totals) ** 0.5
     assert abs(totals.mean() - model.what_if(1, horizon=4).value) < STANDARD_ERRORS * 1.1 * error
@@ -53,8 +55,9 @@ def test_cross_validation_shows_what_covariates_and_history_gain(rng):
 
 
 def test_the_figures_show_the_model(rng):
-    model, test = factored.fit(logs_of(machines(rng))), logs_of(machines(rng))
-    panels = {own.get_xlabel(): own for own in mcesid.plots.effects(model, "wear").axes}
+    model = factored.fit(logs_of(machines(rng)))
+    test = logs_of(machines(rng))
+    panels = {panel.get_xlabel(): panel for panel in mcesid.plots.effects(model, "wear").axes}
     load, wear = panels["load"].lines[0].get_data()
     assert load.tolist() == [-1, -0.5, 0.5, 1]
     assert wear[2:].mean() - wear[:2].mean() == pytest.approx(0.18, abs=0.1)
