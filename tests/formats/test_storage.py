@@ -108,7 +108,8 @@ def opened(saved):
 @pytest.mark.slow
 def test_a_model_of_every_kind_and_format_version_still_opens(saved, tmp_path):
     version, kind = saved.stem.split("-", 1)
-    expected, model = json.loads((FIXTURES / f"{version}.json").read_text())[kind], opened(saved)
+    expected = json.loads((FIXTURES / f"{version}.json").read_text())[kind]
+    model = opened(saved)
     model.save(tmp_path / "again")
     for twin in (model, mcesid.load(tmp_path / "again"), pickle.loads(pickle.dumps(model))):
         found = answers(twin)
