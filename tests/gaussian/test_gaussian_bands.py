@@ -1,4 +1,4 @@
-"""Doubt about the coefficients, and the bands and intervals that follow from it."""
+"""Uncertainty in the coefficients, and the bands and intervals that follow from it."""
 
 import pickle
 from dataclasses import replace
@@ -24,24 +24,26 @@ FEWEST_HITS = binom.ppf(norm.cdf(-STANDARD_ERRORS), LOGS, 0.94)
 def test_the_covariance_is_statsmodels(rng):
     o, u = run(rng)
     model = gaussian.fit(mcesid.Logs.from_arrays(o, u), lags=(2, 1))
-    theirs = VAR(o, exog=np.vstack([u[:1], u])).fit(2).cov_params()
-    # Theirs runs over the constant, the input and the lags, with the outputs innermost.
+    expected = VAR(o, exog=np.vstack([u[:1], u])).fit(2).cov_params()
+    # statsmodels orders the constant, the input and then the lags, with the outputs innermost.
     order = np.arange(12).reshape(6, 2)[[2, 3, 4, 5, 1, 0]].T.ravel()
-    np.testing.assert_allclose(model.parameter_covariance, np.asarray(theirs)[np.ix_(order, order)])
+    np.testing.assert_allclose(
+        model.parameter_covariance, np.asarray(expected)[np.ix_(order, order)]
+    )
 
 
 def test_a_band_on_one_coefficient_is_its_confidence_interval(rng):
     runs = [run(rng, 2000, a=np.array([[[0.5]]]), b=np.array([[[1.0]]]), offset=0.0)]
     model = gaussian.fit(logs_of(*runs))
-    model = gaussian.GaussianModel(
-        replace(model._data, high_order=None)
-    )  # which chance adds at times
+    # A fit sometimes gains a high-order ARX by chance, so drop it.
+    model = gaussian.GaussianModel(replace(model._data, high_order=None))
     x, y = regression(runs, 1, 1)
-    theirs, band = OLS(y, x).fit(), model.step_response(2)
+    ols = OLS(y, x).fit()
+    band = model.step_response(2)
     np.testing.assert_allclose(
         [band.lower[1].item(), band.upper[1].item()],
-        theirs.conf_int()[1],
-        atol=STANDARD_ERRORS * QUANTILE_ERROR * theirs.bse[1],
+        ols.conf_int()[1],
+        atol=STANDARD_ERRORS * QUANTILE_ERROR * ols.bse[1],
         rtol=0,
     )
 
@@ -50,7 +52,9 @@ def test_a_band_on_one_coefficient_is_its_confidence_interval(rng):
 @pytest.mark.parametrize("is_on_the_sensor", [False, True])
 def test_the_band_of_the_gain_covers_the_truth(rng, is_on_the_sensor):
     """Noise on the sensor biases least squares by many standard errors."""
-    hits, widths, gains = 0, [], []
+    hits = 0
+    widths = []
+    gains = []
     for _ in range(LOGS):
         u, noise = rng.normal(size=(2, 600))
         y = lfilter([0, 1], [1, -0.7], u) + lfilter(
@@ -68,7 +72,8 @@ def test_the_band_of_the_gain_covers_the_truth(rng, is_on_the_sensor):
 
 @pytest.mark.slow
 def test_the_intervals_of_a_cost_cover_the_truth(rng):
-    steps, hits = 8, np.zeros(2)
+    steps = 8
+    hits = np.zeros(2)
 
     def cost(push):
         mean = lfilter([0, 1], [1, -0.7], np.full(steps + 1, push))

@@ -75,4 +75,4 @@ def test_the_fit_some_steps_ahead(run):
     expected = model.diagnose(model.read_logs("heater.csv"), steps=5).table.k_step_fit.item()
     assert printed["table"][0]["k_step_fit"] == pytest.approx(expected, abs=ROUNDING)
     methods = json.loads(run(f"cross-validate {READING} --steps 5 --json").out)["methods"]
-    assert max(methods, key=lambda own: own["k_step_fit"])["method"] == "mcesid"
+    assert max(methods, key=lambda row: row["k_step_fit"])["method"] == "mcesid"

@@ -49,7 +49,8 @@ def response(system, inputs):
 
 
 def test_the_gain_and_the_step_and_frequency_responses(model):
-    plant, frequencies = plant_of(model), np.array([0.01, 0.5, 3.0])
+    plant = plant_of(model)
+    frequencies = np.array([0.01, 0.5, 3.0])
     steps = control.step_response(plant, np.arange(STEPS)).outputs.transpose(2, 0, 1)
     waves = plant(np.exp(1j * frequencies)).transpose(2, 0, 1)
     for band, expected in (
@@ -80,24 +81,25 @@ def test_a_pulse_from_rest_keeps_its_dead_time(model):
 
 @pytest.mark.parametrize("as_system", [False, True])
 def test_a_loop_with_a_trajectory_a_disturbance_and_a_load(model, rng, as_system):
-    plant, theirs = plant_of(model), pid_of(KP, KI, KD)
+    plant = plant_of(model)
+    controller = pid_of(KP, KI, KD)
     reference, disturbances = (0.2 * rng.normal(size=(STEPS + 1, width)) for width in (2, 3))
     disturbances[0, 2] = disturbances[:, 1] = 0.0
     forecast = model.what_if(
-        theirs if as_system else gaussian.PID(KP.diagonal(), KI, KD),
+        controller if as_system else gaussian.PID(KP.diagonal(), KI, KD),
         horizon=STEPS,
         initial=HELD,
         reference=HELD + reference,
         disturbance={"d": disturbances[:, 2], "u": disturbances[:, 0]},
     )
-    into_plant = control.ss([], [], [], np.eye(3, 2), True) * theirs
+    into_plant = control.ss([], [], [], np.eye(3, 2), True) * controller
     sensitivity = control.feedback(plant, into_plant)
     expected = response(sensitivity, response(into_plant, reference) + disturbances)
     np.testing.assert_allclose(forecast.mean - HELD, expected, atol=EXACT)
     holding = np.linalg.solve(
         plant.dcgain()[:, :2], HELD - np.linalg.solve(np.eye(2) - model.A.sum(0), model.offset)
     )
-    actions = holding + response(theirs, reference - expected)
+    actions = holding + response(controller, reference - expected)
     np.testing.assert_allclose(forecast.action_mean, actions[:-1], atol=EXACT)
 
     # Each step's noise enters through the autoregression, and then goes round the loop.
@@ -125,14 +127,13 @@ def test_an_lqr_gain_acts_on_the_whole_state(model, rng):
 
 
 def test_simulation_agrees_with_the_exact_loop(model, rng):
-    episodes, asked = 4000, {"horizon": 8, "initial": HELD, "reference": HELD + 0.5}
+    episodes = 4000
+    asked = {"horizon": 8, "initial": HELD, "reference": HELD + 0.5}
     pid = gaussian.PID(KP, KI, KD)
     exact = model.what_if(pid, **asked)
     rows = model.simulate(pid, episodes=episodes, seed=seed_from(rng), **asked).to_frame()
-    last, variance = (
-        np.array(rows.observation[rows.step == 8].tolist()),
-        exact.covariance[-1].diagonal(),
-    )
+    last = np.array(rows.observation[rows.step == 8].tolist())
+    variance = exact.covariance[-1].diagonal()
     assert (
         np.abs(last.mean(0) - exact.mean[-1]) < STANDARD_ERRORS * np.sqrt(variance / episodes)
     ).all()
@@ -145,7 +146,8 @@ def test_simulation_agrees_with_the_exact_loop(model, rng):
 
 
 def test_under_limits_each_row_obeys_the_controller_even_with_feedthrough(model, rng):
-    gain, target = np.array([[0.6, 0.3], [0.2, -0.7]]), HELD + 1
+    gain = np.array([[0.6, 0.3], [0.2, -0.7]])
+    target = HELD + 1
     asked = {"initial": HELD, "horizon": 10, "reference": target}
     held = model.what_if(gaussian.PID(0), **asked).action_mean[0]
     limits = held - 0.1, held + np.array([0.3, 5])
@@ -158,8 +160,10 @@ def test_under_limits_each_row_obeys_the_controller_even_with_feedthrough(model,
 
 
 def test_labelled_gains_are_read_by_name(model):
-    gain, asked = np.array([[0.1, 0.02], [0.0, -0.2]]), {"initial": HELD, "reference": HELD + 0.2}
-    frame, rates = pd.DataFrame(gain, ["u", "v"], ["x", "y"]), pd.Series({"v": -0.05, "u": 0.02})
+    gain = np.array([[0.1, 0.02], [0.0, -0.2]])
+    asked = {"initial": HELD, "reference": HELD + 0.2}
+    frame = pd.DataFrame(gain, ["u", "v"], ["x", "y"])
+    rates = pd.Series({"v": -0.05, "u": 0.02})
     for plain, labelled in (
         (gaussian.PID(gain, KI), gaussian.PID(frame.iloc[::-1, ::-1], rates)),
         (
@@ -181,8 +185,12 @@ def heater(rng):
 
 
 def test_limits_clip_the_input_and_stop_the_sum(heater):
-    kp, ki, high = 1.0, 0.2, 0.7
-    y, u, total = [0.0], [0.0, 0.0], 0.0
+    kp = 1.0
+    ki = 0.2
+    high = 0.7
+    y = [0.0]
+    u = [0.0, 0.0]
+    total = 0.0
     for _ in range(STEPS):
         wanted = (kp + ki) * (1 - y[-1]) + total
         total += ki * (1 - y[-1]) * (wanted <= high or y[-1] > 1)

@@ -36,16 +36,20 @@ def test_every_moment_free_is_least_squares_over_several_experiments(rng, na, nb
 def test_it_agrees_with_statsmodels_var(rng):
     o, u = run(rng)
     model = gaussian.fit(mcesid.Logs.from_arrays(o, u), lags=(2, 1))
-    theirs = VAR(o, exog=np.vstack([u[:1], u])).fit(2)
+    statsmodels_fit = VAR(o, exog=np.vstack([u[:1], u])).fit(2)
     errors = model.standard_errors
-    np.testing.assert_allclose(model.A, theirs.coefs, atol=EXACT)
-    np.testing.assert_allclose(model.covariance, theirs.sigma_u_mle, atol=EXACT)
+    np.testing.assert_allclose(model.A, statsmodels_fit.coefs, atol=EXACT)
+    np.testing.assert_allclose(model.covariance, statsmodels_fit.sigma_u_mle, atol=EXACT)
     np.testing.assert_allclose(
-        np.column_stack([errors.offset, *errors.B, *errors.A]), theirs.stderr.T
+        np.column_stack([errors.offset, *errors.B, *errors.A]), statsmodels_fit.stderr.T
     )
-    np.testing.assert_allclose(np.abs(model.poles), np.sort(1 / np.abs(theirs.roots))[::-1])
-    assert model.report.log_loss == pytest.approx(-theirs.llf / theirs.nobs / np.log(2))
-    whiteness = acorr_ljungbox(theirs.resid[:, 0], [20], model_df=2).lb_pvalue.item()
+    np.testing.assert_allclose(
+        np.abs(model.poles), np.sort(1 / np.abs(statsmodels_fit.roots))[::-1]
+    )
+    assert model.report.log_loss == pytest.approx(
+        -statsmodels_fit.llf / statsmodels_fit.nobs / np.log(2)
+    )
+    whiteness = acorr_ljungbox(statsmodels_fit.resid[:, 0], [20], model_df=2).lb_pvalue.item()
     assert model.diagnose().table.whiteness_p.iloc[0] == pytest.approx(whiteness)
 
 
@@ -96,10 +100,8 @@ def test_a_mask_at_lookahead_0_is_a_regression_for_each_output(rng):
 
 @pytest.mark.parametrize("lookahead", [0, 1, 3])
 def test_the_likelihood_gradient_matches_finite_differences(rng, lookahead):
-    lags, z = (
-        Lags(2, 1, 2, 2, 0),
-        np.column_stack([rng.normal(size=(50, 8)), np.ones(50)]) / 50**0.5,
-    )
+    lags = Lags(2, 1, 2, 2, 0)
+    z = np.column_stack([rng.normal(size=(50, 8)), np.ones(50)]) / 50**0.5
     likelihood = GaussianLikelihood(
         chain_of_logs(lags, z, True), np.ones((9, 9), bool), z, 50.0, 3.0
     )
@@ -164,7 +166,8 @@ def test_reweighting_fits_a_curved_system_where_the_target_runs(rng, is_given):
 def test_units_and_operating_points_do_not_matter(rng, options):
     """A lookahead may have no optimum, but each step toward one is the same in any units."""
     o, u = run(rng)
-    scale, level = np.array([1e-6, 1e6]), np.array([300e-6, 300])
+    scale = np.array([1e-6, 1e6])
+    level = np.array([300e-6, 300])
     plain = gaussian.fit(logs_of((o, u)), lags=2, **options)
     moved = gaussian.fit(logs_of((o * scale + level, 1e6 * u + 300)), lags=2, **options)
     predicted = moved.predict(o[:9] * scale + level, 1e6 * u[:9] + 300)

@@ -14,14 +14,14 @@ EPISODES = 5000
 
 
 @pytest.fixture
-def record(rng):
+def experiment(rng):
     o, u = run(rng, delay=1)
     return o + 300, u + 10
 
 
 @pytest.fixture(params=[((1, 1), 0), ((2, 2), 1), ((0, 2), 0), ((3, 1), 0)], ids=str)
-def model(request, record):
-    return gaussian.fit(logs_of(record), lags=request.param[0], delay=request.param[1])
+def model(request, experiment):
+    return gaussian.fit(logs_of(experiment), lags=request.param[0], delay=request.param[1])
 
 
 def by_hand(model, o, u):
@@ -33,12 +33,13 @@ def by_hand(model, o, u):
     return np.array(run), known
 
 
-def test_free_run_prediction_forecast_and_export_agree(model, record):
-    o, u = record
+def test_free_run_prediction_forecast_and_export_agree(model, experiment):
+    o, u = experiment
     expected, known = by_hand(model, o, u)
-    np.testing.assert_allclose(model.free_run(logs_of(record)), expected, atol=EXACT)
+    np.testing.assert_allclose(model.free_run(logs_of(experiment)), expected, atol=EXACT)
     np.testing.assert_allclose(model.predict(o[:known], u[:known]), expected[known], atol=EXACT)
-    past, inputs = (o[:known], u[: known - 1]), u[known - 1 :]
+    past = (o[:known], u[: known - 1])
+    inputs = u[known - 1 :]
     np.testing.assert_allclose(
         model.what_if(inputs, initial=past).mean, expected[known - 1 :], atol=EXACT
     )
@@ -52,10 +53,10 @@ def test_free_run_prediction_forecast_and_export_agree(model, record):
 
 def test_a_free_run_restarts_with_each_experiment_and_spans_batches(rng, monkeypatch):
     monkeypatch.setattr("mcesid.gaussian.system._BAND_ENTRIES", 100)
-    runs = [run(rng, steps) for steps in (50, 1, 31)]
-    model = gaussian.fit(logs_of(*runs), lags=2)
-    expected = np.concatenate([by_hand(model, *own)[0] for own in runs])
-    np.testing.assert_allclose(model.free_run(logs_of(*runs)), expected, atol=EXACT)
+    experiments = [run(rng, steps) for steps in (50, 1, 31)]
+    model = gaussian.fit(logs_of(*experiments), lags=2)
+    expected = np.concatenate([by_hand(model, *experiment)[0] for experiment in experiments])
+    np.testing.assert_allclose(model.free_run(logs_of(*experiments)), expected, atol=EXACT)
 
 
 def test_the_forecast_matches_simulation(model, rng):
@@ -78,8 +79,9 @@ def test_the_forecast_matches_simulation(model, rng):
         assert (np.abs(samples.mean(axis=0) - expected) < allowed).all()
 
 
-def test_the_covariance_settles_at_lyapunovs(record):
-    model, gain = gaussian.fit(logs_of(record)), np.array([[-0.2, 0.1]])
+def test_the_covariance_settles_at_lyapunovs(experiment):
+    model = gaussian.fit(logs_of(experiment))
+    gain = np.array([[-0.2, 0.1]])
     policy = gaussian.LinearPolicy(gain, offset=40.0)
     forecast = model.what_if(policy, horizon=300, baseline="logged")
     expected = solve_discrete_lyapunov(model.A[0] + model.B[0] @ gain, model.covariance)
@@ -89,17 +91,19 @@ def test_the_covariance_settles_at_lyapunovs(record):
     )
 
 
-def test_a_saved_model_is_the_same_model(model, record, tmp_path):
+def test_a_saved_model_is_the_same_model(model, experiment, tmp_path):
     model.save(tmp_path / "rig.mcesid")
     loaded = mcesid.load(tmp_path / "rig.mcesid")
     assert loaded.summary() == model.summary()
-    assert loaded.log_loss(logs_of(record)) == model.log_loss(logs_of(record))
+    assert loaded.log_loss(logs_of(experiment)) == model.log_loss(logs_of(experiment))
 
 
-def test_channels_are_matched_by_name(record):
-    frame = pd.DataFrame(np.column_stack([record[0][:-1], record[1]]), columns=["x", "y", "u"])
+def test_channels_are_matched_by_name(experiment):
+    frame = pd.DataFrame(
+        np.column_stack([experiment[0][:-1], experiment[1]]), columns=["x", "y", "u"]
+    )
     logs, swapped = (
-        mcesid.Logs.from_frame(frame, observation=list(own), action="u") for own in ("xy", "yx")
+        mcesid.Logs.from_frame(frame, observation=list(order), action="u") for order in ("xy", "yx")
     )
     model = gaussian.fit(logs)
     assert model.log_loss(swapped) == model.log_loss(logs)
@@ -118,9 +122,9 @@ def test_channels_are_matched_by_name(record):
         (lambda m: m.to_control(dt=0), "continuous time"),
     ],
 )
-def test_bad_questions_are_refused(record, call, message):
+def test_bad_questions_are_refused(experiment, call, message):
     with pytest.raises(InputError, match=message):
-        call(gaussian.fit(logs_of(record), lags=2))
+        call(gaussian.fit(logs_of(experiment), lags=2))
 
 
 def test_labelled_inputs_are_read_by_name(rng):

@@ -40,7 +40,8 @@ class TestCases:
         theta = dual.basis.white_noise(3) + rng.normal(0, 0.02, len(dual.moments))
         slopes = approx_fprime(theta, lambda x: dual.evaluate(x)[0])
         np.testing.assert_allclose(dual.evaluate(theta)[1], slopes, atol=FINITE_DIFFERENCE)
-        root, bends = dual.hessian_root(theta), approx_fprime(theta, lambda x: dual.evaluate(x)[1])
+        root = dual.hessian_root(theta)
+        bends = approx_fprime(theta, lambda x: dual.evaluate(x)[1])
         np.testing.assert_allclose(root.T @ root, bends, atol=FINITE_DIFFERENCE)
 
     def test_slack_is_used_in_full_and_raises_the_entropy(self, case):
@@ -76,9 +77,11 @@ def logs(rng):
 
     Only then is the loss on the logs the entropy itself, and not just in expectation.
     """
-    o, u = [rng.normal(size=(300, 2))], []
+    o = [rng.normal(size=(300, 2))]
+    u = []
     for _ in range(6):
-        known, dither = np.column_stack([o[-1], np.ones(300)]), rng.normal(size=(300, 1))
+        known = np.column_stack([o[-1], np.ones(300)])
+        dither = rng.normal(size=(300, 1))
         dither -= known @ np.linalg.lstsq(known, dither)[0]
         u.append(o[-1] @ [[-0.3], [0.1]] + dither / dither.std())
         o.append(o[-1] @ A[0].T + u[-1] @ B[0].T + OFFSET + rng.normal(0, 0.3, (300, 2)))

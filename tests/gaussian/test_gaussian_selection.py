@@ -37,15 +37,16 @@ def test_a_free_run_beats_the_one_step_choice_where_the_response_is_long(rng):
     y = lfilter([0, 1, *np.zeros(14), 0.5], [1, -0.5], u) + rng.normal(0, 0.05, 1600)
     train, test = single(y[:1000], u[:1000]), single(y[1000:], u[1000:])
     fits = [
-        gaussian.fit(train, lags="auto", select=own).diagnose(test).table.free_run_fit.item()
-        for own in ("simulation", "bic")
+        gaussian.fit(train, lags="auto", select=criterion).diagnose(test).table.free_run_fit.item()
+        for criterion in ("simulation", "bic")
     ]
     assert fits[0] > 90 > 75 > fits[1]
 
 
 def held_steady(rng, pole, rows=800):
     """Logs of y[t+1] = pole y[t] + u[t] + noise, under feedback with a changing set point."""
-    signal, noise = rng.normal(size=rows // 4).repeat(4), rng.normal(0, 0.1, rows)
+    signal = rng.normal(size=rows // 4).repeat(4)
+    noise = rng.normal(0, 0.1, rows)
     y = lfilter([0, 1], [1, -0.7], signal + noise)
     return single(y, signal - (pole - 0.7) * y)
 
@@ -61,7 +62,8 @@ def test_an_unstable_system_under_feedback_is_not_traded_for_a_stable_model(rng)
 
 def test_an_unstable_choice_is_avoided_where_a_stable_one_simulates_better(rng):
     """A fast unstable loop that the input does not drive lies beside a slow stable response."""
-    u, rows = rng.normal(size=1500), np.arange(1500)
+    u = rng.normal(size=1500)
+    rows = np.arange(1500)
     hum = np.exp(rows / 300) * np.cos(2.0 * rows) * (rows < 990) * 0.02
     y = lfilter([0, 1], [1, -0.8], u) + hum + rng.normal(0, 0.001, 1500)
     with pytest.warns(McesidWarning, match="model is unstable"):
@@ -134,13 +136,15 @@ def test_feedback_is_not_mistaken_for_feedthrough(rng):
 
 @pytest.mark.parametrize("feedthrough", [False, True])
 def test_the_k_step_fit_is_that_of_restarted_forecasts(rng, feedthrough):
-    frame, steps = rig(rng, 61, feedthrough), 3
+    frame = rig(rng, 61, feedthrough)
+    steps = 3
     logs = rig_logs(frame[:60])
     model = gaussian.fit(logs, lags=2, delay=RIG_DELAYS, feedthrough=feedthrough)
     starts = range(60 - 3 - steps)
     ahead = [model.free_run(rig_logs(frame[first:]))[3 + steps] for first in starts]
     measured = frame[["x", "y"]].to_numpy()[3 + steps : 60]
-    errors, spread = (np.linalg.norm(measured - own, axis=0) for own in (ahead, measured.mean(0)))
+    errors = np.linalg.norm(measured - ahead, axis=0)
+    spread = np.linalg.norm(measured - measured.mean(0), axis=0)
     table = model.diagnose(logs, steps=steps).table
     np.testing.assert_allclose(table.k_step_fit, 100 * (1 - errors / spread), atol=EXACT)
     np.testing.assert_allclose(model.diagnose(logs, steps=1).table.k_step_fit, table.one_step_fit)
