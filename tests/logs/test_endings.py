@@ -14,12 +14,14 @@ NAMED = {"episode": "e", "observation": "s", "action": "a", "terminated": "done"
 
 def table(*episodes):
     """Each episode is a list of (state, action, done, reward)."""
-    rows = [(name, t, *row) for name, own in enumerate(episodes) for t, row in enumerate(own)]
+    rows = [
+        (name, t, *row) for name, episode in enumerate(episodes) for t, row in enumerate(episode)
+    ]
     return pd.DataFrame(rows, columns=["e", "t", "s", "a", "done", "r"])
 
 
 def walks(rng, episodes=300):
-    """To the goal at state 3, whose row has a filled action, as many loggers write it."""
+    """To the goal at state 3, whose row has a filled action, as many logging tools write it."""
     rows = []
     for _ in range(episodes):
         rows.append([(0, rng.integers(2), False, 0)])
@@ -105,11 +107,12 @@ def test_an_episode_that_resumes_is_pointed_out():
 
 
 def test_a_flag_on_every_row_marks_the_episode(rng):
-    frame = walks(rng, 20).assign(done=lambda own: own.done & (own.e % 2 == 0))
+    frame = walks(rng, 20).assign(done=lambda rows: rows.done & (rows.e % 2 == 0))
     whole = frame.assign(done=frame.groupby("e").done.transform("any"))
     for ending in ("state", "action"):
-        ours, theirs = (Logs.from_frame(own, ending=ending, **NAMED) for own in (whole, frame))
-        assert facts(ours) == facts(theirs)
+        flagged_throughout = Logs.from_frame(whole, ending=ending, **NAMED)
+        flagged_at_end = Logs.from_frame(frame, ending=ending, **NAMED)
+        assert facts(flagged_throughout) == facts(flagged_at_end)
 
 
 def test_truncation_cuts_without_ending():
@@ -131,23 +134,23 @@ def test_a_state_that_every_episode_stops_in_names_terminal():
 @pytest.fixture
 def moves(rng):
     frame = walks(rng, 40)
-    return frame.assign(n=frame.s.shift(-1), done=frame.done.shift(-1), one=1)[~frame.done]
+    return frame.assign(n=frame.s.shift(-1), done=frame.done.shift(-1), times=1)[~frame.done]
 
 
 def test_a_count_of_ones_changes_nothing(moves, tmp_path):
     columns = NAMED | {"step": "t", "next_observation": "n"}
     expected = facts(Logs.from_frame(moves, **columns))
-    assert facts(Logs.from_frame(moves, count="one", **columns)) == expected
+    assert facts(Logs.from_frame(moves, count="times", **columns)) == expected
     assert (
-        facts(mcesid.reduce_logs(written(moves, tmp_path, 4), count="one", **columns)) == expected
+        facts(mcesid.reduce_logs(written(moves, tmp_path, 4), count="times", **columns)) == expected
     )
 
 
 def test_shuffled_transitions_have_no_known_start(moves):
     columns = {"observation": "s", "action": "a", "next_observation": "n", "terminated": "done"}
     ordered, shuffled = (
-        mcesid.fit(Logs.from_frame(own, **columns), penalty=1.0)
-        for own in (moves, moves.sample(frac=1, random_state=0))
+        mcesid.fit(Logs.from_frame(frame, **columns), penalty=1.0)
+        for frame in (moves, moves.sample(frac=1, random_state=0))
     )
     assert ordered.what_if("logged", horizon=1).occupancy[0, 0] == 1
     with pytest.warns(McesidWarning, match="start is unknown.*initial="):
@@ -184,7 +187,8 @@ def test_any_table_gives_the_same_counts_by_parts(rng, tmp_path, trial):
     optional = {"episode": "e", "step": "t", "truncated": "cut", "outcome": "how"}
     columns = {role: name for role, name in optional.items() if rng.random() < 0.6}
     if trial % 3 == 0:
-        columns["next_observation"], frame["a"] = "n", frame.a.fillna("x")
+        columns["next_observation"] = "n"
+        frame["a"] = frame.a.fillna("x")
     columns |= {"observation": "s", "action": "a", "reward": "r", "terminated": "done"}
     columns["ending"] = ["auto", "state", "action"][rng.integers(3)]
     reduced = mcesid.reduce_logs(written(frame, tmp_path, rng.integers(1, 14)), **columns)

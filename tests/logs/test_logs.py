@@ -16,10 +16,8 @@ STEPPED = {"observation": "s", "action": "a", "episode": "e", "step": "t"}
 def test_episodes_of_any_length_in_any_order(rng):
     observed = [rng.integers(4, size=length + 1) for length in (1, 3, 50, 0, 7, 9)]
     taken = [rng.integers(2, size=len(episode) - 1) for episode in observed]
-    logs, backward = (
-        Logs.from_arrays(observed, taken),
-        Logs.from_arrays(observed[::-1], taken[::-1]),
-    )
+    logs = Logs.from_arrays(observed, taken)
+    backward = Logs.from_arrays(observed[::-1], taken[::-1])
     expected = [
         (int(o[t]), int(a[t]), int(o[t + 1]))
         for o, a in zip(observed, taken, strict=True)
@@ -66,7 +64,7 @@ def test_a_repeated_step_is_named():
         ({"t": [0, 1, 5, 6, 7]}, [(0, 0, 1), (2, 0, 3), (3, 0, 4)]),
     ],
 )
-def test_holes_split_the_record(change, expected):
+def test_holes_split_an_episode(change, expected):
     frame = {"e": [0] * 5, "t": range(5), "s": range(5), "a": [0] * 5} | change
     with pytest.warns(McesidWarning, match="split at 1 ") as warned:
         logs = Logs.from_frame(frame, **STEPPED)
@@ -127,7 +125,7 @@ def test_split_keeps_episodes_whole(rng):
     assert logs.split(0.25, seed=2)[1].episodes != test.episodes
 
 
-def test_one_record_splits_by_time():
+def test_a_single_episode_splits_by_time():
     train, test = Logs.from_arrays([list(range(9))]).split(0.25)
     assert transitions(test) == [(6, 0, 7), (7, 0, 8)]
     assert train.n_transitions == 6

@@ -73,7 +73,8 @@ def test_columns_named_by_integers(rows, expected, tmp_path, read):
 
 
 def test_compressed_text(rows, expected, tmp_path):
-    path, content = tmp_path / "X.CSV.GZ", gzip.compress(rows.to_csv(index=False).encode())
+    path = tmp_path / "X.CSV.GZ"
+    content = gzip.compress(rows.to_csv(index=False).encode())
     path.write_bytes(content)
     assert facts(mcesid.read_logs(path, **COLUMNS)) == expected
     path.write_bytes(content[:20] + bytes(50) + content[70:])

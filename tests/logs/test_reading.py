@@ -72,7 +72,7 @@ def test_parquet_and_gzip(tmp_path):
         assert_is_clean(mcesid.read_logs(tmp_path / name, **COLUMNS))
 
 
-def test_a_doubtful_header_names_the_option(read):
+def test_an_ambiguous_header_names_the_option(read):
     content = "place,move\nhome,go\nwork,stay\n"
     with pytest.raises(mcesid.InputError, match="header=True"):
         read(content, observation=0, action=1)
@@ -81,7 +81,7 @@ def test_a_doubtful_header_names_the_option(read):
     ]
 
 
-def test_a_doubtful_comma_names_the_option(read):
+def test_an_ambiguous_comma_names_the_option(read):
     content = "s\tr\n0\t1,250\n1\t2,500\n"
     with pytest.raises(mcesid.InputError, match="decimal="):
         read(content, observation="s", reward="r")

@@ -51,7 +51,7 @@ def test_episodes_that_span_partitions_are_joined(rows, tmp_path, parts, omitted
 
 def test_interleaved_episodes_in_small_batches(rows, tmp_path, monkeypatch):
     monkeypatch.setattr("mcesid.logs.read.parquet._ROWS_AT_ONCE", 64)
-    by_time = rows.sort_values("t").assign(run=lambda own: "run " + own.run.astype(str))
+    by_time = rows.sort_values("t").assign(run=lambda frame: "run " + frame.run.astype(str))
     reduced = mcesid.reduce_logs(written(by_time, tmp_path, 3), **COLUMNS)
     assert facts(reduced) == facts(mcesid.Logs.from_frame(rows, **COLUMNS))
 
@@ -67,7 +67,7 @@ def test_grids_bins_and_whole_transitions(rows, tmp_path, rng):
         assert facts(reduced) == facts(mcesid.Logs.from_frame(rows, **COLUMNS | changes))
 
 
-def test_gaps_and_empty_cells_split_the_record(rows, tmp_path):
+def test_gaps_and_empty_cells_split_an_episode(rows, tmp_path):
     inner = rows.index[(rows.t == 20) & ~rows.done]
     rows = rows.assign(o=rows.o.mask(rows.index == inner[0])).drop(inner[1:9])
     with pytest.warns(McesidWarning, match="split"):
@@ -96,10 +96,8 @@ def test_what_cannot_be_reduced_is_refused(rows, tmp_path, change, message):
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning:distributed")
 def test_a_cluster_gives_the_answers_of_this_process(rows, rng, tmp_path):
     logs = random_logs(rng)
-    model, question = (
-        mcesid.fit(logs),
-        {"reward": np.arange(5), "horizon": 5, "logs": logs, "bootstrap": 25},
-    )
+    model = mcesid.fit(logs)
+    question = {"reward": np.arange(5), "horizon": 5, "logs": logs, "bootstrap": 25}
     with (
         LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None

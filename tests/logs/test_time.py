@@ -49,7 +49,8 @@ def test_months_of_unequal_seconds_have_a_period():
 )
 def test_a_gap_in_times_is_counted_and_can_be_split(name, columns):
     read = partial(mcesid.read_logs, INPUTS / f"{name}.csv", **columns)
-    joined, split = read(gaps="join"), read(gaps="split")
+    joined = read(gaps="join")
+    split = read(gaps="split")
     gaps = joined.n_transitions - split.n_transitions
     with pytest.warns(
         McesidWarning, match=f' {gaps} gaps? in.*follows.*step .*gaps="split"'
@@ -60,7 +61,8 @@ def test_a_gap_in_times_is_counted_and_can_be_split(name, columns):
 
 @pytest.mark.parametrize(("name", "step"), [("waves", "year"), ("waves_dates", "date")])
 def test_uneven_waves_are_all_kept(name, step):
-    frame, columns = pd.read_csv(INPUTS / f"{name}.csv"), MONTHS | {"step": step}
+    frame = pd.read_csv(INPUTS / f"{name}.csv")
+    columns = MONTHS | {"step": step}
     with pytest.warns(McesidWarning, match="uneven.*counts visits and not time"):
         logs = mcesid.read_logs(INPUTS / f"{name}.csv", **columns)
     assert logs.n_transitions == len(frame) - frame.id.nunique()
@@ -109,8 +111,10 @@ def test_numbered_visits():
 )
 def test_other_forms_of_step(rng, tmp_path, form):
     frame = pd.read_csv(INPUTS / "months_clean.csv", parse_dates=["m"])
-    names, options = frame.m.dt.strftime("%b %y"), {}
-    frame["year"], step = frame.m.dt.year, ["year", "m"] if form.startswith("two") else "m"
+    names = frame.m.dt.strftime("%b %y")
+    options = {}
+    frame["year"] = frame.m.dt.year
+    step = ["year", "m"] if form.startswith("two") else "m"
     if form == "two columns in words":
         options["step_format"] = "%Y %B"
     frame["m"] = {
@@ -120,7 +124,8 @@ def test_other_forms_of_step(rng, tmp_path, form):
         "periods": frame.m.dt.to_period("M"),
         "V1 to V12": "V" + frame.groupby("id").cumcount().astype(str),
     }[form]
-    columns, expected = MONTHS | options | {"step": step}, facts(months("clean"))
+    columns = MONTHS | options | {"step": step}
+    expected = facts(months("clean"))
     assert facts(Logs.from_frame(frame.sample(frac=1, random_state=rng), **columns)) == expected
     assert facts(mcesid.reduce_logs(written(frame, tmp_path, 7), **columns)) == expected
 
