@@ -63,7 +63,8 @@ def test_an_infinite_penalty_holds_its_variable_at_zero(objective):
 
 def test_a_vanishing_probability_falls_by_several_nats_a_step():
     """Nothing ever happened in 10⁴ trials, so only the penalty stops the logit, near -20."""
-    trials, penalty = np.ones((10_000, 1)), np.array([1e-6])
+    trials = np.ones((10_000, 1))
+    penalty = np.array([1e-6])
     solution = minimise(
         lambda theta: Logistic(trials, np.zeros(len(trials)), theta), penalty, np.zeros(1), 1e-9, 10
     )
@@ -72,7 +73,8 @@ def test_a_vanishing_probability_falls_by_several_nats_a_step():
 
 
 def test_a_direct_solve_honours_finite_and_infinite_penalties(rng):
-    curvature_root, right_side = rng.normal(size=(9, 4)), rng.normal(size=4)
+    curvature_root = rng.normal(size=(9, 4))
+    right_side = rng.normal(size=4)
     penalties = np.array([0, 2, np.inf, 0.5])
     model = SquareRootModel(0.0, np.zeros(4), lambda: curvature_root)
     free = np.isfinite(penalties)
@@ -85,7 +87,8 @@ def test_a_direct_solve_honours_finite_and_infinite_penalties(rng):
 
 
 def test_damping_scales_up_the_diagonal(rng):
-    curvature_root, right_side = rng.normal(size=(9, 4)), rng.normal(size=4)
+    curvature_root = rng.normal(size=(9, 4))
+    right_side = rng.normal(size=4)
     curvature = curvature_root.T @ curvature_root
     expected = np.linalg.solve(curvature + 0.5**2 * np.diag(curvature.diagonal()), right_side)
     model = SquareRootModel(0.0, np.zeros(4), lambda: curvature_root)
