@@ -14,7 +14,9 @@ ROUNDING = 1e-12
 
 
 def tags_and_text(path):
-    tags, texts, parser = [], [], HTMLParser()
+    tags = []
+    texts = []
+    parser = HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.handle_data = texts.append
     parser.feed(path.read_text(encoding="utf-8"))
@@ -30,7 +32,9 @@ def test_a_page_is_self_contained_and_labels_stay_text(rng, tmp_path):
     plots.report(model, tmp_path / "page.html", logs=logs, forecast=forecast, title="<i>")
     tags, text = tags_and_text(tmp_path / "page.html")
     assert not {"b", "i", "script", "link"} & {tag for tag, _ in tags}
-    assert [own["src"][:10] for tag, own in tags if tag == "img"] == ["data:image"] * 6
+    assert [attributes["src"][:10] for tag, attributes in tags if tag == "img"] == [
+        "data:image"
+    ] * 6
     assert all(label in text for label in ("<b>", "<script>", "=1+1", "日本"))
 
 
@@ -47,7 +51,8 @@ def test_a_gaussian_page_and_its_bands(rng, tmp_path):
 
 
 def test_the_true_system_is_calibrated_and_another_is_not(rng):
-    truth, other = random_system(rng), random_system(rng)
+    truth = random_system(rng)
+    other = random_system(rng)
     logs = truth.simulate(np.full((5, 2), 0.5), episodes=2000, seed=seed_from(rng))
 
     def largest_error(model):
