@@ -41,10 +41,8 @@ def long_frame(model, values, name):
 
 
 def forms_by_pair(model, values, name, rng, folder):
-    wide, long = (
-        pd.DataFrame(values, pd.Index(model.states), model.actions),
-        long_frame(model, values, name),
-    )
+    wide = pd.DataFrame(values, pd.Index(model.states), model.actions)
+    long = long_frame(model, values, name)
     shuffled(long, rng).to_csv(folder / "long.csv", index=False)
     return [
         wide,
@@ -64,21 +62,21 @@ def position(labels, given):
     """Works on arrays only."""
     columns = given if isinstance(given, tuple) else (given,)
     matches = [
-        np.all([c == part for c, part in zip(columns, np.atleast_1d(own), strict=True)], axis=0)
-        for own in labels
+        np.all([c == part for c, part in zip(columns, np.atleast_1d(label), strict=True)], axis=0)
+        for label in labels
     ]
     return np.stack(matches, axis=1).argmax(axis=1)
 
 
 def test_forms_of_a_random_policy(model, rng, tmp_path):
-    chances = rng.dirichlet(np.ones(len(model.actions)), len(model.states))
-    forms = forms_by_pair(model, chances, "probability", rng, tmp_path)
+    probabilities = rng.dirichlet(np.ones(len(model.actions)), len(model.states))
+    forms = forms_by_pair(model, probabilities, "probability", rng, tmp_path)
     forms += [
-        lambda s: chances[model.states.index(s)],
-        lambda s: chances[position(model.states, s)],
-        lambda s: shuffled(pd.Series(chances[model.states.index(s)], model.actions), rng),
+        lambda s: probabilities[model.states.index(s)],
+        lambda s: probabilities[position(model.states, s)],
+        lambda s: shuffled(pd.Series(probabilities[model.states.index(s)], model.actions), rng),
     ]
-    expected = model.what_if(chances, horizon=3).occupancy
+    expected = model.what_if(probabilities, horizon=3).occupancy
     for form in forms:
         assert_allclose(model.what_if(form, horizon=3).occupancy, expected, atol=EXACT)
 
@@ -114,10 +112,8 @@ def test_forms_of_a_reward(model, rng, tmp_path):
 
 
 def test_forms_of_a_reward_of_the_state_and_of_a_start(model, rng):
-    values, ask = (
-        rng.dirichlet(np.ones(len(model.states))),
-        partial(model.what_if, model.actions[0], horizon=3),
-    )
+    values = rng.dirichlet(np.ones(len(model.states)))
+    ask = partial(model.what_if, model.actions[0], horizon=3)
     series = shuffled(pd.Series(values, pd.Index(model.states)), rng)
     expected = ask(reward=values, initial=values).value
     for form in (series, series.to_dict(), series.to_frame("amount")):
@@ -127,10 +123,11 @@ def test_forms_of_a_reward_of_the_state_and_of_a_start(model, rng):
 def test_a_frame_with_no_labels_goes_by_position(model, rng):
     values = rng.normal(size=len(model.states))
     by_label = values[model.states] if model.states[-1] == 0 else values
-    ours, theirs = (
-        model.what_if(model.actions[0], reward=own).value for own in (pd.Series(values), by_label)
+    from_series, from_array = (
+        model.what_if(model.actions[0], reward=reward).value
+        for reward in (pd.Series(values), by_label)
     )
-    assert ours == pytest.approx(theirs, abs=EXACT)
+    assert from_series == pytest.approx(from_array, abs=EXACT)
 
 
 def test_a_labelled_matrix(model, rng):
@@ -163,10 +160,8 @@ def test_the_long_run_is_the_limit_of_the_forecast(model, rng):
 
 
 def test_otherwise_covers_what_is_left_out(model, rng):
-    rest, (state, action) = (
-        rng.dirichlet(np.ones(len(model.actions)), len(model.states)),
-        (model.states[1], model.actions[1]),
-    )
+    rest = rng.dirichlet(np.ones(len(model.actions)), len(model.states))
+    (state, action) = (model.states[1], model.actions[1])
     whole = rest.copy()
     whole[1] = np.eye(len(model.actions))[1]
     table = long_frame(model, whole, "probability").iloc[[len(model.actions) + 1]]

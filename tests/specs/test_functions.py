@@ -29,11 +29,11 @@ GRID = {"state_space": [(x, y) for x in range(4) for y in range(4)], "action_spa
 )
 def test_a_function_is_its_mapping(rng, spaces, function):
     model = random_system(rng, len(spaces["state_space"]), 3 if spaces is TEXT else 2, **spaces)
-    ours, theirs = (
-        model.what_if(own, horizon=3).occupancy
-        for own in (function, {s: function(s) for s in model.states})
+    from_function, from_mapping = (
+        model.what_if(policy, horizon=3).occupancy
+        for policy in (function, {s: function(s) for s in model.states})
     )
-    assert_allclose(ours, theirs, atol=EXACT)
+    assert_allclose(from_function, from_mapping, atol=EXACT)
 
 
 def test_one_state_in_thousands_is_not_missed():
@@ -44,7 +44,8 @@ def test_one_state_in_thousands_is_not_missed():
 
 
 def test_a_function_written_for_arrays_keeps_its_meaning(rng):
-    model, expected = random_system(rng), [1, 1, 0, 0, 0]
+    model = random_system(rng)
+    expected = [1, 1, 0, 0, 0]
 
     def is_low(s):
         return ~(s > 1)
@@ -89,7 +90,8 @@ def bridges(rng):
 
 
 def test_bins_in_the_logs_own_units(bridges, tmp_path):
-    numbers, unstated = bridges(bin_labels="numbers"), bridges()
+    numbers = bridges(bin_labels="numbers")
+    unstated = bridges()
     bridges(bin_labels="values").save(tmp_path / "model")
     values = mcesid.load(tmp_path / "model")
     assert values.states == [30, 65, 75, 90]

@@ -49,7 +49,8 @@ def test_a_header_alone_is_refused(model):
 
 
 def test_numbers_for_each_state(model, rng):
-    states, values = model._data.states, rng.normal(size=(4, 2))
+    states = model._data.states
+    values = rng.normal(size=(4, 2))
     frame = pd.DataFrame(values, columns=["x", "y"])
     for form in (
         values,
