@@ -32,7 +32,8 @@ def minimiser(function, start):
 
 def markov_matrices(potentials, policy, steps, support, live):
     """The transition matrix of each step, by Eq. 11."""
-    future, matrices = jnp.zeros(len(live)), []
+    future = jnp.zeros(len(live))
+    matrices = []
     for step in reversed(range(steps)):
         values = logsumexp(potentials + future, -1, where=support)
         matrices.insert(0, jnp.where(support, jnp.exp(potentials + future - values[..., None]), 0))

@@ -8,13 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import block_diag
 
-OUTPUTS, INPUTS, HORIZON = 3, 1, 5
+OUTPUTS = 3
+INPUTS = 1
+HORIZON = 5
 WIDTH = 2 * OUTPUTS + INPUTS + 1
 DUALITY_GAP_NATS = 1e-4
 NEW = np.arange(OUTPUTS + INPUTS, WIDTH - 1)
 # These pick [o, a, 1], o' and [o', 1] out of z.
 PAST, NEXT, CARRIED = (
-    np.eye(WIDTH)[own] for own in (np.r_[: OUTPUTS + INPUTS, -1], NEW, np.r_[NEW, -1])
+    np.eye(WIDTH)[indices] for indices in (np.r_[: OUTPUTS + INPUTS, -1], NEW, np.r_[NEW, -1])
 )
 
 
@@ -31,7 +33,10 @@ class Run:
 
 
 def _primal_nats(run, totals, mask):
-    present, total, entropy, rules = run.first, 0, 0, []
+    present = run.first
+    total = 0
+    entropy = 0
+    rules = []
     for _ in range(HORIZON):
         moments = cp.Variable((WIDTH, WIDTH), symmetric=True)
         noise = cp.Variable((OUTPUTS, OUTPUTS), symmetric=True)
@@ -40,7 +45,8 @@ def _primal_nats(run, totals, mask):
             moments - NEXT.T @ noise @ NEXT >> 0,
         ]
         entropy += (cp.log_det(noise) + OUTPUTS * np.log(2 * np.pi * np.e)) / 2
-        total, present = total + moments, CARRIED @ moments @ CARRIED.T
+        total = total + moments
+        present = CARRIED @ moments @ CARRIED.T
     rules.append(cp.multiply(np.triu(mask), total - totals) == 0)
     return cp.Problem(cp.Maximize(entropy), rules).solve(solver="CLARABEL")
 
@@ -50,10 +56,12 @@ def _dual_nats(run, totals, mask):
 
     def dual(flat):
         theta = jnp.zeros((WIDTH, WIDTH)).at[rows, columns].set(flat)
-        theta, future = (theta + theta.T - NEXT.T @ NEXT) / 2, jnp.zeros_like(run.first)
+        theta = (theta + theta.T - NEXT.T @ NEXT) / 2
+        future = jnp.zeros_like(run.first)
         for _ in range(HORIZON):
             gains = theta + CARRIED.T @ future @ CARRIED
-            precision, cross = -2 * NEXT @ gains @ NEXT.T, 2 * NEXT @ gains @ PAST.T
+            precision = -2 * NEXT @ gains @ NEXT.T
+            cross = 2 * NEXT @ gains @ PAST.T
             value = PAST @ gains @ PAST.T + cross.T @ jnp.linalg.solve(precision, cross) / 2
             half_log_det = jnp.log(jnp.diag(jnp.linalg.cholesky(precision))).sum()
             constant = OUTPUTS / 2 * np.log(2 * np.pi) - half_log_det + (value * run.jitter).sum()
@@ -81,23 +89,27 @@ def _case(rng, name, mask, drift=0.0):
     def normal(scale, *shape):
         return (scale * rng.normal(size=shape)).round(2)
 
-    own, driven, shift = (
-        normal(0.4, OUTPUTS, OUTPUTS),
-        normal(1, OUTPUTS, INPUTS),
-        normal(0.3, OUTPUTS),
-    )
-    gain, offset, mean = normal(0.2, INPUTS, OUTPUTS), normal(1, INPUTS), normal(1, OUTPUTS)
-    action_covariance, covariance = 0.5 * np.eye(INPUTS), np.eye(OUTPUTS)
+    state_matrix = normal(0.4, OUTPUTS, OUTPUTS)
+    input_matrix = normal(1, OUTPUTS, INPUTS)
+    shift = normal(0.3, OUTPUTS)
+    gain = normal(0.2, INPUTS, OUTPUTS)
+    offset = normal(1, INPUTS)
+    mean = normal(1, OUTPUTS)
+    action_covariance = 0.5 * np.eye(INPUTS)
+    covariance = np.eye(OUTPUTS)
     run = Run(
         block_diag(covariance, 0) + np.outer(np.r_[mean, 1], np.r_[mean, 1]),
         np.insert(np.eye(OUTPUTS + 1), [OUTPUTS] * INPUTS, np.c_[gain, offset], axis=0),
-        block_diag(0 * covariance, action_covariance, 0),
+        block_diag(np.zeros_like(covariance), action_covariance, 0),
     )
-    present, totals, noise = run.first, 0, np.diag(rng.uniform(0.2, 0.7, OUTPUTS).round(2))
+    present = run.first
+    totals = 0
+    noise = np.diag(rng.uniform(0.2, 0.7, OUTPUTS).round(2))
     for step in range(HORIZON):
-        lift = PAST.T + NEXT.T @ np.c_[own * (1 - drift * step), driven, shift]
+        lift = PAST.T + NEXT.T @ np.c_[state_matrix * (1 - drift * step), input_matrix, shift]
         moments = lift @ run.acted(present) @ lift.T + NEXT.T @ noise @ NEXT
-        totals, present = totals + moments, CARRIED @ moments @ CARRIED.T
+        totals = totals + moments
+        present = CARRIED @ moments @ CARRIED.T
     nats = _dual_nats(run, totals, mask)
     assert abs(nats - _primal_nats(run, totals, mask)) < DUALITY_GAP_NATS, name
     return {

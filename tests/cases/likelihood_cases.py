@@ -4,16 +4,21 @@ import jax.numpy as jnp
 import numpy as np
 from discrete_tools import ACTIONS, FEATURES, markov_matrices, minimiser, random_rows
 
-STATES, EPISODES = 5, 25
+STATES = 5
+EPISODES = 25
 
 
 def _case(rng, lookahead, terminal):
     features = rng.normal(size=(STATES, ACTIONS, STATES, FEATURES)).round(2)
     matrix = random_rows(rng, STATES, ACTIONS, STATES, weight=0.6)
-    policy, live = random_rows(rng, STATES, ACTIONS), 1.0 - np.isin(range(STATES), terminal)
-    counts, observations, actions = np.zeros(matrix.shape), [], []
+    policy = random_rows(rng, STATES, ACTIONS)
+    live = 1.0 - np.isin(range(STATES), terminal)
+    counts = np.zeros(matrix.shape)
+    observations = []
+    actions = []
     for _ in range(EPISODES):
-        seen, taken = [int(rng.integers(STATES - 1))], []
+        seen = [int(rng.integers(STATES - 1))]
+        taken = []
         for _ in range(rng.integers(1, 12)):
             if live[seen[-1]]:
                 taken.append(int(rng.choice(ACTIONS, p=policy[seen[-1]])))

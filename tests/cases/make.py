@@ -24,7 +24,7 @@ def main():
     rng = np.random.default_rng(given.seed)
     makers = {"maxent": maxent_cases, "likelihood": likelihood_cases, "gaussian": gaussian_cases}
     for name, cases in {name: make(rng) for name, make in makers.items()}.items():
-        lines = (json.dumps(own, default=lambda x: np.asarray(x).tolist()) for own in cases)
+        lines = (json.dumps(case, default=lambda x: np.asarray(x).tolist()) for case in cases)
         (given.folder / f"{name}.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
 
 

@@ -9,8 +9,10 @@ from jax.scipy.special import logsumexp
 from scipy.optimize import least_squares
 from scipy.special import xlogy
 
-STATES, HORIZON = 3, 3
-DUALITY_GAP_BITS, ROOT = 2e-5, 1e-9
+STATES = 3
+HORIZON = 3
+DUALITY_GAP_BITS = 2e-5
+ROOT = 1e-9
 
 
 def _live(case):
@@ -19,12 +21,12 @@ def _live(case):
 
 def _policies(case):
     """The target, and then each constraint's."""
-    return [case["target"], *(own["policy"] for own in case["constraints"])]
+    return [case["target"], *(constraint["policy"] for constraint in case["constraints"])]
 
 
 def _starts(case):
     """[states, policies]."""
-    others = (own.get("initial", case["initial"]) for own in case["constraints"])
+    others = (constraint.get("initial", case["initial"]) for constraint in case["constraints"])
     return np.stack([case["initial"], *others], -1)
 
 
@@ -42,7 +44,9 @@ def _expected(case, matrices, policy, initial):
 
 def _primal_bits(case):
     """A variable for each history: its causally conditioned probability. None if infeasible."""
-    entropy, rules, means = 0, [], [0] * len(case["constraints"])
+    entropy = 0
+    rules = []
+    means = [0] * len(case["constraints"])
     level = [(state, 1.0, weights) for state, weights in enumerate(_starts(case))]
     for step in range(HORIZON):
         below = []
@@ -50,16 +54,26 @@ def _primal_bits(case):
             for action in range(ACTIONS) if state not in case["terminal"] else ():
                 reached = np.flatnonzero(case["support"][state, action])
                 further = cp.Variable(len(reached), nonneg=True)
-                acted = weights * [at_step(own, step)[state, action] for own in _policies(case)]
+                acted = weights * [
+                    at_step(policy, step)[state, action] for policy in _policies(case)
+                ]
                 rules.append(cp.sum(further) == reach)
                 entropy -= acted[0] * cp.sum(cp.rel_entr(further, reach)) if acted[0] else 0
                 gained = further @ case["features"][state, action, reached]
-                means = [mean + own * gained for mean, own in zip(means, acted[1:], strict=True)]
-                below += [(own, further[index], acted) for index, own in enumerate(reached)]
+                means = [
+                    mean + weight * gained for mean, weight in zip(means, acted[1:], strict=True)
+                ]
+                below += [
+                    (next_state, further[index], acted) for index, next_state in enumerate(reached)
+                ]
         level = below
-    for mean, own in zip(means, case["constraints"], strict=True):
-        miss = mean - own["mean"]
-        rules.append(cp.norm(miss, own["norm"]) <= own["epsilon"] if own["epsilon"] else miss == 0)
+    for mean, constraint in zip(means, case["constraints"], strict=True):
+        miss = mean - constraint["mean"]
+        rules.append(
+            cp.norm(miss, constraint["norm"]) <= constraint["epsilon"]
+            if constraint["epsilon"]
+            else miss == 0
+        )
     problem = cp.Problem(cp.Maximize(entropy), rules)
     problem.solve(solver="SCS", eps=1e-8, max_iters=200_000)
     return None if problem.status == "infeasible" else problem.solution.opt_val / np.log(2)
@@ -71,14 +85,14 @@ def _tree_dual(case, theta):
     def value(step, weights):  # the last axis runs over the policies
         if step == HORIZON:
             return jnp.zeros(weights.shape[:-1])
-        chances = np.stack([at_step(own, step) for own in _policies(case)], -1)
-        acted = weights[..., None, :] * chances
+        probabilities = np.stack([at_step(policy, step) for policy in _policies(case)], -1)
+        acted = weights[..., None, :] * probabilities
         gains = jnp.einsum("...sai,sapi->...sap", acted[..., 1:], potentials)
         gains += value(step + 1, np.repeat(acted[..., None, :], STATES, -2))
         soft = logsumexp(gains / acted[..., :1], -1, where=case["support"])
         return (acted[..., 0] * soft).sum(-1) * _live(case)
 
-    means = np.array([own["mean"] for own in case["constraints"]])
+    means = np.array([constraint["mean"] for constraint in case["constraints"]])
     return value(0, _starts(case)).sum() - (theta * means).sum()
 
 
@@ -102,8 +116,10 @@ def _dual_bits(case, epsilon, norm):
 
 def _markov_root(case, epsilon):
     """Where the Markov recursion meets constraints that are L2 balls, if that can be found."""
-    target, initial, constraints = case["target"], case["initial"], case["constraints"]
-    ratios = np.stack([own["policy"] / target for own in constraints], -1)
+    target = case["target"]
+    initial = case["initial"]
+    constraints = case["constraints"]
+    ratios = np.stack([constraint["policy"] / target for constraint in constraints], -1)
 
     def model(theta):
         potentials = jnp.einsum("sai,sapk,ik->sap", ratios, case["features"], theta)
@@ -118,10 +134,8 @@ def _markov_root(case, epsilon):
         lengths = jnp.linalg.norm(misses + theta, axis=1, keepdims=True)
         return (misses - (misses + theta) * jnp.minimum(1, epsilon / lengths)).ravel()
 
-    start, tight = (
-        np.zeros(len(constraints) * FEATURES),
-        dict.fromkeys(["xtol", "ftol", "gtol"], 1e-14),
-    )
+    start = np.zeros(len(constraints) * FEATURES)
+    tight = dict.fromkeys(["xtol", "ftol", "gtol"], 1e-14)
     root = least_squares(residual, start, jac=jax.jit(jax.jacfwd(residual)), **tight)
     if abs(root.fun).max() >= ROOT:
         return {}
@@ -136,14 +150,14 @@ def _markov_root(case, epsilon):
 def _case(
     rng,
     name,
-    loggers=0,
+    n_logging_policies=0,
     epsilon=0.0,
     norm=2,
     terminal=(),
     is_sparse=False,
     is_varying=False,
-    untaken=0.0,  # the logger's chance of an action that the target never takes
-    has_own_starts=False,
+    untaken=0.0,  # the logging policy's probability of an action that the target never takes
+    has_separate_starts=False,
     scale=1,
 ):
     features = rng.normal(size=(STATES, ACTIONS, STATES, FEATURES)).round(2)
@@ -152,10 +166,12 @@ def _case(
     matrix = random_rows(rng, STATES, ACTIONS, STATES, weight=0.5) * support
     matrix /= matrix.sum(-1, keepdims=True)
     initial = random_rows(rng, STATES)
-    target = random_rows(rng, *[HORIZON] * is_varying, STATES, ACTIONS)
-    policies = [random_rows(rng, STATES, ACTIONS) for _ in range(loggers)] or [target]
+    target_shape = (HORIZON, STATES, ACTIONS) if is_varying else (STATES, ACTIONS)
+    target = random_rows(rng, *target_shape)
+    policies = [random_rows(rng, STATES, ACTIONS) for _ in range(n_logging_policies)] or [target]
     if untaken:
-        target[0], policies[0][0] = (1, 0), (1 - untaken, untaken)
+        target[0] = (1, 0)
+        policies[0][0] = (1 - untaken, untaken)
     case = {
         "name": name,
         "horizon": HORIZON,
@@ -167,14 +183,15 @@ def _case(
         "constraints": [],
     }
     for policy in policies:
-        own = {"policy": policy, "epsilon": epsilon, "norm": norm}
-        own |= {"initial": random_rows(rng, STATES)} if has_own_starts else {}
-        mean = _expected(case, [matrix] * HORIZON, policy, own.get("initial", initial))
-        case["constraints"].append(own | {"mean": scale * np.array(mean)})
+        constraint = {"policy": policy, "epsilon": epsilon, "norm": norm}
+        if has_separate_starts:
+            constraint["initial"] = random_rows(rng, STATES)
+        mean = _expected(case, [matrix] * HORIZON, policy, constraint.get("initial", initial))
+        case["constraints"].append(constraint | {"mean": scale * np.array(mean)})
     bits = case["entropy_bits"] = _primal_bits(case)
     if bits is not None and not untaken:
         assert abs(_dual_bits(case, epsilon, norm) - bits) < DUALITY_GAP_BITS, name
-    if loggers and norm == 2 and not (untaken or has_own_starts):
+    if n_logging_policies and norm == 2 and not (untaken or has_separate_starts):
         case |= _markov_root(case, epsilon)
     return case
 
@@ -190,7 +207,7 @@ def maxent_cases(rng):
         _case(rng, "on-policy, infeasible", scale=200),
         _case(rng, "one other policy", 1),
         _case(rng, "one other policy, terminal state", 1, terminal=[2]),
-        _case(rng, "one other policy, own initial distribution", 1, has_own_starts=True),
+        _case(rng, "one other policy, own initial distribution", 1, has_separate_starts=True),
         _case(rng, "one other policy, target never takes an action", 1, untaken=0.02),
         _case(rng, "one other policy, target never takes a common action", 1, untaken=0.25),
         _case(rng, "one other policy, L2 ball", 1, epsilon=0.05),
