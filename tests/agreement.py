@@ -42,10 +42,8 @@ def check(
     assert_agrees(actual_w, w)
     assert_agrees(actual_v, v[0])
 
-    masses, inflows = (
-        rng.normal(size=(count, states, actions)),
-        inflow * rng.normal(size=(count, states)),
-    )
+    masses = rng.normal(size=(count, states, actions))
+    inflows = inflow * rng.normal(size=(count, states))
     arrivals, counts = passes.forward(
         masses,
         list(policies[1:]),

@@ -17,7 +17,7 @@ from reference import random_policy
 
 FIXTURES = Path(__file__).parent / "fixtures"
 INPUTS = Path(__file__).parent / "inputs"  # simulated files that are easy to misread
-STANDARD_ERRORS = 4.5  # which chance exceeds about once in 100,000 checks
+STANDARD_ERRORS = 4.5  # exceeded by chance about once in 100,000 checks
 
 
 def transitions(logs):
@@ -57,20 +57,20 @@ def run_python(program, *arguments, **options):
 
 def facts(logs):
     """All that an enumerated model learns from logs."""
-    record = transitions_of(logs)
-    keys = (record.row * (len(logs.states) + 1) + record.next + 1) * 9 + ending_codes(record)
+    logged = transitions_of(logs)
+    keys = (logged.row * (len(logs.states) + 1) + logged.next + 1) * 9 + ending_codes(logged)
     keys, entry = np.unique(keys, return_inverse=True)
     found = [
         keys,
-        np.bincount(entry, record.count),
-        record.initial(),
-        record.visits(record.count * record.logged_by[record.segment]),
-        fit_survival(record, np.zeros(len(logs.states), dtype=bool), by_action=True),
+        np.bincount(entry, logged.count),
+        logged.initial(),
+        logged.visits(logged.count * logged.logged_by[logged.segment]),
+        fit_survival(logged, np.zeros(len(logs.states), dtype=bool), by_action=True),
     ]
-    if (paid := LoggedRewards.of(record)) is not None:
+    if (paid := LoggedRewards.of(logged)) is not None:
         found.append(np.bincount(paid.row, paid.count * paid.reward).round(6))
-    counts = logs.n_episodes, logs.n_transitions, record.is_start_known
-    return logs.states, logs.actions, record.outcomes, counts, [own.tolist() for own in found]
+    counts = logs.n_episodes, logs.n_transitions, logged.is_start_known
+    return logs.states, logs.actions, logged.outcomes, counts, [array.tolist() for array in found]
 
 
 def written(frame, folder, parts):
@@ -81,9 +81,9 @@ def written(frame, folder, parts):
 
 def counts_of(logs):
     """[S, A, S]."""
-    record = transitions_of(logs)
+    logged = transitions_of(logs)
     counts = np.zeros((len(logs.states), len(logs.actions), len(logs.states)))
-    np.add.at(counts, (record.source, record.action, record.next), record.count)
+    np.add.at(counts, (logged.source, logged.action, logged.next), logged.count)
     return counts
 
 

@@ -9,20 +9,22 @@ import mcesid
 A = np.array([[[0.6, 0.2], [-0.1, 0.5]], [[-0.2, 0.0], [0.1, 0.2]]])
 B = np.array([[[1.0], [0.3]], [[0.0], [-0.5]]])
 OFFSET = np.array([0.5, -1.0])
-RIG_DELAYS, RIG_EFFECTS = (2, 0, 1), np.array([[1.0, 0.2], [0.3, -0.8], [0.5, 0.5]])
+RIG_DELAYS = (2, 0, 1)
+RIG_EFFECTS = np.array([[1.0, 0.2], [0.3, -0.8], [0.5, 0.5]])
 
 
 def run(rng, steps=400, a=A, b=B, offset=OFFSET, delay=0, noise=0.3, gain=0.0, dither=1.0):
     """Observations [steps + 1, n] and actions [steps, m]."""
     n, m = b.shape[1:]
     lead = max(len(a), delay + len(b))
-    o, u = np.zeros((lead + steps + 1, n)), np.zeros((lead + steps, m))
+    o = np.zeros((lead + steps + 1, n))
+    u = np.zeros((lead + steps, m))
     o[lead] = rng.normal(size=n)
     for t in range(lead, lead + steps):
         u[t] = np.broadcast_to(gain, (m, n)) @ o[t] + dither * rng.normal(size=m)
         o[t + 1] = offset + noise * rng.normal(size=n)
-        o[t + 1] += sum(own @ o[t - j] for j, own in enumerate(a))
-        o[t + 1] += sum(own @ u[t - delay - j] for j, own in enumerate(b))
+        o[t + 1] += sum(matrix @ o[t - j] for j, matrix in enumerate(a))
+        o[t + 1] += sum(matrix @ u[t - delay - j] for j, matrix in enumerate(b))
     return o[lead:], u[lead:]
 
 

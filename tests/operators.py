@@ -52,7 +52,9 @@ def make(core, kind, shape, actions, rng):
 
 
 def _structured(core, shape, actions, kind, rng):
-    has_background, has_band, extras = "background" in kind, "band" in kind, "bare" not in kind
+    has_background = "background" in kind
+    has_band = "band" in kind
+    extras = "bare" not in kind
     has_background |= "affinity" in kind
     states = math.prod(shape)
     reach = [range(-min(2, size - 1), min(2, size - 1) + 1) for size in shape]

@@ -14,7 +14,8 @@ def backward(potentials, policy, steps, final_w=0.0):
     states, actions = policy.shape[-2:]
     w = np.zeros((steps + 1, states))
     w[steps] = final_w
-    v, t = np.zeros((steps, states, actions)), np.zeros((steps, states, actions, states))
+    v = np.zeros((steps, states, actions))
+    t = np.zeros((steps, states, actions, states))
     for step in reversed(range(steps)):
         logits = at(potentials, step, 3) + w[step + 1]
         has_entry = np.isfinite(logits).any(axis=2)
@@ -26,7 +27,9 @@ def backward(potentials, policy, steps, final_w=0.0):
 
 def forward(t, first_mass, policy, inflow=0.0):
     """Arrivals [steps, S] and counts [S, A, S]."""
-    arrivals, counts, mass = [], 0.0, first_mass
+    arrivals = []
+    counts = 0.0
+    mass = first_mass
     for step, matrix in enumerate(t):
         if step > 0:
             mass = arrivals[-1][:, None] * at(policy, step, 2)

@@ -18,10 +18,14 @@ TRIALS = 250
 pytestmark = pytest.mark.filterwarnings("ignore::mcesid.McesidWarning", "ignore::RuntimeWarning")
 
 _rng = np.random.default_rng(0)
-LOGS, SIGNALS = random_logs(_rng, 3), linear.logs_of(linear.run(_rng, 60))
-MATRIX, POLICY = _rng.dirichlet(np.ones(3), (3, 2)), np.full((3, 2), 0.5)
-FEATURES, INITIAL = _rng.normal(size=(3, 2, 3, 2)), np.full(3, 1 / 3)
-MODEL, LINEAR = mcesid.fit(LOGS, FEATURES), gaussian.fit(SIGNALS, lags=2)
+LOGS = random_logs(_rng, 3)
+SIGNALS = linear.logs_of(linear.run(_rng, 60))
+MATRIX = _rng.dirichlet(np.ones(3), (3, 2))
+POLICY = np.full((3, 2), 0.5)
+FEATURES = _rng.normal(size=(3, 2, 3, 2))
+INITIAL = np.full(3, 1 / 3)
+MODEL = mcesid.fit(LOGS, FEATURES)
+LINEAR = gaussian.fit(SIGNALS, lags=2)
 RUN = {"policy": POLICY, "horizon": 3, "initial": INITIAL, "threads": 1}
 ROWS = {
     "o": np.array([0, 1, 2, 1]),
@@ -141,7 +145,8 @@ SLOW_IF_LARGE = "horizon", "lookahead", "episodes", "rays", "state_space"
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_a_spoilt_argument_ends_in_a_result_or_an_input_error(rng, name):
-    (call, arguments), faults = CALLS[name], {}
+    (call, arguments) = CALLS[name]
+    faults = {}
     call(**arguments)
     for _ in range(TRIALS):
         changed, spoilt_name = with_one_spoilt(arguments, rng)
@@ -181,7 +186,8 @@ def damaged(path, rng):
         )
         members["manifest.json"] = json.dumps(manifest)
     else:
-        name, stream = f"{rng.integers(len(members) - 1)}.npy", io.BytesIO()
+        name = f"{rng.integers(len(members) - 1)}.npy"
+        stream = io.BytesIO()
         np.save(stream, as_array(spoilt(np.load(io.BytesIO(members[name])), rng)))
         members[name] = stream.getvalue()
     with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
@@ -197,7 +203,8 @@ def as_array(value):
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.mcesid")), ids=lambda path: path.stem)
 def test_a_damaged_model_is_refused_or_runs(rng, tmp_path, path):
-    faults, refused = set(), 0
+    faults = set()
+    refused = 0
     for _ in range(TRIALS):
         (tmp_path / "damaged").write_bytes(damaged(path, rng))
         try:
