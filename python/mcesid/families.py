@@ -58,27 +58,40 @@ def choose_family(logs: Logs, family: str, keywords: Collection[str]) -> tuple[F
         return FAMILIES[family], ""
     name, reason = _by_columns(episodes)
     if name not in candidates:
+        deciding = [keyword for keyword in keywords if keyword not in FAMILIES[name].keywords]
         # Of the discrete and the Gaussian family, only one can take these observations.
         is_gaussian = "gaussian" in candidates and episodes.observations.is_real
         name = "gaussian" if is_gaussian else candidates[0]
-        unusual = [keyword for keyword in keywords if len(_accepting(FAMILIES, [keyword])) < 3]
-        reason = f"{listing(unusual)} {'was' if len(unusual) == 1 else 'were'} given"
+        if name == "discrete" and episodes.covariates:
+            raise InputError(
+                f"{_applies_only(deciding[0])}, and these logs have covariates, which need a "
+                "factored one. Omit it, or read the logs without them."
+            )
+        reason = f"{listing(deciding)} {'was' if len(deciding) == 1 else 'were'} given"
     return FAMILIES[name], f"{family_name(name)}, since {reason}"
+
+
+def _takers(keyword: str) -> list[str]:
+    return [name for name, family in FAMILIES.items() if keyword in family.keywords]
+
+
+def _applies_only(keyword: str) -> str:
+    takers = " or ".join(map(family_name, _takers(keyword)))
+    return f"{keyword} ({flag_of(keyword)}) applies only to a {takers} model"
 
 
 def _accepting(names: Collection[str], keywords: Collection[str]) -> list[str]:
     """Those families that take every keyword. There must be one."""
     candidates = list(names)
     for keyword in keywords:
-        takers = [name for name, family in FAMILIES.items() if keyword in family.keywords]
+        takers = _takers(keyword)
         if not takers:
             known = sorted(set().union(*(family.keywords for family in FAMILIES.values())))
             raise InputError(f"No fit takes {keyword!r}. Choose from {listing(known, 40)}.")
         remaining = [name for name in candidates if name in takers]
         if not remaining:
             raise InputError(
-                f"{keyword} ({flag_of(keyword)}) applies only to a "
-                f"{' or '.join(map(family_name, takers))} model, and the other keywords ask for a "
+                f"{_applies_only(keyword)}, and the other keywords ask for a "
                 f"{' or '.join(map(family_name, candidates))} one. Give those of one family."
             )
         candidates = remaining
