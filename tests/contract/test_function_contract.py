@@ -99,6 +99,33 @@ def test_the_step_is_read_by_either_name(model, policy):
 
 
 @pytest.mark.parametrize(
+    "cost",
+    [
+        lambda row: row["wear"] + 2 * (row["work"] == "service"),
+        lambda row: row["wear"] * row["next_wear"],
+    ],
+    ids=["separable", "pairwise"],
+)
+def test_a_reward_that_fades_with_the_step_is_a_discount(case, cost):
+    model = mcesid.fit(case.logs)
+    size = {"episodes": 2000} if model.family == "factored" else {}
+    questions = (
+        {"reward": lambda row: 0.8 ** row["step"] * cost(row)},
+        {"reward": cost, "discount": 0.8},
+    )
+    fading, discounted = (case.ask(model, **question, **size) for question in questions)
+    for member in ("value", "model_value", "interval", "difference_interval"):
+        assert getattr(fading, member) == pytest.approx(getattr(discounted, member), abs=SAME)
+    if model.family == "discrete":
+        fading, discounted = (
+            model.plan(horizon=STEPS, minimise=True, caution=0, **question)
+            for question in questions
+        )
+        assert np.array_equal(fading.policy, discounted.policy)
+        assert fading.value == pytest.approx(discounted.value, abs=SAME)
+
+
+@pytest.mark.parametrize(
     "policy",
     [
         lambda wear: np.where(wear > np.mean(wear), "service", "run"),

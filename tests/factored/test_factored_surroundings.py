@@ -116,4 +116,4 @@ def test_the_commands_do_what_the_functions_do(rng, tmp_path, monkeypatch, capsy
     assert "to_discrete" in run("plan model.mcesid --reward cost.csv", 2)
     assert "(--bootstrap) applies only" in run(f"what-if model.mcesid {question} --bootstrap 9", 2)
     assert "(--penalty) applies only" in run(f"fit logs.csv {READING} --penalty 1", 2)
-    assert "--history applies only" in run(f"fit logs.csv {READING} --history 1 --gaussian", 2)
+    assert "(--history) applies only" in run(f"fit logs.csv {READING} --history 1 --gaussian", 2)
