@@ -154,6 +154,14 @@ def test_a_file_and_a_pickle_give_the_same_model(case, model, forecast, other_lo
         )
 
 
+def test_a_pickled_answer_is_whole_and_holds_no_logs(case, model):
+    for answer in (case.ask(model), model.diagnose()):
+        content = pickle.dumps(answer)
+        assert pickle.loads(content).summary() == answer.summary()
+        assert b"mcesid.logs.episodes" not in content
+        assert b"mcesid.logs.transitions" not in content
+
+
 def test_a_copy_still_has_an_interval(case, model, forecast):
     assert case.ask(copy.deepcopy(model)).interval == forecast.interval
 

@@ -1,6 +1,7 @@
 """Plans, what they are said to be worth, and their tables."""
 
 import json
+import pickle
 import re
 import warnings
 from functools import partial
@@ -120,6 +121,11 @@ def test_the_lower_bound_holds_where_nothing_can_be_gained(rng):
         gains.append(plan.lower_bound)
         assert ("not established" in "".join(plan.warnings)) == (plan.lower_bound <= 0)
     assert np.count_nonzero(np.array(gains) > 0) <= 4
+
+
+def test_a_plan_of_lambdas_can_be_pickled(model):
+    plan = model.plan(reward=lambda state: state, allowed=lambda state, action: action < 2)
+    assert pickle.loads(pickle.dumps(plan)).summary() == plan.summary()
 
 
 def test_a_clear_saving_is_established(rng, model, logs):

@@ -44,6 +44,10 @@ class Diagnosis(Presentable):
     def __repr__(self) -> str:
         return self.summary()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the comparison, and not the logs that it is made from."""
+        return vars(self) | {"steps": self.steps, "_compare_steps": None}
+
     def __getitem__(self, column: str) -> "pd.Series[Any]":
         """A column of `table`."""
         return self.table[column]

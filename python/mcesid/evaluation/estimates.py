@@ -3,16 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from mcesid.base.arrays import Floats
-from mcesid.base.errors import warn
+from mcesid.base.errors import holding_warnings, warn
 from mcesid.specs.question import Question
 
 NORMAL_95 = 1.96
 # Thin evidence decides a forecast at this many steps an episode, or at this share of its steps.
 DECISIVE_VISITS = 0.2
 DECISIVE_SHARE = 0.05
+_FOUND_WHEN_READ = "intervals", "outlooks", "model_values"
 
 Interval = tuple[float, float]
 Outlook = TypeVar("Outlook")
@@ -31,10 +32,14 @@ class Estimates(ABC, Generic[Outlook]):
         steps: The horizon.
         values: Of each policy, or None if there is no reward.
         is_checked: Whether the logs corrected those values.
+        model_values: The same under the model alone.
+        outlooks: What the model alone expects of each policy, step by step.
         warnings: The reasons for doubt that have been found so far.
     """
 
     values: Floats | None
+    model_values: Floats | None
+    outlooks: Sequence[Outlook]
 
     def __init__(self, question: Question, steps: int) -> None:
         self.question = question
@@ -42,15 +47,12 @@ class Estimates(ABC, Generic[Outlook]):
         self.is_checked = False
         self.warnings: list[str] = []
 
-    @property
-    @abstractmethod
-    def outlooks(self) -> Sequence[Outlook]:
-        """What the model alone expects of each policy, step by step."""
-
-    @property
-    @abstractmethod
-    def model_values(self) -> Floats | None:
-        """Of each policy, under the model alone."""
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the answers, and neither the logs nor the user's functions."""
+        with holding_warnings():
+            answers = {name: getattr(self, name) for name in _FOUND_WHEN_READ}
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return public | answers | {"question": self.question.for_the_record()}
 
     @abstractmethod
     def _find_intervals(self) -> list[Interval] | None:

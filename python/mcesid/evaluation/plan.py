@@ -12,7 +12,7 @@ from mcesid.base.errors import warn
 from mcesid.base.wording import more_or_less, number
 from mcesid.reports.charts import Chart
 from mcesid.reports.sections import Fact, Presentable, Section, TableBlock
-from mcesid.specs.descriptions import described
+from mcesid.specs.descriptions import described, picklable
 from mcesid.specs.question import PlanQuestion
 
 
@@ -30,7 +30,9 @@ class Plan(Presentable):
     """A policy that the logs support, and what it is worth. A model's `plan` makes one."""
 
     def __init__(self, question: PlanQuestion, steps: int) -> None:
-        self._question = question
+        self._question = replace(
+            question, reward=picklable(question.reward), allowed=picklable(question.allowed)
+        )
         self._steps = steps
 
     @property

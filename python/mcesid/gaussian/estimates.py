@@ -125,16 +125,16 @@ class GaussianEstimates(Estimates[LoopMoments]):
         self._setups = loop_setups(data, question)
         super().__init__(question, self._setups[0].steps)
         with np.errstate(over="ignore", invalid="ignore"):
-            self._outlooks = [self._moments(setup, levels) for setup in self._setups]
-            self.values = np.array(list(map(self._total_cost, self._outlooks)))
+            self.outlooks = [self._moments(setup, levels) for setup in self._setups]
+            self.values = self.model_values = np.array(list(map(self._total_cost, self.outlooks)))
 
         if not data.is_identified:
             cause = "".join(data.report.notes[:1])
             self._warn(
                 [f"The forecast may rest on coefficients that the logs do not identify. {cause}"]
             )
-        self._warn(self._outlooks[0].warnings())
-        for name, outlook in list(zip(question.policies, self._outlooks, strict=True))[1:]:
+        self._warn(self.outlooks[0].warnings())
+        for name, outlook in list(zip(question.policies, self.outlooks, strict=True))[1:]:
             messages = [message for message in outlook.warnings() if message not in self.warnings]
             self._warn(f"Under the {name}: {message}" for message in messages)
 
@@ -153,14 +153,6 @@ class GaussianEstimates(Estimates[LoopMoments]):
         if not math.isfinite(total):
             raise InputError(OVERFLOW)
         return float(total)
-
-    @property
-    def outlooks(self) -> list[LoopMoments]:
-        return self._outlooks
-
-    @property
-    def model_values(self) -> Floats:
-        return self.values
 
     def _cost_errors(
         self, centre: System, uncertainty: Uncertainty, setups: list[LoopSetup]

@@ -5,6 +5,7 @@ import itertools
 import os
 import textwrap
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,20 @@ _MOST_CHARACTERS = 160
 _MOST_ITEMS = 12
 
 
+@dataclass(frozen=True)
+class _Description:
+    text: str
+
+
+def picklable(value: Any) -> Any:
+    """A function gives way to its description, since a lambda cannot be pickled."""
+    return _Description(described(value)) if callable(value) else value
+
+
 def described(value: Any) -> str:
     """A policy or a reward, in whichever form it was given."""
+    if isinstance(value, _Description):
+        return value.text
     if isinstance(value, str) and value == "logged":
         return "current practice"
     if isinstance(value, str | os.PathLike) and os.path.exists(value):

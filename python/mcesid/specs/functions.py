@@ -25,7 +25,7 @@ _MOST_SINGLE_CALLS = 20_000_000
 _FAILED = object()
 
 
-class Row(Mapping[str, Any]):
+class _ColumnsRead(Mapping[str, Any]):
     """A batch's columns by name. It keeps those that were read."""
 
     def __init__(self, batch: StepBatch, readable: Sequence[str], reader: str) -> None:
@@ -50,10 +50,10 @@ class Row(Mapping[str, Any]):
         return self.arrays[name]
 
 
-class _RowView(Mapping[str, Any]):
-    """The same columns, each passed through a function of its name and its array."""
+class Row(Mapping[str, Any]):
+    """What a function of a `row` is given: each column, converted to an array or to one value."""
 
-    def __init__(self, row: Row, convert: Callable[[str, AnyArray], Any]) -> None:
+    def __init__(self, row: _ColumnsRead, convert: Callable[[str, AnyArray], Any]) -> None:
         self._row = row
         self._convert = convert
 
@@ -138,7 +138,7 @@ class RowFunction:
         self._negates = False
 
     def __call__(self, batch: StepBatch, form: ResultForm[Parsed]) -> Parsed:
-        row = Row(batch, self._readable, self.name)
+        row = _ColumnsRead(batch, self._readable, self.name)
         try:
             parsed = self._on_batch(row, form)
             return self._row_by_row(row, form) if parsed is None else parsed
@@ -148,7 +148,7 @@ class RowFunction:
 
     def uses(self, names: Collection[str], batch: StepBatch) -> bool:
         """Whether its results on this batch may depend on any of those columns."""
-        row = Row(batch, self._readable, self.name)
+        row = _ColumnsRead(batch, self._readable, self.name)
         if self._signature.takes_row:
             if self._attempt(row) is _FAILED:
                 with suppress(InputError):  # it is raised again when the results are wanted
@@ -180,23 +180,23 @@ class RowFunction:
             return True
         return result is _FAILED or any(isinstance(leaf, _UseProbe) for leaf in leaves(result))
 
-    def _single(self, row: Row, index: int) -> _RowView:
+    def _single(self, row: _ColumnsRead, index: int) -> Row:
         if self._negates:
-            return _RowView(row, lambda _, values: _negatable(values.item(index)))
-        return _RowView(row, lambda _, values: values.item(index))
+            return Row(row, lambda _, values: _negatable(values.item(index)))
+        return Row(row, lambda _, values: values.item(index))
 
-    def _look_for_negation(self, row: Row, index: int) -> None:
-        probe = _RowView(row, lambda _, values: values[[index]].view(_NegationProbe))
+    def _look_for_negation(self, row: _ColumnsRead, index: int) -> None:
+        probe = Row(row, lambda _, values: values[[index]].view(_NegationProbe))
         try:
             self._attempt(probe)
         except _ProbeError:
             self._negates = True
 
-    def _on_batch(self, row: Row, form: ResultForm[Parsed]) -> Parsed | None:
+    def _on_batch(self, row: _ColumnsRead, form: ResultForm[Parsed]) -> Parsed | None:
         """None unless one call gives what calls on single rows would."""
         count = len(row.batch)
         # A copy, so that a function that changes its argument cannot spoil the checks.
-        result = self._attempt(_RowView(row, lambda _, values: values.copy()))
+        result = self._attempt(Row(row, lambda _, values: values.copy()))
         if result is _FAILED:
             return None
         arrays = arrays_by_row(result, count)
@@ -210,7 +210,9 @@ class RowFunction:
         except (ValueError, TypeError):  # single rows may give a form that can be used
             return None
 
-    def _as_constant(self, row: Row, result: Any, form: ResultForm[Parsed]) -> Parsed | None:
+    def _as_constant(
+        self, row: _ColumnsRead, result: Any, form: ResultForm[Parsed]
+    ) -> Parsed | None:
         """One answer for a whole batch says nothing of any one row, unless it used none of them."""
         if self._signature.takes_row or self.uses(list(row.arrays), row.batch):
             return None
@@ -221,13 +223,13 @@ class RowFunction:
         self._require_repeatable(row, 0, form)
         return form.stacked([constant], np.zeros(len(row.batch), dtype=np.int64))
 
-    def _holds_for(self, row: Row, index: int, in_batch: list[Any]) -> bool:
+    def _holds_for(self, row: _ColumnsRead, index: int, in_batch: list[Any]) -> bool:
         """Whether a row alone gets what it got in the batch. Refuses if the others changed that."""
         self._look_for_negation(row, index)
         single = self._attempt(self._single(row, index))
         if single is not _FAILED and agree(cells_of(single), in_batch):
             return True
-        alone = self._attempt(_RowView(row, lambda _, values: values[[index]]))
+        alone = self._attempt(Row(row, lambda _, values: values[[index]]))
         arrays = None if alone is _FAILED else arrays_by_row(alone, 1)
         if arrays is not None and agree(cells_of([array[0] for array in arrays]), in_batch):
             return single is _FAILED
@@ -240,7 +242,7 @@ class RowFunction:
             "random draw by its probabilities."
         )
 
-    def _require_repeatable(self, row: Row, index: int, form: ResultForm[Any]) -> None:
+    def _require_repeatable(self, row: _ColumnsRead, index: int, form: ResultForm[Any]) -> None:
         """Rows that are alike share one call, which would freeze a random draw."""
         results = [self._attempt(self._single(row, index)) for _ in range(self._sample_size)]
         cells = [cells_of(form.of_row(result)) for result in results if result is not _FAILED]
@@ -250,7 +252,7 @@ class RowFunction:
                 "actions, or the expected reward, in place of a random draw."
             )
 
-    def _row_by_row(self, row: Row, form: ResultForm[Parsed]) -> Parsed:
+    def _row_by_row(self, row: _ColumnsRead, form: ResultForm[Parsed]) -> Parsed:
         sample = _spread(len(row.batch), self._sample_size)
         for index in sample:
             self._look_for_negation(row, index)
@@ -259,7 +261,9 @@ class RowFunction:
             self._require_repeatable(row, index, form)
         return form.stacked(results, places)
 
-    def _distinct_results(self, row: Row, parse: Callable[[Any], Any]) -> tuple[list[Any], Ints]:
+    def _distinct_results(
+        self, row: _ColumnsRead, parse: Callable[[Any], Any]
+    ) -> tuple[list[Any], Ints]:
         """A result for each combination of the columns that it reads, and each row's place."""
         while True:
             columns_read = len(row.arrays)
@@ -274,7 +278,9 @@ class RowFunction:
             if len(row.arrays) == columns_read:
                 return results, places
 
-    def _results_for(self, row: Row, indices: Ints, parse: Callable[[Any], Any]) -> list[Any]:
+    def _results_for(
+        self, row: _ColumnsRead, indices: Ints, parse: Callable[[Any], Any]
+    ) -> list[Any]:
         results: list[Any] = []
         try:
             if self._signature.takes_row:
@@ -295,10 +301,10 @@ class RowFunction:
         if isinstance(error, InputError):
             return str(error)
         cause = f"{type(error).__name__}: {error}."
-        if isinstance(error, TypeError | IndexError):
+        if isinstance(error, TypeError | IndexError | AttributeError):
             cause += (
                 " To be given columns, name every parameter for one, or take one parameter named "
-                f"row. The columns are {listing(self._readable, 40)}."
+                f"row and read row[name]. The columns are {listing(self._readable, 40)}."
             )
         return cause
 

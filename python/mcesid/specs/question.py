@@ -1,12 +1,13 @@
 """A question as a user states it, before any family reads it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from mcesid.base.arrays import Floats
+from mcesid.specs.descriptions import picklable
 
 FORECAST_STEPS = 120
 SIMULATION_STEPS = 50
@@ -49,6 +50,16 @@ class Question:
     def subjects(self) -> list[str]:
         """What a warning calls each policy's forecast."""
         return ["The forecast" if name == "policy" else f"The {name}" for name in self.policies]
+
+    def for_the_record(self) -> "Question":
+        """It can be described and pickled, but not asked again."""
+        return replace(
+            self,
+            policies={name: picklable(policy) for name, policy in self.policies.items()},
+            otherwise=picklable(self.otherwise),
+            reward=picklable(self.reward),
+            client=None,
+        )
 
 
 @dataclass(frozen=True)

@@ -208,14 +208,14 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         simulation.run_rest(episodes)
 
         count = simulation.episodes
-        self._outlooks = [
+        self.outlooks = [
             SimulatedOutlook(
                 data.schema, count, rollout.marginals(), rollout.outcome_counts / count, table
             )
             for rollout, table in zip(simulation.rollouts, evidence, strict=True)
         ]
         returns = np.array([np.concatenate(rollout.returns) for rollout in simulation.rollouts])
-        self.values = self._model_values = returns.mean(axis=1) if simulation.has_reward else None
+        self.values = self.model_values = returns.mean(axis=1) if simulation.has_reward else None
         simulated, logged = simulation.variances()
         self.monte_carlo_errors = np.sqrt(simulated)
         self._intervals: list[Interval] | None = None
@@ -242,14 +242,6 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
                 self._intervals.append(_wilson_interval(value, error, weights @ returns))
             else:
                 self._intervals.append((value - _Z * error, value + _Z * error))
-
-    @property
-    def outlooks(self) -> list[SimulatedOutlook]:
-        return self._outlooks
-
-    @property
-    def model_values(self) -> Floats | None:
-        return self._model_values
 
     def _find_intervals(self) -> list[Interval] | None:
         return self._intervals

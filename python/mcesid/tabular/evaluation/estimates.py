@@ -133,12 +133,12 @@ class DiscreteEstimates(Estimates[ForwardPass]):
         return passes
 
     @cached_property
-    def outlooks(self) -> list[ForwardPass]:
+    def outlooks(self) -> Sequence[ForwardPass]:  # type: ignore[override]
         with working("what_if", self.question.progress) as on_progress:
             return self._forward_passes(on_progress)
 
-    @property
-    def model_values(self) -> Floats | None:
+    @cached_property
+    def model_values(self) -> Floats | None:  # type: ignore[override]
         return np.array([outlook.value for outlook in self.outlooks]) if self._rewards else None
 
     def _trust_the_model(self, on_progress: ProgressCallback) -> None:
