@@ -3,7 +3,7 @@
 import importlib
 import inspect
 import pickle
-import resource
+import re
 import subprocess
 import sys
 from contextlib import ExitStack, redirect_stdout
@@ -51,7 +51,10 @@ def measure(prepare, *cases: tuple, pythons=(sys.executable,), **turns) -> list[
 
 
 def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # on Linux
+    """Of this process, on Linux. `ru_maxrss` would start from the peak of its parent."""
+    status = Path("/proc/self/status").read_text()
+    kibibytes = int(re.search(r"VmHWM:\s*(\d+) kB", status)[1])
+    return kibibytes * 1024 / 1e9
 
 
 def _serve(requests, answers) -> None:
