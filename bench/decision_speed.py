@@ -5,7 +5,7 @@ import warnings
 
 import mcesid
 from apart import peak_gigabytes
-from systems import tandem_queue
+from systems import tandem_queue, without_logs
 from tables import print_header, print_row
 from timing import by_turns
 
@@ -18,6 +18,12 @@ def timed(title, task):
     return result
 
 
+def checked_forecast(model, policy, question):
+    """Reads the parts that are computed only on demand."""
+    forecast = model.what_if(policy, **question)
+    return forecast.value, forecast.interval, forecast.model_value
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", type=int, default=1000, help="each queue's capacity")
@@ -27,10 +33,10 @@ def main():
     question = {"horizon": STEPS, "reward": lambda state, fast: state[0] + 2 * state[1] + fast}
     print_header("Task", "Seconds", "Peak GB so far")
     model = timed("Fit", lambda: mcesid.fit(logs))
-    timed("Plain forecast", lambda: model.what_if(3, **question))
-    timed("First checked forecast", lambda: model.what_if(3, logs=logs, **question))
-    timed("Next checked forecast", lambda: model.what_if(2, logs=logs, **question))
-    plan = timed("Plan", lambda: model.plan(logs, minimise=True, **question))
+    timed("Plain forecast", lambda: without_logs(model).what_if(3, **question).model_value)
+    timed("First checked forecast", lambda: checked_forecast(model, 3, question))
+    timed("Next checked forecast", lambda: checked_forecast(model, 2, question))
+    plan = timed("Plan", lambda: model.plan(minimise=True, **question))
     timed("Its held-out value", lambda: plan.value)
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 import mcesid
 from decision_systems import SIZES, task_named
 from peers import decision_methods as peers
+from systems import without_logs
 
 ESTIMATORS = ["Checked", "Model", "Counts", "Importance sampling", "Doubly robust"]
 PLANNERS = ["mcesid", "Plain, on the model", "Plain, on counts", "SPIBB"]
@@ -44,7 +45,7 @@ def reward_of(task, rewards):
     return rewards[..., None] + task.on_arrival if task.on_arrival.any() else rewards
 
 
-def score_forecasts(task, model, logs, arrays):
+def score_forecasts(task, model, arrays):
     """A row for each target policy, with each estimator's error and how the intervals did."""
     counted_matrix = peers.counted_matrix(task, peers.counts_of(task, arrays))
     model_matrix = model.transition_matrix()
@@ -53,7 +54,7 @@ def score_forecasts(task, model, logs, arrays):
     question = {"horizon": task.horizon, "reward": reward_of(task, task.rewards), "threads": 1}
     rows = []
     for label, policy in task.targets().items():
-        forecast = model.what_if(policy, baseline="logged", logs=logs, **question)
+        forecast = model.what_if(policy, baseline="logged", **question)
         true_value = task.value(policy, task.rewards)
         true_difference = true_value - logged_value
         estimates = {
@@ -81,15 +82,15 @@ def score_forecasts(task, model, logs, arrays):
     return rows
 
 
-def score_plans(task, model, logs, arrays, horizon):
+def score_plans(task, model, arrays, horizon):
     """Each planner's gain over the logging policy, as a share of the best possible gain."""
     rewards = task.planning_rewards
     counts = peers.counts_of(task, arrays)
     question = {"horizon": horizon, "reward": reward_of(task, rewards), "threads": 1}
-    plan = model.plan(logs, **question)
+    plan = model.plan(**question)
     policies = {
         "mcesid": plan.policy,
-        "Plain, on the model": model.plan(caution=0, **question).policy,
+        "Plain, on the model": without_logs(model).plan(caution=0, **question).policy,
         "Plain, on counts": peers.spibb(task, counts, horizon, least_visits=0),
         "SPIBB": peers.spibb(task, counts, horizon),
     }
@@ -114,9 +115,9 @@ def trial(data, case):
     logs, arrays = simulate(task, episodes, seed)
     model = mcesid.fit(logs, terminal=task.terminal, threads=1)
     labels = {"system": name, "episodes": episodes}
-    forecast_rows = [labels | row for row in score_forecasts(task, model, logs, arrays)]
+    forecast_rows = [labels | row for row in score_forecasts(task, model, arrays)]
     horizon = LONGEST_ICU_PLAN if name == "ICU-Sepsis" else task.horizon
-    plan_row = labels | score_plans(task, model, logs, arrays, horizon)
+    plan_row = labels | score_plans(task, model, arrays, horizon)
     return forecast_rows, plan_row
 
 

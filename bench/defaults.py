@@ -32,8 +32,13 @@ def bootstrapping(data: Path):
     logs = CASES["Bus"](data, 0)[0]
     question = {"horizon": 120, "reward": lambda state: state, "bootstrap": REPLICATES}
     model = mcesid.fit(logs)
-    task = partial(model.what_if, lambda state: int(state >= 40), logs=logs, **question)
-    return task, lambda forecast: forecast.value
+
+    def forecast_with_interval():
+        # Naming the logs lets `--beside` time a release whose models do not remember them.
+        forecast = model.what_if(lambda state: int(state >= 40), logs=logs, **question)
+        return forecast.value, forecast.interval, forecast.model_value
+
+    return forecast_with_interval, tuple
 
 
 def times(data: Path, pythons: list[str]) -> None:

@@ -62,10 +62,10 @@ def estimated_difference(policy_name, seed):
     """Between always and never acting: checked, by the model alone, and the interval's ends."""
     logs = systems.as_logs(*systems.ladders(np.random.default_rng(seed), 500, policy_name))
     forecast = factored.fit(logs).what_if(
-        1, baseline=0, horizon=systems.STEPS, reward=systems.total, logs=logs, seed=seed
+        1, baseline=0, horizon=systems.STEPS, reward=systems.total, seed=seed
     )
-    model_difference = forecast.model_value - forecast._baseline.model_value
-    return forecast.difference, model_difference, *forecast.difference_interval
+    always, never = forecast._estimates.model_values  # the baseline's has no public name
+    return forecast.difference, always - never, *forecast.difference_interval
 
 
 def coverage(arguments):
@@ -105,12 +105,14 @@ def gformula(arguments):
             ending="action",
         )
         model = factored.fit(logs)
-        return {policy: model.what_if(policy, horizon=7, logs=logs) for policy in ("logged", 0, 1)}
+        forecasts = {policy: model.what_if(policy, horizon=7) for policy in ("logged", 0, 1)}
+        return [
+            (policy, forecast.value, *forecast.interval) for policy, forecast in forecasts.items()
+        ]
 
-    [(seconds, forecasts)] = by_turns(risks)
-    for policy, forecast in forecasts.items():
-        low, high = forecast.interval
-        print(f"{policy}: {forecast.value:.3f} ({low:.3f} to {high:.3f})")
+    [(seconds, estimates)] = by_turns(risks)
+    for policy, risk, low, high in estimates:
+        print(f"{policy}: {risk:.3f} ({low:.3f} to {high:.3f})")
     print(f"{seconds:.2f} s to read, fit and forecast")
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 import mcesid
 from apart import measure
+from mcesid.logs.logs import transitions_of
 
 ROWS = 2_000_000
 EPISODE_LENGTH = 40
@@ -54,7 +55,7 @@ def reading(folder, name):
     read = routes(folder)[name]
 
     def read_and_count():
-        return read()._record.visits()
+        return transitions_of(read()).visits()
 
     task = read if "real-valued" in name else read_and_count
     return task, lambda _: None

@@ -91,6 +91,11 @@ def expected_loss(truth: mcesid.DiscreteModel, matrices, policy, horizon: int) -
     return total / occupancy.sum()
 
 
+def without_logs(model: mcesid.DiscreteModel) -> mcesid.DiscreteModel:
+    """The fitted model alone, whose forecasts and plans use neither its logs nor their counts."""
+    return mcesid.DiscreteModel(model._data)
+
+
 def sepsis_truth(dynamics) -> mcesid.DiscreteModel:
     """ICU-Sepsis, from the arrays of its dynamics.npz."""
     return mcesid.DiscreteModel.from_matrix(
