@@ -45,7 +45,7 @@ def months_of_high_pressure(rng: np.random.Generator, is_coached: bool) -> float
     return float(MONTHS * (rows.pressure >= HIGH_PRESSURE).mean())
 
 
-def main(seed: int = 0) -> tuple[mcesid.factored.Forecast, float]:
+def main(seed: int = 0) -> tuple[mcesid.Forecast, float]:
     rng = np.random.default_rng(seed)
     logs = mcesid.Logs.from_frame(
         clinic(rng, 2000),
@@ -55,13 +55,12 @@ def main(seed: int = 0) -> tuple[mcesid.factored.Forecast, float]:
         action="care",
         covariates="age",
     )
-    model = mcesid.factored.fit(logs)
+    model = mcesid.fit(logs)
     forecast = model.what_if(
         "coach",
         baseline="usual",
         horizon=MONTHS,
-        reward=lambda row: row["pressure"] >= HIGH_PRESSURE,
-        logs=logs,
+        reward=lambda pressure: pressure >= HIGH_PRESSURE,
     )
     with_coaching = months_of_high_pressure(rng, is_coached=True)
     without_coaching = months_of_high_pressure(rng, is_coached=False)

@@ -47,7 +47,7 @@ def true_system(env: gymnasium.Env) -> tuple[mcesid.DiscreteModel, np.ndarray]:
 def main(seed: int = 0) -> float:
     env = gymnasium.make("FrozenLake8x8-v1", is_slippery=True)
     logs = play_at_random(env, seed)
-    plan = mcesid.fit(logs).plan(logs, horizon=HORIZON)
+    plan = mcesid.fit(logs).plan(horizon=HORIZON)
     truth, rewards = true_system(env)
     value = truth.what_if(plan.policy, reward=rewards, horizon=HORIZON).value
     best = truth.plan(reward=rewards, horizon=HORIZON).value
