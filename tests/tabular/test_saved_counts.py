@@ -132,11 +132,11 @@ def test_changing_an_argument_afterwards_does_not_change_the_interval(rng):
     policy = np.full((3, 2), 0.5)
     reward = np.arange(6.0).reshape(3, 2)
     initial = np.full(3, 1 / 3)
-    eager, lazy = (
+    earlier, latest = (
         model.what_if(policy, reward=reward, initial=initial, horizon=STEPS) for _ in range(2)
     )
-    expected = eager.interval, eager.model_value
+    expected = latest.interval, latest.model_value
     policy[:] = [1, 0]
     reward[:] = 7
     initial[:] = [1, 0, 0]
-    assert (lazy.interval, lazy.model_value) == expected
+    assert (earlier.interval, earlier.model_value) == expected

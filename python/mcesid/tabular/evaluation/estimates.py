@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -29,6 +30,9 @@ _FLATTERING_LOGS = (
     "This policy was planned on these logs, so they flatter it and its interval does not hold. Use "
     "plan.value and plan.lower_bound, which come from held-out episodes, or give other logs."
 )
+# An interval starts from the value's large arrays. Only the latest forecast keeps them, so that a
+# search may hold many forecasts.
+_latest_estimator: "WeakKeyDictionary[DiscreteEstimates, OffPolicyEstimator]" = WeakKeyDictionary()
 
 
 class ForwardPass:
@@ -80,8 +84,6 @@ class ForwardPass:
 
 
 class DiscreteEstimates(Estimates[ForwardPass]):
-    """It keeps only the question, so the work of an interval holds no memory until it is read."""
-
     def __init__(
         self,
         data: DiscreteData,
@@ -157,6 +159,7 @@ class DiscreteEstimates(Estimates[ForwardPass]):
         reward = counts.learnt_reward if question.reward is None else RewardEstimate(self._rewards)
         initial = None if question.scenario.initial is None else self._initial
         self._objective = Objective(reward, self.steps, question.discount, initial)
+        _latest_estimator.clear()
         estimator = self._estimator(logs)
         self.values = estimator.values
 
@@ -173,6 +176,8 @@ class DiscreteEstimates(Estimates[ForwardPass]):
             self.outlooks = self._forward_passes(on_progress)
         if cannot_wait or question.bootstrap or self._may_rest_on_rare_event(estimator.values[0]):
             self.intervals = self._intervals_from(estimator, logs, on_progress)
+        else:
+            _latest_estimator[self] = estimator
         self._warn(logs.memory_warnings(make_team(question.threads)))
 
     def _warn_if_thin(self, messages: list[str]) -> None:
@@ -192,7 +197,8 @@ class DiscreteEstimates(Estimates[ForwardPass]):
         if not self.is_checked or self._logs is None:
             return None
         with working("interval", self.question.progress) as on_progress:
-            return self._intervals_from(self._estimator(self._logs), self._logs, on_progress)
+            estimator = _latest_estimator.pop(self, None) or self._estimator(self._logs)
+            return self._intervals_from(estimator, self._logs, on_progress)
 
     def _intervals_from(
         self, estimator: OffPolicyEstimator, logs: CountedLogs, on_progress: ProgressCallback

@@ -158,17 +158,27 @@ class Planner:
             halves.append(TransitionCounts(fitted, half))
         # Half of a single record begins in the middle of it.
         initial = counts.transitions.initial() if counts.transitions.episodes < 2 else None
-        practice = TargetPolicy(np.zeros((1, *self.allowed.shape)), ~data.terminal[None])
-        answers = []
-        for maker, judge in (halves, halves[::-1]):
-            planned = TargetPolicy(self.choices(maker.data, maker, on_progress))
-            on_progress("judging on the other half")
-            objective = Objective(
-                self.reward(judge.data, judge), self.steps, self.discount, initial
-            )
-            estimator = OffPolicyEstimator(judge, objective, [planned, practice], team)
-            contrast = estimator.contrast(np.array([1.0, -1.0]))
-            worst = contrast.interval[0 if self.sign > 0 else 1]
-            answers.append((estimator.values[0], contrast.value, abs(contrast.value - worst)))
+        answers = [
+            self._judged(maker, judge, initial, on_progress)
+            for maker, judge in (halves, halves[::-1])
+        ]
         value, difference, margin = np.mean(answers, axis=0).tolist()
         return PlanEstimate(value, difference, self.sign * difference - margin / math.sqrt(2))
+
+    def _judged(
+        self,
+        maker: TransitionCounts,
+        judge: TransitionCounts,
+        initial: Floats | None,
+        on_progress: ProgressCallback,
+    ) -> tuple[float, float, float]:
+        """The value of the maker's plan, its gain on current practice, and the gain's margin."""
+        planned = TargetPolicy(self.choices(maker.data, maker, on_progress))
+        practice = TargetPolicy(np.zeros((1, *self.allowed.shape)), ~judge.data.terminal[None])
+        on_progress("judging on the other half")
+        objective = Objective(self.reward(judge.data, judge), self.steps, self.discount, initial)
+        team = make_team(self.threads)
+        estimator = OffPolicyEstimator(judge, objective, [planned, practice], team)
+        contrast = estimator.contrast(np.array([1.0, -1.0]))
+        worst = contrast.interval[0 if self.sign > 0 else 1]
+        return estimator.values[0], contrast.value, abs(contrast.value - worst)
