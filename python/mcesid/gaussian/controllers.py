@@ -1,7 +1,7 @@
 """Linear controllers with memory, in one state-space form."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,12 +13,6 @@ from mcesid.base.extras import require
 from mcesid.gaussian.normal import as_square, square_root
 from mcesid.gaussian.policy import LinearPolicy, in_gain_order, is_labelled
 from mcesid.gaussian.signals import Channels
-
-
-class DiscreteSystem(Protocol):
-    """A python-control system, which is not imported unless such a system is given."""
-
-    def isdtime(self) -> bool: ...
 
 
 @dataclass(frozen=True, eq=False)
