@@ -52,6 +52,13 @@ def whole_number(value: object, name: str, least: int = 1, most: float = math.in
     return int(value)
 
 
+def checked_lookahead(lookahead: object) -> int | None:
+    """None for "auto"."""
+    if is_auto(lookahead):
+        return None
+    return whole_number(lookahead, "lookahead, unless 'auto',", 0, LONGEST_HORIZON)
+
+
 def number_in(value: object, name: str, low: float, high: float = math.inf) -> float:
     if not isinstance(value, Real) or not low <= float(value) <= high or math.isinf(value):
         span = f"of at least {low:g}" if math.isinf(high) else f"from {low:g} to {high:g}"

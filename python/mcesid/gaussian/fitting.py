@@ -3,7 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcesid.base.checks import LONGEST_HORIZON, is_auto, number_in, one_of, whole_number
+from mcesid.base.checks import (
+    checked_lookahead,
+    number_in,
+    one_of,
+    whole_number,
+)
 from mcesid.base.errors import InputError
 from mcesid.gaussian.arx_fit import METHODS, ArxOptions, Delay, fit_arx
 from mcesid.gaussian.logging_policies import LoggingPolicy
@@ -64,7 +69,7 @@ def fit(
         feedthrough=_checked_feedthrough(feedthrough),
         intercept=bool(intercept),
         structure=structure,
-        lookahead=_checked_lookahead(lookahead),
+        lookahead=checked_lookahead(lookahead),
         penalty=number_in(penalty, "penalty", 0),
         max_iterations=whole_number(max_iterations, "max_iterations"),
         logging_policy=logging_policy,
@@ -77,9 +82,3 @@ def _checked_feedthrough(feedthrough: object) -> bool:
     if not isinstance(feedthrough, bool | np.bool_):
         raise InputError(f"feedthrough must be True or False, not {feedthrough!r}.")
     return bool(feedthrough)
-
-
-def _checked_lookahead(lookahead: object) -> int | None:
-    if is_auto(lookahead):
-        return None
-    return whole_number(lookahead, "lookahead, unless 'auto',", 0, LONGEST_HORIZON)

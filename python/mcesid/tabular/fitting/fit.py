@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import (
-    LONGEST_HORIZON,
     as_floats,
+    checked_lookahead,
     is_auto,
     number_in,
     require_memory,
@@ -118,7 +118,7 @@ def fit(
     team = make_team(threads)
     max_iterations = whole_number(max_iterations, "max_iterations")
     seed = whole_number(seed, "seed", 0)
-    given_lookahead = _given_lookahead(lookahead)
+    given_lookahead = checked_lookahead(lookahead)
     base_model = base_data(base)
     training = training_logs(
         transitions_to_fit(logs, base is None), logging_policy, terminal, base_model
@@ -179,12 +179,6 @@ def fit(
     report = fitted.report(log_loss, time.perf_counter() - began, is_penalty_shared)
     data = fitted.data(report, is_logging_policy_given=logging_policy is not None)
     return DiscreteModel(data, logs)
-
-
-def _given_lookahead(lookahead: int | Literal["auto"]) -> int | None:
-    if is_auto(lookahead):
-        return None
-    return whole_number(lookahead, "lookahead, unless 'auto',", 0, LONGEST_HORIZON)
 
 
 def _require_room_for_lookahead(lookahead: int | None, transitions: Transitions) -> None:
