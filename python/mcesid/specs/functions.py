@@ -134,8 +134,14 @@ class RowFunction:
         if labels != 1:
             self._readable += columns.action_columns if labels == 2 else columns.after_action
         self.columns_read = self._signature.columns
+        self._step_names = columns.step_names
         self._sample_size = _FIRST_SAMPLE
         self._negates = False
+
+    @property
+    def reads_step(self) -> bool:
+        """Whether it has been given the step so far."""
+        return not self.columns_read.isdisjoint(self._step_names)
 
     def __call__(self, batch: StepBatch, form: ResultForm[Parsed]) -> Parsed:
         row = _ColumnsRead(batch, self._readable, self.name)

@@ -55,7 +55,7 @@ def tabulate_policy(grid: Grid, policy: Policy, steps: int | None) -> TargetPoli
     for function in policy.functions:
         if len(live):
             grid.warn_of_bin_numbers(function, grid.at_states(live, 0))
-        if not function.columns_read.isdisjoint(grid.step_names):
+        if function.reads_step:
             count = steps or count
     require_memory(
         16 * count * stages[0][0].size,

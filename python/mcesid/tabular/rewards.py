@@ -32,7 +32,7 @@ def tabulate_reward(data: DiscreteData, stated: object, steps: int | None) -> li
     function = reward.function
     first = _tabulated(data, reward, None if steps is None else 0)
     grid.warn_of_bin_numbers(function, grid.sample(0))
-    if not steps or function.columns_read.isdisjoint(grid.step_names):
+    if not steps or not function.reads_step:
         return [first]
     require_memory(
         32 * steps * len(data.states) * len(data.actions),
@@ -75,8 +75,8 @@ def _of_moves(grid: Grid, reward: FunctionReward, step: int | None) -> RewardTab
     if not function.uses([*grid.observations, *grid.action_columns], every_arrival):
         return SeparableReward(np.zeros((states, actions)), reward.on_leaving(every_arrival))
     # One table will serve every step unless the step has been read by now.
-    is_timed = not function.columns_read.isdisjoint(grid.step_names)
-    return PairwiseReward(partial(_of_transitions, grid, reward, step if is_timed else None))
+    step_read = step if function.reads_step else None
+    return PairwiseReward(partial(_of_transitions, grid, reward, step_read))
 
 
 def _of_transitions(
