@@ -23,6 +23,16 @@ def stated(arguments: Namespace, *keywords: str) -> dict[str, Any]:
     return {keyword: value for keyword, value in values.items() if value is not None}
 
 
+def converted(
+    keywords: Mapping[str, Any], converters: Mapping[str, Callable[[Any], Any]]
+) -> dict[str, Any]:
+    """With the words of some flags made into the values that Python takes."""
+    return {
+        keyword: converters[keyword](words) if keyword in converters else words
+        for keyword, words in keywords.items()
+    }
+
+
 def running(arguments: Namespace) -> dict[str, Any]:
     return {"threads": arguments.threads, "progress": arguments.progress}
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, N
 from collections.abc import Callable
 from typing import Any
 
-from mcesid.cli.command import assignments, stated
+from mcesid.cli.command import assignments, converted, stated
 from mcesid.families import FAMILIES
 
 _KEYWORDS = (
@@ -129,10 +129,7 @@ def keywords(arguments: Namespace) -> dict[str, Any]:
         "monotone": _monotone,
         "lags": lambda lags: lags[0] if len(lags) == 1 else tuple(lags),
     }
-    return {
-        keyword: converters[keyword](value) if keyword in converters else value
-        for keyword, value in given.items()
-    }
+    return converted(given, converters)
 
 
 def _terminal(words: list[str], observations: list[str]) -> Any:

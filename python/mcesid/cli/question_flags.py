@@ -1,13 +1,14 @@
 """The flags that state a policy to run, a forecast and a plan."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mcesid.base.errors import InputError, listing
 from mcesid.base.wording import flag_of
-from mcesid.cli.command import assignments, running, stated
+from mcesid.cli.command import assignments, converted, running, stated
 from mcesid.evaluation.model import Model
 from mcesid.spaces.labels import identity
 from mcesid.specs.policies import LOGGED
@@ -98,16 +99,14 @@ def run_keywords(arguments: Namespace, model: Model[Any, Any]) -> dict[str, Any]
     """Those that `simulate` and `what_if` share."""
     keywords = stated(arguments, "horizon", "seed", *RUN_KEYWORDS) | running(arguments)
     keywords["policy"] = arguments.policy or (LOGGED if model._has_choice else None)
-    converters = {
+    converters: dict[str, Callable[[Any], Any]] = {
         "initial": _initial,
         "given": _given,
         "reference": _numbers_or_table,
         "disturbance": _numbers_or_table,
         "limits": _limits,
     }
-    for keyword in converters.keys() & keywords.keys():
-        keywords[keyword] = converters[keyword](keywords[keyword])  # type: ignore[operator]
-    return keywords
+    return converted(keywords, converters)
 
 
 def objective_keywords(arguments: Namespace) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from mcesid.base.errors import InputError
 from mcesid.base.wording import flag_of
-from mcesid.cli.command import stated
+from mcesid.cli.command import converted, stated
 
 _COLUMN_LISTS = {
     "observation": "the state; several make a grid",
@@ -97,10 +97,7 @@ def add(parser: ArgumentParser, description: str | None = None, has_reward: bool
 def keywords(arguments: Namespace) -> dict[str, Any]:
     """Those that were given."""
     given = stated(arguments, *_COLUMN_LISTS, *_COLUMNS, *_SPACES, *_OTHERS)
-    for keyword, convert in {"bins": _bins, **dict.fromkeys(_SPACES, _space)}.items():
-        if keyword in given:
-            given[keyword] = convert(given[keyword])
-    return given
+    return converted(given, {"bins": _bins, **dict.fromkeys(_SPACES, _space)})
 
 
 def _space(words: list[str]) -> Any:
