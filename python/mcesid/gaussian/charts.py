@@ -1,6 +1,7 @@
 """How a Gaussian model follows its logs, and its step response, Bode plot and poles."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -126,6 +127,7 @@ class GaussianCharts(ModelCharts):
         )
         return Chart(plots, caption, columns=2 if self._exogenous else 1, height=2.4)
 
+    @cached_property
     def _settling_steps(self) -> int:
         """Until every response has come close to where it ends, and a little longer."""
         if np.abs(self._data.system.poles).max(initial=0) >= 1:
@@ -144,7 +146,7 @@ class GaussianCharts(ModelCharts):
         return Chart(plots, caption, len(self._exogenous), height)
 
     def _step_response(self) -> Chart:
-        band = responses.step_response(self._data, self._settling_steps())
+        band = responses.step_response(self._data, self._settling_steps)
         steps = np.arange(len(band.value), dtype=np.float64)
         plots = [
             Plot(
@@ -160,7 +162,7 @@ class GaussianCharts(ModelCharts):
         return self._response_chart(plots, caption, 1.2 + 1.6 / len(self._outputs))
 
     def _bode(self) -> Chart:
-        frequencies = np.geomspace(0.3 / self._settling_steps(), np.pi, _FREQUENCIES)
+        frequencies = np.geomspace(0.3 / self._settling_steps, np.pi, _FREQUENCIES)
         band = responses.frequency_response(self._data, frequencies)
         with np.errstate(divide="ignore"):
             gains, ends = 20 * np.log10(np.abs(band.value)), 20 * np.log10(band._ends)
