@@ -35,7 +35,6 @@ from mcesid.tabular.evaluation.saved_counts import (
     NO_STEP,
     SavedCounts,
     StepCounts,
-    parts_to_save,
     start_counts,
 )
 from mcesid.tabular.features.affinity import Similarity
@@ -276,7 +275,7 @@ def _read_tests(document: Document) -> SavedTests:
 def _write_counts(logs: CountedLogs) -> Document:
     transitions = logs.counts.transitions
     return {
-        "parts": list(map(vars, parts_to_save(logs.counts))),
+        "parts": list(map(vars, logs.saved_parts)),
         "starts": start_counts(transitions),
         "logged_by": transitions.logged_by_names,
         "diagnosis": optional(_write_tests, logs.tests_to_save(make_team())),

@@ -1,6 +1,6 @@
 """The tests for memory, and current practice beside the logs, for a discrete model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -27,7 +27,7 @@ from mcesid.spaces.space import Space
 from mcesid.specs.grid import column_names
 from mcesid.tabular.dynamics.protocol import follow
 from mcesid.tabular.evaluation.counts import TransitionCounts
-from mcesid.tabular.evaluation.saved_counts import SavedCounts
+from mcesid.tabular.evaluation.saved_counts import SavedCounts, StepCounts, parts_to_save
 
 REMEDIES = {
     "previous state": "add the previous state to the observation, or fit a model with history",
@@ -100,6 +100,11 @@ class CountedLogs:
             for mass, _ in follow(data.dynamics, rollout, team)
         ]
         return beside_forecasts(means, pd.DataFrame(forecasts, columns=list(self._quantities)))
+
+    @cached_property
+    def saved_parts(self) -> Sequence[StepCounts]:
+        """Kept, since a pool of processes pickles a model for each of its tasks."""
+        return parts_to_save(self.counts)
 
     def tests_to_save(self, team: "core.Team") -> SavedTests | None:
         if self._saved is not None or not self.findings(team):
