@@ -267,6 +267,9 @@ def test_bad_options_are_refused(rng, options, message):
         gaussian.fit(logs_of(run(rng, 50)), **options)
 
 
-def test_an_array_that_could_be_channels_or_episodes_says_how_it_is_read(rng):
-    with pytest.warns(McesidWarning, match=r"pass \[observations\]"):
-        assert mcesid.Logs.from_arrays(rng.normal(size=(100, 2))).n_episodes == 100
+def test_an_array_that_could_be_channels_or_episodes_is_refused(rng):
+    readings = rng.normal(size=(100, 2))
+    with pytest.raises(mcesid.InputError, match=r"pass \[observations\]"):
+        mcesid.Logs.from_arrays(readings)
+    assert mcesid.Logs.from_arrays(readings[..., None]).n_episodes == 100
+    assert mcesid.Logs.from_arrays([readings]).n_episodes == 1

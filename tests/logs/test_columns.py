@@ -15,7 +15,7 @@ from mcesid.logs.logs import episodes_of
 
 def test_twelve_columns_of_ten_levels_stay_twelve_columns(rng):
     frame = pd.DataFrame(rng.integers(10, size=(400, 12)), columns=list("abcdefghijkl"))
-    for options in ({}, {"bins": 10}):
+    for options in ({}, {"bins": 10, "bin_labels": "numbers"}):
         logs = Logs.from_frame(
             frame.assign(run=np.arange(400) // 8), observation=list(frame), episode="run", **options
         )
@@ -64,29 +64,16 @@ def test_covariates_follow_their_rows(tmp_path):
         mcesid.fit(logs, family="discrete")
 
 
-@pytest.mark.slow
-def test_numbers_that_are_names():
-    frame = {"s": [0, 1, 0, 1], "dose": [10, 20, 10, 20]}
-    with pytest.warns(McesidWarning, match="'dose'.*9 values.*categorical=.*missing="):
-        model = mcesid.fit(Logs.from_frame(frame, observation="s", action="dose"), penalty=1.0)
-    with pytest.warns(McesidWarning, match="11, 12.*never logged"):
-        model.to_quantecon(reward=[0, 1], discount=0.9)
-    assert Logs.from_frame(frame, observation="s", action="dose", categorical="dose").actions == [
-        10,
-        20,
-    ]
+def test_actions_are_never_filled_in():
+    frame = {"s": [0, 1, 0, 1], "dose": [0, 2, 5, 2]}
+    assert Logs.from_frame(frame, observation="s", action="dose").actions == [0, 2, 5]
     with pytest.raises(InputError, match="categorical names 'dose'"):
         Logs.from_frame(frame, observation="s", categorical="dose")
 
 
-def test_a_code_for_no_value_is_pointed_out():
-    columns = {"episode": "id", "step": "t", "observation": "state"}
-    with pytest.warns(
-        McesidWarning, match=r"categorical=.*missing=.*99 is first in episode \d+, step"
-    ):
-        mcesid.read_logs(INPUTS / "censored.csv", **columns)
-    logs = mcesid.read_logs(INPUTS / "censored.csv", categorical="state", **columns)
-    assert logs.states == [1, 3, 4, 99]
+@pytest.mark.parametrize("levels", [[10, 20, 30], [1, 2, 3, 50]])
+def test_states_that_are_codes_are_not_filled_in(levels):
+    assert Logs.from_frame({"s": levels}, observation="s").states == levels
 
 
 LEVELS = pd.CategoricalDtype(["low", "mid", "high"], ordered=True)
@@ -149,15 +136,15 @@ def test_the_backend_and_the_order_of_rows_and_columns_change_nothing(rng, backe
 
 def test_other_shapes_are_named():
     years = [f"y{year}" for year in range(2001, 2005)]
-    with pytest.warns(McesidWarning, match="wide"):
+    with pytest.raises(InputError, match=r"wide.*step=\[\]"):
         mcesid.read_logs(INPUTS / "wide.csv", observation=years)
     with pytest.raises(InputError, match="wide table"):
         mcesid.fit(mcesid.read_logs(INPUTS / "wide.csv", episode="firm", observation="y2001"))
-    with pytest.warns(McesidWarning, match="whole paths"):
+    with pytest.raises(InputError, match="whole paths"):
         mcesid.read_logs(INPUTS / "paths.csv", observation="path")
     with pytest.raises(InputError, match="square matrix"):
         mcesid.read_logs(INPUTS / "count_matrix.csv", observation=0)
-    with pytest.warns(McesidWarning, match=r"shape \(4, 5\)"):
+    with pytest.raises(InputError, match=r"shape \(4, 5\)"):
         Logs.from_arrays(np.linspace(0, 1, 20).reshape(4, 5))
 
 
@@ -185,7 +172,7 @@ BINNED = pd.DataFrame({"x": [0.0, 1.5, 3.0, 0.5], "y": [0, 1, 0, 1], "u": [0.0, 
         {"state_space": 4},
         {"state_space": 2},
         {"state_space": [2, 1, 0]},
-        {"state_space": 3, "bin_labels": "values"},
+        {"state_space": [1, 2, 3]},
         {"state_space": (4, 2), "observation": ["x", "y"]},
         {"action_space": 3},
     ],
@@ -198,7 +185,7 @@ def test_a_space_that_differs_from_the_bins_is_refused(conflict):
 
 def test_a_space_may_repeat_the_bins_and_widen_another_column():
     logs = Logs.from_frame(BINNED, observation=["x", "y"], bins={"x": 3}, state_space=(3, 4))
-    assert logs.states == list(np.ndindex(3, 4))
+    assert logs.states == [(x, y) for x in (0.5, 1.5, 2.5) for y in range(4)]
     midpoints = [0.5, 1.5, 2.5]
     logs = Logs.from_frame(
         BINNED, observation="x", bins=3, bin_labels="values", state_space=midpoints

@@ -85,15 +85,13 @@ def test_several_columns_make_a_grid():
 
 
 def test_bins():
-    frame = {"x": [-5.0, 0.5, 1.5, 99.0]}
-    logs = Logs.from_frame(frame, observation="x", bins={"x": [0, 1, 2, 3]})
-    assert logs.to_frame().observation.tolist() == [0, 0, 1, 2]
-    assert Logs.from_frame(frame, observation="x", bins=2).to_frame().observation.tolist() == [
-        0,
-        0,
-        0,
-        1,
-    ]
+    def observed(**keywords):
+        logs = Logs.from_frame({"x": [-5.0, 0.5, 1.5, 95.0]}, observation="x", **keywords)
+        return logs.to_frame().observation.tolist()
+
+    assert observed(bins={"x": [0, 1, 2, 3]}) == [0.5, 0.5, 1.5, 2.5]
+    assert observed(bins=2) == [20, 20, 20, 70]
+    assert observed(bins=2, bin_labels="numbers") == [0, 0, 0, 1]
 
 
 def test_real_values_point_to_bins_and_the_gaussian_fit(rng):

@@ -101,7 +101,9 @@ def test_spellings_of_one_number(read):
 
 
 def test_labels_stay_as_typed(read):
-    logs = read("s,a\nNA,007\nNone,7\nnone,007\n007,\n", observation="s", action="a")
+    logs = read(
+        "s,a\nNA,007\nNone,7\nnone,007\n007,\n", observation="s", action="a", categorical="s"
+    )
     assert logs.states == ["007", "NA", "None", "none"]
     assert logs.actions == ["007", "7"]
 
@@ -150,13 +152,6 @@ def test_a_row_of_totals_is_left_out(tmp_path):
     with pytest.warns(mcesid.McesidWarning, match="Line 5.*totals"):
         logs = read_text(tmp_path, "run,o\nx,1\nx,2\nx,2\nTotal,5\n", episode="run")
     assert logs.states == [1, 2]
-
-
-@pytest.mark.parametrize("slip", ["Worn out", "worn out.", "worn\u00a0out"])
-def test_a_rare_spelling_of_a_common_label_is_pointed_out(tmp_path, slip):
-    with pytest.warns(mcesid.McesidWarning, match="kept apart"):
-        logs = read_text(tmp_path, "o,r\n" + "worn out,1\n" * 10 + f"{slip},1\n")
-    assert len(logs.states) == 2
 
 
 def test_a_mark_among_numbers_is_no_value_and_an_empty_column_is_named(tmp_path):

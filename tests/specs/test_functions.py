@@ -91,8 +91,7 @@ def bridges(rng):
 
 def test_bins_in_the_logs_own_units(bridges, tmp_path):
     numbers = bridges(bin_labels="numbers")
-    unstated = bridges()
-    bridges(bin_labels="values").save(tmp_path / "model")
+    bridges().save(tmp_path / "model")
     values = mcesid.load(tmp_path / "model")
     assert values.states == [30, 65, 75, 90]
     assert_allclose(values.predict(61.7, 1), numbers.predict(1, 1))
@@ -102,11 +101,6 @@ def test_bins_in_the_logs_own_units(bridges, tmp_path):
         assert_allclose(
             values.what_if(policy, initial=83.2, horizon=3).occupancy, expected, atol=EXACT
         )
-    with pytest.warns(McesidWarning, match=r"'bci' as bin numbers.*bin_labels") as warned:
-        assert_allclose(
-            unstated.what_if(lambda number: number < 2, initial=3, horizon=3).occupancy, expected
-        )
-    assert len(warned) == 1
 
 
 def test_bins_and_columns_are_shown_by_name(bridges):
@@ -115,7 +109,7 @@ def test_bins_and_columns_are_shown_by_name(bridges):
     assert "bci: 4 bins, cut at 60, 70, 80" in model.summary()
     assert "(bci 60 to 70, wet 0)" in model.summary()
     assert set(forecast.evidence.bci) == {"under 60", "60 to 70", "70 to 80", "80 or more"}
-    assert forecast.marginal("bci").columns[0] == "under 60"
+    assert forecast.marginal("bci").columns[0] == 30
     assert_allclose(
         forecast.marginal("wet"), forecast.occupancy.reshape(4, 4, 2).sum(axis=1), atol=EXACT
     )

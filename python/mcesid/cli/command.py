@@ -42,12 +42,28 @@ def refuse(keywords: Mapping[str, Any], reason: str) -> None:
         raise InputError(f"{flag_of(next(iter(keywords)))} applies only to {reason}.")
 
 
-def assignments(words: list[str], flag: str, example: str) -> dict[str, str]:
-    """From words such as age=30."""
+def _pairs(words: list[str], flag: str, example: str) -> list[tuple[str, str]]:
     parts = [word.partition("=") for word in words]
     if not all(name and sign for name, sign, _ in parts):
         raise InputError(f"{flag} takes words such as {example}, not {' '.join(words)}.")
-    return {name: text for name, _, text in parts}
+    return [(name, text) for name, _, text in parts]
+
+
+def assignments(words: list[str], flag: str, example: str) -> dict[str, str]:
+    """From words such as age=30."""
+    values: dict[str, str] = {}
+    for name, text in _pairs(words, flag, example):
+        if values.setdefault(name, text) != text:
+            raise InputError(f"{flag} gives {name} both {values[name]} and {text}. Give one.")
+    return values
+
+
+def lists_by_name(words: list[str], flag: str, example: str) -> dict[str, list[str]]:
+    """From words such as wear=99,-1. Those with the same name add up."""
+    lists: dict[str, list[str]] = {}
+    for name, text in _pairs(words, flag, example):
+        lists.setdefault(name, []).extend(text.split(",") if text else [])
+    return lists
 
 
 def remark(text: str, **fields: Any) -> Section:

@@ -5,7 +5,7 @@ from typing import Any
 
 from mcesid.base.errors import InputError
 from mcesid.base.wording import flag_of
-from mcesid.cli.command import converted, stated
+from mcesid.cli.command import converted, lists_by_name, stated
 
 _COLUMN_LISTS = {
     "observation": "the state; several make a grid",
@@ -13,12 +13,12 @@ _COLUMN_LISTS = {
     "episode": "which run a row belongs to; omit for one long record",
     "next_observation": "for tables with a whole transition in each row",
     "covariates": "what a model is told and does not predict",
-    "categorical": "columns whose numbers are names, with no order",
+    "categorical": "columns whose cells are names, to be taken as typed",
+    "terminated": "true where an episode really ended; several are competing ways to end",
 }
 _COLUMNS = {
     "reward": "what each step paid",
     "logged_by": "the name of each episode's policy",
-    "terminated": "true where an episode really ended, and was not just cut off",
     "truncated": "true where a record was cut off without ending",
     "outcome": "how an episode ended",
     "count": "how often each transition was seen; needs --next-observation",
@@ -66,7 +66,7 @@ def add(parser: ArgumentParser, description: str | None = None, has_reward: bool
     group.add_argument(
         "--bin-labels",
         choices=["values", "numbers"],
-        help="name bins by readings, or count them from 0",
+        help="name bins by readings, as by default, or count them from 0",
     )
     group.add_argument(
         "--ending",
@@ -78,7 +78,11 @@ def add(parser: ArgumentParser, description: str | None = None, has_reward: bool
         "--step-format", metavar="FORMAT", help="of dates in --step, such as %%m.%%Y"
     )
     group.add_argument(
-        "--missing", nargs="+", action="extend", metavar="LABEL", help="labels that mean no value"
+        "--missing",
+        nargs="+",
+        action="extend",
+        metavar="[COLUMN=]LABEL",
+        help="what means no value, such as wear=99,-1 or ?",
     )
     for keyword in _SPACES:
         group.add_argument(
@@ -97,7 +101,30 @@ def add(parser: ArgumentParser, description: str | None = None, has_reward: bool
 def keywords(arguments: Namespace) -> dict[str, Any]:
     """Those that were given."""
     given = stated(arguments, *_COLUMN_LISTS, *_COLUMNS, *_SPACES, *_OTHERS)
-    return converted(given, {"bins": _bins, **dict.fromkeys(_SPACES, _space)})
+    return converted(
+        given,
+        {
+            "bins": _bins,
+            "missing": _missing,
+            "episode": _columns,
+            "step": _columns,
+            **dict.fromkeys(_SPACES, _space),
+        },
+    )
+
+
+def _columns(words: list[str]) -> list[str]:
+    """An empty word names no column."""
+    return [word for word in words if word]
+
+
+def _missing(words: list[str]) -> Any:
+    are_named = ["=" in word[1:] for word in words]
+    if not any(are_named):
+        return words
+    if not all(are_named):
+        raise InputError("--missing names some columns and not others. Name all of them, or none.")
+    return lists_by_name(words, "--missing", "wear=99")
 
 
 def _space(words: list[str]) -> Any:

@@ -1,7 +1,7 @@
 """The variables of a factored model, and the order in which a step draws them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,8 +13,9 @@ from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.variables import Variable, variable_of
 from mcesid.logs.columns import TypedColumn
 from mcesid.logs.episodes import Episodes
+from mcesid.logs.read.suspect_values import require_no_stray_code
 from mcesid.logs.segments import ENDED, Clock
-from mcesid.spaces.labels import Label
+from mcesid.spaces.labels import Label, fold_name
 from mcesid.spaces.space import Axis, Space
 
 _MIN_ID_VALUES = 20  # with fewer, a covariate's values could all differ by chance
@@ -157,6 +158,11 @@ def _with_final_levels(variable: Variable, column: TypedColumn, logs: Episodes) 
     return replace(variable, final=tuple(final_levels.tolist()))
 
 
+def _is_missing_stated(name: str, logs: Episodes) -> bool:
+    missing = (logs.reading or {}).get("missing")
+    return isinstance(missing, Mapping) and fold_name(name) in map(fold_name, missing)
+
+
 def _column_variables(logs: Episodes, move_rows: Ints) -> list[Variable]:
     row_weights = np.repeat(logs.weight, logs.rows)
     columns_by_role = {
@@ -167,6 +173,8 @@ def _column_variables(logs: Episodes, move_rows: Ints) -> list[Variable]:
     variables = []
     for role, columns in columns_by_role.items():
         for column, name in zip(columns, column_names(columns), strict=True):
+            if column.axis is None and role != "covariate" and not _is_missing_stated(name, logs):
+                require_no_stray_code(name, column.values, None)
             renamed = TypedColumn(name, column.values, column.axis)
             variable = variable_of(renamed, role, row_weights, move_rows)
             if role == "observation":

@@ -93,11 +93,17 @@ def read_report(document: Document) -> Report:
 
 def write_reading(reading: dict[str, Any]) -> Document:
     """A column may be a position, which JSON does not allow as a key."""
-    return reading | {"bins": list((reading.get("bins") or {}).items())}
+    document = reading | {"bins": list((reading.get("bins") or {}).items())}
+    if isinstance(reading.get("missing"), Mapping):
+        document["missing"] = {"by_column": list(reading["missing"].items())}
+    return document
 
 
 def read_reading(document: Document) -> dict[str, Any]:
-    return document | {"bins": dict(document["bins"]) or None}
+    reading = document | {"bins": dict(document["bins"]) or None}
+    if isinstance(document.get("missing"), Mapping):
+        reading["missing"] = dict(document["missing"]["by_column"])
+    return reading
 
 
 def write_clock(clock: Clock) -> Document:
@@ -144,7 +150,8 @@ def read_axis(document: Document) -> Axis:
     edges = array_if_in(document, "edges", (len(labels) + 1,))
     if edges is not None and not (edges[1:] >= edges[:-1]).all():
         raise ValueError("the bins' edges are out of order")
-    return Axis(labels, bool(document["ordered"]), edges, document.get("bin_labels"))
+    bin_labels = None if edges is None else document.get("bin_labels") or "numbers"
+    return Axis(labels, bool(document["ordered"]), edges, bin_labels)
 
 
 def write_matrix(matrix: Matrix) -> Any:

@@ -78,7 +78,7 @@ def _opened(path: Any, names: Sequence[str]) -> tuple[Table, list[str]]:
 
 
 def _numbers(table: Table, columns: Sequence[str] | range) -> Floats:
-    return np.transpose([read_numbers(table, column, ()) for column in columns])
+    return np.transpose([read_numbers(table, column) for column in columns])
 
 
 def _tabled_policy(path: Any, channels: Channels) -> Floats | LinearPolicy:
@@ -95,7 +95,7 @@ def _tabled_policy(path: Any, channels: Channels) -> Floats | LinearPolicy:
                 "and variance."
             )
         offset, variance = (
-            read_numbers(table, name, ()) if name in titles else np.zeros(())
+            read_numbers(table, name) if name in titles else np.zeros(())
             for name in ("offset", "variance")
         )
         return LinearPolicy(_numbers(table, outputs), offset, variance)

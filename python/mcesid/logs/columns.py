@@ -118,18 +118,17 @@ def _ranks(axis: Axis) -> Ints:
 
 
 def _with_bins_of(axis: Axis, column: TypedColumn, role: str) -> Axis:
-    """A declared axis takes a column's edges by position, so it must list just those bins."""
+    """A declared axis of a binned column must list just those bins, or count them."""
     if column.axis is None or column.axis.edges is None:
         return axis
-    if len(axis) != len(column.axis) or list(map(identity, axis.labels)) != list(
-        column.axis.labels
-    ):
+    labels = list(map(identity, axis.labels))
+    if labels not in (list(column.axis.labels), list(range(len(column.axis)))):
         raise InputError(
             f"bins= cuts column {column.name!r} into the {role}s {listing(column.axis.labels)}, "
             f"but {role}_space= gives it {listing(axis.labels)}. Every bin is included already, "
             f"so leave {role}_space= out, or make it list those bins in order."
         )
-    return replace(axis, edges=column.axis.edges, bin_labels=column.axis.bin_labels)
+    return column.axis
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Logs from files."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ def read_logs(
     step: ColumnList = None,
     reward: Column | None = None,
     logged_by: Column | None = None,
-    terminated: Column | None = None,
+    terminated: ColumnList = None,
     truncated: Column | None = None,
     outcome: Column | None = None,
     ending: str = "auto",
@@ -38,8 +38,8 @@ def read_logs(
     gaps: str = "auto",
     step_format: str | None = None,
     bins: BinsLike | None = None,
-    bin_labels: str | None = None,
-    missing: Label | Collection[Label] = (),
+    bin_labels: str = "values",
+    missing: Label | Collection[Label] | Mapping[Column, Any] = (),
     state_space: SpaceLike | None = None,
     action_space: SpaceLike | None = None,
     delimiter: str | None = None,
@@ -55,13 +55,15 @@ def read_logs(
         path: A delimited text file, or a Parquet file, folder, pattern or list of files.
         observation: The column or columns of the state.
         action: The column or columns of the action. Omit it if there are no controls.
-        episode: The column or columns that name a row's episode. Without it the table is one
-            record, cut where a row is terminated or truncated.
+        episode: The column or columns that name a row's episode; by default, any called `episode`.
+            With none, the table is one record, cut where a row is terminated or truncated.
         step: What orders an episode's rows: numbers, dates, an ordered categorical, or several
-            columns such as the year and the month. By default the table's order holds.
+            columns such as the year and the month. By default it is any column called `step`, or
+            else the table's order. An empty list uses no column, here and in `episode`.
         reward: What each step paid.
         logged_by: The name of the policy that ran each episode.
-        terminated: True where an episode really ended, and was not just cut off.
+        terminated: True where an episode really ended, and was not just cut off. Several columns
+            are competing ways to end, and give the outcomes their names.
         truncated: True where a record was cut off without ending.
         outcome: How an episode ended. Without `terminated`, a filled cell marks the ending.
         ending: What a terminated row is: "state" for the last observation, "action" for a step
@@ -69,15 +71,16 @@ def read_logs(
         next_observation: The columns of the next state, if each row is a whole transition.
         count: How often each such transition was seen.
         covariates: Columns that a model is told and does not predict.
-        categorical: Columns whose numbers are names, with no order and no range to fill.
+        categorical: Columns whose cells are names. They are taken as typed, with no order.
         gaps: "split" or "join" at a gap in `step` of over one and a half periods. "auto" splits
             at gaps in whole numbers, joins the others, and warns of both.
         step_format: A `strptime` format for the steps, such as "%m.%Y".
         bins: A count of equal bins or their edges, for all observation columns or as a mapping
             from column. The outer bins are open-ended.
         bin_labels: "values" labels a bin by its midpoint and lets any reading stand for its bin.
-            "numbers" counts the bins from 0, which is also the default.
-        missing: Labels that mean no value.
+            "numbers" counts the bins from 0.
+        missing: Labels that mean no value, as a mapping from column. Without one, they apply to
+            every column but the episodes and the steps.
         state_space: A count of states, their labels in order, or a grid's shape.
         action_space: The same for the actions.
         delimiter: The character between cells. By default it is found from the file.

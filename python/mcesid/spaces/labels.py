@@ -52,6 +52,16 @@ def fold_name(name: object) -> str:
     return " ".join(str(name).split()).casefold()
 
 
+def fold_spelling(label: str) -> str:
+    """Without what typing varies: case, spacing, forms of a character, and a last full stop."""
+    return fold_name(unicodedata.normalize("NFKC", label)).removesuffix(".")
+
+
+def is_numeral(label: Label) -> bool:
+    """A number, or text that spells one."""
+    return type(identity(label)) in (int, float)
+
+
 def are_tuples(labels: Sequence[Label]) -> bool:
     """Whether every label spans the same number of columns, and more than one."""
     if len(labels) == 0:

@@ -16,7 +16,7 @@ from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError, listing
 from mcesid.base.pickling import Fields
 from mcesid.spaces.bins import bin_text, midpoints
-from mcesid.spaces.labels import Label, are_tuples, identity, plain
+from mcesid.spaces.labels import Label, are_tuples, fold_spelling, identity, plain
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +26,10 @@ class Axis(Fields):
     labels: Sequence[Label]
     is_ordered: bool = False
     edges: Floats | None = None  # where the labels stand for the bins of a numeric column
-    bin_labels: str | None = None  # "values", "numbers", or None for numbers by default
+    bin_labels: str | None = None  # with edges, "values" or "numbers"
 
     @classmethod
-    def of_bins(cls, edges: Floats, bin_labels: str | None) -> "Axis":
+    def of_bins(cls, edges: Floats, bin_labels: str) -> "Axis":
         labels: Sequence[Label] = range(len(edges) - 1)
         if bin_labels == "values":
             labels = [plain(midpoint) for midpoint in midpoints(edges)]
@@ -52,6 +52,16 @@ class Axis(Fields):
         return positions
 
     @cached_property
+    def _position_by_folded(self) -> dict[str, int]:
+        """A spelling that several labels share stands for none."""
+        positions: dict[str, int] = {}
+        for position, label in enumerate(self.labels):
+            if isinstance(label, str | bool):
+                spelling = fold_spelling(str(label))
+                positions[spelling] = -1 if spelling in positions else position
+        return positions
+
+    @cached_property
     def _position_by_text(self) -> dict[str, int]:
         return {self.text(position): position for position in range(len(self))}
 
@@ -69,7 +79,10 @@ class Axis(Fields):
                 return -1
             return self.labels.index(int(key))
         positions = self._position_by_spelling
-        return positions.get(label, positions.get(key, -1))
+        position = positions.get(label, positions.get(key, -1))
+        if position < 0 and isinstance(key, str):
+            return self._position_by_folded.get(fold_spelling(key), -1)
+        return position
 
     def text(self, position: int) -> str:
         """A label as people read it: a bin as its edges."""
@@ -229,7 +242,7 @@ class Space(Fields):
         position = self.find(label)
         if position < 0:
             known = listing(self.label(index) for index in range(len(self)))
-            if any(axis.edges is not None and axis.bin_labels is None for axis in self.axes):
+            if any(axis.bin_labels == "numbers" for axis in self.axes):
                 known += (
                     '. Those count bins; to use readings, read the logs with bin_labels="values"'
                 )

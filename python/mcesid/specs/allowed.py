@@ -54,7 +54,6 @@ def as_allowed(allowed: Any, spaces: Spaces) -> Bools:
         grid = Grid.of(spaces)
         function = RowFunction(allowed, grid, "allowed", labels=2)
         mask = function(grid.every_row(), Numbers()).reshape(mask.shape) != 0
-        grid.warn_of_bin_numbers(function, grid.every_row())
     elif allowed is not None:
         values = as_floats(allowed, "allowed")
         if values.shape not in (mask.shape, mask.shape[1:]) or not np.isin(values, [0, 1]).all():

@@ -7,12 +7,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 from mcesid.base.arrays import AnyArray, Ints
-from mcesid.base.errors import warn
 from mcesid.logs.segments import ENDED, Clock
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Space, Spaces
 from mcesid.specs.batch import ModelColumns, StepBatch
-from mcesid.specs.functions import RowFunction
 
 _FEWEST_SAMPLED = 300
 
@@ -71,25 +69,6 @@ class Grid(ModelColumns):
             rng.permutation(max(_FEWEST_SAMPLED, *sizes)) % size for size in sizes
         )
         return GridBatch(self, step, states, actions, next_states)
-
-    def warn_of_bin_numbers(self, function: RowFunction, batch: "GridBatch") -> None:
-        """If the function uses a column whose bins are numbered without the user's saying so."""
-        groups = (
-            (self.spaces.states, self.observations),
-            (self.actions, self.action_columns),
-            (self.spaces.states, self.next_observations),
-        )
-        for space, names in groups:
-            for axis, name in zip(space.axes, names, strict=False):
-                is_numbered = axis.edges is not None and axis.bin_labels is None
-                if is_numbered and function.uses([name], batch):
-                    warn(
-                        f"{function.name} is given column {name!r} as bin numbers from 0 "
-                        f"({axis.text(0)}) to {len(axis) - 1}, and not as readings. Read the logs "
-                        'with bin_labels="values" (--bin-labels) for readings, or with '
-                        'bin_labels="numbers" to keep these.'
-                    )
-                    return
 
 
 @dataclass(frozen=True, eq=False)

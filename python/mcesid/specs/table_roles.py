@@ -169,7 +169,7 @@ def _long_roles(
 
 def _unnamed_value(table: Table, kind: TableKind, free: list[int]) -> int | None:
     """The first numeric column. Failing that, any will do to report why the value is no number."""
-    numeric = [column for column in free if read_readings(table, column, ()) is not None]
+    numeric = [column for column in free if read_readings(table, column) is not None]
     if numeric:
         return numeric[0]
     return free[0] if free and kind.needs_value else None
@@ -178,7 +178,7 @@ def _unnamed_value(table: Table, kind: TableKind, free: list[int]) -> int | None
 def _share_of_known_labels(table: Table, column: int, space: Space) -> float:
     """The share of a column's distinct cells that are ranges or labels of a space's first axis."""
     axis = space.levels(0)[0] if space.width > 1 else space.axes[0]
-    cells = read_labels(table, column, ()).labels
+    cells = read_labels(table, column).labels
     if not cells:
         return 0.0
     return sum(axis.find(cell) >= 0 or ".." in str(cell) for cell in cells) / len(cells)
@@ -220,4 +220,4 @@ def warn_of_ambiguous_columns(table: Table, kind: TableKind, roles: Roles) -> No
 def _could_be_numbered_actions(table: Table, column: int, actions: Space) -> bool:
     if _share_of_known_labels(table, column, actions) < 1:
         return False
-    return any(isinstance(label, int) for label in read_labels(table, column, ()).labels)
+    return any(isinstance(label, int) for label in read_labels(table, column).labels)

@@ -213,14 +213,14 @@ def _refuse_blank(is_blank: Bools, table: Table, name: str) -> None:
 
 
 def _read_values(table: Table, column: int, name: str) -> Floats:
-    numbers = read_numbers(table, column, ())
+    numbers = read_numbers(table, column)
     _refuse_blank(np.isnan(numbers), table, name)
     return numbers
 
 
 def _read_positions(table: Table, columns: list[int], space: Space, name: str) -> Ints:
     """The position in the space of each row's label."""
-    cells_by_column = [read_labels(table, column, ()) for column in columns]
+    cells_by_column = [read_labels(table, column) for column in columns]
     _refuse_blank(np.any([cells.codes < 0 for cells in cells_by_column], axis=0), table, name)
     labels_by_column = []
     for cells in cells_by_column:

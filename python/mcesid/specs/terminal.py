@@ -24,7 +24,6 @@ def declared_terminal(states: Space, terminal: Any) -> Bools:
         function = RowFunction(terminal, grid, "terminal", labels=1)
         every_state = grid.at_states(np.arange(len(states)))
         answers = function(every_state, Numbers())
-        grid.warn_of_bin_numbers(function, every_state)
         if not np.isin(answers, [0, 1]).all():
             raise InputError("terminal must return true or false for each state.")
         return answers.astype(bool)

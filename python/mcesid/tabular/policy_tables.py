@@ -52,11 +52,8 @@ def tabulate_policy(grid: Grid, policy: Policy, steps: int | None) -> TargetPoli
 
     count = policy.tabled_steps
     stages = [at(None if steps is None and count == 1 else 0)]
-    for function in policy.functions:
-        if len(live):
-            grid.warn_of_bin_numbers(function, grid.at_states(live, 0))
-        if function.reads_step:
-            count = steps or count
+    if any(function.reads_step for function in policy.functions):
+        count = steps or count
     require_memory(
         16 * count * stages[0][0].size,
         f"A policy that varies over {count:,} steps",

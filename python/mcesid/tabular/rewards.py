@@ -31,7 +31,6 @@ def tabulate_reward(data: DiscreteData, stated: object, steps: int | None) -> li
         return [reward.table]
     function = reward.function
     first = _tabulated(data, reward, None if steps is None else 0)
-    grid.warn_of_bin_numbers(function, grid.sample(0))
     if not steps or not function.reads_step:
         return [first]
     require_memory(

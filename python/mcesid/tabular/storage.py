@@ -14,6 +14,7 @@ from mcesid.formats.common import (
     array_in,
     as_tuples,
     optional,
+    read_axis,
     read_clock,
     read_label_list,
     read_matrix,
@@ -26,7 +27,7 @@ from mcesid.formats.common import (
     write_report,
 )
 from mcesid.logs.segments import ENDED
-from mcesid.spaces.space import Axis, Space
+from mcesid.spaces.space import Space
 from mcesid.specs.reward_tables import SeparableReward
 from mcesid.tabular.dynamics.storage import read_dynamics, write_dynamics
 from mcesid.tabular.endings import EndingModel
@@ -49,15 +50,7 @@ def _write_space(space: Space) -> Document:
 
 
 def _read_space(document: Document, role: str) -> Space:
-    axes = tuple(
-        Axis(
-            read_label_list(axis["labels"]),
-            axis["ordered"],
-            axis.get("edges"),
-            axis.get("bin_labels"),
-        )
-        for axis in document["axes"]
-    )
+    axes = tuple(map(read_axis, document["axes"]))
     names = tuple(map(str, document["columns"]))
     return Space(role, axes, as_tuples(document.get("grid")), names=names)
 

@@ -11,11 +11,13 @@ from mcesid.base.errors import InputError, warn
 from mcesid.logs.columns import ColumnGroup, TypedColumn
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.read.cells import read_labels
+from mcesid.logs.read.endings import read_endings
 from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.row_flags import RowFlag, has, previous
 from mcesid.logs.read.rules import EpisodeRules, RowRoles
+from mcesid.logs.read.suspect_values import require_distinct_spellings
 from mcesid.logs.read.table import Column, Table
-from mcesid.logs.read.typed_columns import as_group, read_covariates, warn_of_filled_ranges
+from mcesid.logs.read.typed_columns import as_group, read_covariates, require_plain_levels
 from mcesid.logs.segments import ENDED
 from mcesid.spaces.labels import Label, sort_key, sort_order
 
@@ -99,9 +101,8 @@ class EpisodeBuilder:
             kept_row = rows.is_logged[: row + 1].sum() - 1
             return self.rules.describe_row(np.flatnonzero(is_kept)[kept_row])
 
-        if not observations.is_real:
-            warn_of_filled_ranges(observations, describe_row)
-            warn_of_filled_ranges(actions, describe_row)
+        for group in (observations, actions):
+            require_plain_levels(self.table, self.keywords, group, describe_row)
         if reward is not None:
             self._warn_of_missing_rewards(np.isnan(reward) & roles.is_step)
             reward = np.insert(reward[is_kept], rows.insertions, np.nan)
@@ -128,7 +129,6 @@ class EpisodeBuilder:
             logged_by=logged_by[rows.first],
             logged_by_names=logged_by_names,
             weight=self.rules.counts[rows.first],
-            reading=self.rules.keywords.reading(observations, actions, self.by_action),
             is_start_known=roles.is_start_known,
         )
 
@@ -190,21 +190,23 @@ class EpisodeBuilder:
                 "dynamics alone."
             )
 
-    def _read_in_order(self, column: Column) -> tuple[Ints, list[Label]]:
-        """Each sorted row's code, and the labels that the codes stand for."""
-        cells = read_labels(self.table, column, self.keywords.missing_labels)
-        return cells.codes[self.order], cells.labels
+    def _require_distinct_spellings(self, column: Column, labels: list[Label]) -> None:
+        if not self.keywords.is_categorical(self.table, column):
+            require_distinct_spellings(self.table.title(column), labels)
 
     def _outcomes(self, last_rows: Ints, terminated: Bools) -> tuple[Ints, list[Label] | None]:
         """Each segment's outcome, and the names of the outcomes."""
         outcome = np.zeros_like(last_rows)
-        if self.keywords.outcome is None:
+        cells = read_endings(self.table, self.keywords).outcomes
+        if cells is None:
             return outcome, None
-        codes, labels = self._read_in_order(self.keywords.outcome)
-        labels = [*labels, ENDED]  # for the code -1
+        codes = cells.codes[self.order]
+        labels = [*cells.labels, ENDED]  # for the code -1
         used_codes, index_among_used = np.unique(codes[last_rows[terminated]], return_inverse=True)
         used_labels = [labels[code] for code in used_codes]
         outcomes = sorted(set(used_labels), key=sort_key)
+        if self.keywords.outcome is not None:
+            self._require_distinct_spellings(self.keywords.outcome, outcomes)
         outcome_by_used = np.array([outcomes.index(label) for label in used_labels], dtype=int)
         outcome[terminated] = outcome_by_used[index_among_used]
         return outcome, outcomes or None
@@ -213,7 +215,9 @@ class EpisodeBuilder:
         """Each row's logging policy, and their names. It need be written only once an episode."""
         if self.keywords.logged_by is None:
             return np.zeros_like(episode), [None]
-        codes, labels = self._read_in_order(self.keywords.logged_by)
+        cells = read_labels(self.table, self.keywords.logged_by, as_typed=True)
+        codes, labels = cells.codes[self.order], cells.labels
+        self._require_distinct_spellings(self.keywords.logged_by, labels)
         is_written = codes >= 0
         if not self.rules.keywords.names_episodes:
             is_written &= is_kept

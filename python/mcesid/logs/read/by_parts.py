@@ -1,7 +1,7 @@
 """Logs larger than memory to Episodes whose segments are their distinct steps, with counts."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -27,6 +27,7 @@ from mcesid.logs.read.partition_counts import (
 )
 from mcesid.logs.read.partitions import Partitions, partitions_of
 from mcesid.logs.read.places import place_text
+from mcesid.logs.read.roles import require_codes_of_one_column, require_distinct_roles
 from mcesid.logs.read.row_flags import RowFlag, has
 from mcesid.logs.read.rules import EpisodeRules, RowRoles
 from mcesid.logs.read.sampling_interval import SamplingInterval
@@ -40,14 +41,19 @@ from mcesid.spaces.space import Axis
 
 def reduce_to_episodes(source: Any, keywords: Keywords, client: Any) -> Episodes:
     partitions = partitions_of(source)
+    header = Table(partitions.header)
+    stated = keywords
+    keywords = keywords.with_default_columns(header)
     _require_reducible(keywords)
-    positions, batch_keywords = _select_columns(keywords, Table(partitions.header))
+    require_distinct_roles(header, keywords)
+    positions, batch_keywords = _select_columns(keywords, header)
     # A column at a time, since an integer could be taken for another column's name.
     titles = [Table(partitions.header.iloc[:, [position]]).title(0) for position in positions]
     partitions.select(positions)
     counter = PartitionCounter(batch_keywords, titles)
     counts = _count_partitions(partitions, counter, client)
-    return _build_episodes(counts, keywords, counter)
+    require_codes_of_one_column(counts.code_uses)
+    return _build_episodes(counts, keywords, counter, stated)
 
 
 def _require_reducible(keywords: Keywords) -> None:
@@ -78,7 +84,11 @@ def _select_columns(keywords: Keywords, header: Table) -> tuple[list[int], Keywo
     for role, positions in named.items():
         if positions:
             renumbered[role] = unlisted([selected.index(position) for position in positions])
-    return selected, replace(keywords, **renumbered, bins=edges or None)
+    missing = keywords.missing
+    if isinstance(missing, Mapping):
+        by_position = keywords.missing_by_position(header)
+        missing = {selected.index(position): labels for position, labels in by_position.items()}
+    return selected, replace(keywords, **renumbered, bins=edges or None, missing=missing)
 
 
 def _count_partitions(
@@ -86,7 +96,7 @@ def _count_partitions(
 ) -> PartitionCounts:
     episode_bounds = None
     if counter.keywords.names_episodes:
-        episode_bounds = _episode_bounds(partitions, counter.keywords.missing_labels, client)
+        episode_bounds = _episode_bounds(partitions, client)
     task = partial(_count_batches, counter, episode_bounds)
     counts: list[PartitionCounts] = []
     boundaries = []
@@ -100,18 +110,18 @@ def _count_partitions(
     return add_counts(counts)
 
 
-def _episode_bounds(partitions: Partitions, missing: list[Label], client: Any) -> AnyArray:
+def _episode_bounds(partitions: Partitions, client: Any) -> AnyArray:
     """[batches, 2]: the lowest and the highest names of episodes, each column sorted."""
-    by_partition = partitions.map(partial(_episode_ranges, missing), width=1, client=client)
+    by_partition = partitions.map(_episode_ranges, width=1, client=client)
     ranges = np.array(list(itertools.chain.from_iterable(by_partition)))
     return np.sort(ranges.reshape(-1, 2), axis=0)
 
 
-def _episode_ranges(missing: list[Label], batches: Iterable[pd.DataFrame]) -> list[AnyArray]:
+def _episode_ranges(batches: Iterable[pd.DataFrame]) -> list[AnyArray]:
     """The lowest and the highest name in each batch, whose only column names the episodes."""
     ranges = []
     for batch in batches:
-        names = read_names(Table(batch.set_axis([""], axis=1)), 0, missing).labels
+        names = read_names(Table(batch.set_axis([""], axis=1)), 0).labels
         if names:
             ranges.append(np.sort(Axis(names).values)[[0, -1]])
     return ranges
@@ -144,6 +154,10 @@ def _as_transitions(patterns: pd.DataFrame, counter: PartitionCounter) -> tuple[
     batch_keywords = counter.keywords
     batch_columns = batch_keywords.named()
     batch_columns["next_observation"] = batch_columns["observation"]
+    if "outcome 0" in patterns:  # several columns of endings may have named them
+        batch_columns["outcome"] = batch_columns["outcome"] or batch_columns["terminated"][:1]
+    settled = batch_keywords.missing if isinstance(batch_keywords.missing, Mapping) else {}
+    missing: dict[int, list[Label]] = {}
     batch_bins = batch_keywords.bins or {}
     names: list[str] = []
     titles = []
@@ -156,16 +170,18 @@ def _as_transitions(patterns: pd.DataFrame, counter: PartitionCounter) -> tuple[
             names.append(f"{role} {index}")
             titles.append(counter.titles[int(column)])
             positions[role].append(position)
-            if role in ("observation", "action"):
-                if column in batch_bins:
-                    bins[position] = batch_bins[column]
-                if column in as_list(batch_keywords.categorical):
-                    categorical.append(position)
+            if role in ("observation", "action") and column in batch_bins:
+                bins[position] = batch_bins[column]
+            if column in as_list(batch_keywords.categorical):
+                categorical.append(position)
+            if column in settled:  # its cells with no value are empty by now
+                missing[position] = []
     keywords = replace(
         batch_keywords,
         **{role: unlisted(columns) for role, columns in positions.items()},
         bins=bins or None,
         categorical=categorical,
+        missing=missing,
         ending="auto",
         step_format=None,
     )
@@ -200,7 +216,7 @@ def _reward_moments(patterns: pd.DataFrame, roles: RowRoles, keywords: Keywords)
 
 
 def _build_episodes(
-    counts: PartitionCounts, keywords: Keywords, counter: PartitionCounter
+    counts: PartitionCounts, keywords: Keywords, counter: PartitionCounter, stated: Keywords
 ) -> Episodes:
     patterns = counts.patterns
     size = len(patterns)
@@ -241,4 +257,7 @@ def _build_episodes(
     # The counts keep only the intervals between steps, and not the steps' values.
     step_columns = as_list(counter.keywords.step)
     clock = Clock(counter.titles[step_columns[0]]) if len(step_columns) == 1 else None
-    return replace(episodes, clock=clock, is_aggregated=True, reward_scatter=reward_scatter)
+    reading = stated.reading(episodes.observations, episodes.actions, builder.by_action)
+    return replace(
+        episodes, clock=clock, reading=reading, is_aggregated=True, reward_scatter=reward_scatter
+    )

@@ -1,8 +1,7 @@
 """A column's cells as labels, numbers or flags."""
 
 import re
-import unicodedata
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,9 +11,9 @@ import pandas as pd
 import pyarrow
 
 from mcesid.base.arrays import Bools, Floats, Ints
-from mcesid.base.errors import InputError, warn
+from mcesid.base.errors import InputError
 from mcesid.logs.read.table import Column, Table
-from mcesid.spaces.labels import Label, from_cell, identity, plain
+from mcesid.spaces.labels import Label, from_cell, identity, is_numeral, plain
 
 _COMMA_DECIMAL = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][+-]?\d+)?")
 _COMMA_THOUSANDS = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?")
@@ -23,10 +22,11 @@ _TRUE_WORDS = {"1", "true", "t", "yes", "y"}
 _FALSE_WORDS = {"0", "false", "f", "no", "n"}
 
 # These mean no value among numbers, but may be labels among text.
-MISSING_MARKERS = {"na", "n/a", "#n/a", "null", "none", "-", "?", "."}
+_NOT_AVAILABLE = {"na", "n/a", "#n/a", "<na>", "null", "?", "."}
+# So do these among measurements. Among levels, such as doses, they may stand for 0.
+MISSING_MARKERS = {*_NOT_AVAILABLE, "none", "-"}
 EXACT_INTEGER_LIMIT = 2**53  # a float holds every whole number below it
 _SAMPLED_ROWS = 1000
-_RARE_SPELLING = 10  # times fewer uses
 
 
 @dataclass(frozen=True)
@@ -81,9 +81,7 @@ def _hashable(cell: Any) -> Any:
     return plain(cell) if isinstance(cell, list | np.ndarray) else cell
 
 
-def distinct_cells(
-    table: Table, column: Column, missing: Collection[Label], is_numeric: bool
-) -> tuple[Ints, list[Label]]:
+def distinct_cells(table: Table, column: Column, is_numeric: bool) -> tuple[Ints, list[Label]]:
     """Codes into a column's distinct values, of which those that mean no value are None.
 
     `is_numeric` says that the column is meant to hold numbers.
@@ -103,7 +101,8 @@ def distinct_cells(
     if table.delimiter:
         values = list(map(from_cell, values))
         values = _standard_numbers(values, table, series.name, is_numeric)  # type: ignore[arg-type]
-    missing_labels = {"", "nan", "NaN", "NAN", *(identity(plain(label)) for label in missing)}
+    stated = (identity(plain(label)) for label in table.missing_in(column))
+    missing_labels = {"", "nan", "NaN", "NAN", *stated}
 
     def is_missing(value: Label) -> bool:
         if identity(value) in missing_labels:
@@ -128,31 +127,6 @@ def _as_integers(series: "pd.Series[Any]", table: Table) -> Cells | None:
     return Cells(codes, values.astype(np.int64).tolist()) if np.all(is_whole) else None
 
 
-def _fold_spelling(label: str) -> str:
-    """Without what typing varies: case, spacing, forms of a character, and a last full stop."""
-    words = unicodedata.normalize("NFKC", label).split()
-    return " ".join(words).casefold().rstrip(".")
-
-
-def warn_of_lookalikes(cells: Cells, title: str) -> None:
-    """A rare label that differs from a common one only as typing does."""
-    labels = cells.labels
-    if not all(isinstance(label, str) for label in labels):
-        return
-    uses = np.bincount(cells.codes[cells.codes >= 0], minlength=len(labels))
-    commonest_by_spelling: dict[str, int] = {}
-    for code in np.argsort(-uses, kind="stable").tolist():
-        spelling = _fold_spelling(labels[code])
-        commonest = commonest_by_spelling.setdefault(spelling, code)
-        is_word = len(spelling) > 2 and spelling not in MISSING_MARKERS
-        if is_word and _RARE_SPELLING * uses[code] <= uses[commonest]:
-            warn(
-                f"Column {title!r} has both {labels[commonest]!r} and {labels[code]!r}, which are "
-                "kept apart. If they mean the same, spell them alike."
-            )
-            return
-
-
 def _is_text(values: list[Label], table: Table) -> bool:
     """Whether a column's labels are text. In a file, one word among numbers makes them all so."""
     present = [value for value in values if value is not None]
@@ -161,14 +135,29 @@ def _is_text(values: list[Label], table: Table) -> bool:
     return all(isinstance(value, str) for value in present)
 
 
-def read_labels(table: Table, column: Column, missing: Collection[Label]) -> Cells:
-    """Spellings of one label, such as 3 and "3.0", get one code."""
+def _is_not_available(value: Label) -> bool:
+    return isinstance(value, str) and value.strip().lower() in _NOT_AVAILABLE
+
+
+def _are_numbers_with_holes(values: list[Label]) -> bool:
+    words = [value for value in values if value is not None and not is_numeral(value)]
+    return 0 < len(words) < len(values) and all(map(_is_not_available, words))
+
+
+def read_labels(table: Table, column: Column, as_typed: bool = False) -> Cells:
+    """Spellings of one label, such as 3 and "3.0", get one code.
+
+    A mark such as NA among numbers is no value, unless the labels are taken `as_typed`.
+    """
     series = table.column(column)
-    integers = None if missing else _as_integers(series, table)
+    integers = None if table.missing_in(column) else _as_integers(series, table)
     if integers is not None:
         return integers
-    codes, values = distinct_cells(table, column, missing, is_numeric=False)
+    codes, values = distinct_cells(table, column, is_numeric=False)
     is_text = _is_text(values, table)
+    if not as_typed and _are_numbers_with_holes(values):
+        values = [None if _is_not_available(value) else value for value in values]
+        is_text = False
     code_by_key: dict[Hashable, int] = {}
     labels: list[Label] = []
     merged_codes = np.full(len(values) + 1, -1)
@@ -186,9 +175,9 @@ def read_labels(table: Table, column: Column, missing: Collection[Label]) -> Cel
     return Cells(merged_codes[codes], labels, has_ordered_categories(series.dtype))
 
 
-def read_names(table: Table, column: Column, missing: Collection[Label]) -> Cells:
+def read_names(table: Table, column: Column) -> Cells:
     """As read_labels, but every kind of space is the same, since nobody can tell them apart."""
-    cells = read_labels(table, column, missing)
+    cells = read_labels(table, column)
     has_text = str in set(map(type, cells.labels))
     if not has_text or "".join(map(str, cells.labels)).isascii():
         return cells
@@ -207,53 +196,62 @@ def bad_cell_error(table: Table, column: Column, is_bad: Bools, expected: str) -
     )
 
 
-def parse_numbers(table: Table, column: Column, missing: Collection[Label]) -> tuple[Floats, Bools]:
+def parse_numbers(table: Table, column: Column) -> tuple[Floats, Bools]:
     """The numbers, and where a cell is neither a finite number nor empty."""
     series = table.column(column)
+    missing = table.missing_in(column)
     if table.delimiter and table.decimal != "," and not missing:
         with suppress(pyarrow.ArrowInvalid):  # some cell needs a closer look
             series = pd.Series(pyarrow.array(series).cast("float64").to_numpy(zero_copy_only=False))
     if pd.api.types.is_numeric_dtype(series) and not missing:
         numbers = series.to_numpy(dtype=np.float64, na_value=np.nan)
         return numbers, np.isinf(numbers)
-    codes, values = distinct_cells(table, column, missing, is_numeric=True)
+    codes, values = distinct_cells(table, column, is_numeric=True)
     cells = pd.Series([*values, None], dtype=object)
     numbers = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=np.float64)
     is_bad = cells.notna().to_numpy() & ~np.isfinite(numbers)
     return numbers[codes], is_bad[codes]
 
 
-def read_numbers(table: Table, column: Column, missing: Collection[Label]) -> Floats:
+def read_numbers(table: Table, column: Column) -> Floats:
     """NaN where there is no value."""
-    numbers, is_bad = parse_numbers(table, column, missing)
+    numbers, is_bad = parse_numbers(table, column)
     if is_bad.any():
         raise bad_cell_error(table, column, is_bad, "a finite number")
     return numbers
 
 
-def read_readings(table: Table, column: Column, missing: Collection[Label]) -> Floats | None:
+def read_readings(table: Table, column: Column) -> Floats | None:
     """As read_numbers, but None if the column holds text."""
-    numbers, is_bad = parse_numbers(table, column, missing)
+    numbers, is_bad = parse_numbers(table, column)
     return None if is_bad.any() else numbers
 
 
-def count_real_levels(table: Table, column: Column, missing: Collection[Label]) -> int:
+def count_real_levels(table: Table, column: Column) -> int:
     """How many distinct values a sample of the rows has, if any is fractional. Otherwise 0."""
     stride = max(len(table.frame) // _SAMPLED_ROWS, 1)
     sample = replace(table, frame=table.frame.iloc[::stride])
-    _, values = distinct_cells(sample, column, missing, is_numeric=False)
+    _, values = distinct_cells(sample, column, is_numeric=False)
     levels = set(map(identity, values))
     return len(levels) if any(isinstance(level, float) for level in levels) else 0
 
 
-def read_booleans(table: Table, column: Column, missing: Collection[Label]) -> Bools:
-    """An empty cell is false."""
-    cells = read_labels(table, column, missing)
+@dataclass(frozen=True)
+class Flags:
+    is_true: Bools
+    is_unknown: Bools
+
+
+def read_flags(table: Table, column: Column, takes_names: bool = False) -> Flags:
+    """An empty cell is unknown, unless no cell says false. With `takes_names`, a name is true."""
+    cells = read_labels(table, column)
     words = [str(label).lower() for label in cells.labels]
-    words.append("false")  # for the code -1
-    is_true = np.array([word in _TRUE_WORDS for word in words])
+    words.append("na")  # for the code -1
     is_false = np.array([word in _FALSE_WORDS for word in words])
-    is_bad = ~(is_true | is_false)[cells.codes]
-    if is_bad.any():
-        raise bad_cell_error(table, column, is_bad, "true, false, 1 or 0")
-    return is_true[cells.codes]
+    is_empty = np.array([word in _NOT_AVAILABLE for word in words])
+    is_true = np.array([word in _TRUE_WORDS for word in words])
+    is_name = ~(is_true | is_false | is_empty)
+    if is_name.any() and not takes_names:
+        expected = "true, false, 1 or 0 (codes of how episodes end belong in outcome= too)"
+        raise bad_cell_error(table, column, is_name[cells.codes], expected)
+    return Flags((is_true | is_name)[cells.codes], (is_empty & is_false.any())[cells.codes])

@@ -1,6 +1,6 @@
 """Counting a batch's row patterns, and setting aside the rows that other batches may join."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ import pandas as pd
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, totals
 from mcesid.base.errors import InputError
 from mcesid.logs.columns import all_coded
-from mcesid.logs.read.cells import Cells, read_labels, read_names, read_numbers
+from mcesid.logs.read.cells import Cells, has_ordered_categories, read_labels, read_names
+from mcesid.logs.read.endings import EndingCells, read_endings, require_outcomes_of_endings
 from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.partition_counts import (
     EXAMPLE_ROLES,
@@ -19,12 +20,18 @@ from mcesid.logs.read.partition_counts import (
     concatenate,
     group_rows,
 )
+from mcesid.logs.read.roles import code_uses
 from mcesid.logs.read.row_flags import RowFlag, SortedRows, has
 from mcesid.logs.read.rules import with_final_reward
 from mcesid.logs.read.sampling_interval import elapsed_after, splits_at_gaps
 from mcesid.logs.read.step_column import StepColumn, StepKind, read_steps
 from mcesid.logs.read.table import Column, Table
-from mcesid.logs.read.typed_columns import read_counts, read_terminated, read_truncated
+from mcesid.logs.read.typed_columns import (
+    read_counts,
+    read_measurements,
+    read_rewards,
+    read_truncated,
+)
 from mcesid.spaces.bins import bins_of, midpoints
 from mcesid.spaces.space import Axis
 
@@ -35,13 +42,17 @@ _ROWS_BEFORE = 1
 _ROWS_AFTER = 2
 _BOUNDARY_ROWS = _ROWS_BEFORE + _ROWS_AFTER  # at each end
 
-_LABELLED_ROLES = "observation", "action", "next_observation", "logged_by", "outcome"
+_LABELLED_ROLES = "observation", "action", "next_observation", "logged_by"
 
 
 @dataclass(frozen=True)
 class _CodedColumn:
     codes: AnyArray  # tell the rows apart within a batch
     values: Any  # are written alike in every batch
+
+    @classmethod
+    def of_labels(cls, cells: Cells) -> "_CodedColumn":
+        return cls(cells.codes, np.fromiter([*cells.labels, None], dtype=object)[cells.codes])
 
 
 # A column to group by, and the rows to take it from: those being counted, or their successors.
@@ -106,7 +117,8 @@ class PartitionCounter:
         return counts
 
     def _table(self, frame: pd.DataFrame) -> Table:
-        return Table(frame.set_axis(self.titles, axis=1).reset_index(drop=True))
+        table = Table(frame.set_axis(self.titles, axis=1).reset_index(drop=True))
+        return replace(table, missing=self.keywords.missing_by_position(table))
 
     def _require_filled(self, column: Column, is_filled: Bools) -> None:
         if not is_filled.all():
@@ -118,7 +130,7 @@ class PartitionCounter:
     def _read_episodes(self, table: Table) -> list[Cells]:
         keys = []
         for column in as_list(self.keywords.episode):
-            key = read_names(table, column, self.keywords.missing_labels)
+            key = read_names(table, column)
             self._require_filled(column, key.codes >= 0)
             keys.append(key)
         return keys
@@ -127,7 +139,7 @@ class PartitionCounter:
         columns = as_list(self.keywords.step)
         if not columns:
             return None
-        steps = read_steps(table, columns, self.keywords.missing_labels, self.keywords.step_format)
+        steps = read_steps(table, columns, self.keywords.step_format)
         self._require_filled(columns[0], steps.is_present)
         if steps.is_guessed and steps.kind == StepKind.DATE:
             raise InputError(
@@ -151,7 +163,7 @@ class PartitionCounter:
         keywords = self.keywords
         edges = (keywords.bins or {}).get(like)
         if edges is not None:
-            codes = bins_of(read_numbers(table, column, keywords.missing_labels), edges)
+            codes = bins_of(read_measurements(table, keywords, column), edges)
             return _CodedColumn(codes, np.append(midpoints(edges), np.nan)[codes])
         series = table.column(column)
         is_categorical = keywords.state_space is not None or like in as_list(keywords.categorical)
@@ -160,11 +172,11 @@ class PartitionCounter:
                 f"Column {series.name!r} is real-valued, so its rows do not reduce to counts. Give "
                 "its edges in bins=."
             )
-        cells = read_labels(table, column, keywords.missing_labels)
-        if series.dtype == object:
-            labels = np.fromiter([*cells.labels, None], dtype=object)
-            return _CodedColumn(cells.codes, labels[cells.codes])
-        return _CodedColumn(cells.codes, series.array)
+        cells = read_labels(table, column, as_typed=like in as_list(keywords.categorical))
+        holds_marks = np.count_nonzero(cells.codes < 0) > series.isna().sum()
+        if series.dtype == object or (holds_marks and not has_ordered_categories(series.dtype)):
+            return _CodedColumn.of_labels(cells)
+        return _CodedColumn(cells.codes, series.mask(cells.codes < 0).array)
 
     def _sort(
         self, table: Table, episode_keys: list[Cells], carried: dict[str, AnyArray]
@@ -191,7 +203,11 @@ class PartitionCounter:
         """The counts of these rows, and whether each row's episode is known to terminate."""
         table = batch.table
         columns = {role: self._read_role(table, role) for role in _LABELLED_ROLES}
-        sorted_rows = self._sorted_rows(batch, columns)
+        endings = read_endings(table, self.keywords)
+        require_outcomes_of_endings(table, self.keywords, endings, batch.is_first)
+        if endings.outcomes is not None:
+            columns["outcome"] = [_CodedColumn.of_labels(endings.outcomes)]
+        sorted_rows = self._sorted_rows(batch, columns, endings)
         flags = sorted_rows.flags(self.keywords.names_episodes)
         rows = np.flatnonzero(is_counted)
         successors = np.where(has(flags[rows], RowFlag.LAST), rows, rows + 1)
@@ -209,19 +225,21 @@ class PartitionCounter:
             step_kinds.add(batch.steps.kind)
             if splits_at_gaps(batch.steps.kind, self.keywords):
                 keys["elapsed"] = interval_key
-        if self.keywords.reward is not None:
-            rewards = read_numbers(table, self.keywords.reward, self.keywords.missing_labels)
+        rewards = read_rewards(table, self.keywords)
+        if rewards is not None:
             final_rewards = with_final_reward(rewards[rows], rewards[successors])
             sums |= _moments(REWARD_MOMENTS, rewards[rows], weights)
             sums |= _moments(FINAL_REWARD_MOMENTS, final_rewards, weights)
         patterns = self._group(table, keys, sums, rows)
-        counts = PartitionCounts(patterns, intervals, frozenset(step_kinds))
+        counts = PartitionCounts(
+            patterns, intervals, frozenset(step_kinds), frozenset(code_uses(table, self.keywords))
+        )
         return counts, sorted_rows.in_terminated_episode
 
     def _sorted_rows(
-        self, batch: _SortedBatch, columns: dict[str, list[_CodedColumn]]
+        self, batch: _SortedBatch, columns: dict[str, list[_CodedColumn]], endings: EndingCells
     ) -> SortedRows:
-        terminated = read_terminated(batch.table, self.keywords)
+        terminated = endings.terminated
         truncated = read_truncated(batch.table, self.keywords)
         counts = read_counts(batch.table, self.keywords)
         shows_ending = terminated | batch.carried.get("in_terminated_episode", False)
@@ -299,7 +317,7 @@ def _fill_within_episodes(table: Table, position: int, episode: Ints) -> Table:
     filled = cells.fillna(cells.groupby(episode).transform("first"))
     frame = table.frame.copy(deep=False)
     frame.isetitem(position, filled)  # type: ignore[arg-type]
-    return Table(frame)
+    return replace(table, frame=frame)
 
 
 def _coded_together(first: _CodedColumn, second: _CodedColumn) -> list[Ints]:

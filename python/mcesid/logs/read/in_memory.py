@@ -12,17 +12,20 @@ from mcesid.base.wording import counted
 from mcesid.logs.columns import TypedColumn, all_present, combinations
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.read.builder import EpisodeBuilder
-from mcesid.logs.read.cells import read_names, read_numbers, warn_of_lookalikes
+from mcesid.logs.read.cells import read_names
 from mcesid.logs.read.clock import find_clock
+from mcesid.logs.read.endings import read_endings, require_outcomes_of_endings
 from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.places import place_text
+from mcesid.logs.read.roles import code_uses, require_codes_of_one_column, require_distinct_roles
 from mcesid.logs.read.row_flags import RowFlag, SortedRows, has
 from mcesid.logs.read.rules import EpisodeRules, RowRoles, with_final_reward
 from mcesid.logs.read.sampling_interval import SamplingInterval, elapsed_after
 from mcesid.logs.read.shapes import check_shape
 from mcesid.logs.read.step_column import StepColumn, StepKind, read_steps, warn_of_reshuffling
+from mcesid.logs.read.suspect_values import require_distinct_spellings
 from mcesid.logs.read.table import Table
-from mcesid.logs.read.typed_columns import read_counts, read_role, read_terminated, read_truncated
+from mcesid.logs.read.typed_columns import read_counts, read_rewards, read_role, read_truncated
 from mcesid.spaces.labels import Label, identity, plain
 
 
@@ -38,7 +41,12 @@ class _RowOrder:
 
 
 def to_episodes(table: Table, keywords: Keywords) -> Episodes:
+    stated = keywords
+    keywords = keywords.with_default_columns(table)
     _require_columns(table, keywords)
+    table = replace(table, missing=keywords.missing_by_position(table))
+    require_distinct_roles(table, keywords)
+    require_codes_of_one_column(code_uses(table, keywords))
     order = _sort_rows(table, keywords)
     states = read_role(table, keywords, "state")
     actions = read_role(table, keywords, "action")
@@ -65,7 +73,8 @@ def to_episodes(table: Table, keywords: Keywords) -> Episodes:
         episode_names=episode_names,
         step=step,
     )
-    return replace(episodes, clock=clock)
+    reading = stated.reading(episodes.observations, episodes.actions, builder.by_action)
+    return replace(episodes, clock=clock, reading=reading)
 
 
 def _require_columns(table: Table, keywords: Keywords) -> None:
@@ -87,9 +96,10 @@ def _read_episodes(table: Table, keywords: Keywords) -> tuple[Ints, list[Label]]
     columns = as_list(keywords.episode)
     if not columns:
         return np.zeros(len(table.frame), dtype=np.int64), [0]
-    keys = [read_names(table, column, keywords.missing_labels) for column in columns]
+    keys = [read_names(table, column) for column in columns]
     for column, key in zip(columns, keys, strict=True):
-        warn_of_lookalikes(key, table.title(column))
+        if not keywords.is_categorical(table, column):
+            require_distinct_spellings(table.title(column), key.labels, are_ids=True)
     if len(keys) == 1:
         return keys[0].codes, keys[0].labels
     examples, episode = combinations([key.codes for key in keys])
@@ -105,7 +115,7 @@ def _sort_rows(table: Table, keywords: Keywords) -> _RowOrder:
     steps = None
     step_columns = as_list(keywords.step)
     if step_columns:
-        steps = read_steps(table, step_columns, keywords.missing_labels, keywords.step_format)
+        steps = read_steps(table, step_columns, keywords.step_format)
         is_placed &= steps.is_present
     positions = np.flatnonzero(is_placed)
     if len(positions) == 0:
@@ -153,7 +163,10 @@ def _rules_for(
     """The rules for the sorted rows, and how many steps lie between each row and the next."""
     positions = order.positions
     row_count = len(table.frame)
-    terminated = read_terminated(table, keywords)[positions]
+    is_first = np.diff(order.episode, prepend=-1) != 0
+    endings = read_endings(table, keywords).take(positions)
+    require_outcomes_of_endings(table, keywords, endings, is_first)
+    terminated = endings.terminated
     truncated = read_truncated(table, keywords)[positions]
     counts = read_counts(table, keywords)
     has_state = all_present(states, len(states[0].values))
@@ -166,7 +179,7 @@ def _rules_for(
     next_states = states if keywords.has_whole_transitions else []
     endings_by_episode = np.bincount(order.episode[terminated], minlength=len(order.episode_names))
     flags = SortedRows(
-        is_first=np.diff(order.episode, prepend=-1) != 0,
+        is_first=is_first,
         terminated=terminated,
         in_terminated_episode=(endings_by_episode > 0)[order.episode],
         truncated=truncated,
@@ -224,9 +237,10 @@ def _step_in_episode(steps_to_next: Ints, opens_episode: Bools) -> Ints:
 def _read_rewards(
     table: Table, keywords: Keywords, order: _RowOrder, roles: RowRoles
 ) -> Floats | None:
-    if keywords.reward is None:
+    reward = read_rewards(table, keywords)
+    if reward is None:
         return None
-    reward = read_numbers(table, keywords.reward, keywords.missing_labels)[order.positions]
+    reward = reward[order.positions]
     if not keywords.has_whole_transitions:
         arriving = np.flatnonzero(roles.arrives_at_end)
         reward[arriving] = with_final_reward(reward[arriving], reward[arriving + 1])

@@ -1,7 +1,7 @@
 """Which columns of a table hold what, as the user says it."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -12,11 +12,11 @@ from mcesid.base.checks import one_of
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.columns import ColumnGroup
 from mcesid.logs.read.table import Column, Table
-from mcesid.spaces.labels import Label, plain
+from mcesid.spaces.labels import Label, fold_name, plain
 
 ColumnList = Column | Sequence[Column] | None
 
-_SINGLE_COLUMN_ROLES = "reward", "logged_by", "terminated", "truncated", "outcome", "count"
+_SINGLE_COLUMN_ROLES = "reward", "logged_by", "truncated", "outcome", "count"
 _ROLES = (
     "observation",
     "action",
@@ -24,7 +24,18 @@ _ROLES = (
     "step",
     "next_observation",
     "covariates",
+    "terminated",
     *_SINGLE_COLUMN_ROLES,
+)
+_PLACING_ROLES = "episode", "step"
+_LABELLED_ROLES = (
+    "observation",
+    "next_observation",
+    "action",
+    "covariates",
+    "episode",
+    "outcome",
+    "logged_by",
 )
 
 
@@ -51,7 +62,7 @@ class Keywords:
     step: ColumnList = None
     reward: Column | None = None
     logged_by: Column | None = None
-    terminated: Column | None = None
+    terminated: ColumnList = None
     truncated: Column | None = None
     outcome: Column | None = None
     next_observation: ColumnList = None
@@ -62,7 +73,7 @@ class Keywords:
     gaps: str = "auto"
     step_format: str | None = None
     bins: Any = None
-    bin_labels: str | None = None
+    bin_labels: str = "values"
     missing: Any = ()
     state_space: Any = None
     action_space: Any = None
@@ -81,8 +92,7 @@ class Keywords:
             raise InputError("count is for tables of transitions: give next_observation too.")
         one_of(self.ending, "ending", ("auto", "state", "action"))
         one_of(self.gaps, "gaps", ("auto", "split", "join"))
-        if self.bin_labels is not None:
-            one_of(self.bin_labels, "bin_labels", ("values", "numbers"))
+        one_of(self.bin_labels, "bin_labels", ("values", "numbers"))
         for role in _SINGLE_COLUMN_ROLES:
             column = getattr(self, role)
             if not isinstance(column, Hashable):
@@ -101,13 +111,48 @@ class Keywords:
         """The columns of each role."""
         return {role: as_list(getattr(self, role)) for role in _ROLES}
 
-    @property
-    def missing_labels(self) -> list[Label]:
-        return as_list(self.missing)
+    def with_default_columns(self, table: Table) -> "Keywords":
+        """A column named `episode` or `step` takes that role, unless either has another."""
+        used = {table.locate(column) for columns in self.named().values() for column in columns}
+        unused = {
+            fold_name(title): position
+            for position, title in enumerate(table.frame.columns)
+            if position not in used
+        }
+        keywords = self
+        if self.episode is None and "episode" in unused:
+            keywords = replace(keywords, episode=table.frame.columns[unused["episode"]])
+        # Without names, steps would sort the rows of different episodes together.
+        is_one_record = not (self.marks_endings or self.truncated or self.has_whole_transitions)
+        if self.step is None and "step" in unused and (keywords.names_episodes or is_one_record):
+            keywords = replace(keywords, step=table.frame.columns[unused["step"]])
+        return keywords
+
+    def missing_by_position(self, table: Table) -> dict[int, list[Label]]:
+        """Labels that are given for no column in particular spare the episodes and the steps."""
+        named = self.named()
+        if isinstance(self.missing, Mapping):
+            positions = self._locate_among(table, self.missing, "missing", _ROLES)
+            missing = dict(zip(positions, map(as_list, self.missing.values()), strict=True))
+        elif labels := as_list(self.missing):
+            placing = {table.locate(column) for role in _PLACING_ROLES for column in named[role]}
+            used = {table.locate(column) for columns in named.values() for column in columns}
+            missing = dict.fromkeys(sorted(used - placing), labels)
+        else:
+            return {}
+        for column, following in zip(named["observation"], named["next_observation"], strict=False):
+            if table.locate(column) in missing:
+                missing.setdefault(table.locate(following), missing[table.locate(column)])
+        return missing
+
+    def settles_missing(self, table: Table, column: Column) -> bool:
+        """Whether the user has said what means no value in this very column."""
+        is_by_column = isinstance(self.missing, Mapping)
+        return is_by_column and table.locate(column) in self.missing_by_position(table)
 
     @property
     def marks_endings(self) -> bool:
-        return self.terminated is not None or self.outcome is not None
+        return bool(as_list(self.terminated)) or self.outcome is not None
 
     @property
     def names_episodes(self) -> bool:
@@ -135,8 +180,10 @@ class Keywords:
         return positions
 
     def categorical_positions(self, table: Table) -> list[int]:
-        roles = "observation", "next_observation", "action", "covariates"
-        return self._locate_among(table, as_list(self.categorical), "categorical", roles)
+        return self._locate_among(table, as_list(self.categorical), "categorical", _LABELLED_ROLES)
+
+    def is_categorical(self, table: Table, column: Column) -> bool:
+        return table.locate(column) in self.categorical_positions(table)
 
     def bins_by_position(self, table: Table) -> dict[int, Any]:
         if self.bins is None:
@@ -155,14 +202,28 @@ class Keywords:
         named = {role: list(map(_built_in, columns)) for role, columns in named.items()}
         keywords = {role: unlisted(columns) for role, columns in named.items() if columns}
         for option in ("gaps", "step_format", "bin_labels"):
-            if getattr(self, option) not in (None, "auto"):
+            if getattr(self, option) != getattr(Keywords, option):
                 keywords[option] = getattr(self, option)
         if self.marks_endings:
             keywords["ending"] = "action" if by_action else "state"
         edges = _bin_edges(named["observation"], states) | _bin_edges(named["action"], actions)
         keywords["bins"] = edges or None
-        keywords["missing"] = [plain(label) for label in self.missing_labels]
+        keywords["missing"] = _plain_labels(self.missing)
+        if isinstance(self.missing, Mapping):
+            keywords["missing"] = {
+                _built_in(column): _plain_labels(labels) for column, labels in self.missing.items()
+            }
+        # An empty list keeps a column of that name from taking the role.
+        keywords |= {role: [] for role in _PLACING_ROLES if _is_declined(getattr(self, role))}
         return keywords
+
+
+def _is_declined(columns: ColumnList) -> bool:
+    return columns is not None and not as_list(columns)
+
+
+def _plain_labels(labels: Any) -> list[Label]:
+    return list(map(plain, as_list(labels)))
 
 
 def _built_in(column: Any) -> Column:

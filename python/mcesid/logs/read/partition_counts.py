@@ -15,6 +15,7 @@ from mcesid.base.arrays import Ints, totals
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.columns import MOST_KEYS
 from mcesid.logs.read.cells import has_ordered_categories
+from mcesid.logs.read.roles import CodeUse
 from mcesid.logs.read.step_column import StepKind
 from mcesid.spaces.labels import Label
 
@@ -34,6 +35,7 @@ class PartitionCounts:
     patterns: pd.DataFrame  # a row a pattern
     intervals: pd.DataFrame  # a row for each distinct interval between steps
     step_kinds: frozenset[StepKind]
+    code_uses: frozenset[CodeUse]
 
 
 def add_counts(parts: Sequence[PartitionCounts]) -> PartitionCounts:
@@ -41,6 +43,7 @@ def add_counts(parts: Sequence[PartitionCounts]) -> PartitionCounts:
         patterns=_sum_equal_rows([part.patterns for part in parts]),
         intervals=_sum_equal_rows([part.intervals for part in parts]),
         step_kinds=frozenset().union(*(part.step_kinds for part in parts)),
+        code_uses=frozenset().union(*(part.code_uses for part in parts)),
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mcesid.base.arrays import AnyArray, Ints, segment_ids, starts_of
-from mcesid.base.errors import InputError, warn
+from mcesid.base.errors import InputError
 from mcesid.logs.read.keywords import unlisted
 from mcesid.logs.read.table import Table
 
@@ -68,10 +68,10 @@ def _is_single_episode(observations: Any, actions: Any) -> bool:
     if actions is not None:
         return len(actions) == rows - 1
     if 1 < columns <= _FEW_CHANNELS and rows > 1 and observations.dtype.kind == "f":
-        warn(
-            f"observations has the shape {observations.shape}, and is read as {rows:,} episodes of "
-            f"{columns} numbers. If that is right, pass observations[..., None]. If it is one "
-            f"record of {columns} channels, pass [observations]."
+        raise InputError(
+            f"observations has the shape {observations.shape}. If that is {rows:,} episodes of "
+            f"{columns} numbers, pass observations[..., None]. If it is one record of {columns} "
+            "channels, pass [observations]."
         )
     return bool(columns == 1)
 

@@ -4,13 +4,14 @@ import re
 
 import pandas as pd
 
-from mcesid.base.errors import InputError, listing, warn
+from mcesid.base.errors import InputError, listing
 from mcesid.logs.columns import TypedColumn
 from mcesid.logs.read.keywords import Keywords
 from mcesid.logs.read.table import Table
 from mcesid.spaces.labels import Label, identity, plain
 
 _REMEDY = "Reshape it to a row a step: docs/logs.md has the lines of pandas, under Other shapes."
+_OTHERWISE = "If each row is a step, name what orders them in step=, or say step=[]."
 _NUMBERED_TITLE = re.compile(r"(?P<prefix>\D*)(?P<number>\d+)")
 _ARROW_BETWEEN_LABELS = re.compile(r"\w ?-?> ?[^\W\d]")
 _YEARS = range(1800, 2200)
@@ -27,14 +28,15 @@ def check_shape(table: Table, keywords: Keywords, states: list[TypedColumn]) -> 
     labels = states[0].axis.labels if len(states) == 1 and states[0].axis else ()
     path_count = sum(map(_is_path, labels))
     if 2 * path_count > len(labels):
-        warn(
-            f"Column {states[0].name!r} seems to hold whole paths, such as {labels[0]!r}. {_REMEDY}"
+        raise InputError(
+            f"Column {states[0].name!r} seems to hold whole paths, such as {labels[0]!r}. "
+            f"{_REMEDY} {_OTHERWISE}"
         )
     titles = [column.name for column in states]
     if _is_wide(table, titles):
-        warn(
+        raise InputError(
             "The table seems to be wide, with a row an episode and a column a step "
-            f"({listing(titles, 3)}). {_REMEDY} If it is not, give step=."
+            f"({listing(titles, 3)}). {_REMEDY} {_OTHERWISE}"
         )
 
 

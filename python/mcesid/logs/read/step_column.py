@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
@@ -22,7 +21,6 @@ from mcesid.logs.read.cells import (
     parse_numbers,
 )
 from mcesid.logs.read.table import Column, Table
-from mcesid.spaces.labels import Label
 
 NANOSECONDS_A_DAY = 86_400 * 10**9
 _NUMBERED_LABEL = r"^(?P<prefix>[^\W\d]+[ _-]?)(?P<number>\d+)$"  # such as V1, or "wave 2"
@@ -99,25 +97,21 @@ class StepColumn:
         return np.where(self.is_present, self.values / scale, np.nan)
 
 
-def read_steps(
-    table: Table, columns: list[Column], missing: Collection[Label], step_format: str | None
-) -> StepColumn:
+def read_steps(table: Table, columns: list[Column], step_format: str | None) -> StepColumn:
     """Several columns sort in turn, unless a format reads them together as a time."""
     if step_format is not None:
-        return _read_formatted(table, columns, missing, step_format)
-    parts = [_read_column(table, column, missing) for column in columns]
+        return _read_formatted(table, columns, step_format)
+    parts = [_read_column(table, column) for column in columns]
     if len(parts) == 1:
         return parts[0]
     _, ranks = combinations([np.where(part.is_present, part.ranks(), -1) for part in parts])
     return StepColumn(ranks, ranks >= 0, StepKind.TIME)
 
 
-def _distinct_texts(
-    table: Table, column: Column, missing: Collection[Label]
-) -> tuple[Ints, "pd.Series[Any]"]:
+def _distinct_texts(table: Table, column: Column) -> tuple[Ints, "pd.Series[Any]"]:
     """Codes into the distinct cells as they were typed, of which the last is no value."""
     as_typed = replace(table, delimiter=None)
-    codes, values = distinct_cells(as_typed, column, missing, is_numeric=True)
+    codes, values = distinct_cells(as_typed, column, is_numeric=True)
     texts = [None if value is None else str(value).strip() for value in [*values, None]]
     return codes, pd.Series(texts, dtype="string")
 
@@ -136,14 +130,12 @@ def _is_unparsed(texts: "pd.Series[Any]", times: "pd.Series[Any]") -> Bools:
     return (texts.notna() & times.isna()).to_numpy()
 
 
-def _read_formatted(
-    table: Table, columns: list[Column], missing: Collection[Label], step_format: str
-) -> StepColumn:
+def _read_formatted(table: Table, columns: list[Column], step_format: str) -> StepColumn:
     if len(columns) == 1 and table.column(columns[0]).dtype.kind == "M":
         return StepColumn.of_times(table.column(columns[0]))
-    codes, texts = _distinct_texts(table, columns[0], missing)
+    codes, texts = _distinct_texts(table, columns[0])
     for column in columns[1:]:
-        next_codes, next_texts = _distinct_texts(table, column, missing)
+        next_codes, next_texts = _distinct_texts(table, column)
         texts = pd.Series(texts.take(codes).array + " " + next_texts.take(next_codes).array)
         codes = np.arange(len(texts))
     try:
@@ -157,7 +149,7 @@ def _read_formatted(
     return StepColumn.of_times(times).take(codes)
 
 
-def _read_column(table: Table, column: Column, missing: Collection[Label]) -> StepColumn:
+def _read_column(table: Table, column: Column) -> StepColumn:
     series = table.column(column)
     if isinstance(series.dtype, pd.PeriodDtype):
         return StepColumn.of_times(series.dt.start_time)
@@ -169,9 +161,9 @@ def _read_column(table: Table, column: Column, missing: Collection[Label]) -> St
         if not are_rising_numbers:
             codes = series.cat.codes.to_numpy(np.int64)
             return StepColumn(codes, codes >= 0, StepKind.COUNT)
-    if series.dtype.kind in "iu" and not missing:
+    if series.dtype.kind in "iu" and not table.missing_in(column):
         return StepColumn.of_integers(series)
-    numbers, is_bad = parse_numbers(table, column, missing)
+    numbers, is_bad = parse_numbers(table, column)
     if not is_bad.any():
         if table.delimiter and np.nanmax(np.abs(numbers), initial=0) >= EXACT_INTEGER_LIMIT:
             with suppress(ValueError, OverflowError):  # not all are integers
@@ -180,12 +172,12 @@ def _read_column(table: Table, column: Column, missing: Collection[Label]) -> St
     are_mostly_numbers = 2 * np.count_nonzero(~np.isnan(numbers)) > len(numbers)
     if are_mostly_numbers:
         raise bad_cell_error(table, column, is_bad, "a finite number")
-    return _read_text(table, column, missing)
+    return _read_text(table, column)
 
 
-def _read_text(table: Table, column: Column, missing: Collection[Label]) -> StepColumn:
+def _read_text(table: Table, column: Column) -> StepColumn:
     """ISO times, labels that differ only in a number, or dates that sort alike either way."""
-    codes, texts = _distinct_texts(table, column, missing)
+    codes, texts = _distinct_texts(table, column)
     iso_times = _parse_times(texts, "ISO8601")
     if not _is_unparsed(texts, iso_times).any():
         return StepColumn.of_times(iso_times).take(codes)

@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from mcesid.logs.read.matlab import read_matlab
 from mcesid.logs.read.parquet import ParquetDataset, ParquetSource, is_parquet, to_frame
 from mcesid.logs.read.text import parse_cells, read_text, require_aligned
 from mcesid.logs.read.text_layout import SPACES, find_layout
-from mcesid.spaces.labels import fold_name
+from mcesid.spaces.labels import Label, fold_name
 
 Column = str | int
 """A column of a table, by its name or by its position from 0."""
@@ -39,6 +39,8 @@ class Table:
     frame: pd.DataFrame
     delimiter: str | None = None  # set when the cells are text from a file
     decimal: str | None = None
+    # By position: the labels that mean no value.
+    missing: Mapping[int, Sequence[Label]] = field(default_factory=dict)
 
     @classmethod
     def from_frame(cls, frame: Any) -> "Table":
@@ -90,6 +92,9 @@ class Table:
     def column(self, column: Column) -> "pd.Series[Any]":
         return self.frame.iloc[:, self.locate(column)]
 
+    def missing_in(self, column: Column) -> Sequence[Label]:
+        return self.missing.get(self.locate(column), ())
+
     def title(self, column: Column) -> str:
         name = self.column(column).name
         return f"column {name}" if isinstance(name, Integral) else str(name)
@@ -97,7 +102,8 @@ class Table:
     def stacked(self, columns: Sequence[Column]) -> "Table":
         """Several columns end to end, under the first one's name."""
         parts = [self.column(column) for column in columns]
-        return replace(self, frame=pd.concat(parts).to_frame(str(parts[0].name)))
+        frame = pd.concat(parts).to_frame(str(parts[0].name))
+        return replace(self, frame=frame, missing={0: self.missing_in(columns[0])})
 
 
 def _as_position(column: Column) -> int | None:

@@ -56,13 +56,11 @@ class DiscreteForecast(Forecast[ForwardPass]):
         """The probability of each level of one column of the state, with a row a step.
 
         Args:
-            column: Its name or position. Bins are headed by their edges, unless the logs were read
-                with `bin_labels`.
+            column: Its name or position. A bin is headed by its label.
         """
         states = self._outlook.data.states
         axis, levels = states.levels(states.axis_named(column))
-        is_unlabelled = axis.edges is not None and axis.bin_labels is None
-        labels = list(map(axis.text, range(len(axis))) if is_unlabelled else axis.labels)
+        labels = list(axis.labels)
         table = _marginal(self._outlook, levels, len(axis))
         return pd.DataFrame(table, columns=pd.Index(labels, tupleize_cols=False)).rename_axis(
             "step"

@@ -32,5 +32,5 @@ def is_planned_on(policy: Any, counts: TransitionCounts) -> bool:
     table, _ = open_table(policy, "policy")
     if "times_logged" not in table.frame:
         return False
-    times_logged = read_readings(table, "times_logged", ())
+    times_logged = read_readings(table, "times_logged")
     return times_logged is not None and bool(np.isin(times_logged, counts.visits).all())

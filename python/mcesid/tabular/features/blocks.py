@@ -285,7 +285,6 @@ def _tabulate(
     """A function's columns, over only as many transitions as its arguments tell apart."""
     grid = Grid.of_spaces(context.states, context.actions)
     function = RowFunction(values, grid, "A feature's function", labels=3)
-    grid.warn_of_bin_numbers(function, grid.sample())
     while True:
         kind, keys, batch = _transitions_told_apart(function, grid, context.support)
         columns_read = len(function.columns_read)
