@@ -34,7 +34,7 @@ def fleet_rows(rng):
         {
             "unit": row,
             "month": month + (month > 5),
-            "date": [f"{11 - step:02}.2020" for step in month],
+            "stamp": [f"{11 - step:02}.2020" for step in month],
             "wear": wear,
             "later": np.roll(wear, -1),
             "work": np.where(is_fixed, "fix", "run"),
@@ -116,11 +116,11 @@ def check_fit(answer, line, flags, model):
         ("--outcome how", {"outcome": "how"}),
         ("--terminated done --ending state", {"terminated": "done", "ending": "state"}),
         ("--step month --gaps split", {"step": "month", "gaps": "split"}),
-        ("--step date --step-format %m.%Y", {"step": "date", "step_format": "%m.%Y"}),
+        ("--step stamp --step-format %m.%Y", {"step": "stamp", "step_format": "%m.%Y"}),
         ("--missing 4", {"missing": [4]}),
         ("--state-space 7", {"state_space": 7}),
         ("--action-space run fix sell", {"action_space": ["run", "fix", "sell"]}),
-        ("--bins 0,2,5 --bin-labels values", {"bins": [0, 2, 5], "bin_labels": "values"}),
+        ("--bins 0,2,5 --bin-labels numbers", {"bins": [0, 2, 5], "bin_labels": "numbers"}),
     ],
     ids=str,
 )

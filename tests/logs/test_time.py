@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import mcesid
+from everyday import PUMP_COLUMNS, at_random, pump_logs, pumps
 from helpers import INPUTS, facts, transitions, transitions_of, written
 from mcesid import InputError, Logs, McesidWarning
 from mcesid.logs.segments import Clock
@@ -22,9 +23,8 @@ def months(name, **options):
     ("name", "pattern"), [("named", "%b-%y"), ("dotted", "%m.%Y"), ("packed", "%Y%m")]
 )
 def test_months_in_another_format_name_step_format(name, pattern, tmp_path):
-    with pytest.warns(McesidWarning) as warned:
+    with pytest.raises(InputError, match="step_format="):
         months(name)
-    assert "step_format=" in str(warned[0].message)
     assert facts(months(name, step_format=pattern)) == facts(months("clean"))
     frame = pd.read_csv(INPUTS / f"months_{name}.csv", dtype={"m": str})
     reduced = mcesid.reduce_logs(written(frame, tmp_path, 5), **MONTHS, step_format=pattern)
@@ -47,38 +47,32 @@ def test_months_of_unequal_seconds_have_a_period():
         ("dropout", {"step": "time", "observation": ["level", "flow"], "action": "valve"}),
     ],
 )
-def test_a_gap_in_times_is_counted_and_can_be_split(name, columns):
+def test_regular_times_split_where_some_are_missing(name, columns):
     read = partial(mcesid.read_logs, INPUTS / f"{name}.csv", **columns)
-    joined = read(gaps="join")
-    split = read(gaps="split")
-    gaps = joined.n_transitions - split.n_transitions
-    with pytest.warns(
-        McesidWarning, match=f' {gaps} gaps? in.*follows.*step .*gaps="split"'
-    ) as warned:
-        assert read().n_transitions == joined.n_transitions
-    assert (len(warned), gaps > 0) == (1, True)
+    assert read().n_transitions == read(gaps="split").n_transitions
+    assert read().n_transitions < read(gaps="join").n_transitions
 
 
 @pytest.mark.parametrize(("name", "step"), [("waves", "year"), ("waves_dates", "date")])
-def test_uneven_waves_are_all_kept(name, step):
+def test_uneven_waves_are_refused_until_they_are_joined(name, step):
     frame = pd.read_csv(INPUTS / f"{name}.csv")
     columns = MONTHS | {"step": step}
-    with pytest.warns(McesidWarning, match="uneven.*counts visits and not time"):
-        logs = mcesid.read_logs(INPUTS / f"{name}.csv", **columns)
+    with pytest.raises(InputError, match=r'uneven.*first after episode.*gaps="join"'):
+        mcesid.read_logs(INPUTS / f"{name}.csv", **columns)
+    logs = mcesid.read_logs(INPUTS / f"{name}.csv", **columns, gaps="join")
     assert logs.n_transitions == len(frame) - frame.id.nunique()
     assert facts(Logs.from_frame(frame, gaps="split", **columns)) == facts(logs)
 
 
 def test_whole_numbers_can_be_joined_across_a_gap():
     frame = {"t": [0, 2, 4, 10, 12], "s": range(5)}
-    with pytest.warns(McesidWarning, match="split at 1 gap.*step 4.*usual step is 2"):
-        assert Logs.from_frame(frame, observation="s", step="t").to_frame().step.tolist() == [
-            0,
-            1,
-            2,
-            5,
-            6,
-        ]
+    assert Logs.from_frame(frame, observation="s", step="t").to_frame().step.tolist() == [
+        0,
+        1,
+        2,
+        5,
+        6,
+    ]
     assert Logs.from_frame(frame, observation="s", step="t", gaps="join").n_transitions == 4
 
 
@@ -88,9 +82,13 @@ def test_a_clock_that_jitters_draws_no_warning(rng):
 
 
 def test_tied_times_keep_the_files_order():
-    with pytest.warns(McesidWarning) as warned:
-        logs = mcesid.read_logs(INPUTS / "ties.csv", episode="id", step="time", observation="state")
-    assert "2 rows have the same time as the next, the first in episode 1" in str(warned[0].message)
+    ties = pd.read_csv(INPUTS / "ties.csv")
+    columns = {"episode": "id", "step": "time", "observation": "state"}
+    with pytest.raises(InputError, match="uneven"):
+        Logs.from_frame(ties, **columns)
+    with pytest.raises(InputError, match=r"same time.*not in order"):
+        Logs.from_frame(ties.iloc[::-1], **columns, gaps="join")
+    logs = Logs.from_frame(ties, **columns, gaps="join")
     assert set(transitions(logs)) == {("opened", 0, "assigned"), ("assigned", 0, "closed")}
 
 
@@ -237,8 +235,68 @@ def test_an_empty_count_is_named_and_leaves_the_period_alone(empty_row, by_parts
     read = mcesid.reduce_logs if by_parts else Logs.from_frame
     with pytest.warns(McesidWarning) as warned:
         logs = read(source, **MONTHS, next_observation="to", count="n")
-    of_gaps, of_cells = (str(warning.message) for warning in warned)
-    assert "split at 1 gap in" in of_gaps
-    assert "The usual step is 1." in of_gaps
+    (of_cells,) = (str(warning.message) for warning in warned)
     assert f"1 empty cell, the first in column 'n' of episode 0, step {empty_row}" in of_cells
     assert logs.n_transitions == 6
+
+
+CALENDARS = {
+    "dates": ("MS", lambda dates: {"date": dates}),
+    "year and month": ("MS", lambda dates: {"year": dates.year, "month": dates.month}),
+    "year and quarter": ("QS", lambda dates: {"year": dates.year, "quarter": dates.quarter}),
+    "year and week": ("W-MON", lambda dates: dates.isocalendar().iloc[:, :2].to_dict("list")),
+    "year, month and day": ("D", lambda dates: {"y": dates.year, "m": dates.month, "d": dates.day}),
+    "business days": ("B", lambda dates: {"date": dates}),
+}
+
+
+@pytest.mark.parametrize("calendar", CALENDARS)
+@pytest.mark.parametrize("missing_share", [0, 0.3])
+def test_a_calendar_splits_only_where_rows_are_missing(rng, tmp_path, calendar, missing_share):
+    table = pumps(rng, 30, 20)
+    table = table[~at_random(rng, table, missing_share)]
+    frequency, columns_of = CALENDARS[calendar]
+    steps = columns_of(pd.date_range("2020-12-21", periods=20, freq=frequency)[table.week])
+    dated = table.drop(columns="week").assign(**steps)
+    expected = pump_logs(table)
+    logs = pump_logs(dated, step=list(steps))
+    assert logs.to_frame().equals(expected.to_frame())
+    keywords = PUMP_COLUMNS | {"step": list(steps), "reward": "cost"}
+    assert facts(mcesid.reduce_logs(written(dated, tmp_path, 4), **keywords)) == facts(expected)
+
+
+def test_other_step_columns_must_run_in_whole_cycles(rng):
+    table = pumps(rng, 5, 12)
+    shifts = table.assign(day=table.week // 3, hour=8 * (table.week % 3))
+    assert facts(pump_logs(shifts, step=["day", "hour"])) == facts(pump_logs(table))
+    with pytest.raises(InputError, match="gaps="):
+        pump_logs(shifts.drop(3), step=["day", "hour"])
+    split = pump_logs(shifts.drop(3), step=["day", "hour"], gaps="split")
+    assert facts(split) == facts(pump_logs(table.drop(3)))
+
+
+def test_visits_on_random_days_are_uneven(rng):
+    frame = {"day": rng.geometric(0.05, 500).cumsum(), "s": rng.integers(3, size=500)}
+    with pytest.raises(InputError, match="uneven"):
+        Logs.from_frame(frame, observation="s", step="day")
+
+
+def test_a_rare_glitch_of_a_clock_is_a_step():
+    times = np.arange(500) * 0.5
+    times[[100, 300]] -= 0.5, 0.2
+    frame = {"t": times, "s": np.arange(500) % 3}
+    assert Logs.from_frame(frame, observation="s", step="t").n_transitions == 498
+
+
+@pytest.mark.parametrize("title", ["week", "Date"])
+def test_rows_that_come_newest_first_are_refused(rng, tmp_path, title):
+    table = pumps(rng, 10).iloc[::-1]
+    if title == "Date":
+        table["Date"] = pd.date_range("2020-01-01", periods=20).astype(str)[table.pop("week")]
+    with pytest.raises(InputError, match=f"'{title}' runs backward.*step="):
+        pump_logs(table, step=None)
+    with pytest.raises(InputError, match="runs backward"):
+        mcesid.reduce_logs(written(table, tmp_path, 2), episode="pump", observation="scale")
+    assert (
+        pump_logs(table, step=[]).n_transitions == pump_logs(table[::-1], step=None).n_transitions
+    )

@@ -73,7 +73,7 @@ def read_logs(
         covariates: Columns that a model is told and does not predict.
         categorical: Columns whose cells are names. They are taken as typed, with no order.
         gaps: "split" or "join" at a gap in `step` of over one and a half periods. "auto" splits
-            at gaps in whole numbers, joins the others, and warns of both.
+            regular steps where some are missing, and refuses uneven ones.
         step_format: A `strptime` format for the steps, such as "%m.%Y".
         bins: A count of equal bins or their edges, for all observation columns or as a mapping
             from column. The outer bins are open-ended.

@@ -27,10 +27,10 @@ from mcesid.logs.read.partition_counts import (
 )
 from mcesid.logs.read.partitions import Partitions, partitions_of
 from mcesid.logs.read.places import place_text
-from mcesid.logs.read.roles import require_codes_of_one_column, require_distinct_roles
+from mcesid.logs.read.roles import require_codes_of_one_column, require_distinct_roles, unused_times
 from mcesid.logs.read.row_flags import RowFlag, has
 from mcesid.logs.read.rules import EpisodeRules, RowRoles
-from mcesid.logs.read.sampling_interval import SamplingInterval
+from mcesid.logs.read.sampling_interval import Intervals, SamplingInterval
 from mcesid.logs.read.table import Table
 from mcesid.logs.read.typed_columns import read_role
 from mcesid.logs.segments import Clock
@@ -62,15 +62,16 @@ def _require_reducible(keywords: Keywords) -> None:
             "Rows with covariates do not reduce to counts. List them in observation=, or use "
             "read_logs."
         )
-    are_steps_ranks = len(as_list(keywords.step)) > 1 and keywords.step_format is None
-    if are_steps_ranks and keywords.gaps == "split":
-        raise InputError("Gaps in several step columns cannot be measured. Give step_format=.")
 
 
 def _select_columns(keywords: Keywords, header: Table) -> tuple[list[int], Keywords]:
     """The columns that are needed, the episode's first, and the keywords that name them there."""
     named = {role: list(map(header.locate, columns)) for role, columns in keywords.named().items()}
-    selected = list(dict.fromkeys(itertools.chain(named["episode"], *named.values())))
+    selected = list(
+        dict.fromkeys(
+            itertools.chain(named["episode"], *named.values(), unused_times(header, keywords))
+        )
+    )
     edges = {}
     for position, bins in keywords.bins_by_position(header).items():
         title = header.title(position)
@@ -188,11 +189,16 @@ def _as_transitions(patterns: pd.DataFrame, counter: PartitionCounter) -> tuple[
     return Table(patterns[names].set_axis(titles, axis=1)), keywords
 
 
+def _intervals_in(counted: pd.DataFrame) -> Intervals:
+    weekdays = counted["weekday"].to_numpy() if "weekday" in counted else None
+    return Intervals(counted["elapsed"].to_numpy(), weekdays)
+
+
 def _precedes_gap(counts: PartitionCounts, keywords: Keywords) -> Bools:
     """For each pattern, whether a gap that splits the episode follows it."""
     if counts.step_kinds:
         sampling = SamplingInterval.of(
-            elapsed=counts.intervals["elapsed"].to_numpy(),
+            intervals=_intervals_in(counts.intervals),
             counts=counts.intervals["count"].to_numpy(),
             # Whole numbers in one batch and fractions in another are times.
             kind=max(counts.step_kinds),
@@ -200,7 +206,7 @@ def _precedes_gap(counts: PartitionCounts, keywords: Keywords) -> Bools:
             describe_row=partial(_describe_example, counts.intervals),
         )
         if sampling.splits:
-            return sampling.steps_in(counts.patterns["elapsed"].to_numpy()) > 1
+            return sampling.steps_in(_intervals_in(counts.patterns)) > 1
     return np.zeros(len(counts.patterns), dtype=bool)
 
 

@@ -20,11 +20,11 @@ from mcesid.logs.read.partition_counts import (
     concatenate,
     group_rows,
 )
-from mcesid.logs.read.roles import code_uses
+from mcesid.logs.read.roles import code_uses, require_time_order
 from mcesid.logs.read.row_flags import RowFlag, SortedRows, has
 from mcesid.logs.read.rules import with_final_reward
-from mcesid.logs.read.sampling_interval import elapsed_after, splits_at_gaps
-from mcesid.logs.read.step_column import StepColumn, StepKind, read_steps
+from mcesid.logs.read.sampling_interval import Intervals
+from mcesid.logs.read.step_column import StepColumn, StepKind, read_steps, require_unpacked_dates
 from mcesid.logs.read.table import Column, Table
 from mcesid.logs.read.typed_columns import (
     read_counts,
@@ -146,6 +146,13 @@ class PartitionCounter:
                 f"Partitions must agree on the dates in column {self.titles[columns[0]]!r}. Give "
                 "their format as step_format=."
             )
+        if steps.kind == StepKind.ORDER and self.keywords.gaps != "join":
+            raise InputError(
+                "Gaps in these step columns cannot be measured by parts. Give step_format=, or say "
+                'gaps="join" (--gaps) to count each row as a step.'
+            )
+        if self.keywords.gaps == "auto":
+            require_unpacked_dates(steps, self.titles[columns[0]])
         return steps
 
     def _read_role(self, table: Table, role: str) -> list[_CodedColumn]:
@@ -188,6 +195,7 @@ class PartitionCounter:
         else:
             _, episode = group_rows([key.codes for key in episode_keys])
         steps = self._read_steps(table)
+        require_time_order(table, self.keywords, episode)
         if not _is_sorted(episode, steps):
             order = np.lexsort([episode] if steps is None else [steps.values, episode])
             table = self._table(table.frame.take(order))
@@ -220,11 +228,11 @@ class PartitionCounter:
         intervals = pd.DataFrame({"elapsed": [], "count": []})
         step_kinds = set()
         if batch.steps is not None:
-            interval_key = self._elapsed(batch.steps, flags), rows
-            intervals = self._group(table, {"elapsed": interval_key}, sums, rows)
+            after = Intervals.after(batch.steps, flags, self.keywords)
+            intervals = self._group(table, _interval_keys(after, rows), sums, rows)
             step_kinds.add(batch.steps.kind)
-            if splits_at_gaps(batch.steps.kind, self.keywords):
-                keys["elapsed"] = interval_key
+            if self.keywords.gaps != "join":
+                keys |= _interval_keys(after, rows, only_weekends=True)
         rewards = read_rewards(table, self.keywords)
         if rewards is not None:
             final_rewards = with_final_reward(rewards[rows], rewards[successors])
@@ -262,12 +270,6 @@ class PartitionCounter:
             has_action=all_coded([column.codes for column in columns["action"]], len(terminated)),
             counts=counts,
         )
-
-    def _elapsed(self, steps: StepColumn, flags: AnyArray) -> _CodedColumn:
-        elapsed = elapsed_after(steps, flags, self.keywords)
-        if len(as_list(self.keywords.step)) > 1 and self.keywords.step_format is None:
-            elapsed = np.sign(elapsed)  # ranks within one batch show only the order
-        return _CodedColumn(pd.factorize(elapsed)[0], elapsed)
 
     def _group(
         self, table: Table, keys: dict[str, _GroupKey], sums: dict[str, Floats], rows: Ints
@@ -339,6 +341,19 @@ def _pattern_keys(
     flag_column = _CodedColumn(flags, flags)
     keys["flags"] = flag_column, rows
     keys["next flags"] = flag_column, successors
+    return keys
+
+
+def _interval_keys(
+    intervals: Intervals, rows: Ints, only_weekends: bool = False
+) -> dict[str, _GroupKey]:
+    """With `only_weekends`, the weekday is kept only where closed days could lie in an interval."""
+    elapsed, weekdays = intervals.elapsed, intervals.weekdays
+    keys = {"elapsed": (_CodedColumn(pd.factorize(elapsed)[0], elapsed), rows)}
+    if weekdays is not None:
+        if only_weekends:
+            weekdays = weekdays * ((elapsed > 1) & (elapsed < 7))
+        keys["weekday"] = _CodedColumn(weekdays, weekdays), rows
     return keys
 
 

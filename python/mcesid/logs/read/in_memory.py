@@ -17,12 +17,24 @@ from mcesid.logs.read.clock import find_clock
 from mcesid.logs.read.endings import read_endings, require_outcomes_of_endings
 from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.places import place_text
-from mcesid.logs.read.roles import code_uses, require_codes_of_one_column, require_distinct_roles
+from mcesid.logs.read.roles import (
+    code_uses,
+    require_codes_of_one_column,
+    require_distinct_roles,
+    require_time_order,
+)
 from mcesid.logs.read.row_flags import RowFlag, SortedRows, has
 from mcesid.logs.read.rules import EpisodeRules, RowRoles, with_final_reward
-from mcesid.logs.read.sampling_interval import SamplingInterval, elapsed_after
+from mcesid.logs.read.sampling_interval import Intervals, SamplingInterval
 from mcesid.logs.read.shapes import check_shape
-from mcesid.logs.read.step_column import StepColumn, StepKind, read_steps, warn_of_reshuffling
+from mcesid.logs.read.step_column import (
+    StepColumn,
+    StepKind,
+    read_steps,
+    require_no_reshuffling,
+    require_ordered_ties,
+    require_unpacked_dates,
+)
 from mcesid.logs.read.suspect_values import require_distinct_spellings
 from mcesid.logs.read.table import Table
 from mcesid.logs.read.typed_columns import read_counts, read_rewards, read_role, read_truncated
@@ -117,6 +129,9 @@ def _sort_rows(table: Table, keywords: Keywords) -> _RowOrder:
     if step_columns:
         steps = read_steps(table, step_columns, keywords.step_format)
         is_placed &= steps.is_present
+        if keywords.gaps == "auto":
+            require_unpacked_dates(steps, table.title(step_columns[0]))
+    require_time_order(table, keywords, episode)
     positions = np.flatnonzero(is_placed)
     if len(positions) == 0:
         raise InputError("No row has both an episode and a step. Check those two columns.")
@@ -127,10 +142,11 @@ def _sort_rows(table: Table, keywords: Keywords) -> _RowOrder:
         steps = steps.take(positions)
         if steps.goes_back(episode):
             if steps.is_guessed:
-                warn_of_reshuffling(steps, episode, table.title(step_columns[0]))
+                require_no_reshuffling(steps, episode, table.title(step_columns[0]))
             by_step = np.lexsort((steps.values, episode))
             positions = positions[by_step]
             steps = steps.take(by_step)
+            require_ordered_ties(steps, episode, table.title(step_columns[0]))
 
     precedes_unplaced = np.zeros(len(positions), dtype=bool)
     if unplaced_count := len(is_placed) - len(positions):
@@ -198,9 +214,9 @@ def _rules_for(
     if order.steps is None:
         steps_to_next = np.ones(len(positions), dtype=np.int64)
     else:
-        elapsed = elapsed_after(order.steps, flags, keywords)
-        sampling = SamplingInterval.of(elapsed, counts, order.steps.kind, keywords, describe_row)
-        steps_to_next = sampling.steps_in(elapsed)
+        intervals = Intervals.after(order.steps, flags, keywords)
+        sampling = SamplingInterval.of(intervals, counts, order.steps.kind, keywords, describe_row)
+        steps_to_next = sampling.steps_in(intervals)
     steps_to_next += order.precedes_unplaced
     rules = EpisodeRules(
         keywords=keywords,

@@ -111,9 +111,12 @@ class Keywords:
         """The columns of each role."""
         return {role: as_list(getattr(self, role)) for role in _ROLES}
 
+    def used_positions(self, table: Table) -> set[int]:
+        return {table.locate(column) for columns in self.named().values() for column in columns}
+
     def with_default_columns(self, table: Table) -> "Keywords":
         """A column named `episode` or `step` takes that role, unless either has another."""
-        used = {table.locate(column) for columns in self.named().values() for column in columns}
+        used = self.used_positions(table)
         unused = {
             fold_name(title): position
             for position, title in enumerate(table.frame.columns)
@@ -136,8 +139,7 @@ class Keywords:
             missing = dict(zip(positions, map(as_list, self.missing.values()), strict=True))
         elif labels := as_list(self.missing):
             placing = {table.locate(column) for role in _PLACING_ROLES for column in named[role]}
-            used = {table.locate(column) for columns in named.values() for column in columns}
-            missing = dict.fromkeys(sorted(used - placing), labels)
+            missing = dict.fromkeys(sorted(self.used_positions(table) - placing), labels)
         else:
             return {}
         for column, following in zip(named["observation"], named["next_observation"], strict=False):

@@ -6,17 +6,22 @@ import numpy as np
 import pandas as pd
 
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
-from mcesid.base.errors import InputError, warn
+from mcesid.base.errors import InputError
 from mcesid.base.wording import counted
 from mcesid.logs.read.keywords import Keywords
 from mcesid.logs.read.places import DescribeRow
 from mcesid.logs.read.row_flags import RowFlag, has
-from mcesid.logs.read.step_column import NANOSECONDS_A_DAY, StepColumn, StepKind
+from mcesid.logs.read.step_column import NANOSECONDS_A_DAY, THURSDAY, StepColumn, StepKind
 
 # As multiples of the period, with room for the rounding of the intervals.
 _LONGEST_STEP = 1.5 * 1.01
-_SHORTEST_EVEN_STEP = 0.8
-_LONGEST_EVEN_STEP = 1.25
+_JITTER = 0.25
+_OUTAGE = 2.5  # a longer gap need not be a whole number of periods
+
+# Steps are regular if at least this share take one period, and at most this share lie between.
+_LEAST_SHARE_OF_SINGLE_STEPS = 1 / 3
+_MOST_SHARE_OF_UNEVEN_STEPS = 0.01
+_MOST_CLOSED_DAYS = 2
 
 _SIGNIFICANT_DIGITS = 3
 _DAYS_A_MONTH = 365.2425 / 12
@@ -24,21 +29,30 @@ _DAYS_THAT_MONTHS_VARY = 3
 _MOST_STEPS_A_GAP = 2**40  # so that an episode's steps add up without overflow
 
 
-def elapsed_after(steps: StepColumn, flags: AnyArray, keywords: Keywords) -> Floats:
-    """The interval from each sorted row to the next, or NaN where that is a reset and not a step.
+@dataclass(frozen=True)
+class Intervals:
+    """From each sorted row to the next."""
 
-    Dates are in days, with every month as long as any other. Intervals are rounded to a few
-    digits, so that the jitter of a clock does not make them all differ.
-    """
-    is_reset = _is_reset(flags, keywords)
-    differences = np.diff(steps.values, append=steps.values[-1])
-    differences[is_reset] = 0
-    codes, intervals = pd.factorize(differences)
-    del differences
-    intervals = intervals.astype(np.float64)
-    if steps.kind == StepKind.DATE:
-        intervals = _with_even_months(intervals / NANOSECONDS_A_DAY)
-    return np.where(is_reset, np.nan, _rounded(intervals)[codes])
+    elapsed: Floats  # NaN where that is a reset and not a step
+    weekdays: AnyArray | None = None  # on which they begin, if they are between dates
+
+    @classmethod
+    def after(cls, steps: StepColumn, flags: AnyArray, keywords: Keywords) -> "Intervals":
+        """Dates are in days, with every month as long as any other.
+
+        Intervals are rounded to a few digits, so that a clock's jitter does not make all differ.
+        """
+        is_reset = _is_reset(flags, keywords)
+        differences = np.diff(steps.values, append=steps.values[-1])
+        differences[is_reset] = 0
+        codes, lengths = pd.factorize(differences)
+        del differences
+        lengths = lengths.astype(np.float64)
+        weekdays = None
+        if steps.kind == StepKind.DATE:
+            lengths = _with_even_months(lengths / NANOSECONDS_A_DAY)
+            weekdays = steps.weekdays().astype(np.int8)
+        return cls(np.where(is_reset, np.nan, _rounded(lengths)[codes]), weekdays)
 
 
 def _is_reset(flags: AnyArray, keywords: Keywords) -> Bools:
@@ -65,90 +79,92 @@ def _rounded(intervals: Floats) -> Floats:
     return np.round(intervals / last_digit) * last_digit
 
 
-def splits_at_gaps(kind: StepKind, keywords: Keywords) -> bool:
-    return keywords.gaps == "split" or (keywords.gaps == "auto" and kind == StepKind.COUNT)
-
-
 @dataclass(frozen=True)
 class SamplingInterval:
     period: float = 1.0  # the commonest interval
     splits: bool = False  # at a gap
+    open_days: Bools | None = None  # of the week, if daily logs always skip some
 
     @classmethod
     def of(
         cls,
-        elapsed: Floats,
+        intervals: Intervals,
         counts: Floats,
         kind: StepKind,
         keywords: Keywords,
         describe_row: DescribeRow,
     ) -> "SamplingInterval":
-        """From the result of `elapsed_after`, and how often each row was seen."""
-        intervals, frequencies = _histogram(elapsed, counts)
-        if tie_count := frequencies[intervals == 0].sum():
-            place = describe_row(int((elapsed == 0).argmax()))
+        """`counts` says how often each interval was seen."""
+        lengths, frequencies = _histogram(intervals.elapsed, counts)
+        if tie_count := frequencies[lengths == 0].sum():
             are_episodes_mixed = not keywords.names_episodes and 2 * tie_count >= frequencies.sum()
             if kind == StepKind.COUNT or are_episodes_mixed:
+                place = describe_row(int((intervals.elapsed == 0).argmax()))
                 raise InputError(
                     f"A step is repeated in {place}. Remove one row, or name the column that "
                     "tells their episodes apart."
                 )
-            warn(
-                f"{tie_count:,.0f} rows have the same time as the next, the first in {place}. They "
-                "keep the table's order. If that is wrong, give step= a second column that orders "
-                "them."
-            )
-        if not (intervals > 0).any():
+        if not (lengths > 0).any():
             return cls()
-        commonest = np.argmax(np.where(intervals > 0, frequencies, 0))
-        sampling = cls(float(intervals[commonest]), splits_at_gaps(kind, keywords))
-        if keywords.gaps == "auto" and len(intervals) > 1:
-            sampling._warn_if_irregular(elapsed, counts, kind, describe_row)
+        period = float(lengths[np.argmax(np.where(lengths > 0, frequencies, 0))])
+        if len(lengths) == 1 or keywords.gaps == "join":
+            return cls(period)
+        sampling = cls(period, splits=True, open_days=_open_days(intervals, period))
+        if keywords.gaps == "auto":
+            sampling._require_regular(intervals, counts, kind, describe_row)
         return sampling
 
-    def _warn_if_irregular(
-        self, elapsed: Floats, counts: Floats, kind: StepKind, describe_row: DescribeRow
+    def _in_periods(self, intervals: Intervals) -> Floats:
+        periods = intervals.elapsed / self.period
+        if self.open_days is not None and intervals.weekdays is not None:
+            rows = np.flatnonzero(periods > _LONGEST_STEP)
+            first_days = (intervals.weekdays[rows] - THURSDAY).astype("datetime64[D]")
+            last_days = first_days + np.rint(periods[rows]).astype(np.int64)
+            periods[rows] = np.busday_count(first_days, last_days, self.open_days)
+        return periods
+
+    def _require_regular(
+        self, intervals: Intervals, counts: Floats, kind: StepKind, describe_row: DescribeRow
     ) -> None:
-        periods = elapsed / self.period
-        is_gap = periods > _LONGEST_STEP
-        is_short = (periods > 0) & (periods < _SHORTEST_EVEN_STEP)
-        is_long = (periods > _LONGEST_EVEN_STEP) & ~is_gap
-        is_uneven = is_short | is_long
-        sentences = []
-        if gap_count := counts[is_gap].sum():
-            sentences.append(self._treatment_of_gaps(gap_count))
-            sentences.append(f"The first follows {describe_row(int(is_gap.argmax()))}.")
-        if uneven_count := counts[is_uneven].sum():
-            sentences.append(
-                f"The steps are uneven: {uneven_count:,.0f} are shorter or longer than usual, "
-                f"first after {describe_row(int(is_uneven.argmax()))}. So a horizon counts visits "
-                "and not time."
-            )
-        if not sentences:
+        """Regular steps may have some missing. Others would make a horizon count visits."""
+        periods = self._in_periods(intervals)
+        is_step = ~np.isnan(periods)
+        is_single = np.abs(periods - 1) <= _JITTER
+        is_uneven = (periods < _OUTAGE) & ~is_single & (np.abs(periods - 2) > _JITTER)
+        total = counts @ is_step
+        is_regular = (
+            counts @ is_single >= _LEAST_SHARE_OF_SINGLE_STEPS * total
+            and counts @ is_uneven <= _MOST_SHARE_OF_UNEVEN_STEPS * total
+        )
+        is_odd = is_step & ~is_single
+        if not is_odd.any() or (is_regular and kind != StepKind.ORDER):
             return
         unit = " days" if kind == StepKind.DATE else ""
-        sentences.append(
-            f'The usual step is {self.period:g}{unit}. Say gaps="split" or gaps="join" (--gaps) '
-            "to cut or to bridge those over half as long again."
+        dates = "" if kind == StepKind.DATE else " If they are dates, give step_format=."
+        raise InputError(
+            f"The steps are uneven. The commonest period is {self.period:g}{unit}, but "
+            f"{counted(counts[is_odd].sum(), 'step')} of {total:,.0f} differ, first after "
+            f'{describe_row(int(is_odd.argmax()))}. Say gaps="join" (--gaps) to count each row as '
+            'a step, so that a horizon counts rows and not time. Or say gaps="split" to leave out '
+            f"the steps that are over half as long again.{dates}"
         )
-        if kind != StepKind.DATE:
-            sentences.append("If the steps are dates, give step_format=.")
-        warn(" ".join(sentences))
 
-    def _treatment_of_gaps(self, gap_count: float) -> str:
-        gaps = f"{counted(gap_count, 'gap')} in the steps"
-        if self.splits:
-            return f"The record was split at {gaps}, and no transition is taken across one."
-        verb = "is" if gap_count == 1 else "are"
-        return f"There {verb} {gaps}, and each counts as one step."
-
-    def steps_in(self, elapsed: Floats) -> Ints:
+    def steps_in(self, intervals: Intervals) -> Ints:
         """How many steps each interval stands for. Any number but 1 ends a segment."""
-        steps = np.ones(len(elapsed), dtype=np.int64)
+        steps = np.ones(len(intervals.elapsed), dtype=np.int64)
         if self.splits:
-            is_gap = elapsed > _LONGEST_STEP * self.period
-            steps[is_gap] = np.round(elapsed[is_gap] / self.period).clip(2, _MOST_STEPS_A_GAP)
+            periods = self._in_periods(intervals)
+            is_gap = periods > _LONGEST_STEP
+            steps[is_gap] = np.round(periods[is_gap]).clip(2, _MOST_STEPS_A_GAP)
         return steps
+
+
+def _open_days(intervals: Intervals, period: float) -> Bools | None:
+    """Business days, if daily logs never fall on one or two days of the week."""
+    if intervals.weekdays is None or abs(period - 1) > _JITTER:
+        return None
+    is_open = np.bincount(intervals.weekdays, minlength=7) > 0
+    return is_open if 0 < np.count_nonzero(~is_open) <= _MOST_CLOSED_DAYS else None
 
 
 def _histogram(elapsed: Floats, counts: Floats) -> tuple[Floats, AnyArray]:

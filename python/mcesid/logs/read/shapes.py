@@ -7,6 +7,7 @@ import pandas as pd
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.columns import TypedColumn
 from mcesid.logs.read.keywords import Keywords
+from mcesid.logs.read.step_column import YEARS
 from mcesid.logs.read.table import Table
 from mcesid.spaces.labels import Label, identity, plain
 
@@ -14,7 +15,6 @@ _REMEDY = "Reshape it to a row a step: docs/logs.md has the lines of pandas, und
 _OTHERWISE = "If each row is a step, name what orders them in step=, or say step=[]."
 _NUMBERED_TITLE = re.compile(r"(?P<prefix>\D*)(?P<number>\d+)")
 _ARROW_BETWEEN_LABELS = re.compile(r"\w ?-?> ?[^\W\d]")
-_YEARS = range(1800, 2200)
 
 
 def check_shape(table: Table, keywords: Keywords, states: list[TypedColumn]) -> None:
@@ -57,7 +57,7 @@ def _is_wide(table: Table, titles: list[str]) -> bool:
     prefixes = {match["prefix"] for match in numbered}
     if len(titles) < 2 or len(numbered) < len(titles) or len(prefixes) > 1:
         return False
-    if int(numbered[0]["number"]) in _YEARS:
+    if int(numbered[0]["number"]) in YEARS:
         return True
     row_names = table.column(0)
     first_name = row_names.iloc[0]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
-from mcesid.base.errors import InputError, warn
+from mcesid.base.errors import InputError
 from mcesid.logs.columns import combinations
 from mcesid.logs.read.cells import (
     EXACT_INTEGER_LIMIT,
@@ -23,12 +23,15 @@ from mcesid.logs.read.cells import (
 from mcesid.logs.read.table import Column, Table
 
 NANOSECONDS_A_DAY = 86_400 * 10**9
+THURSDAY = 3  # the first day of 1970
 _NUMBERED_LABEL = r"^(?P<prefix>[^\W\d]+[ _-]?)(?P<number>\d+)$"  # such as V1, or "wave 2"
 _NEARLY_ALL = 0.9
+YEARS = range(1800, 2200)
+# For 2021.01, 202101 and 20210131: the factor that makes it whole, a year, and the year's last.
+_PACKINGS = (100, 100, 12), (1, 100, 53), (1, 10_000, 1231)
+_PERIODS_A_YEAR = {"m": 12, "q": 4}  # by the first letter of a column's name
 
-_NAME_THE_FORMAT = (
-    "Give their format as step_format= (--step-format), such as '%d/%m/%Y' or '%b-%y'"
-)
+_NAME_THE_FORMAT = "Give their format as step_format= (--step-format), such as '%d/%m/%Y' or '%Y%m'"
 
 
 class StepKind(IntEnum):
@@ -37,6 +40,7 @@ class StepKind(IntEnum):
     COUNT = auto()  # whole numbers
     DATE = auto()  # nanoseconds by the calendar
     TIME = auto()  # any other scale
+    ORDER = auto()  # several columns, of which each later one is taken to run in a cycle
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,18 @@ class StepColumn:
         """Each row's place among the distinct values."""
         return pd.factorize(self.values, sort=True)[0]
 
+    def ticks(self) -> Ints:
+        """From 0, in the largest unit that divides every difference; or else the ranks."""
+        present = self.values[self.is_present]
+        if self.values.dtype.kind != "i" or not len(present):
+            return self.ranks()
+        offsets = np.where(self.is_present, self.values - present.min(), 0)
+        return offsets // max(np.gcd.reduce(offsets), 1)
+
+    def weekdays(self) -> Ints:
+        """Of dates, with 0 for Monday."""
+        return (self.values // NANOSECONDS_A_DAY + THURSDAY) % 7
+
     def as_floats(self) -> Floats:
         """Dates in days."""
         scale = NANOSECONDS_A_DAY if self.kind == StepKind.DATE else 1
@@ -104,8 +120,59 @@ def read_steps(table: Table, columns: list[Column], step_format: str | None) -> 
     parts = [_read_column(table, column) for column in columns]
     if len(parts) == 1:
         return parts[0]
-    _, ranks = combinations([np.where(part.is_present, part.ranks(), -1) for part in parts])
-    return StepColumn(ranks, ranks >= 0, StepKind.TIME)
+    return _by_calendar(parts, list(map(table.title, columns))) or _in_cycles(parts)
+
+
+def _by_calendar(parts: list[StepColumn], titles: list[str]) -> StepColumn | None:
+    """From a year with its quarter, its ISO week, its month, or its month and day."""
+    is_present = np.all([part.is_present for part in parts], axis=0)
+    if not is_present.any() or not all(part.kind == StepKind.COUNT for part in parts):
+        return None
+    years, periods, *days = (part.values for part in parts)
+    if years[is_present].min() not in YEARS or years[is_present].max() not in YEARS:
+        return None
+    initials = "".join(title[:1] for title in titles[1:]).lower()
+    if initials in _PERIODS_A_YEAR and np.ptp(periods[is_present]) < _PERIODS_A_YEAR[initials]:
+        return StepColumn(years * _PERIODS_A_YEAR[initials] + periods, is_present, StepKind.COUNT)
+    if initials == "w":
+        dates = _parse_times(pd.Series(1000 * years + 10 * periods + 1).astype(str), "%G%V%u")
+    elif initials == "md":
+        dates = _parse_times(
+            pd.Series(10_000 * years + 100 * periods + days[0]).astype(str), "%Y%m%d"
+        )
+    else:
+        return None
+    return StepColumn.of_times(dates) if np.array_equal(dates.notna(), is_present) else None
+
+
+def _in_cycles(parts: list[StepColumn]) -> StepColumn:
+    """As the digits of a number, so that a skipped value of any column shows as a gap."""
+    is_present = np.all([part.is_present for part in parts], axis=0)
+    digits = [part.ticks() for part in parts]
+    radices = [int(digit.max()) + 1 for digit in digits]
+    if math.prod(radices) < EXACT_INTEGER_LIMIT:
+        return StepColumn(
+            np.asarray(np.ravel_multi_index(digits, radices)), is_present, StepKind.ORDER
+        )
+    return StepColumn(combinations([part.ranks() for part in parts])[1], is_present, StepKind.ORDER)
+
+
+def require_unpacked_dates(steps: StepColumn, title: str) -> None:
+    """Numbers such as 202112 and 202201 seem to lie far apart."""
+    values = steps.values[steps.is_present]
+    if not steps.is_numeric or not len(values):
+        return
+    for scale, a_year, last_of_year in _PACKINGS:
+        years = scale * np.array([values.min(), values.max()], dtype=float) // a_year
+        if not all(int(year) in YEARS for year in years):
+            continue
+        packed = np.round(scale * values, 6)
+        is_date = (packed % 1 == 0) & (packed % 100 >= 1) & (packed % a_year <= last_of_year)
+        if is_date.all() and np.ptp(packed // 100) > 0:
+            raise InputError(
+                f"The steps in column {title!r}, such as {values[0]}, seem to be dates. "
+                f'{_NAME_THE_FORMAT}. If they are plain numbers, say gaps="split" (--gaps).'
+            )
 
 
 def _distinct_texts(table: Table, column: Column) -> tuple[Ints, "pd.Series[Any]"]:
@@ -202,7 +269,18 @@ def _read_text(table: Table, column: Column) -> StepColumn:
     return replace(complete[0].take(codes), is_guessed=True)
 
 
-def warn_of_reshuffling(steps: StepColumn, episode: Ints, title: str) -> None:
+def require_ordered_ties(steps: StepColumn, episode: Ints, title: str) -> None:
+    """For rows that had to be sorted, so that the table does not show the order of any ties."""
+    is_tied = (steps.values[1:] == steps.values[:-1]) & (episode[1:] == episode[:-1])
+    if steps.kind != StepKind.COUNT and is_tied.any():
+        raise InputError(
+            f"Some rows have the same time in column {title!r}, and the table is not in order of "
+            "time. Give step= a second column that orders them, or sort the table. If they are "
+            "of different episodes, name the column that tells their episodes apart."
+        )
+
+
+def require_no_reshuffling(steps: StepColumn, episode: Ints, title: str) -> None:
     """Rows that mostly run one way, yet turn back in nearly every episode, were misread.
 
     `steps` and `episode` are in the table's order, with each episode's rows together.
@@ -218,7 +296,7 @@ def warn_of_reshuffling(steps: StepColumn, episode: Ints, title: str) -> None:
     pair_count = len(directions)
     is_orderly = abs(rises.sum() - falls.sum()) > pair_count / 3 + 2 * math.sqrt(pair_count)
     if is_orderly and turning > _NEARLY_ALL * long_enough:
-        warn(
+        raise InputError(
             f"Sorting by column {title!r} reshuffles {turning:,} of {long_enough:,} episodes, so "
             f"its cells may be dates that were misread. {_NAME_THE_FORMAT}. If they were read "
             "rightly, sort the rows first."

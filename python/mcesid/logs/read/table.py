@@ -99,6 +99,11 @@ class Table:
         name = self.column(column).name
         return f"column {name}" if isinstance(name, Integral) else str(name)
 
+    def alone(self, position: int) -> "Table":
+        """One column as it was typed, under a title that cannot be taken for a position."""
+        frame = self.frame.iloc[:, [position]].set_axis([str(self.frame.columns[position])], axis=1)
+        return replace(self, frame=frame, missing={})
+
     def stacked(self, columns: Sequence[Column]) -> "Table":
         """Several columns end to end, under the first one's name."""
         parts = [self.column(column) for column in columns]
