@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import mcesid
-from mcesid.logs.logs import transitions_of
+from mcesid.logs.logs import complete_cases, transitions_of
 from mcesid.tabular.endings import ending_codes
 from mcesid.tabular.fitting.ending_fit import fit_survival
 from mcesid.tabular.learnt_reward import LoggedRewards
@@ -22,7 +22,7 @@ STANDARD_ERRORS = 4.5  # exceeded by chance about once in 100,000 checks
 
 def transitions(logs):
     """Every logged (observation, action, next observation), in a fixed order."""
-    rows = logs.to_frame()
+    rows = complete_cases(logs).to_frame()
     seen = rows.observation.tolist()
     triples = zip(seen[:-1], rows.action.tolist()[:-1], seen[1:], strict=True)
     return sorted((triple for triple in triples if pd.isna(triple[1]) is not True), key=str)
@@ -56,8 +56,8 @@ def run_python(program, *arguments, **options):
 
 
 def facts(logs):
-    """All that an enumerated model learns from logs."""
-    logged = transitions_of(logs)
+    """All that an enumerated model learns from the complete steps of logs."""
+    logged = transitions_of(complete_cases(logs))
     keys = (logged.row * (len(logs.states) + 1) + logged.next + 1) * 9 + ending_codes(logged)
     keys, entry = np.unique(keys, return_inverse=True)
     found = [
@@ -70,7 +70,19 @@ def facts(logs):
     if (paid := LoggedRewards.of(logged)) is not None:
         found.append(np.bincount(paid.row, paid.count * paid.reward).round(6))
     counts = logs.n_episodes, logs.n_transitions, logged.is_start_known
-    return logs.states, logs.actions, logged.outcomes, counts, [array.tolist() for array in found]
+    ended = np.flatnonzero(logged.terminated & (logged.lengths > 0))
+    by_outcome = (
+        pd.Series(logged.weight[ended])
+        .groupby(np.array(logged.outcomes or [""])[logged.outcome[ended]])
+        .sum()
+    )
+    return (
+        logs.states,
+        logs.actions,
+        by_outcome.to_dict(),
+        counts,
+        [array.tolist() for array in found],
+    )
 
 
 def written(frame, folder, parts):

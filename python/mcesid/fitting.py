@@ -14,7 +14,7 @@ from mcesid.evaluation.cross_validation import compare_methods
 from mcesid.families import choose_family
 from mcesid.gaussian.rivals import k_step_fits
 from mcesid.logs.folds import held_out_shares
-from mcesid.logs.logs import Logs, episodes_of
+from mcesid.logs.logs import Logs, complete_cases, episodes_of
 from mcesid.tabular.argument_types import FeaturesLike
 
 _MOST_FOLDS = 1000
@@ -97,6 +97,7 @@ def cross_validate(
         progress: Whether to show a progress line; by default, on a terminal.
         **options: Keywords for the fit.
     """
+    logs = complete_cases(logs)
     episodes_of(logs).require_transitions()
     named = {
         name for name, is_named in (("gaussian", gaussian), ("factored", factored)) if is_named

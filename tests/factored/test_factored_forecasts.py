@@ -226,8 +226,10 @@ def test_covariates_stay_rise_or_follow_what_is_given(rng):
     assert (rows.groupby("episode")[["site", "make"]].nunique() == 1).all(axis=None)
     start = model.what_if("run", horizon=1, initial={"wear": 4}, episodes=100).marginal("wear")
     assert start.at[0, 4] == 1
-    changing = factored.fit(logs_of(frame.assign(load=rng.random(len(frame)))))
-    with pytest.warns(McesidWarning, match="'load' changes in the logs"):
+    changing = factored.fit(
+        logs_of(frame.assign(load=frame.wear.shift(-1) + rng.random(len(frame))))
+    )
+    with pytest.raises(InputError, match="'load' changes in the logs"):
         changing.what_if("run", **FEW)
     with pytest.warns(McesidWarning, match="'load' reaches 9, far outside"):
         model.what_if("run", given={"load": 9}, **FEW)

@@ -238,8 +238,7 @@ def test_whole_numbers_and_missing_marks_are_read_as_readings(rng, tmp_path):
     frame = pd.DataFrame({"y": o[:-1, 0], "u": (100 * u[:, 0]).round().astype(int)})
     frame.loc[100, "y"] = np.nan
     frame.to_csv(tmp_path / "rig.csv", index=False, na_rep="NA")
-    with pytest.warns(McesidWarning, match="split at 1"):
-        logs = mcesid.read_logs(tmp_path / "rig.csv", observation="y", action="u")
+    logs = mcesid.read_logs(tmp_path / "rig.csv", observation="y", action="u")
     runs = [
         (part[["y"]].to_numpy(), part[["u"]].to_numpy()[:-1]) for part in (frame[:100], frame[101:])
     ]

@@ -9,7 +9,7 @@ import pytest
 
 import mcesid
 from helpers import INPUTS, facts, transitions, written
-from mcesid import InputError, Logs, McesidWarning
+from mcesid import InputError, Logs
 from mcesid.logs.logs import episodes_of
 
 
@@ -105,11 +105,10 @@ def test_long_integers_beside_a_null(tmp_path):
         (mcesid.read_logs, tmp_path),
         (mcesid.reduce_logs, tmp_path),
     ):
-        with pytest.warns(McesidWarning, match="split at 1 empty cell.*column 's'"):
-            assert transitions(read(source, observation="s")) == [
-                (BIG, 0, BIG + 1),
-                (BIG + 1, 0, BIG),
-            ]
+        assert transitions(read(source, observation="s")) == [
+            (BIG, 0, BIG + 1),
+            (BIG + 1, 0, BIG),
+        ]
 
 
 @pytest.mark.parametrize("backend", ["numpy_nullable", "pyarrow"])
@@ -155,12 +154,6 @@ def test_cells_that_look_like_something_else(tmp_path):
     assert (logs.episodes, transitions(logs)) == (["# 2", "no 7"], [(0, 0, 1), (1, 0, 0)])
     path.write_text("s,'=act\n0,1\n1,0\n0,\n")
     assert mcesid.read_logs(path, observation="s", action="=act").actions == [0, 1]
-
-
-def test_the_empty_column_of_a_next_state_is_named():
-    frame = pd.DataFrame({"x": [0, 1], "y": [0, 1], "x2": [1, 0], "y2": [1, None]})
-    with pytest.warns(McesidWarning, match="column 'y2' of row 1"):
-        Logs.from_frame(frame, observation=["x", "y"], next_observation=["x2", "y2"])
 
 
 BINNED = pd.DataFrame({"x": [0.0, 1.5, 3.0, 0.5], "y": [0, 1, 0, 1], "u": [0.0, 1.0, 0.2, 0.9]})

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import mcesid
+from everyday import DEATHS, ward
 from helpers import INPUTS, facts, transitions, written
-from mcesid import Logs, McesidWarning
+from mcesid import InputError, Logs, McesidWarning
 
 EXACT = 1e-9
 NAMED = {"episode": "e", "observation": "s", "action": "a", "terminated": "done"}
@@ -33,9 +34,8 @@ def walks(rng, episodes=300):
 
 def test_gymnasiums_rows_teach_the_optimal_policy():
     columns = {"observation": 0, "action": 1, "reward": 2, "terminated": 3, "truncated": 4}
-    with pytest.warns(McesidWarning, match='line 2.*ending="action"') as warned:
-        logs = mcesid.read_logs(INPUTS / "gym_rows.csv", **columns)
-    assert (len(warned), logs.n_episodes) == (1, 682)
+    logs = mcesid.read_logs(INPUTS / "gym_rows.csv", **columns)
+    assert logs.n_episodes == 682
     model = mcesid.fit(logs)
     assert model.initial[0] == 1
     down, right = 1, 2
@@ -45,8 +45,7 @@ def test_gymnasiums_rows_teach_the_optimal_policy():
 
 def test_an_action_that_only_ends_episodes_is_kept():
     frame = table(*[[(0, "run", False, 0), (1, "punt", True, 3)]] * 30)
-    with pytest.warns(McesidWarning, match="read as steps"):
-        logs = Logs.from_frame(frame, reward="r", **NAMED)
+    logs = Logs.from_frame(frame, reward="r", **NAMED)
     assert (logs.actions, logs.n_transitions) == (["punt", "run"], 60)
     assert logs.to_frame().reward.tolist()[:2] == [0, 3]
     assert Logs.from_frame(frame, ending="state", **NAMED).actions == ["run"]
@@ -70,8 +69,7 @@ def test_the_reward_on_the_last_row_of_a_cut_off_episode_is_learnt():
         * 9
     )
     frame.loc[frame.e % 2 == 1, "r"] = np.nan
-    with pytest.warns(McesidWarning, match="9 transitions have no reward in column 'r'.*episode 1"):
-        model = mcesid.fit(Logs.from_frame(frame, reward="r", **NAMED), penalty=1.0)
+    model = mcesid.fit(Logs.from_frame(frame, reward="r", **NAMED), penalty=1.0)
     with pytest.warns(McesidWarning, match="thin evidence"):
         assert model.what_if(0, horizon=1, initial=1).value == pytest.approx(7, abs=1e-6)
 
@@ -86,24 +84,49 @@ def test_an_ending_that_is_logged_twice_changes_nothing(rng, tmp_path, omitted):
         (Logs.from_frame, twice),
         (mcesid.reduce_logs, written(twice, tmp_path, 9)),
     ):
-        with pytest.warns(McesidWarning, match="1 rows repeat the ending"):
-            assert facts(read(source, **columns)) == facts(Logs.from_frame(frame, **columns))
+        assert facts(read(source, **columns)) == facts(Logs.from_frame(frame, **columns))
 
 
 def test_rows_after_an_event_are_not_more_events():
     frame = table(
         [(0, 0, False, 0), (1, 0, True, 1), (0, 1, True, 1)], [(1, 1, False, 0), (0, 0, False, 0)]
     )
-    with pytest.warns(McesidWarning, match="repeat the ending.*episode 0"):
-        logs = Logs.from_frame(frame, ending="action", **NAMED)
+    logs = Logs.from_frame(frame, ending="action", **NAMED)
     assert logs.to_frame().terminated.tolist() == [False, True, False, False]
 
 
-def test_an_episode_that_resumes_is_pointed_out():
+@pytest.mark.parametrize("ending", ["state", "action"])
+def test_an_episode_that_resumes_is_refused(ending):
     frame = table([(0, 0, False, 0), (1, 0, True, 1), (0, 1, False, 0), (1, 1, True, 1)])
-    with pytest.warns(McesidWarning, match="go on after 1 endings"):
-        logs = Logs.from_frame(frame, ending="action", **NAMED)
-    assert (logs.n_episodes, logs.to_frame().terminated.sum()) == (1, 2)
+    with pytest.raises(InputError, match=r"goes on after its ending in episode 0.*episode="):
+        Logs.from_frame(frame, ending=ending, **NAMED)
+
+
+def test_an_action_that_may_only_fill_the_last_rows_is_refused(rng):
+    frame = ward(rng, 200)
+    with pytest.raises(InputError, match=r'all have the same action.*ending="action"'):
+        Logs.from_frame(frame.assign(drug=frame.drug * (1 - frame.died)), **DEATHS)
+
+
+def test_a_row_that_is_paid_is_a_step_with_no_action_too(rng):
+    frame = ward(rng, 200)
+    logs = Logs.from_frame(frame, **DEATHS | {"action": None})
+    assert logs.to_frame().reward.sum() == frame.died.sum()
+
+
+def test_a_level_that_none_leaves_is_refused_in_a_factored_model(rng):
+    frame = walks(rng, 200).assign(site=lambda rows: rows.e % 2)
+    columns = NAMED | {"covariates": "site", "terminated": None}
+    with pytest.raises(InputError, match=r"'s' is 3, and none goes on.*terminated="):
+        mcesid.fit(Logs.from_frame(frame, **columns))
+    assert mcesid.fit(Logs.from_frame(frame, **columns, truncated="done")).family == "factored"
+
+
+def test_a_dead_end_that_few_of_many_episodes_reach_is_no_ending(rng):
+    words = rng.integers(150, size=(600, 40))
+    words[:5, 20] = 150
+    episodes = [*words[:5, :21], *words[5:]]
+    assert mcesid.fit(Logs.from_arrays(episodes), lookahead=0, penalty=1.0).terminal == []
 
 
 def test_a_flag_on_every_row_marks_the_episode(rng):
@@ -124,7 +147,7 @@ def test_truncation_cuts_without_ending():
 
 def test_a_state_that_every_episode_stops_in_names_terminal():
     logs = mcesid.read_logs(INPUTS / "journeys.csv", episode="visit", observation="page")
-    with pytest.warns(McesidWarning, match="none leaves: 'end'.*terminal="):
+    with pytest.raises(InputError, match=r"none leaves: 'end'.*terminal="):
         mcesid.fit(logs, penalty=1.0)
     assert mcesid.fit(logs, terminal="end", penalty=1.0).what_if(horizon=500).endings[
         "end"
@@ -146,6 +169,7 @@ def test_a_count_of_ones_changes_nothing(moves, tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("ignore:A gain over current practice")
 def test_shuffled_transitions_have_no_known_start(moves):
     columns = {"observation": "s", "action": "a", "next_observation": "n", "terminated": "done"}
     ordered, shuffled = (
@@ -153,15 +177,18 @@ def test_shuffled_transitions_have_no_known_start(moves):
         for frame in (moves, moves.sample(frac=1, random_state=0))
     )
     assert ordered.what_if("logged", horizon=1).occupancy[0, 0] == 1
-    with pytest.warns(McesidWarning, match="start is unknown.*initial="):
-        shuffled.what_if("logged", horizon=1)
+    for ask in (shuffled.what_if, shuffled.simulate):
+        with pytest.raises(InputError, match=r"start is unknown.*initial="):
+            ask("logged", horizon=1)
+    with pytest.raises(InputError, match="initial="):
+        shuffled.plan(reward=[0, 0, 0, 1])
+    assert shuffled.plan(reward=[0, 0, 0, 1], caution=0, initial=0).value == pytest.approx(1)
     assert shuffled.what_if("logged", horizon=1, initial=0).warnings == []
 
 
 def test_a_whole_transition_with_no_next_state_is_an_ending(moves):
     frame = moves.assign(n=moves.n.mask(moves.done.astype(bool)))
-    with pytest.warns(McesidWarning, match="read as steps"):
-        logs = Logs.from_frame(frame, next_observation="n", **NAMED)
+    logs = Logs.from_frame(frame, next_observation="n", **NAMED)
     assert (logs.states, logs.n_transitions) == ([0, 1, 2], len(frame))
 
 
@@ -186,6 +213,8 @@ def test_any_table_gives_the_same_counts_by_parts(rng, tmp_path, trial):
     )
     optional = {"episode": "e", "step": "t", "truncated": "cut", "outcome": "how"}
     columns = {role: name for role, name in optional.items() if rng.random() < 0.6}
+    if "episode" in columns:  # nothing may follow an ending
+        frame["done"] &= frame.e != frame.e.shift(-1)
     if trial % 3 == 0:
         columns["next_observation"] = "n"
         frame["a"] = frame.a.fillna("x")

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import mcesid
 from helpers import random_logs, transitions, written
-from mcesid import InputError, Logs, McesidWarning
+from mcesid import InputError, Logs
 
 SAME_FIT = 1e-9
 STEPPED = {"observation": "s", "action": "a", "episode": "e", "step": "t"}
@@ -63,17 +63,14 @@ def test_a_repeated_step_is_named():
         ({"a": [0, None, 0, 0, None]}, [(0, 0, 1), (2, 0, 3), (3, 0, 4)]),
     ],
 )
-def test_holes_split_an_episode(change, expected):
+def test_a_step_with_an_empty_cell_is_no_known_transition(change, expected):
     frame = {"e": [0] * 5, "t": range(5), "s": range(5), "a": [0] * 5} | change
-    with pytest.warns(McesidWarning, match="split at 1 ") as warned:
-        logs = Logs.from_frame(frame, **STEPPED)
-    assert len(warned) == 1
+    logs = Logs.from_frame(frame, **STEPPED)
     assert transitions(logs) == expected
 
 
 def test_missing_lists_labels_with_no_value():
-    with pytest.warns(McesidWarning, match="split"):
-        logs = Logs.from_frame({"s": ["a", "b", "?", "a", "a"]}, observation="s", missing=["?"])
+    logs = Logs.from_frame({"s": ["a", "b", "?", "a", "a"]}, observation="s", missing=["?"])
     assert transitions(logs) == [("a", 0, "a"), ("a", 0, "b")]
 
 
@@ -147,20 +144,17 @@ def test_equal_episodes_are_split_at_random():
     assert 450 < transitions(test).count((0, 0, 1)) < 550
 
 
-@pytest.mark.filterwarnings("ignore:The record was split")
 @pytest.mark.parametrize(
     ("keywords", "need"),
     [
-        ({"missing": [0, 1]}, "an observation"),
+        ({"missing": {"s": [0, 1]}}, "an observation"),
         ({"missing": [0, 1], "state_space": 3}, "an observation"),
-        ({"next_observation": "empty"}, "a next observation"),
-        ({"next_observation": "to", "action": "empty"}, "an action"),
         ({"next_observation": "to", "count": "zero"}, "a count above 0"),
     ],
 )
 def test_logs_with_no_usable_row_are_refused(keywords, need, tmp_path):
-    frame = pd.DataFrame({"s": [0, 1], "to": [1, 0], "zero": 0, "empty": np.nan})
-    message = f"no usable row: each needs .*{need}.* Fill those in"
+    frame = pd.DataFrame({"s": [0, 1], "to": [1, 0], "zero": 0})
+    message = f"no usable row: one needs .*{need}.* Fill those in"
     with pytest.raises(InputError, match=message):
         Logs.from_frame(frame, observation="s", **keywords)
     with pytest.raises(InputError, match=message):

@@ -155,7 +155,6 @@ def test_a_row_of_totals_is_left_out(tmp_path):
 
 
 def test_a_mark_among_numbers_is_no_value_and_an_empty_column_is_named(tmp_path):
-    with pytest.warns(mcesid.McesidWarning, match="1 transitions have no reward"):
-        assert read_text(tmp_path, "o,r\n0,n/a\n1,2\n0,3\n", reward="r").n_transitions == 2
+    assert read_text(tmp_path, "o,r\n0,n/a\n1,2\n0,3\n", reward="r").n_transitions == 2
     with pytest.raises(mcesid.InputError, match="'t' is empty"):
         read_text(tmp_path, "o,t\n0,\n1,\n", step="t")

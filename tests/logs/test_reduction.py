@@ -8,7 +8,7 @@ from distributed import Client, LocalCluster
 
 import mcesid
 from helpers import facts, random_logs, written
-from mcesid import InputError, McesidWarning
+from mcesid import InputError
 
 COLUMNS = {
     "observation": "o",
@@ -70,11 +70,10 @@ def test_grids_bins_and_whole_transitions(rows, tmp_path, rng):
 def test_gaps_and_empty_cells_split_an_episode(rows, tmp_path):
     inner = rows.index[(rows.t == 20) & ~rows.done]
     rows = rows.assign(o=rows.o.mask(rows.index == inner[0])).drop(inner[1:9])
-    with pytest.warns(McesidWarning, match="split"):
-        reduced, whole = (
-            mcesid.reduce_logs(written(rows, tmp_path, 9), **COLUMNS),
-            mcesid.Logs.from_frame(rows, **COLUMNS),
-        )
+    reduced, whole = (
+        mcesid.reduce_logs(written(rows, tmp_path, 9), **COLUMNS),
+        mcesid.Logs.from_frame(rows, **COLUMNS),
+    )
     assert facts(reduced) == facts(whole)
 
 

@@ -9,8 +9,6 @@ from everyday import PUMP_COLUMNS, WARD_COLUMNS, at_random, pump_logs, pumps, wa
 from helpers import INPUTS, facts, written
 from mcesid import InputError, Logs
 
-pytestmark = pytest.mark.filterwarnings("ignore:The record was split")
-
 
 @pytest.fixture
 def table(rng):
@@ -157,7 +155,7 @@ def test_a_status_on_every_row(competing, read):
     with pytest.raises(InputError, match=r"'status' has.*terminated="):
         read(competing, **keywords)
     expected = facts(read(competing, **keywords, missing={"status": 0}))
-    assert expected[2] == [1, 2]
+    assert list(expected[2]) == [1, 2]
     assert facts(read(competing, **keywords, terminated="status")) == expected
     assert facts(read(competing, **keywords, terminated=["died", "moved"])) == expected
 

@@ -9,7 +9,7 @@ import pytest
 import mcesid
 from everyday import PUMP_COLUMNS, at_random, pump_logs, pumps
 from helpers import INPUTS, facts, transitions, transitions_of, written
-from mcesid import InputError, Logs, McesidWarning
+from mcesid import InputError, Logs
 from mcesid.logs.segments import Clock
 
 MONTHS = {"episode": "id", "step": "m", "observation": "state"}
@@ -191,17 +191,15 @@ def test_ordered_categories_keep_a_clock_only_if_they_are_numbers():
 
 def test_a_clock_runs_on_through_gaps_and_empty_cells():
     frame = panel([3, 5, 7, 13, 15], [3, 5, 7])
-    frame["state"] = frame.state.mask(frame.Month == 3)
-    with pytest.warns(McesidWarning, match="split"):
-        logged = transitions_of(Logs.from_frame(frame, **MONTHS | {"step": "Month"}))
+    frame.loc[0, "state"] = np.nan
+    logged = transitions_of(Logs.from_frame(frame, **MONTHS | {"step": "Month"}))
     clock = logged.clock
-    assert (clock.first + logged.step * clock.period).tolist() == [5, 13, 5]
+    assert (clock.first + logged.step * clock.period).tolist() == [3, 5, 13, 3, 5]
 
 
 def test_a_row_that_is_left_out_does_not_stop_the_clock():
     frame = panel([1, 2, 3, 3]).assign(state=[0, 1, 2, 2], done=[0, 0, 1, 1])
-    with pytest.warns(McesidWarning, match="repeat the ending"):
-        assert clock_of(frame, terminated="done") == Clock("Month", 1, 1)
+    assert clock_of(frame, terminated="done") == Clock("Month", 1, 1)
 
 
 def test_unnamed_episodes_on_one_calendar_have_staggered_starts():
@@ -228,16 +226,13 @@ def test_there_is_no_clock_without_exactly_one_step_column(step, tmp_path):
 
 @pytest.mark.parametrize("empty_row", [1, 3])
 @pytest.mark.parametrize("by_parts", [False, True])
-def test_an_empty_count_is_named_and_leaves_the_period_alone(empty_row, by_parts, tmp_path):
+def test_an_empty_count_is_refused(empty_row, by_parts, tmp_path):
     frame = pd.DataFrame({"id": 0, "m": [0, 1, 2, 3, 10, 11, 12], "state": 0, "to": 0, "n": 1.0})
     frame.loc[empty_row, "n"] = np.nan
     source = written(frame, tmp_path, 2) if by_parts else frame
     read = mcesid.reduce_logs if by_parts else Logs.from_frame
-    with pytest.warns(McesidWarning) as warned:
-        logs = read(source, **MONTHS, next_observation="to", count="n")
-    (of_cells,) = (str(warning.message) for warning in warned)
-    assert f"1 empty cell, the first in column 'n' of episode 0, step {empty_row}" in of_cells
-    assert logs.n_transitions == 6
+    with pytest.raises(InputError, match=r"The count in row \d is empty"):
+        read(source, **MONTHS, next_observation="to", count="n")
 
 
 CALENDARS = {

@@ -212,7 +212,7 @@ def test_outcomes_of_last_observations(rng):
     model = mcesid.fit(
         Logs.from_frame(frame, episode="e", observation="s", outcome="how"), penalty=0.01
     )
-    assert model.what_if().endings["won"] == pytest.approx(np.mean(how == "won"), abs=1e-6)
+    assert model.what_if(horizon=9).endings["won"] == pytest.approx(np.mean(how == "won"), abs=1e-6)
     assert set(model.simulate().to_frame().outcome.dropna()) == {"won", "lost"}
 
 

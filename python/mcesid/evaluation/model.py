@@ -25,7 +25,7 @@ from mcesid.evaluation.plan import Plan
 from mcesid.formats import documents, version1
 from mcesid.formats.common import Document
 from mcesid.logs.episodes import Episodes
-from mcesid.logs.logs import Logs, episodes_of
+from mcesid.logs.logs import Logs, complete_cases, episodes_of
 from mcesid.logs.reading import read_like
 from mcesid.optimise.report import Report
 from mcesid.reports.sections import Presentable, Section
@@ -36,6 +36,7 @@ from mcesid.specs.rewards import RewardLike
 from mcesid.specs.starts import StartLike
 
 _MOST_REPLICATES = 100_000
+_MOST_CAUTION = 1e6
 # The keywords that only some families take.
 _FAMILIES_OF_KEYWORD = {
     "otherwise": ("discrete", "factored"),
@@ -222,13 +223,16 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
 
         It is the mean of minus the base-2 logarithm of the probability, or the density, that the
         model gave to what happened. Where actions end episodes, that includes whether each step
-        ended one. A Gaussian model scores the transitions that have all their lags.
+        ended one. Steps with an empty cell are left out, and so are those that lack a Gaussian
+        model's lags.
 
         Args:
             logs: The logs to predict. Use some that the model was not fitted to.
             threads: How many to use; by default, one for each processor.
         """
-        log_probabilities, weights = self._log_probabilities(logs, _checked_threads(threads))
+        log_probabilities, weights = self._log_probabilities(
+            complete_cases(logs), _checked_threads(threads)
+        )
         # Subtracting from 0 keeps a loss of nothing from printing as -0.
         return 0.0 - float(weights @ log_probabilities) / math.log(2)
 
@@ -253,8 +257,8 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         Args:
             policy: In any form that `what_if` takes, or for a discrete model a `HistoryPolicy`.
             otherwise: As for `what_if`.
-            horizon: The most steps that an episode has. By default it is the model's own, or the
-                length of a given series, or 50.
+            horizon: The most steps that an episode has. The default is as for `what_if`, but at
+                most 50.
             episodes: How many to draw.
             initial: As for `what_if`.
             given: As for `what_if`.
@@ -332,8 +336,8 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             otherwise: Discrete and factored. The policy for the rows that a mapping, table or
                 function leaves out, such as "logged".
             baseline: A policy to compare with, such as "logged". It runs from the same starts.
-            horizon: The number of steps. By default it is the model's own, or the length of the
-                shortest given series, or 120.
+            horizon: The number of steps. By default it is that of the longest logged episode, up to
+                120. A program has its own, and a Gaussian model that of the shortest given series.
             reward: Discrete and factored. A function of some columns or of a `row`, a table or a
                 mapping; for a discrete model also an array `[S]`, `[S, A]` or `[S, A, S]`. By
                 default it is learnt from the logs.
@@ -417,6 +421,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         allowed: AllowedLike | None = None,
         caution: float = 1.0,
         *,
+        initial: StartLike | None = None,
         seed: int = 0,
         threads: int | None = None,
         progress: bool | None = None,
@@ -429,12 +434,13 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             logs: By default, those that the model was fitted to. A known or a program's model needs
                 none.
             reward: In any form that `what_if` takes. By default it is learnt from the logs.
-            horizon: The number of steps. By default it is the model's own, or 120.
+            horizon: The number of steps. The default is as for `what_if`.
             discount: The factor on each later step's reward, from 0 to 1.
             minimise: Whether the reward is a cost.
             allowed: The actions that may be taken: a mask `[S, A]`, a function of the state and
                 the action, a table of pairs, or a mapping from state to actions.
             caution: How far to distrust thinly logged steps. 0 is plain dynamic programming.
+            initial: Where episodes begin; by default, as the logged ones did.
             seed: For dividing the episodes in two. A loaded model's counts are already divided.
             threads: How many to use; by default, one for each processor.
             progress: Whether to show a progress line; by default, on a terminal.
@@ -445,7 +451,8 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             number_in(discount, "discount", 0, 1),
             minimise,
             allowed,
-            number_in(caution, "caution", 0),
+            initial,
+            number_in(caution, "caution", 0, _MOST_CAUTION),
             whole_number(seed, "seed", 0),
             threads,
         )

@@ -216,6 +216,8 @@ class _Enumerator:
             reading=data.reading and data.reading | {"covariates": None},
             is_start_known=data.starts.are_known,
             clock=schema.clock,
+            longest_episode=data.longest_episode,
+            final_step=schema.final_step,
         )
         return replace(
             known,

@@ -22,6 +22,7 @@ from mcesid.factored.scoring import step_losses
 from mcesid.factored.search import Search
 from mcesid.factored.variables import Codes
 from mcesid.logs.episodes import Episodes
+from mcesid.logs.imputation import imputation_notes
 from mcesid.optimise.report import Report, Solution
 
 _MAX_EXAMPLES = 2000  # logged steps that the model keeps for each factor, to measure effects on
@@ -147,6 +148,7 @@ def fit_factors(
         examples=examples,
         starts=starts_in(panel),
         transitions=logs.transitions,
+        longest_episode=logs.horizon,
         report=report,
         reading=logs.reading,
         parents=parents,
@@ -155,4 +157,5 @@ def fit_factors(
     total_nats = float(logs.count @ step_losses(data, panel, team))
     bits = total_nats / logs.transitions / math.log(2)
     seconds = time.perf_counter() - start_time
-    return replace(data, report=replace(report, log_loss=bits, seconds=seconds))
+    report = replace(report, log_loss=bits, seconds=seconds, notes=imputation_notes(logs))
+    return replace(data, report=report)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import Floats, Ints
 from mcesid.base.checks import require_memory
-from mcesid.base.errors import InputError, holding_warnings, warn
+from mcesid.base.errors import InputError, warn
 from mcesid.base.extras import require
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import ProgressCallback, working
@@ -37,7 +37,7 @@ from mcesid.factored.storage import read_factored, write_factored
 from mcesid.factored.summary import facts_of
 from mcesid.formats.common import Document
 from mcesid.logs.episodes import Episodes
-from mcesid.logs.logs import Logs, episodes_of
+from mcesid.logs.logs import Logs, completed_episodes, episodes_of
 from mcesid.reports.sections import Section
 from mcesid.spaces.declared import require_room
 from mcesid.spaces.labels import Label
@@ -160,7 +160,7 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
 
         Args:
             reward: In any form that `what_if` takes. By default it is learnt from the logs.
-            horizon: The step at which episodes are truncated; by default 120.
+            horizon: The step at which episodes are truncated; by default as for `what_if`.
             initial: As for `what_if`.
             given: As for `what_if`.
         """
@@ -168,10 +168,10 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         from mcesid.factored.environment import FactoredEnvironment
 
         population = Population.of(self._data, Scenario(horizon, initial=initial, given=given))
-        step_reward = reward_of(self._data.schema, reward)
+        step_reward = reward_of(self._data.schema, reward, population.steps)
         if step_reward is None:
             raise InputError(NO_REWARD)
-        for message in population.warnings():
+        for message in population.check():
             warn(message)
         return FactoredEnvironment.specified(population=population, reward=step_reward)
 
@@ -179,9 +179,9 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
 
     def _coded(self, logs: Logs) -> CodedLogs:
         """Coded once for as long as they exist."""
-        episodes = episodes_of(logs)
+        episodes = completed_episodes(logs)
         if logs not in self._coded_logs:
-            self._coded_logs[logs] = CodedLogs(self._data, episodes)
+            self._coded_logs[logs] = CodedLogs(self._data, episodes.with_paid_last_rows())
         return self._coded_logs[logs]
 
     def _coded_if_any(self, logs: Logs | None) -> CodedLogs | None:
@@ -207,7 +207,7 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         policy = Policy.of(FactoredColumns.of(schema), stated, question.otherwise, steps=steps)
         rng = np.random.default_rng(question.seed)
         starts = rng.permutation(spread_starts(population.starts.weights, episodes, rng))
-        for message in population.warnings():
+        for message in population.check():
             warn(message)
         cohort = Cohort.at(population, starts, rng, make_team(question.threads))
         return sampled_logs(cohort, policy, on_progress)
@@ -252,8 +252,12 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         return cls(read_factored(document))
 
     def _exercise(self) -> None:
-        with holding_warnings():
-            self.simulate(LOGGED, horizon=2, episodes=1, progress=False)
+        population = Population.of(self._data, Scenario(horizon=2))
+        cohort = Cohort.at(
+            population, np.zeros(1, np.int64), np.random.default_rng(0), make_team(1)
+        )
+        practice = Policy.of(FactoredColumns.of(self._data.schema), LOGGED)
+        sampled_logs(cohort, practice, lambda _: None)
 
 
 def fit(
@@ -284,8 +288,9 @@ def fit(
         threads: How many to use; by default, one for each processor.
         progress: Whether to show a progress line; by default, on a terminal.
     """
-    episodes, team = episodes_of(logs), make_team(threads)
-    episodes.require_transitions()
+    team = make_team(threads)
+    episodes_of(logs).require_transitions()
+    episodes = completed_episodes(logs).with_paid_last_rows()
     schema = schema_of(episodes)
     specs = factor_specs(schema, history, interactions, parents, monotone)
     with working("fit", progress) as on_progress:

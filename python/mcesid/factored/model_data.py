@@ -32,6 +32,7 @@ class FactoredData:
     examples: dict[int, Codes]  # [inputs, rows]: a sample of what each factor read in the logs
     starts: Starts
     transitions: float
+    longest_episode: int | None  # in steps
     report: Report
     reading: dict[str, Any] | None
     parents: dict[int, frozenset[int]]  # where the user limited them

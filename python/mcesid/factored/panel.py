@@ -83,6 +83,8 @@ class Panel:
         is_shown = outcomes < schema.variables[variable].levels
         if variable == schema.arrival_ending:
             is_shown &= self.is_move
+        if schema.variables[variable].role == "ending":
+            is_shown &= ~self.logs.is_last_of(self.logs.may_have_ended)
         is_shown &= self.logs.count > 0
         return self._all_steps if is_shown.all() else PanelSteps(self, np.flatnonzero(is_shown))
 

@@ -14,6 +14,7 @@ from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData, Starts
 from mcesid.factored.schema import Schema
 from mcesid.specs.question import Scenario
+from mcesid.specs.starts import UNKNOWN_START
 
 _LONGEST_HORIZON = 100_000
 
@@ -69,7 +70,7 @@ class Population:
 
     @classmethod
     def of(cls, data: FactoredData, scenario: Scenario) -> "Population":
-        steps = scenario.default_horizon
+        steps = scenario.default_for(data.longest_episode, data.schema.final_step)
         if scenario.horizon is not None:
             steps = whole_number(scenario.horizon, "horizon", 0, _LONGEST_HORIZON)
         values = {} if scenario.given is None else _given_values(data.schema, scenario.given, steps)
@@ -125,26 +126,23 @@ class Population:
             first = np.nanmedian(self.starts.readings[variable])
         return column.numbers(first, "given") + column.drift * np.array([0, self.steps - 1])
 
-    def warnings(self) -> list[str]:
-        """About the start, and about covariates whose future is unknown or far from the logs."""
+    def check(self) -> list[str]:
+        """Refuses a start or a future that is unknown, and gives warnings of far values."""
         schema = self.data.schema
         messages, held = [], []
         for variable in schema.with_role("observation", "covariate"):
             column, values = schema.variables[variable], self._stated_range(variable)
             if values is not None:
                 messages += column.extrapolation_warnings(values)
-            elif column.role == "covariate" and column.drift is None:
+            elif column.role == "covariate" and column.drift is None and self.data.reads(variable):
                 held.append(column.name)
         if held:
-            messages.append(
-                f"The covariate {listing(held)} changes in the logs, and is held here at its "
-                "starting value. Set it with given= (--given), or list it in observation= so that "
-                "it is predicted too."
+            raise InputError(
+                f"The covariate {listing(held)} changes in the logs, and the model cannot tell "
+                "how. Set it with given= (--given), or list it in observation= so that it is "
+                "predicted too."
             )
         is_stated = self.first_values.keys() >= set(schema.with_role("observation"))
         if not self.starts.are_known and not is_stated:
-            messages.append(
-                "The logs are transitions that do not follow on from one another, so each break "
-                "was taken for a start. Give initial= (--initial)."
-            )
+            raise InputError(UNKNOWN_START)
         return messages

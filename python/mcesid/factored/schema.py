@@ -12,6 +12,7 @@ from mcesid.base.errors import InputError, listing
 from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.variables import Variable, variable_of
 from mcesid.logs.columns import TypedColumn
+from mcesid.logs.dead_ends import dead_ends
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.read.suspect_values import require_no_stray_code
 from mcesid.logs.segments import ENDED, Clock
@@ -34,6 +35,8 @@ class Schema:
     arrival_ending: int | None  # the variable for endings on arrival
     reward: int | None
     clock: Clock | None = None
+    final_step: int | None = None  # that pays the reward, if it is a final outcome
+    reward_reads_next: bool = True  # unless the logs show rewards with no next observation
 
     def with_role(self, *roles: str) -> list[int]:
         return [index for index, variable in enumerate(self.variables) if variable.role in roles]
@@ -88,7 +91,11 @@ class Schema:
         inputs = [Input(index) for index in self.with_role("observation", "covariate")]
         for earlier in self.order[: self.order.index(variable)]:
             # Only the reward is still drawn once the episode has ended.
-            if variable == self.reward or self.variables[earlier].role != "ending":
+            role = self.variables[earlier].role
+            is_hidden = role == "ending"
+            if variable == self.reward:
+                is_hidden = role == "observation" and not self.reward_reads_next
+            if not is_hidden:
                 inputs.append(self.target(earlier))
 
         remembered = [
@@ -158,6 +165,25 @@ def _with_final_levels(variable: Variable, column: TypedColumn, logs: Episodes) 
     return replace(variable, final=tuple(final_levels.tolist()))
 
 
+def _require_no_dead_end(column: TypedColumn, variable: Variable, logs: Episodes) -> None:
+    if variable.axis.edges is not None or "truncated" in (logs.reading or {}):
+        return
+    codes = variable.recode(column).astype(np.int64)
+    is_final = np.isin(np.arange(variable.levels), variable.final)
+    # A cut-off last row is a step only for its reward, and shows nothing of going on.
+    source = np.where(
+        logs.is_last_of(logs.may_have_ended & logs.is_open), variable.levels, codes[logs.departures]
+    )
+    found = dead_ends(logs, source, np.append(codes, -1)[logs.arrivals], np.append(is_final, True))
+    if len(found):
+        levels = listing(variable.axis.values[found].tolist())
+        raise InputError(
+            f"Episodes stop where {column.name!r} is {levels}, and none goes on from there. If "
+            "that ends an episode, mark those rows with terminated= (--terminated). If logging "
+            "only stopped there, mark them with truncated= (--truncated)."
+        )
+
+
 def _is_missing_stated(name: str, logs: Episodes) -> bool:
     missing = (logs.reading or {}).get("missing")
     return isinstance(missing, Mapping) and fold_name(name) in map(fold_name, missing)
@@ -179,6 +205,7 @@ def _column_variables(logs: Episodes, move_rows: Ints) -> list[Variable]:
             variable = variable_of(renamed, role, row_weights, move_rows)
             if role == "observation":
                 variable = _with_final_levels(variable, column, logs)
+                _require_no_dead_end(column, variable, logs)
             if role == "covariate":
                 _require_no_id(column, variable, logs)
             variables.append(variable)
@@ -234,4 +261,17 @@ def schema_of(logs: Episodes) -> Schema:
     ending = _append(variables, _ending_variable(logs, logs.ends_by_action))
     arrival = _append(variables, _ending_variable(logs, logs.terminated & ~logs.is_open))
     reward = _append(variables, _reward_variable(logs, move_rows))
-    return Schema(tuple(variables), logs.outcomes, ending, arrival, reward, logs.clock)
+    is_cut_off = logs.is_open & ~logs.terminated
+    pays_cut_off = (
+        logs.reward is not None and not np.isnan(logs.reward[logs.last_rows[is_cut_off]]).all()
+    )
+    return Schema(
+        tuple(variables),
+        logs.outcomes,
+        ending,
+        arrival,
+        reward,
+        logs.clock,
+        logs.final_step,
+        not pays_cut_off,
+    )

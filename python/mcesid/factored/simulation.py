@@ -121,7 +121,15 @@ class Cohort:
                 batch, schema.arrival_ending, has_ended
             )
         if schema.reward is not None:
-            codes[Input(schema.reward)] = self._draw(batch, schema.reward)
+            codes[Input(schema.reward)] = self._draw_reward(batch, schema.reward)
+
+    def _draw_reward(self, batch: CodedBatch, variable: int) -> Codes:
+        """A final outcome has no value at the steps that do not pay it."""
+        codes, final_step = self._draw(batch, variable), batch.schema.final_step
+        if final_step is not None and batch.step != final_step:
+            is_paid = (batch.outcome_codes() > 0) & (batch.step < final_step)
+            codes[~is_paid] = batch.schema.variables[variable].levels
+        return codes
 
     def _draw_arrival(self, batch: CodedBatch, variable: int, has_ended: Bools) -> Codes:
         """An episode that reaches a final level must end, so it takes the likeliest outcome."""
@@ -176,6 +184,7 @@ def sampled_logs(cohort: Cohort, policy: Policy, on_progress: ProgressCallback) 
     return Episodes(
         **segments,
         outcomes=schema.outcomes,
+        final_step=schema.final_step,
         observations=ColumnGroup("state", columns("observation")),
         actions=actions,
         covariates=columns("covariate"),

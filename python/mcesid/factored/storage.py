@@ -24,6 +24,7 @@ from mcesid.formats.common import (
     read_label_list,
     read_reading,
     read_report,
+    read_steps,
     write_axis,
     write_clock,
     write_reading,
@@ -180,6 +181,9 @@ def write_factored(data: FactoredData) -> Document:
         "factors": [_write_factor(data, variable, index_of) for variable in data.factors],
         "starts": _write_starts(data.starts),
         "transitions": data.transitions,
+        "longest_episode": data.longest_episode,
+        "final_step": schema.final_step,
+        "reward_reads_next": schema.reward_reads_next,
         "visits": data.visits,
         "report": write_report(data.report),
         "reading": optional(write_reading, data.reading),
@@ -197,6 +201,8 @@ def _read_schema(document: Document) -> Schema:
         action_ending=document["ending"],
         arrival_ending=document["arrival"],
         reward=document["reward"],
+        final_step=read_steps(document, "final_step"),
+        reward_reads_next=bool(document.get("reward_reads_next", True)),
     )
 
 
@@ -223,6 +229,7 @@ def read_factored(document: Document) -> FactoredData:
         examples=examples,
         starts=_read_starts(document["starts"], schema),
         transitions=float(document["transitions"]),
+        longest_episode=read_steps(document, "longest_episode"),
         report=read_report(document["report"]),
         reading=optional(read_reading, document.get("reading")),
         parents=parents,

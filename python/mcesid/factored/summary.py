@@ -5,6 +5,7 @@ from mcesid.factored.model_data import FactoredData, history_of
 from mcesid.factored.variables import Variable
 from mcesid.reports.sections import Fact
 from mcesid.spaces.wording import describe_axis
+from mcesid.specs.final_outcomes import describe_final_outcome
 
 _HEADINGS = {"observation": "Observations", "action": "Actions", "covariate": "Covariates"}
 _MOST_SHOWN = 12
@@ -49,5 +50,7 @@ def facts_of(data: FactoredData) -> list[Fact]:
         )
     actions_last = sorted(data.factors, key=lambda variable: variables[variable].role == "action")
     facts += _under("Inputs", [_input_line(data, variable) for variable in actions_last])
+    if data.schema.final_step is not None:
+        facts.append(("Reward", describe_final_outcome(data.schema.final_step)))
     facts.append(("History", counted(history_of(data.dynamics), "earlier step")))
     return facts + data.report.estimation_lines() + data.report.outcome_lines()

@@ -70,6 +70,10 @@ def read_horizon(document: Document) -> int | None:
     return optional(whole_number, document.get("horizon"), "horizon", 1, LONGEST_HORIZON)
 
 
+def read_steps(document: Document, key: str) -> int | None:
+    return optional(whole_number, document.get(key), key, 0)
+
+
 def as_tuples(value: Any) -> Any:
     """JSON has only lists, and a label of several columns is a tuple."""
     return tuple(map(as_tuples, value)) if isinstance(value, list | tuple) else value

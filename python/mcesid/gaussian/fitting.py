@@ -60,7 +60,7 @@ def fit(
         threads: For the linear algebra; 1 by default.
         progress: Whether to show progress; by default, on a terminal.
     """
-    episodes = episodes_of(logs).moves()
+    episodes = episodes_of(logs).known_steps().moves()
     options = ArxOptions(
         lags=lags,
         delay=delay,

@@ -60,7 +60,7 @@ class Signals:
 
     @classmethod
     def of(cls, episodes: Episodes) -> "Signals":
-        episodes = episodes.moves()
+        episodes = episodes.known_steps().moves()
         episodes.require_transitions()
         departures = episodes.departures
         last_rows = episodes.row_starts[1:] - 1

@@ -46,8 +46,12 @@ class TypedColumn:
         return replace(self, values=np.where(is_kept, self.values, no_value))
 
     def labels(self) -> AnyArray:
-        """For rows that all have a value."""
-        return self.values if self.axis is None else self.axis.values[self.values]
+        """With None or NaN where there is no value."""
+        if self.axis is None:
+            return self.values
+        if self.is_present.all():
+            return self.axis.values[self.values]
+        return np.append(self.axis.values.astype(object), np.array([None]))[self.values]
 
     def coded(self) -> tuple[Axis, Ints]:
         """Readings too as codes, each distinct one a label."""
@@ -174,6 +178,16 @@ class ColumnGroup:
         whole, rows_in_whole = self.origin
         return ColumnGroup(self.role, columns, origin=(whole, rows_in_whole[rows]))
 
+    def with_values(self, values: Sequence[AnyArray]) -> "ColumnGroup":
+        """Other values in the same columns."""
+        pairs = zip(self.columns, values, strict=True)
+        columns = tuple(replace(column, values=cells) for column, cells in pairs)
+        if self.declared is None:
+            return ColumnGroup(self.role, columns)
+        space, _ = self.declared
+        _, positions = self._as_grid(space.axes, tuple(values))
+        return ColumnGroup(self.role, columns, declared=(space, positions))
+
     def declaring(self, declared: Any) -> "ColumnGroup":
         """In the space that the user gave, which also orders the labels of each column."""
         examples, positions = combinations([column.coded()[1] for column in self.columns])
@@ -233,7 +247,9 @@ class ColumnGroup:
         """For one column of a frame: tuples, where there are several columns."""
         if self.declared is not None:
             space, positions = self.declared
-            return space.column(positions[rows])
+            is_present = positions[rows] >= 0
+            labels = space.column(positions[rows].clip(min=0))
+            return labels if is_present.all() else np.where(is_present, labels, np.array(None))
         columns = [column.take(rows).labels() for column in self.columns]
         if len(columns) == 1:
             return columns[0]

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints, spans, starts_of
+from mcesid.base.arrays import Bools, Floats, Ints, spans, starts_of
 from mcesid.base.errors import InputError, listing
-from mcesid.logs.columns import ColumnGroup, TypedColumn, combinations
+from mcesid.logs.columns import ColumnGroup, TypedColumn, all_present, combinations
 from mcesid.logs.segments import Segments
 
 
@@ -16,7 +16,8 @@ from mcesid.logs.segments import Segments
 class Episodes(Segments):
     """Segments end to end. Each step leaves a row, and a segment that is not open has one more.
 
-    That last row keeps its action and its reward, if the log gave them.
+    That last row keeps its action and its reward, if the log gave them. Any cell may be empty:
+    `known_steps` leaves out the steps that have one, and `imputation.completed` fills them in.
     """
 
     observations: ColumnGroup
@@ -44,6 +45,86 @@ class Episodes(Segments):
         arrivals = self.departures + 1
         arrivals[self.starts[1:][self.is_open] - 1] = -1
         return arrivals
+
+    @property
+    def last_rows(self) -> Ints:
+        return self.row_starts[1:] - 1
+
+    @cached_property
+    def has_state(self) -> Bools:
+        """For each row, whether its observation has no empty cell."""
+        return all_present(self.observations.columns, self.row_starts[-1])
+
+    @property
+    def has_action(self) -> Bools:
+        return all_present(self.actions.columns, self.row_starts[-1])
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether every observation and every step's action is known."""
+        return bool(self.has_state.all() and self.has_action[self.departures].all())
+
+    @property
+    def horizon(self) -> int | None:
+        """The steps of the longest episode, with a last row that acts. None if that is unknown."""
+        if not self.is_start_known or self.is_aggregated or (self.weight != 1).any():
+            return self.longest_episode if self.is_start_known else None
+        acts = self.has_action[self.last_rows] & bool(self.actions.columns)
+        if self.reward is not None:
+            acts |= ~np.isnan(self.reward[self.last_rows]) & (not self.actions.columns)
+        acts &= ~self.is_open & ~self.terminated
+        return int((self.first_step + self.lengths + acts).max())
+
+    def cut(self, is_cut: Bools, is_unknown: Bools) -> Self:
+        """Without the moves of some steps, and without some steps altogether.
+
+        Where actions end episodes, a step with no move stays, to show that it ended nothing.
+        """
+        is_step = np.zeros(self.row_starts[-1], dtype=bool)
+        is_step[self.departures] = ~is_unknown & (~is_cut | self.is_open.any())
+        is_last = np.zeros_like(is_step)
+        is_last[self.last_rows] = True
+        is_last[self.departures[is_cut | is_unknown]] = True
+        last_rows = np.flatnonzero(is_last)
+        row_counts = np.diff(last_rows, prepend=-1)
+        segments = np.searchsorted(self.last_rows, last_rows)
+        offsets = last_rows + 1 - row_counts - self.row_starts[segments]
+        is_open = is_step[last_rows]
+        piece_fields, _ = self._cut(segments, offsets, row_counts - 1 + is_open)
+        keeps_end = (last_rows == self.last_rows[segments]) & (is_open == self.is_open[segments])
+        piece_fields["is_open"] = is_open
+        for name in ("terminated", "may_have_ended"):
+            piece_fields[name] = getattr(self, name)[segments] & keeps_end
+        return replace(self, **piece_fields)
+
+    def known_steps(self) -> Self:
+        """The complete cases: the steps and the observations that have no empty cell."""
+        if self.is_complete:
+            return self
+        is_unknown = ~(self.has_state & self.has_action)[self.departures]
+        pieces = self.cut(~np.append(self.has_state, True)[self.arrivals], is_unknown)
+        return pieces.take(self.has_state[pieces.last_rows])
+
+    def without_last_rewards(self) -> Self:
+        """With a reward only where a step leaves."""
+        reward = np.full(self.row_starts[-1], np.nan)
+        reward[self.departures] = np.asarray(self.reward)[self.departures]
+        return replace(self, reward=reward)
+
+    def with_paid_last_rows(self) -> Self:
+        """With a step for each cut-off last row that shows what its action paid."""
+        if self.reward is None:
+            return self
+        is_paid = (~np.isnan(self.reward) & self.has_action)[self.last_rows]
+        is_paid &= ~self.is_open & ~self.terminated & ~self.may_have_ended
+        if not is_paid.any():
+            return self
+        return replace(
+            self,
+            lengths=self.lengths + is_paid,
+            is_open=self.is_open | is_paid,
+            may_have_ended=self.may_have_ended | is_paid,
+        )
 
     def content(self) -> tuple[Ints, Ints]:
         _, state_of_row = self._numbered(self.observations)

@@ -17,6 +17,7 @@ from mcesid.base.wording import counted
 from mcesid.logs import folds
 from mcesid.logs.columns import SMALL_GRID, ColumnGroup
 from mcesid.logs.episodes import Episodes
+from mcesid.logs.imputation import completed
 from mcesid.logs.read.in_memory import to_episodes
 from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.sequences import to_table
@@ -45,8 +46,16 @@ class Logs:
         self._episodes = episodes
 
     @cached_property
+    def _completed(self) -> Episodes:
+        return completed(self._episodes)
+
+    @cached_property
     def _transitions(self) -> Transitions:
-        return Transitions.of(self._episodes)
+        return Transitions.of(self._completed)
+
+    @cached_property
+    def _known(self) -> "Logs":
+        return Logs(self._episodes.known_steps())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Logs, (self._episodes,)
@@ -113,8 +122,11 @@ class Logs:
 
     @property
     def n_transitions(self) -> int:
-        """How many steps lead to a known observation or ending."""
-        return round(self._episodes.transitions)
+        """How many steps lead to an ending, or from a known observation and action to another."""
+        episodes, known = self._episodes, complete_cases(self)._episodes
+        if known is episodes:
+            return round(episodes.transitions)
+        return round(known.transitions + episodes.ending_steps - known.ending_steps)
 
     def __repr__(self) -> str:
         episodes = self._episodes
@@ -157,10 +169,12 @@ class Logs:
         return Logs(whole.take(is_kept))
 
     def to_frame(self) -> pd.DataFrame:
-        """A row an observation. The action and the reward are empty where no step follows."""
+        """A row an observation. A last row has no action or reward, but for a final outcome."""
         episodes = self._episodes
         segment = segment_ids(episodes.rows)
         steps = episodes.departures
+        if episodes.final_step is not None:
+            steps = episodes.with_paid_last_rows().departures
         frame = pd.DataFrame(
             {
                 "episode": Axis(episodes.episode_names).values[episodes.episode[segment]],
@@ -232,8 +246,19 @@ def episodes_of(logs: Logs) -> Episodes:
     return logs._episodes
 
 
+def complete_cases(logs: Logs) -> Logs:
+    """Without the steps that have an empty cell. Only those can be scored."""
+    return logs if episodes_of(logs).is_complete else logs._known
+
+
+def completed_episodes(logs: Logs) -> Episodes:
+    """With their empty cells filled in."""
+    episodes_of(logs)  # refuses anything but Logs
+    return logs._completed
+
+
 def transitions_of(logs: Logs) -> Transitions:
-    """With the states and actions enumerated."""
+    """The same, with the states and actions enumerated."""
     episodes_of(logs)  # refuses anything but Logs
     return logs._transitions
 
@@ -256,4 +281,4 @@ def moves_to_fit(logs: Logs) -> Episodes:
     """For a Gaussian model, whose episodes have no endings."""
     episodes = episodes_of(logs)
     episodes.require_no_covariates()
-    return episodes.moves()
+    return episodes.known_steps().moves()

@@ -35,6 +35,7 @@ class Segments(ABC):
     lengths: Ints
     is_open: Bools  # no observation follows the last step: it ended the episode, or logging stopped
     terminated: Bools
+    may_have_ended: Bools  # the logs do not say whether the last row ended the episode
     outcome: Ints  # into outcomes, where terminated
     first_step: Ints  # within its episode
     episode: Ints  # into episode_names
@@ -50,6 +51,10 @@ class Segments(ABC):
     is_aggregated: bool = False
     is_start_known: bool = True
     reward_scatter: float = 0.0  # squared deviations of rewards that aggregation averaged away
+    longest_episode: int | None = None  # in steps, where the segments do not show it
+    # If the reward is a final outcome: the step that pays it, unless the episode ends sooner.
+    final_step: int | None = None
+    variance_inflation: float = 1.0  # for the empty cells that were filled in
 
     @abstractmethod
     def pieces(self, segments: Ints, offsets: Ints, lengths: Ints) -> Self:
@@ -67,6 +72,7 @@ class Segments(ABC):
             "lengths": lengths,
             "is_open": zeros.astype(bool),
             "terminated": terminated,
+            "may_have_ended": zeros.astype(bool),
             "outcome": zeros,
             "first_step": zeros,
             "episode": np.arange(len(lengths)),
@@ -87,6 +93,7 @@ class Segments(ABC):
             "lengths": lengths,
             "is_open": self.is_open[segments] & reaches_end,
             "terminated": self.terminated[segments] & reaches_end,
+            "may_have_ended": self.may_have_ended[segments] & reaches_end,
             "outcome": self.outcome[segments],
             "first_step": self.first_step[segments] + offsets,
             "episode": self.episode[segments],
@@ -152,18 +159,26 @@ class Segments(ABC):
         """How many were seen."""
         return float(self.weight @ (self.lengths - self._is_censored))
 
+    @property
+    def ending_steps(self) -> float:
+        """How many steps were seen to end their episodes."""
+        return float(self.weight @ (self.terminated & (self.lengths > 0)))
+
     @cached_property
     def first_segments(self) -> Ints:
-        """The segments that begin episodes. One that follows a gap does not."""
-        if self.is_aggregated and (self.first_step == 0).any():
-            return np.flatnonzero(self.first_step == 0)
-        _, firsts = np.unique(self.episode, return_index=True)
-        return firsts
+        """The segments that begin at an episode's first row, or else as near to it as any do."""
+        starts = np.flatnonzero(self.first_step == 0)
+        return starts if len(starts) else self._earliest_segments
+
+    @property
+    def _earliest_segments(self) -> Ints:
+        return np.unique(self.episode, return_index=True)[1]
 
     @property
     def episodes(self) -> int:
         """How many were seen."""
-        return round(float(self.weight[self.first_segments].sum()))
+        segments = self.first_segments if self.is_aggregated else self._earliest_segments
+        return round(float(self.weight[segments].sum()))
 
     def steps(self) -> Iterator[tuple[Ints, Ints]]:
         """For each position in turn, the segments that reach it and their steps there."""

@@ -43,8 +43,10 @@ class Transitions(Segments):
             last_action = action_of_row[last_rows]
             acts_again = ~episodes.is_open & ~episodes.terminated & (last_action >= 0)
             last_reward = np.where(acts_again, episodes.reward[last_rows], np.nan)
+        segment_fields = episodes.segment_fields()
+        segment_fields["longest_episode"] = episodes.horizon
         return cls(
-            **episodes.segment_fields(),
+            **segment_fields,
             states=states,
             actions=actions,
             source=state_of_row[departures],
@@ -57,7 +59,6 @@ class Transitions(Segments):
         )
 
     def as_episodes(self) -> Episodes:
-        """Without any rewards."""
         row_counts = self.lengths + ~self.is_open
         departures = spans(starts_of(row_counts)[:-1], self.lengths)
         # The only row that no step leaves is a segment's last.
@@ -65,8 +66,13 @@ class Transitions(Segments):
         state_of_row[departures] = self.source
         action_of_row = np.full(row_counts.sum(), -1)
         action_of_row[departures] = self.action
+        reward = None
+        if self.reward is not None:
+            reward = np.full(row_counts.sum(), np.nan)
+            reward[departures] = self.reward
         return Episodes(
             **self.segment_fields(),
+            reward=reward,
             observations=ColumnGroup.in_space(self.states, state_of_row),
             actions=ColumnGroup.in_space(self.actions, action_of_row),
         )

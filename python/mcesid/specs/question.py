@@ -25,6 +25,12 @@ class Scenario:
     disturbance: Any = None
     limits: Any = None
 
+    def default_for(self, longest_episode: int | None, final_step: int | None) -> int:
+        """The horizon stays within the logs, and reaches any final outcome."""
+        if final_step is not None:
+            return final_step + 1
+        return min(longest_episode or self.default_horizon, self.default_horizon)
+
 
 @dataclass(frozen=True)
 class Question:
@@ -69,6 +75,7 @@ class PlanQuestion:
     discount: float
     minimise: bool
     allowed: Any
+    initial: Any
     caution: float
     seed: int
     threads: int | None

@@ -19,6 +19,11 @@ from mcesid.specs.tables import is_table, read_keyed
 StartLike = ArrayLike | Mapping[Any, Any] | pd.DataFrame
 """Where episodes begin: one state, or probabilities as an array, a mapping, a Series or a table."""
 
+UNKNOWN_START = (
+    "The logs are transitions that do not follow on from one another, so where episodes start is "
+    "unknown. Give initial= (--initial), or read the logs with their episode and step columns."
+)
+
 
 def as_start(spaces: Spaces, initial: Any, name: str = "initial") -> Floats:
     """From probabilities [S], those of some states by label or in a table, or one state.

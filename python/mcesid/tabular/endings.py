@@ -1,23 +1,22 @@
 """How episodes end: at terminal states, at random on arrival, or by the action taken."""
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Floats, Ints, draw, totals
+from mcesid.base.arrays import Bools, Floats, Ints, draw
 from mcesid.base.counting import distinct
-from mcesid.base.errors import InputError, listing, warn
+from mcesid.base.errors import InputError, listing
 from mcesid.base.pickling import Fields
+from mcesid.logs.dead_ends import dead_ends
 from mcesid.logs.segments import ENDED
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Axis, Spaces
 from mcesid.specs.terminal import declared_terminal
 
-_FALSE_ALARMS = 0.01
 _NAMED_STATES = 6
 
 
@@ -142,24 +141,11 @@ def terminal_states(transitions: Transitions, terminal: Any) -> Bools:
     return mask
 
 
-def warn_of_dead_ends(transitions: Transitions, terminal: Bools) -> None:
-    """Of states that episodes stop in more often than cutting them off at random would explain."""
-    moves, size = transitions.moves(), len(transitions.states)
-    arrivals = totals(moves.next, moves.count, size)
-    departures = totals(transitions.source, transitions.count, size)
-    is_dead_end = (arrivals > 1) & (departures == 0) & ~terminal
-    if not is_dead_end.any() or not transitions.is_start_known:
-        return
-    stops = (arrivals + transitions.episodes * transitions.initial() - departures).clip(min=0)
-    stop_rate = min(stops.sum() / (arrivals.sum() + transitions.episodes), 1)
-    surprise = np.where(is_dead_end, -arrivals * math.log(stop_rate), 0.0)
-    is_odd = surprise > math.log(np.count_nonzero(arrivals) / _FALSE_ALARMS)
-    if is_odd.any():
-        segment = int(is_odd[transitions.last_state].argmax())
-        example = transitions.episode_names[transitions.episode[segment]]
-        named = ", ".join(map(transitions.states.text, np.flatnonzero(is_odd)[:_NAMED_STATES]))
-        warn(
-            f"{arrivals[is_odd].sum():,.0f} episodes, such as {example!r}, stop in a state that "
-            f"none leaves: {named}. What follows it is made up. If it ends an episode, name it in "
-            "terminal= (--terminal); if not, say terminal=[]."
+def require_no_dead_ends(transitions: Transitions, terminal: Bools) -> None:
+    found = dead_ends(transitions, transitions.source, transitions.next, terminal)
+    if len(found):
+        named = ", ".join(map(transitions.states.text, found[:_NAMED_STATES]))
+        raise InputError(
+            f"Episodes stop in a state that none leaves: {named}. If it ends an episode, name it "
+            "in terminal= (--terminal). If logging only stopped there, say terminal=[]."
         )

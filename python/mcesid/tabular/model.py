@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from mcesid.base.arrays import Floats, read_only
-from mcesid.base.checks import LONGEST_HORIZON, number_in, whole_number
+from mcesid.base.checks import LONGEST_HORIZON, ROUNDING, number_in, whole_number
 from mcesid.base.errors import InputError, warn
 from mcesid.base.extras import require
 from mcesid.base.kernels import make_team
@@ -25,7 +25,7 @@ from mcesid.specs.policies import PolicyLike
 from mcesid.specs.question import PlanQuestion, Question, Scenario
 from mcesid.specs.reward_tables import RewardTable
 from mcesid.specs.rewards import NO_REWARD, RewardLike
-from mcesid.specs.starts import StartLike
+from mcesid.specs.starts import UNKNOWN_START, StartLike, as_start
 from mcesid.tabular import probabilities, storage
 from mcesid.tabular.argument_types import MatrixLike, TerminalLike
 from mcesid.tabular.charts import DiscreteCharts
@@ -206,14 +206,21 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
             raise InputError(
                 "The long run needs a model and a policy that do not vary with time. Use what_if."
             )
-        return long_run_shares(data, table[0], data.start(initial))
+        shares = long_run_shares(
+            data, table[0], data.initial if initial is None else data.start(initial)
+        )
+        if initial is None and data.logged is not None and not data.logged.is_start_known:
+            from_anywhere = long_run_shares(data, table[0], as_start(data, None))
+            if not np.allclose(shares, from_anywhere, atol=ROUNDING):
+                raise InputError(UNKNOWN_START)
+        return shares
 
     def _exported_rewards(self, reward: RewardLike | None, steps: int | None) -> list[RewardTable]:
         data = self._data
         if reward is not None:
             tables = tabulate_reward(data, reward, steps)
         elif data.learnt_reward is not None:
-            tables = [data.learnt_reward]
+            tables = list(data.learnt_rewards(data.learnt_reward, steps))
         else:
             raise InputError(NO_REWARD)
         if data.logged is not None and not data.logged.visits.any(axis=0).all():
@@ -236,7 +243,7 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
 
         Args:
             reward: In any form that `what_if` takes. By default it is learnt from the logs.
-            horizon: The step at which episodes are truncated: by default the model's own, or 120.
+            horizon: The step at which episodes are truncated: by default as for `what_if`.
             initial: Where episodes begin; by default, as the logged ones did.
         """
         require("gymnasium", "gymnasium")
@@ -246,7 +253,6 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         if horizon is not None:
             horizon = whole_number(horizon, "horizon", 0, LONGEST_HORIZON)
         steps = data.steps(Scenario(horizon))
-        data.warn_of_unknown_start(initial)
         return DiscreteEnvironment.specified(
             data=data,
             rewards=self._exported_rewards(reward, steps),
@@ -316,7 +322,6 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         steps = data.steps(scenario)
         policy = data.policy_table(question.policies["policy"], question.otherwise, steps)
         rollout = data.rollout(policy, data.start(scenario.initial), steps)
-        data.warn_of_unknown_start(scenario.initial)
         team = make_team(question.threads)
         return simulate(data, rollout, episodes, question.seed, team, on_progress).as_episodes()
 

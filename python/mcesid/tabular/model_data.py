@@ -1,13 +1,13 @@
 """Everything that a discrete model knows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mcesid.base.arrays import Bools, Floats
-from mcesid.base.errors import InputError, warn
+from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
 from mcesid.logs.segments import Clock
@@ -15,11 +15,12 @@ from mcesid.logs.transitions import Transitions
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
 from mcesid.spaces.space import Spaces
+from mcesid.specs.final_outcomes import require_final_step
 from mcesid.specs.grid import Grid
 from mcesid.specs.policies import HistoryPolicy, Policy
 from mcesid.specs.question import Scenario
 from mcesid.specs.reward_tables import SeparableReward
-from mcesid.specs.starts import as_start
+from mcesid.specs.starts import UNKNOWN_START, as_start
 from mcesid.tabular.dynamics.protocol import Dynamics, Rollout
 from mcesid.tabular.endings import EndingModel, with_outcomes
 from mcesid.tabular.features.affinity import Similarity
@@ -39,6 +40,8 @@ class LogSummary(Fields):
     reading: dict[str, Any] | None = None
     is_start_known: bool = True
     clock: Clock | None = None
+    longest_episode: int | None = None  # in steps
+    final_step: int | None = None  # that pays the reward, if it is a final outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +97,25 @@ class DiscreteData(Spaces):
         return None if self.logged is None else self.logged.reward
 
     @property
+    def final_step(self) -> int | None:
+        return None if self.logged is None else self.logged.final_step
+
+    def learnt_rewards(self, reward: SeparableReward, steps: int | None) -> list[SeparableReward]:
+        """A reward that was learnt from logs like the model's, for each step or for all."""
+        final_step = self.final_step
+        require_final_step(final_step, steps)
+        if final_step is None or steps is None:
+            return [reward]
+        if (self.endings.survival < 1).any():
+            raise InputError(
+                "The logs' reward is paid on reaching a last observation, and also when time runs "
+                'out. Fit with family="factored" (--family), or state a reward of your own.'
+            )
+        nothing = SeparableReward(np.zeros_like(reward.for_row), np.zeros_like(reward.on_arrival))
+        on_ending_only = replace(nothing, on_ending=reward.on_ending)
+        return [on_ending_only] * final_step + [reward] + [nothing] * (steps - final_step - 1)
+
+    @property
     def is_live_row(self) -> Bools:
         return np.repeat(~self.terminal, len(self.actions))
 
@@ -124,23 +146,20 @@ class DiscreteData(Spaces):
         transitions.require_within(self.dynamics.layout.support)
         return transitions
 
-    def warn_of_unknown_start(self, initial: Any) -> None:
-        if initial is None and self.logged is not None and not self.logged.is_start_known:
-            warn(
-                "The logs are transitions that do not follow on from one another, so where "
-                "episodes start is unknown, and each break was taken for a start. Give initial= "
-                "(--initial), or read the logs with their episode and step columns."
-            )
-
     def steps(self, scenario: Scenario) -> int:
         steps = scenario.horizon
+        longest = None if self.logged is None else self.logged.longest_episode
         if steps is None:
-            steps = self.dynamics.horizon or scenario.default_horizon
+            steps = self.dynamics.horizon or scenario.default_for(longest, self.final_step)
         self.require_within_horizon(steps, "The run")
         return steps
 
     def start(self, initial: Any) -> Floats:
-        return self.initial if initial is None else as_start(self, initial)
+        if initial is not None:
+            return as_start(self, initial)
+        if self.logged is not None and not self.logged.is_start_known:
+            raise InputError(UNKNOWN_START)
+        return self.initial
 
     def target_policy(
         self, policy: Any, otherwise: Any, steps: int | None, name: str = "policy"

@@ -8,7 +8,7 @@ from mcesid.base.errors import InputError, warn
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Space, Spaces
 from mcesid.spaces.support import as_support
-from mcesid.tabular.endings import terminal_states, warn_of_dead_ends
+from mcesid.tabular.endings import require_no_dead_ends, terminal_states
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.learnt_reward import learn_reward
 from mcesid.tabular.logging_policies import average_policy, logging_policies, policies_by_name
@@ -46,7 +46,7 @@ def training_logs(
     transitions = transitions.stopped_at(spaces.terminal)
     transitions.require_transitions()
     if not is_terminal_stated and base is None:
-        warn_of_dead_ends(transitions, spaces.terminal)
+        require_no_dead_ends(transitions, spaces.terminal)
     policies = logging_policies(transitions, logging_policy, spaces)
     summary = LogSummary(
         episodes=transitions.episodes,
@@ -57,6 +57,8 @@ def training_logs(
         reading=transitions.reading,
         is_start_known=transitions.is_start_known,
         clock=transitions.clock,
+        longest_episode=transitions.longest_episode,
+        final_step=transitions.final_step,
     )
     return TrainingLogs(transitions, spaces, policies, summary)
 

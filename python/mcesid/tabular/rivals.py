@@ -16,7 +16,7 @@ from mcesid.logs.folds import held_out_shares
 from mcesid.logs.logs import Logs, episodes_of, transitions_of, transitions_to_fit
 from mcesid.logs.segments import ENDED
 from mcesid.logs.transitions import Transitions
-from mcesid.tabular.endings import ending_codes, terminal_states, warn_of_dead_ends
+from mcesid.tabular.endings import ending_codes, require_no_dead_ends, terminal_states
 from mcesid.tabular.features.blocks import Block
 from mcesid.tabular.features.terms import FeatureContext, Term, for_all_actions, for_each_action
 from mcesid.tabular.fitting.fit import fit
@@ -34,7 +34,7 @@ def prepare_folds(logs: Logs, options: dict[str, Any]) -> tuple[Episodes, dict[s
     whole, stated = transitions_to_fit(logs), options.get("terminal")
     terminal = terminal_states(whole, stated)
     if stated is None:
-        warn_of_dead_ends(whole, terminal)
+        require_no_dead_ends(whole, terminal)
     padding = whole.lengths - whole.stopped_at(terminal).lengths
     return episodes_of(logs).shortened(padding), options | {"terminal": terminal}
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
+from mcesid.base.checks import number_in
 from mcesid.base.kernels import make_team
 from mcesid.evaluation.diagnosis import MOST_COMPARED_STEPS
 from mcesid.evaluation.memory_tests import Finding
@@ -20,6 +21,7 @@ from mcesid.formats.common import (
     read_matrix,
     read_reading,
     read_report,
+    read_steps,
     write_axis,
     write_clock,
     write_matrix,
@@ -33,6 +35,7 @@ from mcesid.tabular.dynamics.storage import read_dynamics, write_dynamics
 from mcesid.tabular.endings import EndingModel
 from mcesid.tabular.evaluation.diagnosis import REMEDIES, CountedLogs, SavedTests
 from mcesid.tabular.evaluation.saved_counts import (
+    MAY_HAVE_ENDED,
     NO_STEP,
     SavedCounts,
     StepCounts,
@@ -139,6 +142,8 @@ def _write_logged(logged: LogSummary) -> Document:
         "reading": optional(write_reading, logged.reading),
         "start_known": logged.is_start_known,
         "clock": optional(write_clock, logged.clock),
+        "longest_episode": logged.longest_episode,
+        "final_step": logged.final_step,
     }
 
 
@@ -152,6 +157,8 @@ def _read_logged(document: Document, shape: tuple[int, int, int]) -> LogSummary:
         reading=optional(read_reading, document.get("reading")),
         is_start_known=bool(document.get("start_known", True)),
         clock=optional(read_clock, document.get("clock")),
+        longest_episode=read_steps(document, "longest_episode"),
+        final_step=read_steps(document, "final_step"),
     )
 
 
@@ -225,7 +232,7 @@ def _read_step_counts(document: Document, data: DiscreteData, policies: int) -> 
         "state": (0, states),
         "action": (0, len(data.actions)),
         "next": (NO_STEP, states),
-        "ending": (0, 1 + len(data.outcomes or [ENDED])),
+        "ending": (MAY_HAVE_ENDED, 1 + len(data.outcomes or [ENDED])),
         "logged_by": (0, policies),
     }
     codes = {name: array_in(document, name, (size,), np.int64) for name in limits}
@@ -242,6 +249,7 @@ def _read_step_counts(document: Document, data: DiscreteData, policies: int) -> 
         mean_reward=array_in(document, "mean_reward", (size,)),
         reward_scatter=float(document["reward_scatter"]),
         starts=starts,
+        variance_inflation=number_in(document.get("variance_inflation", 1), "inflation", 1),
     )
 
 

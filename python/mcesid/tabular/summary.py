@@ -8,6 +8,7 @@ from mcesid.base.wording import counted
 from mcesid.reports.sections import Fact, Section, TableBlock
 from mcesid.spaces.space import Space
 from mcesid.spaces.wording import describe_axis
+from mcesid.specs.final_outcomes import describe_final_outcome
 from mcesid.specs.grid import column_names
 from mcesid.tabular.model_data import DiscreteData, LogSummary
 from mcesid.tabular.probabilities import transition_matrix
@@ -72,6 +73,8 @@ def _log_facts(data: DiscreteData, logged: LogSummary) -> list[Fact]:
         ("Unvisited", f"{int((visits == 0).sum()):,} of {visits.size:,} state-action pairs"),
         ("Action uses", ", ".join(uses)),
     ]
+    if logged.final_step is not None:
+        facts.append(("Reward", describe_final_outcome(logged.final_step)))
     if logged.policies:
         facts.append(("Logged by", listing(logged.policies)))
     return facts

@@ -29,6 +29,7 @@ from mcesid.factored.model_data import FactoredData
 from mcesid.factored.population import Population
 from mcesid.factored.schema import Schema
 from mcesid.factored.simulation import Cohort, spread_starts
+from mcesid.specs.final_outcomes import require_final_step
 from mcesid.specs.policies import Policy
 from mcesid.specs.question import Question
 from mcesid.specs.rewards import Reward, as_reward
@@ -48,13 +49,14 @@ _IDLE_REWARD = (
 
 
 def _drawn_reward(variable: int, batch: CodedBatch) -> Floats:
-    return batch.schema.variables[variable].values(batch.codes[Input(variable)])
+    return np.nan_to_num(batch.schema.variables[variable].values(batch.codes[Input(variable)]))
 
 
-def reward_of(schema: Schema, stated: object) -> Reward | None:
+def reward_of(schema: Schema, stated: object, steps: int) -> Reward | None:
     """By default it is the logs' own reward, if they had one."""
     if stated is not None:
         return as_reward(FactoredColumns.of(schema), stated)
+    require_final_step(schema.final_step, steps)
     return None if schema.reward is None else partial(_drawn_reward, schema.reward)
 
 
@@ -108,12 +110,14 @@ class _Simulation:
         self, data: FactoredData, question: Question, on_progress: ProgressCallback
     ) -> None:
         self.population = Population.of(data, question.scenario)
+        self.warnings = self.population.check()
+        self._inflation = 1.0
         columns, steps = FactoredColumns.of(data.schema), self.population.steps
         policies = [
             Policy.of(columns, policy, question.otherwise, name, steps)
             for name, policy in question.policies.items()
         ]
-        reward = reward_of(data.schema, question.reward)
+        reward = reward_of(data.schema, question.reward, steps)
         self.has_reward = reward is not None
         self.rollouts = [
             RolloutStatistics(self.population, policy, reward, question.discount)
@@ -144,6 +148,7 @@ class _Simulation:
         runs = self._run(size, keep=True)
         self._mean_length = max(sum(len(step.batch) for step in runs[0]) / self.episodes, 1)
         if logs is not None and self.has_reward:
+            self._inflation = logs.panel.logs.variance_inflation
             self.influence = influence_of(
                 self._data, logs.panel, runs, self.episodes, self.team, self._on_progress
             )
@@ -182,7 +187,7 @@ class _Simulation:
             else:
                 of_parameters = weights @ self.influence.covariance @ weights
                 logged.append(of_parameters + variance.between_starts / starts.sum())
-        return np.array(simulated), np.array(logged)
+        return np.array(simulated), self._inflation * np.array(logged)
 
 
 class FactoredEstimates(Estimates[SimulatedOutlook]):
@@ -222,7 +227,7 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         if simulation.influence is not None:
             self._check(returns, simulation.influence, np.sqrt(simulated + logged))
 
-        self._warn(simulation.population.warnings())
+        self._warn(simulation.warnings)
         for subject, table in zip(question.subjects, evidence, strict=True):
             self._warn(thin_evidence(data, table, subject))
         if simulation.has_reward and self.steps and not returns.any():

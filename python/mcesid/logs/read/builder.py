@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, Ints
-from mcesid.base.errors import InputError, warn
+from mcesid.base.errors import InputError
 from mcesid.logs.columns import ColumnGroup, TypedColumn
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.read.cells import read_labels
 from mcesid.logs.read.endings import read_endings
-from mcesid.logs.read.keywords import Keywords, as_list
+from mcesid.logs.read.keywords import Keywords
 from mcesid.logs.read.row_flags import RowFlag, has, previous
 from mcesid.logs.read.rules import EpisodeRules, RowRoles
 from mcesid.logs.read.suspect_values import require_distinct_spellings
@@ -61,23 +61,8 @@ class EpisodeBuilder:
 
     @cached_property
     def roles(self) -> RowRoles:
-        self.rules.warn_of_losses(self.by_action, self._empty_column)
+        self.rules.check_endings(self.by_action)
         return self.rules.roles(self.by_action)
-
-    def _empty_column(self, row: int) -> str:
-        position = self.order[row]
-        for column in (*self.states, *self.actions):
-            if not column.is_present[position]:
-                return column.name
-        # What is left is a table of whole transitions.
-        keywords = self.rules.keywords
-        if not has(self.rules.flags[row], RowFlag.HAS_STATE):
-            return str(keywords.count)
-        next_position = position + len(self.table.frame)
-        is_present = [column.is_present[next_position] for column in self.states]
-        next_columns = as_list(keywords.next_observation)
-        # A lone column of tuples holds all the columns of the state.
-        return str(next_columns[is_present.index(False) if len(next_columns) > 1 else 0])
 
     def build(
         self,
@@ -91,11 +76,17 @@ class EpisodeBuilder:
     ) -> Episodes:
         """Each array has a value for each sorted row."""
         roles = self.roles
-        if not is_kept.any():
-            raise InputError(self._why_no_row_is_usable())
+        if not (is_kept & has(self.rules.flags, RowFlag.HAS_STATE)).any():
+            count = "" if self.rules.keywords.count is None else " and a count above 0"
+            raise InputError(
+                f"The logs have no usable row: one needs an observation with no empty cell{count}. "
+                "Fill those in, or check the columns that are named and the labels in missing=."
+            )
         rows = self._segment_rows(is_kept, continues)
         observations = self._observations(rows)
-        actions = self._actions(rows)
+        if reward is not None:
+            reward = np.insert(reward[is_kept], rows.insertions, np.nan)
+        actions = self._actions(rows, reward)
 
         def describe_row(row: int) -> str:
             kept_row = rows.is_logged[: row + 1].sum() - 1
@@ -103,9 +94,6 @@ class EpisodeBuilder:
 
         for group in (observations, actions):
             require_plain_levels(self.table, self.keywords, group, describe_row)
-        if reward is not None:
-            self._warn_of_missing_rewards(np.isnan(reward) & roles.is_step)
-            reward = np.insert(reward[is_kept], rows.insertions, np.nan)
         terminated = (roles.ends_by_action | roles.arrives_at_end | roles.is_end)[rows.last]
         outcome, outcomes = self._outcomes(rows.last, terminated)
         logged_by, logged_by_names = self._logging_policies(episode, is_kept)
@@ -121,6 +109,7 @@ class EpisodeBuilder:
             lengths=rows.last - rows.first + ends_with_step,
             is_open=ends_with_step & ~rows.has_added_row,
             terminated=terminated,
+            may_have_ended=roles.may_have_ended[rows.last],
             outcome=outcome,
             outcomes=outcomes,
             first_step=step[rows.first],
@@ -130,20 +119,6 @@ class EpisodeBuilder:
             logged_by_names=logged_by_names,
             weight=self.rules.counts[rows.first],
             is_start_known=roles.is_start_known,
-        )
-
-    def _why_no_row_is_usable(self) -> str:
-        keywords = self.rules.keywords
-        needs = ["an observation"]
-        if keywords.has_whole_transitions:
-            if self.actions:
-                needs.append("an action")
-            needs.append("a next observation")
-        if keywords.count is not None:
-            needs.append("a count above 0")
-        return (
-            f"The logs have no usable row: each needs {' and '.join(needs)}, with no empty cell. "
-            "Fill those in, or check the columns that are named and the labels in missing=."
         )
 
     def _segment_rows(self, is_kept: Bools, continues: Bools) -> _SegmentRows:
@@ -176,19 +151,12 @@ class EpisodeBuilder:
         is_used = np.ones(len(positions), dtype=bool)
         return as_group(self.table, self.keywords, "state", columns, is_used)
 
-    def _actions(self, rows: _SegmentRows) -> ColumnGroup:
+    def _actions(self, rows: _SegmentRows, reward: Floats | None) -> ColumnGroup:
         columns = (column.take(rows.positions).only(rows.is_logged) for column in self.actions)
         is_used = rows.is_step if rows.is_step.any() else np.ones_like(rows.is_step)
+        if reward is not None and np.isnan(reward[rows.is_step]).all():
+            is_used = is_used | ~np.isnan(reward)  # only last rows are paid, so their actions count
         return as_group(self.table, self.keywords, "action", columns, is_used)
-
-    def _warn_of_missing_rewards(self, is_missing: Bools) -> None:
-        if is_missing.any():
-            warn(
-                f"{self.rules.counts[is_missing].sum():,.0f} transitions have no reward in column "
-                f"{self.rules.keywords.reward!r}, the first in "
-                f"{self.rules.describe_row(int(is_missing.argmax()))}. They are used for the "
-                "dynamics alone."
-            )
 
     def _require_distinct_spellings(self, column: Column, labels: list[Label]) -> None:
         if not self.keywords.is_categorical(self.table, column):

@@ -14,9 +14,11 @@ from mcesid.base.arrays import AnyArray, Bools, Floats, ratio
 from mcesid.base.errors import InputError
 from mcesid.logs.columns import all_present
 from mcesid.logs.episodes import Episodes
+from mcesid.logs.read.blanks import require_meant_blanks
 from mcesid.logs.read.builder import EpisodeBuilder
 from mcesid.logs.read.cells import read_names
 from mcesid.logs.read.counter import PartitionCounter
+from mcesid.logs.read.final_outcomes import with_counted_final_outcome
 from mcesid.logs.read.keywords import Keywords, as_list, unlisted
 from mcesid.logs.read.partition_counts import (
     FINAL_REWARD_MOMENTS,
@@ -53,7 +55,7 @@ def reduce_to_episodes(source: Any, keywords: Keywords, client: Any) -> Episodes
     counter = PartitionCounter(batch_keywords, titles)
     counts = _count_partitions(partitions, counter, client)
     require_codes_of_one_column(counts.code_uses)
-    return _build_episodes(counts, keywords, counter, stated)
+    return _build_episodes(counts, keywords, counter, stated, keywords.settled_roles(header))
 
 
 def _require_reducible(keywords: Keywords) -> None:
@@ -212,17 +214,24 @@ def _precedes_gap(counts: PartitionCounts, keywords: Keywords) -> Bools:
 
 def _reward_moments(patterns: pd.DataFrame, roles: RowRoles, keywords: Keywords) -> list[Floats]:
     """For each pattern: how many rewards were seen, their sum, and the sum of their squares."""
+    # Where a last observation pays, a row that leads nowhere lacks that part of its reward.
+    pays_endings = patterns[REWARD_MOMENTS[-1]].to_numpy()[roles.is_end].any()
+    is_left_out = ~roles.is_step if pays_endings else roles.is_end
     moments = []
     for name, final_name in zip(REWARD_MOMENTS, FINAL_REWARD_MOMENTS, strict=True):
         moment = patterns[name].to_numpy()
         if not keywords.has_whole_transitions:
             moment = np.where(roles.arrives_at_end, patterns[final_name], moment)
-        moments.append(np.where(roles.is_end, 0.0, moment))
+        moments.append(np.where(is_left_out, 0.0, moment))
     return moments
 
 
 def _build_episodes(
-    counts: PartitionCounts, keywords: Keywords, counter: PartitionCounter, stated: Keywords
+    counts: PartitionCounts,
+    keywords: Keywords,
+    counter: PartitionCounter,
+    stated: Keywords,
+    settled: set[str],
 ) -> Episodes:
     patterns = counts.patterns
     size = len(patterns)
@@ -242,12 +251,16 @@ def _build_episodes(
     builder = EpisodeBuilder(table, table_keywords, np.arange(size), states, actions, rules)
 
     roles = builder.roles
+    if "next outcome" in patterns:  # an ending on arrival has its outcome in the row after
+        outcomes = patterns["outcome 0"].mask(roles.arrives_at_end, patterns["next outcome"])
+        table.frame.isetitem(table.locate(table_keywords.outcome), outcomes.array)  # type: ignore[arg-type]
     is_kept = roles.is_step | roles.opens_episode
     mean_reward = None
     reward_scatter = 0.0
     if keywords.reward is not None:
         reward_count, reward_sum, reward_squares = _reward_moments(patterns, roles, keywords)
         mean_reward = ratio(reward_sum, reward_count, np.nan)
+        mean_reward = with_counted_final_outcome(mean_reward, reward_squares, rules, roles)
         # A row that leads nowhere still shows what its action pays.
         is_kept |= roles.is_kept & has(rules.flags, RowFlag.HAS_ACTION) & (reward_count > 0)
         squared_deviations = (reward_squares - reward_sum * mean_reward).clip(min=0)
@@ -263,7 +276,13 @@ def _build_episodes(
     # The counts keep only the intervals between steps, and not the steps' values.
     step_columns = as_list(counter.keywords.step)
     clock = Clock(counter.titles[step_columns[0]]) if len(step_columns) == 1 else None
+    require_meant_blanks(episodes, keywords, settled)
     reading = stated.reading(episodes.observations, episodes.actions, builder.by_action)
     return replace(
-        episodes, clock=clock, reading=reading, is_aggregated=True, reward_scatter=reward_scatter
+        episodes,
+        clock=clock,
+        reading=reading,
+        is_aggregated=True,
+        longest_episode=counts.longest_episode,
+        reward_scatter=reward_scatter,
     )

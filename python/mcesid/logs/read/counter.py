@@ -21,7 +21,7 @@ from mcesid.logs.read.partition_counts import (
     group_rows,
 )
 from mcesid.logs.read.roles import code_uses, require_time_order
-from mcesid.logs.read.row_flags import RowFlag, SortedRows, has
+from mcesid.logs.read.row_flags import RowFlag, SortedRows, has, previous
 from mcesid.logs.read.rules import with_final_reward
 from mcesid.logs.read.sampling_interval import Intervals
 from mcesid.logs.read.step_column import StepColumn, StepKind, read_steps, require_unpacked_dates
@@ -96,13 +96,15 @@ class PartitionCounter:
         boundary = batch.table.frame.take(boundary_rows).set_axis(range(len(self.titles)), axis=1)
         return counts, boundary.assign(
             is_deferred=is_deferred[boundary_rows],
+            # Each episode's first row stands for all that it has in this batch.
+            rows=(np.bincount(batch.episode)[batch.episode] * batch.is_first)[boundary_rows],
             in_terminated_episode=in_terminated_episode[boundary_rows],
         )
 
     def count_deferred(self, boundaries: list[pd.DataFrame]) -> PartitionCounts:
         """From the boundary rows of every batch, in the batches' order."""
         frame = concatenate([rows.assign(origin=index) for index, rows in enumerate(boundaries)])
-        carried_names = "is_deferred", "in_terminated_episode", "origin"
+        carried_names = "is_deferred", "in_terminated_episode", "rows", "origin"
         carried = {name: frame.pop(name).to_numpy() for name in carried_names}
         table = self._table(frame)
         batch = self._sort(table, self._read_episodes(table), carried)
@@ -222,7 +224,7 @@ class PartitionCounter:
         keys = _pattern_keys(columns, flags, rows, successors)
         weights = np.ones(len(rows))
         if sorted_rows.counts is not None:
-            weights = np.nan_to_num(sorted_rows.counts[rows], nan=1)
+            weights = sorted_rows.counts[rows]
         sums = {"count": weights}
 
         intervals = pd.DataFrame({"elapsed": [], "count": []})
@@ -240,7 +242,11 @@ class PartitionCounter:
             sums |= _moments(FINAL_REWARD_MOMENTS, final_rewards, weights)
         patterns = self._group(table, keys, sums, rows)
         counts = PartitionCounts(
-            patterns, intervals, frozenset(step_kinds), frozenset(code_uses(table, self.keywords))
+            patterns,
+            intervals,
+            frozenset(step_kinds),
+            frozenset(code_uses(table, self.keywords)),
+            self._longest_episode(batch, sorted_rows, rewards),
         )
         return counts, sorted_rows.in_terminated_episode
 
@@ -253,8 +259,6 @@ class PartitionCounter:
         shows_ending = terminated | batch.carried.get("in_terminated_episode", False)
         states = [column.codes for column in columns["observation"]]
         has_state = all_coded(states, len(terminated))
-        if counts is not None:
-            has_state &= ~np.isnan(counts)
         next_states = []
         for index, next_column in enumerate(columns["next_observation"]):
             states[index], next_codes = _coded_together(columns["observation"][index], next_column)
@@ -262,6 +266,7 @@ class PartitionCounter:
         return SortedRows(
             is_first=batch.is_first,
             terminated=terminated,
+            is_ending_unknown=endings.is_unknown,
             in_terminated_episode=np.isin(batch.episode, batch.episode[shows_ending], kind="table"),
             truncated=truncated,
             states=states,
@@ -270,6 +275,21 @@ class PartitionCounter:
             has_action=all_coded([column.codes for column in columns["action"]], len(terminated)),
             counts=counts,
         )
+
+    def _longest_episode(
+        self, batch: _SortedBatch, rows: SortedRows, rewards: Floats | None
+    ) -> int:
+        """In steps, as far as this batch shows."""
+        keywords = self.keywords
+        is_first, sizes = rows.is_first, batch.carried.get("rows", np.ones(len(batch.episode)))
+        if not keywords.names_episodes and (keywords.marks_endings or keywords.truncated):
+            is_first = is_first | previous(rows.terminated | rows.truncated)
+            sizes = np.ones(len(is_first))
+        acts = rows.has_action & bool(as_list(keywords.action))
+        if not as_list(keywords.action) and rewards is not None:
+            acts = ~np.isnan(rewards)
+        is_idle = np.append(is_first[1:], True) & ~(acts | keywords.has_whole_transitions)
+        return int(np.bincount(is_first.cumsum(), sizes - is_idle).max())
 
     def _group(
         self, table: Table, keys: dict[str, _GroupKey], sums: dict[str, Floats], rows: Ints
@@ -338,6 +358,8 @@ def _pattern_keys(
     if not columns["next_observation"]:
         for index, column in enumerate(columns["observation"]):
             keys[f"next_observation {index}"] = column, successors
+        if "outcome" in columns:
+            keys["next outcome"] = columns["outcome"][0], successors
     flag_column = _CodedColumn(flags, flags)
     keys["flags"] = flag_column, rows
     keys["next flags"] = flag_column, successors

@@ -7,14 +7,15 @@ from functools import partial
 import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, Ints
-from mcesid.base.errors import InputError, warn
-from mcesid.base.wording import counted
+from mcesid.base.errors import InputError, listing
 from mcesid.logs.columns import TypedColumn, all_present, combinations
 from mcesid.logs.episodes import Episodes
+from mcesid.logs.read.blanks import require_meant_blanks
 from mcesid.logs.read.builder import EpisodeBuilder
 from mcesid.logs.read.cells import read_names
 from mcesid.logs.read.clock import find_clock
-from mcesid.logs.read.endings import read_endings, require_outcomes_of_endings
+from mcesid.logs.read.endings import EndingCells, read_endings, require_outcomes_of_endings
+from mcesid.logs.read.final_outcomes import with_final_outcome
 from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.places import place_text
 from mcesid.logs.read.roles import (
@@ -29,7 +30,6 @@ from mcesid.logs.read.sampling_interval import Intervals, SamplingInterval
 from mcesid.logs.read.shapes import check_shape
 from mcesid.logs.read.step_column import (
     StepColumn,
-    StepKind,
     read_steps,
     require_no_reshuffling,
     require_ordered_ties,
@@ -43,28 +43,62 @@ from mcesid.spaces.labels import Label, identity, plain
 
 @dataclass(frozen=True)
 class _RowOrder:
-    """The rows that have an episode and a step, sorted by those."""
+    """The rows that take part, sorted by episode and step."""
 
     positions: Ints  # in the table
     episode: Ints  # into episode_names
     episode_names: list[Label]
     steps: StepColumn | None
-    precedes_unplaced: Bools  # a row that lacks either may belong between this and the next
+    is_absent: Bools  # the row only holds the place of one that was not logged
+
+    def take(self, rows: Ints) -> "_RowOrder":
+        steps = None if self.steps is None else self.steps.take(rows)
+        return _RowOrder(
+            self.positions[rows],
+            self.episode[rows],
+            self.episode_names,
+            steps,
+            self.is_absent[rows],
+        )
 
 
-def to_episodes(table: Table, keywords: Keywords) -> Episodes:
-    stated = keywords
-    keywords = keywords.with_default_columns(table)
+@dataclass(frozen=True)
+class _Cells:
+    """The columns that say what happened, in the table's order."""
+
+    states: list[TypedColumn]  # followed by any next states
+    actions: list[TypedColumn]
+    rewards: Floats | None
+    endings: EndingCells
+
+    def is_blank(self) -> Bools:
+        """Whether each row shows nothing at all."""
+        row_count = len(self.endings.terminated)
+        is_blank = ~self.endings.terminated
+        if self.endings.is_unknown.any():  # so a filled cell says that the episode went on
+            is_blank &= self.endings.is_unknown
+        for column in (*self.states, *self.actions):
+            is_blank &= ~column.is_present.reshape(-1, row_count).any(axis=0)
+        return is_blank if self.rewards is None else is_blank & np.isnan(self.rewards)
+
+
+def to_episodes(table: Table, stated: Keywords) -> Episodes:
+    keywords = stated.with_default_columns(table)
     _require_columns(table, keywords)
     table = replace(table, missing=keywords.missing_by_position(table))
     require_distinct_roles(table, keywords)
     require_codes_of_one_column(code_uses(table, keywords))
-    order = _sort_rows(table, keywords)
-    states = read_role(table, keywords, "state")
-    actions = read_role(table, keywords, "action")
-    check_shape(table, keywords, states)
-    rules, steps_to_next = _rules_for(table, keywords, order, states, actions)
-    builder = EpisodeBuilder(table, keywords, order.positions, states, actions, rules)
+    cells = _Cells(
+        read_role(table, keywords, "state"),
+        read_role(table, keywords, "action"),
+        read_rewards(table, keywords),
+        read_endings(table, keywords),
+    )
+    check_shape(table, keywords, cells.states)
+    is_blank = cells.is_blank()
+    order = _without_padding(_sort_rows(table, keywords, is_blank), is_blank)
+    rules, steps_to_next = _rules_for(table, keywords, order, cells)
+    builder = EpisodeBuilder(table, keywords, order.positions, cells.states, cells.actions, rules)
 
     roles = builder.roles
     opens_episode = has(rules.flags, RowFlag.FIRST)
@@ -72,7 +106,13 @@ def to_episodes(table: Table, keywords: Keywords) -> Episodes:
         opens_episode |= roles.opens_episode
     episode, episode_names = _number_episodes(table, keywords, order, opens_episode)
     step = _step_in_episode(steps_to_next, opens_episode)
-    del steps_to_next  # on long logs, what follows is the peak of memory
+    reward = None
+    pays_endings = False
+    if cells.rewards is not None:
+        reward = cells.rewards[order.positions]
+        pays_endings = bool(np.nan_to_num(reward[roles.is_end]).any())
+        _pay_endings_on_arrival(reward, keywords, roles)
+    del steps_to_next, cells  # on long logs, what follows is the peak of memory
     clock = None
     step_columns = as_list(keywords.step)
     if order.steps is not None and len(step_columns) == 1:
@@ -80,11 +120,15 @@ def to_episodes(table: Table, keywords: Keywords) -> Episodes:
     episodes = builder.build(
         is_kept=roles.is_kept,
         continues=roles.continues & np.roll(roles.is_kept, -1),
-        reward=_read_rewards(table, keywords, order, roles),
+        reward=reward,
         episode=episode,
         episode_names=episode_names,
         step=step,
     )
+    episodes = with_final_outcome(episodes, keywords)
+    if pays_endings and episodes.final_step is None:
+        episodes = episodes.without_last_rewards()  # those may lack what an ending would pay
+    require_meant_blanks(episodes, keywords, keywords.settled_roles(table))
     reading = stated.reading(episodes.observations, episodes.actions, builder.by_action)
     return replace(episodes, clock=clock, reading=reading)
 
@@ -121,7 +165,7 @@ def _read_episodes(table: Table, keywords: Keywords) -> tuple[Ints, list[Label]]
     return episode, list(zip(*name_parts, strict=True))
 
 
-def _sort_rows(table: Table, keywords: Keywords) -> _RowOrder:
+def _sort_rows(table: Table, keywords: Keywords, is_blank: Bools) -> _RowOrder:
     episode, episode_names = _read_episodes(table, keywords)
     is_placed = episode >= 0
     steps = None
@@ -132,6 +176,15 @@ def _sort_rows(table: Table, keywords: Keywords) -> _RowOrder:
         if keywords.gaps == "auto":
             require_unpacked_dates(steps, table.title(step_columns[0]))
     require_time_order(table, keywords, episode)
+    is_lost = ~is_placed & ~is_blank
+    if is_lost.any():
+        row = int(is_lost.argmax())
+        role = "episode" if episode[row] < 0 else "step"
+        titles = listing(map(table.title, keywords.named()[role]))
+        raise InputError(
+            f"The {role} in column {titles} is empty in {table.describe_row(row)}, so that row "
+            "cannot be placed. Fill it in, or remove the row."
+        )
     positions = np.flatnonzero(is_placed)
     if len(positions) == 0:
         raise InputError("No row has both an episode and a step. Check those two columns.")
@@ -148,17 +201,22 @@ def _sort_rows(table: Table, keywords: Keywords) -> _RowOrder:
             steps = steps.take(by_step)
             require_ordered_ties(steps, episode, table.title(step_columns[0]))
 
-    precedes_unplaced = np.zeros(len(positions), dtype=bool)
-    if unplaced_count := len(is_placed) - len(positions):
-        warn(
-            f"The record was split at {counted(unplaced_count, 'row')} with no episode or step, "
-            f"the first in {table.describe_row(int(is_placed.argmin()))}. Fill them in."
-        )
-        # Such a row may belong to any episode that it lies within, unless the steps count on.
-        if steps is None or steps.kind != StepKind.COUNT:
-            unplaced_above = np.cumsum(~is_placed)[positions]
-            precedes_unplaced[:-1] = np.diff(unplaced_above) != 0
-    return _RowOrder(positions, episode, episode_names, steps, precedes_unplaced)
+    return _RowOrder(positions, episode, episode_names, steps, np.zeros(len(positions), dtype=bool))
+
+
+def _without_padding(order: _RowOrder, is_blank: Bools) -> _RowOrder:
+    """Blank rows after an episode's last filled one are padding, as from a wide table.
+
+    Other blank rows are then padding too. Otherwise they are steps of which nothing is known.
+    """
+    is_blank = is_blank[order.positions]
+    if is_blank.all() or not is_blank.any():
+        return order
+    rows = np.arange(len(is_blank))
+    last_filled = np.full(len(order.episode_names), -1)
+    last_filled[order.episode[~is_blank]] = rows[~is_blank]
+    is_within = rows <= last_filled[order.episode]
+    return order if is_within.all() else replace(order, is_absent=is_blank).take(rows[is_within])
 
 
 def _describe_row(table: Table, keywords: Keywords, order: _RowOrder, row: int) -> str:
@@ -173,21 +231,19 @@ def _rules_for(
     table: Table,
     keywords: Keywords,
     order: _RowOrder,
-    states: list[TypedColumn],
-    actions: list[TypedColumn],
+    cells: _Cells,
 ) -> tuple[EpisodeRules, Ints]:
     """The rules for the sorted rows, and how many steps lie between each row and the next."""
-    positions = order.positions
+    positions, states = order.positions, cells.states
     row_count = len(table.frame)
     is_first = np.diff(order.episode, prepend=-1) != 0
-    endings = read_endings(table, keywords).take(positions)
+    endings = cells.endings.take(positions)
     require_outcomes_of_endings(table, keywords, endings, is_first)
     terminated = endings.terminated
     truncated = read_truncated(table, keywords)[positions]
     counts = read_counts(table, keywords)
     has_state = all_present(states, len(states[0].values))
     if counts is not None:
-        has_state[:row_count] &= ~np.isnan(counts)  # a row with no count is of no more use
         counts = counts[positions]
     # Any next states follow the table's rows.
     next_rows = slice(row_count if keywords.has_whole_transitions else 0, None)
@@ -197,19 +253,18 @@ def _rules_for(
     flags = SortedRows(
         is_first=is_first,
         terminated=terminated,
+        is_ending_unknown=endings.is_unknown,
         in_terminated_episode=(endings_by_episode > 0)[order.episode],
         truncated=truncated,
         states=[column.values[positions] for column in compared_states],
         next_states=[column.values[next_rows][positions] for column in next_states],
         has_state=has_state[positions],
-        has_action=all_present(actions, row_count)[positions],
+        has_action=all_present(cells.actions, row_count)[positions],
         counts=counts,
     ).flags(keywords.names_episodes)
 
     if counts is None:
         counts = np.broadcast_to(1.0, len(positions))
-    else:
-        counts[np.isnan(counts)] = 1  # its interval and its empty cell were still seen once
     describe_row = partial(_describe_row, table, keywords, order)
     if order.steps is None:
         steps_to_next = np.ones(len(positions), dtype=np.int64)
@@ -217,12 +272,15 @@ def _rules_for(
         intervals = Intervals.after(order.steps, flags, keywords)
         sampling = SamplingInterval.of(intervals, counts, order.steps.kind, keywords, describe_row)
         steps_to_next = sampling.steps_in(intervals)
-    steps_to_next += order.precedes_unplaced
+    precedes_gap = steps_to_next > 1
+    if order.is_absent.any():
+        precedes_gap |= np.roll(order.is_absent, -1)
+        counts = counts * ~order.is_absent
     rules = EpisodeRules(
         keywords=keywords,
         flags=flags,
         next_flags=np.roll(flags, -1),
-        precedes_gap=steps_to_next > 1,
+        precedes_gap=precedes_gap,
         has_next_state=has_state[next_rows][positions],
         counts=counts,
         describe_row=describe_row,
@@ -250,15 +308,8 @@ def _step_in_episode(steps_to_next: Ints, opens_episode: Bools) -> Ints:
     return step
 
 
-def _read_rewards(
-    table: Table, keywords: Keywords, order: _RowOrder, roles: RowRoles
-) -> Floats | None:
-    reward = read_rewards(table, keywords)
-    if reward is None:
-        return None
-    reward = reward[order.positions]
+def _pay_endings_on_arrival(reward: Floats, keywords: Keywords, roles: RowRoles) -> None:
     if not keywords.has_whole_transitions:
         arriving = np.flatnonzero(roles.arrives_at_end)
         reward[arriving] = with_final_reward(reward[arriving], reward[arriving + 1])
     reward[roles.is_end] = np.nan
-    return reward

@@ -152,6 +152,16 @@ class Keywords:
         is_by_column = isinstance(self.missing, Mapping)
         return is_by_column and table.locate(column) in self.missing_by_position(table)
 
+    def settled_roles(self, table: Table) -> set[str]:
+        """The roles with such a column."""
+        named = self.named().items()
+        return {
+            role
+            for role, columns in named
+            for column in columns
+            if self.settles_missing(table, column)
+        }
+
     @property
     def marks_endings(self) -> bool:
         return bool(as_list(self.terminated)) or self.outcome is not None

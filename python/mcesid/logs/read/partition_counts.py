@@ -36,6 +36,7 @@ class PartitionCounts:
     intervals: pd.DataFrame  # a row for each distinct interval between steps
     step_kinds: frozenset[StepKind]
     code_uses: frozenset[CodeUse]
+    longest_episode: int
 
 
 def add_counts(parts: Sequence[PartitionCounts]) -> PartitionCounts:
@@ -44,6 +45,7 @@ def add_counts(parts: Sequence[PartitionCounts]) -> PartitionCounts:
         intervals=_sum_equal_rows([part.intervals for part in parts]),
         step_kinds=frozenset().union(*(part.step_kinds for part in parts)),
         code_uses=frozenset().union(*(part.code_uses for part in parts)),
+        longest_episode=max(part.longest_episode for part in parts),
     )
 
 

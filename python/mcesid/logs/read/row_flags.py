@@ -20,9 +20,10 @@ class RowFlag(IntFlag):
     IN_TERMINATED_EPISODE = auto()  # kept only on rows that may be the last
     REPEAT = auto()  # of the terminated row before it
     BEFORE_REPEAT = auto()
-    CHAINED = auto()  # a whole transition that leaves from where the last one arrived
-    HAS_STATE = auto()  # and a count, if the table has those
+    CHAINED = auto()  # a whole transition that may leave from where the last one arrived
+    HAS_STATE = auto()
     HAS_ACTION = auto()
+    ENDING_UNKNOWN = auto()  # its cell in `terminated` is empty
 
 
 def has(flags: AnyArray, wanted: RowFlag) -> Bools:
@@ -34,12 +35,17 @@ def previous(values: Bools) -> Bools:
     return np.append(False, values[:-1])
 
 
+def _is_empty(cells: AnyArray) -> Bools:
+    return np.isnan(cells) if cells.dtype.kind == "f" else cells < 0
+
+
 @dataclass(frozen=True)
 class SortedRows:
     """Rows in order of episode and step. Columns of states need only be comparable."""
 
     is_first: Bools
     terminated: Bools
+    is_ending_unknown: Bools
     in_terminated_episode: Bools
     truncated: Bools
     states: list[AnyArray]
@@ -60,6 +66,7 @@ class SortedRows:
         set_flag(RowFlag.LAST, is_last)
         set_flag(RowFlag.HAS_STATE, self.has_state)
         set_flag(RowFlag.HAS_ACTION, self.has_action)
+        set_flag(RowFlag.ENDING_UNKNOWN, self.is_ending_unknown)
         set_flag(RowFlag.IN_TERMINATED_EPISODE, self.in_terminated_episode & may_be_last)
         if self.terminated.any():
             after_terminated = self._follows(self.terminated)
@@ -84,8 +91,9 @@ class SortedRows:
         return previous(rows) & ~self.is_first
 
     def _equals_previous(self, columns: list[AnyArray], previous_columns: list[AnyArray]) -> Bools:
-        """Whether each row has in `columns` what the row before it has in `previous_columns`."""
+        """Whether no cell of `columns` differs from the previous row's in `previous_columns`."""
         is_equal = ~self.is_first
         for column, previous_column in zip(columns, previous_columns, strict=True):
-            is_equal[1:] &= column[1:] == previous_column[:-1]
+            cells, earlier = column[1:], previous_column[:-1]
+            is_equal[1:] &= (cells == earlier) | _is_empty(cells) | _is_empty(earlier)
         return is_equal

@@ -7,22 +7,24 @@ Throughout, `by_action` says that an episode's last row is a step whose action e
 just a last observation.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from mcesid.base.arrays import AnyArray, Bools, Floats
-from mcesid.base.errors import warn
+from mcesid.base.errors import InputError, warn
 from mcesid.base.wording import counted
 from mcesid.logs.columns import TypedColumn, occur_in
 from mcesid.logs.read.cells import MISSING_MARKERS
-from mcesid.logs.read.keywords import Keywords
+from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.places import DescribeRow
 from mcesid.logs.read.row_flags import RowFlag, has
 
 _PLACEHOLDER_ACTIONS = {"-1", *MISSING_MARKERS}
+_BY_CHANCE = 0.01
+_FEW_ACTIONS = 0.1  # if a smaller share of the rows that end episodes have one, those are slips
+_FEW_GAPS = 0.01  # of the rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,10 +34,11 @@ class RowRoles:
     is_kept: Bools
     opens_episode: Bools
     is_step: Bools
-    reaches_state: Bools  # the step's next state is known
+    reaches_state: Bools  # an observation follows the step, though it may have empty cells
     ends_by_action: Bools
     arrives_at_end: Bools  # the step's next state is the episode's last
     is_end: Bools  # the row is such a last observation
+    may_have_ended: Bools  # the logs do not say whether the last observation was an ending
     continues: Bools  # the next row is in the same segment
     is_start_known: bool
 
@@ -60,8 +63,16 @@ class EpisodeRules:
     @cached_property
     def _terminated_marks_rows(self) -> bool:
         """Otherwise `terminated` is true on every row of an episode that ended."""
-        changes = has(self.flags, RowFlag.TERMINATED) != has(self.flags, RowFlag.AFTER_TERMINATED)
-        return bool((changes & ~has(self.flags, RowFlag.FIRST)).any())
+        changes = has(self.flags, RowFlag.TERMINATED) != has(self.next_flags, RowFlag.TERMINATED)
+        changes &= ~has(self.flags, RowFlag.LAST | RowFlag.ENDING_UNKNOWN)
+        return bool((changes & ~has(self.next_flags, RowFlag.ENDING_UNKNOWN)).any())
+
+    @cached_property
+    def _precedes_last_observation(self) -> Bools:
+        """Whether a row is terminated and the next is not, as where a step's row has the flag."""
+        is_followed = has(self.flags, RowFlag.TERMINATED) & ~has(self.flags, RowFlag.LAST)
+        goes_on = is_followed & ~has(self.next_flags, RowFlag.TERMINATED)
+        return goes_on & (self.keywords.names_episodes and self._terminated_marks_rows)
 
     @property
     def _terminated_separates_episodes(self) -> bool:
@@ -105,30 +116,61 @@ class EpisodeRules:
 
     def roles(self, by_action: bool) -> RowRoles:
         boundaries = self._boundaries(self.flags, by_action)
-        is_usable = has(self.flags, RowFlag.HAS_STATE) & ~boundaries.is_surplus & (self.counts > 0)
+        is_usable = ~boundaries.is_surplus & (self.counts > 0)
         is_linked = ~boundaries.closes_segment & ~self.precedes_gap & ~self._is_cut()
+        if not self.keywords.names_episodes:  # such an empty cell may hide a new episode
+            is_linked &= ~has(self.flags, RowFlag.ENDING_UNKNOWN)
+            is_linked &= has(self.flags, RowFlag.HAS_ACTION) | self.keywords.marks_endings
         if self.keywords.has_whole_transitions:
             return self._transition_roles(is_usable, is_linked, boundaries.ends_episode, by_action)
         return self._observation_roles(is_usable, is_linked, boundaries.ends_episode, by_action)
+
+    def _may_end(self, flags: AnyArray, by_action: bool) -> Bools:
+        """Whether neither a row nor any after it says if the episode ended there."""
+        is_unknown = has(flags, RowFlag.ENDING_UNKNOWN)
+        if not is_unknown.any():
+            return is_unknown
+        if self.keywords.names_episodes:
+            is_unknown &= has(flags, RowFlag.LAST)
+        return is_unknown & ~self._boundaries(flags, by_action).ends_episode
+
+    def _is_censored_step(self, is_cut_off: Bools) -> Bools:
+        """Of the rows where logging stops, those whose action is known not to have ended it.
+
+        Where most have no action they are last observations. Otherwise an empty one is unknown.
+        """
+        has_action = has(self.flags, RowFlag.HAS_ACTION)
+        is_survived = is_cut_off & ~self._may_end(self.flags, by_action=True)
+        mostly_act = (
+            2 * self.counts[is_survived & has_action].sum() > self.counts[is_survived].sum()
+        )
+        return is_survived & (has_action | mostly_act)
 
     def _observation_roles(
         self, is_usable: Bools, is_linked: Bools, ends_episode: Bools, by_action: bool
     ) -> RowRoles:
         """Where a step's next state is in the next row, if `is_linked` to it."""
-        acts = is_usable & has(self.flags, RowFlag.HAS_ACTION)
-        ends_by_action = acts & ends_episode if by_action else np.zeros_like(acts)
-        reaches_state = acts & is_linked & has(self.next_flags, RowFlag.HAS_STATE)
-        arrives_at_end = reaches_state & self._boundaries(self.next_flags, by_action).ends_episode
+        reaches_state = is_step = is_usable & is_linked
+        ends = is_usable & ends_episode
+        ends_by_action = arrives_at_end = is_end = may_have_ended = np.zeros_like(ends)
         if by_action:
-            arrives_at_end &= ~has(self.next_flags, RowFlag.HAS_ACTION)
+            ends_by_action = ends
+            is_step = reaches_state | ends | self._is_censored_step(is_usable & ~is_linked & ~ends)
+        else:
+            is_end = ends
+            arrives_at_end = reaches_state & self._boundaries(self.next_flags, False).ends_episode
+            if not self._precedes_last_observation.any():
+                may_have_ended = reaches_state & self._may_end(self.next_flags, False)
+                may_have_ended |= ~reaches_state & self._may_end(self.flags, False)
         return RowRoles(
             is_kept=is_usable,
             opens_episode=self._opens_episode() & is_usable,
-            is_step=acts if by_action else reaches_state,
+            is_step=is_step,
             reaches_state=reaches_state,
             ends_by_action=ends_by_action,
             arrives_at_end=arrives_at_end,
-            is_end=is_usable & ends_episode & ~ends_by_action,
+            is_end=is_end,
+            may_have_ended=may_have_ended,
             continues=reaches_state,
             is_start_known=True,
         )
@@ -137,94 +179,86 @@ class EpisodeRules:
         self, is_usable: Bools, is_linked: Bools, ends_episode: Bools, by_action: bool
     ) -> RowRoles:
         """Where each row holds its next state."""
-        acts = is_usable & has(self.flags, RowFlag.HAS_ACTION)
-        ends_by_action = acts & ends_episode if by_action else np.zeros_like(acts)
-        reaches_state = acts & self.has_next_state & ~ends_by_action
-        is_step = acts if by_action else reaches_state
+        may_end = self._may_end(self.flags, by_action)
+        if by_action:
+            is_step = is_usable & ~may_end
+            ends_by_action = is_usable & ends_episode
+            reaches_state = is_step & self.has_next_state & ~ends_by_action
+        else:
+            # With no next state, a row still shows whether its step ended the episode.
+            shows_ending = ends_episode | (~has(self.flags, RowFlag.LAST) & ~may_end)
+            shows_ending &= self.keywords.marks_endings
+            reaches_state = is_step = is_usable & (self.has_next_state | shows_ending)
+            ends_by_action = np.zeros_like(is_step)
         opens_episode = self._opens_episode()
-        is_unchained = is_step & ~opens_episode & ~has(self.flags, RowFlag.CHAINED)
-        is_order_stated = self.keywords.names_episodes and self.keywords.step is not None
+        is_unchained = is_usable & ~opens_episode & ~has(self.flags, RowFlag.CHAINED)
+        is_order_stated = self.keywords.names_episodes and bool(as_list(self.keywords.step))
         if not self.keywords.names_episodes:
             opens_episode |= is_unchained
+        is_chained = has(self.next_flags, RowFlag.CHAINED) & has(self.next_flags, RowFlag.HAS_STATE)
         return RowRoles(
-            is_kept=is_step,
-            opens_episode=opens_episode & is_step,
+            is_kept=is_usable,
+            opens_episode=opens_episode & is_usable,
             is_step=is_step,
             reaches_state=reaches_state,
             ends_by_action=ends_by_action,
             arrives_at_end=reaches_state & ends_episode,
             is_end=np.zeros_like(is_step),
-            continues=reaches_state & is_linked & has(self.next_flags, RowFlag.CHAINED),
+            may_have_ended=reaches_state & may_end,
+            continues=reaches_state & self.has_next_state & is_linked & is_chained,
             is_start_known=is_order_stated or not is_unchained.any(),
         )
 
     def infer_by_action(self, states: list[TypedColumn], actions: list[TypedColumn]) -> bool:
-        """Whether the rows that end episodes show that their actions did, with a warning if so."""
+        """Whether the rows that end episodes show that their actions did."""
         boundaries = self._boundaries(self.flags, by_action=False)
-        ends = boundaries.ends_episode & ~boundaries.is_surplus & has(self.flags, RowFlag.HAS_STATE)
+        ends = boundaries.ends_episode & ~boundaries.is_surplus
         acts = ends & has(self.flags, RowFlag.HAS_ACTION)
-        if not acts.any():
-            return False
         if self.keywords.has_whole_transitions:
-            acts &= ~self.has_next_state
-        elif not actions:
+            return self._share(acts & ~self.has_next_state, ends) > 1 / 2
+        # With no actions, only a reward shows that the row is a step.
+        if not acts.any() or not (actions or self.keywords.reward is not None):
             return False
-        else:
-            moves = self.roles(by_action=False).reaches_state
+        moves = self.roles(by_action=False).reaches_state
+        if actions:
             acts &= ~_is_placeholder(actions, moves)
-            # States that only ever end episodes, with everyday actions, explain the endings.
-            is_passing_state = occur_in(states, moves, otherwise=False)
-            is_ending_action = ~occur_in(actions, moves, otherwise=True)
-            if not (acts & (is_passing_state | is_ending_action)).any():
-                return False
-        if 2 * self.counts[acts].sum() <= self.counts[ends].sum():
+        # States that only ever end episodes, with everyday actions, explain the endings.
+        is_passing_state = occur_in(states, moves, otherwise=False)
+        is_ending_action = ~occur_in(actions, moves, otherwise=True)
+        is_told = any(column.axis is not None for column in states)
+        is_unexplained = acts & (is_passing_state | is_ending_action)
+        if self._share(acts, ends) < _FEW_ACTIONS or (is_told and not is_unexplained.any()):
             return False
-        warn(
-            f"The rows that end episodes, such as {self._first_place(acts)}, are read as steps "
-            'whose action ended the episode. Say ending="action" (--ending) to confirm that, or '
-            'ending="state" if each is only a last observation.'
-        )
+        if actions and _is_filler(actions, acts, moves):
+            raise InputError(
+                f"The rows that end episodes, such as {self._first_place(acts)}, all have the same "
+                'action. Say ending="action" (--ending) if it was taken and ended the episode, or '
+                'ending="state" if it only fills the row of a last observation.'
+            )
         return True
 
-    def warn_of_losses(self, by_action: bool, empty_column_of: Callable[[int], str]) -> None:
-        """Of empty cells, of repeated endings, and of rows that follow an ending."""
-        counts = self.counts
-        boundaries = self._boundaries(self.flags, by_action)
-        is_surplus = boundaries.is_surplus
+    def _share(self, some: Bools, rows: Bools) -> float:
+        return float(self.counts[some].sum() / max(self.counts[rows].sum(), 1))
 
-        is_incomplete = self._is_incomplete(boundaries, by_action) & ~is_surplus
-        if incomplete_count := counts[is_incomplete].sum():
-            first = int(is_incomplete.argmax())
-            warn(
-                f"The record was split at {counted(incomplete_count, 'empty cell')}, the first in "
-                f"column {empty_column_of(first)!r} of {self.describe_row(first)}. No transition "
-                "is taken across one."
-            )
-        if is_surplus.any():
-            warn(
-                f"{counts[is_surplus].sum():,.0f} rows repeat the ending of their episode, the "
-                f"first in {self._first_place(is_surplus)}. They are left out; remove them from "
-                "the logs."
-            )
-        goes_on = ~has(self.flags, RowFlag.LAST) & ~has(self.next_flags, RowFlag.TERMINATED)
-        resumes = boundaries.ends_episode & goes_on
-        if self.keywords.names_episodes and resumes.any():
-            warn(
-                f"Episodes go on after {counts[resumes].sum():,.0f} endings, first after "
-                f"{self._first_place(resumes)}. The later rows are learnt from, but not as "
-                "starts. Remove them, or give them episodes of their own."
-            )
-
-    def _is_incomplete(self, boundaries: _Boundaries, by_action: bool) -> Bools:
-        """Whether each row lacks a cell that it needs."""
-        is_incomplete = ~has(self.flags, RowFlag.HAS_STATE)
-        lacks_action = ~has(self.flags, RowFlag.HAS_ACTION)
-        if not self.keywords.has_whole_transitions:
-            return is_incomplete | (lacks_action & ~boundaries.closes_segment)
-        lacks_next_state = ~self.has_next_state
+    def check_endings(self, by_action: bool) -> None:
+        """Refuses rows after an ending, and warns if gaps may hide how common endings are."""
+        is_last_observation = has(self.next_flags, RowFlag.LAST)
         if by_action:
-            lacks_next_state &= ~boundaries.ends_episode
-        return is_incomplete | lacks_action | lacks_next_state
+            is_last_observation &= ~has(self.next_flags, RowFlag.HAS_ACTION)
+        resumes = self._precedes_last_observation & ~is_last_observation
+        if resumes.any():
+            raise InputError(
+                f"An episode goes on after its ending in {self._first_place(resumes)}. Remove the "
+                "later rows, or add a column to episode= (--episode) that gives them episodes of "
+                "their own. If the event does not end an episode, leave terminated= out."
+            )
+        gaps = self.counts[self.precedes_gap & ~has(self.flags, RowFlag.LAST)].sum()
+        if gaps > _FEW_GAPS * self.counts.sum() and has(self.flags, RowFlag.TERMINATED).any():
+            warn(
+                f"Rows are missing at {counted(gaps, 'gap')}. If a row is likelier to be logged "
+                "when it ends an episode, every risk is overstated, and the logs cannot show that. "
+                "If so, add the missing rows, with empty cells for what is unknown."
+            )
 
     def _first_place(self, rows: Bools) -> str:
         return self.describe_row(int(rows.argmax()))
@@ -238,6 +272,15 @@ def _is_placeholder(actions: list[TypedColumn], moves: Bools) -> Bools:
             by_code = [str(label).lower() in _PLACEHOLDER_ACTIONS for label in column.axis.labels]
             is_placeholder &= np.array([*by_code, False])[column.values]
     return is_placeholder
+
+
+def _is_filler(actions: list[TypedColumn], ends: Bools, moves: Bools) -> bool:
+    """Whether the ending rows all have one action, which is only one of those that steps take."""
+    if any(len(np.unique(column.values[ends])) > 1 for column in actions):
+        return False
+    is_alike = np.all([column.values == column.values[ends.argmax()] for column in actions], axis=0)
+    share = is_alike[moves].mean() if moves.any() else 0.0
+    return bool(share > 0 and share ** np.count_nonzero(ends) < _BY_CHANCE)
 
 
 def with_final_reward(reward: Floats, final: Floats) -> Floats:

@@ -270,10 +270,11 @@ def read_counts(table: Table, keywords: Keywords) -> Floats | None:
     if keywords.count is None:
         return None
     counts = read_numbers(table, keywords.count)
-    if (counts < 0).any():
-        position = int((counts < 0).argmax())
+    is_bad = ~(counts >= 0)
+    if is_bad.any():
+        position = int(is_bad.argmax())
+        count = "empty" if np.isnan(counts[position]) else f"{counts[position]:g}"
         raise InputError(
-            f"The count in {table.describe_row(position)} is {counts[position]:g}. It must be 0 "
-            "or more."
+            f"The count in {table.describe_row(position)} is {count}. It must be 0 or more."
         )
     return counts

@@ -51,7 +51,7 @@ class _Replicator:
             )
             counts = TransitionCounts(data, sample.take(sample.weight > 0))
             if self.learns_reward:
-                objective = replace(objective, reward=counts.learnt_reward)
+                objective = replace(objective, reward=counts.learnt_reward(self.objective.steps))
             values = OffPolicyEstimator(counts, objective, self.policies, team).values
             rows.append([*values, converged])
         return np.array(rows)

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from mcesid.base.arrays import Floats, Ints, Matrix, ratio, starts_of, totals
+from mcesid.base.arrays import Bools, Floats, Ints, Matrix, ratio, starts_of, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
@@ -29,12 +29,12 @@ _PRIOR_ACTION_USES = 0.5
 
 @dataclass(frozen=True, eq=False)
 class RewardEstimate:
-    """A reward, with what the logs add to a learnt one and the variance that they leave."""
+    """A reward, with the variance that the logs leave in a learnt one."""
 
     tables: Sequence[RewardTable]  # one for each step, or one for all
-    offsets: Floats | None = None  # [rows]
     noise: float = 0.0  # the variance of one step's reward
     counts: Floats | float = 0.0  # how many rewards each row logged
+    final_step: int | None = None  # if it is a final outcome, which only this step and endings pay
 
     def of_results(self, data: DiscreteData, stage: int, rows: Ints, results: Ints) -> Floats:
         table, size = self.tables[stage], len(data.states)
@@ -44,7 +44,13 @@ class RewardEstimate:
         if is_ending.any():
             outcomes = results[is_ending] - 2 * size
             amounts[is_ending] = _paid_for(table, rows[is_ending], outcomes, len(data.actions))
-        return amounts if self.offsets is None else amounts + self.offsets[rows]
+        return amounts
+
+    def paid_shares(self, data: DiscreteData, step: int) -> Floats | float:
+        """[rows]: the probability that a step is one of those that pay."""
+        if self.final_step is None or step == self.final_step:
+            return 1.0
+        return (1 - data.endings.going_on.ravel()) * (step < self.final_step)
 
 
 def _paid_for(table: RewardTable, rows: Ints, outcomes: Ints, actions: int) -> Floats:
@@ -90,11 +96,30 @@ class TransitionCounts(Fields):
         """Counts [rows, results]."""
         width = 2 * len(self.data.states) + self.data.endings.action_outcomes
         is_known = self.step_results >= 0
-        keys, entry = distinct((self.transitions.row * width + self.step_results)[is_known])
+        keys = (self.transitions.row * width + self.step_results)[is_known]
+        keys, step_counts = self._with_doubtful_endings(keys, is_known)
+        keys, entry = distinct(keys)
         rows, columns = np.divmod(keys, width)
         starts = starts_of(np.bincount(rows, minlength=len(self.visits)))
-        counts = totals(entry, self.transitions.count[is_known], len(keys))
+        counts = totals(entry, step_counts, len(keys))
         return sparse.csr_array((counts, columns, starts), (len(self.visits), width))
+
+    def _with_doubtful_endings(self, keys: Ints, is_known: Bools) -> tuple[Ints, Floats]:
+        """The steps' keys and counts. The model shares out an arrival that may have ended."""
+        transitions, size = self.transitions, len(self.data.states)
+        counts = transitions.count[is_known]
+        is_doubtful = transitions.is_last_of(transitions.may_have_ended) & (
+            self.step_results < size
+        )
+        is_doubtful &= is_known
+        if not is_doubtful.any():
+            return keys, counts
+        steps = np.flatnonzero(is_doubtful)
+        survival = self.data.endings.survival_after(transitions.row[steps], transitions.next[steps])
+        ended = transitions.count[steps] * (1 - survival)
+        counts[is_doubtful[is_known]] -= ended
+        ended_keys = keys[is_doubtful[is_known]] + size
+        return np.append(keys, ended_keys[ended > 0]), np.append(counts, ended[ended > 0])
 
     @cached_property
     def pooled(self) -> Matrix:
@@ -126,9 +151,14 @@ class TransitionCounts(Fields):
         """Equal for logs with the same counts."""
         return hash((self.visits.tobytes(), self.results.data.tobytes()))
 
+    def learnt_reward(self, steps: int) -> RewardEstimate:
+        table, noise, counts = self._learnt_reward
+        tables = self.data.learnt_rewards(table, steps)
+        return RewardEstimate(tables, noise, counts, self.data.final_step)
+
     @cached_property
-    def learnt_reward(self) -> RewardEstimate:
-        """The fitted reward, moved toward each row's own mean."""
+    def _learnt_reward(self) -> tuple[SeparableReward, float, Floats]:
+        """The fitted reward moved toward each row's own mean, its noise, and each row's count."""
         paid = LoggedRewards.of(self.transitions)
         fitted = self.data.learnt_reward or learn_reward(self.transitions)
         if paid is None or fitted is None:
@@ -143,7 +173,7 @@ class TransitionCounts(Fields):
         squares = paid.count @ residuals**2 + self.transitions.reward_scatter
         noise = float(squares / max(paid.count.sum() - 1, 1))
         is_exact = noise <= 1e-14 * np.abs(paid.reward).max() ** 2
-        return RewardEstimate([fitted], offsets, 0.0 if is_exact else noise, counts)
+        return fitted.shifted(offsets), 0.0 if is_exact else noise, counts
 
     def _fitted_amounts(self, fitted: SeparableReward, paid: LoggedRewards) -> Floats:
         rows = len(self.visits)

@@ -102,11 +102,12 @@ class DiscreteEstimates(Estimates[ForwardPass]):
         }
         if question.reward is not None:
             self._rewards = tabulate_reward(data, question.reward, self.steps)
+        elif data.learnt_reward is not None:
+            self._rewards = list(data.learnt_rewards(data.learnt_reward, self.steps))
         else:
-            self._rewards = [] if data.learnt_reward is None else [data.learnt_reward]
+            self._rewards = []
         if question.bootstrap:
             self._require_episodes(logs)
-        data.warn_of_unknown_start(question.scenario.initial)
         self._logs = logs
         if logs is not None and (
             self._rewards or question.bootstrap or logs.counts.transitions.reward is not None
@@ -156,8 +157,10 @@ class DiscreteEstimates(Estimates[ForwardPass]):
         on_progress("checking against the logs")
         self.is_checked = True
         self._targets = [markov(policy) for policy in self._policies.values()]
-        reward = counts.learnt_reward if question.reward is None else RewardEstimate(self._rewards)
-        initial = None if question.scenario.initial is None else self._initial
+        is_learnt = question.reward is None
+        reward = counts.learnt_reward(self.steps) if is_learnt else RewardEstimate(self._rewards)
+        are_starts_logged = question.scenario.initial is None and counts.transitions.is_start_known
+        initial = None if are_starts_logged else self._initial
         self._objective = Objective(reward, self.steps, question.discount, initial)
         _latest_estimator.clear()
         estimator = self._estimator(logs)

@@ -167,6 +167,20 @@ class OffPolicyEstimator:
 
         return states, pattern(sets[0]), pattern(sets[1])
 
+    def _paid_visits(self, table: AnyArray, occupancy: _Occupancy) -> Floats:
+        """[rows]: the discounted steps that pay the reward."""
+        reward, discount = self._objective.reward, self._objective.discount
+        if reward.final_step is None:
+            return occupancy.visits
+
+        def visits_in(steps: int) -> Floats:
+            if not steps:
+                return np.zeros_like(occupancy.visits)
+            return self._law.chain.masses(table[:steps], steps, discount, self._initial)[1]
+
+        before, through = visits_in(reward.final_step), visits_in(reward.final_step + 1)
+        return through - before + before * reward.paid_shares(self._counts.data, 0)
+
     def _gradient(self, policy: int, rewards: Floats, occupancy: _Occupancy) -> _Gradient:
         sample, table = self.sample, self._tables[policy]
         is_deferred = self._policies[policy].is_deferred
@@ -197,7 +211,7 @@ class OffPolicyEstimator:
 
         return _Gradient(
             float(self._initial @ values[0]),
-            occupancy.visits,
+            self._paid_visits(table, occupancy),
             values[0].copy(),
             0.0 if deferred is None else slopes,
             derivatives(sample.posterior, self._posterior_rewards, posterior_pattern),
@@ -288,7 +302,9 @@ class OffPolicyEstimator:
             self.sample.posterior.probability, gradient.in_posterior
         )
         by_row = variances + self._silent_variances(gradient, means)
-        variance = float(by_row.sum()) + self._other_variance(gradient)
+        inflation = self._counts.transitions.variance_inflation
+        by_row *= inflation
+        variance = float(by_row.sum()) + inflation * self._other_variance(gradient)
         rounding = 1e-13 * np.abs(gradient.in_posterior).max(initial=0)
         skew = 0.0
         if variances.sum() > rounding**2:

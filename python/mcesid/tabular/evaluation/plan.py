@@ -70,12 +70,19 @@ class DiscretePlan(Plan):
         self._counts = None if logs is None else logs.counts
         allowed = _allowed_actions(data, question.allowed)
         rewards = None if question.reward is None else tabulate_reward(data, question.reward, steps)
+        self._initial = data.start(question.initial)
         sign = -1 if question.minimise else 1
         self._planner = Planner(
-            rewards, steps, question.discount, sign, allowed, question.caution, question.threads
+            rewards,
+            steps,
+            question.discount,
+            sign,
+            allowed,
+            question.caution,
+            None if question.initial is None else self._initial,
+            question.threads,
         )
         self._choices = self._planner.choices(data, self._counts, on_progress)
-        data.warn_of_unknown_start(None)
         cannot_wait = calls_user(rewards or [])
         if cannot_wait:
             _ = self._rule
@@ -120,7 +127,7 @@ class DiscretePlan(Plan):
 
     def _visits(self, policy: AnyArray) -> Floats:
         steps, discount = self._steps, self._planner.discount
-        return self._law.chain.masses(policy, steps, discount, self._data.initial)[1]
+        return self._law.chain.masses(policy, steps, discount, self._initial)[1]
 
     def _fitted_value(self, policy: AnyArray) -> float:
         """On the model, with any logs' counts. It flatters the plan."""
@@ -129,7 +136,7 @@ class DiscretePlan(Plan):
         if data.dynamics.horizon is not None:
             probabilities = self._one_hot(policy) if policy.ndim == 2 else policy
             rollout = data.rollout(
-                probabilities * ~data.terminal[:, None], data.initial, self._steps
+                probabilities * ~data.terminal[:, None], self._initial, self._steps
             )
             team = make_team(planner.threads)
             return ForwardPass(data, rollout, reward.tables, planner.discount, team).value
@@ -138,7 +145,7 @@ class DiscretePlan(Plan):
         if len(rewards) == 1:
             return float(visits @ rewards[0])
         values, _ = self._law.chain.values(policy, self._steps, planner.discount, rewards, None)
-        return float(data.initial @ values[0])
+        return float(self._initial @ values[0])
 
     @cached_property
     def _rule(self) -> tuple[AnyArray, float]:

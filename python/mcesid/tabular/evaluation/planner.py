@@ -62,16 +62,17 @@ class Planner:
     sign: int  # -1 to minimise
     allowed: Bools  # [S, A]
     caution: float
+    initial: Floats | None  # None for the starts that the logs show
     threads: int | None
 
     def reward(self, data: DiscreteData, counts: TransitionCounts | None) -> RewardEstimate:
         if self.rewards is not None:
             return RewardEstimate(self.rewards)
         if counts is not None:
-            return counts.learnt_reward
+            return counts.learnt_reward(self.steps)
         if data.learnt_reward is None:
             raise InputError(NO_REWARD)
-        return RewardEstimate([data.learnt_reward])
+        return RewardEstimate(data.learnt_rewards(data.learnt_reward, self.steps))
 
     def _preferences(self, data: DiscreteData, counts: TransitionCounts | None) -> Floats:
         """[rows]: ties go to the most logged action. One logged nowhere is a last resort."""
@@ -128,6 +129,7 @@ class Planner:
     ) -> _Payments:
         table = at_step(reward.tables, step)
         charge = _REWARD_CHARGE * np.sqrt(reward.noise / (reward.counts + 1))
+        charge = charge * reward.paid_shares(law.data, step)
         if isinstance(table, SeparableReward):
             for_row, on_arrival = table.for_row.ravel(), table.on_arrival
         else:
@@ -139,9 +141,8 @@ class Planner:
                 squares = law.reward_of_moves(table, is_open, power=2)
                 variance = (squares - moving * for_row**2).clip(min=0)
                 charge = charge + _WORTH_CHARGE * np.sqrt(variance / (counts.visits + 1))
-        amounts = for_row if reward.offsets is None else for_row + reward.offsets
         return _Payments(
-            self.sign * amounts - self.caution * charge,
+            self.sign * for_row - self.caution * charge,
             self.sign * on_arrival,
             self.sign * (law.ending_values(table) - for_row[:, None]),
         )
@@ -156,8 +157,9 @@ class Planner:
         for half in counts.halves(seed):
             fitted = data if data.settings is None else refitted(data, half, team, on_iteration)
             halves.append(TransitionCounts(fitted, half))
-        # Half of a single record begins in the middle of it.
-        initial = counts.transitions.initial() if counts.transitions.episodes < 2 else None
+        initial = self.initial
+        if initial is None and counts.transitions.episodes < 2:
+            initial = counts.transitions.initial()  # half of one record begins in the middle of it
         answers = [
             self._judged(maker, judge, initial, on_progress)
             for maker, judge in (halves, halves[::-1])

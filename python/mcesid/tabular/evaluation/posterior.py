@@ -103,4 +103,4 @@ class PosteriorMean:
         for stage, table in enumerate(reward.tables):
             on_ending = (self.ending_probabilities * self.ending_values(table)).sum(axis=1)
             expected[stage] = self.reward_of_moves(table, is_needed) + on_ending
-        return expected if reward.offsets is None else expected + reward.offsets
+        return expected

@@ -13,6 +13,7 @@ from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.model_data import DiscreteData
 
 NO_STEP = -2  # in place of a next state: an episode's start, or a reward with no step after it
+MAY_HAVE_ENDED = -1  # in place of an ending, where the logs do not say
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,13 @@ class StepCounts:
     mean_reward: Floats
     reward_scatter: float  # the squared deviations from those means
     starts: Floats  # [S]
+    variance_inflation: float
 
     @classmethod
     def of(cls, transitions: Transitions) -> "StepCounts":
         ending = np.where(transitions.terminated, 1 + transitions.outcome, 0)
-        is_last = transitions.is_last_of(transitions.terminated)
+        ending[transitions.may_have_ended] = MAY_HAVE_ENDED
+        is_last = transitions.is_last_of(ending != 0)
         columns: list[AnyArray] = [
             transitions.source,
             transitions.action,
@@ -76,14 +79,20 @@ class StepCounts:
             means,
             scatter,
             start_counts(transitions),
+            transitions.variance_inflation,
         )
 
     @classmethod
     def joined(cls, parts: Sequence["StepCounts"], starts: Floats) -> "StepCounts":
-        names = [field.name for field in fields(cls)[:-2]]
+        names = [field.name for field in fields(cls)[:-3]]
         columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         scatter = sum(part.reward_scatter for part in parts)
-        return cls(**columns, reward_scatter=scatter, starts=starts)
+        return cls(
+            **columns,
+            reward_scatter=scatter,
+            starts=starts,
+            variance_inflation=parts[0].variance_inflation,
+        )
 
     def as_transitions(self, data: DiscreteData, logged_by_names: list[Label]) -> Transitions:
         """With a segment for each distinct step, and an empty one for each start."""
@@ -100,6 +109,7 @@ class StepCounts:
             lengths=padded(is_step.astype(np.int64), 0),
             is_open=padded(self.next == -1, False),
             terminated=padded(self.ending > 0, False),
+            may_have_ended=padded(self.ending == MAY_HAVE_ENDED, False),
             outcome=padded((self.ending - 1).clip(min=0), 0),
             first_step=padded(np.ones_like(self.state), 0),
             episode=np.arange(segments),
@@ -111,6 +121,7 @@ class StepCounts:
             is_aggregated=True,
             is_start_known=data.logged is None or data.logged.is_start_known,
             reward_scatter=self.reward_scatter,
+            variance_inflation=self.variance_inflation,
             states=data.states,
             actions=data.actions,
             source=self.state[is_step],

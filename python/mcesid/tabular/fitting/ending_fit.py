@@ -63,7 +63,7 @@ def fit_endings(
 def fit_survival(transitions: Transitions, terminal: Bools, by_action: bool = True) -> Floats:
     """[A or 1, S]: the probability that an episode goes on after arriving at a state."""
     moves = transitions.moves()
-    could_go_on = ~terminal[moves.next]
+    could_go_on = ~terminal[moves.next] & ~moves.is_last_of(moves.may_have_ended)
     has_ended = could_go_on & moves.is_last_of(moves.terminated)
     if not has_ended.any():
         return np.where(terminal[None], 0.0, 1.0)

@@ -24,6 +24,7 @@ from mcesid.base.errors import InputError, listing, warn
 from mcesid.base.files import PathLike
 from mcesid.base.kernels import core, make_team
 from mcesid.base.progress import ProgressCallback, working
+from mcesid.logs.imputation import imputation_notes
 from mcesid.logs.logs import Logs, transitions_to_fit
 from mcesid.logs.transitions import Transitions
 from mcesid.optimise.report import Report, Solution
@@ -350,7 +351,7 @@ class _FittedModel:
             penalty=penalties[0] if is_penalty_shared or len(penalties) == 1 else penalties,
             log_loss=log_loss,
             validation=self.choice.validation,
-            notes=self.choice.notes,
+            notes=(*imputation_notes(self.training.transitions), *self.choice.notes),
             weight_power=reweighting.power if reweighting else None,
             effective_sample_size=reweighting.effective_sample_size if reweighting else None,
         )
