@@ -118,9 +118,12 @@ void bind_likelihood(py::module_& module) {
                        const Team& team) {
         const Code* levels = rows.outcomes(outcomes);
         const double* counts = checked(weights, {rows.inputs.size}, "weights");
-        py::gil_scoped_release release;
-        return std::make_unique<GuardedLikelihood>(rows.structure, rows.inputs, levels, counts,
-                                                   team);
+        std::unique_ptr<GuardedLikelihood> likelihood;
+        without_gil([&] {
+          likelihood = std::make_unique<GuardedLikelihood>(rows.structure, rows.inputs, levels,
+                                                           counts, team);
+        });
+        return likelihood;
       }))
       .def_property_readonly(
           "merged_rows", [](const GuardedLikelihood& self) { return self.kernel.merged_rows(); })

@@ -105,26 +105,44 @@ def test_running_out_of_memory_is_one_message(tmp_path):
     assert ("memory" in message, status) == (True, "2")
 
 
+_PASSES = """
+    passes = core.Passes(core.DenseOperator(300, 2), team)
+    kernel = lambda: passes.backward(np.zeros(180_000), np.full((1, 300, 2), 0.5), 2000)
+"""
+_FACTOR_LIKELIHOOD = """
+    from mcesid.factored.bases import OutcomeBasis
+    from mcesid.factored.factor import Design, FactorTerm
+    from mcesid.factored.inputs import Input
+    outcome = OutcomeBasis(np.zeros((0, 2)), np.zeros((0, 3)), np.zeros(2, dtype=int))
+    design = Design(Input(0), outcome, (FactorTerm(()),))
+    codes, weights = np.zeros(1_000_000, dtype=np.uint16), np.ones(1_000_000)
+    rows = design.rows(None, len(codes))
+    kernel = lambda: core.FactorLikelihood(rows, codes, weights, team)
+"""
+
+
 @pytest.mark.slow
-def test_a_daemon_thread_in_a_kernel_lets_python_exit():
-    program = """
-        import threading, time
-        import numpy as np
-        from mcesid.base.kernels import core, make_team
-        passes = core.Passes(core.DenseOperator(300, 2), make_team(1))
+@pytest.mark.parametrize("setup", [_PASSES, _FACTOR_LIKELIHOOD], ids=["passes", "factor"])
+def test_a_daemon_thread_in_a_kernel_lets_python_exit(setup):
+    program = f"""
+    import threading, time
+    import numpy as np
+    from mcesid.base.kernels import core, make_team
+    team = make_team(1)
+    {setup}
+    def work():
+        while True:
+            kernel()
 
-        def work(steps):
-            while True:
-                passes.backward(np.zeros(180_000), np.full((1, 300, 2), 0.5), steps)
+    class Slow:
+        def __del__(self, sleep=time.sleep):
+            sleep(0.2)
 
-        class Slow:
-            def __del__(self, sleep=time.sleep):
-                sleep(0.2)
-
-        threading.Thread(target=work, args=[2000], daemon=True).start()
-        time.sleep(0.1)
-        at_shutdown = Slow()
-        print("done")
+    kernel()
+    threading.Thread(target=work, daemon=True).start()
+    time.sleep(0.1)
+    at_shutdown = Slow()
+    print("done")
     """
     assert run_python(program) == "done"
 

@@ -207,7 +207,8 @@ def test_a_flag_of_a_forecast(answer, path, policy, flags, keywords):
     [
         ("--minimise", {"minimise": True}),
         ("--minimise --allowed allowed.csv", {"minimise": True, "allowed": "allowed.csv"}),
-        ("--caution 50", {"caution": 50}),
+        ("--maximise", {"minimise": False}),
+        ("--maximise --caution 50", {"minimise": False, "caution": 50}),
     ],
     ids=str,
 )
@@ -215,7 +216,8 @@ def test_a_flag_of_a_plan(answer, flags, keywords):
     expected = mcesid.load("fleet.mcesid").plan(horizon=5, **keywords).value
     line = "plan fleet.mcesid --horizon 5"
     assert answer(f"{line} {flags}")["value"] == pytest.approx(expected, abs=SAME)
-    assert answer(line)["value"] != pytest.approx(expected, abs=SAME)
+    fewer_flags = flags.rpartition("--")[0]
+    assert (answer(f"{line} {fewer_flags}") or {}).get("value") != pytest.approx(expected, abs=SAME)
 
 
 @pytest.mark.parametrize(("flag", "is_shown"), [("--progress", True), ("--no-progress", False)])

@@ -20,8 +20,8 @@ READING = "--episode unit --step month --observation wear mode --action work --c
 
 def test_an_environment_samples_the_model(rng):
     model = factored.fit(patients(rng, "action"))
-    check_env(model.to_gymnasium(horizon=4))
-    environment = gymnasium.make(model.to_gymnasium(horizon=4).spec)
+    check_env(model.to_gymnasium(horizon=4, minimise=False))
+    environment = gymnasium.make(model.to_gymnasium(horizon=4, minimise=False).spec)
     totals = np.zeros(1000)
     environment.reset(seed=seed_from(rng))
     for episode in range(len(totals)):

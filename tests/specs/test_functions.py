@@ -8,7 +8,7 @@ from scipy import sparse
 
 import mcesid
 from helpers import random_system
-from mcesid import DiscreteModel, InputError, Logs, McesidWarning
+from mcesid import DiscreteModel, InputError, Logs
 
 EXACT = 1e-10
 TEXT = {"state_space": ["new", "worn", "worn out"], "action_space": ["run", "fix", "sell"]}
@@ -61,10 +61,10 @@ def test_a_failure_names_the_label(rng):
         random_system(rng, 3, 3, **TEXT).what_if(lambda s: {"new": "run"}[s])
 
 
-def test_a_default_that_could_be_an_action_is_pointed_out(rng):
+def test_a_default_that_could_be_an_action_is_refused(rng):
     model = random_system(rng)
-    with pytest.warns(McesidWarning, match=r"'fixed' keeps its default"):
-        assert model.what_if(1, horizon=1, reward=lambda s, fixed=0: fixed).value == 0
+    with pytest.raises(InputError, match=r"'fixed' could be the action or a constant"):
+        model.what_if(1, horizon=1, reward=lambda s, fixed=0: fixed)
     assert model.what_if(1, horizon=1, reward=lambda s, *, fixed=0: fixed).value == 0
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from helpers import INPUTS, random_system
-from mcesid import InputError, McesidWarning
+from mcesid import InputError
 from mcesid.specs.tables import by_state
 
 
@@ -14,33 +14,24 @@ def model(rng):
     return random_system(rng, 4, 2)
 
 
-def test_a_spare_column_is_ignored(model):
-    with pytest.warns(McesidWarning, match=r"ignored: 'year'"):
-        found = model.what_if(0, reward=INPUTS / "reward_extra_column.csv").value
-    assert found == pytest.approx(model.what_if(0, reward=[0, 1, 2, 3]).value)
+def test_a_spare_column_is_refused(model):
+    with pytest.raises(InputError, match=r"'year', whose role is not clear"):
+        model.what_if(0, reward=INPUTS / "reward_extra_column.csv")
+    rules = pd.DataFrame({"state": range(4), "current": 0, "proposed": 1})
+    with pytest.raises(InputError, match=r"'current', 'proposed', whose role is not clear"):
+        model.what_if(rules)
 
 
 @pytest.mark.parametrize("header", ["actions,cost", "state,next,cost", "state,labour,parts"])
-def test_roles_taken_by_position_are_listed(model, tmp_path, header):
+def test_no_role_is_taken_by_position(model, tmp_path, header):
     (tmp_path / "cost.csv").write_text(f"{header}\n{'1,' * header.count(',')}5\n")
-    with pytest.warns(
-        McesidWarning,
-        match=r"by position.* as the .*understood are 'state', 'action', 'next_state'",
-    ):
+    with pytest.raises(InputError, match=r"understood are 'state', 'action', 'next_state'"):
         model.what_if(0, reward=tmp_path / "cost.csv")
 
 
-def test_a_refusal_lists_them_too(model):
-    with pytest.raises(InputError, match=r"action 30 is unknown.*'labour' as the action"):
-        model.what_if(0, reward=pd.DataFrame({"state": [1], "labour": [30], "parts": [5]}))
-
-
-def test_a_trailing_comma_and_a_column_of_notes(model):
+def test_a_trailing_comma_is_no_column(model):
     expected = model.what_if([0, 0, 1, 1], horizon=3).occupancy
     assert_allclose(model.what_if(INPUTS / "policy_trailing.csv", horizon=3).occupancy, expected)
-    noted = pd.DataFrame({"why": ["cheap", None], "state": ["..1", "2.."], "action": [0, 1]})
-    with pytest.warns(McesidWarning, match=r"ignored: 'why'"):
-        assert_allclose(model.what_if(noted, horizon=3).occupancy, expected)
 
 
 def test_a_header_alone_is_refused(model):

@@ -143,10 +143,10 @@ def test_simulation_and_exports_follow_the_forecast(model):
         forecast.endings,
         atol=STANDARD_ERRORS * 0.5 / episodes**0.5,
     )
-    solved = model.to_quantecon(discount=0.9).solve()
+    solved = model.to_quantecon(discount=0.9, minimise=False).solve()
     planned = model.what_if(solved.sigma[:3], discount=0.9, horizon=300)
     assert model.initial @ solved.v[:3] == pytest.approx(planned.model_value, abs=EXACT)
-    env = model.to_gymnasium(horizon=STEPS)
+    env = model.to_gymnasium(horizon=STEPS, minimise=False)
     deaths = np.zeros(800)
     check_env(env)
     for episode in range(len(deaths)):

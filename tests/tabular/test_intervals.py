@@ -116,7 +116,7 @@ ON_ARRIVAL = np.broadcast_to([0, 0, 0, 5], (4, 2, 4))
         ("level,reward\n1,4", [0, 4, 0, 0]),
         ("action,reward\nfix,3", np.tile([0, 3], (4, 1))),
         ("next_state,reward\n3,5", ON_ARRIVAL),
-        ("from,by,to,reward\n..,..,3,5", ON_ARRIVAL),
+        ("state,action,next_state,reward\n..,..,3,5", ON_ARRIVAL),
     ],
 )
 def test_a_reward_table_is_its_array(system, tmp_path, text, reward):

@@ -62,8 +62,8 @@ def test_a_loaded_model_checks_plans_and_diagnoses_as_the_fitted_one(rng, tmp_pa
     for twin in (twice, pickle.loads(pickle.dumps(model))):
         for question in ({}, {"reward": [0, 1, 5]}, {"initial": 2}):
             assert figures(twin, **question) == pytest.approx(figures(model, **question), ALGEBRA)
-        plan = twin.plan(horizon=STEPS)
-        expected = model.plan(horizon=STEPS)
+        plan = twin.plan(horizon=STEPS, minimise=False)
+        expected = model.plan(horizon=STEPS, minimise=False)
         assert (plan.value, plan.lower_bound) == pytest.approx(
             (expected.value, expected.lower_bound), ALGEBRA
         )

@@ -11,17 +11,26 @@ from mcesid.base.wording import flag_of
 from mcesid.cli.command import assignments, converted, running, stated
 from mcesid.evaluation.model import Model
 from mcesid.spaces.labels import identity
-from mcesid.specs.policies import LOGGED
+from mcesid.specs.tables import LOGGED
 
 _COSTS = "observation_cost", "action_cost"
-RUN_KEYWORDS = "otherwise", "initial", "given", "reference", "disturbance", "limits"
+RUN_KEYWORDS = "otherwise", "given", "reference", "disturbance", "limits"
 FORECAST_KEYWORDS = "baseline", "bootstrap", "episodes", *_COSTS
 PLAN_KEYWORDS = "minimise", "allowed", "caution"
 
 
 def add_horizon(parser: ArgumentParser) -> None:
-    parser.add_argument("--horizon", type=int, help="the number of steps")
+    parser.add_argument(
+        "--horizon", type=int, help="the number of steps; default: as long as the logs"
+    )
     parser.add_argument("--seed", type=int, help="for any random draws; default: 0")
+    parser.add_argument(
+        "--initial",
+        nargs="+",
+        action="extend",
+        metavar="STATE",
+        help="or COLUMN=VALUE; default: as in the logs",
+    )
 
 
 def add_objective(parser: ArgumentParser) -> None:
@@ -43,9 +52,6 @@ def add_run(parser: ArgumentParser) -> None:
         help="a table, one action or 'logged'; if Gaussian, also pid=KP,KI,KD or tf=2,-1.8/1,-1",
     )
     group.add_argument("--otherwise", metavar="TABLE", help="for the rows that it leaves out")
-    group.add_argument(
-        "--initial", nargs="+", metavar="STATE", help="or COLUMN=VALUE; default: as in the logs"
-    )
     group.add_argument(
         "--given",
         nargs="+",
@@ -90,14 +96,22 @@ def add_forecast(parser: ArgumentParser) -> None:
 
 def add_plan(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("planning")
-    group.add_argument("--minimise", action="store_true", default=None, help="the reward is a cost")
+    direction = group.add_mutually_exclusive_group()
+    direction.add_argument("--minimise", action="store_const", const=True, help="less is better")
+    direction.add_argument(
+        "--maximise",
+        action="store_const",
+        const=False,
+        dest="minimise",
+        help="more is better; the default for a column named reward",
+    )
     group.add_argument("--allowed", metavar="TABLE", help="the actions that each state may take")
     group.add_argument("--caution", type=float, help="default: 1; 0 is plain dynamic programming")
 
 
 def run_keywords(arguments: Namespace, model: Model[Any, Any]) -> dict[str, Any]:
     """Those that `simulate` and `what_if` share."""
-    keywords = stated(arguments, "horizon", "seed", *RUN_KEYWORDS) | running(arguments)
+    keywords = stated(arguments, "horizon", "seed", "initial", *RUN_KEYWORDS) | running(arguments)
     keywords["policy"] = arguments.policy or (LOGGED if model._has_choice else None)
     converters: dict[str, Callable[[Any], Any]] = {
         "initial": _initial,
@@ -111,7 +125,7 @@ def run_keywords(arguments: Namespace, model: Model[Any, Any]) -> dict[str, Any]
 
 def objective_keywords(arguments: Namespace) -> dict[str, Any]:
     """Those that a forecast and a plan share."""
-    keywords = stated(arguments, "horizon", "discount")
+    keywords = converted(stated(arguments, "horizon", "discount", "initial"), {"initial": _initial})
     if arguments.reward_table is not None:
         keywords["reward"] = arguments.reward_table
     return keywords

@@ -4,8 +4,10 @@ from abc import abstractmethod
 from typing import Any, Self, TypeVar
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from mcesid.base.arrays import Bools
 from mcesid.base.errors import InputError
 
 Observation = TypeVar("Observation")
@@ -14,10 +16,15 @@ Observation = TypeVar("Observation")
 class ModelEnvironment(gymnasium.Env[Observation, int]):
     """Gymnasium's rules, for any family. An action is a position in `model.actions`."""
 
-    def __init__(self, actions: int, horizon: int, render_mode: None) -> None:
+    def __init__(self, is_logged: Bools, sign: int, horizon: int, render_mode: None) -> None:
+        """`is_logged` has a value for each action, and `sign` is -1 if the reward is a cost."""
+        actions = len(is_logged)
         self.render_mode = render_mode
         self.action_space = gymnasium.spaces.Discrete(actions)  # type: ignore[assignment]
         self._actions = actions
+        self._is_logged = is_logged
+        self._mask = {} if is_logged.all() else {"action_mask": is_logged.astype(np.int8)}
+        self._sign = sign
         self._horizon = horizon
         self._step = 0
         self._has_ended: bool | None = None
@@ -52,7 +59,8 @@ class ModelEnvironment(gymnasium.Env[Observation, int]):
         super().reset(seed=seed)
         self._step = 0
         self._has_ended = self._begin()
-        return self._observed()
+        observation, info = self._observed()
+        return observation, info | self._mask
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if self._has_ended is None:
@@ -62,6 +70,11 @@ class ModelEnvironment(gymnasium.Env[Observation, int]):
                 f"The action must be a position from 0 to {self._actions - 1} in "
                 f"model.actions, not {action!r}."
             )
+        if not self._is_logged[action]:
+            raise InputError(
+                f"Action {action} was never logged, so its effect is unknown. Choose one that "
+                'info["action_mask"] allows.'
+            )
         reward = 0.0
         added: dict[str, Any] = {}
         if not self._has_ended:
@@ -69,4 +82,10 @@ class ModelEnvironment(gymnasium.Env[Observation, int]):
         self._step += 1
         is_cut_off = self._step >= self._horizon and not self._has_ended
         observation, info = self._observed()
-        return observation, reward, self._has_ended, is_cut_off, info | added
+        return (
+            observation,
+            self._sign * reward,
+            self._has_ended,
+            is_cut_off,
+            info | added | self._mask,
+        )

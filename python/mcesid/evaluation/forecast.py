@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mcesid.base.errors import InputError, holding_warnings
-from mcesid.base.wording import more_or_less, number
+from mcesid.base.wording import counted, more_or_less, number
 from mcesid.evaluation.estimates import Estimates, Interval, Outlook
 from mcesid.reports.charts import Chart
 from mcesid.reports.sections import Fact, Presentable, Section, TableBlock
@@ -26,6 +26,11 @@ _JSON_EVIDENCE = 100
 def as_endings(probabilities: dict[Label, float]) -> "pd.Series[float]":
     index = pd.Index(list(probabilities), name="outcome", tupleize_cols=False)
     return pd.Series(list(probabilities.values()), index, np.float64, "probability")
+
+
+def horizon_facts(steps: int, discount: float) -> list[Fact]:
+    weight = "none" if discount == 1 else f"each step counts {discount:g} times the one before"
+    return [("Horizon", counted(steps, "step")), ("Discount", weight)]
 
 
 def _with_interval(value: float, interval: Interval | None) -> str:
@@ -167,6 +172,8 @@ class Forecast(Presentable, Generic[Outlook]):
         fields = {name: getattr(self, name) if self._has_value else None for name in names}
         model_values = self._estimates.model_values
         return fields | {
+            "horizon": self._estimates.steps,
+            "discount": self._estimates.question.discount,
             "model_value": None if model_values is None else model_values[0],
             "unfinished": self.unfinished,
             "endings": self.endings.reset_index(),
@@ -177,7 +184,7 @@ class Forecast(Presentable, Generic[Outlook]):
     def _sections(self) -> list[Section]:
         warnings = self.warnings
         facts = [
-            ("Steps", f"{self._estimates.steps:,}"),
+            *horizon_facts(self._estimates.steps, self._estimates.question.discount),
             *self._value_facts(),
             *self._ending_facts(),
             *self._further_facts(),

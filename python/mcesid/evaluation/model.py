@@ -32,8 +32,9 @@ from mcesid.reports.sections import Presentable, Section
 from mcesid.specs.allowed import AllowedLike
 from mcesid.specs.policies import PolicyLike
 from mcesid.specs.question import SIMULATION_STEPS, PlanQuestion, Question, Scenario
-from mcesid.specs.rewards import RewardLike
+from mcesid.specs.rewards import RewardLike, sign_of
 from mcesid.specs.starts import StartLike
+from mcesid.specs.tables import beside_logs
 
 _MOST_REPLICATES = 100_000
 _MOST_CAUTION = 1e6
@@ -208,6 +209,16 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         episodes_of(logs)
         return logs
 
+    def _stated(self, value: Any) -> Any:
+        return beside_logs(value, self._data.reading)
+
+    def _sign_of(self, minimise: bool | None, reward: object, logs: Logs | None = None) -> int:
+        """-1 for a cost."""
+        reading = self._data.reading
+        if logs is not None and "reward" not in (reading or {}):
+            reading = episodes_of(logs).reading
+        return sign_of(minimise, reward, reading)
+
     def _refuse_other_families(self, **keywords: object) -> None:
         for keyword, value in keywords.items():
             families = _FAMILIES_OF_KEYWORD[keyword]
@@ -272,9 +283,9 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         scenario = self._scenario(horizon, initial, given, reference, disturbance, limits)
         self._refuse_other_families(otherwise=otherwise)
         question = Question(
-            {"policy": policy},
+            {"policy": self._stated(policy)},
             replace(scenario, default_horizon=SIMULATION_STEPS),
-            otherwise,
+            self._stated(otherwise),
             seed=whole_number(seed, "seed", 0),
             threads=_checked_threads(threads),
         )
@@ -294,6 +305,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         self._refuse_other_families(**settings)
         if horizon is not None:
             horizon = whole_number(horizon, "horizon", 0, LONGEST_HORIZON)
+        settings = {keyword: self._stated(value) for keyword, value in settings.items()}
         return Scenario(horizon=horizon, initial=initial, **settings)
 
     def what_if(
@@ -345,7 +357,8 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             initial: Where episodes begin; by default, as the logged ones did. A discrete model
                 takes a state, or probabilities of states. A factored one takes values for some
                 observations. A Gaussian one takes an observation at which the system rests, or
-                (past_observations, past_actions).
+                (past_observations, past_actions) as for `predict`. The policy chooses the
+                present action.
             logs: Logs to check the forecast against, in place of those that the model remembers.
             bootstrap: Discrete. A number of refits to resampled episodes. The wider interval is
                 given.
@@ -369,17 +382,17 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         """
         replicates = whole_number(bootstrap, "bootstrap", 0, _MOST_REPLICATES)
         settings: dict[str, Any] = {
-            "otherwise": otherwise,
-            "reward": reward,
+            "otherwise": self._stated(otherwise),
+            "reward": self._stated(reward),
             "observation_cost": observation_cost,
             "action_cost": action_cost,
             "episodes": episodes,
             "client": client,
         }
         self._refuse_other_families(**settings, bootstrap=replicates or None)
-        policies, contrasts = {"policy": policy}, [[1.0]]
+        policies, contrasts = {"policy": self._stated(policy)}, [[1.0]]
         if baseline is not None:
-            policies["baseline"] = baseline
+            policies["baseline"] = self._stated(baseline)
             contrasts = [[1.0, 0.0], [1.0, -1.0]]
         question = Question(
             policies,
@@ -417,7 +430,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         reward: RewardLike | None = None,
         horizon: int | None = None,
         discount: float = 1.0,
-        minimise: bool = False,
+        minimise: bool | None = None,
         allowed: AllowedLike | None = None,
         caution: float = 1.0,
         *,
@@ -436,7 +449,8 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             reward: In any form that `what_if` takes. By default it is learnt from the logs.
             horizon: The number of steps. The default is as for `what_if`.
             discount: The factor on each later step's reward, from 0 to 1.
-            minimise: Whether the reward is a cost.
+            minimise: Whether the reward is a cost. It must be stated if the amounts come from a
+                column that is not named `reward`, and is otherwise False by default.
             allowed: The actions that may be taken: a mask `[S, A]`, a function of the state and
                 the action, a table of pairs, or a mapping from state to actions.
             caution: How far to distrust thinly logged steps. 0 is plain dynamic programming.
@@ -445,19 +459,20 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             threads: How many to use; by default, one for each processor.
             progress: Whether to show a progress line; by default, on a terminal.
         """
+        reward, logs = self._stated(reward), self._logs_or_remembered(logs)
         question = PlanQuestion(
             reward,
             None if horizon is None else whole_number(horizon, "horizon", 1, LONGEST_HORIZON),
             number_in(discount, "discount", 0, 1),
-            minimise,
-            allowed,
+            self._sign_of(minimise, reward, logs) < 0,
+            self._stated(allowed),
             initial,
             number_in(caution, "caution", 0, _MOST_CAUTION),
             whole_number(seed, "seed", 0),
             threads,
         )
         with working("plan", progress) as on_progress:
-            return self._plan(question, self._logs_or_remembered(logs), on_progress)
+            return self._plan(question, logs, on_progress)
 
     def read_logs(self, path: PathLike, **changes: Any) -> Logs:
         """Another file, read with the columns and bins of the one that the model was fitted to.

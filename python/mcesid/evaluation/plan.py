@@ -10,6 +10,7 @@ import pandas as pd
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import warn
 from mcesid.base.wording import more_or_less, number
+from mcesid.evaluation.forecast import horizon_facts
 from mcesid.reports.charts import Chart
 from mcesid.reports.sections import Fact, Presentable, Section, TableBlock
 from mcesid.specs.descriptions import described, picklable
@@ -103,7 +104,8 @@ class Plan(Presentable):
 
     def _facts(self) -> list[Fact]:
         source = "on the model" if self.lower_bound is None else "on held-out episodes"
-        facts = [("Steps", f"{self._steps:,}"), ("Value", f"{number(self.value)}, {source}")]
+        facts = horizon_facts(self._steps, self._question.discount)
+        facts.append(("Value", f"{number(self.value)}, {source}"))
         if self.difference is not None:
             facts.append(("Difference", f"{number(self.difference)} from current practice"))
         if self.lower_bound is not None:
@@ -116,7 +118,8 @@ class Plan(Presentable):
 
     def _fields(self) -> dict[str, Any]:
         names = "value", "difference", "lower_bound", "table_loss", "table"
-        return {name: getattr(self, name) for name in names}
+        fields = {name: getattr(self, name) for name in names}
+        return fields | {"horizon": self._steps, "discount": self._question.discount}
 
     def _sections(self) -> list[Section]:
         title = f"Plan for the {'least cost' if self._question.minimise else 'most reward'}"

@@ -147,18 +147,16 @@ class CodedBatch(StepBatch):
 
     def states_in(self, keys: KeyColumns, is_next: bool = False) -> Ints:
         states = np.zeros(len(self), dtype=np.int64)
-        is_known = np.ones(len(self), dtype=bool)
         for variable, axis in zip(keys.variables, keys.spaces.states.axes, strict=False):
             column = self.schema.variables[variable]
             is_drawn = is_next and column.role == "observation"
             codes = self.reached(variable) if is_drawn else self.read(Input(variable))
             places = column.positions[codes]
             if variable in keys.cuts:
-                cuts, numbers = keys.cuts[variable], self.readings[variable]
-                places = np.searchsorted(cuts, numbers) + np.searchsorted(cuts, numbers, "right")
-            states = states * len(axis) + places
-            is_known &= codes < column.levels
-        return np.where(is_known, states, -1)
+                places = keys.cuts[variable].positions(self.readings[variable])
+            # Only a covariate can be empty, and then the axis ends with a label for that.
+            states = states * len(axis) + np.where(codes < column.levels, places, len(axis) - 1)
+        return states
 
     def action_positions(self) -> Ints:
         positions = np.zeros(len(self), dtype=np.int64)

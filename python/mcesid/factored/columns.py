@@ -7,16 +7,49 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats
+from mcesid.base.arrays import Floats, Ints
 from mcesid.base.checks import require_memory
 from mcesid.factored.schema import Schema
 from mcesid.spaces.labels import plain
 from mcesid.spaces.space import Axis, Space, Spaces
 from mcesid.specs.batch import NEXT_PREFIX, ModelColumns
+from mcesid.specs.ranges import EMPTY
 from mcesid.specs.table_roles import normalised_title
 from mcesid.specs.tables import is_table, open_table
 
 _MOST_STATES = 1_000_000  # of all the observations, for what names no column
+
+
+@dataclass(frozen=True, eq=False)
+class Cuts:
+    """The numbers that a table names in a column, and the logged stretches beside them."""
+
+    numbers: Floats
+    logged_range: Floats
+
+    def _places(self, readings: Floats) -> Ints:
+        """Odd at a cut, and even between."""
+        return np.searchsorted(self.numbers, readings) + np.searchsorted(
+            self.numbers, readings, "right"
+        )
+
+    @property
+    def _bounds(self) -> tuple[int, int]:
+        """The first and the last place that has a label."""
+        first, last = self._places(self.logged_range)
+        return min(first, 1), max(last, 2 * len(self.numbers) - 1)
+
+    def positions(self, readings: Floats) -> Ints:
+        first, last = self._bounds
+        return self._places(readings).clip(first, last) - first
+
+    def axis(self) -> Axis:
+        cuts, (first, last) = self.numbers, self._bounds
+        bounds = np.concatenate([cuts[:1] - 2, cuts, cuts[-1:] + 2])
+        labels = np.empty(2 * len(cuts) + 1)
+        labels[::2] = bounds[:-1] / 2 + bounds[1:] / 2
+        labels[1::2] = cuts
+        return Axis(list(map(plain, labels[first : last + 1])), is_ordered=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +58,7 @@ class KeyColumns:
 
     spaces: Spaces
     variables: list[int]
-    cuts: dict[int, Floats]  # for covariates, whose exact readings are looked up
+    cuts: dict[int, Cuts]  # for covariates, whose exact readings are looked up
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +88,16 @@ class FactoredColumns(ModelColumns):
         observations = schema.with_role("observation")
         if not variables and schema.combinations(observations) <= _MOST_STATES:
             variables = observations
-        axes = [
-            _around(cuts[variable]) if variable in cuts else schema.variables[variable].display_axis
-            for variable in variables
-        ]
+        axes = []
+        for variable in variables:
+            axis = (
+                cuts[variable].axis()
+                if variable in cuts
+                else schema.variables[variable].display_axis
+            )
+            if schema.may_be_empty(variable):
+                axis = Axis([*axis.labels, EMPTY], axis.is_ordered)
+            axes.append(axis)
         pairs = math.prod(map(len, axes)) * schema.combinations(schema.with_role("action"))
         require_memory(64 * pairs, f"{name}, keyed by so many columns,", "Give it as a function.")
         columns = [schema.variables[variable] for variable in variables]
@@ -70,7 +109,7 @@ class FactoredColumns(ModelColumns):
         spaces = Spaces(states, schema.actions, terminal.ravel(), schema.outcomes)
         return KeyColumns(spaces, variables, cuts)
 
-    def _named_in(self, table: object, name: str) -> tuple[list[int], dict[int, Floats]]:
+    def _named_in(self, table: object, name: str) -> tuple[list[int], dict[int, Cuts]]:
         frame = open_table(table, name)[0].frame
         titles = list(map(normalised_title, frame.columns))
         variables, cuts = [], {}
@@ -80,7 +119,10 @@ class FactoredColumns(ModelColumns):
             if title in titles or (column.role == "observation" and NEXT_PREFIX + title in titles):
                 variables.append(variable)
             if title in titles and column.role == "covariate" and column.is_binned_by_model:
-                cuts[variable] = _cuts_in(frame.iloc[:, titles.index(title)])
+                cuts[variable] = Cuts(
+                    _cuts_in(frame.iloc[:, titles.index(title)]),
+                    np.asarray(column.axis.edges)[[0, -1]],
+                )
         return variables, cuts
 
 
@@ -89,12 +131,3 @@ def _cuts_in(cells: "pd.Series[Any]") -> Floats:
     ends = cells.astype(str).str.split("..", regex=False).explode()
     cuts = np.unique(pd.to_numeric(ends, errors="coerce").dropna().to_numpy(np.float64))
     return cuts if len(cuts) else np.zeros(1)
-
-
-def _around(cuts: Floats) -> Axis:
-    """The cuts, and a label for each stretch beside them."""
-    bounds = np.concatenate([cuts[:1] - 2, cuts, cuts[-1:] + 2])
-    labels = np.empty(2 * len(cuts) + 1)
-    labels[::2] = bounds[:-1] / 2 + bounds[1:] / 2
-    labels[1::2] = cuts
-    return Axis(list(map(plain, labels)), is_ordered=True)

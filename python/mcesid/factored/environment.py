@@ -17,12 +17,16 @@ from mcesid.specs.rewards import Reward
 class FactoredEnvironment(ModelEnvironment[Ints]):
     """An observation has a position in `levels` for each observation column and covariate."""
 
-    def __init__(self, population: Population, reward: Reward, render_mode: None = None) -> None:
+    def __init__(
+        self, population: Population, reward: Reward, sign: int, render_mode: None = None
+    ) -> None:
         schema = population.data.schema
-        super().__init__(len(schema.actions), population.steps, render_mode)
+        is_logged = np.ones(len(schema.actions), dtype=bool)
+        for variable, codes in action_codes(schema, np.arange(len(is_logged))).items():
+            is_logged &= schema.variables[variable].counts[codes] > 0
+        super().__init__(is_logged, sign, population.steps, render_mode)
         self._population = population
         self._reward = reward
-        self._team = make_team(1)
         self._shown = schema.with_role("observation", "covariate")
         self.levels = {}
         for variable in self._shown:
@@ -37,7 +41,8 @@ class FactoredEnvironment(ModelEnvironment[Ints]):
     def _begin(self) -> bool:
         rng, ends = self.np_random, self._cumulative_weights
         start = np.searchsorted(ends[:-1], rng.random(1) * ends[-1], "right")
-        self._cohort = Cohort.at(self._population, start, rng, self._team)
+        self._start = start
+        self._streams = Cohort.at(self._population, start, rng, make_team(1)).streams
         self._batch = self._population.first_batch(start)
         return bool(self._population.first_outcomes(start)[0])
 
@@ -45,7 +50,8 @@ class FactoredEnvironment(ModelEnvironment[Ints]):
         taken, schema = self._batch, self._batch.schema
         for variable, codes in action_codes(schema, np.array([action])).items():
             taken.codes[Input(variable)] = codes
-        self._cohort.take_step(taken)
+        # A team of threads cannot be copied, so the environment keeps none.
+        Cohort(self._population, self._start, self._streams, make_team(1)).take_step(taken)
         self._batch = self._population.following(taken)
         for variable in schema.with_role("observation"):
             self._batch.codes[Input(variable)] = taken.reached(variable)

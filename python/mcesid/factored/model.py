@@ -24,9 +24,11 @@ from mcesid.factored.effects import effects_table
 from mcesid.factored.enumeration import enumerated
 from mcesid.factored.evaluation.diagnosis import REMEDIES, CodedLogs
 from mcesid.factored.evaluation.estimates import FactoredEstimates, reward_of
+from mcesid.factored.evaluation.evidence import evidence_table, few_transitions, thin_evidence
 from mcesid.factored.evaluation.forecast import FactoredForecast
 from mcesid.factored.factor_specs import Interactions, Monotone, Parents, factor_specs
 from mcesid.factored.fitting import fit_factors
+from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData, history_of
 from mcesid.factored.population import Population
 from mcesid.factored.prediction import batch_of, next_probabilities
@@ -41,10 +43,11 @@ from mcesid.logs.logs import Logs, completed_episodes, episodes_of
 from mcesid.reports.sections import Section
 from mcesid.spaces.declared import require_room
 from mcesid.spaces.labels import Label
-from mcesid.specs.policies import LOGGED, Policy
+from mcesid.specs.policies import Policy
 from mcesid.specs.question import Question, Scenario
 from mcesid.specs.rewards import NO_REWARD, RewardLike
 from mcesid.specs.starts import StartLike
+from mcesid.specs.tables import LOGGED
 from mcesid.tabular.model import DiscreteModel
 
 if TYPE_CHECKING:
@@ -104,6 +107,12 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         variables = schema.with_role("observation")
         if schema.action_ending is not None:
             variables.append(schema.action_ending)
+        if all(Input(variable) in batch.codes for variable in schema.with_role("action")):
+            evidence = evidence_table(
+                data, [(batch, np.zeros(len(batch), dtype=bool))], len(batch), team
+            )
+            for message in thin_evidence(data, evidence, "The prediction"):
+                warn(message)
         frames = {}
         for variable in variables:
             column = schema.variables[variable]
@@ -152,6 +161,7 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         horizon: int | None = None,
         initial: StartLike | None = None,
         given: Given | None = None,
+        minimise: bool | None = None,
     ) -> "gymnasium.Env[Ints, int]":
         """An environment that samples this model. An action is a position in `actions`.
 
@@ -163,17 +173,20 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
             horizon: The step at which episodes are truncated; by default as for `what_if`.
             initial: As for `what_if`.
             given: As for `what_if`.
+            minimise: As for `plan`. A cost is exported as a negative reward.
         """
         require("gymnasium", "gymnasium")
         from mcesid.factored.environment import FactoredEnvironment
 
         population = Population.of(self._data, Scenario(horizon, initial=initial, given=given))
+        reward = self._stated(reward)
+        sign = self._sign_of(minimise, reward)
         step_reward = reward_of(self._data.schema, reward, population.steps)
         if step_reward is None:
             raise InputError(NO_REWARD)
-        for message in population.check():
+        for message in (*population.check(), *few_transitions(self._data)):
             warn(message)
-        return FactoredEnvironment.specified(population=population, reward=step_reward)
+        return FactoredEnvironment.specified(population=population, reward=step_reward, sign=sign)
 
     # The hooks of the base class.
 
@@ -207,10 +220,16 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         policy = Policy.of(FactoredColumns.of(schema), stated, question.otherwise, steps=steps)
         rng = np.random.default_rng(question.seed)
         starts = rng.permutation(spread_starts(population.starts.weights, episodes, rng))
-        for message in population.check():
-            warn(message)
+        messages = population.check()
         cohort = Cohort.at(population, starts, rng, make_team(question.threads))
-        return sampled_logs(cohort, policy, on_progress)
+        steps_taken = []
+        for step in cohort.run(policy):
+            on_progress("simulating")
+            steps_taken.append(step)
+        evidence = evidence_table(self._data, steps_taken, episodes, cohort.team)
+        for message in (*messages, *thin_evidence(self._data, evidence, "The simulation")):
+            warn(message)
+        return sampled_logs(cohort, [batch for batch, _ in steps_taken])
 
     def _evaluate(
         self, question: Question, logs: Logs | None, on_progress: ProgressCallback
@@ -257,7 +276,7 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
             population, np.zeros(1, np.int64), np.random.default_rng(0), make_team(1)
         )
         practice = Policy.of(FactoredColumns.of(self._data.schema), LOGGED)
-        sampled_logs(cohort, practice, lambda _: None)
+        sampled_logs(cohort, [batch for batch, _ in cohort.run(practice)])
 
 
 def fit(

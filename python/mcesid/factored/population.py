@@ -17,6 +17,7 @@ from mcesid.specs.question import Scenario
 from mcesid.specs.starts import UNKNOWN_START
 
 _LONGEST_HORIZON = 100_000
+_DECIMALS = 12  # so that 6.9 and a step of 0.1 make 7
 
 
 def _initial_values(schema: Schema, initial: object) -> dict[int, Any]:
@@ -56,7 +57,13 @@ def _given_values(schema: Schema, given: object, steps: int) -> dict[int, Any]:
             )
         variable = schema.index_of(name, "given", "covariate")
         values[variable] = list(value) if shape else value
-        schema.variables[variable].encode(values[variable], "given")
+        column = schema.variables[variable]
+        is_empty = column.encode(values[variable], "given") == column.levels
+        is_none = np.equal(np.array(values[variable], dtype=object), np.array(None))
+        if (is_empty & ~(is_none & schema.may_be_empty(variable))).any():
+            raise InputError(
+                f"given has no value for {name!r}. Give one, or None if the logs have such rows."
+            )
     return values
 
 
@@ -111,7 +118,9 @@ class Population:
                 schedule = self.schedules[variable]
                 after.set(variable, schedule[min(after.step, len(schedule) - 1)], "given")
             elif drift:
-                after.set(variable, after.readings[variable] + drift, "A covariate")
+                after.set(
+                    variable, (after.readings[variable] + drift).round(_DECIMALS), "A covariate"
+                )
         return after
 
     def _stated_range(self, variable: int) -> Any:

@@ -74,6 +74,14 @@ class Schema:
         """What a variable's factor draws."""
         return Input(variable, NEXT if self.variables[variable].role == "observation" else 0)
 
+    def may_be_empty(self, index: int) -> bool:
+        """Whether it is a covariate that had no value in some logged rows."""
+        rows = self.variables[self.with_role("observation")[0]].counts.sum()
+        variable = self.variables[index]
+        return variable.role == "covariate" and not np.isclose(
+            variable.counts.sum(), rows, rtol=1e-12
+        )
+
     def is_known_in_advance(self, index: int) -> bool:
         variable = self.variables[index]
         return variable.role == "covariate" or variable.drift is not None

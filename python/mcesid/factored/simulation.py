@@ -7,7 +7,6 @@ import numpy as np
 
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
 from mcesid.base.kernels import core
-from mcesid.base.progress import ProgressCallback
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.population import Population
@@ -150,15 +149,15 @@ def _cells(batch: CodedBatch, variable: int) -> AnyArray:
     return column.column(batch.read(Input(variable))).values
 
 
-def sampled_logs(cohort: Cohort, policy: Policy, on_progress: ProgressCallback) -> Episodes:
+def sampled_logs(cohort: Cohort, steps: list[CodedBatch]) -> Episodes:
+    """From the steps that the cohort took."""
     population, schema = cohort.population, cohort.population.data.schema
     outcomes = population.first_outcomes(cohort.starts).astype(np.int64)
     lengths = np.zeros_like(outcomes)
     is_open = np.zeros(len(cohort), dtype=bool)
     takes_no_step = (outcomes > 0) | (population.steps == 0)
     batches = [population.first_batch(cohort.starts).take(np.flatnonzero(takes_no_step))]
-    for batch, _ in cohort.run(policy):
-        on_progress("simulating")
+    for batch in steps:
         lengths[batch.episodes] += 1
         outcomes[batch.episodes] = batch.outcome_codes()
         if schema.action_ending is not None:

@@ -11,7 +11,7 @@ from mcesid.gaussian.diagnostics import DECISIVE_P
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.normal import as_vector, square_root
 from mcesid.gaussian.system import state_layout
-from mcesid.specs.channels import as_series, in_channel_order
+from mcesid.specs.channels import in_channel_order
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,9 @@ def initial_state(
 
 
 def _after_history(data: GaussianData, past_observations: Any, past_actions: Any) -> InitialState:
-    state = data.state(past_observations, past_actions)
-    exogenous = data.mean_exogenous
-    if past_actions is not None:
-        actions = as_series(past_actions, data.channels.exogenous, "past_actions")
-        if len(actions):
-            exogenous = actions[-1]
+    actions = data.earlier_actions(past_observations, past_actions)
+    exogenous = actions[-1] if len(actions) else data.mean_exogenous
+    state = data.state(past_observations, actions)
     return InitialState(state, np.zeros_like(data.initial_covariance), exogenous)
 
 

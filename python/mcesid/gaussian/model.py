@@ -32,8 +32,8 @@ from mcesid.gaussian.system import Coefficients, is_unstable
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.logs import Logs, episodes_of
 from mcesid.reports.sections import Section
-from mcesid.specs.policies import LOGGED
 from mcesid.specs.question import Question
+from mcesid.specs.tables import LOGGED
 
 if TYPE_CHECKING:
     import control  # type: ignore[import-untyped]
@@ -194,9 +194,11 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
 
         Args:
             past_observations: Oldest first, up to the present.
-            past_actions: Those before the present. With feedthrough, one for each observation.
+            past_actions: Those before the present. If there is one for each observation, the last
+                is the present one, which counts only with feedthrough.
         """
-        return self._data.state(past_observations, past_actions)
+        actions = self._data.earlier_actions(past_observations, past_actions)
+        return self._data.state(past_observations, actions)
 
     def predict(
         self, past_observations: ChannelValues, past_actions: ChannelValues | None = None

@@ -91,17 +91,22 @@ class GaussianData(Fields):
         )
         return next_state[: lags.outputs] + matrices.direct @ actions[-1]
 
-    def state(self, past_observations: Any, past_actions: Any) -> Floats:
+    def earlier_actions(self, past_observations: Any, past_actions: Any) -> Floats:
+        """Those that `state` takes. As in `predict`, one in the last row is the present one."""
+        if past_actions is None:
+            return np.zeros((0, self.system.lags.inputs))
+        observations = as_series(past_observations, self.channels.outputs, "past_observations")
+        actions = as_series(past_actions, self.channels.exogenous, "past_actions")
+        has_present = len(actions) == len(observations) and not self.system.lags.feedthrough
+        return actions[:-1] if has_present else actions
+
+    def state(self, past_observations: Any, actions: Floats) -> Floats:
         """From the observations up to now and the actions before now.
 
         With feedthrough the actions go up to now too.
         """
         lags = self.system.lags
         observations = as_series(past_observations, self.channels.outputs, "past_observations")
-        if past_actions is None:
-            past_actions = np.zeros((0, lags.inputs))
-        actions = as_series(past_actions, self.channels.exogenous, "past_actions")
-
         direct_term = np.zeros(lags.outputs)
         if lags.feedthrough:
             if len(actions) != len(observations) or len(actions) == 0:

@@ -13,7 +13,7 @@ from mcesid.logs.episodes import Episodes
 from mcesid.logs.segments import Segments
 from mcesid.spaces.space import Space
 
-# The square of a larger reading overflows when summed.
+# The square of a larger reading overflows when summed, and that of its inverse underflows.
 _LARGEST_READING = 1e140
 
 
@@ -192,6 +192,11 @@ def _read_channels(group: ColumnGroup, rows: Ints | slice) -> tuple[tuple[str, .
             raise InputError(
                 f"Channel {name!r} has a reading beyond {_LARGEST_READING:g}. Correct it, or "
                 "change its units."
+            )
+        if 0 < np.abs(values).max(initial=0) < 1 / _LARGEST_READING:
+            raise InputError(
+                f"Channel {name!r} has only readings under {1 / _LARGEST_READING:g}. Change its "
+                "units."
             )
         channel_values.append(values)
     return names, channel_values

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError, listing
@@ -15,9 +16,13 @@ from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.signals import Channels
 from mcesid.logs.read.cells import read_numbers
+from mcesid.logs.read.roles import NAMES_OF_TIME
 from mcesid.logs.read.table import FileOptions, Table, read_table
+from mcesid.spaces.labels import fold_name
+from mcesid.specs.channels import in_channel_order
 from mcesid.specs.policies import is_logged
 from mcesid.specs.question import Question
+from mcesid.specs.tables import TableFile
 
 
 def loop_setups(data: GaussianData, question: Question) -> list[LoopSetup]:
@@ -73,8 +78,22 @@ def _written_controller(kind: str, text: str) -> Any:
 
 
 def _opened(path: Any, names: Sequence[str]) -> tuple[Table, list[str]]:
-    table = read_table(path, names, FileOptions(), [])
-    return table, [str(title) for title in table.frame.columns]
+    """Also its titles, with a channel's in the model's spelling, and without any of time."""
+    encoding = path.encoding if isinstance(path, TableFile) else FileOptions.encoding
+    table = read_table(path, names, FileOptions(encoding=encoding), [])
+    spelling = {fold_name(name): name for name in names}
+    titles = [spelling.get(fold_name(title), str(title)) for title in table.frame.columns]
+    return table, [
+        title for title in titles if title in names or fold_name(title) not in {"", *NAMES_OF_TIME}
+    ]
+
+
+def _in_order(table: Table, names: Sequence[str], keyword: str) -> Floats:
+    """The columns of a table that has no header, or whose model has no names."""
+    numbers = pd.DataFrame(
+        _numbers(table, range(table.frame.shape[1])), columns=table.frame.columns
+    )
+    return in_channel_order(numbers, names, keyword)
 
 
 def _numbers(table: Table, columns: Sequence[str] | range) -> Floats:
@@ -84,8 +103,8 @@ def _numbers(table: Table, columns: Sequence[str] | range) -> Floats:
 def _tabled_policy(path: Any, channels: Channels) -> Floats | LinearPolicy:
     """Inputs, with a row a step; or gains, with a row an input and a column an output."""
     inputs, outputs = channels.inputs, channels.outputs
-    table, titles = _opened(path, [*inputs, *outputs])
-    if set(inputs) <= set(titles):
+    table, titles = _opened(path, channels.names)
+    if set(inputs) <= set(titles) <= {*channels.names}:
         return _numbers(table, inputs)
     if set(outputs) <= set(titles):
         unknown = set(titles) - {*outputs, "offset", "variance", "input"}
@@ -99,11 +118,11 @@ def _tabled_policy(path: Any, channels: Channels) -> Floats | LinearPolicy:
             for name in ("offset", "variance")
         )
         return LinearPolicy(_numbers(table, outputs), offset, variance)
-    if len(titles) == len(inputs):
-        return _numbers(table, range(len(titles)))
+    if table.frame.shape[1] == len(inputs):
+        return _in_order(table, inputs, str(path))
     raise InputError(
-        f"{path} needs a column for each input ({listing(inputs)}), or for each output's gain "
-        f"({listing(outputs)})."
+        f"{path} has the columns {listing(titles)}. Give just one for each input "
+        f"({listing(inputs)}), or for each output's gain ({listing(outputs)})."
     )
 
 
@@ -113,10 +132,10 @@ def _signal(stated: Any, needed: Sequence[str], optional: Sequence[str], keyword
         return stated
     table, titles = _opened(stated, [*needed, *optional])
     named = [name for name in (*needed, *optional) if name in titles]
-    if named and set(needed) <= set(named):
+    if named and set(needed) <= set(named) == set(titles):
         return dict(zip(named, _numbers(table, named).T, strict=True))
-    if not named and len(titles) == len(needed):
-        return _numbers(table, range(len(titles)))
+    if not named and table.frame.shape[1] == len(needed):
+        return _in_order(table, needed, keyword)
     raise InputError(
         f"{stated} has the columns {listing(titles)}. For {keyword}, name them from "
         f"{listing([*needed, *optional])}."

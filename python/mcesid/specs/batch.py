@@ -96,7 +96,7 @@ class StepBatch(ABC):
 
     @abstractmethod
     def states_in(self, keys: Any, is_next: bool = False) -> Ints:
-        """Each row's state or next state among a table's keys, or -1 where one has no value."""
+        """Each row's state or next state among a table's keys."""
 
     @abstractmethod
     def action_positions(self) -> Ints:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import as_floats, require_finite
-from mcesid.base.errors import InputError, listing, warn
+from mcesid.base.errors import InputError, listing
 from mcesid.spaces.labels import fold_name
 
 # The names that channels get when the logs give them none.
@@ -56,8 +56,7 @@ def _has_names(labels: list[Any]) -> bool:
 def _label_order(labels: list[Any], names: Sequence[str], argument: str) -> list[int]:
     """Each channel's position among the labels.
 
-    Labels that are not the channels' names are taken in order. That is silent only where either
-    side has no real names, or there is a single channel.
+    They are taken in order only where either side has no real names.
     """
     folded_labels = [fold_name(label) for label in labels]
     folded_names = [fold_name(name) for name in names]
@@ -66,13 +65,8 @@ def _label_order(labels: list[Any], names: Sequence[str], argument: str) -> list
         return [folded_labels.index(name) for name in folded_names]
 
     are_placeholders = all(re.fullmatch(_PLACEHOLDER_NAME, name) for name in folded_names)
-    if _has_names(labels) and not are_placeholders and len(names) > 1:
-        if set(folded_labels) & set(folded_names) or len(labels) != len(names):
-            raise InputError(
-                f"{argument} has {listing(labels)}. Name them as the model does: {listing(names)}."
-            )
-        warn(
-            f"{argument} has {listing(labels)}, which are taken in that order for "
-            f"{listing(names)}. Give them those names."
+    if _has_names(labels) and not are_placeholders:
+        raise InputError(
+            f"{argument} has {listing(labels)}. Name them as the model does: {listing(names)}."
         )
     return list(range(len(labels)))

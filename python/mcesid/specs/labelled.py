@@ -42,16 +42,27 @@ def _in_column_order(index: "pd.Index[Any]", space: Space) -> "pd.Index[Any]":
     return index
 
 
+def require_distinct_keys(positions: Ints, values: Labelled, space: Space) -> None:
+    is_repeat = pd.Index(positions).duplicated()
+    if is_repeat.any():
+        row = int(is_repeat.argmax())
+        raise InputError(
+            f"The key {list(values.keys())[row]!r} names the {space.role} "
+            f"{space.text(positions[row])} again. Give each once. A bin counts as one key."
+        )
+
+
 def aligned_items(values: Labelled, space: Space) -> tuple[Ints, list[Any]]:
     """Positions and values. An unknown label is an error."""
     positions = positions_of_keys(values, space)
     if positions is None:
         positions = space.indices(values.keys())
+    require_distinct_keys(positions, values, space)
     return positions, [item for _, item in values.items()]
 
 
 def amounts_in(values: Labelled, space: Space, name: str) -> Floats:
-    """A number for each position: 0 where none is given, and the sum where several are."""
+    """A number for each position: 0 where none is given."""
     positions, items = aligned_items(values, space)
     amounts = as_floats(items, name)
     if amounts.ndim != 1:

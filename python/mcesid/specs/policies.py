@@ -20,9 +20,8 @@ from mcesid.specs.batch import ModelColumns, StepBatch, TableKeys
 from mcesid.specs.functions import RowFunction
 from mcesid.specs.labelled import aligned_items
 from mcesid.specs.table_roles import TableKind
-from mcesid.specs.tables import is_table, read_keyed
+from mcesid.specs.tables import LOGGED, is_table, read_keyed
 
-LOGGED = "logged"
 _FILE_SUFFIX = re.compile(r"\.[A-Za-z]\w*$")
 
 
@@ -79,10 +78,7 @@ class _TableRule:
 
     def __call__(self, batch: StepBatch) -> Actions:
         step = batch.step if len(self.probabilities) > 1 else 0
-        states = batch.states_in(self.keys)
-        probabilities = self.probabilities[step, states]
-        probabilities[states < 0] = 0.0
-        return Actions(probabilities=probabilities)
+        return Actions(probabilities=self.probabilities[step, batch.states_in(self.keys)])
 
 
 @dataclass(frozen=True)

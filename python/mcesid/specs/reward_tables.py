@@ -8,13 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats, Ints
+from mcesid.base.arrays import Bools, Floats, Ints, totals
 from mcesid.base.checks import as_floats, require_finite, require_memory
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
 from mcesid.logs.segments import ENDED
 from mcesid.spaces.space import Axis, Space, Spaces
-from mcesid.specs.labelled import Labelled, aligned_items, amounts_in, positions_of_keys
+from mcesid.specs.labelled import (
+    Labelled,
+    aligned_items,
+    amounts_in,
+    positions_of_keys,
+    require_distinct_keys,
+)
+from mcesid.specs.ranges import EMPTY
 from mcesid.specs.table_roles import TableKind
 from mcesid.specs.tables import KeyedRows, is_table, read_keyed
 
@@ -59,6 +66,12 @@ def paid_on_ending(reward: RewardTable, rows: Ints, actions: int) -> Floats:
     if reward.on_ending is None:
         return reward.at(rows, rows // actions)[:, None]
     return reward.on_ending[np.divmod(rows, actions)]
+
+
+def paid_for(reward: RewardTable, rows: Ints, outcomes: Ints, actions: int) -> Floats:
+    """What each row pays for ending with its outcome."""
+    by_outcome = paid_on_ending(reward, rows, actions)
+    return by_outcome[np.arange(len(rows)), outcomes % by_outcome.shape[1]]
 
 
 def calls_user(tables: Sequence[RewardTable]) -> bool:
@@ -123,7 +136,8 @@ def _from_labelled(reward: Labelled, spaces: Spaces) -> RewardTable:
     if any(isinstance(item, Mapping | pd.Series) for item in items):
         states, by_action = aligned_items(reward, spaces.states)
         for_row = np.zeros((len(spaces.states), len(spaces.actions)))
-        np.add.at(for_row, states, [amounts_in(row, spaces.actions, "reward") for row in by_action])
+        for_row[states] = [amounts_in(row, spaces.actions, "reward") for row in by_action]
+        _require_whole_scales(states, np.abs(for_row[states]).sum(axis=1), spaces, has_ranges=False)
         return as_reward_table(for_row, spaces)
     amounts = as_floats(items, "reward")
     require_finite(amounts, "reward")
@@ -139,6 +153,7 @@ def _keys_of(reward: Labelled, labels: list[Any], spaces: Spaces) -> dict[str, I
     for role in ("state", "action", "outcome"):
         positions = positions_of_keys(reward, roles[role])
         if positions is not None:
+            require_distinct_keys(positions, reward, roles[role])
             return {role: positions}
     are_transitions = all(
         isinstance(label, tuple) and len(label) == len(labels[0]) <= 3 for label in labels
@@ -149,8 +164,47 @@ def _keys_of(reward: Labelled, labels: list[Any], spaces: Spaces) -> dict[str, I
     return {"state": spaces.states.indices(labels)}
 
 
+def _require_whole_scales(states: Ints, amounts: Floats, spaces: Spaces, has_ranges: bool) -> None:
+    """Refuses amounts that follow most of an ordered column, but leave some of its levels out."""
+    space = spaces.states
+    sizes = [len(axis) for axis in space.axes]
+    live_levels = np.unravel_index(np.flatnonzero(~spaces.terminal), sizes)
+    for column, levels in enumerate(np.unravel_index(states, sizes)):
+        axis = space.axes[column]
+        is_live, is_named = (
+            np.bincount(used, minlength=len(axis)) > 0 for used in (live_levels[column], levels)
+        )
+        sizes_paid = totals(levels, np.abs(amounts), len(axis))[is_live]
+        level = _forgotten_level(
+            axis, np.flatnonzero(is_live), is_named[is_live], sizes_paid, has_ranges
+        )
+        if level is not None:
+            name = space.names[column] if len(space.names) == len(sizes) else "state"
+            raise InputError(
+                f"The reward names most levels of {name!r}, but not {axis.text(level)}. Name the "
+                "rest too, with 0 if they pay nothing. A range such as `6..` reaches to the end."
+            )
+
+
+def _forgotten_level(
+    axis: Axis, levels: Ints, is_named: Bools, paid: Floats, has_ranges: bool
+) -> int | None:
+    """A goal, a gap between ranges, and a start from nothing are all meant."""
+    named, unnamed = np.flatnonzero(is_named), np.flatnonzero(~is_named)
+    if len(unnamed) == 0 or len(named) <= len(unnamed):
+        return None
+    if axis.labels[levels[unnamed[0]]] == EMPTY:
+        return int(levels[unnamed[0]])
+    if not axis.is_ordered or not np.ptp(paid[named]):
+        return None
+    is_forgotten = unnamed > named[-1] if has_ranges else unnamed > named[0]
+    if paid[named[0]] > paid[named].min() and not has_ranges:
+        is_forgotten[:] = True
+    return int(levels[unnamed[is_forgotten][0]]) if is_forgotten.any() else None
+
+
 def _from_keyed(keyed: KeyedRows, spaces: Spaces) -> RewardTable:
-    """Rows add up, and what no row names pays nothing."""
+    """Ranges that overlap add up, and what no row names pays nothing."""
     keys, roles = keyed.keys, _roles(spaces)
     if {"next", "outcome"} <= set(keys):
         raise InputError(
@@ -160,6 +214,8 @@ def _from_keyed(keyed: KeyedRows, spaces: Spaces) -> RewardTable:
     shape = [len(roles[role]) if role in keys else 1 for role in axes]
     require_memory(8 * math.prod(shape), "A reward for every transition", "Give it as a function.")
     listed = np.asarray(keyed.values)
+    for role in keys.keys() & {"state", "next"}:
+        _require_whole_scales(keys[role], listed, spaces, keyed.has_ranges)
     amounts = np.zeros(shape)
     np.add.at(amounts, tuple(keys.get(role, np.zeros(len(listed), int)) for role in axes), listed)
 

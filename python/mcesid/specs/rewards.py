@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError
 from mcesid.base.files import PathLike
+from mcesid.spaces.labels import fold_name
 from mcesid.specs.batch import ModelColumns, StepBatch, TableKeys
 from mcesid.specs.functions import RowFunction
 from mcesid.specs.results import Numbers
 from mcesid.specs.reward_tables import RewardTable, as_reward_table
+from mcesid.specs.tables import is_table, open_table
 
 RewardLike = ArrayLike | Mapping[Any, Any] | Callable[..., Any] | pd.DataFrame | PathLike
 """What a step pays: a function of some columns, an array, a mapping, or a table or its path. The
@@ -75,15 +77,36 @@ class TableReward:
     def __call__(self, batch: StepBatch) -> Floats:
         states = batch.states_in(self.keys)
         actions = batch.action_positions()
-        rows = states.clip(min=0) * len(self.keys.spaces.actions) + actions
-        amounts = self.table.at(rows, batch.states_in(self.keys, is_next=True).clip(min=0))
+        rows = states * len(self.keys.spaces.actions) + actions
+        amounts = self.table.at(rows, batch.states_in(self.keys, is_next=True))
         if self.table.on_ending is not None:
             outcomes = batch.outcome_codes()
             ended = np.flatnonzero(outcomes)
             amounts[ended] = self.table.on_ending[
                 states[ended], actions[ended], outcomes[ended] - 1
             ]
-        return np.where(states >= 0, amounts, 0.0)
+        return amounts
+
+
+def sign_of(minimise: bool | None, reward: object, reading: Mapping[str, Any] | None) -> int:
+    """-1 for a cost. Amounts from a column that is not named `reward` could be either."""
+    if minimise is not None:
+        if not isinstance(minimise, bool | np.bool_):
+            raise InputError(f"minimise must be True or False, not {minimise!r}.")
+        return -1 if minimise else 1
+    titles: list[object] = []
+    if reward is None and (reading or {}).get("reward") is not None:
+        titles = [(reading or {})["reward"]]
+    elif isinstance(reward, pd.Series) and reward.name is not None:
+        titles = [reward.name]
+    elif is_table(reward):
+        titles = list(open_table(reward, "The reward table")[0].frame.columns)
+    if titles and {"reward", "rewards"}.isdisjoint(map(fold_name, titles)):
+        raise InputError(
+            f"The amounts in {titles[-1]!r} could be costs or gains. Say minimise=True "
+            "(--minimise) if less is better, or minimise=False (--maximise) if more is."
+        )
+    return 1
 
 
 def as_reward(columns: ModelColumns, reward: object) -> FunctionReward | TableReward:

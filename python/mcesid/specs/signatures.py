@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.base.errors import warn
+from mcesid.base.errors import InputError
 from mcesid.specs.batch import ModelColumns
 
 # What an optional second or third parameter may be called, to be given the action or next state.
@@ -106,12 +106,14 @@ def _count_with_defaults(
     after_action = {name.lower() for name in columns.after_action}
     for position, parameter in list(enumerate(parameters))[required:]:
         if parameter.name.lower() not in after_action | _USUAL_NAMES.get(position, set()):
-            _warn_if_like_label(parameter, position, columns)
+            _require_unlike_label(parameter, position, columns)
             return position
     return max(len(parameters), required)
 
 
-def _warn_if_like_label(parameter: inspect.Parameter, position: int, columns: ModelColumns) -> None:
+def _require_unlike_label(
+    parameter: inspect.Parameter, position: int, columns: ModelColumns
+) -> None:
     default = parameter.default
     if position not in _USUAL_NAMES or not (default is None or np.isscalar(default)):
         return
@@ -120,7 +122,7 @@ def _warn_if_like_label(parameter: inspect.Parameter, position: int, columns: Mo
     else:
         noun, is_label = "next state", columns.is_state(default)
     if default is None or is_label:
-        warn(
-            f"The reward function's parameter {parameter.name!r} keeps its default. Remove the "
-            f"default to be given the {noun}, or put it after a * to say that it is a constant."
+        raise InputError(
+            f"The function's parameter {parameter.name!r} could be the {noun} or a constant. "
+            f"Remove its default to be given the {noun}, or put it after a * to keep the default."
         )

@@ -1,12 +1,12 @@
 """Which column of a policy's or a reward's table holds what."""
 
+import re
 from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
 
-from mcesid.base.errors import listing, warn
-from mcesid.logs.read.cells import read_labels, read_readings
+from mcesid.base.errors import InputError, listing
 from mcesid.logs.read.table import Table
 from mcesid.spaces.space import Space
 
@@ -18,6 +18,8 @@ _KEY_NAMES = {
 }
 # A plan's table can be given back as a policy, and these of its columns are only remarks.
 _REMARK_PREFIXES = "logged_action", "times_logged"
+# What pandas leaves above an index that has no name.
+_INDEX_TITLE = re.compile(r"|index_\d+|unnamed:_\d+")
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class TableKind:
     """What a table may hold. Its keys are labels from `spaces`, and its value is a number."""
 
     name: str
-    spaces: dict[str, Space]  # by role, in the order that unnamed columns take them
+    spaces: dict[str, Space]  # by role
     value_names: tuple[str, ...]
     needed: tuple[str, ...] = ()  # roles; with any, the value is optional
 
@@ -41,8 +43,6 @@ class Roles:
     keys: dict[str, list[int]]  # by role
     value: int | None = None
     action_by_column: dict[int, int] = field(default_factory=dict)  # only in a wide table
-    assumed: tuple[str, ...] = ()  # the roles that were taken by position
-    ignored: tuple[int, ...] = ()
 
     @property
     def is_wide(self) -> bool:
@@ -56,20 +56,46 @@ def normalised_title(title: object) -> str:
 
 
 def find_roles(table: Table, kind: TableKind) -> Roles:
-    """By name where a column has a role's name, and else by position among the rest."""
+    """By name. One last column may have any name, if the table needs just one thing more."""
     titles = [normalised_title(title) for title in table.frame.columns]
-    named_keys = _named_keys(titles, kind)
-    candidates = _candidate_columns(table, titles, named_keys, kind)
-    value_columns = [column for column in candidates if titles[column] in kind.value_names]
-    wide_roles = _wide_roles(table, kind, named_keys, candidates, value_columns)
-    if wide_roles is not None:
-        return wide_roles
-    named_value = value_columns[0] if value_columns else None
-    return _long_roles(table, kind, named_keys, candidates, named_value)
+    keys = key_columns(titles, kind)
+    free = _free_columns(table, titles, keys, kind)
+    value = next((column for column in free if titles[column] in kind.value_names), None)
+    free = [column for column in free if column != value]
+    action_by_column = {}
+    if value is None and "action" in kind.spaces and "action" not in keys:
+        actions = {
+            column: kind.spaces["action"].find(table.frame.columns[column]) for column in free
+        }
+        action_by_column = {column: action for column, action in actions.items() if action >= 0}
+        free = [column for column in free if column not in action_by_column]
+    if len(free) == 1:
+        lacks_action = "action" not in keys and not action_by_column
+        if kind.needs_value and value is None and not action_by_column:
+            value = free.pop()
+        elif lacks_action and "action" in kind.needed and kind.spaces["action"].width == 1:
+            keys["action"] = [free.pop()]
+        elif "state" not in keys and _can_only_hold_states(table, free[0], kind, lacks_action):
+            keys["state"] = [free.pop()]
+    if free:
+        raise InputError(
+            f"{kind.name} has the column {listing(table.frame.columns[free])}, whose role is not "
+            f"clear. Rename or remove it. {understood_names(kind)}"
+        )
+    return Roles(keys, value, action_by_column)
 
 
-def _named_keys(titles: list[str], kind: TableKind) -> dict[str, list[int]]:
-    """The columns that are titled as those of the logs were, or else with a role's name."""
+def _can_only_hold_states(table: Table, column: int, kind: TableKind, lacks_action: bool) -> bool:
+    """States that came from no table have no name for a title to match."""
+    if kind.spaces["state"].names:
+        return False
+    if not lacks_action or "action" not in kind.spaces:
+        return True
+    return min(map(kind.spaces["action"].find, table.frame.iloc[:, column].unique())) < 0
+
+
+def key_columns(titles: list[str], kind: TableKind) -> dict[str, list[int]]:
+    """Those titled as the logs' were, or with a role's name. A saved index holds the states."""
     keys = {}
     for role, space in kind.spaces.items():
         prefix = "next_" if role == "next" else ""
@@ -80,144 +106,29 @@ def _named_keys(titles: list[str], kind: TableKind) -> dict[str, list[int]]:
             names = [title for title in titles if title in _KEY_NAMES[role]]
         if len(names) in (1, space.width):  # one column may hold tuples
             keys[role] = [titles.index(name) for name in names]
+    indices = [column for column, title in enumerate(titles) if _INDEX_TITLE.fullmatch(title)]
+    lacks_state = "state" not in keys and ("state" in kind.needed or not keys)
+    if lacks_state and len(indices) in (1, kind.spaces["state"].width):
+        keys["state"] = indices
     return keys
 
 
-def _key_columns(keys: dict[str, list[int]]) -> set[int]:
-    return set(chain.from_iterable(keys.values()))
-
-
-def _candidate_columns(
-    table: Table, titles: list[str], named_keys: dict[str, list[int]], kind: TableKind
+def _free_columns(
+    table: Table, titles: list[str], keys: dict[str, list[int]], kind: TableKind
 ) -> list[int]:
-    """The columns that may yet take a role: not the named keys, remarks or empty columns."""
-    key_columns = _key_columns(named_keys)
-    candidates = []
+    """The columns that may yet take a role: not the keys, remarks, indices or empty columns."""
+    taken = set(chain.from_iterable(keys.values()))
+    free = []
     for column, title in enumerate(titles):
-        if column in key_columns:
-            continue
-        is_remark = title.startswith(_REMARK_PREFIXES)
+        is_remark = title.startswith(_REMARK_PREFIXES) or _INDEX_TITLE.fullmatch(title)
         is_empty = table.frame.iloc[:, column].isna().all()
-        if title in kind.value_names or not (is_remark or is_empty):
-            candidates.append(column)
-    return candidates
+        if column not in taken and (title in kind.value_names or not (is_remark or is_empty)):
+            free.append(column)
+    return free
 
 
-def _wide_roles(
-    table: Table,
-    kind: TableKind,
-    named_keys: dict[str, list[int]],
-    candidates: list[int],
-    value_columns: list[int],
-) -> Roles | None:
-    """None unless some titles are actions, and no other column is named as the action or value."""
-    actions = kind.spaces.get("action")
-    if actions is None or "action" in named_keys:
-        return None
-    action_by_column = {}
-    others = []
-    for column in candidates:
-        action = actions.find(table.frame.columns[column])
-        if action >= 0:
-            action_by_column[column] = action
-        else:
-            others.append(column)
-    if not action_by_column or set(others) & set(value_columns):
-        return None
-
-    keys = dict(named_keys)
-    state_width = kind.spaces["state"].width
-    if "state" not in keys and len(others) >= state_width:
-        keys["state"] = others[:state_width]
-        others = others[state_width:]
-    return Roles(keys, action_by_column=action_by_column, ignored=tuple(others))
-
-
-def _long_roles(
-    table: Table,
-    kind: TableKind,
-    named_keys: dict[str, list[int]],
-    candidates: list[int],
-    named_value: int | None,
-) -> Roles:
-    """Each role that no title names takes the next free columns, and then the value takes one."""
-    free = [column for column in candidates if column != named_value]
-    if named_value is not None and named_keys:
-        # A key may stand after a named value only if there would be none without it.
-        free = [column for column in free if column < named_value]
-    reserved_for_value = 1 if named_value is None and kind.needs_value else 0
-
-    keys = dict(named_keys)
-    for role, space in kind.spaces.items():
-        if role in keys or role == "outcome" or len(free) < space.width + reserved_for_value:
-            continue
-        is_optional = role not in kind.needed and bool(keys) and named_value is not None
-        if is_optional and _share_of_known_labels(table, free[0], space) == 0:
-            continue
-        keys[role] = free[: space.width]
-        free = free[space.width :]
-
-    value = _unnamed_value(table, kind, free) if named_value is None else named_value
-    used = {value, *_key_columns(keys)}
-    return Roles(
-        keys,
-        value,
-        assumed=tuple(role for role in keys if role not in named_keys),
-        ignored=tuple(column for column in candidates if column not in used),
-    )
-
-
-def _unnamed_value(table: Table, kind: TableKind, free: list[int]) -> int | None:
-    """The first numeric column. Failing that, any will do to report why the value is no number."""
-    numeric = [column for column in free if read_readings(table, column) is not None]
-    if numeric:
-        return numeric[0]
-    return free[0] if free and kind.needs_value else None
-
-
-def _share_of_known_labels(table: Table, column: int, space: Space) -> float:
-    """The share of a column's distinct cells that are ranges or labels of a space's first axis."""
-    axis = space.levels(0)[0] if space.width > 1 else space.axes[0]
-    cells = read_labels(table, column).labels
-    if not cells:
-        return 0.0
-    return sum(axis.find(cell) >= 0 or ".." in str(cell) for cell in cells) / len(cells)
-
-
-def describe_roles(table: Table, kind: TableKind, roles: Roles) -> str:
-    """The roles assumed and the names understood, for a message."""
-    titles = list(table.frame.columns)
-    phrases = []
-    for role, columns in roles.keys.items():
-        noun = "next state" if role == "next" else role
-        phrases.append(f"{listing(titles[column] for column in columns)} as the {noun}")
-    if roles.value is not None:
-        phrases.append(f"{titles[roles.value]!r} as the {kind.value_names[0]}")
+def understood_names(kind: TableKind) -> str:
     role_names = [_KEY_NAMES[role][0] for role in kind.spaces]
     logged_names = dict.fromkeys(name for space in kind.spaces.values() for name in space.names)
-    understood = [*role_names, *kind.value_names[:2], *logged_names]
-    return (
-        f"{kind.name} is read with {', '.join(phrases) or 'no roles'}. The names understood are "
-        f"{listing(understood, 20)}; name the columns so."
-    )
-
-
-def warn_of_ambiguous_columns(table: Table, kind: TableKind, roles: Roles) -> None:
-    """Of columns that are ignored, or that were taken by position and may hold the action."""
-    if roles.ignored:
-        ignored = listing(table.frame.columns[column] for column in roles.ignored)
-        warn(f"Columns with no role are ignored: {ignored}. {describe_roles(table, kind, roles)}")
-        return
-    actions = kind.spaces.get("action")
-    if actions is None:
-        return
-    # A needed role after the state is the action itself.
-    guessed = [roles.keys[role][0] for role in roles.assumed if role not in kind.needed[1:]]
-    if any(_could_be_numbered_actions(table, column, actions) for column in guessed):
-        warn(f"Columns were taken by position. {describe_roles(table, kind, roles)}")
-
-
-def _could_be_numbered_actions(table: Table, column: int, actions: Space) -> bool:
-    if _share_of_known_labels(table, column, actions) < 1:
-        return False
-    return any(isinstance(label, int) for label in read_labels(table, column).labels)
+    names = [*logged_names, *role_names, *kind.value_names[:2]]
+    return f"The names understood are {listing(names, 20)}."

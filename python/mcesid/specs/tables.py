@@ -3,6 +3,8 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from numbers import Integral
 from typing import Any
 
@@ -14,17 +16,46 @@ from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.read.cells import read_labels, read_numbers
 from mcesid.logs.read.table import FileOptions, Table, read_table
-from mcesid.spaces.labels import identity
+from mcesid.spaces.labels import is_numeral
 from mcesid.spaces.space import Space
 from mcesid.specs.labelled import aligned_items, positions_of_index
-from mcesid.specs.ranges import expand_ranges
+from mcesid.specs.ranges import expand_ranges, is_range_cell
 from mcesid.specs.table_roles import (
     Roles,
     TableKind,
-    describe_roles,
     find_roles,
-    warn_of_ambiguous_columns,
+    key_columns,
+    normalised_title,
+    understood_names,
 )
+
+LOGGED = "logged"  # as a policy, it is never a file
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """The path of a table, which is read only once, since it may be a pipe."""
+
+    path: str
+    encoding: str = FileOptions.encoding
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __str__(self) -> str:
+        return self.path
+
+    @cached_property
+    def table(self) -> Table:
+        return read_table(self.path, [], FileOptions(header=True, encoding=self.encoding), [])
+
+
+def beside_logs(stated: Any, reading: Mapping[str, Any] | None) -> Any:
+    """A path as a table in the encoding that the logs were read with. Anything else is as it is."""
+    is_path = isinstance(stated, str | os.PathLike) and not isinstance(stated, TableFile)
+    if not is_path or stated == LOGGED or not os.path.exists(stated):
+        return stated
+    return TableFile(os.fspath(stated), (reading or {}).get("encoding", FileOptions.encoding))
 
 
 def is_table(value: Any) -> bool:
@@ -37,13 +68,14 @@ class KeyedRows:
 
     keys: dict[str, Ints]
     values: Floats | None
+    has_ranges: bool = False
 
 
 def open_table(source: Any, name: str) -> tuple[Table, "pd.Index[Any] | None"]:
     """The table, and a frame's index if it is only numbers, which may or may not be the states."""
     index = None
     if isinstance(source, str | os.PathLike):
-        table = read_table(source, [], FileOptions(header=True), [])
+        table = (source if isinstance(source, TableFile) else TableFile(os.fspath(source))).table
     elif not isinstance(source, pd.DataFrame):
         table = Table.from_frame(source)
     elif source.index.names == [None] and source.index.dtype.kind in "iu":
@@ -83,20 +115,37 @@ def read_keyed(source: Any, kind: TableKind) -> KeyedRows:
     if index is not None and len(titles) == 1 and kind.needed[-1:] == ("action",):
         roles = Roles({"action": [0]})
     else:
+        _require_header(table, titles, kind)
         roles = find_roles(table, kind)
     if not roles.is_wide:
         _require_long_table(table, titles, kind, roles, has_index=index is not None)
 
     expanded, keys = _read_keys(table, kind, roles)
-    warn_of_ambiguous_columns(table, kind, roles)
+    source_rows = table.frame.index.get_indexer(expanded.frame.index)
     if _lacks_state_column(kind, roles):
         states = _states_of_rows(table, index, kind.spaces["state"], kind.name)
-        source_rows = table.frame.index.get_indexer(expanded.frame.index)
         keys["state"] = states[source_rows]
+    key_cells = table.frame.iloc[:, list(chain.from_iterable(roles.keys.values()))].astype(str)
+    is_range = key_cells.map(is_range_cell).any(axis=1).to_numpy(bool)
+    # Ranges may overlap, but not repeat.
+    is_repeat = key_cells.duplicated().to_numpy() & is_range
+    is_single = ~is_range[source_rows]
+    is_repeat[source_rows[is_single]] = pd.DataFrame(keys)[is_single].duplicated()
+    _require_no_repeat(is_repeat, table, key_cells, kind.name)
     if roles.is_wide:
-        return _melted(expanded, keys, roles.action_by_column, kind.name)
+        melted = _melted(expanded, keys, roles.action_by_column, kind.name)
+        return replace(melted, has_ranges=bool(is_range.any()))
     values = None if roles.value is None else _read_values(expanded, roles.value, kind.name)
-    return KeyedRows(keys, values)
+    return KeyedRows(keys, values, bool(is_range.any()))
+
+
+def _require_no_repeat(is_repeat: Bools, table: Table, key_cells: pd.DataFrame, name: str) -> None:
+    if is_repeat.any():
+        row = int(is_repeat.argmax())
+        raise InputError(
+            f"{name} names {listing(key_cells.iloc[row]) or 'a state'} again in "
+            f"{table.describe_row(row)}. Give each key once. A bin counts as one key."
+        )
 
 
 def _lacks_state_column(kind: TableKind, roles: Roles) -> bool:
@@ -104,37 +153,40 @@ def _lacks_state_column(kind: TableKind, roles: Roles) -> bool:
     return "state" not in roles.keys and ("state" in kind.needed or not roles.keys)
 
 
+def _require_header(table: Table, titles: "pd.Index[Any]", kind: TableKind) -> None:
+    starts_with_state = kind.spaces["state"].find(titles[0]) >= 0 and len(titles) > 1
+    if table.delimiter and (starts_with_state or is_numeral(titles[0]) or is_range_cell(titles[0])):
+        has_only_actions = (
+            "action" in kind.spaces and min(map(kind.spaces["action"].find, titles)) >= 0
+        )
+        if not has_only_actions:
+            raise InputError(
+                f"{kind.name} begins with {listing(titles)}. Add a header line above that."
+            )
+
+
 def _require_long_table(
     table: Table, titles: "pd.Index[Any]", kind: TableKind, roles: Roles, has_index: bool
 ) -> None:
-    """It must have a header, and all the columns needed. `titles` are as the user gave them."""
+    """It must have all the columns needed. `titles` are as the user gave them."""
     lacks_state = _lacks_state_column(kind, roles) and not has_index
     lacks_other_key = any(role not in roles.keys for role in kind.needed if role != "state")
     lacks_value = kind.needs_value and roles.value is None
     if lacks_state or lacks_other_key or lacks_value:
         raise InputError(
             f"{kind.name} has the columns {listing(titles)}, which are not enough. Under a header, "
-            f"it needs the state and what is given for it. {describe_roles(table, kind, roles)}"
-        )
-    if table.delimiter and isinstance(identity(titles[-1]), int | float):
-        raise InputError(
-            f"{kind.name} begins with {listing(titles)}. Add a header line above that."
+            f"it needs the state and what is given for it. {understood_names(kind)}"
         )
 
 
 def _read_keys(table: Table, kind: TableKind, roles: Roles) -> tuple[Table, dict[str, Ints]]:
     """The table with a row for each label of its ranges, and those rows' keys by role."""
-    try:
-        for role, columns in roles.keys.items():
-            table = expand_ranges(table, columns, kind.spaces[role])
-        keys = {
-            role: _read_positions(table, columns, kind.spaces[role], kind.name)
-            for role, columns in roles.keys.items()
-        }
-    except InputError as error:
-        if not roles.assumed:
-            raise
-        raise InputError(f"{error} {describe_roles(table, kind, roles)}") from None
+    for role, columns in roles.keys.items():
+        table = expand_ranges(table, columns, kind.spaces[role])
+    keys = {
+        role: _read_positions(table, columns, kind.spaces[role], kind.name)
+        for role, columns in roles.keys.items()
+    }
     return table, keys
 
 
@@ -189,10 +241,12 @@ def _read_rows_by_state(source: Any, states: Space, name: str) -> tuple[Ints, Fl
     """Each row's state, and the numbers in its other columns."""
     table, index = open_table(source, name)
     table = _without_integer_titles(table)
-    roles = find_roles(table, TableKind(name, {"state": states}, ("number",), ("state",)))
-    state_columns = roles.keys.get("state", [])
-    if roles.assumed and index is not None:
-        state_columns = []  # the index is a better guess than an unnamed column
+    kind = TableKind(name, {"state": states}, (), ("state",))
+    state_columns = key_columns(list(map(normalised_title, table.frame.columns)), kind).get(
+        "state", []
+    )
+    if not state_columns and index is None:
+        raise InputError(f"{name} has no column of states. {understood_names(kind)}")
     if state_columns:
         positions = _read_positions(table, state_columns, states, name)
     else:
@@ -220,7 +274,7 @@ def _read_values(table: Table, column: int, name: str) -> Floats:
 
 def _read_positions(table: Table, columns: list[int], space: Space, name: str) -> Ints:
     """The position in the space of each row's label."""
-    cells_by_column = [read_labels(table, column) for column in columns]
+    cells_by_column = [read_labels(table, column, as_typed=True) for column in columns]
     _refuse_blank(np.any([cells.codes < 0 for cells in cells_by_column], axis=0), table, name)
     labels_by_column = []
     for cells in cells_by_column:

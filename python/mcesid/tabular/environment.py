@@ -22,11 +22,12 @@ class DiscreteEnvironment(ModelEnvironment[int]):
         self,
         data: DiscreteData,
         rewards: Sequence[RewardTable],
+        sign: int,
         horizon: int,
         initial: Floats,
         render_mode: None = None,
     ) -> None:
-        super().__init__(len(data.actions), horizon, render_mode)
+        super().__init__(data.is_logged_action, sign, horizon, render_mode)
         self.observation_space = gymnasium.spaces.Discrete(len(data.states))  # type: ignore[assignment]
         self._data = data
         self._rewards = rewards

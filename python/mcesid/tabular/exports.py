@@ -13,7 +13,9 @@ from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.rewards import expected_on_ending
 
 
-def to_quantecon(data: DiscreteData, matrix: Matrix, reward: RewardTable, discount: float) -> Any:
+def to_quantecon(
+    data: DiscreteData, matrix: Matrix, reward: RewardTable, sign: int, discount: float
+) -> Any:
     """`matrix` is CSR [S * A, S]. Endings outside terminal states lead to one more, last state."""
     if data.dynamics.horizon is not None:
         raise InputError(
@@ -26,6 +28,9 @@ def to_quantecon(data: DiscreteData, matrix: Matrix, reward: RewardTable, discou
     move_probability = np.where(is_live, data.endings.going_on.ravel(), 1.0)
     move_reward = totals(rows, matrix.data * reward.at(rows, next_states), len(is_live))
     rewards = move_probability * move_reward * is_live + expected_on_ending(data, reward)
+    rewards = np.where(
+        is_live & ~np.tile(data.is_logged_action, len(data.states)), -np.inf, sign * rewards
+    )
     survival = data.endings.survival_after(rows, next_states)
     continuation = move_probability[rows] * np.where(data.terminal[next_states], 1.0, survival)
     if (continuation < 1).any():

@@ -9,7 +9,7 @@ import numpy as np
 
 from mcesid.base.arrays import Floats, read_only
 from mcesid.base.checks import LONGEST_HORIZON, ROUNDING, number_in, whole_number
-from mcesid.base.errors import InputError, warn
+from mcesid.base.errors import InputError, holding_warnings
 from mcesid.base.extras import require
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import ProgressCallback
@@ -32,6 +32,7 @@ from mcesid.tabular.charts import DiscreteCharts
 from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.evaluation.diagnosis import REMEDIES, CountedLogs
 from mcesid.tabular.evaluation.estimates import DiscreteEstimates, ForwardPass
+from mcesid.tabular.evaluation.evidence import warn_of_thin_evidence, warn_of_unlogged_pairs
 from mcesid.tabular.evaluation.forecast import DiscreteForecast
 from mcesid.tabular.evaluation.long_run import long_run_shares
 from mcesid.tabular.evaluation.plan import DiscretePlan
@@ -163,13 +164,24 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         """The probability of each next state, in the order of `states`.
 
         Args:
-            observation: The present state.
-            action: The action taken there. A model with one action needs none.
+            observation: The present state. A list of states, or a frame with the logs' columns,
+                gives a row of probabilities for each.
+            action: The action taken there, or one for each state. A frame may hold it instead, and
+                a model with one action needs none.
             step: For a model with a horizon, the number of steps so far. By default it is 0.
             history: For a model that is not Markov, the episode's earlier pairs of an observation
                 and an action.
         """
-        return probabilities.predict(self._data, observation, action, step, history)
+        data = self._data
+        states, actions = probabilities.asked_pairs(data, observation, action)
+        rows = [
+            probabilities.predict(data, state, taken, step, history)
+            for state, taken in np.broadcast(states, actions)
+        ]
+        is_asked = np.zeros((len(data.states), len(data.actions)), dtype=bool)
+        is_asked[states, actions] = True
+        warn_of_unlogged_pairs(data, is_asked, "The prediction")
+        return np.reshape(rows, (*np.broadcast(states, actions).shape, len(data.states)))
 
     def transition_matrix(self, *, sparse: bool = False, step: int = 0) -> Any:
         """The probability of each next state, as an array `[S, A, S]`.
@@ -213,6 +225,7 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
             from_anywhere = long_run_shares(data, table[0], as_start(data, None))
             if not np.allclose(shares, from_anywhere, atol=ROUNDING):
                 raise InputError(UNKNOWN_START)
+        warn_of_thin_evidence(data, shares[:, None] * table[0], "The long run")
         return shares
 
     def _exported_rewards(self, reward: RewardLike | None, steps: int | None) -> list[RewardTable]:
@@ -223,13 +236,9 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
             tables = list(data.learnt_rewards(data.learnt_reward, steps))
         else:
             raise InputError(NO_REWARD)
-        if data.logged is not None and not data.logged.visits.any(axis=0).all():
-            unlogged = np.flatnonzero(~data.logged.visits.any(axis=0))
-            warn(
-                f"The actions {', '.join(map(data.actions.text, unlogged[:_NAMED_ACTIONS]))} were "
-                "never logged, so their effects are made up, and a planner may choose them. Use "
-                "model.plan, or read the logs with categorical= to leave them out."
-            )
+        if data.logged is not None:
+            is_open = np.outer(data.logged.visits.any(axis=1), data.is_logged_action)
+            warn_of_unlogged_pairs(data, is_open, "A planner that uses this export")
         return tables
 
     def to_gymnasium(
@@ -238,13 +247,17 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         reward: RewardLike | None = None,
         horizon: int | None = None,
         initial: StartLike | None = None,
+        minimise: bool | None = None,
     ) -> Any:
         """A Gymnasium environment that samples this model. It needs the `gymnasium` extra.
+
+        It refuses an action that was never logged.
 
         Args:
             reward: In any form that `what_if` takes. By default it is learnt from the logs.
             horizon: The step at which episodes are truncated: by default as for `what_if`.
             initial: Where episodes begin; by default, as the logged ones did.
+            minimise: As for `plan`. A cost is exported as a negative reward.
         """
         require("gymnasium", "gymnasium")
         from mcesid.tabular.environment import DiscreteEnvironment
@@ -253,25 +266,33 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         if horizon is not None:
             horizon = whole_number(horizon, "horizon", 0, LONGEST_HORIZON)
         steps = data.steps(Scenario(horizon))
+        reward = self._stated(reward)
         return DiscreteEnvironment.specified(
             data=data,
+            sign=self._sign_of(minimise, reward),
             rewards=self._exported_rewards(reward, steps),
             horizon=steps,
             initial=data.start(initial),
         )
 
-    def to_quantecon(self, *, reward: RewardLike | None = None, discount: float) -> Any:
+    def to_quantecon(
+        self, *, reward: RewardLike | None = None, discount: float, minimise: bool | None = None
+    ) -> Any:
         """This model as QuantEcon's `DiscreteDP`. It needs the `quantecon` extra.
 
-        A terminal state leads to itself, and pays nothing after the arrival.
+        A terminal state leads to itself, and pays nothing after the arrival. An action that was
+        never logged pays minus infinity.
 
         Args:
             reward: In any form that `what_if` takes. By default it is learnt from the logs.
             discount: The factor on each later step's reward, from 0 to 1.
+            minimise: As for `plan`. A cost is exported as a negative reward.
         """
         discount = number_in(discount, "discount", 0, 1)
+        reward = self._stated(reward)
+        sign = self._sign_of(minimise, reward)
         (table,) = self._exported_rewards(reward, None)
-        return to_quantecon(self._data, self.transition_matrix(sparse=True), table, discount)
+        return to_quantecon(self._data, self.transition_matrix(sparse=True), table, sign, discount)
 
     def expected_features(
         self, policy: PolicyLike, *, initial: StartLike | None = None, threads: int | None = None
@@ -306,8 +327,7 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
 
     def _counted_if_stationary(self, logs: Logs | None, purpose: str) -> CountedLogs | None:
         if logs is not None and self.horizon is not None:
-            warn(f"This model varies with time, so the logs are not used, and it is not {purpose}.")
-            return None
+            raise InputError(f"This model varies with time, so it cannot be {purpose}. Omit logs=.")
         return self._counted(logs)
 
     def _log_probabilities(self, logs: Logs, threads: int | None) -> tuple[Floats, Floats]:
@@ -323,18 +343,20 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         policy = data.policy_table(question.policies["policy"], question.otherwise, steps)
         rollout = data.rollout(policy, data.start(scenario.initial), steps)
         team = make_team(question.threads)
-        return simulate(data, rollout, episodes, question.seed, team, on_progress).as_episodes()
+        transitions = simulate(data, rollout, episodes, question.seed, team, on_progress)
+        warn_of_thin_evidence(data, transitions.visits() / episodes, "The simulation")
+        return transitions.as_episodes()
 
     def _evaluate(
         self, question: Question, logs: Logs | None, on_progress: ProgressCallback
     ) -> DiscreteEstimates:
-        counted = self._counted_if_stationary(logs, "checked against them")
+        counted = self._counted_if_stationary(logs, "checked against logs")
         return DiscreteEstimates(self._data, question, counted, on_progress)
 
     def _plan(
         self, question: PlanQuestion, logs: Logs | None, on_progress: ProgressCallback
     ) -> Plan:
-        counted = self._counted_if_stationary(logs, "judged on them")
+        counted = self._counted_if_stationary(logs, "judged on logs")
         return DiscretePlan(self._data, question, counted, on_progress)
 
     def _diagnose(self, logs: Logs | None, steps: int | None, threads: int | None) -> Diagnosis:
@@ -375,7 +397,10 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         uniform = np.full((len(data.states), len(data.actions)), 1 / len(data.actions))
         rollout = data.rollout(data.policy_table(uniform, None, 1), data.initial, 1)
         ForwardPass(data, rollout, [], 1.0, make_team())
-        step = self.simulate(uniform, horizon=1, episodes=1, initial=data.initial, progress=False)
+        with holding_warnings():
+            step = self.simulate(
+                uniform, horizon=1, episodes=1, initial=data.initial, progress=False
+            )
         if step.n_transitions:
             self.log_loss(step)
 

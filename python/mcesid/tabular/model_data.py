@@ -116,6 +116,13 @@ class DiscreteData(Spaces):
         return [on_ending_only] * final_step + [reward] + [nothing] * (steps - final_step - 1)
 
     @property
+    def is_logged_action(self) -> Bools:
+        """All count as logged in a model that was not fitted to logs."""
+        if self.logged is None:
+            return np.ones(len(self.actions), dtype=bool)
+        return np.asarray(self.logged.visits.any(axis=0))
+
+    @property
     def is_live_row(self) -> Bools:
         return np.repeat(~self.terminal, len(self.actions))
 

@@ -1,34 +1,66 @@
 """A discrete model's probabilities: of one row, of all rows, and of logged transitions."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 from mcesid.base.arrays import Floats, Ints, shape_of, starts_of
 from mcesid.base.checks import require_memory, whole_number
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
+from mcesid.logs.read.table import Table
 from mcesid.logs.segments import Segments
 from mcesid.logs.transitions import Transitions
-from mcesid.spaces.labels import Label
+from mcesid.spaces.space import Space
+from mcesid.specs.grid import column_names
 from mcesid.tabular.model_data import DiscreteData
 
 _BYTES_A_SPARSE_ENTRY = 24
 
 
-def predict(
-    data: DiscreteData, observation: Label, action: Label, step: int | None, history: Any
-) -> Floats:
-    dynamics = data.dynamics
+def _positions(space: Space, labels: Any) -> Ints:
+    """With no dimension for one label, and with one for several."""
+    if isinstance(labels, pd.DataFrame):
+        table = Table.from_frame(labels)
+        return space.indices_of_columns(
+            [table.column(name).tolist() for name in column_names(space)]
+        )
+    if isinstance(labels, Mapping):
+        labels = tuple(labels.get(name) for name in column_names(space))
+        return np.array(space.index(labels if len(labels) > 1 else labels[0]))
+    is_several = isinstance(labels, list | np.ndarray | pd.Series | range) and np.ndim(labels) > 0
+    if is_several and (space.width == 1 or space.find(tuple(labels)) < 0):
+        return space.indices(labels)
+    return np.array(space.index(tuple(labels) if is_several else labels))
+
+
+def asked_pairs(data: DiscreteData, observation: Any, action: Any) -> tuple[Ints, Ints]:
+    """The positions of the states and of the actions. They broadcast together."""
     if action is None and len(data.actions) == 1:
         action = data.actions.label(0)
+    elif action is None and isinstance(observation, pd.DataFrame | Mapping):
+        action = observation
+    states, actions = _positions(data.states, observation), _positions(data.actions, action)
+    if states.ndim and actions.ndim and len(states) != len(actions):
+        raise InputError(
+            f"There are {len(states):,} states and {len(actions):,} actions. Match them."
+        )
+    size = 8 * np.broadcast(states, actions).size * len(data.states)
+    require_memory(size, "That many predictions", "Ask for fewer.")
+    return states, actions
+
+
+def predict(data: DiscreteData, state: int, action: int, step: int | None, history: Any) -> Floats:
+    dynamics = data.dynamics
     is_sequence = isinstance(history, list | tuple | np.ndarray)
     if not is_sequence or any(shape_of(pair)[:1] != (2,) for pair in history):
         raise InputError(f"history must be a list of (observation, action) pairs, not {history!r}.")
-    states = data.states.indices([*(pair[0] for pair in history), observation])
-    actions = data.actions.indices([*(pair[1] for pair in history), action])
+    states = np.append(data.states.indices(pair[0] for pair in history), state)
+    actions = np.append(data.actions.indices(pair[1] for pair in history), action)
     step = len(history) if step is None else whole_number(step, "step", 0)
     data.require_within_horizon(step + 1, "The prediction")
     row = states[-1:] * len(data.actions) + actions[-1]

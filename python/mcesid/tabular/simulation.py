@@ -1,15 +1,19 @@
 """Sampling episodes from any dynamics."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from mcesid.base.arrays import draw
+from mcesid.base.arrays import Floats, draw
 from mcesid.base.checks import require_memory
 from mcesid.base.kernels import core
 from mcesid.base.progress import ProgressCallback
 from mcesid.logs.segments import Segments
 from mcesid.logs.transitions import Transitions
 from mcesid.specs.policies import HistoryPolicy
+from mcesid.specs.reward_tables import paid_for
 from mcesid.tabular.dynamics.protocol import Rollout
+from mcesid.tabular.endings import ending_codes
 from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.policy_tables import after_histories, at_step
 
@@ -36,7 +40,7 @@ def simulate(
     observed[:, 0] = rng.choice(len(data.states), episodes, p=rollout.initial)
     taken = np.zeros((episodes, steps), dtype=np.int64)
     lengths = np.zeros(episodes, dtype=np.int64)
-    ending_codes = np.zeros(episodes, dtype=np.int64)  # of each episode's last step
+    last_codes = np.zeros(episodes, dtype=np.int64)  # of each episode's last step
     live = np.flatnonzero(~data.terminal[observed[:, 0]])
     memory = data.dynamics.first_memory(observed[live, 0])
     for step in range(steps):
@@ -55,7 +59,7 @@ def simulate(
 
         codes = data.endings.draw_codes(rows, rng)
         if codes.any():
-            ending_codes[live] = codes
+            last_codes[live] = codes
             observed[live, step + 1] = -1
             is_move = codes == 0
             live = live[is_move]
@@ -69,15 +73,15 @@ def simulate(
         live = live[survives]
         memory = memory[survives]
 
-    is_open = ending_codes > 0  # the action ended the episode, and no state followed
-    outcome = ending_codes - 1
+    is_open = last_codes > 0  # the action ended the episode, and no state followed
+    outcome = last_codes - 1
     last_states = observed[np.arange(episodes), lengths]
     outcome[~is_open] = data.endings.draw_outcomes(last_states[~is_open], rng)
     terminated = ~np.isin(np.arange(episodes), live)
     segments = Segments.whole(lengths, terminated)
     segments.update(is_open=is_open, outcome=outcome, outcomes=data.outcomes)
     happened = np.arange(steps) < lengths[:, None]
-    return Transitions(
+    transitions = Transitions(
         **segments,
         states=data.states,
         actions=data.actions,
@@ -86,3 +90,22 @@ def simulate(
         next=observed[:, 1:][happened],
         first_state=observed[:, 0].copy(),
     )
+    return replace(
+        transitions, reward=_expected_rewards(data, transitions), final_step=data.final_step
+    )
+
+
+def _expected_rewards(data: DiscreteData, transitions: Transitions) -> Floats | None:
+    """Of each step, as learnt from the logs. A final outcome has no value at other steps."""
+    reward = data.learnt_reward
+    if reward is None:
+        return None
+    amounts = reward.at(transitions.row, transitions.next)
+    codes = ending_codes(transitions)
+    ended = np.flatnonzero(codes)
+    amounts[ended] = paid_for(reward, transitions.row[ended], codes[ended] - 1, len(data.actions))
+    if data.final_step is not None:
+        steps = transitions.step
+        is_paid = transitions.is_last_of(transitions.terminated) & (steps < data.final_step)
+        amounts[~is_paid & (steps != data.final_step)] = np.nan
+    return amounts

@@ -27,7 +27,8 @@ from mcesid.factored.simulation import Cohort, spread_starts
 from mcesid.logs.columns import combinations
 from mcesid.logs.episodes import Episodes
 from mcesid.reports.charts import MOST_PLOTS
-from mcesid.specs.policies import LOGGED, Policy
+from mcesid.specs.policies import Policy
+from mcesid.specs.tables import LOGGED
 
 REMEDIES = {
     "previous state": 'fit with a longer history, or with history="auto"',

@@ -152,7 +152,8 @@ class _Simulation:
             self.influence = influence_of(
                 self._data, logs.panel, runs, self.episodes, self.team, self._on_progress
             )
-        return [evidence_table(self._data, steps, self.episodes, self.team) for steps in runs]
+        taken = [[(step.batch, step.is_deferred) for step in steps] for steps in runs]
+        return [evidence_table(self._data, steps, self.episodes, self.team) for steps in taken]
 
     def run_rest(self, episodes: int | None) -> None:
         while True:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import ratio, totals
+from mcesid.base.arrays import Bools, ratio, totals
 from mcesid.base.kernels import core
-from mcesid.evaluation.estimates import is_decisive
-from mcesid.factored.evaluation.rollouts import SimulatedStep
+from mcesid.base.wording import counted
+from mcesid.evaluation.estimates import THIN_COUNT, is_decisive
+from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
 
@@ -21,6 +22,7 @@ _COLUMNS = [
     "thin_visits",
 ]
 _NAMED_ACTIONS = 3
+_FEW_LEVELS = 5  # past which smoothing shares the evidence between them
 
 
 def _least_probability(data: FactoredData) -> float:
@@ -29,16 +31,20 @@ def _least_probability(data: FactoredData) -> float:
 
 
 def evidence_table(
-    data: FactoredData, steps: Sequence[SimulatedStep], episodes: int, team: "core.Team"
+    data: FactoredData, steps: Sequence[tuple[CodedBatch, Bools]], episodes: int, team: "core.Team"
 ) -> pd.DataFrame:
+    """Each step comes with its rows whose actions the logging policy chose."""
     rows = []
     for variable, factor in data.factors_of("action").items():
         column = data.schema.variables[variable]
         visits, probability_sums, thin_visits = np.zeros((3, column.levels))
-        for step in steps:
-            codes = step.batch.codes[Input(variable)]
-            probabilities = np.exp(factor.log_likelihoods(step.batch.read, team))
-            is_thin = (probabilities < _least_probability(data)) & ~step.is_deferred
+        for batch, is_deferred in steps:
+            codes = batch.codes[Input(variable)]
+            probabilities = np.exp(factor.log_likelihoods(batch.read, team))
+            is_thin = (probabilities < _least_probability(data)) | (
+                column.counts[codes] < THIN_COUNT
+            )
+            is_thin &= ~is_deferred
             visits += np.bincount(codes, minlength=column.levels)
             probability_sums += totals(codes, probabilities, column.levels)
             thin_visits += totals(codes, is_thin, column.levels)
@@ -60,10 +66,22 @@ def evidence_table(
     return table.sort_values(order, ascending=[False, True], ignore_index=True)
 
 
+def few_transitions(data: FactoredData) -> list[str]:
+    levels = max(
+        data.schema.variables[variable].levels for variable in data.schema.with_role("observation")
+    )
+    if data.transitions >= THIN_COUNT * min(levels, _FEW_LEVELS):
+        return []
+    return [
+        f"The model rests on thin evidence: only {counted(data.transitions, 'transition')}, so "
+        "what it says is mostly its prior. Gather more logs."
+    ]
+
+
 def thin_evidence(data: FactoredData, table: pd.DataFrame, subject: str) -> list[str]:
     """Names the actions that the logging policy hardly took where the policy takes them."""
-    if table.empty:
-        return []
+    if table.empty or few_transitions(data):
+        return few_transitions(data)
     steps, thin = table.groupby("column")[["expected_visits", "thin_visits"]].sum().max()
     if not is_decisive(thin, steps):
         return []
@@ -72,7 +90,7 @@ def thin_evidence(data: FactoredData, table: pd.DataFrame, subject: str) -> list
         for row in table[table.thin_visits > 0].head(_NAMED_ACTIONS).itertuples()
     ]
     return [
-        f"{subject} rests on thin evidence for {thin / steps:.1%} of its steps, where the logging "
-        f"policy gave its action a probability under {_least_probability(data):.2g} and the model "
-        f"can only extrapolate: {', '.join(actions)}. See the evidence table."
+        f"{subject} rests on thin evidence for {thin / steps:.1%} of its steps, where the logs "
+        f"hardly show its action and the model can only extrapolate: {', '.join(actions)}. See a "
+        "forecast's evidence table."
     ]

@@ -13,8 +13,8 @@ from mcesid.logs.read.step_column import read_steps
 from mcesid.logs.read.table import Table
 from mcesid.spaces.labels import Label, fold_name, identity, is_numeral, plain
 
-_NAMES_OF_TIME = {"t", "step", "time", "timestamp", "date", "datetime", "period", "visit"}
-_NAMES_OF_TIME |= {"hour", "day", "week", "month", "quarter", "year"}
+NAMES_OF_TIME = {"t", "step", "time", "timestamp", "date", "datetime", "period", "visit"}
+NAMES_OF_TIME |= {"hour", "day", "week", "month", "quarter", "year"}
 _CHECKED_ROWS = 10_000
 _FALLS_FOR_A_RISE = 3
 
@@ -45,7 +45,7 @@ def unused_times(table: Table, keywords: Keywords) -> list[int]:
     return [
         position
         for position, (title, dtype) in enumerate(table.frame.dtypes.items())
-        if position not in used and (fold_name(title) in _NAMES_OF_TIME or dtype.kind == "M")
+        if position not in used and (fold_name(title) in NAMES_OF_TIME or dtype.kind == "M")
     ]
 
 

@@ -17,7 +17,7 @@ from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
 from mcesid.logs.folds import split
 from mcesid.logs.transitions import Transitions
-from mcesid.specs.reward_tables import RewardTable, SeparableReward, paid_on_ending
+from mcesid.specs.reward_tables import RewardTable, SeparableReward, paid_for
 from mcesid.tabular.endings import ending_codes
 from mcesid.tabular.learnt_reward import LoggedRewards, learn_reward
 from mcesid.tabular.model_data import DiscreteData
@@ -43,7 +43,7 @@ class RewardEstimate:
         amounts[~is_ending] = table.at(rows[~is_ending], results[~is_ending] % size)
         if is_ending.any():
             outcomes = results[is_ending] - 2 * size
-            amounts[is_ending] = _paid_for(table, rows[is_ending], outcomes, len(data.actions))
+            amounts[is_ending] = paid_for(table, rows[is_ending], outcomes, len(data.actions))
         return amounts
 
     def paid_shares(self, data: DiscreteData, step: int) -> Floats | float:
@@ -51,11 +51,6 @@ class RewardEstimate:
         if self.final_step is None or step == self.final_step:
             return 1.0
         return (1 - data.endings.going_on.ravel()) * (step < self.final_step)
-
-
-def _paid_for(table: RewardTable, rows: Ints, outcomes: Ints, actions: int) -> Floats:
-    by_outcome = paid_on_ending(table, rows, actions)
-    return by_outcome[np.arange(len(rows)), outcomes % by_outcome.shape[1]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,5 +181,5 @@ class TransitionCounts(Fields):
         ended = np.flatnonzero(paid.ending > 0)
         if len(ended):
             outcomes = paid.ending[ended] - 1
-            amounts[ended] = _paid_for(fitted, paid.row[ended], outcomes, len(self.data.actions))
+            amounts[ended] = paid_for(fitted, paid.row[ended], outcomes, len(self.data.actions))
         return amounts

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats, ratio
-from mcesid.base.wording import number
-from mcesid.evaluation.estimates import is_decisive
+from mcesid.base.arrays import Bools, Floats, ratio
+from mcesid.base.errors import warn
+from mcesid.base.wording import counted, number
+from mcesid.evaluation.estimates import THIN_COUNT, is_decisive
 from mcesid.logs.segments import ENDED
 from mcesid.specs.reward_tables import RewardTable, SeparableReward, paid_on_ending
 from mcesid.tabular.evaluation.counts import RewardEstimate, TransitionCounts
 from mcesid.tabular.model_data import DiscreteData
 
-_THIN_COUNT = 10  # a pair that was logged less often is thin
 # A pair's use is new if the policy gives it over this many times the share of the steps that the
 # logs did, or any share that the logs should have shown.
 _NEW_USE = 5
@@ -59,7 +59,7 @@ def thin_evidence(data: DiscreteData, logged: Floats, visits: Floats, subject: s
     steps = visits.sum()
     if not steps:
         return []
-    is_new = (logged < _THIN_COUNT) & (visits * logged.sum() > (_NEW_USE * logged + 1) * steps)
+    is_new = (logged < THIN_COUNT) & (visits * logged.sum() > (_NEW_USE * logged + 1) * steps)
     is_bare = (logged <= _BARE_COUNT) & (visits > 0)
     if is_decisive(visits[is_new].sum(), steps):
         is_thin = is_new
@@ -78,8 +78,29 @@ def thin_evidence(data: DiscreteData, logged: Floats, visits: Floats, subject: s
         pairs.append(f"and {len(thin) - len(pairs):,} more pairs")
     return [
         f"{subject} rests on thin evidence for {expected.sum() / steps:.1%} of its steps, where "
-        f"the model can only extrapolate: {', '.join(pairs)}. See the evidence table."
+        f"the model can only extrapolate: {', '.join(pairs)}. See a forecast's evidence table."
     ]
+
+
+def warn_of_thin_evidence(data: DiscreteData, visits: Floats, subject: str) -> None:
+    """For an answer that is no forecast. `visits` [S, A] are those of an episode."""
+    if data.logged is not None:
+        for message in thin_evidence(data, data.logged.visits, visits, subject):
+            warn(message)
+
+
+def warn_of_unlogged_pairs(data: DiscreteData, is_used: Bools, subject: str) -> None:
+    """`is_used` is [S, A]."""
+    if data.logged is None:
+        return
+    pairs = np.argwhere(is_used & (data.logged.visits == 0) & ~data.terminal[:, None])
+    if len(pairs):
+        state, action = pairs[0]
+        warn(
+            f"{subject} rests on thin evidence, where the model can only extrapolate: "
+            f"{counted(len(pairs), 'pair')} that the logs never show, such as action "
+            f"{data.actions.text(action)} in state {data.states.text(state)}."
+        )
 
 
 def thin_variance(

@@ -37,8 +37,7 @@ _NOT_HELD_OUT = (
 
 def _allowed_actions(data: DiscreteData, allowed: object) -> Bools:
     mask = as_allowed(allowed, data)
-    is_logged = True if data.logged is None else data.logged.visits.any(axis=0)
-    is_stuck = ~(mask & is_logged).any(axis=1) & ~data.terminal
+    is_stuck = ~(mask & data.is_logged_action).any(axis=1) & ~data.terminal
     if is_stuck.any():
         raise InputError(
             f"allowed leaves state {data.states.text(int(is_stuck.argmax()))} no action that "

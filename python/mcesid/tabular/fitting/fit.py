@@ -30,7 +30,7 @@ from mcesid.logs.transitions import Transitions
 from mcesid.optimise.report import Report, Solution
 from mcesid.spaces.labels import Label
 from mcesid.specs.policies import PolicyLike
-from mcesid.specs.tables import by_state
+from mcesid.specs.tables import beside_logs, by_state
 from mcesid.tabular.argument_types import FeaturesLike, SupportLike, TerminalLike
 from mcesid.tabular.dynamics.markov import MarkovDynamics
 from mcesid.tabular.endings import EndingModel
@@ -133,6 +133,9 @@ def fit(
     is_automatic = is_auto(features) and base is None
     if is_automatic and context.support.is_full:
         warn_of_a_thin_grid(transitions)
+    attributes, target = (
+        beside_logs(stated, transitions.reading) for stated in (attributes, target)
+    )
     similarity = _similarity(attributes, context, is_automatic, has_base=base is not None)
     weighting = _weighting(training, target)
 
