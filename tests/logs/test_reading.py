@@ -149,8 +149,7 @@ def test_points_are_thousands_in_a_file_with_decimal_commas(tmp_path):
 
 
 def test_a_row_of_totals_is_left_out(tmp_path):
-    with pytest.warns(mcesid.McesidWarning, match="Line 5.*totals"):
-        logs = read_text(tmp_path, "run,o\nx,1\nx,2\nx,2\nTotal,5\n", episode="run")
+    logs = read_text(tmp_path, "run,o\nx,1\nx,2\nx,2\nTotal,5\n", episode="run")
     assert logs.states == [1, 2]
 
 

@@ -10,7 +10,7 @@ from scipy.special import expit, softmax
 
 import mcesid
 from mcesid.base.arrays import Floats
-from mcesid.cli import files
+from mcesid.cli import outputs
 from mcesid.cli.command import Command, running
 from mcesid.logs.logs import transitions_of
 from mcesid.reports.sections import Section, TableBlock
@@ -95,7 +95,7 @@ def _cost_section(
 
 
 def _demo(arguments: Namespace) -> list[Section]:
-    files.require_writable(arguments.output, arguments)
+    outputs.require_table_output(arguments)
     truth, practice = _fleet(), _current_practice()
     logs = truth.simulate(practice, horizon=_MONTHS, episodes=_VEHICLES, seed=arguments.seed)
     train, test = logs.split(0.25)
@@ -111,7 +111,7 @@ def _demo(arguments: Namespace) -> list[Section]:
         _cost_section(model, truth, **running(arguments)),
     ]
     if arguments.output is not None:
-        files.write_table(_as_table(logs), arguments.output)
+        outputs.write_table(_as_table(logs), arguments.output)
         sections.append(Section(blocks=[f"Wrote the simulated logs to {arguments.output}"]))
     return sections
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, N
 from collections.abc import Callable
 from typing import Any
 
-from mcesid.cli.command import assignments, converted, stated
+from mcesid.cli.command import assignments, converted, lists_by_name, stated
 from mcesid.families import FAMILIES
 
 _KEYWORDS = (
@@ -68,8 +68,9 @@ def add(parser: ArgumentParser) -> None:
     group.add_argument(
         "--terminal",
         nargs="+",
+        action="extend",
         metavar="STATE",
-        help="states that end an episode, or COLUMN=LABEL,LABEL",
+        help="states that end an episode, or COLUMN=LABEL,LABEL; '' for none",
     )
     group.add_argument(
         "--target", metavar="POLICY", help="a policy table to reweight the logs toward"
@@ -85,12 +86,19 @@ def add(parser: ArgumentParser) -> None:
     group.add_argument(
         "--interactions",
         nargs="+",
+        action="extend",
         metavar="A,B",
         help="columns that act together, or the most that a column may have; default: auto",
     )
-    group.add_argument("--parents", nargs="+", metavar="COLUMN=A,B", help="all that it may read")
     group.add_argument(
-        "--monotone", nargs="+", metavar="COLUMN,INPUT=SIGN", help="a direction, +1 or -1"
+        "--parents", nargs="+", action="extend", metavar="COLUMN=A,B", help="all that it may read"
+    )
+    group.add_argument(
+        "--monotone",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN,INPUT=SIGN",
+        help="a direction, +1 or -1",
     )
 
     group = parser.add_argument_group("the fit of a Gaussian model")
@@ -135,8 +143,8 @@ def keywords(arguments: Namespace) -> dict[str, Any]:
 def _terminal(words: list[str], observations: list[str]) -> Any:
     parts = [word.partition("=") for word in words]
     if all(sign and column in observations for column, sign, _ in parts):
-        return {column: labels.split(",") for column, _, labels in parts}
-    return words
+        return lists_by_name(words, "--terminal", "status=dead")
+    return [word for word in words if word]
 
 
 def _interactions(words: list[str]) -> Any:
@@ -146,8 +154,7 @@ def _interactions(words: list[str]) -> Any:
 
 
 def _parents(words: list[str]) -> dict[str, list[str]]:
-    named = assignments(words, "--parents", "status=status,age")
-    return {name: inputs.split(",") if inputs else [] for name, inputs in named.items()}
+    return lists_by_name(words, "--parents", "status=status,age")
 
 
 def _monotone(words: list[str]) -> dict[tuple[str, ...], int | None]:

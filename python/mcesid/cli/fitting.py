@@ -3,13 +3,13 @@
 from argparse import ArgumentParser, Namespace
 
 import mcesid
-from mcesid.cli import files, fit_flags, reading_flags
+from mcesid.cli import files, fit_flags, outputs, reading_flags
 from mcesid.cli.command import Command, remark, running, stated
 from mcesid.reports.sections import Section, TableBlock
 
 
 def _add_log(parser: ArgumentParser) -> None:
-    parser.add_argument("logs", help="a CSV or similar text file, or a Parquet file or folder")
+    parser.add_argument("logs", help="a table in any usual format, or a folder of Parquet files")
     parser.add_argument("--seed", type=int, help="for dealing the episodes into folds; default: 0")
     reading_flags.add(parser)
     fit_flags.add(parser)
@@ -26,7 +26,7 @@ def _add_fit(parser: ArgumentParser) -> None:
 
 def _fit(arguments: Namespace) -> list[Section]:
     output = arguments.output
-    files.require_writable(output, arguments)
+    outputs.require_model_output(arguments)
     logs = _read(arguments)
     keywords = fit_flags.keywords(arguments) | stated(arguments, "seed") | running(arguments)
     model = mcesid.fit(logs, **keywords)

@@ -15,6 +15,7 @@ from mcesid import __version__
 from mcesid.base.errors import InputError, McesidWarning
 from mcesid.base.extras import MissingExtraError
 from mcesid.cli import demo, fitting, questions, sampling
+from mcesid.cli.parser import CommandParser
 from mcesid.reports.sections import as_json, as_text
 
 COMMANDS = {
@@ -36,18 +37,16 @@ _BROKEN_PIPE = 141
 
 def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     """The program's, and each command's."""
-    # An abbreviation that works today would break when a later flag shares its prefix.
-    program = ArgumentParser(
+    program = CommandParser(
         prog="mcesid",
         description="Learn a controlled system from its logs, and forecast other policies.",
-        allow_abbrev=False,
     )
     program.add_argument("--version", action="version", version=f"mcesid {__version__}")
     subparsers = program.add_subparsers(dest="command", required=True)
     for name, command in COMMANDS.items():
         # argparse formats a help text with %, but prints a description as it is.
         parser = subparsers.add_parser(
-            name, help=command.help.replace("%", "%%"), description=command.help, allow_abbrev=False
+            name, help=command.help.replace("%", "%%"), description=command.help
         )
         command.add_flags(parser)
         group = parser.add_argument_group("running")

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,22 @@ from mcesid.base.wording import flag_of
 from mcesid.cli.command import assignments, converted, running, stated
 from mcesid.evaluation.model import Model
 from mcesid.spaces.labels import identity
-from mcesid.specs.tables import LOGGED
+from mcesid.specs.tables import LOGGED, as_table_file, table_encoding
 
 _COSTS = "observation_cost", "action_cost"
 RUN_KEYWORDS = "otherwise", "given", "reference", "disturbance", "limits"
 FORECAST_KEYWORDS = "baseline", "bootstrap", "episodes", *_COSTS
 PLAN_KEYWORDS = "minimise", "allowed", "caution"
+# The flags that may name a table.
+TABLE_KEYWORDS = (
+    "policy",
+    "otherwise",
+    "baseline",
+    "reward_table",
+    "allowed",
+    "reference",
+    "disturbance",
+)
 
 
 def add_horizon(parser: ArgumentParser) -> None:
@@ -55,6 +66,7 @@ def add_run(parser: ArgumentParser) -> None:
     group.add_argument(
         "--given",
         nargs="+",
+        action="extend",
         metavar="COVARIATE=VALUE",
         help="factored: its value in every start, or comma-separated values for the steps",
     )
@@ -109,6 +121,22 @@ def add_plan(parser: ArgumentParser) -> None:
     group.add_argument("--caution", type=float, help="default: 1; 0 is plain dynamic programming")
 
 
+def stated_encoding(arguments: Namespace) -> str | None:
+    """Of the tables. Where the command also reads a log, the flag is that log's."""
+    reads_log = stated(arguments, "observation", "logs")
+    return (
+        table_encoding(vars(arguments)) if arguments.encoding and reads_log else arguments.encoding
+    )
+
+
+def _with_table_files(keywords: dict[str, Any], arguments: Namespace) -> dict[str, Any]:
+    encoding = stated_encoding(arguments)
+    if encoding is None:
+        return keywords
+    as_file = partial(as_table_file, encoding=encoding)
+    return converted(keywords, dict.fromkeys(("reward", *TABLE_KEYWORDS), as_file))
+
+
 def run_keywords(arguments: Namespace, model: Model[Any, Any]) -> dict[str, Any]:
     """Those that `simulate` and `what_if` share."""
     keywords = stated(arguments, "horizon", "seed", "initial", *RUN_KEYWORDS) | running(arguments)
@@ -120,7 +148,7 @@ def run_keywords(arguments: Namespace, model: Model[Any, Any]) -> dict[str, Any]
         "disturbance": _numbers_or_table,
         "limits": _limits,
     }
-    return converted(keywords, converters)
+    return _with_table_files(converted(keywords, converters), arguments)
 
 
 def objective_keywords(arguments: Namespace) -> dict[str, Any]:
@@ -128,19 +156,19 @@ def objective_keywords(arguments: Namespace) -> dict[str, Any]:
     keywords = converted(stated(arguments, "horizon", "discount", "initial"), {"initial": _initial})
     if arguments.reward_table is not None:
         keywords["reward"] = arguments.reward_table
-    return keywords
+    return _with_table_files(keywords, arguments)
 
 
 def forecast_keywords(arguments: Namespace, model: Model[Any, Any]) -> dict[str, Any]:
     keywords = run_keywords(arguments, model) | objective_keywords(arguments)
     costs = {keyword: np.squeeze(values) for keyword, values in stated(arguments, *_COSTS).items()}
-    return keywords | stated(arguments, *FORECAST_KEYWORDS) | costs
+    return keywords | _with_table_files(stated(arguments, *FORECAST_KEYWORDS), arguments) | costs
 
 
 def plan_keywords(arguments: Namespace) -> dict[str, Any]:
     return (
         objective_keywords(arguments)
-        | stated(arguments, "seed", *PLAN_KEYWORDS)
+        | _with_table_files(stated(arguments, "seed", *PLAN_KEYWORDS), arguments)
         | running(arguments)
     )
 

@@ -8,10 +8,12 @@ from typing import Any
 import mcesid
 from mcesid.base.errors import InputError
 from mcesid.base.extras import require
-from mcesid.cli import files, fit_flags, question_flags, reading_flags
+from mcesid.cli import files, fit_flags, outputs, question_flags, reading_flags
 from mcesid.cli.command import Command, refuse, remark, running, stated
 from mcesid.formats.archive import is_archive
+from mcesid.logs.read.table import FileOptions
 from mcesid.reports.sections import Section
+from mcesid.specs.tables import table_encoding
 
 _OTHER_LOGS = "a log file to use in place of the logs that the model was fitted to"
 
@@ -53,6 +55,7 @@ def _subject(arguments: Namespace) -> tuple[mcesid.Model[Any, Any], mcesid.Logs 
             fitting | stated(arguments, "reduce"), "a fit. Give the log file in place of the model"
         )
     if path is None:
+        reading.pop("encoding", None)  # which tables take too
         refuse(reading, "a log file. Give one in place of the model, or beside it")
         return model, None
     return model, files.read_model_logs(model, path, reading)
@@ -88,12 +91,13 @@ def _add_plan(parser: ArgumentParser) -> None:
 
 def _plan(arguments: Namespace) -> list[Section]:
     output = arguments.output
-    files.require_writable(output, arguments)
+    outputs.require_table_output(arguments)
     model, logs = _subject(arguments)
     plan = model.plan(logs, **question_flags.plan_keywords(arguments))
     ending = "The rule was not saved; give -o to keep it."
     if output is not None:
-        files.write_table(plan.table, output)
+        encoding = question_flags.stated_encoding(arguments) or table_encoding(model._data.reading)
+        outputs.write_table(plan.table, output, FileOptions(encoding=encoding))
         ending = f"Wrote the rule to {output}"
     return [*plan._sections(), remark(ending, output=output)]
 
@@ -125,7 +129,7 @@ def _report(arguments: Namespace) -> list[Section]:
     require("matplotlib", "plots")
     source = Path(arguments.source)
     output = arguments.output or str(source.with_suffix(".html") if source.name else "report.html")
-    files.require_writable(output, arguments)
+    outputs.require_page_output(output, arguments)
     if not arguments.plan:
         refuse(stated(arguments, *question_flags.PLAN_KEYWORDS), "a plan. Add --plan")
     if arguments.policy is None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from mcesid.base.errors import InputError
 from mcesid.base.wording import flag_of
-from mcesid.cli.command import converted, lists_by_name, stated
+from mcesid.cli.command import assignments, converted, lists_by_name, stated
 
 _COLUMN_LISTS = {
     "observation": "the state; several make a grid",
@@ -36,6 +36,7 @@ _OTHERS = (
     "header",
     "decimal",
     "encoding",
+    "sheet",
 )
 
 
@@ -86,7 +87,11 @@ def add(parser: ArgumentParser, description: str | None = None, has_reward: bool
     )
     for keyword in _SPACES:
         group.add_argument(
-            flag_of(keyword), nargs="+", metavar="LABEL", help="a count, or every label in order"
+            flag_of(keyword),
+            nargs="+",
+            action="extend",
+            metavar="LABEL",
+            help="a count, or every label in order",
         )
     group.add_argument(
         "--delimiter",
@@ -95,7 +100,8 @@ def add(parser: ArgumentParser, description: str | None = None, has_reward: bool
     )
     group.add_argument("--header", action=BooleanOptionalAction, help="whether the table has one")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    group.add_argument("--encoding", help="default: UTF-8")
+    group.add_argument("--encoding", help="of the log and of any tables; default: UTF-8")
+    group.add_argument("--sheet", metavar="NAME", help="of a spreadsheet, if several would do")
 
 
 def keywords(arguments: Namespace) -> dict[str, Any]:
@@ -145,6 +151,7 @@ def _bins(words: list[str]) -> Any:
     names = [name for name, _, _ in parts]
     values = [_count_or_edges(text) for _, _, text in parts]
     if all(names):
+        assignments(words, "--bins", "speed=20")  # refuses a column that is given two
         return dict(zip(names, values, strict=True))
     if any(names):
         raise InputError("--bins names some columns and not others. Name all of them, or none.")

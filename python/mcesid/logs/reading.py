@@ -12,6 +12,7 @@ from mcesid.logs.read.in_memory import to_episodes
 from mcesid.logs.read.keywords import ColumnList, Keywords, as_list
 from mcesid.logs.read.parquet import ParquetSource
 from mcesid.logs.read.table import Column, FileOptions, read_table
+from mcesid.logs.read.totals import without_totals
 from mcesid.spaces.labels import Label
 
 if TYPE_CHECKING:
@@ -46,13 +47,15 @@ def read_logs(
     header: bool | None = None,
     decimal: str | None = None,
     encoding: str = FileOptions.encoding,
+    sheet: str | None = None,
 ) -> Logs:
     """Logs from a table in which a row holds an observation and the action taken after seeing it.
 
     Columns go by name, in any case, or by position from 0.
 
     Args:
-        path: A delimited text file, or a Parquet file, folder, pattern or list of files.
+        path: A delimited text file, a spreadsheet, or a Stata, SPSS, SAS, MATLAB, Feather or JSON
+            file, by its suffix. Parquet may also be a folder, a pattern or a list of files.
         observation: The column or columns of the state.
         action: The column or columns of the action. Omit it if there are no controls.
         episode: The column or columns that name a row's episode; by default, any called `episode`.
@@ -87,15 +90,18 @@ def read_logs(
         header: Whether the table has a header, where the file does not show it.
         decimal: The decimal mark, "." or ",", where the file does not show it.
         encoding: The encoding of a text file.
+        sheet: The name of a spreadsheet's sheet, if several have the columns.
     """
     arguments = locals()
     keywords = Keywords(**{field.name: arguments[field.name] for field in fields(Keywords)})
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
     wanted = [column for named in keywords.named().values() for column in named]
-    options = FileOptions(delimiter, header, decimal, encoding)
+    options = FileOptions(delimiter, header, decimal, encoding, sheet)
     may_be_empty = as_list(action) + as_list(reward) + as_list(outcome)
-    episodes = to_episodes(read_table(path, wanted, options, may_be_empty), keywords)
+    episodes = to_episodes(
+        without_totals(read_table(path, wanted, options, may_be_empty)), keywords
+    )
     stated = {name: value for name, value in vars(options).items() if value is not None}
     return Logs(replace(episodes, reading=(episodes.reading or {}) | stated))
 

@@ -50,12 +50,18 @@ class TableFile:
         return read_table(self.path, [], FileOptions(header=True, encoding=self.encoding), [])
 
 
-def beside_logs(stated: Any, reading: Mapping[str, Any] | None) -> Any:
-    """A path as a table in the encoding that the logs were read with. Anything else is as it is."""
+def table_encoding(reading: Mapping[str, Any] | None) -> str:
+    """Tables are in the logs' encoding, unless a table of plain ASCII could then not be read."""
+    encoding = (reading or {}).get("encoding", FileOptions.encoding)
+    return encoding if "a".encode(encoding) == b"a" else FileOptions.encoding
+
+
+def as_table_file(stated: Any, encoding: str) -> Any:
+    """Anything but the path of a file is as it is."""
     is_path = isinstance(stated, str | os.PathLike) and not isinstance(stated, TableFile)
     if not is_path or stated == LOGGED or not os.path.exists(stated):
         return stated
-    return TableFile(os.fspath(stated), (reading or {}).get("encoding", FileOptions.encoding))
+    return TableFile(os.fspath(stated), encoding)
 
 
 def is_table(value: Any) -> bool:

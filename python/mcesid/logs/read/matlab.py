@@ -1,18 +1,23 @@
 """MATLAB files as tables: a column for each vector, and for each column of a matrix."""
 
 import math
+import struct
+import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
-from scipy.io import loadmat, whosmat
+from scipy.io.matlab import loadmat, matfile_version, whosmat
 
 from mcesid.base.arrays import AnyArray
 from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError, listing
 
 _BYTES_A_NUMBER = 16  # as it is loaded, and again in the frame
+_HEADER_BYTES = 128
+_COMPRESSED = 15  # the type of a compressed variable
+_PEEKED_BYTES = 1024
 
 
 def _columns_of(name: str, value: Any) -> Iterator[tuple[str, AnyArray]]:
@@ -31,26 +36,42 @@ def _columns_of(name: str, value: Any) -> Iterator[tuple[str, AnyArray]]:
                 yield f"{name}.{index}", channel
 
 
-def _variables(path: Any) -> dict[str, Any]:
+def _unpacked_bytes(file: BinaryIO) -> int:
+    """From each variable's tag, since the shape of a structure says nothing of its fields."""
+    file.seek(_HEADER_BYTES - 2)
+    tag = struct.Struct("<II" if file.read(2) == b"IM" else ">II")
+    total = 0
+    while len(head := file.read(tag.size)) == tag.size:
+        kind, size = tag.unpack(head)
+        end = file.tell() + size
+        if kind == _COMPRESSED:
+            _, size = tag.unpack(
+                zlib.decompressobj().decompress(file.read(_PEEKED_BYTES), tag.size)
+            )
+        total += size
+        file.seek(end)
+    return total
+
+
+def _variables(file: BinaryIO, path: Any) -> dict[str, Any]:
     try:
-        with open(path, "rb") as file:
-            size = _BYTES_A_NUMBER * sum(math.prod(shape) for _, shape, _ in whosmat(file))
-            require_memory(size, f"Reading {path}", "Save only the variables that you need.")
-            return dict(loadmat(file, simplify_cells=True))
+        size = _BYTES_A_NUMBER * sum(math.prod(shape) for _, shape, _ in whosmat(file))
+        if matfile_version(file)[0] > 0:  # the oldest format has no structures
+            size = max(size, 2 * _unpacked_bytes(file))
+        require_memory(size, f"Reading {path}", "Save only the variables that you need.")
+        return dict(loadmat(file, simplify_cells=True))
     except (InputError, MemoryError):
         raise
     except Exception as error:  # damage can surface as any kind
-        cause = getattr(error, "strerror", None) or error
         raise InputError(
-            f"Cannot read {path} as a MATLAB file: {cause}. Check the path, or save it again with "
-            "save(..., '-v7')."
+            f"Cannot read {path} as a MATLAB file: {error}. Save it again with save(..., '-v7')."
         ) from None
 
 
-def read_matlab(path: Any, wanted: Sequence[object]) -> pd.DataFrame:
+def read_matlab(file: BinaryIO, path: Any, wanted: Sequence[object]) -> pd.DataFrame:
     """The columns as long as the `wanted` ones, or else the longest, in the file's order."""
     columns: dict[str, AnyArray] = {}
-    for name, value in _variables(path).items():
+    for name, value in _variables(file, path).items():
         if not name.startswith("__"):  # the file's header, version and so on
             columns.update(_columns_of(name, value))
     if not columns:

@@ -1,22 +1,29 @@
 """Parquet files as one dataset: which files there are, their order, and one schema for them all."""
 
+import fnmatch
 import glob
+import operator
 import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow.dataset
 
 from mcesid.base.errors import InputError
 from mcesid.base.files import PathLike
+from mcesid.spaces.labels import identity, is_numeral
 
-_SUFFIXES = ".parquet", ".pq", ".parq"
+PARQUET_SUFFIXES = ".parquet", ".pq", ".parq"
 _ROWS_AT_ONCE = 1 << 20
+_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+_MOST_KEY_DIGITS = 18  # which an Arrow integer holds
 _NULLABLE = {pyarrow.int64(): pd.Int64Dtype(), pyarrow.uint64(): pd.UInt64Dtype()}
 
 ParquetSource = PathLike | Sequence[PathLike]
@@ -27,7 +34,7 @@ def is_parquet(source: Any) -> bool:
     if not isinstance(source, str | os.PathLike):
         return isinstance(source, list | tuple)
     is_pattern = os.fspath(source).endswith("*") and not os.path.exists(source)
-    return is_pattern or os.path.isdir(source) or Path(source).suffix.lower() in _SUFFIXES
+    return is_pattern or os.path.isdir(source) or Path(source).suffix.lower() in PARQUET_SUFFIXES
 
 
 def to_frame(table: Any, **options: Any) -> pd.DataFrame:
@@ -70,6 +77,62 @@ def _visible_matches(pattern: str) -> Iterator[str]:
     for match in glob.glob(pattern, recursive=True):
         if not any(part.startswith(("_", ".")) for part in Path(match).parts[first_checked:]):
             yield match
+
+
+def would_include(source: PathLike, path: PathLike) -> bool:
+    """Whether a folder or a pattern takes in a file, which need not exist yet."""
+    target = Path(path).resolve()
+    if os.path.isdir(source) and target.is_relative_to(Path(source).resolve()):
+        return True
+    if not is_parquet(source):
+        return False
+    pattern = os.path.realpath(source).replace("**" + os.sep, "**")
+    for place in (target, *target.parents):
+        is_as_deep = "**" in pattern or len(place.parts) == len(Path(pattern).parts)
+        if is_as_deep and fnmatch.fnmatch(str(place), pattern):
+            return True
+    return any(target == Path(file).resolve() for file in _files(source))
+
+
+def _named_folder(source: ParquetSource) -> str:
+    """The deepest folder that the user named, and that holds all the files."""
+    if isinstance(source, list | tuple):
+        return os.path.commonpath([_named_folder(item) for item in source])
+    path = Path(os.path.abspath(source))  # type: ignore[arg-type]
+    return str(next(folder for folder in (path, *path.parents) if folder.is_dir()))
+
+
+def _folder_keys(files: list[str], named_folder: str) -> list[dict[str, Any]]:
+    """For each file, the columns that folders such as year=2024 give it, as they were typed."""
+    keys: list[dict[str, Any]] = []
+    for file in files:
+        folders = Path(os.path.relpath(file, named_folder)).parent.parts
+        pairs = [folder.split("=", 1) for folder in folders if "=" in folder]
+        keys.append({unquote(name): unquote(text) for name, text in pairs if text != _NO_KEY})
+    for name in {name for file_keys in keys for name in file_keys}:
+        keyed = [file_keys for file_keys in keys if name in file_keys]
+        texts = {file_keys[name] for file_keys in keyed}
+        numbers = {text: identity(text) for text in texts if _is_plain_number(text)}
+        if len(set(numbers.values())) == len(texts):
+            for file_keys in keyed:
+                file_keys[name] = numbers[file_keys[name]]
+    return keys
+
+
+def _is_plain_number(text: str) -> bool:
+    return is_numeral(text) and len(text) <= _MOST_KEY_DIGITS
+
+
+def _with_keys(fragment: Any, keys: dict[str, Any], types: dict[str, Any]) -> Any:
+    """The fragment, with a constant column for each key."""
+    if not keys:
+        return fragment
+    equalities = [
+        pyarrow.dataset.field(name) == pyarrow.scalar(value, types[name])
+        for name, value in keys.items()
+    ]
+    expression = reduce(operator.and_, equalities)
+    return fragment.format.make_fragment(fragment.path, fragment.filesystem, expression)
 
 
 def _common_type(first: Any, second: Any) -> Any:
@@ -116,7 +179,7 @@ class ParquetDataset:
             )
         pd.DataFrame().to_parquet()  # has pandas register its own Arrow types, such as periods
         with _reading(files[0]):
-            dataset = pyarrow.dataset.dataset(files, format="parquet", partitioning="hive")
+            dataset = pyarrow.dataset.dataset(files, format="parquet")
         fragments = []
         types: dict[str, Any] = {}
         for fragment in dataset.get_fragments():
@@ -126,11 +189,19 @@ class ParquetDataset:
                 fragments.append(fragment)
                 for field in fragment.physical_schema:
                     types[field.name] = _common_type(types.get(field.name, field.type), field.type)
-        # The rest are the keys of folders such as year=2024.
         for field in dataset.schema:
             types.setdefault(field.name, field.type)
         metadata = (fragments[0].physical_schema if fragments else dataset.schema).metadata
-        return cls(fragments, pyarrow.schema(types, metadata))
+
+        keys = _folder_keys([fragment.path for fragment in fragments], _named_folder(source))
+        # A file's own column is never overwritten.
+        keys = [
+            {name: file_keys[name] for name in file_keys if name not in types} for file_keys in keys
+        ]
+        for name in dict.fromkeys(name for file_keys in keys for name in file_keys):
+            types[name] = pyarrow.array([file_keys.get(name) for file_keys in keys]).type
+        keyed = [_with_keys(*pair, types) for pair in zip(fragments, keys, strict=True)]
+        return cls(keyed, pyarrow.schema(types, metadata))
 
     def read(self) -> pd.DataFrame:
         tables = []

@@ -1,11 +1,11 @@
 """A table whose columns go by name or position, from a frame or from a file of any format."""
 
 import csv
+import os
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,15 +13,19 @@ import pyarrow
 
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.read.matlab import read_matlab
+from mcesid.logs.read.opening import opened
 from mcesid.logs.read.parquet import ParquetDataset, ParquetSource, is_parquet, to_frame
+from mcesid.logs.read.spreadsheets import SHEET_DELIMITER, SPREADSHEET_ENGINES, sheet_as_text
 from mcesid.logs.read.text import parse_cells, read_text, require_aligned
 from mcesid.logs.read.text_layout import SPACES, find_layout
+from mcesid.logs.read.typed_files import TYPED_READERS
 from mcesid.spaces.labels import Label, fold_name
 
 Column = str | int
 """A column of a table, by its name or by its position from 0."""
 
-_OTHER_FORMATS = {".xls", ".xlsx", ".ods", ".npz", ".json", ".jsonl", ".zip", ".xz", ".zst"}
+UNREAD_SUFFIXES = {".npy", ".npz", ".pkl", ".pickle", ".h5", ".hdf5", ".rds", ".rda", ".rdata"}
+UNREAD_SUFFIXES |= {".db", ".sqlite", ".xlsb", ".numbers", ".zst", ".7z", ".tar", ".tgz"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class FileOptions:
     header: bool | None = None
     decimal: str | None = None
     encoding: str = "utf-8-sig"
+    sheet: str | None = None
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ class Table:
             )
         if matches:
             return matches[0]
-        position = _as_position(column)
+        position = as_position(column)
         if position is not None and -len(names) <= position < len(names):
             return position % len(names)
         raise InputError(
@@ -111,7 +116,7 @@ class Table:
         return replace(self, frame=frame, missing={0: self.missing_in(columns[0])})
 
 
-def _as_position(column: Column) -> int | None:
+def as_position(column: Column) -> int | None:
     if isinstance(column, Integral) or re.fullmatch(r"\d+", str(column)):
         return int(column)
     return None
@@ -126,17 +131,25 @@ def read_table(
     """`wanted` helps to find the header. A line may omit a last column that `may_be_empty`."""
     if is_parquet(path):
         return Table.from_frame(ParquetDataset.open(path).read())
-    suffix = Path(path).suffix.lower()  # type: ignore[arg-type]
-    if suffix == ".mat":
-        return Table(read_matlab(path, wanted))
-    if suffix in _OTHER_FORMATS:
-        raise InputError(
-            f"{path} is a {suffix} file. Save it as CSV or Parquet, or load it yourself and use "
-            "Logs.from_frame."
-        )
-    text = read_text(path, options.encoding)
+    assert isinstance(path, str | os.PathLike)
+    wanted_names = {fold_name(column) for column in wanted if as_position(column) is None}
+    with opened(path) as (stream, suffix):
+        if suffix in UNREAD_SUFFIXES:
+            raise InputError(
+                f"{path} is a {suffix} file. Save it as CSV or Parquet, or load it yourself and "
+                "use Logs.from_frame."
+            )
+        if suffix == ".mat":
+            return Table(read_matlab(stream, path, wanted))
+        if suffix in TYPED_READERS:
+            return Table.from_frame(TYPED_READERS[suffix](stream, options.encoding))
+        if suffix in SPREADSHEET_ENGINES:
+            text = sheet_as_text(stream, suffix, options.sheet, wanted_names, options.decimal)
+            options = replace(options, delimiter=SHEET_DELIMITER)
+        else:
+            text = read_text(stream, path, options.encoding)
     try:
-        return _parse_text(text, wanted, options, may_be_empty)
+        return _parse_text(text, wanted_names, options, may_be_empty)
     except (pd.errors.ParserError, csv.Error) as error:
         cause = str(error).strip().removeprefix("Error tokenizing data. C error: ")
         raise InputError(
@@ -146,9 +159,8 @@ def read_table(
 
 
 def _parse_text(
-    text: str, wanted: Sequence[Column], options: FileOptions, may_be_empty: Sequence[Column]
+    text: str, wanted_names: set[str], options: FileOptions, may_be_empty: Sequence[Column]
 ) -> Table:
-    wanted_names = {fold_name(column) for column in wanted if _as_position(column) is None}
     layout = find_layout(text, wanted_names, options.delimiter, options.header)
     frame = parse_cells(text, layout)
     # In a file with decimal commas, 1.000 is a thousand even in a column that has no comma.

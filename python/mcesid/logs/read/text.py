@@ -1,37 +1,26 @@
 """Delimited text files as frames of text, indexed by line number."""
 
-import bz2
-import gzip
 import io
 import re
-import zlib
-from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import pandas as pd
 
-from mcesid.base.errors import InputError, warn
+from mcesid.base.errors import InputError
+from mcesid.base.files import PathLike
 from mcesid.logs.read.text_layout import SPACES, TextLayout
-from mcesid.spaces.labels import fold_name
-
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
-_TITLES_OF_TOTALS = {"total", "totals", "grand total", "sum"}
 
 
-def read_text(path: Any, encoding: str) -> str:
+def read_text(stream: BinaryIO, path: PathLike, encoding: str) -> str:
     """Text mode turns every kind of line ending into a newline."""
-    opener = _OPENERS.get(Path(path).suffix.lower(), open)
     try:
-        with opener(path, "rt", encoding=encoding) as file:
+        with io.TextIOWrapper(stream, encoding) as file:
             return file.read()
     except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"{path} is not {encoding.removesuffix('-sig')} text ({error}). Save it as "
-            "UTF-8, or give its encoding, such as encoding='cp1252' or 'utf-16'."
+            f"{path} is not {encoding.removesuffix('-sig')} text ({error}). Save it so, or give "
+            "its encoding (--encoding), such as encoding='cp1252' or 'utf-16'."
         ) from None
-    except (OSError, ValueError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {path}: {cause}. Check the path and the file.") from error
 
 
 def parse_cells(text: str, layout: TextLayout) -> pd.DataFrame:
@@ -55,9 +44,7 @@ def parse_cells(text: str, layout: TextLayout) -> pd.DataFrame:
     if is_too_long.any():
         raise pd.errors.ParserError(f"line {is_too_long.idxmax()} has more than {width} cells")
     frame = frame.iloc[:, :width].set_axis(layout.header or range(width), axis=1)
-    if layout.header:
-        frame = _without_repeated_header(frame, layout.header)
-    return _without_totals(frame)
+    return _without_repeated_header(frame, layout.header) if layout.header else frame
 
 
 def _data_lines(text: str, layout: TextLayout) -> str:
@@ -77,16 +64,6 @@ def _without_repeated_header(frame: pd.DataFrame, header: list[str]) -> pd.DataF
     if len(matches) < 2:
         return frame
     return frame[~pd.concat(matches, axis=1).all(axis=1)]
-
-
-def _without_totals(frame: pd.DataFrame) -> pd.DataFrame:
-    if len(frame) < 3:
-        return frame
-    title = frame.iloc[-1, 0]
-    if fold_name(title) not in _TITLES_OF_TOTALS or (frame.iloc[:-1, 0] == title).any():
-        return frame
-    warn(f"Line {frame.index[-1]} begins with {title!r}, and is left out as a row of totals.")
-    return frame.iloc[:-1]
 
 
 def require_aligned(frame: pd.DataFrame, text: str, may_omit_last: bool) -> None:

@@ -30,7 +30,7 @@ from mcesid.logs.transitions import Transitions
 from mcesid.optimise.report import Report, Solution
 from mcesid.spaces.labels import Label
 from mcesid.specs.policies import PolicyLike
-from mcesid.specs.tables import beside_logs, by_state
+from mcesid.specs.tables import as_table_file, by_state, table_encoding
 from mcesid.tabular.argument_types import FeaturesLike, SupportLike, TerminalLike
 from mcesid.tabular.dynamics.markov import MarkovDynamics
 from mcesid.tabular.endings import EndingModel
@@ -134,7 +134,8 @@ def fit(
     if is_automatic and context.support.is_full:
         warn_of_a_thin_grid(transitions)
     attributes, target = (
-        beside_logs(stated, transitions.reading) for stated in (attributes, target)
+        as_table_file(stated, table_encoding(transitions.reading))
+        for stated in (attributes, target)
     )
     similarity = _similarity(attributes, context, is_automatic, has_base=base is not None)
     weighting = _weighting(training, target)
