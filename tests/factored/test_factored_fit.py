@@ -197,8 +197,11 @@ def test_a_saved_model_answers_alike(rng, tmp_path):
         loss = other.log_loss(other.read_logs(tmp_path / "logs.csv"))
         assert loss == model.log_loss(logs_of(frame))
         assert loss == pytest.approx(model.report.log_loss, rel=SUMMATION_ORDER)
-        simulations = (source.simulate("logged", horizon=4).to_frame() for source in (model, other))
-        pd.testing.assert_frame_equal(*simulations)
+        pd.testing.assert_frame_equal(other.effects(), model.effects())
+        question = {"horizon": 4, "reward": lambda wear: wear, "logs": logs_of(frame)}
+        assert (
+            other.what_if("logged", **question).value == model.what_if("logged", **question).value
+        )
 
 
 def test_a_fit_that_is_cut_short_says_so(rng, monkeypatch):

@@ -15,6 +15,8 @@ from helpers import STANDARD_ERRORS, seed_from
 from mcesid import InputError, factored
 from mcesid.cli.main import main
 
+SUMMATION_ORDER = 1e-14
+
 READING = "--episode unit --step month --observation wear mode --action work --covariates load age"
 
 
@@ -84,9 +86,8 @@ def test_the_commands_do_what_the_functions_do(rng, tmp_path, monkeypatch, capsy
     fitted = run(f"fit logs.csv {READING} {flags} -o model.mcesid")
     logs = logs_of(frame, covariates=["load", "age"])
     model = factored.fit(logs, 0, [("wear", "work")], {"mode": ["wear"]}, {("wear", "load"): 1})
-    assert (
-        fitted["log_loss"] == run("score model.mcesid logs.csv")["log_loss"] == model.log_loss(logs)
-    )
+    assert run("score model.mcesid logs.csv")["log_loss"] == model.log_loss(logs)
+    assert fitted["log_loss"] == pytest.approx(model.log_loss(logs), rel=SUMMATION_ORDER)
 
     question = "--policy service --baseline logged --reward cost.csv --horizon 3 --logs logs.csv"
     question += " --given load=1,1,-1 --initial wear=2 --episodes 500"
@@ -113,7 +114,7 @@ def test_the_commands_do_what_the_functions_do(rng, tmp_path, monkeypatch, capsy
     assert run("score model.mcesid sampled.csv")["transitions"] == 200
     assert len(run("diagnose model.mcesid logs.csv")["table"]) == 5
     assert len(run(f"cross-validate logs.csv {READING} --folds 2")["methods"]) == 3
-    assert "to_discrete" in run("plan model.mcesid --reward cost.csv", 2)
+    assert "to_discrete" in run("plan --minimise model.mcesid --reward cost.csv", 2)
     assert "(--bootstrap) applies only" in run(f"what-if model.mcesid {question} --bootstrap 9", 2)
     assert "(--penalty) applies only" in run(f"fit logs.csv {READING} --penalty 1", 2)
     assert "(--history) applies only" in run(f"fit logs.csv {READING} --history 1 --gaussian", 2)

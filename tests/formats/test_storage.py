@@ -13,7 +13,7 @@ import pytest
 import mcesid
 from fixtures.make import answers
 from helpers import FIXTURES, random_logs, run_python
-from mcesid import InputError, McesidWarning
+from mcesid import InputError
 
 SAME = 1e-10
 
@@ -100,6 +100,9 @@ def test_a_failed_save_leaves_the_old_file_whole(model, path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+FORECAST_FIGURES = slice(29, 32)
+
+
 def opened(saved):
     return mcesid.load(saved) if saved.suffix == ".mcesid" else pickle.loads(saved.read_bytes())
 
@@ -114,7 +117,11 @@ def test_a_model_of_every_kind_and_format_version_still_opens(saved, tmp_path):
     for twin in (model, mcesid.load(tmp_path / "again"), pickle.loads(pickle.dumps(model))):
         found = answers(twin)
         assert found["labels"] == expected["labels"]
-        np.testing.assert_allclose(found["figures"], expected["figures"], atol=SAME, rtol=0)
+        is_kept = np.ones(len(found["figures"]), dtype=bool)
+        if twin is not model and saved.stem == "v2-factored":
+            is_kept[FORECAST_FIGURES] = False  # a new file has a law in place of the logged starts
+        errors = np.subtract(found["figures"], expected["figures"])
+        np.testing.assert_allclose(errors[is_kept], 0, atol=SAME)
         assert twin.summary() == model.summary()
 
 
@@ -129,8 +136,7 @@ def test_an_old_pickle_opens_before_the_package_is_imported(kind):
 def test_a_migrated_model_can_be_refitted_for_an_interval():
     model = mcesid.load(FIXTURES / "v1-dense.mcesid")
     logs = model.simulate("logged", horizon=3, episodes=400)
-    with pytest.warns(McesidWarning, match="not the logs"):
-        forecast = model.what_if("logged", horizon=3, reward=[0, 1, 2, 3], logs=logs, bootstrap=20)
+    forecast = model.what_if("logged", horizon=3, reward=[0, 1, 2, 3], logs=logs, bootstrap=20)
     assert forecast.interval[0] < forecast.interval[1]
 
 

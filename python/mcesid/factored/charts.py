@@ -9,7 +9,7 @@ from mcesid.base.arrays import ratio
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.evaluation.charts import ModelCharts, Predictions, probability_map
-from mcesid.factored.effects import effects, effects_table, probabilities_at, responses
+from mcesid.factored.effects import effects, effects_table, summary_of
 from mcesid.factored.evaluation.diagnosis import CodedLogs
 from mcesid.factored.evaluation.forecast import FactoredForecast, level_scale
 from mcesid.factored.inputs import Input
@@ -52,14 +52,11 @@ class FactoredCharts(ModelCharts):
     def _effect_plot(self, variable: int, cause: Input, bits: float) -> Plot:
         variables = self._data.schema.variables
         target, source = variables[variable], variables[cause.variable]
-        means = {
-            code: probabilities.mean(axis=0)
-            for code, _, probabilities in responses(self._data, variable, cause, self._team)
-            if code < source.levels
-        }
+        response = summary_of(self._data, variable, self._team).responses[cause]
+        has_value = response.codes < source.levels
         scale, places = level_scale(source, cause.name(variables))
-        x = places[list(means)]
-        probabilities = np.reshape(list(means.values()), (-1, target.levels))
+        x = places[response.codes[has_value]]
+        probabilities = response.probabilities[has_value]
         style: Any = "marked" if source.axis.is_ordered else "points"
         name = self._data.schema.target(variable).name(variables)
         if target.is_numeric:
@@ -106,12 +103,8 @@ class FactoredCharts(ModelCharts):
 
     def _transition_plot(self, variable: int) -> Plot:
         data, column = self._data, self._data.schema.variables[variable]
-        origins = data.examples[variable][
-            data.factors[variable].design.base_inputs.index(Input(variable))
-        ]
-        sums = np.zeros((column.levels, column.levels))
-        np.add.at(sums, origins, probabilities_at(data, variable, {}, self._team))
-        matrix = ratio(sums, sums.sum(axis=1, keepdims=True), np.nan)
+        shares = np.asarray(summary_of(data, variable, self._team).transitions)
+        matrix = np.where(shares.any(axis=1, keepdims=True), shares, np.nan)
         return Plot(
             [probability_map(matrix[np.ix_(column.display_order, column.display_order)].T)],
             Scale(column.name, column.display_axis.text, column.levels),

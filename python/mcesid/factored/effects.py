@@ -1,17 +1,18 @@
 """How much each input matters to each column, and what it does, on a sample of the logged steps."""
 
-from collections.abc import Iterator
+import math
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import rel_entr
 
-from mcesid.base.arrays import Floats
+from mcesid.base.arrays import Floats, Ints, ratio
 from mcesid.base.kernels import core
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.factor import Design
 from mcesid.factored.inputs import Input
-from mcesid.factored.model_data import FactoredData
+from mcesid.factored.model_data import FactoredData, FactorSummary, InputResponse
 from mcesid.factored.variables import Codes
 
 _MAX_GRID_POINTS = 32  # values of an input at which its response is evaluated
@@ -23,7 +24,7 @@ class InputEffect(NamedTuple):
     bits: float
 
 
-def probabilities_at(
+def _probabilities_at(
     data: FactoredData, variable: int, overrides: dict[Input, Codes], team: "core.Team"
 ) -> Floats:
     """[examples, levels], with some of the logged inputs replaced."""
@@ -34,50 +35,58 @@ def probabilities_at(
     return factor.probabilities(batch.read, len(batch), team)
 
 
-def responses(
-    data: FactoredData, variable: int, input_: Input, team: "core.Team"
-) -> Iterator[tuple[int, float, Floats]]:
-    """The individual conditional expectations of a variable, as one input varies.
-
-    Yields:
-        A logged code of the input, its share of the logs, and every example's probabilities at it.
-    """
-    input_index = data.factors[variable].design.base_inputs.index(input_)
-    logged = data.examples[variable][input_index]
+def _grid_of(logged: Codes) -> tuple[Ints, Floats]:
+    """The codes at which an input's response is evaluated, and their shares of the logs."""
     codes, counts = np.unique(logged, return_counts=True)
     # Neighbours on a long scale are pooled, and the commonest of them stands for all.
     groups = np.arange(len(codes))
     if len(codes) > _MAX_GRID_POINTS:
         groups = (counts.cumsum() - counts) * _MAX_GRID_POINTS // counts.sum()
-    for group in np.unique(groups):
-        in_group = groups == group
-        code = int(codes[in_group][counts[in_group].argmax()])
-        share = counts[in_group].sum() / len(logged)
-        overrides = {input_: np.full_like(logged, code)}
-        yield code, share, probabilities_at(data, variable, overrides, team)
+    members = [groups == group for group in np.unique(groups)]
+    grid = [codes[is_member][counts[is_member].argmax()] for is_member in members]
+    shares = [counts[is_member].sum() / len(logged) for is_member in members]
+    return np.array(grid, dtype=np.int64), np.array(shares)
+
+
+def _summarised(data: FactoredData, variable: int, team: "core.Team") -> FactorSummary:
+    predicted = _probabilities_at(data, variable, {}, team)
+    if not len(predicted):
+        return FactorSummary({}, None)
+    inputs = data.factors[variable].design.base_inputs
+    examples = dict(zip(inputs, data.examples[variable], strict=True))
+    responses = {}
+    for input_, logged in examples.items():
+        grid, shares = _grid_of(logged)
+        averaged, means = np.zeros_like(predicted), []
+        for code, share in zip(grid, shares, strict=True):
+            overrides = {input_: np.full_like(logged, code)}
+            probabilities = _probabilities_at(data, variable, overrides, team)
+            averaged += share * probabilities
+            means.append(probabilities.mean(axis=0))
+        bits = float(rel_entr(predicted, averaged).sum(axis=1).mean()) / math.log(2)
+        responses[input_] = InputResponse(max(bits, 0.0), grid, np.array(means))
+    if Input(variable) not in examples:
+        return FactorSummary(responses, None)
+    sums = np.zeros((predicted.shape[1],) * 2)
+    np.add.at(sums, examples[Input(variable)], predicted)
+    return FactorSummary(responses, ratio(sums, sums.sum(axis=1, keepdims=True)))
+
+
+def summary_of(data: FactoredData, variable: int, team: "core.Team") -> FactorSummary:
+    if variable not in data.summaries:
+        data.summaries[variable] = _summarised(data, variable, team)
+    return data.summaries[variable]
 
 
 def _effects_on(data: FactoredData, variable: int, team: "core.Team") -> list[InputEffect]:
     """The largest first."""
-    predicted = probabilities_at(data, variable, {}, team)
-    if not len(predicted):
-        return []
-    input_effects = []
-    for input_ in data.factors[variable].design.base_inputs:
-        averaged = sum(
-            share * probabilities
-            for _, share, probabilities in responses(data, variable, input_, team)
-        )
-        bits = float((predicted * np.log2(predicted / averaged)).sum(axis=1).mean())
-        input_effects.append(InputEffect(variable, input_, max(bits, 0.0)))
-    return sorted(input_effects, key=lambda effect: -effect.bits)
+    responses = summary_of(data, variable, team).responses
+    found = [InputEffect(variable, input_, response.bits) for input_, response in responses.items()]
+    return sorted(found, key=lambda effect: -effect.bits)
 
 
 def effects(data: FactoredData, team: "core.Team") -> list[InputEffect]:
-    """The relative entropy from each prediction to the one with an input averaged out.
-
-    Effects on the actions come last.
-    """
+    """Those on the actions come last."""
     variables = data.schema.variables
     actions_last = sorted(data.factors, key=lambda index: variables[index].role == "action")
     return [effect for variable in actions_last for effect in _effects_on(data, variable, team)]

@@ -60,10 +60,6 @@ def _set_covariates(population: Population, batch: CodedBatch) -> None:
         batch.set(variable, given[variable], "given")
         for message in schema.variables[variable].extrapolation_warnings(given[variable]):
             warn(message)
-    columns = [schema.variables[variable] for variable in read]
-    moving = [column.name for column in columns if column.drift != 0]
-    if moving:
-        warn(f"The covariate {listing(moving)} changes in the logs, and is held at one value here.")
 
 
 def _every_row(population: Population) -> CodedBatch:
@@ -116,7 +112,6 @@ class _Enumerator:
         """One with memory has no table, so the logged shares stand in for it."""
         factors, visits = self._data.factors_of("action"), self._visits
         if history_of(factors):
-            warn("The logging policy has memory, so its average in each state stands for it.")
             overall = visits.sum(axis=0) / visits.sum()
             return (visits + overall) / (visits.sum(axis=1, keepdims=True) + 1)
         log_probabilities = np.zeros(len(self._rows))
@@ -169,9 +164,9 @@ class _Enumerator:
         survival = ratio(arrivals[..., 0], arrivals.sum(axis=2), 1.0)
         explained = (squares - arrivals[..., 0] * survival).sum()
         if explained > _EXPLAINED_SHARE * (arrivals[..., 0] * (1 - survival)).sum() + 1e-9:
-            warn(
-                "The probability of ending on arrival depends on the state that was left. A "
-                "DiscreteModel cannot hold that, so it has the average over the logged states."
+            raise InputError(
+                "The probability of ending on arrival depends on the state that was left, which a "
+                'DiscreteModel cannot hold. Use what_if, or fit with family="discrete".'
             )
         return matrix, rewards, arrivals
 

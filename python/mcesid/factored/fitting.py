@@ -4,14 +4,12 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from mcesid.base.arrays import Floats, totals
 from mcesid.base.errors import warn
-from mcesid.base.executor import Executor
-from mcesid.base.kernels import core, make_team
+from mcesid.base.kernels import core
 from mcesid.base.progress import ProgressCallback
 from mcesid.factored.factor import Factor
 from mcesid.factored.factor_specs import FactorSpec
@@ -19,7 +17,7 @@ from mcesid.factored.model_data import MOST_ENUMERATED, FactoredData, Starts
 from mcesid.factored.panel import Panel, columns_for
 from mcesid.factored.schema import Schema
 from mcesid.factored.scoring import step_losses
-from mcesid.factored.search import Search
+from mcesid.factored.search import search_each
 from mcesid.factored.variables import Codes
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.imputation import imputation_notes
@@ -72,30 +70,6 @@ def _examples_of(panel: Panel, variable: int, factor: Factor) -> Codes:
     return codes.reshape(len(inputs), len(sample))  # there may be no inputs
 
 
-def _search_each(
-    panel: Panel, specs: Mapping[int, FactorSpec], team: "core.Team", on_progress: ProgressCallback
-) -> tuple[dict[int, Factor], dict[int, Solution]]:
-    """With a factor for every thread, they are fitted side by side. Otherwise each has them all."""
-    schema = panel.schema
-    is_parallel = 1 < team.threads <= len(schema.order)
-    search_team = make_team(1) if is_parallel else team
-    with Executor(team.threads if is_parallel else 1) as executor:
-        shared_progress = executor.thread_safe(on_progress)
-
-        def search(variable: int) -> tuple[Factor, Solution]:
-            steps = panel.steps_of(variable)
-            factor_progress = partial(shared_progress, schema.variables[variable].name)
-            return Search(steps, variable, specs[variable], search_team, factor_progress).run()
-
-        slowest_first = sorted(schema.order, key=lambda index: -schema.variables[index].levels)
-        results = dict(zip(slowest_first, executor.map(search, slowest_first), strict=True))
-    factors = {}
-    solutions = {}
-    for variable in schema.order:
-        factors[variable], solutions[variable] = results[variable]
-    return factors, solutions
-
-
 def _report_of(
     schema: Schema, factors: dict[int, Factor], solutions: dict[int, Solution], threads: int
 ) -> Report:
@@ -132,7 +106,7 @@ def fit_factors(
 ) -> FactoredData:
     start_time = time.perf_counter()
     panel = Panel(schema, logs)
-    factors, solutions = _search_each(panel, specs, team, on_progress)
+    factors, solutions = search_each(panel, specs, team, on_progress)
     report = _report_of(schema, factors, solutions, team.threads)
     if not report.converged:
         warn(f"The fit did not converge: {report.reason}.")
@@ -146,6 +120,7 @@ def fit_factors(
         schema=schema,
         factors=factors,
         examples=examples,
+        summaries={},
         starts=starts_in(panel),
         transitions=logs.transitions,
         longest_episode=logs.horizon,

@@ -35,6 +35,7 @@ from mcesid.factored.prediction import batch_of, next_probabilities
 from mcesid.factored.schema import schema_of
 from mcesid.factored.scoring import step_losses
 from mcesid.factored.simulation import Cohort, sampled_logs, spread_starts
+from mcesid.factored.start_law import StartLaw, fit_start_law
 from mcesid.factored.storage import read_factored, write_factored
 from mcesid.factored.summary import facts_of
 from mcesid.formats.common import Document
@@ -67,6 +68,7 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
     def __init__(self, data: FactoredData, logs: Logs | None = None) -> None:
         super().__init__(data, logs)
         self._coded_logs: WeakKeyDictionary[Logs, CodedLogs] = WeakKeyDictionary()
+        self._start_law: StartLaw | None = None  # fitted when the model is first saved
 
     def __repr__(self) -> str:
         sizes = [
@@ -146,7 +148,7 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         The result forecasts exactly, plans, and can be the `base` of `mcesid.fit`.
 
         Args:
-            given: One value for each covariate that the model reads.
+            given: One value for each covariate that the model reads, at which it is held.
             threads: How many to use; by default, one for each processor.
             progress: Whether to show a progress line; by default, on a terminal.
         """
@@ -264,11 +266,16 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         return self._data.schema.combinations(self._data.schema.with_role("action")) > 1
 
     def _document(self) -> tuple[Document, list[str]]:
-        return write_factored(self._data), []
+        if self._start_law is None:
+            self._start_law = fit_start_law(self._data.schema, self._data.starts, make_team())
+        return write_factored(self._data, self._start_law), []
 
     @classmethod
     def _from_document(cls, document: Document) -> Self:
-        return cls(read_factored(document))
+        data, start_law = read_factored(document)
+        model = cls(data)
+        model._start_law = start_law
+        return model
 
     def _exercise(self) -> None:
         population = Population.of(self._data, Scenario(horizon=2))

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from mcesid.base.arrays import Floats
+from mcesid.base.arrays import Floats, Ints
 from mcesid.factored.factor import Factor
 from mcesid.factored.inputs import Input
 from mcesid.factored.schema import Schema
@@ -16,13 +16,29 @@ MOST_ENUMERATED = 50_000_000  # transitions
 
 @dataclass(frozen=True, eq=False)
 class Starts:
-    """The first row of each logged episode."""
+    """The first row of each logged episode, or rows that are drawn from the law of those."""
 
     codes: dict[int, Codes]  # of the observations and the covariates
     readings: dict[int, Floats]  # of the numbers that no factor draws
     outcomes: Codes  # of an episode that ended where it began; otherwise 0
     weights: Floats
     are_known: bool
+    are_drawn: bool = False
+
+
+class InputResponse(NamedTuple):
+    """A variable's partial dependence on one input."""
+
+    bits: float  # the relative entropy from each prediction to the one with the input averaged out
+    codes: Ints  # of the input
+    probabilities: Floats  # [codes, levels]: the mean prediction if every step had that code
+
+
+class FactorSummary(NamedTuple):
+    """What a factor predicts, on average over the logged steps."""
+
+    responses: dict[Input, InputResponse]
+    transitions: Floats | None  # [levels, next levels], if it reads its own; 0 for an unseen level
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +46,7 @@ class FactoredData:
     schema: Schema
     factors: dict[int, Factor]  # by variable, in the order of the chain rule
     examples: dict[int, Codes]  # [inputs, rows]: a sample of what each factor read in the logs
+    summaries: dict[int, FactorSummary]  # from a file, or else made from the examples on first use
     starts: Starts
     transitions: float
     longest_episode: int | None  # in steps

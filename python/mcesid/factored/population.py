@@ -76,7 +76,11 @@ class Population:
     schedules: dict[int, list[Any]]  # of covariates, with a value a step
 
     @classmethod
-    def of(cls, data: FactoredData, scenario: Scenario) -> "Population":
+    def of(
+        cls, data: FactoredData, scenario: Scenario, logged: Starts | None = None
+    ) -> "Population":
+        """`logged` has the first rows of the logs, if those are at hand."""
+        starts = logged if logged is not None and logged.are_known else data.starts
         steps = scenario.default_for(data.longest_episode, data.schema.final_step)
         if scenario.horizon is not None:
             steps = whole_number(scenario.horizon, "horizon", 0, _LONGEST_HORIZON)
@@ -87,7 +91,7 @@ class Population:
             variable: value for variable, value in values.items() if isinstance(value, list)
         }
         first_values = values | {variable: value[0] for variable, value in schedules.items()}
-        return cls(data, data.starts, steps, first_values, schedules)
+        return cls(data, starts, steps, first_values, schedules)
 
     def first_batch(self, starts: Ints) -> CodedBatch:
         batch = CodedBatch(

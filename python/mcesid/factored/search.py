@@ -4,19 +4,22 @@ Each round refits and prunes the active set, scores the candidates, and adds the
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
 from mcesid.base.arrays import Ints
-from mcesid.base.kernels import core
+from mcesid.base.executor import Executor
+from mcesid.base.kernels import core, make_team
+from mcesid.base.progress import ProgressCallback
 from mcesid.factored.active_set import ActiveSet
 from mcesid.factored.bases import BLOCKS, ExpansionCache, monotone_expansion, outcome_basis
 from mcesid.factored.candidate_scores import CandidateScores, SignificantTerm
 from mcesid.factored.factor import Factor, FactorTerm
 from mcesid.factored.factor_specs import FactorSpec
 from mcesid.factored.inputs import Input
-from mcesid.factored.panel import PanelSteps
+from mcesid.factored.panel import Panel, PanelSteps
 from mcesid.optimise.report import Solution
 
 WEAK_PENALTY = 4.0  # a standard deviation of a half in the logit
@@ -232,3 +235,27 @@ class Search:
             state.price = candidate.price
             evidence_by_variables[variables] = candidate.evidence
         return sum(evidence_by_variables.values())
+
+
+def search_each(
+    panel: Panel, specs: Mapping[int, FactorSpec], team: "core.Team", on_progress: ProgressCallback
+) -> tuple[dict[int, Factor], dict[int, Solution]]:
+    """With a factor for every thread, they are fitted side by side. Otherwise each has them all."""
+    schema = panel.schema
+    is_parallel = 1 < team.threads <= len(schema.order)
+    search_team = make_team(1) if is_parallel else team
+    with Executor(team.threads if is_parallel else 1) as executor:
+        shared_progress = executor.thread_safe(on_progress)
+
+        def search(variable: int) -> tuple[Factor, Solution]:
+            steps = panel.steps_of(variable)
+            factor_progress = partial(shared_progress, schema.variables[variable].name)
+            return Search(steps, variable, specs[variable], search_team, factor_progress).run()
+
+        slowest_first = sorted(schema.order, key=lambda index: -schema.variables[index].levels)
+        results = dict(zip(slowest_first, executor.map(search, slowest_first), strict=True))
+    factors = {}
+    solutions = {}
+    for variable in schema.order:
+        factors[variable], solutions[variable] = results[variable]
+    return factors, solutions

@@ -8,11 +8,14 @@ import math
 import numpy as np
 
 from mcesid.base.checks import one_of, whole_number
+from mcesid.base.kernels import make_team
 from mcesid.factored.bases import BasisExpansion, InputBasis, OutcomeBasis
+from mcesid.factored.effects import summary_of
 from mcesid.factored.factor import Design, Factor, FactorTerm
 from mcesid.factored.inputs import NEXT, Input
-from mcesid.factored.model_data import FactoredData, Starts
+from mcesid.factored.model_data import FactoredData, FactorSummary, InputResponse, Starts
 from mcesid.factored.schema import Schema
+from mcesid.factored.start_law import ChainSchema, StartColumn, StartLaw, link_variable
 from mcesid.factored.variables import Variable
 from mcesid.formats.common import (
     Document,
@@ -91,10 +94,7 @@ def _read_expansion(document: Document) -> BasisExpansion:
     return BasisExpansion(input_, cell_of_code, bases)
 
 
-def _write_factor(
-    data: FactoredData, variable: int, index_of: dict[BasisExpansion, int]
-) -> Document:
-    factor = data.factors[variable]
+def _write_factor(variable: int, factor: Factor, index_of: dict[BasisExpansion, int]) -> Document:
     outcome = factor.design.outcome
     terms = []
     for term in factor.design.terms:
@@ -108,8 +108,17 @@ def _write_factor(
         "terms": terms,
         "theta": factor.theta,
         "penalties": finite_part(factor.penalties),  # 0 stands for infinity
-        "examples": data.examples[variable],
-        "parents": optional(sorted, data.parents.get(variable)),
+    }
+
+
+def _write_factors(factors: dict[int, Factor]) -> Document:
+    index_of: dict[BasisExpansion, int] = {}
+    for factor in factors.values():
+        for expansion in factor.design.expansions:
+            index_of.setdefault(expansion, len(index_of))
+    return {
+        "views": list(map(_write_expansion, index_of)),
+        "factors": [_write_factor(*entry, index_of) for entry in factors.items()],
     }
 
 
@@ -137,49 +146,100 @@ def _read_factor(document: Document, schema: Schema, expansions: list[BasisExpan
     return Factor(design, theta, np.where(penalties > 0, penalties, np.inf))
 
 
-def _write_starts(starts: Starts) -> Document:
+def _read_factors(document: Document, schema: Schema) -> dict[int, Factor]:
+    expansions = list(map(_read_expansion, document["views"]))
+    entries = document["factors"]
+    if [entry["variable"] for entry in entries] != schema.order:
+        raise ValueError("the factors do not match the variables")
+    return {entry["variable"]: _read_factor(entry, schema, expansions) for entry in entries}
+
+
+def _write_summary(summary: FactorSummary) -> Document:
+    responses = summary.responses.values()
     return {
-        "codes": list(starts.codes.items()),
-        "readings": list(starts.readings.items()),
-        "outcomes": starts.outcomes,
-        "weights": starts.weights,
-        "known": starts.are_known,
+        "bits": [response.bits for response in responses],
+        "codes": [response.codes.tolist() for response in responses],
+        "probabilities": [response.probabilities for response in responses],
+        "transitions": summary.transitions,
     }
 
 
-def _read_starts(document: Document, schema: Schema) -> Starts:
+def _read_summary(document: Document, design: Design) -> FactorSummary:
+    levels = design.outcome.levels
+    responses = {}
+    for index, bits in enumerate(document["bits"]):
+        codes = np.array(document["codes"][index], dtype=np.int64)
+        probabilities = array_in(document["probabilities"], index, (len(codes), levels))
+        responses[design.base_inputs[index]] = InputResponse(float(bits), codes, probabilities)
+    return FactorSummary(responses, array_if_in(document, "transitions", (levels, levels)))
+
+
+def _write_start_law(law: StartLaw) -> Document:
+    columns = [
+        {
+            "variable": column.variable,
+            "centres": column.centres.tolist(),
+            "half_widths": column.half_widths,
+            "decimals": column.decimals,
+            "counts": link.counts,
+            "ordered": link.axis.is_ordered,
+        }
+        for column, link in zip(law.columns, law.chain.variables, strict=True)
+    ]
+    facts = {"columns": columns, "episodes": law.episodes, "known": law.are_known}
+    return facts | _write_factors(law.factors)
+
+
+def _read_start_law(document: Document) -> StartLaw:
+    columns = []
+    links: list[Variable] = []
+    for entry in document["columns"]:
+        centres = np.array(entry["centres"], dtype=np.float64)
+        half_widths = array_if_in(entry, "half_widths", centres.shape)
+        columns.append(StartColumn(entry["variable"], centres, half_widths, entry["decimals"]))
+        counts = array_in(entry, "counts", centres.shape)
+        links.append(link_variable(len(links), counts, bool(entry["ordered"])))
+    chain = ChainSchema.of(links)
+    factors = _read_factors(document, chain)
+    return StartLaw(columns, chain, factors, float(document["episodes"]), bool(document["known"]))
+
+
+def _read_logged_starts(document: Document) -> Starts:
+    """Version 2 held every episode's first row."""
     weights = array_in(document, "weights", (None,))
-    codes = dict(document["codes"])
-    readings = dict(document["readings"])
+    codes, readings = dict(document["codes"]), dict(document["readings"])
+    outcomes = array_in(document, "outcomes", weights.shape, np.uint16)
+    return Starts(codes, readings, outcomes, weights, bool(document["known"]))
+
+
+def _require_valid(starts: Starts, schema: Schema) -> None:
+    shape = starts.weights.shape
     for index in schema.with_role("observation", "covariate"):
         variable = schema.variables[index]
         # Only a covariate may be empty, which is coded as one past its levels.
         max_code = variable.levels if variable.role == "covariate" else variable.levels - 1
-        if array_in(codes, index, weights.shape, np.uint16).max() > max_code:
+        if array_in(starts.codes, index, shape, np.uint16).max() > max_code:
             raise ValueError("a start has an unknown level")
-    if any(numbers.shape != weights.shape for numbers in readings.values()):
+    if any(numbers.shape != shape for numbers in starts.readings.values()):
         raise ValueError("the starts' readings have the wrong shape")
-    outcomes = array_in(document, "outcomes", weights.shape, np.uint16)
-    if outcomes.max() > len(schema.outcomes or [None]):
+    if starts.outcomes.max() > len(schema.outcomes or [None]):
         raise ValueError("a start has an unknown outcome")
-    return Starts(codes, readings, outcomes, weights, bool(document["known"]))
 
 
-def write_factored(data: FactoredData) -> Document:
-    schema = data.schema
-    index_of: dict[BasisExpansion, int] = {}
-    for factor in data.factors.values():
-        for expansion in factor.design.expansions:
-            index_of.setdefault(expansion, len(index_of))
+def write_factored(data: FactoredData, start_law: StartLaw) -> Document:
+    schema, team = data.schema, make_team()
+    factors = _write_factors(data.factors)
+    for variable, entry in zip(data.factors, factors["factors"], strict=True):
+        entry["summary"] = _write_summary(summary_of(data, variable, team))
+        entry["parents"] = optional(sorted, data.parents.get(variable))
     return {
         "variables": list(map(_write_variable, schema.variables)),
         "outcomes": schema.outcomes,
         "ending": schema.action_ending,
         "arrival": schema.arrival_ending,
         "reward": schema.reward,
-        "views": list(map(_write_expansion, index_of)),
-        "factors": [_write_factor(data, variable, index_of) for variable in data.factors],
-        "starts": _write_starts(data.starts),
+        **factors,
+        "start_law": _write_start_law(start_law),
         "transitions": data.transitions,
         "longest_episode": data.longest_episode,
         "final_step": schema.final_step,
@@ -206,28 +266,32 @@ def _read_schema(document: Document) -> Schema:
     )
 
 
-def read_factored(document: Document) -> FactoredData:
+def read_factored(document: Document) -> tuple[FactoredData, StartLaw | None]:
     schema = _read_schema(document)
-    expansions = list(map(_read_expansion, document["views"]))
-    factor_documents = {entry["variable"]: entry for entry in document["factors"]}
-    if list(factor_documents) != schema.order:
-        raise ValueError("the factors do not match the variables")
-    factors = {}
-    examples = {}
-    parents = {}
-    for variable, entry in factor_documents.items():
-        factors[variable] = _read_factor(entry, schema, expansions)
-        input_count = len(factors[variable].design.base_inputs)
-        examples[variable] = array_in(entry, "examples", (input_count, None), np.uint16)
+    factors = _read_factors(document, schema)
+    examples, summaries, parents = {}, {}, {}
+    for (variable, factor), entry in zip(factors.items(), document["factors"], strict=True):
+        if "summary" in entry:
+            summaries[variable] = _read_summary(entry["summary"], factor.design)
+        else:  # version 2
+            shape = len(factor.design.base_inputs), None
+            examples[variable] = array_in(entry, "examples", shape, np.uint16)
         if entry["parents"] is not None:
             parents[variable] = frozenset(entry["parents"])
+    start_law = optional(_read_start_law, document.get("start_law"))
+    if start_law is None:
+        starts = _read_logged_starts(document["starts"])
+    else:
+        starts = start_law.starts(schema, make_team(1))
+    _require_valid(starts, schema)
     state_count = schema.combinations(schema.with_role("observation"))
     action_count = schema.combinations(schema.with_role("action"))
-    return FactoredData(
+    data = FactoredData(
         schema=schema,
         factors=factors,
         examples=examples,
-        starts=_read_starts(document["starts"], schema),
+        summaries=summaries,
+        starts=starts,
         transitions=float(document["transitions"]),
         longest_episode=read_steps(document, "longest_episode"),
         report=read_report(document["report"]),
@@ -235,3 +299,4 @@ def read_factored(document: Document) -> FactoredData:
         parents=parents,
         visits=array_if_in(document, "visits", (state_count, action_count)),
     )
+    return data, start_law

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mcesid.base.arrays import AnyArray, Floats, Ints, ratio, totals
+from mcesid.base.arrays import AnyArray, Floats, Ints, totals
 from mcesid.base.errors import InputError, listing
+from mcesid.factored.binning import quantile_axis
 from mcesid.logs.columns import TypedColumn
 from mcesid.spaces.bins import bins_of, midpoints
 from mcesid.spaces.labels import Label, plain
@@ -194,40 +195,6 @@ def _is_long_numeric(axis: Axis) -> bool:
     return axis.is_ordered and len(axis) > _MAX_ORDERED_LEVELS and axis.values.dtype.kind in "iuf"
 
 
-def _bin_of_each(values: Floats, mass: Floats, max_bins: int) -> Ints:
-    """For distinct values in ascending order, each with its weight in the logs.
-
-    The spacing is a third by weight. It is a third by distinct value, so that a common one does not
-    swallow the bins, and a third by size, so that a long tail is not lumped together.
-    """
-    if len(values) <= max_bins:
-        return np.arange(len(values))
-    ranks = (mass.cumsum() - mass / 2) / mass.sum()
-    ranks += (np.arange(len(values)) + 0.5) / len(values)
-    ranks += (values - values[0]) / (values[-1] - values[0])
-    ranks /= 3
-    _, bins = np.unique((ranks * max_bins).astype(int), return_inverse=True)
-    return bins
-
-
-def _quantile_axis(numbers: Floats, weights: Floats, max_bins: int) -> Axis:
-    """Bins of about equal weight, each labelled by its mean. The outer edges are the extremes."""
-    values, value_indices = np.unique(numbers, return_inverse=True)
-    if not len(values):
-        return Axis([0.0], is_ordered=True, edges=np.zeros(2), bin_labels="values")
-    mass = totals(value_indices, weights, len(values))
-    bins = _bin_of_each(values, mass, max_bins)
-    firsts = np.flatnonzero(np.diff(bins, prepend=-1))
-    lasts = np.append(firsts[1:], len(values)) - 1
-    lows = values[firsts]
-    highs = values[lasts]
-    means = ratio(totals(bins, mass * values, 0), totals(bins, mass, 0)).clip(lows, highs)
-    # Between adjacent floats, the midpoint may round to the lower, which must stay in its bin.
-    inner_edges = np.maximum(highs[:-1] / 2 + lows[1:] / 2, np.nextafter(highs[:-1], np.inf))
-    edges = np.concatenate([values[:1], inner_edges, values[-1:]])
-    return Axis(means.tolist(), is_ordered=True, edges=edges, bin_labels="values")
-
-
 def _labelled_axis(column: TypedColumn, axis: Axis) -> tuple[Axis, Ints]:
     """The model's axis for a column that keeps its labels, and its levels in the logs' order."""
     if len(axis) > _MAX_LABELS:
@@ -264,9 +231,15 @@ def _drift(column: TypedColumn, role: str, move_rows: Ints) -> float | None:
 
 def variable_of(column: TypedColumn, role: str, weights: Floats, move_rows: Ints) -> Variable:
     """`weights` has one number a row, and `move_rows` lists the rows that another follows."""
+    drift = _drift(column, role, move_rows)
     if column.axis is None or _is_long_numeric(column.axis):
         is_present = column.is_present
-        axis = _quantile_axis(_numbers_in(column)[is_present], weights[is_present], _MAX_BINS[role])
+        numbers = _numbers_in(column)[is_present]
+        novelty = weights.copy()
+        if role == "covariate" or drift == 0:
+            is_repeated = column.values[move_rows] == column.values[move_rows + 1]
+            novelty[move_rows[is_repeated] + 1] = 0
+        axis = quantile_axis(numbers, weights[is_present], novelty[is_present], _MAX_BINS[role])
         display_order = np.arange(len(axis))
         is_binned_by_user = False
     else:
@@ -280,7 +253,7 @@ def variable_of(column: TypedColumn, role: str, weights: Floats, move_rows: Ints
         axis=axis,
         counts=np.ones(levels),
         display_order=display_order,
-        drift=_drift(column, role, move_rows),
+        drift=drift,
         is_binned_by_user=is_binned_by_user,
     )
     code_counts = totals(uncounted.recode(column), weights, levels + 1)

@@ -43,8 +43,8 @@ def optional(convert: Callable[..., T], value: Any, *arguments: Any) -> T | None
 
 
 def array_in(
-    document: Mapping[Any, Any],
-    key: str | int,
+    document: Mapping[Any, Any] | Sequence[Any],
+    key: Any,
     shape: tuple[int | None, ...],
     dtype: type = np.float64,
 ) -> AnyArray:

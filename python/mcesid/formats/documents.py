@@ -10,7 +10,7 @@ from mcesid.formats.archive import read_archive, write_archive
 from mcesid.formats.common import Document
 
 FORMAT_NAME = "mcesid-model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Optional fields that change a model's answers. A document lists those it has under "requires".
 _UNDERSTOOD = frozenset({"affinity"})
 

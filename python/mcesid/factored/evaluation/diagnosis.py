@@ -50,6 +50,7 @@ class CodedLogs:
         logs.require_transitions()
         self._data = data
         self.panel = Panel(data.schema, logs)
+        self.starts = starts_in(self.panel)
         self._findings: list[Finding] | None = None
         for variable, column in columns_for(data.schema, logs).items():
             if column.axis is None:
@@ -132,7 +133,7 @@ class CodedLogs:
             logged[name] = by_level[panel.codes[variable][logs.departures]]
         means = logged_means(logged, logs.step)
 
-        population = Population(self._data, starts_in(panel), int(means.step.max()) + 1, {}, {})
+        population = Population(self._data, self.starts, int(means.step.max()) + 1, {}, {})
         rng = np.random.default_rng(0)
         starts = spread_starts(population.starts.weights, _EPISODES, rng)
         practice = Policy.of(FactoredColumns.of(schema), LOGGED)

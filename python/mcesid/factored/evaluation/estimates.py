@@ -107,9 +107,10 @@ class _Simulation:
     """Every policy of a question, run on the same cohorts."""
 
     def __init__(
-        self, data: FactoredData, question: Question, on_progress: ProgressCallback
+        self, population: Population, question: Question, on_progress: ProgressCallback
     ) -> None:
-        self.population = Population.of(data, question.scenario)
+        data = population.data
+        self.population = population
         self.warnings = self.population.check()
         self._inflation = 1.0
         columns, steps = FactoredColumns.of(data.schema), self.population.steps
@@ -183,6 +184,8 @@ class _Simulation:
         for weights in self._contrasts:
             variance = _ReturnVariance.of([weights @ returns for returns in cohorts], len(starts))
             simulated.append(variance.of_the_mean)
+            if self.population.starts.are_drawn:
+                simulated[-1] += variance.between_starts / len(starts)
             if self.influence is None:
                 logged.append(variance.of_an_episode * self._mean_length / self._data.transitions)
             else:
@@ -205,7 +208,8 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         logs: CodedLogs | None,
         on_progress: ProgressCallback,
     ) -> None:
-        simulation = _Simulation(data, question, on_progress)
+        population = Population.of(data, question.scenario, None if logs is None else logs.starts)
+        simulation = _Simulation(population, question, on_progress)
         super().__init__(question, simulation.population.steps)
         episodes = question.episodes
         if episodes is not None:
