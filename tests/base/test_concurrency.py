@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_info
 
 import mcesid
 from helpers import ring_logs
+from mcesid.base.errors import holding_warnings
 from mcesid.base.progress import working
 
 
@@ -17,7 +18,9 @@ def fitted(seed):
     """Large enough that the kernels use both threads."""
     logs = ring_logs(3000, 100, np.random.default_rng(seed))
     model = mcesid.fit(logs, penalty=1.0, lookahead=2, tolerance=0.1, threads=2)
-    return model.theta.tobytes(), model.simulate("logged", seed=seed, threads=2).to_frame().to_csv()
+    with holding_warnings():  # of thin evidence
+        simulated = model.simulate("logged", seed=seed, threads=2)
+    return model.theta.tobytes(), simulated.to_frame().to_csv()
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import mcesid
 from conftest import cases
 from helpers import STANDARD_ERRORS
 from linear import OFFSET, A, B, logs_of, run
-from mcesid import InfeasibleError, InputError, McesidWarning, gaussian
+from mcesid import InfeasibleError, InputError, gaussian
 
 BITS = 1e-4
 FINITE_DIFFERENCE = 1e-4
@@ -107,5 +107,6 @@ def test_from_logs_says_what_it_leaves_out_and_when_episodes_are_too_few(rng):
     logs = logs_of(run(rng, 205))
     with pytest.raises(InputError, match="too few"):
         gaussian.MaxEntProblem.from_logs(logs, epsilon=0.0)
-    with pytest.warns(McesidWarning, match="5 transitions do not fill"):
-        assert gaussian.MaxEntProblem.from_logs(logs, horizon=10).solve().report.converged
+    report = gaussian.MaxEntProblem.from_logs(logs, horizon=10).solve().report
+    assert report.converged
+    assert "5 transitions do not fill" in " ".join(report.notes)

@@ -72,9 +72,9 @@ def test_a_large_space_is_drawn_in_blocks(rng):
     figure.savefig(io.BytesIO())
     image = figure.axes[0].images[0].get_array()
     block = len(model.states) // len(image)  # each is drawn from its first state
-    expected = [
-        model.predict(first, 0).reshape(-1, block).sum(axis=1) for first in model.states[::block]
-    ]
+    with pytest.warns(mcesid.McesidWarning, match="never show"):
+        rows = model.predict(list(model.states[::block]), 0)
+    expected = rows.reshape(len(rows), -1, block).sum(axis=2)
     np.testing.assert_allclose(image.T, np.clip(expected, image.min(), None), atol=ROUNDING)
     assert np.nansum(plots.evidence(model).axes[0].images[0].get_array()) == pytest.approx(
         logs.n_transitions

@@ -79,8 +79,10 @@ def test_what_an_interval_needs_is_named(rng):
     model = mcesid.fit(logs)
     with pytest.raises(InputError, match="needs the logs"):
         pickle.loads(pickle.dumps(model)).what_if("logged", **question)
-    with pytest.warns(McesidWarning, match="not the logs"):
-        model.what_if("logged", horizon=2, logs=logs.split()[0], **question)
+    others = {"horizon": 2, "reward": np.arange(5), "logs": logs.split()[0]}
+    lower, upper = model.what_if("logged", **question | others | {"bootstrap": 2}).interval
+    plain = model.what_if("logged", **question | others | {"bootstrap": 0}).interval
+    assert lower <= plain[0] < plain[1] <= upper
     known = mcesid.DiscreteModel.from_matrix(model.transition_matrix())
     with pytest.raises(InputError, match=r"from mcesid\.fit"):
         known.what_if(model.logging_policy, logs=logs, **question)

@@ -56,10 +56,11 @@ def test_long_episodes_become_windows():
     assert "windows" in problem.notes[0]
 
 
-def test_steps_that_cannot_be_used_are_counted_in_a_warning():
+def test_steps_that_cannot_be_used_are_counted_in_a_note():
     logs = Logs.from_arrays([[0, 0, 1, 1, 1]], [[0] * 4])
-    with pytest.warns(McesidWarning, match="2 transitions after step 2"):
-        MaxEntProblem.from_logs(logs, ARRIVES_AT_1, horizon=2, logging_policy=np.ones((4, 2, 1)))
+    varying = np.ones((4, 2, 1))
+    problem = MaxEntProblem.from_logs(logs, ARRIVES_AT_1, horizon=2, logging_policy=varying)
+    assert "2 transitions after step 2" in problem.notes[0]
     with pytest.raises(InputError, match="cut off by step 4"):
         MaxEntProblem.from_logs(logs, ARRIVES_AT_1, horizon=9)
 

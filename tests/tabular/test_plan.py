@@ -182,9 +182,10 @@ def test_the_commands_on_bins_and_text_that_looks_like_a_formula(
     commands = [
         "fit logs.csv --episode e --observation x k --action do --reward r --bins x=3 --penalty "
         "1 -o m",
-        "plan m --logs logs.csv --horizon 5 -o rule.csv",
+        "plan m --logs logs.csv --horizon 5 --maximise -o rule.csv",
         "diagnose m logs.csv",
-        "report m --logs logs.csv --horizon 5 --policy wait --baseline logged --plan -o page.html",
+        "report m --logs logs.csv --horizon 5 --policy wait --baseline logged --plan --maximise "
+        "-o page.html",
         "what-if m --policy rule.csv --horizon 5 --logs logs.csv --json",
     ]
     assert [main(command.split()) for command in commands] == [0] * 5

@@ -34,7 +34,7 @@ from mcesid.specs.policies import PolicyLike
 from mcesid.specs.question import SIMULATION_STEPS, PlanQuestion, Question, Scenario
 from mcesid.specs.rewards import RewardLike, sign_of
 from mcesid.specs.starts import StartLike
-from mcesid.specs.tables import beside_logs
+from mcesid.specs.tables import as_table_file, table_encoding
 
 _MOST_REPLICATES = 100_000
 _MOST_CAUTION = 1e6
@@ -210,7 +210,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         return logs
 
     def _stated(self, value: Any) -> Any:
-        return beside_logs(value, self._data.reading)
+        return as_table_file(value, table_encoding(self._data.reading))
 
     def _sign_of(self, minimise: bool | None, reward: object, logs: Logs | None = None) -> int:
         """-1 for a cost."""
@@ -360,8 +360,8 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
                 (past_observations, past_actions) as for `predict`. The policy chooses the
                 present action.
             logs: Logs to check the forecast against, in place of those that the model remembers.
-            bootstrap: Discrete. A number of refits to resampled episodes. The wider interval is
-                given.
+            bootstrap: Discrete. A number of refits to resampled episodes. The interval is widened
+                to hold the middle 95% of their values.
             client: Discrete. A Dask client or a `concurrent.futures` executor to run the refits on.
             given: Factored. Values that replace those of some covariates in every start, or a value
                 for each step. One that rises steadily in the logs, as age does, goes on rising.

@@ -7,7 +7,7 @@ import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import whole_number
-from mcesid.base.errors import InputError, warn
+from mcesid.base.errors import InputError
 from mcesid.gaussian.logging_policies import given_policies, importance_weights, regress_policy
 from mcesid.gaussian.policy import LinearPolicy, checked_policy
 from mcesid.gaussian.signals import Channels, Signals
@@ -114,7 +114,6 @@ def _whole_windows(episodes: Episodes, steps: int) -> tuple[Episodes, list[str]]
     if not left_out:
         return windows, []
     note = f"{left_out:,} transitions do not fill a window of {steps:,} steps, and are left out."
-    warn(f"{note} Choose a horizon that divides the episodes, or use gaussian.fit.")
     return windows, [note]
 
 

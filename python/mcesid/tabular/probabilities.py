@@ -32,7 +32,8 @@ def _positions(space: Space, labels: Any) -> Ints:
     if isinstance(labels, Mapping):
         labels = tuple(labels.get(name) for name in column_names(space))
         return np.array(space.index(labels if len(labels) > 1 else labels[0]))
-    is_several = isinstance(labels, list | np.ndarray | pd.Series | range) and np.ndim(labels) > 0
+    is_several = isinstance(labels, list | pd.Series | range)
+    is_several |= isinstance(labels, np.ndarray) and labels.ndim > 0
     if is_several and (space.width == 1 or space.find(tuple(labels)) < 0):
         return space.indices(labels)
     return np.array(space.index(tuple(labels) if is_several else labels))

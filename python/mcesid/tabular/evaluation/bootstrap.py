@@ -21,7 +21,6 @@ from mcesid.tabular.fitting.refitting import Refitter, has_many_starts, settings
 from mcesid.tabular.policy_tables import TargetPolicy
 
 _REPLICATES_A_TASK = 10
-_ENOUGH_REPLICATES = 20
 # The last step is taken, and leaves about a tenth of its length. That hardly moves a quantile.
 _REPLICATE_TOLERANCE = 1.0
 
@@ -65,16 +64,8 @@ def bootstrap_intervals(
     on_progress: ProgressCallback,
 ) -> list[Interval]:
     """One for each of the question's contrasts."""
-    settings, logged = settings_of(counts.data)
+    settings, _ = settings_of(counts.data)
     count = question.bootstrap
-    if not np.allclose(counts.visit_table, logged.visits):
-        warn(
-            "These are not the logs that the model was fitted to, so the interval need not "
-            "lie around its value. Give those logs."
-        )
-    if count < _ENOUGH_REPLICATES:
-        warn(f"{count} replicates are too few for a 95% interval. Use 200 or more.")
-
     is_local = question.client is None
     workers = concurrent_fits(settings.features, make_team(question.threads)) if is_local else 1
     threads = 1 if workers > 1 else question.threads

@@ -224,4 +224,6 @@ class DiscreteEstimates(Estimates[ForwardPass]):
         resampled = bootstrap_intervals(
             self.question, logs.counts, self._objective, self._targets, on_progress
         )
-        return [max(pair, key=np.ptp) for pair in zip(intervals, resampled, strict=True)]
+        # So the interval holds, however few the replicates are and whichever logs they are from.
+        pairs = zip(intervals, resampled, strict=True)
+        return [(min(first[0], second[0]), max(first[1], second[1])) for first, second in pairs]

@@ -51,12 +51,10 @@ def windows_of(
     if not can_restart:
         windows = windows.take(windows.first_step == 0)
         if lost := round(transitions.count.sum() - windows.count.sum()):
-            note = (
+            notes.append(
                 f"{lost:,} transitions after step {horizon:,} or after a gap are left out, since "
                 "the policy or statistic depends on the time."
             )
-            notes.append(note)
-            warn(f"{note} Give a longer horizon to use more of them.")
     elif longer := int((transitions.lengths > horizon).sum()):
         notes.append(
             f"{longer:,} episodes longer than the horizon of {horizon:,} are cut into windows, "
