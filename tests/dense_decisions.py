@@ -25,8 +25,37 @@ def slopes(function, point):
     return found
 
 
-def interval(value_of, model, counts, other_variance):
-    """The value of (N + 2 M) / (n + 2), and the ends of its interval."""
+def anchor(law, counts, steps, starts, policy, reward, horizon, discount):
+    """For each logged step (s, a, s'), its part of the correction and its influence."""
+    visits = counts.sum(axis=2)
+    filled = 2 / (visits + 2)
+    digits = np.floor(np.log2(visits.sum(axis=1).clip(min=1)))
+    masses = [starts]
+    for step in range(horizon - 1):
+        taken = masses[-1][:, None] * policy[step % len(policy)]
+        masses.append(discount * np.einsum("sa,san->n", taken, law))
+    values = np.zeros(len(law))
+    corrections, influences = np.zeros((2, len(steps)))
+    for step in reversed(range(horizon)):
+        taken = masses[step][:, None] * policy[step % len(policy)] * law.any(axis=2)
+        worth = (law * (reward + discount * values)).sum(axis=2)
+        for index, (state, action, reached) in enumerate(steps):
+            error = (
+                reward[state, action, reached] + discount * values[reached] - worth[state, action]
+            )
+            kin = digits == digits[state], action
+            weight = taken[kin] @ filled[kin] / (10 + visits[kin] @ filled[kin])
+            corrections[index] += weight * error
+            influences[index] += filled[state, action] * (taken[state, action] / 2 + weight) * error
+        values = (policy[step % len(policy)] * worth).sum(axis=1)
+    return np.array([corrections, influences])
+
+
+def interval(value_of, model, counts, other_variance, anchored):
+    """The anchored value of (N + 2 M) / (n + 2), and the ends of its interval.
+
+    `anchored` gives a law's correction, and its variance between episodes.
+    """
     visits = counts.sum(axis=2, keepdims=True)
     law = (counts + 2 * model) / (visits + 2)
 
@@ -46,7 +75,9 @@ def interval(value_of, model, counts, other_variance):
     tilted /= tilted.sum(axis=2, keepdims=True).clip(min=1e-300)
     value = value_of(law)
     skew = 1.96**2 / 2 * (centred(tilted)[1] - variance) / (value_of(tilted) - value)
-    near = 1.96 * (variance + silent + other_variance(law)) ** 0.5
+    correction, between_episodes = anchored(law)
+    value += correction
+    near = 1.96 * max(variance + silent + other_variance(law), between_episodes) ** 0.5
     far = abs(skew) + np.hypot(near, skew)
     return (value, value - near, value + far) if skew > 0 else (value, value - far, value + near)
 

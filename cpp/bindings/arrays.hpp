@@ -135,5 +135,6 @@ void bind_linear_maps(py::module_& module);
 void bind_histories(py::module_& module);
 void bind_counting(py::module_& module);
 void bind_factored(py::module_& module);
+void bind_readings(py::module_& module);
 
 }  // namespace mcesid

@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "bindings/arrays.hpp"
-#include "planning/sweeps.hpp"
+#include "planning/surprises.hpp"
 
 namespace mcesid {
 namespace {
@@ -13,6 +13,10 @@ const Index* checked_starts(const Input<Index>& starts, Index rows, Index entrie
           "starts must rise from 0 to the number of entries");
   return first;
 }
+
+// The arrays of LoggedResults and of RowClasses, as Python gives them.
+using ResultArrays = std::tuple<Input<State>, Input<State>, Doubles, Doubles, Doubles>;
+using ClassArrays = std::tuple<Index, Input<State>, Doubles>;
 
 class BoundChain {
  public:
@@ -68,7 +72,7 @@ class BoundChain {
   py::tuple values(const py::array& policy, Index steps, double discount, const Doubles& paid,
                    const std::optional<Doubles>& by_step) {
     const auto [held, chosen] = to_policy(policy, steps);
-    const Schedule rewards = to_rewards(paid, steps);
+    const Schedule rewards = to_rewards(paid, steps, rows_);
     const double* mass = checked(by_step, {steps, states_}, "masses");
     Doubles result = output({steps + 1, states_}), slopes = output({mass ? rows_ : 0});
     double *values_out = result.mutable_data(), *slopes_out = slopes.mutable_data();
@@ -76,6 +80,54 @@ class BoundChain {
       follow_values(*chain_, step_policy, {steps, discount}, rewards, values_out, mass, slopes_out);
     });
     return py::make_tuple(result, slopes);
+  }
+
+  Doubles masses_by_class(const py::array& policy, const Doubles& by_step,
+                          const ClassArrays& class_arrays) {
+    const double* mass = checked(by_step, {kAny, states_}, "masses");
+    const Index steps = by_step.shape(0);
+    const auto [held, chosen] = to_policy(policy, steps);
+    const RowClasses classes = to_classes(class_arrays);
+    Doubles result = output({steps, 2, classes.count});
+    double* out = result.mutable_data();
+    run([&, &step_policy = chosen] {
+      class_masses(*chain_, step_policy, steps, mass, classes, out);
+    });
+    return result;
+  }
+
+  py::tuple errors_by_class(const py::array& policy, Index steps, double discount,
+                            const Doubles& paid, const ResultArrays& result_arrays,
+                            const ClassArrays& class_arrays) {
+    const auto [held, chosen] = to_policy(policy, steps);
+    const Schedule rewards = to_rewards(paid, steps, rows_);
+    const LoggedResults results = to_results(result_arrays, steps);
+    const RowClasses classes = to_classes(class_arrays);
+    Doubles values = output({steps + 1, states_}), errors = output({steps, classes.count});
+    double *values_out = values.mutable_data(), *errors_out = errors.mutable_data();
+    run([&, &step_policy = chosen] {
+      class_errors(*chain_, step_policy, {steps, discount}, rewards, results, classes, values_out,
+                   errors_out);
+    });
+    return py::make_tuple(values, errors);
+  }
+
+  Doubles influences(const py::array& policy, Index steps, double discount, const Doubles& paid,
+                     const ResultArrays& result_arrays, const ClassArrays& class_arrays,
+                     const Doubles& by_step, double own_weight, const Doubles& class_weights) {
+    const auto [held, chosen] = to_policy(policy, steps);
+    const Schedule rewards = to_rewards(paid, steps, rows_);
+    const LoggedResults results = to_results(result_arrays, steps);
+    const RowClasses classes = to_classes(class_arrays);
+    const double* mass = checked(by_step, {steps, states_}, "masses");
+    const double* weights = checked(class_weights, {steps, classes.count}, "class_weights");
+    Doubles values = output({steps + 1, states_}), result = output({results.size});
+    double *values_out = values.mutable_data(), *out = result.mutable_data();
+    run([&, &step_policy = chosen] {
+      result_influences(*chain_, step_policy, {steps, discount}, rewards, results, classes, mass,
+                        own_weight, weights, values_out, out);
+    });
+    return result;
   }
 
   py::tuple plan(Index steps, double discount, const Doubles& paid, const Doubles& on_arrival,
@@ -122,11 +174,33 @@ class BoundChain {
     return {probabilities, {{data, probabilities.shape(0) == 1 ? 0 : rows_}, nullptr}};
   }
 
-  Schedule to_rewards(const Doubles& paid, Index steps) const {
-    const double* data = checked(paid, {kAny, rows_}, "paid");
+  static Schedule to_rewards(const Doubles& paid, Index steps, Index width) {
+    const double* data = checked(paid, {kAny, width}, "paid");
     require(paid.shape(0) == 1 || paid.shape(0) == steps,
             "paid must have one row, or one for each step");
-    return {data, paid.shape(0) == 1 ? 0 : rows_};
+    return {data, paid.shape(0) == 1 ? 0 : width};
+  }
+
+  LoggedResults to_results(const ResultArrays& arrays, Index steps) const {
+    const auto& [rows, next_states, continuations, counts, amounts] = arrays;
+    const Index size = rows.size();
+    require_below(rows, rows_, "no such row");
+    const State* next = checked(next_states, {size}, "next_states");
+    require(std::all_of(next, next + size, [&](State state) { return state < states_; }),
+            "no such state");
+    return {size,
+            checked(rows, {size}, "rows"),
+            next,
+            checked(continuations, {size}, "continuations"),
+            checked(counts, {size}, "counts"),
+            to_rewards(amounts, steps, size)};
+  }
+
+  RowClasses to_classes(const ClassArrays& arrays) const {
+    const auto& [count, of_row, model_shares] = arrays;
+    require_below(of_row, count, "no such class");
+    return {count, checked(of_row, {rows_}, "classes"),
+            checked(model_shares, {rows_}, "model_shares")};
   }
 
   // The chain's working arrays serve one caller at a time.
@@ -175,6 +249,9 @@ void bind_planning(py::module_& module) {
       .def("expect", &BoundChain::expect)
       .def("masses", &BoundChain::masses)
       .def("values", &BoundChain::values)
+      .def("class_masses", &BoundChain::masses_by_class)
+      .def("class_errors", &BoundChain::errors_by_class)
+      .def("influences", &BoundChain::influences)
       .def("plan", &BoundChain::plan);
   module.def("sampled_products", bound_sampled_products);
 }

@@ -8,19 +8,6 @@ namespace {
 // The worst case is a maximum over temperatures, tried at these powers of two times the range.
 constexpr int kColdestPower = -7, kWarmestPower = 4;
 
-// Calls task(state, row, probability) for every action of the states.
-template <typename Task>
-void for_each_choice(const Operator& layout, const StepPolicy& policy, Index step, Range states,
-                     const Task& task) {
-  const Index actions = layout.actions();
-  const double* probabilities = policy.choices ? nullptr : policy.probabilities.at(step);
-  for (Index state = states.begin; state < states.end; ++state) {
-    const Index chosen = policy.choices ? policy.choices[step * layout.states() + state] : 0;
-    for (Index action = 0, row = state * actions; action < actions; ++action, ++row)
-      task(state, row, probabilities ? probabilities[row] : static_cast<double>(action == chosen));
-  }
-}
-
 class Backup {
  public:
   Backup(Chain& chain, const PlanRequest& request)
@@ -143,7 +130,8 @@ void follow_masses(Chain& chain, const StepPolicy& policy, Horizon horizon, cons
 }
 
 void follow_values(Chain& chain, const StepPolicy& policy, Horizon horizon, Schedule paid,
-                   double* values, const double* masses, double* slopes) {
+                   double* values, const double* masses, double* slopes,
+                   const BackupObserver& observer) {
   const Operator& layout = chain.layout();
   const Index states = layout.states();
   Array futures = Array::Zero(2 * states), worth(layout.rows());
@@ -153,6 +141,7 @@ void follow_values(Chain& chain, const StepPolicy& policy, Horizon horizon, Sche
     double* now = values + step * states;
     futures.head(states) = horizon.discount * view(now + states, states);
     chain.expect(futures.data(), worth.data());
+    if (observer) observer(step, futures.data(), worth.data());
     const double* paid_now = paid.at(step);
     chain.team().share(states, layout.actions(), [&](Range state_range) {
       view(now, state_range).setZero();

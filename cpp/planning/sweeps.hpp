@@ -11,6 +11,19 @@ struct StepPolicy {
   const State* choices = nullptr;
 };
 
+// Calls task(state, row, probability) for every action of the states.
+template <typename Task>
+void for_each_choice(const Operator& layout, const StepPolicy& policy, Index step, Range states,
+                     const Task& task) {
+  const Index actions = layout.actions();
+  const double* probabilities = policy.choices ? nullptr : policy.probabilities.at(step);
+  for (Index state = states.begin; state < states.end; ++state) {
+    const Index chosen = policy.choices ? policy.choices[step * layout.states() + state] : 0;
+    for (Index action = 0, row = state * actions; action < actions; ++action, ++row)
+      task(state, row, probabilities ? probabilities[row] : static_cast<double>(action == chosen));
+  }
+}
+
 struct Horizon {
   Index steps;
   double discount;
@@ -20,10 +33,14 @@ struct Horizon {
 void follow_masses(Chain& chain, const StepPolicy& policy, Horizon horizon, const double* initial,
                    double* masses, double* visits);
 
+// Is shown each step's discounted V of the next step [states], and its mean from each row [rows].
+using BackupObserver = std::function<void(Index step, const double* futures, const double* worth)>;
+
 // values[t] is V at step t, up to the zeros of the last, where a row pays paid.at(t)[row].
 // With `masses`, slopes[row] is the value's derivative in the policy's probability of that row.
 void follow_values(Chain& chain, const StepPolicy& policy, Horizon horizon, Schedule paid,
-                   double* values, const double* masses, double* slopes);
+                   double* values, const double* masses, double* slopes,
+                   const BackupObserver& observer = {});
 
 struct PlanRequest {
   Horizon horizon;

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from mcesid._core_factored import *  # noqa: F403
 from mcesid.base.arrays import AnyArray, Floats, Ints
@@ -185,6 +186,36 @@ class Chain:
 
         `paid` is each row's reward, [1 or steps, rows].
         """
+
+    def class_masses(self, policy: AnyArray, masses: Floats, classes: tuple[Any, ...], /) -> Floats:
+        """[steps, 2, classes]: the occupancy that follows the model, and that of unlogged rows."""
+
+    def class_errors(
+        self,
+        policy: AnyArray,
+        steps: int,
+        discount: float,
+        paid: Floats,
+        results: tuple[Any, ...],
+        classes: tuple[Any, ...],
+        /,
+    ) -> tuple[Floats, Floats]:
+        """V, and the logged steps' temporal-difference errors summed as [steps, classes]."""
+
+    def influences(
+        self,
+        policy: AnyArray,
+        steps: int,
+        discount: float,
+        paid: Floats,
+        results: tuple[Any, ...],
+        classes: tuple[Any, ...],
+        masses: Floats,
+        own_weight: float,
+        class_weights: Floats,
+        /,
+    ) -> Floats:
+        """Each logged result's weighted errors, summed over the steps."""
 
     def plan(
         self,

@@ -100,7 +100,9 @@ def test_a_failed_save_leaves_the_old_file_whole(model, path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
-FORECAST_FIGURES = slice(29, 32)
+SIMULATED_FIGURES = slice(29, 32)
+CHECKED_FIGURES = slice(90, 93)
+ANCHORING = 1e-3  # the correction that the recorded value and interval lack
 
 
 def opened(saved):
@@ -117,11 +119,13 @@ def test_a_model_of_every_kind_and_format_version_still_opens(saved, tmp_path):
     for twin in (model, mcesid.load(tmp_path / "again"), pickle.loads(pickle.dumps(model))):
         found = answers(twin)
         assert found["labels"] == expected["labels"]
-        is_kept = np.ones(len(found["figures"]), dtype=bool)
+        tolerances = np.full(len(found["figures"]), SAME)
         if twin is not model and saved.stem == "v2-factored":
-            is_kept[FORECAST_FIGURES] = False  # a new file has a law in place of the logged starts
-        errors = np.subtract(found["figures"], expected["figures"])
-        np.testing.assert_allclose(errors[is_kept], 0, atol=SAME)
+            tolerances[SIMULATED_FIGURES] = np.inf  # a new file has a law in place of the starts
+        if saved.stem == "v2-counts":
+            tolerances[CHECKED_FIGURES] = ANCHORING
+        errors = np.abs(np.subtract(found["figures"], expected["figures"]))
+        np.testing.assert_array_less(errors, tolerances)
         assert twin.summary() == model.summary()
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.signal import lfilter
-from scipy.stats import binom, norm
+from scipy.stats import norm
 from statsmodels.api import OLS
 from statsmodels.tsa.api import VAR
 
@@ -17,8 +17,8 @@ from mcesid import InputError, McesidWarning, gaussian
 
 # The standard error of a 2.5% quantile of 1,000 draws, in standard deviations.
 QUANTILE_ERROR = np.sqrt(0.025 * 0.975 / 1000) / norm.pdf(1.96)
-LOGS = 80
-FEWEST_HITS = binom.ppf(norm.cdf(-STANDARD_ERRORS), LOGS, 0.94)
+LOGS = 300
+FEWEST_HITS = 0.9 * LOGS  # which a rate of 95% misses once in 10,000 times
 
 
 def test_the_covariance_is_statsmodels(rng):
@@ -79,7 +79,7 @@ def test_the_intervals_of_a_cost_cover_the_truth(rng):
         mean = lfilter([0, 1], [1, -0.7], np.full(steps + 1, push))
         return mean @ mean + 0.25 * np.cumsum(0.49 ** np.arange(steps)).sum()
 
-    for _ in range(LOGS // 2):
+    for _ in range(LOGS):
         u, noise = rng.normal(size=(2, 300))
         model = gaussian.fit(single(lfilter([0, 1], [1, -0.7], u + 0.5 * noise), u), lags=1)
         forecast = model.what_if(np.full(steps, 0.5), baseline=np.zeros(steps), initial=0)
@@ -87,7 +87,7 @@ def test_the_intervals_of_a_cost_cover_the_truth(rng):
         truth = np.array([cost(0.5), cost(0.5) - cost(0)])
         hits += (ends[:, 0] <= truth) & (truth <= ends[:, 1])
         assert (np.ptp(ends, axis=1) < 2 * truth).all()
-    assert hits.min() >= binom.ppf(norm.cdf(-STANDARD_ERRORS), LOGS // 2, 0.94)
+    assert hits.min() >= FEWEST_HITS
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import dense_decisions as dense
 import mcesid
@@ -16,7 +17,8 @@ from mcesid import DiscreteModel, Logs, McesidWarning
 from mcesid.base.kernels import make_team
 from mcesid.logs.logs import transitions_of
 from mcesid.tabular.evaluation.counts import CHECK_PRIOR, RewardEstimate, TransitionCounts
-from mcesid.tabular.evaluation.estimator import Objective, OffPolicyEstimator
+from mcesid.tabular.evaluation.estimator import OffPolicyEstimator
+from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.rewards import tabulate_reward
 from reference import random_policy
 
@@ -52,7 +54,7 @@ def live_matrix(model):
 def test_values_and_intervals_match_dense_algebra(
     rng, logs, layout, varies, is_pairwise, monkeypatch
 ):
-    monkeypatch.setattr("mcesid.tabular.evaluation.estimator._most_total", lambda *_: np.inf)
+    monkeypatch.setattr("mcesid.tabular.evaluation.objective._most_total", lambda *_: np.inf)
     counts = counts_of(logs)
     options = {}
     if layout != "structured":
@@ -74,12 +76,30 @@ def test_values_and_intervals_match_dense_algebra(
         baseline_values = dense.totals_of(law, logging_policy, reward, STEPS, DISCOUNT)
         return target_values - weight * baseline_values
 
-    def other_variance(law, weight):
-        values = firsts(law, weight)
+    def practice_slopes(law, weight):
         worth = dense.slopes(
             lambda baseline: starts @ firsts(law, weight, baseline), logging_policy
         )
-        worth -= (logging_policy * worth).sum(axis=2, keepdims=True)
+        return worth - (logging_policy * worth).sum(axis=2, keepdims=True)
+
+    def anchored(law, weight):
+        logged = transitions_of(logs)
+        steps = np.column_stack([logged.source, logged.action, logged.next])
+        of_policy, of_practice = (
+            dense.anchor(law, counts, steps, starts, table, reward, STEPS, DISCOUNT)
+            for table in (policy, logging_policy)
+        )
+        corrections, influences = of_policy - weight * of_practice
+        slopes = practice_slopes(law, weight)[0] / uses.sum(axis=1, keepdims=True)
+        influences += slopes[logged.source, logged.action]
+        sums = np.bincount(logged.segment, influences, logs.n_episodes)
+        sums += firsts(law, weight)[logged.first_state] / len(sums)
+        widening = (stats.t.ppf(0.975, len(sums) - 1) / 1.96) ** 2
+        return corrections.sum(), len(sums) * sums.var(ddof=1) * widening
+
+    def other_variance(law, weight):
+        values = firsts(law, weight)
+        worth = practice_slopes(law, weight)
         policy_variance = ((logging_policy * worth**2).sum(axis=2) / (uses.sum(axis=1) + 1)).sum()
         return starts @ (values - starts @ values) ** 2 / logs.n_episodes + policy_variance
 
@@ -93,6 +113,7 @@ def test_values_and_intervals_match_dense_algebra(
             live_matrix(model),
             counts,
             partial(other_variance, weight=weight),
+            partial(anchored, weight=weight),
         )
         assert_allclose(actual, expected, atol=ALGEBRA)
     unchecked = without_logs(model).what_if(policy, horizon=STEPS, reward=reward, discount=DISCOUNT)
@@ -116,7 +137,7 @@ def test_the_slope_in_each_transition_matches_finite_differences(rng, logs):
     law /= counts.sum(axis=2, keepdims=True) + CHECK_PRIOR
     entries = estimator.sample.posterior
     rows = estimator.sample.rows[entries.place]
-    slopes = estimator._gradients[0].in_posterior
+    slopes = estimator._derivatives[0][0].in_posterior
     for row, result, slope in zip(rows, entries.result, slopes, strict=True):
         step = np.zeros_like(law)
         step[(*divmod(row, 2), result % 4)] = 1e-5
@@ -287,7 +308,7 @@ def hard_case(name, rng):
 @pytest.mark.slow
 def test_hard_cases_are_covered_or_warned_of(rng, name):
     honest = 0
-    for _ in range(20):
+    for _ in range(100):
         system, logging_policy, policy, reward = hard_case(name, rng)
         logs = system.simulate(logging_policy, horizon=20, episodes=100, seed=seed_from(rng))
         forecast = mcesid.fit(logs, penalty=10.0, lookahead=0).what_if(
@@ -295,7 +316,7 @@ def test_hard_cases_are_covered_or_warned_of(rng, name):
         )
         true = system.what_if(policy, horizon=20, reward=reward).value
         honest += bool(forecast.warnings) or forecast.interval[0] <= true <= forecast.interval[1]
-    assert honest >= 15  # which a rate of 95% misses once in 3,000 times
+    assert honest >= 88  # which a rate of 95% misses once in 700 times
 
 
 def test_a_costly_state_that_was_never_reached_gets_the_rule_of_three(rng):

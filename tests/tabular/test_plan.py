@@ -78,7 +78,7 @@ def test_no_caution_is_dynamic_programming(rng, model, shape, ending):
     plan = model.plan(reward=reward, horizon=300, discount=0.9, caution=0)
     solved = model.to_quantecon(reward=reward, discount=0.9).solve()
     live = 6 - len(model.terminal)
-    assert plan.value == pytest.approx(model.initial @ solved.v[:6], abs=EXACT)
+    assert plan.value == pytest.approx(model._data.start(None) @ solved.v[:6], abs=EXACT)
     assert_allclose(
         model.what_if(plan.table, reward=reward, discount=0.9, horizon=300).value,
         plan.value,

@@ -12,6 +12,7 @@ from helpers import written
 from mcesid import InputError, Logs
 
 ALGEBRA = 1e-8
+TWENTY_GROUPS = 0.4  # of a width: two and a half standard errors, with 19 degrees of freedom
 STEPS = 6
 COLUMNS = {"episode": "patient", "step": "week", "observation": "stage", "action": "dose"}
 READINGS = {
@@ -61,12 +62,17 @@ def test_a_loaded_model_checks_plans_and_diagnoses_as_the_fitted_one(rng, tmp_pa
     twice = reloaded(reloaded(model, tmp_path), tmp_path)
     for twin in (twice, pickle.loads(pickle.dumps(model))):
         for question in ({}, {"reward": [0, 1, 5]}, {"initial": 2}):
-            assert figures(twin, **question) == pytest.approx(figures(model, **question), ALGEBRA)
+            value, *ends = figures(twin, **question)
+            own_value, *own_ends = figures(model, **question)
+            assert value == pytest.approx(own_value, ALGEBRA)
+            assert np.diff(ends)[::2] == pytest.approx(np.diff(own_ends)[::2], TWENTY_GROUPS)
         plan = twin.plan(horizon=STEPS, minimise=False)
         expected = model.plan(horizon=STEPS, minimise=False)
-        assert (plan.value, plan.lower_bound) == pytest.approx(
-            (expected.value, expected.lower_bound), ALGEBRA
+        assert (plan.value, plan.difference) == pytest.approx(
+            (expected.value, expected.difference), ALGEBRA
         )
+        margin = expected.difference - expected.lower_bound
+        assert plan.difference - plan.lower_bound == pytest.approx(margin, TWENTY_GROUPS)
         pd.testing.assert_frame_equal(plan.table, expected.table)
         pd.testing.assert_frame_equal(twin.diagnose().table, model.diagnose().table)
 

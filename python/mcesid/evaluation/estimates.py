@@ -5,8 +5,11 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+from scipy.special import stdtrit
+
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import holding_warnings, warn
+from mcesid.logs.groups import FEWEST_UNITS
 from mcesid.specs.question import Question
 
 NORMAL_95 = 1.96
@@ -23,6 +26,19 @@ Outlook = TypeVar("Outlook")
 def is_decisive(thin_visits: float, steps: float) -> bool:
     """Both are counted for one episode."""
     return thin_visits >= min(DECISIVE_VISITS, DECISIVE_SHARE * steps)
+
+
+def student_widening(units: int) -> float:
+    """The factor on a variance that is estimated from so many units, for Student's t."""
+    return float(stdtrit(units - 1, 0.975) / NORMAL_95) ** 2
+
+
+def variance_between(unit_sums: Floats) -> float:
+    """Of the total over independent units. It is 0 if they are too few to tell."""
+    units = len(unit_sums)
+    if units < FEWEST_UNITS:
+        return 0.0
+    return units * float(unit_sums.var(ddof=1)) * student_widening(units)
 
 
 class Estimates(ABC, Generic[Outlook]):

@@ -33,10 +33,10 @@ def _shuffled_by_content(logs: Segments, group_of_step: Ints, seed: int) -> Ints
         step_hashes = pd.util.hash_pandas_object(pd.DataFrame(columns), index=False)
         np.add.at(group_hashes, group_of_step[chunk], step_hashes.to_numpy())
     order = np.argsort(group_hashes, kind="stable")
-    # Left side by side, equal episodes would be dealt out evenly, and memorising would score well.
-    repeats = np.flatnonzero(np.diff(group_hashes[order]) == 0) + 1
-    order[repeats] = np.random.default_rng(seed).permutation(order[repeats])
-    return order
+    # Left side by side, equal episodes would all fall on one side of a split, or be dealt out so
+    # evenly that memorising would score well.
+    has_repeats = (np.diff(group_hashes[order]) == 0).any()
+    return np.random.default_rng(seed).permutation(order) if has_repeats else order
 
 
 def _thin(counts: Floats, shares: Floats, order: Ints, seed: int) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, segment_ids, spans, starts_of
 from mcesid.base.errors import InputError
+from mcesid.logs.groups import EpisodeGroups
 from mcesid.spaces.labels import Label
 
 ENDED = "ended"  # the outcome of an ending that the logs do not name
@@ -55,6 +56,7 @@ class Segments(ABC):
     # If the reward is a final outcome: the step that pays it, unless the episode ends sooner.
     final_step: int | None = None
     variance_inflation: float = 1.0  # for the empty cells that were filled in
+    groups: EpisodeGroups | None = None  # if the segments are counts over many episodes
 
     @abstractmethod
     def pieces(self, segments: Ints, offsets: Ints, lengths: Ints) -> Self:
@@ -99,6 +101,7 @@ class Segments(ABC):
             "episode": self.episode[segments],
             "logged_by": self.logged_by[segments],
             "weight": self.weight[segments],
+            "groups": self.groups and self.groups.take(segments),
         }
         return piece_fields, reaches_end
 

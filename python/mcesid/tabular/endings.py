@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Floats, Ints, draw
+from mcesid.base.arrays import Bools, Floats, Ints, draw, ratio, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError, listing
 from mcesid.base.pickling import Fields
@@ -34,6 +34,8 @@ class EndingModel(Fields):
     # [S, outcomes]: how an episode ends on arrival, if the logs name the ways.
     outcome_shares: Floats | None = None
     penalties: dict[str, float] = field(default_factory=dict)  # of by_action's feature blocks
+    # [S]: that an episode which begins in a state that is not terminal is over before any step.
+    at_start: Floats | None = None
 
     @classmethod
     def only_terminal(cls, spaces: Spaces) -> "EndingModel":
@@ -99,7 +101,7 @@ class EndingModel(Fields):
         else:
             terminal = np.flatnonzero(spaces.terminal)
             parts += zip(map(spaces.states.label, terminal), stopped[terminal], strict=True)
-            if (self.survival[:, ~spaces.terminal] < 1).any():
+            if self.at_start is not None or (self.survival[:, ~spaces.terminal] < 1).any():
                 parts.append((ENDED, stopped[~spaces.terminal].sum()))
         parts += zip(names, visits.ravel() @ self.by_row, strict=False)
         probabilities: dict[Label, float] = {}
@@ -114,6 +116,15 @@ def ending_codes(transitions: Transitions) -> Ints:
     is_ended = transitions.ends_by_action
     codes[transitions.starts[1:][is_ended] - 1] = 1 + transitions.outcome[is_ended]
     return codes
+
+
+def ending_at_start(transitions: Transitions, terminal: Bools) -> Floats:
+    """[S]: the share of the episodes that began in each state and ended there with no step."""
+    firsts = transitions.first_segments
+    states, weights = transitions.first_state[firsts], transitions.weight[firsts]
+    is_over = (transitions.terminated & (transitions.lengths == 0))[firsts] & ~terminal[states]
+    size = len(terminal)
+    return ratio(totals(states, weights * is_over, size), totals(states, weights, size))
 
 
 def with_outcomes(transitions: Transitions, outcomes: list[Label] | None) -> Transitions:

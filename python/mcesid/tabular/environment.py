@@ -34,9 +34,10 @@ class DiscreteEnvironment(ModelEnvironment[int]):
         self._initial = initial
 
     def _begin(self) -> bool:
-        self._state = int(self.np_random.choice(len(self._initial), p=self._initial))
-        self._memory = self._data.dynamics.first_memory(np.array([self._state]))
-        return bool(self._data.terminal[self._state])
+        states, is_over = self._data.draw_starts(self._initial, 1, self.np_random)
+        self._state = int(states[0])
+        self._memory = self._data.dynamics.first_memory(states)
+        return bool(is_over[0])
 
     def _take(self, action: int) -> tuple[float, bool, dict[str, Any]]:
         self._data.require_within_horizon(self._step + 1, "The episode")

@@ -33,6 +33,7 @@ _EXACT_SHARE_OF_VARIANCE = 1e-12
 class LoggedRewards:
     """The steps whose reward is known."""
 
+    segment: Ints
     row: Ints
     next: Ints  # -1 where there is no next state, or it was not logged
     ending: Ints  # 0 if the episode went on, and else one more than its outcome
@@ -56,6 +57,7 @@ class LoggedRewards:
         # Only the total scatter is kept, so it is shared by degrees of freedom.
         repeats = (count - 1).clip(min=0) * is_known
         steps = cls(
+            segment=np.append(transitions.segment, np.arange(len(last_rows))),
             row=np.append(transitions.row, last_rows),
             next=np.append(transitions.next, np.full_like(last_rows, -1)),
             ending=np.append(ending_codes(transitions), np.zeros_like(last_rows)),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Floats
+from mcesid.base.arrays import Bools, Floats, Ints, ratio
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
@@ -162,11 +162,31 @@ class DiscreteData(Spaces):
         return steps
 
     def start(self, initial: Any) -> Floats:
+        """[S]. By default it leaves out the episodes that are over before their first step."""
         if initial is not None:
             return as_start(self, initial)
         if self.logged is not None and not self.logged.is_start_known:
             raise InputError(UNKNOWN_START)
-        return self.initial
+        return self.live_part(self.initial)
+
+    def live_part(self, initial: Floats) -> Floats:
+        at_start = self.endings.at_start
+        return initial if at_start is None else initial * (1 - at_start)
+
+    def over_at_once(self, start: Floats) -> Floats:
+        """[S]: where the episodes that a start leaves out began and ended."""
+        ended = self.initial - self.live_part(self.initial)
+        return ratio(ended, ended.sum()) * max(1 - start.sum(), 0.0)
+
+    def draw_starts(
+        self, start: Floats, episodes: int, rng: np.random.Generator
+    ) -> tuple[Ints, Bools]:
+        """First states, and whether each episode is over before its first step."""
+        probabilities = np.append(start, self.over_at_once(start))
+        is_over, states = np.divmod(
+            rng.choice(len(probabilities), episodes, p=probabilities), len(start)
+        )
+        return states, (is_over > 0) | self.terminal[states]
 
     def target_policy(
         self, policy: Any, otherwise: Any, steps: int | None, name: str = "policy"

@@ -37,11 +37,11 @@ def simulate(
     )
     rng = np.random.default_rng(seed)
     observed = np.zeros((episodes, steps + 1), dtype=np.int64)
-    observed[:, 0] = rng.choice(len(data.states), episodes, p=rollout.initial)
+    observed[:, 0], is_over = data.draw_starts(rollout.initial, episodes, rng)
     taken = np.zeros((episodes, steps), dtype=np.int64)
     lengths = np.zeros(episodes, dtype=np.int64)
     last_codes = np.zeros(episodes, dtype=np.int64)  # of each episode's last step
-    live = np.flatnonzero(~data.terminal[observed[:, 0]])
+    live = np.flatnonzero(~is_over)
     memory = data.dynamics.first_memory(observed[live, 0])
     for step in range(steps):
         if len(live) == 0:

@@ -28,6 +28,7 @@ from mcesid.formats.common import (
     write_reading,
     write_report,
 )
+from mcesid.logs.groups import EpisodeGroups
 from mcesid.logs.segments import ENDED
 from mcesid.spaces.space import Space
 from mcesid.specs.reward_tables import SeparableReward
@@ -114,6 +115,7 @@ def _write_endings(endings: EndingModel) -> Document:
     return {
         "survival": endings.survival,
         "outcome_shares": endings.outcome_shares,
+        "ending_at_start": endings.at_start,
         "endings": by_action if endings.action_outcomes else None,
     }
 
@@ -129,7 +131,8 @@ def _read_endings(document: Document, shape: tuple[int, int, int]) -> EndingMode
     survival_rows = actions if len(document["survival"]) > 1 else 1
     survival = array_in(document, "survival", (survival_rows, states))
     outcome_shares = array_if_in(document, "outcome_shares", (states, outcomes))
-    return EndingModel(by_action, survival, outcome_shares, penalties)
+    at_start = array_if_in(document, "ending_at_start", (states,))
+    return EndingModel(by_action, survival, outcome_shares, penalties, at_start)
 
 
 def _write_logged(logged: LogSummary) -> Document:
@@ -226,6 +229,21 @@ def required_by(data: DiscreteData) -> list[str]:
     return ["affinity"] if data.settings and data.settings.similarity else []
 
 
+def _write_step_counts(counts: StepCounts) -> Document:
+    groups = counts.groups and {
+        "shares": write_matrix(counts.groups.shares),
+        "reward_excess": counts.groups.reward_excess,
+    }
+    return vars(counts) | {"groups": groups}
+
+
+def _read_groups(document: Document, segments: int) -> EpisodeGroups:
+    shares = read_matrix(document["shares"])
+    if shares.shape[0] != segments:
+        raise ValueError("the groups do not match the counts")
+    return EpisodeGroups(shares, array_in(document, "reward_excess", shares.shape[1:]))
+
+
 def _read_step_counts(document: Document, data: DiscreteData, policies: int) -> StepCounts:
     states, size = len(data.states), len(document["count"])
     limits = {
@@ -250,6 +268,7 @@ def _read_step_counts(document: Document, data: DiscreteData, policies: int) -> 
         reward_scatter=float(document["reward_scatter"]),
         starts=starts,
         variance_inflation=number_in(document.get("variance_inflation", 1), "inflation", 1),
+        groups=optional(_read_groups, document.get("groups"), size + np.count_nonzero(starts)),
     )
 
 
@@ -276,7 +295,7 @@ def _read_tests(document: Document) -> SavedTests:
 def _write_counts(logs: CountedLogs) -> Document:
     transitions = logs.counts.transitions
     return {
-        "parts": list(map(vars, logs.saved_parts)),
+        "parts": list(map(_write_step_counts, logs.saved_parts)),
         "starts": start_counts(transitions),
         "logged_by": transitions.logged_by_names,
         "diagnosis": optional(_write_tests, logs.tests_to_save(make_team())),

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import AnyArray, Bools, Floats, ratio
+from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, ratio
 from mcesid.base.errors import InputError
 from mcesid.logs.columns import all_present
 from mcesid.logs.episodes import Episodes
+from mcesid.logs.groups import GROUPS, EpisodeGroups, reward_excess
 from mcesid.logs.read.blanks import require_meant_blanks
 from mcesid.logs.read.builder import EpisodeBuilder
 from mcesid.logs.read.cells import read_names
@@ -22,10 +23,12 @@ from mcesid.logs.read.final_outcomes import with_counted_final_outcome
 from mcesid.logs.read.keywords import Keywords, as_list, unlisted
 from mcesid.logs.read.partition_counts import (
     FINAL_REWARD_MOMENTS,
+    GROUP,
     REWARD_MOMENTS,
     PartitionCounts,
     add_counts,
     compacted,
+    with_equal_rows_summed,
 )
 from mcesid.logs.read.partitions import Partitions, partitions_of
 from mcesid.logs.read.places import place_text
@@ -226,6 +229,15 @@ def _reward_moments(patterns: pd.DataFrame, roles: RowRoles, keywords: Keywords)
     return moments
 
 
+def _episode_groups(by_group: pd.DataFrame, patterns: Ints, size: int) -> EpisodeGroups:
+    groups = by_group[GROUP].to_numpy(np.int64)
+    excess = np.zeros(GROUPS)
+    if REWARD_MOMENTS[0] in by_group:
+        counts, sums = (by_group[name].to_numpy() for name in REWARD_MOMENTS[:2])
+        excess = reward_excess(patterns, groups, counts, sums, GROUPS)
+    return EpisodeGroups.of(patterns, groups, by_group["count"].to_numpy(), size, excess)
+
+
 def _build_episodes(
     counts: PartitionCounts,
     keywords: Keywords,
@@ -233,7 +245,9 @@ def _build_episodes(
     stated: Keywords,
     settled: set[str],
 ) -> Episodes:
-    patterns = counts.patterns
+    by_group = counts.patterns
+    patterns, pattern_of_row = with_equal_rows_summed(by_group.drop(columns=GROUP))
+    counts = replace(counts, patterns=patterns)
     size = len(patterns)
     precedes_gap = _precedes_gap(counts, keywords)
     table, table_keywords = _as_transitions(patterns, counter)
@@ -283,6 +297,7 @@ def _build_episodes(
         clock=clock,
         reading=reading,
         is_aggregated=True,
+        groups=_episode_groups(by_group, pattern_of_row, size).take(np.flatnonzero(is_kept)),
         longest_episode=counts.longest_episode,
         reward_scatter=reward_scatter,
     )

@@ -9,12 +9,14 @@ import pandas as pd
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, totals
 from mcesid.base.errors import InputError
 from mcesid.logs.columns import all_coded
+from mcesid.logs.groups import GROUPS
 from mcesid.logs.read.cells import Cells, has_ordered_categories, read_labels, read_names
 from mcesid.logs.read.endings import EndingCells, read_endings, require_outcomes_of_endings
 from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.partition_counts import (
     EXAMPLE_ROLES,
     FINAL_REWARD_MOMENTS,
+    GROUP,
     REWARD_MOMENTS,
     PartitionCounts,
     concatenate,
@@ -65,6 +67,7 @@ class _SortedBatch:
 
     table: Table
     episode: Ints
+    group: Ints  # of episodes, which is the same in every batch
     is_first: Bools
     steps: StepColumn | None
     carried: dict[str, AnyArray]  # further columns, sorted with the rows
@@ -196,18 +199,20 @@ class PartitionCounter:
             episode = episode_keys[0].codes
         else:
             _, episode = group_rows([key.codes for key in episode_keys])
+        group = _groups_of(episode_keys, len(episode))
         steps = self._read_steps(table)
         require_time_order(table, self.keywords, episode)
         if not _is_sorted(episode, steps):
             order = np.lexsort([episode] if steps is None else [steps.values, episode])
             table = self._table(table.frame.take(order))
             episode = episode[order]
+            group = group[order]
             steps = None if steps is None else steps.take(order)
             carried = {name: values[order] for name, values in carried.items()}
         if self.keywords.logged_by is not None:
             table = _fill_within_episodes(table, int(self.keywords.logged_by), episode)
         is_first = np.diff(episode, prepend=-1) != 0
-        return _SortedBatch(table, is_first.cumsum() - 1, is_first, steps, carried)
+        return _SortedBatch(table, is_first.cumsum() - 1, group, is_first, steps, carried)
 
     def _count(self, batch: _SortedBatch, is_counted: Bools) -> tuple[PartitionCounts, Bools]:
         """The counts of these rows, and whether each row's episode is known to terminate."""
@@ -240,6 +245,7 @@ class PartitionCounter:
             final_rewards = with_final_reward(rewards[rows], rewards[successors])
             sums |= _moments(REWARD_MOMENTS, rewards[rows], weights)
             sums |= _moments(FINAL_REWARD_MOMENTS, final_rewards, weights)
+        keys[GROUP] = _CodedColumn(batch.group, batch.group), rows
         patterns = self._group(table, keys, sums, rows)
         counts = PartitionCounts(
             patterns,
@@ -305,6 +311,16 @@ class PartitionCounter:
         for name, values in sums.items():
             grouped[name] = totals(group, values, 0)
         return pd.DataFrame(grouped)
+
+
+def _groups_of(episode_keys: list[Cells], rows: int) -> Ints:
+    """By a hash of each episode's name."""
+    hashes = np.zeros(rows, dtype=np.uint64)
+    for key in episode_keys:
+        names = Axis(key.labels).values
+        names = names.astype(np.float64) if names.dtype.kind in "iuf" else names.astype(str)
+        hashes += hashes + pd.util.hash_pandas_object(pd.Index(names)).to_numpy()[key.codes]
+    return (hashes % GROUPS).astype(np.int8)
 
 
 def _may_be_shared(episode_key: Cells, episode_bounds: AnyArray) -> Bools:

@@ -26,13 +26,14 @@ FINAL_REWARD_MOMENTS = "final reward count", "final reward sum", "final reward s
 _SUMMED_COLUMNS = "count", *REWARD_MOMENTS, *FINAL_REWARD_MOMENTS
 # The cells of these roles are kept from the first row of each pattern, for messages.
 EXAMPLE_ROLES = "episode", "step"
+GROUP = "group"  # the column for the group of episodes
 
 
 @dataclass(frozen=True)
 class PartitionCounts:
     """A role's columns are named by their number within it: "action 0", "action 1" and so on."""
 
-    patterns: pd.DataFrame  # a row a pattern
+    patterns: pd.DataFrame  # a row for each pattern in each group of episodes
     intervals: pd.DataFrame  # a row for each distinct interval between steps
     step_kinds: frozenset[StepKind]
     code_uses: frozenset[CodeUse]
@@ -58,12 +59,16 @@ def compacted(parts: list[PartitionCounts]) -> list[PartitionCounts]:
 
 
 def _sum_equal_rows(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    frame = concatenate(frames)
+    return with_equal_rows_summed(concatenate(frames))[0]
+
+
+def with_equal_rows_summed(frame: pd.DataFrame) -> tuple[pd.DataFrame, Ints]:
+    """Also gives the row that each was added to."""
     summed = [name for name in frame.columns if name in _SUMMED_COLUMNS]
     keys = [name for name in frame.columns.drop(summed) if not name.startswith(EXAMPLE_ROLES)]
     first_rows, group = group_rows([pd.factorize(frame[name])[0] for name in keys])
     sums = {name: totals(group, frame[name].to_numpy(), 0) for name in summed}
-    return frame.take(first_rows).assign(**sums).reset_index(drop=True)
+    return frame.take(first_rows).assign(**sums).reset_index(drop=True), group
 
 
 def group_rows(code_columns: Sequence[Ints]) -> tuple[Ints, Ints]:

@@ -15,7 +15,8 @@ from mcesid.evaluation.estimates import Interval
 from mcesid.logs.folds import resampled, resampling_units
 from mcesid.specs.question import Question
 from mcesid.tabular.evaluation.counts import TransitionCounts
-from mcesid.tabular.evaluation.estimator import Objective, OffPolicyEstimator
+from mcesid.tabular.evaluation.estimator import OffPolicyEstimator
+from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.fitting.likelihood import concurrent_fits
 from mcesid.tabular.fitting.refitting import Refitter, has_many_starts, settings_of
 from mcesid.tabular.policy_tables import TargetPolicy
@@ -40,7 +41,7 @@ class _Replicator:
         pieces, units = resampling_units(self.counts.transitions)
         objective = self.objective
         if objective.initial is None and not has_many_starts(pieces):
-            objective = replace(objective, initial=self.counts.transitions.initial())
+            objective = replace(objective, initial=self.counts.live_start)
         refitter = Refitter(self.counts.data, pieces, team)
         rows = []
         for replicate in replicates:

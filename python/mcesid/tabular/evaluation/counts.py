@@ -5,13 +5,14 @@ ending there, and 2 S + k for ending with outcome k.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from mcesid.base.arrays import Bools, Floats, Ints, Matrix, ratio, starts_of, totals
+from mcesid.base.arrays import AnyArray, Floats, Ints, Matrix, ratio, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
@@ -34,6 +35,7 @@ class RewardEstimate:
     tables: Sequence[RewardTable]  # one for each step, or one for all
     noise: float = 0.0  # the variance of one step's reward
     counts: Floats | float = 0.0  # how many rewards each row logged
+    residuals: LoggedRewards | None = None  # what the logged steps paid beyond a noisy learnt one
     final_step: int | None = None  # if it is a final outcome, which only this step and endings pay
 
     def of_results(self, data: DiscreteData, stage: int, rows: Ints, results: Ints) -> Floats:
@@ -51,6 +53,16 @@ class RewardEstimate:
         if self.final_step is None or step == self.final_step:
             return 1.0
         return (1 - data.endings.going_on.ravel()) * (step < self.final_step)
+
+
+class LoggedResults(NamedTuple):
+    """The distinct pairs of a row and a result."""
+
+    rows: AnyArray
+    results: Ints  # -1 where it is known only that the episode went on
+    survival: Floats  # 1 or 0, or the model's probability where the logs do not say
+    counts: Floats
+    of_step: Ints  # each logged step's pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,34 +99,43 @@ class TransitionCounts(Fields):
         return results
 
     @cached_property
-    def results(self) -> Matrix:
-        """Counts [rows, results]."""
-        width = 2 * len(self.data.states) + self.data.endings.action_outcomes
-        is_known = self.step_results >= 0
-        keys = (self.transitions.row * width + self.step_results)[is_known]
-        keys, step_counts = self._with_doubtful_endings(keys, is_known)
-        keys, entry = distinct(keys)
-        rows, columns = np.divmod(keys, width)
-        starts = starts_of(np.bincount(rows, minlength=len(self.visits)))
-        counts = totals(entry, step_counts, len(keys))
-        return sparse.csr_array((counts, columns, starts), (len(self.visits), width))
-
-    def _with_doubtful_endings(self, keys: Ints, is_known: Bools) -> tuple[Ints, Floats]:
-        """The steps' keys and counts. The model shares out an arrival that may have ended."""
+    def logged_results(self) -> LoggedResults:
         transitions, size = self.transitions, len(self.data.states)
-        counts = transitions.count[is_known]
-        is_doubtful = transitions.is_last_of(transitions.may_have_ended) & (
-            self.step_results < size
-        )
-        is_doubtful &= is_known
-        if not is_doubtful.any():
-            return keys, counts
-        steps = np.flatnonzero(is_doubtful)
-        survival = self.data.endings.survival_after(transitions.row[steps], transitions.next[steps])
-        ended = transitions.count[steps] * (1 - survival)
-        counts[is_doubtful[is_known]] -= ended
-        ended_keys = keys[is_doubtful[is_known]] + size
-        return np.append(keys, ended_keys[ended > 0]), np.append(counts, ended[ended > 0])
+        results = self.step_results
+        is_doubtful = transitions.is_last_of(transitions.may_have_ended) & (results < size)
+        # With room for -1 below, and for the doubtful arrivals above.
+        width = self._width + size + 1
+        keys = transitions.row * width + 1 + results + (is_doubtful & (results >= 0)) * self._width
+        keys, of_step = distinct(keys)
+        rows, results = np.divmod(keys, width)
+        results -= 1
+        doubtful = np.flatnonzero(results >= self._width)
+        results[doubtful] -= self._width
+        survival = (results < size).astype(np.float64)
+        survival[doubtful] = self.data.endings.survival_after(rows[doubtful], results[doubtful])
+        counts = totals(of_step, transitions.count, len(keys))
+        return LoggedResults(rows.astype(np.int32), results, survival, counts, of_step)
+
+    @property
+    def _width(self) -> int:
+        return 2 * len(self.data.states) + self.data.endings.action_outcomes
+
+    @cached_property
+    def results(self) -> Matrix:
+        """Counts [rows, results]. The model shares out an arrival that may have ended."""
+        rows, results, survival, counts, _ = self.logged_results
+        size = len(self.data.states)
+        ended = counts * (1 - survival) * (results < size)
+        is_known, is_shared = results >= 0, ended > 0
+        entries = np.append((counts - ended)[is_known], ended[is_shared])
+        rows = np.append(rows[is_known], rows[is_shared])
+        columns = np.append(results[is_known], results[is_shared] + size).astype(np.int32)
+        return sparse.csr_array((entries, (rows, columns)), (len(self.visits), self._width))
+
+    @cached_property
+    def live_start(self) -> Floats:
+        """[S]: the share of the episodes that begin in each state and are not over at once."""
+        return self.data.live_part(self.transitions.initial())
 
     @cached_property
     def pooled(self) -> Matrix:
@@ -147,12 +168,12 @@ class TransitionCounts(Fields):
         return hash((self.visits.tobytes(), self.results.data.tobytes()))
 
     def learnt_reward(self, steps: int) -> RewardEstimate:
-        table, noise, counts = self._learnt_reward
+        table, noise, counts, residuals = self._learnt_reward
         tables = self.data.learnt_rewards(table, steps)
-        return RewardEstimate(tables, noise, counts, self.data.final_step)
+        return RewardEstimate(tables, noise, counts, residuals, self.data.final_step)
 
     @cached_property
-    def _learnt_reward(self) -> tuple[SeparableReward, float, Floats]:
+    def _learnt_reward(self) -> tuple[SeparableReward, float, Floats, LoggedRewards | None]:
         """The fitted reward moved toward each row's own mean, its noise, and each row's count."""
         paid = LoggedRewards.of(self.transitions)
         fitted = self.data.learnt_reward or learn_reward(self.transitions)
@@ -168,7 +189,10 @@ class TransitionCounts(Fields):
         squares = paid.count @ residuals**2 + self.transitions.reward_scatter
         noise = float(squares / max(paid.count.sum() - 1, 1))
         is_exact = noise <= 1e-14 * np.abs(paid.reward).max() ** 2
-        return fitted.shifted(offsets), 0.0 if is_exact else noise, counts
+        if is_exact:
+            return fitted.shifted(offsets), 0.0, counts, None
+        left_over = replace(paid, reward=residuals - offsets[paid.row])
+        return fitted.shifted(offsets), noise, counts, left_over
 
     def _fitted_amounts(self, fitted: SeparableReward, paid: LoggedRewards) -> Floats:
         rows = len(self.visits)

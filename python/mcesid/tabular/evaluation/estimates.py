@@ -18,8 +18,9 @@ from mcesid.tabular.dynamics.protocol import Rollout, follow
 from mcesid.tabular.evaluation.bootstrap import bootstrap_intervals
 from mcesid.tabular.evaluation.counts import RewardEstimate
 from mcesid.tabular.evaluation.diagnosis import CountedLogs
-from mcesid.tabular.evaluation.estimator import Objective, OffPolicyEstimator
+from mcesid.tabular.evaluation.estimator import OffPolicyEstimator
 from mcesid.tabular.evaluation.evidence import costliest_rare_event, thin_evidence, thin_variance
+from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.evaluation.planned_policy import is_planned_on
 from mcesid.tabular.fitting.refitting import settings_of
 from mcesid.tabular.model_data import DiscreteData
@@ -56,7 +57,8 @@ class ForwardPass:
         self.rollout = rollout
         self._threads = team.threads
         self.visits = np.zeros((len(data.states), len(data.actions)))
-        self.stopped = rollout.initial * data.terminal
+        self._over_at_once = data.over_at_once(rollout.initial)
+        self.stopped = rollout.initial * data.terminal + self._over_at_once
         self.value = 0.0
         alive = rollout.initial * ~data.terminal
         is_pairwise = any(isinstance(reward, PairwiseReward) for reward in rewards)
@@ -75,8 +77,8 @@ class ForwardPass:
 
     def occupancies(self) -> Iterator[Floats]:
         """[S] at each step. An episode that has ended stays where it ended."""
-        yield self.rollout.initial
-        ended = self.rollout.initial * self.data.terminal
+        yield self.rollout.initial + self._over_at_once
+        ended = self.rollout.initial * self.data.terminal + self._over_at_once
         for mass, flow in follow(self.data.dynamics, self.rollout, make_team(self._threads)):
             ended = ended + (mass - flow.mass).sum(axis=1)
             yield ended + flow.arrivals

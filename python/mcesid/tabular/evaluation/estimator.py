@@ -16,24 +16,15 @@ from mcesid.base.checks import require_memory
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.evaluation.estimates import NORMAL_95, Interval
-from mcesid.specs.reward_tables import SeparableReward, paid_on_ending
-from mcesid.tabular.evaluation.counts import CHECK_PRIOR, RewardEstimate, TransitionCounts
+from mcesid.tabular.evaluation.anchor import Anchor
+from mcesid.tabular.evaluation.counts import CHECK_PRIOR, TransitionCounts
+from mcesid.tabular.evaluation.episode_variance import Influences, episode_variance
+from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.evaluation.posterior import PosteriorMean
 from mcesid.tabular.evaluation.row_sample import Entries, RowSample
-from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.policy_tables import TargetPolicy
 
 _TILT = 0.1  # standard errors of the value, by which the law is moved to find its skew
-
-
-@dataclass(frozen=True)
-class Objective:
-    """What is added up, whichever policy runs."""
-
-    reward: RewardEstimate
-    steps: int
-    discount: float
-    initial: Floats | None  # None for the starts that the logs show
 
 
 @dataclass(frozen=True)
@@ -103,12 +94,23 @@ class OffPolicyEstimator:
         self._policies = policies
         self._tables = [policy.under(counts.practice) for policy in policies]
         given_start = objective.initial
-        self._initial = counts.transitions.initial() if given_start is None else given_start
+        self._initial = counts.live_start if given_start is None else given_start
         self._law = PosteriorMean(data, counts, CHECK_PRIOR, team)
         self._occupancies = list(map(self._forward, self._tables))
         self.visits = [occupancy.visits for occupancy in self._occupancies]
-        self._rewards = self._law.expected_rewards(objective.reward, np.any(self.visits, axis=0))
-        self.values = np.array(list(map(self._value, range(len(policies)))))
+        self._rewards = self._law.expected_rewards(objective.reward, data.is_live_row)
+        self._anchor = Anchor(
+            counts, self._law, objective.reward, self._rewards, steps, objective.discount
+        )
+        self._anchored = [
+            self._anchor.value(table, occupancy.by_step, self._paid_visits(table, occupancy))
+            for table, occupancy in zip(self._tables, self._occupancies, strict=True)
+        ]
+        self._range = objective.possible_range(data)
+        plug_ins = np.array([value.plug_in for value in self._anchored])
+        corrected = plug_ins + [value.correction for value in self._anchored]
+        least, most = self._range
+        self.values = corrected.clip(np.minimum(least, plug_ins), np.maximum(most, plug_ins))
 
     def _forward(self, table: AnyArray) -> _Occupancy:
         steps, discount = self._objective.steps, self._objective.discount
@@ -120,11 +122,6 @@ class OffPolicyEstimator:
         """V [steps + 1, S], and the value's slopes in the policy where it is `deferred`."""
         steps, discount = self._objective.steps, self._objective.discount
         return self._law.chain.values(table, steps, discount, rewards, deferred)
-
-    def _value(self, policy: int) -> float:
-        if len(self._rewards) == 1:
-            return float(self.visits[policy] @ self._rewards[0])
-        return float(self._initial @ self._backward(self._tables[policy], self._rewards)[0][0])
 
     @cached_property
     def sample(self) -> RowSample:
@@ -219,13 +216,15 @@ class OffPolicyEstimator:
         )
 
     @cached_property
-    def _gradients(self) -> list[_Gradient]:
-        gradients = [
-            self._gradient(policy, self._rewards, occupancy)
-            for policy, occupancy in enumerate(self._occupancies)
-        ]
+    def _derivatives(self) -> tuple[list[_Gradient], Floats]:
+        """Each policy's gradient, and the influence of each logged result on its value."""
+        gradients, influences = [], []
+        for policy, occupancy in enumerate(self._occupancies):
+            gradients.append(self._gradient(policy, self._rewards, occupancy))
+            table, value = self._tables[policy], self._anchored[policy]
+            influences.append(self._anchor.result_influences(table, occupancy.by_step, value))
         self._occupancies = []  # they are the largest arrays
-        return gradients
+        return gradients, np.array(influences)
 
     def _row_moments(self, probabilities: Floats, derivatives: Floats) -> tuple[Floats, Floats]:
         """For each sampled row, the mean of G and the variance that its counts leave."""
@@ -258,16 +257,36 @@ class OffPolicyEstimator:
         variance = 0.0
         if self._objective.initial is None:
             between_starts = float(self._initial @ (gradient.in_start - gradient.value) ** 2)
-            variance += between_starts / max(counts.transitions.episodes, 1)
+            between_starts += (1 - self._initial.sum()) * gradient.value**2  # those over at once
+            variance += max(between_starts, 0.0) / max(counts.transitions.episodes, 1)
         if reward.noise:
             variance += reward.noise * np.sum(gradient.in_rewards**2 / (reward.counts + 1))
-        if np.ndim(gradient.in_practice):
-            practice = counts.practice
-            slopes = np.reshape(gradient.in_practice, practice.shape)
-            deviations = slopes - (practice * slopes).sum(axis=1, keepdims=True)
-            between_actions = (practice * deviations**2).sum(axis=1)
+        deviations = self._practice_deviations(gradient)
+        if deviations is not None:
+            between_actions = (counts.practice * deviations**2).sum(axis=1)
             variance += between_actions @ (1 / (counts.visit_table.sum(axis=1) + 1))
         return float(variance)
+
+    def _practice_deviations(self, gradient: _Gradient) -> Floats | None:
+        """[S, A]: the value's slopes in an estimated current practice, about each state's mean."""
+        if not np.ndim(gradient.in_practice):
+            return None
+        practice = self._counts.practice
+        slopes = np.reshape(gradient.in_practice, practice.shape)
+        return slopes - (practice * slopes).sum(axis=1, keepdims=True)
+
+    def _episode_variance(self, weights: Floats, gradient: _Gradient) -> float:
+        counts, reward = self._counts, self._objective.reward
+        of_actions = self._practice_deviations(gradient)
+        if of_actions is not None:
+            of_actions = ratio(of_actions, counts.visit_table.sum(axis=1, keepdims=True)).ravel()
+        influences = Influences(
+            weights @ self._derivatives[1],
+            of_actions,
+            gradient.in_start if self._objective.initial is None else None,
+            self._anchor.reward_influences(gradient.in_rewards) if reward.noise else None,
+        )
+        return episode_variance(counts, influences, reward.residuals)
 
     def _skew(self, weights: Floats, gradient: _Gradient, means: Floats, variance: float) -> float:
         """Half of 1.96² times the rate at which the variance grows with the value."""
@@ -297,7 +316,7 @@ class OffPolicyEstimator:
 
     def contrast(self, weights: Floats) -> Contrast:
         """`weights` has a number for each policy."""
-        gradient = _Gradient.weighted_sum(self._gradients, weights)
+        gradient = _Gradient.weighted_sum(self._derivatives[0], weights)
         means, variances = self._row_moments(
             self.sample.posterior.probability, gradient.in_posterior
         )
@@ -305,6 +324,10 @@ class OffPolicyEstimator:
         inflation = self._counts.transitions.variance_inflation
         by_row *= inflation
         variance = float(by_row.sum()) + inflation * self._other_variance(gradient)
+        variance = max(variance, inflation * self._episode_variance(weights, gradient))
+        # On rows that were never logged, the correction is itself a guess.
+        unlogged_parts = np.array([value.unlogged_part for value in self._anchored])
+        variance += float(weights @ unlogged_parts / 2) ** 2
         rounding = 1e-13 * np.abs(gradient.in_posterior).max(initial=0)
         skew = 0.0
         if variances.sum() > rounding**2:
@@ -319,37 +342,5 @@ class OffPolicyEstimator:
         return Contrast(value, interval, variance, by_row)
 
     def _possible_range(self, weights: Floats) -> Interval:
-        data, objective = self._counts.data, self._objective
-        totals_range = np.array(
-            [-_most_total(data, objective, -1), _most_total(data, objective, 1)]
-        )
-        ends = np.outer(weights[weights != 0], totals_range)
+        ends = np.outer(weights[weights != 0], self._range)
         return float(ends.min(axis=1).sum()), float(ends.max(axis=1).sum())
-
-
-def _most_total(data: DiscreteData, objective: Objective, sign: int) -> float:
-    """A bound on what one episode can pay, times `sign`. It is infinite where it is not known."""
-    tables = [table for table in objective.reward.tables if isinstance(table, SeparableReward)]
-    is_known = len(tables) == len(objective.reward.tables) and not objective.reward.noise
-    if not is_known or not objective.steps or data.terminal.all():
-        return math.inf
-    of_going_on, of_ending = np.transpose([_most_of_step(data, table, sign) for table in tables])
-    weights = objective.discount ** np.arange(objective.steps)
-    running = np.cumsum(of_going_on * weights)
-    most = running[-1]
-    if np.isfinite(of_ending).all():
-        most = max(most, (running + (of_ending - of_going_on) * weights).max())
-    return float(max(most, 0.0) if data.terminal.any() else most)
-
-
-def _most_of_step(data: DiscreteData, table: SeparableReward, sign: int) -> tuple[float, float]:
-    """The most that a step pays if the episode goes on, and if it ends."""
-    survival = data.endings.survival
-    for_row = (sign * table.for_row[~data.terminal]).max()
-    on_arrival = sign * table.on_arrival
-    going_on = for_row + on_arrival[(survival > 0).any(axis=0)].max(initial=on_arrival.min())
-    ending = for_row + on_arrival[(survival < 1).any(axis=0)].max(initial=-math.inf)
-    if data.endings.action_outcomes:
-        amounts = paid_on_ending(table, np.flatnonzero(data.is_live_row), len(data.actions))
-        ending = max(ending, (sign * amounts).max())
-    return going_on, ending

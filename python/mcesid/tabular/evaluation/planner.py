@@ -18,7 +18,8 @@ from mcesid.evaluation.plan import PlanEstimate
 from mcesid.specs.reward_tables import RewardTable, SeparableReward
 from mcesid.specs.rewards import NO_REWARD
 from mcesid.tabular.evaluation.counts import RewardEstimate, TransitionCounts
-from mcesid.tabular.evaluation.estimator import Objective, OffPolicyEstimator
+from mcesid.tabular.evaluation.estimator import OffPolicyEstimator
+from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.evaluation.posterior import PosteriorMean
 from mcesid.tabular.fitting.refitting import refitted
 from mcesid.tabular.model_data import DiscreteData

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
+from scipy import sparse
 
 from mcesid.base.arrays import AnyArray, Floats, Ints, ratio, totals
+from mcesid.base.counting import distinct
 from mcesid.logs.columns import combinations
+from mcesid.logs.groups import FEWEST_UNITS, GROUPS, EpisodeGroups, dealt, reward_excess
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.labels import Label
 from mcesid.tabular.evaluation.counts import TransitionCounts
@@ -14,6 +17,7 @@ from mcesid.tabular.model_data import DiscreteData
 
 NO_STEP = -2  # in place of a next state: an episode's start, or a reward with no step after it
 MAY_HAVE_ENDED = -1  # in place of an ending, where the logs do not say
+_EPISODES_A_GROUP = 5  # at least, so that no group shows one person
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,11 @@ class StepCounts:
     reward_scatter: float  # the squared deviations from those means
     starts: Floats  # [S]
     variance_inflation: float
+    groups: EpisodeGroups | None  # of the steps, and then of the states in which episodes began
 
     @classmethod
-    def of(cls, transitions: Transitions) -> "StepCounts":
+    def of(cls, transitions: Transitions, group_count: int = 0) -> "StepCounts":
+        """Whole episodes are dealt into so many groups, if any."""
         ending = np.where(transitions.terminated, 1 + transitions.outcome, 0)
         ending[transitions.may_have_ended] = MAY_HAVE_ENDED
         is_last = transitions.is_last_of(ending != 0)
@@ -43,6 +49,7 @@ class StepCounts:
             transitions.next,
             np.where(is_last, ending[transitions.segment], 0),
             transitions.logged_by[transitions.segment],
+            transitions.segment,
             transitions.count,
             np.full(len(is_last), np.nan) if transitions.reward is None else transitions.reward,
         ]
@@ -54,11 +61,12 @@ class StepCounts:
                 np.full(len(paid), NO_STEP),
                 np.zeros_like(paid),
                 transitions.logged_by[paid],
+                paid,
                 transitions.weight[paid],
                 transitions.last_reward[paid],
             ]
             columns = list(map(np.append, columns, last_rows))
-        *keys, count, reward = columns
+        *keys, segments, count, reward = columns
         rewarded = ~np.isnan(reward)
         codes = [key - key.min(initial=0) for key in (*keys, rewarded.astype(np.int64))]
         examples, places = combinations(codes)
@@ -68,6 +76,12 @@ class StepCounts:
         means = ratio(totals(places, count * reward, len(examples)), counts)
         scatter = float(count @ (reward - means[places]) ** 2) + transitions.reward_scatter
         state, action, next_state, ended, logged_by = (key[examples] for key in keys)
+        groups = transitions.groups
+        if group_count:
+            group = dealt(transitions.episode, group_count)
+            excess = reward_excess(places, group[segments], rewarded * count, reward, group_count)
+            size = len(group)
+            groups = EpisodeGroups.of(np.arange(size), group, np.ones(size), size, excess)
         return cls(
             state,
             action,
@@ -80,11 +94,12 @@ class StepCounts:
             scatter,
             start_counts(transitions),
             transitions.variance_inflation,
+            groups and _regrouped(groups, transitions, segments, places, count),
         )
 
     @classmethod
     def joined(cls, parts: Sequence["StepCounts"], starts: Floats) -> "StepCounts":
-        names = [field.name for field in fields(cls)[:-3]]
+        names = [field.name for field in fields(cls)[:-4]]
         columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         scatter = sum(part.reward_scatter for part in parts)
         return cls(
@@ -92,6 +107,7 @@ class StepCounts:
             reward_scatter=scatter,
             starts=starts,
             variance_inflation=parts[0].variance_inflation,
+            groups=_joined_groups(parts, starts),
         )
 
     def as_transitions(self, data: DiscreteData, logged_by_names: list[Label]) -> Transitions:
@@ -122,6 +138,7 @@ class StepCounts:
             is_start_known=data.logged is None or data.logged.is_start_known,
             reward_scatter=self.reward_scatter,
             variance_inflation=self.variance_inflation,
+            groups=self.groups,
             states=data.states,
             actions=data.actions,
             source=self.state[is_step],
@@ -132,6 +149,40 @@ class StepCounts:
             last_action=padded(self.action, 0) if has_reward else None,
             last_reward=padded(np.where(is_step, np.nan, reward), np.nan) if has_reward else None,
         )
+
+
+def _regrouped(
+    groups: EpisodeGroups, transitions: Transitions, segments: Ints, places: Ints, counts: Floats
+) -> EpisodeGroups:
+    """From the segments' own. Each step has a segment, a place once counted, and a count."""
+    firsts = transitions.first_segments
+    firsts = firsts[transitions.weight[firsts] > 0]
+    start_places = distinct(transitions.first_state[firsts])[1]
+    places = np.append(places, places.max(initial=-1) + 1 + start_places)
+    counts = np.append(counts, transitions.weight[firsts])
+    shares = groups.shares[np.append(segments, firsts)].tocoo()
+    weights = shares.data * counts[shares.row]
+    size = places.max() + 1
+    return EpisodeGroups.of(places[shares.row], shares.col, weights, size, groups.reward_excess)
+
+
+def _joined_groups(parts: Sequence[StepCounts], starts: Floats) -> EpisodeGroups | None:
+    """No two parts share a group."""
+    grouped = [(part, part.groups) for part in parts if part.groups is not None]
+    if len(grouped) < len(parts):
+        return None
+    of_steps, of_starts = [], []
+    states = np.flatnonzero(starts)
+    for part, groups in grouped:
+        of_steps.append(groups.shares[: len(part.count)])
+        own_states = np.flatnonzero(part.starts)
+        places = np.searchsorted(states, own_states), np.arange(len(own_states))
+        weights = part.starts[own_states] / starts[own_states]
+        among_all = sparse.csr_array((weights, places), (len(states), len(own_states)))
+        of_starts.append(among_all @ groups.shares[len(part.count) :])
+    shares = sparse.vstack([sparse.block_diag(of_steps), sparse.hstack(of_starts)])
+    excess = np.concatenate([groups.reward_excess for _, groups in grouped])
+    return EpisodeGroups(sparse.csr_array(shares), excess)
 
 
 def start_counts(transitions: Transitions) -> Floats:
@@ -166,4 +217,9 @@ def parts_to_save(counts: TransitionCounts) -> Sequence[StepCounts]:
     transitions = counts.transitions
     # Logs that are already counted have no episodes to keep apart.
     is_divisible = len(transitions.source) > 1 and (transitions.weight == 1).all()
-    return list(map(StepCounts.of, counts.halves(0) if is_divisible else [transitions]))
+    if not is_divisible:
+        return [StepCounts.of(transitions)]
+    group_count = min(GROUPS, transitions.episodes // _EPISODES_A_GROUP)
+    if group_count < FEWEST_UNITS or transitions.is_aggregated:
+        group_count = 0
+    return [StepCounts.of(half, group_count // 2) for half in counts.halves(0)]

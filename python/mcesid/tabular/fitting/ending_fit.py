@@ -24,7 +24,7 @@ from mcesid.logs.transitions import Transitions
 from mcesid.optimise.report import Solution
 from mcesid.spaces.space import Space
 from mcesid.spaces.support import BYTES_AN_ENTRY, Support
-from mcesid.tabular.endings import EndingModel, ending_codes
+from mcesid.tabular.endings import EndingModel, ending_at_start, ending_codes
 from mcesid.tabular.features.automatic import KNOTS_AN_AXIS, position_basis
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import EntryLayout
@@ -57,7 +57,9 @@ def fit_endings(
         if not solution.converged:
             warn(f"The fit of the endings did not converge: {solution.reason}. Use fewer states.")
     survival = fit_survival(transitions, terminal, survival_by_action)
-    return EndingModel(by_action, survival, _outcome_shares(transitions), penalties)
+    at_start = ending_at_start(transitions, terminal)
+    shares = _outcome_shares(transitions)
+    return EndingModel(by_action, survival, shares, penalties, at_start if at_start.any() else None)
 
 
 def fit_survival(transitions: Transitions, terminal: Bools, by_action: bool = True) -> Floats:

@@ -1,0 +1,121 @@
+"""The correction of a value for the model's errors on thin rows, and each step's influence on it.
+
+Those errors share a sign, so they add up. They are measured by the temporal-difference errors of
+the logged steps, as an error for each filled-in step of each class of rows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcesid.base.arrays import AnyArray, Floats, ratio, totals
+from mcesid.base.checks import require_memory
+from mcesid.tabular.evaluation.counts import CHECK_PRIOR, RewardEstimate, TransitionCounts
+from mcesid.tabular.evaluation.posterior import PosteriorMean
+
+# The pseudo-count of filled-in steps of each class on which the model made no error.
+_CLASS_PRIOR = 10.0
+
+
+class RowClasses:
+    """A row's class is its action and the number of binary digits in its state's count."""
+
+    def __init__(self, visits: Floats, counts: Floats) -> None:
+        """`counts` [rows] are of the logged steps that show what is estimated."""
+        actions = visits.shape[1]
+        digits = np.frexp(visits.sum(axis=1, keepdims=True).clip(min=1))[1]
+        self.of_row = (
+            ((digits - digits.min()) * actions + np.arange(actions)).ravel().astype(np.int32)
+        )
+        self.model_shares = CHECK_PRIOR / (counts + CHECK_PRIOR)
+        self._logged_fill = totals(self.of_row, self.model_shares * counts, 0) + _CLASS_PRIOR
+
+    @property
+    def for_kernel(self) -> tuple[int, AnyArray, Floats]:
+        return len(self._logged_fill), self.of_row, self.model_shares
+
+    def weights(self, filled_steps: Floats) -> Floats:
+        """Of one logged step of each class, given a policy's filled-in steps [..., classes]."""
+        return filled_steps / self._logged_fill
+
+
+@dataclass(frozen=True)
+class AnchoredValue:
+    plug_in: float
+    correction: float
+    unlogged_part: float  # of the correction, from rows that were never logged
+    class_weights: Floats  # [steps, classes]
+
+
+class Anchor:
+    """For any policy, under one law and one reward."""
+
+    def __init__(
+        self,
+        counts: TransitionCounts,
+        law: PosteriorMean,
+        reward: RewardEstimate,
+        paid: Floats,
+        steps: int,
+        discount: float,
+    ) -> None:
+        """`paid` [1 or steps, rows] is what a step is expected to pay."""
+        self._counts = counts
+        self._law = law
+        self._reward = reward
+        self._classes = RowClasses(counts.visit_table, counts.visits)
+        self._pass = steps, discount, paid, self._logged_results(paid), self._classes.for_kernel
+
+    def _logged_results(self, paid: Floats) -> tuple[AnyArray, ...]:
+        """A step that went on to an unknown state is worth the mean of its row's moves."""
+        data, law = self._counts.data, self._law
+        rows, results, survival, counts, _ = self._counts.logged_results
+        require_memory(
+            8 * len(paid) * len(rows), "Checking a reward that varies", "Shorten the horizon."
+        )
+        unknown = np.flatnonzero(results < 0)
+        going_on = 1 - law.ending_probabilities[rows[unknown]].sum(axis=1)
+        continuations = survival.copy()
+        continuations[unknown] = ratio(np.ones_like(going_on), going_on)
+        known = np.flatnonzero(results >= 0)
+        amounts = np.empty((len(paid), len(rows)))
+        for stage, table in enumerate(self._reward.tables):
+            amounts[stage, known] = self._reward.of_results(
+                data, stage, rows[known], results[known]
+            )
+            if len(unknown):
+                on_ending = (law.ending_probabilities * law.ending_values(table)).sum(axis=1)
+                amounts[stage, unknown] = ratio((paid[stage] - on_ending)[rows[unknown]], going_on)
+        next_states = np.where(results < len(data.states), results, 0).astype(np.int32)
+        return rows, next_states, continuations, counts, amounts
+
+    def value(self, policy: AnyArray, masses: Floats, paid_visits: Floats) -> AnchoredValue:
+        """`masses` is the policy's occupancy [steps, S], and `paid_visits` its steps that pay."""
+        chain = self._law.chain
+        weights = self._classes.weights(
+            chain.class_masses(policy, masses, self._classes.for_kernel)
+        )
+        values, errors = chain.class_errors(policy, *self._pass)
+        correction, unlogged_part = np.einsum("tkc,tc->k", weights, errors)
+        residuals = self._reward.residuals
+        if residuals is not None:
+            of_rows = self._reward_weights(paid_visits)[1]
+            correction += (residuals.count * residuals.reward) @ of_rows[residuals.row]
+        plug_in = float(masses[0] @ values[0]) if len(masses) else 0.0
+        return AnchoredValue(plug_in, correction, unlogged_part, weights[:, 0].copy())
+
+    def result_influences(self, policy: AnyArray, masses: Floats, value: AnchoredValue) -> Floats:
+        """By how much one more step with each logged result would move the value."""
+        chain = self._law.chain
+        return chain.influences(policy, *self._pass, masses, 1 / CHECK_PRIOR, value.class_weights)
+
+    def _reward_weights(self, paid_visits: Floats) -> tuple[Floats, Floats]:
+        """For each row: the model's share of its learnt reward, and its class's weight."""
+        classes = RowClasses(self._counts.visit_table, np.asarray(self._reward.counts))
+        filled_steps = totals(classes.of_row, paid_visits * classes.model_shares, 0)
+        return classes.model_shares, classes.weights(filled_steps)[classes.of_row]
+
+    def reward_influences(self, paid_visits: Floats) -> Floats:
+        """[rows]: by how much a step that pays 1 more than was learnt would move the value."""
+        model_shares, class_weights = self._reward_weights(paid_visits)
+        return model_shares * (paid_visits / CHECK_PRIOR + class_weights)

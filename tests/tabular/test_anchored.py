@@ -1,0 +1,80 @@
+"""Checked values on thinly logged states, and on episodes that differ or end at once."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mcesid
+from helpers import STANDARD_ERRORS, written
+from mcesid import Logs
+
+ALGEBRA = 1e-9
+WIDTH = 0.45  # relative: three standard errors of one from twenty groups
+
+pytestmark = pytest.mark.filterwarnings("ignore::mcesid.McesidWarning")
+
+
+def test_errors_of_a_model_on_thin_rows_are_taken_off(rng):
+    """Each half of the states keeps to itself, which a model with no features cannot see."""
+    half, episodes, steps = 400, 400, 5
+    sides = rng.random((episodes, 1)) < 0.1
+    states = rng.integers(half, size=(episodes, steps + 1)) + half * sides
+    logs = Logs.from_arrays(states, state_space=2 * half)
+    blind = mcesid.features.function(lambda state, action, reached: reached % 2)
+    model = mcesid.fit(logs, blind, penalty=1.0, lookahead=0)
+    forecast = model.what_if(reward=np.arange(2 * half) >= half, horizon=steps)
+    logged = steps * sides.mean()
+    assert forecast.model_value > 3 * logged
+    assert abs(forecast.value - logged) < (forecast.model_value - logged) / 4
+
+
+@pytest.mark.parametrize("form", ["whole", "loaded", "reduced"])
+@pytest.mark.parametrize("differing", ["state", "reward"])
+def test_the_interval_allows_for_episodes_that_differ(rng, tmp_path, form, differing):
+    episodes, steps = 200, 60
+    heads = rng.random((episodes, steps + 1)) < rng.choice([0.1, 0.5], (episodes, 1))
+    table = pd.DataFrame(
+        {"episode": np.arange(episodes).repeat(steps + 1), "reward": heads.ravel()}
+    )
+    table["side"] = heads.ravel() if differing == "state" else rng.random(len(table)) < 0.5
+    table = table.astype(int)
+    roles = {"episode": "episode", "observation": "side", "reward": "reward"}
+    if form == "reduced":
+        logs = mcesid.reduce_logs(written(table, tmp_path, 3), **roles)
+    else:
+        logs = Logs.from_frame(table, **roles)
+    model = mcesid.fit(logs, penalty=1.0, lookahead=0)
+    if form == "loaded":
+        model = pickle.loads(pickle.dumps(model))
+    ideal = 2 * 1.96 * heads[:, :steps].sum(axis=1).std() / episodes**0.5
+    assert np.ptp(model.what_if(horizon=steps).interval) == pytest.approx(ideal, WIDTH)
+
+
+def test_an_episode_that_ends_at_its_first_observation_takes_no_step(rng):
+    lengths = rng.geometric(0.3, 3000)
+    table = pd.DataFrame({"episode": np.arange(len(lengths)).repeat(lengths)})
+    table["page"] = rng.integers(3, size=len(table))
+    table["left"] = table.episode != table.episode.shift(-1)
+    logs = Logs.from_frame(table, observation="page", terminated="left", ending="state")
+    fitted = mcesid.fit(logs, penalty=1.0, lookahead=0)
+    error = lengths.std() / len(lengths) ** 0.5
+    for model in (fitted, pickle.loads(pickle.dumps(fitted))):
+        forecast = model.what_if(reward=np.ones(3), horizon=80)
+        assert forecast.value == pytest.approx(lengths.mean() - 1, abs=error / 2)
+        assert forecast.model_value == pytest.approx(lengths.mean() - 1, abs=error / 2)
+        assert np.ptp(forecast.interval) == pytest.approx(2 * 1.96 * error, WIDTH)
+        assert forecast.occupancy.sum(axis=1) == pytest.approx(1, ALGEBRA)
+        assert forecast.endings.sum() + forecast.unfinished == pytest.approx(1, ALGEBRA)
+        steps = model.simulate(horizon=80, episodes=len(lengths)).n_transitions / len(lengths)
+        assert steps == pytest.approx(lengths.mean() - 1, abs=STANDARD_ERRORS * error)
+
+
+def test_a_split_is_fair_when_many_episodes_are_alike(rng):
+    lengths = rng.geometric(0.3, 4000)
+    logs = Logs.from_arrays([rng.integers(3, size=length + 1) for length in lengths])
+    error = lengths.std() * len(lengths) ** 0.5
+    for seed in range(10):
+        train, test = logs.split(0.5, seed=seed)
+        assert abs(train.n_transitions - test.n_transitions) < STANDARD_ERRORS * error
