@@ -18,6 +18,7 @@ CAUSES = {
     "drift": "half of the log",
     "ageing": "step number",
     "frailty": "past residuals",
+    "build-up": "running total",
 }
 
 
@@ -36,6 +37,7 @@ def walks(rng, cause, is_named):
             "drift": np.linspace(-1.5, 1.5, EPISODES),
             "ageing": 3 * step / STEPS - 1.5,
             "frailty": frailty,
+            "build-up": 0.4 * actions[:, :step].sum(axis=1) - 2,
         }.get(cause, 0)
         move = np.round(0.8 * actions[:, step] - 0.4 + 0.3 * hidden + rng.normal(0, 0.7, EPISODES))
         states[:, step + 1] = (states[:, step] + move).clip(0, SIZE - 1)
@@ -61,15 +63,14 @@ def test_it_is_found_among_states_with_no_order(rng, cause):
 
 
 @pytest.mark.parametrize(
-    ("features", "rate"),
-    [("auto", 0.01), (mcesid.features.displacement(3, by_action=False), 0.15)],
+    ("features", "most"),
+    [("auto", 1), (mcesid.features.displacement(3, by_action=False), 3)],
     ids=["good", "poor"],
 )
 @pytest.mark.slow
-def test_markov_logs_seldom_warn_even_under_a_poor_model(rng, features, rate):
+def test_markov_logs_seldom_warn_even_under_a_poor_model(rng, features, most):
     found = [diagnosed(walks(rng, None, False), features=features).warnings for _ in range(TRIALS)]
-    spread = (TRIALS * rate * (1 - rate)) ** 0.5
-    assert sum(map(bool, found)) <= TRIALS * rate + STANDARD_ERRORS * spread
+    assert sum(map(bool, found)) <= most
 
 
 def test_episodes_that_are_cut_off_show_no_ageing(rng):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.special import ndtri
 
 from mcesid.base.arrays import Bools, Floats, Ints, totals
 from mcesid.logs.columns import combinations
@@ -77,6 +78,12 @@ class StepContext:
         """One more than the step before's code, or 0 where there is none."""
         return np.where(self.has_past, np.roll(codes, 1) + 1, 0)
 
+    def total_so_far(self, values: Floats | Ints) -> Floats:
+        """The sum over the episode's earlier steps."""
+        firsts = np.maximum.accumulate(np.where(self.has_past, 0, np.arange(len(values))))
+        earlier = values.cumsum(dtype=np.float64) - values
+        return earlier - earlier[firsts]
+
 
 @dataclass(frozen=True)
 class _Candidate:
@@ -86,6 +93,7 @@ class _Candidate:
     predictions: ClassPredictions
     keys: Ints
     row: Ints
+    is_mended: bool  # whether the model missed something in the rows as a whole
 
 
 def class_of_change(position: Ints, source: Ints, reached: Ints) -> Ints:
@@ -105,23 +113,20 @@ def _residual_level(context: StepContext, predictions: ClassPredictions) -> Ints
     means = probabilities @ scores
     residuals = predictions.is_possible.argmax(axis=1) - means
     variances = probabilities @ scores**2 - means**2
-    episode_start = np.maximum.accumulate(np.where(context.has_past, 0, np.arange(len(means))))
+    deviations = np.sqrt(context.total_so_far(variances).clip(min=0) + 1e-6)
+    return np.digitize(context.total_so_far(residuals) / deviations, _RESIDUAL_CUTS)
 
-    def sum_so_far(values: Floats) -> Floats:
-        earlier = values.cumsum() - values
-        return earlier - earlier[episode_start]
 
-    deviations = np.sqrt(sum_so_far(variances).clip(min=0) + 1e-6)
-    return np.digitize(sum_so_far(residuals) / deviations, _RESIDUAL_CUTS)
+def _quantile_of(values: Floats | Ints) -> Ints:
+    return np.digitize(values, np.quantile(values, np.arange(1, _PHASES) / _PHASES), right=True)
 
 
 def _extra_knowledge(context: StepContext, predictions: ClassPredictions) -> dict[str, list[Ints]]:
     """For each kind of knowledge, keys that hold it, from the broadest to the finest."""
-    phase_ends = np.quantile(context.step, np.arange(1, _PHASES) / _PHASES)
     broadest = {
         "previous state": context.previous(predictions.is_possible.argmax(axis=1)),
         "previous action": context.previous(context.action),
-        "step number": np.digitize(context.step, phase_ends, right=True),
+        "step number": _quantile_of(context.step),
         "half of the log": (2 * context.unit > context.unit.max()).astype(np.int64),
         "past residuals": _residual_level(context, predictions),
     }
@@ -131,6 +136,13 @@ def _extra_knowledge(context: StepContext, predictions: ClassPredictions) -> dic
     }
     previous_source = context.previous(context.source)
     keys["previous state"] += [_joint(previous_source), _joint(previous_source, context.row)]
+    is_unusual = context.action != np.bincount(context.action).argmax()
+    totals_so_far = map(context.total_so_far, (1.0 * is_unusual, context.source))
+    keys["running total"] = [
+        joined
+        for codes in map(_quantile_of, totals_so_far)
+        for joined in (codes, _joint(codes, context.row))
+    ]
     return keys
 
 
@@ -163,13 +175,11 @@ def find_memory(tests: Sequence[tuple[ClassPredictions, StepContext]]) -> list[F
                 trials += 1
                 gain = _total_log_likelihood(mended.tilted(keys, fold)) - usual
                 if name not in best or gain > best[name].gain:
-                    best[name] = _Candidate(gain, mended, keys, row)
-    # By Markov's inequality, a held-out likelihood ratio exceeds x by chance at most once in x.
-    least_gain = math.log(trials / _FALSE_ALARMS)
-    return [_finding(name, candidate, unit, least_gain) for name, candidate in best.items()]
+                    best[name] = _Candidate(gain, mended, keys, row, mended is not predictions)
+    return [_finding(name, candidate, unit, trials) for name, candidate in best.items()]
 
 
-def _finding(name: str, candidate: _Candidate, unit: Ints, least_gain: float) -> Finding:
+def _finding(name: str, candidate: _Candidate, unit: Ints, trials: int) -> Finding:
     predictions, fold = candidate.predictions, unit % _FOLDS
     # Keys that are shuffled within each row gain only what the row itself would tell.
     shuffled = predictions.tilted(_shuffled_within(candidate.keys, candidate.row), fold)
@@ -179,7 +189,11 @@ def _finding(name: str, candidate: _Candidate, unit: Ints, least_gain: float) ->
     gain = float(gains.sum())
     error = float(gains.std(ddof=1) * math.sqrt(len(gains)))
     to_bits = 1 / (len(unit) * math.log(2))
-    return Finding(name, gain * to_bits, error * to_bits, gain > max(least_gain, 2 * error))
+    # By Markov's inequality, a held-out likelihood ratio exceeds x by chance at most once in x.
+    # That needs a model that is right. For another, Bonferroni's bound on the errors must serve.
+    standard_errors = -ndtri(_FALSE_ALARMS / trials) if candidate.is_mended else 2
+    least_gain = max(math.log(trials / _FALSE_ALARMS), standard_errors * error)
+    return Finding(name, gain * to_bits, error * to_bits, bool(gain > least_gain))
 
 
 def memory_warnings(findings: Sequence[Finding], remedies: Mapping[str, str]) -> list[str]:

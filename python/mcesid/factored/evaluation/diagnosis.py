@@ -36,6 +36,7 @@ REMEDIES = {
     "step number": "list the step column in covariates=",
     "half of the log": "list the date in covariates=, or fit to the later part of the logs",
     "past residuals": "list what sets the episodes apart in covariates=, or lengthen the history",
+    "running total": 'list the total so far as a covariate, or fit with history="auto"',
 }
 _MOST_STEPS = 25_000
 _MOST_TESTED = 150_000  # over all the columns

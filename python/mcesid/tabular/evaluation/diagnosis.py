@@ -35,6 +35,7 @@ REMEDIES = {
     "step number": "add the step or the age to the observation",
     "half of the log": "fit to the later part of the logs, since the system drifts",
     "past residuals": "add what sets the episodes apart to the observation",
+    "running total": "add the total so far to the observation, or fit a factored model",
 }
 _MOST_AXES = 4
 _MOST_STEPS = 100_000
@@ -93,7 +94,7 @@ class CountedLogs:
     def practice_beside_logs(self, team: "core.Team") -> pd.DataFrame:
         data, means = self.counts.data, self._logged_means()
         steps = int(means.step.to_numpy().max(initial=-1)) + 1
-        rollout = data.rollout(self.counts.practice[None], self.counts.transitions.initial(), steps)
+        rollout = data.rollout(self.counts.practice[None], self.counts.live_start, steps)
         values = np.array(list(self._quantities.values()))
         forecasts = [
             ratio(values @ mass.sum(axis=1), mass.sum(), np.nan)
