@@ -83,4 +83,5 @@ PYBIND11_MODULE(MCESID_MODULE, module) {
   bind_histories(module);
   bind_counting(module);
   bind_factored(module);
+  bind_readings(module);
 }

@@ -60,3 +60,45 @@ class FactorConditional:
     ) -> Floats: ...
 
 def keyed_uniforms(streams: AnyArray, key: int, /) -> Floats: ...
+
+class SplineDesign:
+    size: int
+    def __init__(self, terms: Sequence[Sequence[tuple[int, Sequence[float]]]], /) -> None: ...
+    def predict(
+        self, columns: Sequence[Floats], size: int, theta: Floats, team: Team, /
+    ) -> Floats: ...
+    def normal_equations(
+        self, columns: Sequence[Floats], weights: Floats, targets: Floats, team: Team, /
+    ) -> Floats:
+        """X'WX, with X'Wy as a last row."""
+
+class ReadingKernel:
+    def __init__(
+        self,
+        first_slices: AnyArray,
+        shares: Floats,
+        centres: Floats,
+        half_widths: Floats,
+        atoms: Sequence[float],
+        inner_edges: Floats,
+        least: float,
+        most: float,
+        direction: int,
+        steps_a_unit: float,
+        /,
+    ) -> None: ...
+    def draw(
+        self,
+        means: Floats,
+        present: Floats,
+        levels: AnyArray,
+        streams: AnyArray,
+        key: int,
+        team: Team,
+        /,
+    ) -> tuple[Floats, AnyArray]:
+        """The readings, and their bins."""
+
+    def bin_probabilities(
+        self, means: Floats, present: Floats, of_levels: Floats, team: Team, /
+    ) -> Floats: ...
