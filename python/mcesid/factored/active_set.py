@@ -5,7 +5,7 @@ a term leaves if the fit would hardly miss it (backward elimination).
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from mcesid.base.arrays import Bools, Floats, ratio
 from mcesid.base.kernels import core
 from mcesid.factored.bases import BLOCKS, TREND, OutcomeBasis
+from mcesid.factored.confounders import with_adjusting_terms
 from mcesid.factored.curvature import RoughNewtonCG, degrees_of_freedom, with_curvature_of
 from mcesid.factored.factor import Design, Factor, FactorTerm
 from mcesid.factored.inputs import Input
@@ -121,10 +122,12 @@ class ActiveSet:
                 penalties[np.isinf(factor.penalties)] = np.inf
         self._prune(idle_terms)
 
-    def final_fit(self, steps: PanelSteps) -> tuple[Factor, Solution]:
-        """Fits to convergence, with no ramp's weight below 0."""
+    def final_fit(
+        self, steps: PanelSteps, adjusting: Mapping[FactorTerm, float]
+    ) -> tuple[Factor, Solution]:
+        """Fits to convergence, with those further terms, and with no ramp's weight below 0."""
         self.refit(steps, _FINAL_PENALTY_UPDATES)
-        factor = self.factor()
+        factor = with_adjusting_terms(self.factor(), adjusting)
         objective = self._objective(factor.design, steps)
         is_ramp_weight = self._is_ramp_weight(factor.design)
         tolerance = _FINAL_TOLERANCE * self._decrement_noise
@@ -142,7 +145,7 @@ class ActiveSet:
 
     def _is_ramp_weight(self, design: Design) -> Bools:
         is_ramp = [state.is_ramp for state in self.terms.values()]
-        ramp_rows = design.first_rows[:-1][is_ramp] + 1  # after the complement's
+        ramp_rows = design.first_rows[: len(is_ramp)][is_ramp] + 1  # after the complement's
         is_weight = np.zeros(design.shape, dtype=bool)
         is_weight[ramp_rows] = self.outcome.block_of == TREND
         return is_weight.ravel()
@@ -166,16 +169,12 @@ class ActiveSet:
             state.theta = term_theta
 
     def _objective(self, design: Design, steps: PanelSteps) -> Objective:
-        objective = design.objective(
-            steps.read, steps.read(self._target), steps.weights, self._team
-        )
+        objective = design.objective(steps, steps.weights, self._team)
         sample = self._sample
         if steps is sample:
             return objective
         scale = steps.weights.sum() / sample.weights.sum()
-        sample_objective = design.objective(
-            sample.read, sample.read(self._target), scale * sample.weights, self._team
-        )
+        sample_objective = design.objective(sample, scale * sample.weights, self._team)
         return with_curvature_of(objective, sample_objective)
 
     def _update_penalties(self, freedoms: Floats) -> None:

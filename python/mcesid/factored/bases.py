@@ -6,11 +6,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
+from scipy.special import ndtri
 
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, ratio
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
 from mcesid.factored.inputs import Input
+from mcesid.factored.reading_law import ReadingLaw
 from mcesid.factored.variables import Variable
 
 _SHORT_SCALE = 16  # levels, which an interaction takes one by one
@@ -19,6 +22,7 @@ _SHORT_KNOTS = (3,)
 _LONG_KNOTS = (5, 16)
 _GROUPED_KNOTS = (3, 6)
 _OUTCOME_KNOTS = 4
+_RESIDUAL_KNOTS = 5
 _LONGEST_MOVE = 7  # that has a separate indicator
 
 # The blocks of an outcome's functions. Every term has a penalty for each.
@@ -116,15 +120,22 @@ def _expand(input_: Input, variable: Variable, is_main_effect: bool) -> BasisExp
     if not variable.axis.is_ordered or levels <= _SHORT_KNOTS[-1]:
         return BasisExpansion(input_, cell_for_each_code, (_indicators(levels),))
     positions = _positions(input_, variable)
-    if is_main_effect or levels <= _SHORT_SCALE:
-        knots = _SHORT_KNOTS if levels <= _SHORT_SCALE else _LONG_KNOTS
-        bases = _splines_then_indicators(positions, knots)
-        return BasisExpansion(input_, cell_for_each_code, bases)
-    # An interaction takes a long scale in groups, to keep its table small.
-    _, groups = np.unique(np.rint(positions * (_SHORT_SCALE - 1)), return_inverse=True)
-    centres = np.bincount(groups, positions) / np.bincount(groups)
-    bases = _splines_then_indicators(centres, _GROUPED_KNOTS)
-    return BasisExpansion(input_, np.append(groups, len(centres)), bases)
+    groups = np.arange(levels)
+    knots: tuple[int, ...] = _SHORT_KNOTS if levels <= _SHORT_SCALE else _LONG_KNOTS
+    if not is_main_effect and levels > _SHORT_SCALE:
+        # An interaction takes a long scale in groups, to keep its table small.
+        _, groups = np.unique(np.rint(positions * (_SHORT_SCALE - 1)), return_inverse=True)
+        knots = _GROUPED_KNOTS
+
+    def by_group(values: Floats) -> Floats:
+        return np.bincount(groups, values) / np.bincount(groups)
+
+    bases = _splines_then_indicators(by_group(positions), knots)
+    if variable.is_running:
+        # A policy may take it further than the logs did, and only a line carries a trend there.
+        amounts = variable.amounts[:-1]
+        bases = _linear_spline(by_group(amounts - amounts[0]) / np.ptp(amounts), 2), *bases
+    return BasisExpansion(input_, np.append(groups, groups.max() + 1), bases)
 
 
 def monotone_expansion(input_: Input, variable: Variable, sign: int) -> BasisExpansion:
@@ -225,3 +236,19 @@ def outcome_basis(variable: Variable, moves_seen: Ints | None, has_trend: bool) 
     for row, (_, values) in enumerate(move_functions, start=len(level_functions)):
         of_move[row] = values
     return OutcomeBasis(of_level, of_move, np.array([LEVELS] * variable.levels + blocks))
+
+
+def residual_basis(law: ReadingLaw, has_trend: bool) -> OutcomeBasis:
+    """On normal scores, along which a shift of the mean is a straight line in the logit."""
+    shares = law.slices.level_shares
+    scores = ndtri(shares.cumsum() - shares / 2)
+    positions = (scores - scores[0]) / np.ptp(scores)
+    knots = min(_RESIDUAL_KNOTS, len(positions))
+    hats = (1 - np.abs(positions * (knots - 1) - np.arange(knots)[:, None])).clip(min=0)
+    of_level = block_diag(hats, np.eye(len(law.atoms)))
+    blocks = [SMOOTH_LEVELS] * len(of_level)
+    if has_trend:
+        of_level = np.vstack([of_level, positions - 0.5])
+        blocks.append(TREND)
+    of_move = np.zeros((len(blocks), 2 * law.levels - 1))
+    return OutcomeBasis(of_level, of_move, np.array([LEVELS] * law.levels + blocks))

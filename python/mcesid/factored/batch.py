@@ -1,18 +1,20 @@
 """One step of many episodes, as factors read it and as a user's function does."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
 from mcesid.factored.columns import FactoredColumns, KeyColumns
-from mcesid.factored.inputs import NEXT, Input, with_changes
+from mcesid.factored.derivations import present_values
+from mcesid.factored.factor import Draw
+from mcesid.factored.inputs import NEXT, RESIDUAL, Input, Rows
 from mcesid.factored.schema import Schema
-from mcesid.factored.variables import Codes
+from mcesid.factored.variables import Codes, Variable
 from mcesid.specs.batch import NEXT_PREFIX, StepBatch
 
 _LAGGED = re.compile(r"(.*)\[-([1-9]\d*)\]", re.DOTALL)
@@ -30,23 +32,30 @@ def input_named(schema: Schema, name: object) -> Input | None:
     if lagged is None or lagged[1] not in columns:
         return None
     variable = columns[lagged[1]]
-    return (
-        None if schema.variables[variable].role == "covariate" else Input(variable, int(lagged[2]))
-    )
+    has_past = schema.variables[variable].has_next or schema.variables[variable].role == "action"
+    return Input(variable, int(lagged[2])) if has_past else None
 
 
 @dataclass(frozen=True, eq=False)
-class CodedBatch(StepBatch):
+class CodedBatch(StepBatch, Rows):
     """An input that is absent from `codes` has no value."""
 
     schema: Schema
     episodes: Ints  # which of a cohort's each row is
     codes: dict[Input, Codes] = field(default_factory=dict)
-    readings: dict[int, Floats] = field(default_factory=dict)  # exact, where codes are bins
+    readings: dict[Input, Floats] = field(default_factory=dict)  # exact, where codes are bins
     step: int = 0
     memory: int = 0  # the earlier steps that it keeps
 
     history_advice: ClassVar[str] = "Add '[-1]' to an observation or an action for a step ago."
+
+    @classmethod
+    def of(cls, schema: Schema, rows: Rows, values: Sequence[Input]) -> Self:
+        """A copy of what some rows hold."""
+        codes = {value: rows.read(value) for value in values}
+        exact = [value for value in values if schema.has_readings(value.variable)]
+        readings = {value: rows.numbers(value) for value in exact}
+        return cls(schema, np.arange(len(rows)), codes, readings)
 
     def __len__(self) -> int:
         return len(self.episodes)
@@ -56,37 +65,81 @@ class CodedBatch(StepBatch):
             self,
             episodes=self.episodes[rows],
             codes={source: codes[rows] for source, codes in self.codes.items()},
-            readings={variable: numbers[rows] for variable, numbers in self.readings.items()},
+            readings={source: numbers[rows] for source, numbers in self.readings.items()},
         )
 
     # As factors read it.
 
-    def _lagged(self, variable: int, lag: int) -> Codes:
-        codes = self.codes.get(Input(variable, lag))
+    @property
+    def variables(self) -> Sequence[Variable]:
+        return self.schema.variables
+
+    def _codes_at(self, value: Input) -> Codes:
+        codes = self.codes.get(value)
         if codes is None:
-            return np.full(len(self), self.schema.variables[variable].levels, dtype=np.uint16)
+            return np.full(len(self), self.variables[value.variable].levels, dtype=np.uint16)
         return codes
 
-    def read(self, source: Input) -> Codes:
-        return with_changes(self._lagged, self.schema.variables)(source)
+    def _readings_at(self, value: Input) -> Floats | None:
+        return self.readings.get(value)
 
-    def set(
-        self, variable: int, values: object, source: str, rows: Ints | slice = slice(None)
-    ) -> None:
-        """Gives a variable values in the logs' units: one for all those rows, or one for each."""
-        column = self.schema.variables[variable]
-        codes = self.codes[Input(variable)] = self._lagged(variable, 0).copy()
-        codes[rows] = column.encode(values, source)
-        if column.axis.edges is not None:
-            readings = self.readings.get(variable, np.full(len(self), np.nan)).copy()
-            readings[rows] = column.numbers(values, source)
-            self.readings[variable] = readings
+    # As a simulation fills it in.
 
-    def set_codes(self, variable: int, codes: Codes, rows: Ints) -> None:
-        """Gives those rows their share of `codes`, which has one for every row."""
-        self.codes.setdefault(Input(variable), codes)[rows] = codes[rows]
-        if variable in self.readings:
-            self.readings[variable][rows] = self.schema.variables[variable].values(codes[rows])
+    def put(self, value: Input, draw: Draw, rows: Ints | None = None) -> None:
+        """Gives all the rows, or those, their values."""
+        if rows is None:
+            self.readings.pop(value, None)
+        else:
+            draw = self._merged(value, draw, rows)
+        self.codes[value] = draw.codes
+        if draw.readings is not None:
+            self.readings[value] = draw.readings
+        if draw.residual_levels is not None:
+            self.codes[Input(value.variable, RESIDUAL)] = draw.residual_levels
+
+    def _merged(self, value: Input, draw: Draw, rows: Ints) -> Draw:
+        """With the other rows as they are."""
+        codes = self.read(value).copy()
+        codes[rows] = draw.codes
+        readings = residual_levels = None
+        if draw.readings is not None or value in self.readings:
+            readings = self.numbers(value).copy()
+            amounts = self.variables[value.variable].amounts
+            readings[rows] = amounts[draw.codes] if draw.readings is None else draw.readings
+        if draw.residual_levels is not None:
+            residual_levels = np.zeros_like(codes)
+            residual_levels[rows] = draw.residual_levels
+        return Draw(codes, readings, residual_levels)
+
+    def set(self, value: Input, values: object, source: str, rows: Ints | None = None) -> None:
+        """From the logs' units: one value for all those rows, or one for each."""
+        column, size = self.variables[value.variable], len(self if rows is None else rows)
+        codes = np.full(size, column.encode(values, source))
+        is_binned = column.axis.edges is not None
+        readings = np.full(size, column.numbers(values, source)) if is_binned else None
+        self.put(value, Draw(codes, readings), rows)
+
+    def carry(self, variable: int) -> None:
+        """Its next value is its present one."""
+        present = Input(variable)
+        self.put(Input(variable, NEXT), Draw(self.codes[present], self.readings.get(present)))
+
+    def blank(self, value: Input, is_empty: Bools) -> None:
+        if is_empty.any():
+            no_value = np.uint16(self.variables[value.variable].levels)
+            self.codes[value] = np.where(is_empty, no_value, self.codes[value])
+            if value in self.readings:
+                self.readings[value] = np.where(is_empty, np.nan, self.readings[value])
+
+    def derive(self, variables: Iterable[int], before: "CodedBatch | None" = None) -> None:
+        """`before` has the same episodes a step earlier, unless this is their first."""
+        for variable in variables:
+            numbers = present_values(variable, self, before)
+            self.put(Input(variable), Draw(self.variables[variable].bins(numbers), numbers))
+
+    def reached_readings(self, variable: int) -> Floats:
+        after = self.numbers(Input(variable, NEXT))
+        return np.where(np.isnan(after), self.numbers(Input(variable)), after)
 
     def reached(self, variable: int) -> Codes:
         """An observation's next level. One whose action ended the episode stays where it was."""
@@ -103,20 +156,24 @@ class CodedBatch(StepBatch):
                 is_final |= np.isin(self.codes[Input(variable, NEXT)], final)
         return is_final
 
+    def _shifted(self, by_input: dict[Input, Any]) -> dict[Input, Any]:
+        shifted = {}
+        for source, values in by_input.items():
+            variable = self.variables[source.variable]
+            if (
+                variable.has_next or variable.role == "action"
+            ) and NEXT <= source.lag < self.memory:
+                shifted[Input(source.variable, source.lag + 1)] = values
+            is_held = (
+                variable.role == "covariate" and Input(source.variable, NEXT) not in self.codes
+            )
+            if is_held and source.lag == 0:
+                shifted[source] = values
+        return shifted
+
     def advanced(self) -> Self:
-        """The next step of the same episodes, with their covariates as they were."""
-        codes = {}
-        for source, values in self.codes.items():
-            role = self.schema.variables[source.variable].role
-            if role == "covariate":
-                codes[source] = values
-            elif role in ("observation", "action") and source.lag < self.memory:
-                codes[source._replace(lag=source.lag + 1)] = values
-        readings = {
-            variable: numbers
-            for variable, numbers in self.readings.items()
-            if self.schema.is_known_in_advance(variable)
-        }
+        """The next step of the same episodes. A covariate with no next value is as it was."""
+        codes, readings = self._shifted(self.codes), self._shifted(self.readings)
         return replace(self, codes=codes, readings=readings, step=self.step + 1)
 
     # As a policy or a reward reads it.
@@ -135,9 +192,10 @@ class CodedBatch(StepBatch):
         if source is None:
             outcomes = schema.variables[schema.with_role("ending")[0]].axis.labels[1:]
             return np.array([None, *outcomes], dtype=object)[self.outcome_codes()]
-        if source.lag == 0 and source.variable in self.readings:
-            return self.readings[source.variable]
-        codes = self.reached(source.variable) if source.lag == NEXT else self.read(source)
+        is_next = source.lag == NEXT
+        if source in self.readings:
+            return self.reached_readings(source.variable) if is_next else self.readings[source]
+        codes = self.reached(source.variable) if is_next else self.read(source)
         return schema.variables[source.variable].values(codes)
 
     def describe(self, row: int, names: Sequence[str]) -> str:
@@ -153,7 +211,10 @@ class CodedBatch(StepBatch):
             codes = self.reached(variable) if is_drawn else self.read(Input(variable))
             places = column.positions[codes]
             if variable in keys.cuts:
-                places = keys.cuts[variable].positions(self.readings[variable])
+                readings = (
+                    self.reached_readings(variable) if is_drawn else self.numbers(Input(variable))
+                )
+                places = keys.cuts[variable].positions(readings)
             # Only a covariate can be empty, and then the axis ends with a label for that.
             states = states * len(axis) + np.where(codes < column.levels, places, len(axis) - 1)
         return states

@@ -3,13 +3,15 @@
 They are saved with the model, so no edge or label is a reading that only a few people had.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints, ratio, totals
+from mcesid.base.arrays import Bools, Floats, Ints, ratio, totals
 from mcesid.spaces.rounding import roundest
 from mcesid.spaces.space import Axis
 
-_CROWD = 5  # readings, so that their mean is no one's own
+CROWD = 5  # readings, so that their mean is no one's own
 _FEWEST_BINS = 8
 _LABEL_SLACK = 0.05  # of a thin bin's width, by which its label may differ from its mean
 
@@ -40,24 +42,42 @@ def _edges_between(highs: Floats, lows: Floats) -> Floats:
     return roundest(middles, middles - slack, np.minimum(middles + slack, lows))
 
 
-def quantile_axis(numbers: Floats, weights: Floats, novelty: Floats, max_bins: int) -> Axis:
+def ending_limits(numbers: Floats, is_final: Bools) -> list[float]:
+    """Where readings pass a limit past which every episode ended: the first value above each."""
+    going_on, final = numbers[~is_final], numbers[is_final]
+    if not len(going_on):
+        return []
+    limits = []
+    if np.count_nonzero(final < going_on.min()) >= CROWD:
+        limits.append(float(going_on.min()))
+    above = final[final > going_on.max()]
+    if len(above) >= CROWD:
+        limits.append(float(above.min()))
+    return limits
+
+
+def quantile_axis(
+    numbers: Floats, weights: Floats, novelty: Floats, max_bins: int, limits: Sequence[float] = ()
+) -> Axis:
     """Bins of about equal weight, each labelled by its mean.
 
-    `novelty` is each row's weight, or 0 where it repeats a person's fixed value.
+    `novelty` is each row's weight, or 0 where it repeats a person's fixed value. A bin begins at
+    each of the `limits`.
     """
     values, value_indices = np.unique(numbers, return_inverse=True)
     if not len(values):
         return Axis([0.0], is_ordered=True, edges=np.zeros(2), bin_labels="values")
     mass = totals(value_indices, weights, len(values))
-    max_bins = min(max_bins, max(int(novelty.sum()) // _CROWD, _FEWEST_BINS))
-    bins = _bin_of_each(values, mass, max_bins)
+    max_bins = min(max_bins, max(int(novelty.sum()) // CROWD, _FEWEST_BINS))
+    bins = _bin_of_each(values, mass, max_bins) + np.searchsorted(limits, values, "right")
+    bins = np.unique(bins, return_inverse=True)[1]
     firsts = np.flatnonzero(np.diff(bins, prepend=-1))
     lows = values[firsts]
     highs = values[np.append(firsts[1:], len(values)) - 1]
     means = ratio(totals(bins, mass * values, 0), totals(bins, mass, 0)).clip(lows, highs)
     edges = np.concatenate([values[:1], _edges_between(highs[:-1], lows[1:]), values[-1:]])
 
-    is_thin = totals(bins[value_indices], novelty, len(means)) < _CROWD
+    is_thin = totals(bins[value_indices], novelty, len(means)) < CROWD
     slack = is_thin * _LABEL_SLACK * np.diff(edges)
     floors = np.maximum(means - slack, np.append(-np.inf, edges[1:-1]))
     ceilings = np.minimum(means + slack, np.nextafter(np.append(edges[1:-1], np.inf), -np.inf))

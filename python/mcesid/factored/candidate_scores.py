@@ -100,8 +100,8 @@ class CandidateScores:
         design = self._factor.design
         steps = self._steps
         by_column = self._factor.kernel.score_candidates(
-            design.rows(steps.read, len(steps)),
-            replace(design, terms=tuple(terms)).rows(steps.read, len(steps)),
+            design.rows(steps),
+            replace(design, terms=tuple(terms)).rows(steps),
             steps.read(design.target),
             gradient_weights,
             steps.weights,
@@ -143,9 +143,8 @@ class CandidateScores:
         return dispersion, redundancy
 
     def _may_identify_episodes(self, term: FactorTerm) -> bool:
-        """What the model draws afresh each step cannot single out an episode."""
         schema = self._steps.panel.schema
-        return any(schema.is_known_in_advance(input_.variable) for input_ in term.inputs)
+        return any(schema.may_identify_episodes(input_.variable) for input_ in term.inputs)
 
 
 def _beyond_lower_orders(terms: list[FactorTerm], evidence: Floats) -> Floats:

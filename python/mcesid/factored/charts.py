@@ -38,7 +38,7 @@ class FactoredCharts(ModelCharts):
         data, sections = self._data, []
         if data.factors_of("action"):
             sections.append(Section("Evidence", blocks=[self.evidence(forecast)]))
-        if not any(factor.design.base_inputs for factor in data.dynamics.values()):
+        if not any(factor.found_inputs for factor in data.dynamics.values()):
             return sections
         strongest = effects_table(data, self._team).nlargest(_SHOWN_ROWS, "bits").round(4)
         caption = "The bits that are lost at a step without each input, with the strongest first"
@@ -96,9 +96,7 @@ class FactoredCharts(ModelCharts):
     def _moving_columns(self) -> list[int]:
         factors = self._data.factors_of("observation")
         return [
-            variable
-            for variable in factors
-            if Input(variable) in factors[variable].design.base_inputs
+            variable for variable in factors if Input(variable) in factors[variable].found_inputs
         ]
 
     def _transition_plot(self, variable: int) -> Plot:
@@ -157,7 +155,7 @@ class FactoredCharts(ModelCharts):
             raise InputError("This model remembers no logs. Give some to calibrate it on.")
         for variable, factor in self._data.dynamics.items():
             steps = coded.panel.steps_of(variable).sample(_MOST_STEPS)
-            offered = factor.probabilities(steps.read, len(steps), self._team)
-            realised = offered[np.arange(len(steps)), steps.read(factor.design.target)]
+            offered = factor.probabilities(steps, self._team)
+            realised = offered[np.arange(len(steps)), steps.read(factor.target)]
             offered_counts = steps.weights.repeat(offered.shape[1])
             yield Predictions(offered.ravel(), offered_counts, realised, steps.weights)

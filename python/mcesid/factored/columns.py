@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats, Ints
+from mcesid.base.arrays import AnyArray, Floats, Ints
 from mcesid.base.checks import require_memory
 from mcesid.factored.schema import Schema
 from mcesid.spaces.labels import plain
@@ -58,7 +58,7 @@ class KeyColumns:
 
     spaces: Spaces
     variables: list[int]
-    cuts: dict[int, Cuts]  # for covariates, whose exact readings are looked up
+    cuts: dict[int, Cuts]  # for the columns whose exact readings are looked up
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +105,10 @@ class FactoredColumns(ModelColumns):
         states = Space("state", tuple(axes) or (Axis(["any"]),), names=names)
         terminal = np.zeros(states.shape, dtype=bool)
         for place, column in enumerate(columns):
-            np.moveaxis(terminal, place, 0)[column.positions[list(column.final)]] = True
+            levels: AnyArray = column.display_order
+            if variables[place] in cuts:
+                levels = column.bins(np.array(cuts[variables[place]].axis().labels, dtype=float))
+            np.moveaxis(terminal, place, 0)[np.flatnonzero(np.isin(levels, column.final))] = True
         spaces = Spaces(states, schema.actions, terminal.ravel(), schema.outcomes)
         return KeyColumns(spaces, variables, cuts)
 
@@ -116,13 +119,16 @@ class FactoredColumns(ModelColumns):
         for variable in self.schema.with_role("observation", "covariate"):
             column = self.schema.variables[variable]
             title = normalised_title(column.name)
-            if title in titles or (column.role == "observation" and NEXT_PREFIX + title in titles):
-                variables.append(variable)
-            if title in titles and column.role == "covariate" and column.is_binned_by_model:
-                cuts[variable] = Cuts(
-                    _cuts_in(frame.iloc[:, titles.index(title)]),
-                    np.asarray(column.axis.edges)[[0, -1]],
-                )
+            names = [title, NEXT_PREFIX + title] if column.role == "observation" else [title]
+            places = [titles.index(name) for name in names if name in titles]
+            if not places:
+                continue
+            variables.append(variable)
+            if column.is_binned_by_model and (column.is_real or column.role == "covariate"):
+                numbers = _cuts_in(pd.concat([frame.iloc[:, place] for place in places]))
+                # A table that names an observation's bins, as a plan does, is keyed by those.
+                if column.role == "covariate" or not np.isin(numbers, column.amounts).all():
+                    cuts[variable] = Cuts(numbers, np.asarray(column.axis.edges)[[0, -1]])
         return variables, cuts
 
 

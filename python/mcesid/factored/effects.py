@@ -9,8 +9,7 @@ from scipy.special import rel_entr
 
 from mcesid.base.arrays import Floats, Ints, ratio
 from mcesid.base.kernels import core
-from mcesid.factored.batch import CodedBatch
-from mcesid.factored.factor import Design
+from mcesid.factored.factor import Draw, Factor
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData, FactorSummary, InputResponse
 from mcesid.factored.variables import Codes
@@ -25,14 +24,12 @@ class InputEffect(NamedTuple):
 
 
 def _probabilities_at(
-    data: FactoredData, variable: int, overrides: dict[Input, Codes], team: "core.Team"
+    data: FactoredData, variable: int, input_: Input, code: int, team: "core.Team"
 ) -> Floats:
-    """[examples, levels], with some of the logged inputs replaced."""
-    factor = data.factors[variable]
-    examples = data.examples[variable]
-    codes = dict(zip(factor.design.base_inputs, examples, strict=True)) | overrides
-    batch = CodedBatch(data.schema, np.arange(examples.shape[1]), codes)
-    return factor.probabilities(batch.read, len(batch), team)
+    """[examples, levels], with one of the logged inputs replaced."""
+    batch = data.examples[variable].take(data.examples[variable].episodes)
+    batch.put(input_, Draw(np.full(len(batch), code, dtype=np.uint16)))
+    return data.factors[variable].probabilities(batch, team)
 
 
 def _grid_of(logged: Codes) -> tuple[Ints, Floats]:
@@ -49,18 +46,17 @@ def _grid_of(logged: Codes) -> tuple[Ints, Floats]:
 
 
 def _summarised(data: FactoredData, variable: int, team: "core.Team") -> FactorSummary:
-    predicted = _probabilities_at(data, variable, {}, team)
+    factor = data.factors[variable]
+    predicted = factor.probabilities(data.examples[variable], team)
     if not len(predicted):
         return FactorSummary({}, None)
-    inputs = data.factors[variable].design.base_inputs
-    examples = dict(zip(inputs, data.examples[variable], strict=True))
+    examples = {input_: data.examples[variable].read(input_) for input_ in factor.found_inputs}
     responses = {}
     for input_, logged in examples.items():
         grid, shares = _grid_of(logged)
         averaged, means = np.zeros_like(predicted), []
         for code, share in zip(grid, shares, strict=True):
-            overrides = {input_: np.full_like(logged, code)}
-            probabilities = _probabilities_at(data, variable, overrides, team)
+            probabilities = _probabilities_at(data, variable, input_, code, team)
             averaged += share * probabilities
             means.append(probabilities.mean(axis=0))
         bits = float(rel_entr(predicted, averaged).sum(axis=1).mean()) / math.log(2)
@@ -92,12 +88,12 @@ def effects(data: FactoredData, team: "core.Team") -> list[InputEffect]:
     return [effect for variable in actions_last for effect in _effects_on(data, variable, team)]
 
 
-def _interaction_partners(design: Design, value: Input) -> list[Input]:
+def _interaction_partners(factor: Factor, value: Input) -> list[Input]:
     """The inputs that share a term with a value, or with a change that is made from it."""
     partners = []
-    for term in design.terms:
-        if any(value in input_.base_inputs for input_ in term.inputs):
-            partners += [input_ for input_ in term.inputs if value not in input_.base_inputs]
+    for group in factor.interactions:
+        if any(value in input_.base_inputs for input_ in group):
+            partners += [input_ for input_ in group if value not in input_.base_inputs]
     return partners
 
 
@@ -105,7 +101,7 @@ def effects_table(data: FactoredData, team: "core.Team") -> pd.DataFrame:
     variables = data.schema.variables
     rows = []
     for variable, input_, bits in effects(data, team):
-        partners = _interaction_partners(data.factors[variable].design, input_)
+        partners = _interaction_partners(data.factors[variable], input_)
         partner_names = dict.fromkeys(partner.name(variables) for partner in partners)
         rows.append(
             (variables[variable].name, input_.name(variables), bits, ", ".join(partner_names))

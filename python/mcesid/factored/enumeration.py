@@ -1,5 +1,7 @@
 """A small factored model as a discrete one."""
 
+import itertools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,11 +11,11 @@ from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError, listing, warn
 from mcesid.base.kernels import core
 from mcesid.base.progress import ProgressCallback
-from mcesid.base.wording import counted
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.columns import FactoredColumns
-from mcesid.factored.inputs import NEXT, Input
-from mcesid.factored.model_data import MOST_ENUMERATED, FactoredData, history_of
+from mcesid.factored.factor import Draw
+from mcesid.factored.inputs import Input
+from mcesid.factored.model_data import MOST_ENUMERATED, FactoredData, found_inputs_of
 from mcesid.factored.population import Population
 from mcesid.factored.prediction import branched
 from mcesid.specs.reward_tables import SeparableReward
@@ -23,8 +25,15 @@ from mcesid.tabular.model_data import DiscreteData, LogSummary
 
 _ENTRIES_AT_ONCE = 2**19
 _BYTES_AN_ENTRY = 100
+_POINTS_A_STATE = 64  # over which a state's real-valued readings are averaged
 # Of the variance of going on after an arrival, past which the state that was left matters.
 _EXPLAINED_SHARE = 0.01
+
+
+def _remembered(data: FactoredData, *roles: str) -> list[str]:
+    """The names of what those factors were found to read from earlier steps."""
+    inputs = dict.fromkeys(found_inputs_of(data.factors_of(*roles)))
+    return [input_.name(data.schema.variables) for input_ in filter(data.schema.is_past, inputs)]
 
 
 def _enumerable_visits(data: FactoredData) -> Floats:
@@ -38,11 +47,11 @@ def _enumerable_visits(data: FactoredData) -> Floats:
     require_memory(
         _BYTES_AN_ENTRY * data.visits.size * states, f"A grid of {states:,} states", "Use what_if."
     )
-    history = history_of(data.factors_of("observation", "ending", "reward"))
-    if history:
+    remembered = _remembered(data, "observation", "ending", "reward")
+    if remembered:
         raise InputError(
-            f"This model remembers {counted(history, 'earlier step')}, and a DiscreteModel "
-            "remembers none. Fit it with history=0."
+            f"This model remembers {listing(remembered)}, and a DiscreteModel remembers nothing. "
+            "Fit it with history=0."
         )
     return data.visits
 
@@ -57,7 +66,7 @@ def _set_covariates(population: Population, batch: CodedBatch) -> None:
             f"Give that in given= for {listing(unset) or 'each'}."
         )
     for variable in read:
-        batch.set(variable, given[variable], "given")
+        batch.set(Input(variable), given[variable], "given")
         for message in schema.variables[variable].extrapolation_warnings(given[variable]):
             warn(message)
 
@@ -78,6 +87,31 @@ def _every_row(population: Population) -> CodedBatch:
     return batch
 
 
+def _completed(
+    data: FactoredData, batch: CodedBatch, rng: np.random.Generator | None
+) -> CodedBatch:
+    """With readings spread over their bins, or else at the labels, and with a past.
+
+    Only adjusting terms read the past, so it is that of a typical step that follows its like.
+    """
+    schema = data.schema
+    for variable in schema.with_role("observation"):
+        column, codes = schema.variables[variable], batch.codes[Input(variable)]
+        if column.is_real and rng is not None:
+            edges = np.asarray(column.axis.edges)
+            batch.readings[Input(variable)] = rng.uniform(edges[codes], edges[codes + 1])
+    for variable, lag in itertools.product(schema.changing_columns, range(data.kept_steps)):
+        present = Input(variable)
+        batch.put(Input(variable, lag + 1), Draw(batch.read(present), batch.readings.get(present)))
+    batch.derive(data.derived_in_use)
+    for variable in data.derived_in_use:
+        column = schema.variables[variable]
+        if column.is_running:
+            median = np.searchsorted(column.counts.cumsum(), column.counts.sum() / 2)
+            batch.put(Input(variable), Draw(np.full(len(batch), median, dtype=np.uint16)))
+    return batch
+
+
 @dataclass(frozen=True)
 class _Moves:
     """Of the steps that an action does not end."""
@@ -94,7 +128,14 @@ class _Enumerator:
         self._team = team
         self._visits = _enumerable_visits(data)
         self._keys = FactoredColumns.of(data.schema).keys_of(None, "")
-        self._rows = _every_row(population)
+        self._rows = _completed(data, _every_row(population), None)
+        factors = data.factors_of("observation").values()
+        self._branches = math.prod(factor.design.outcome.levels for factor in factors)
+        self._points = 1
+        if any(factor.law for factor in factors):
+            affordable = MOST_ENUMERATED // (len(self._rows) * self._branches)
+            self._points = min(max(affordable, 1), _POINTS_A_STATE)
+        self._rng = np.random.default_rng(0)
         arrival = data.schema.arrival_ending
         self._codes = 1 if arrival is None else data.schema.variables[arrival].levels
 
@@ -106,27 +147,30 @@ class _Enumerator:
         if variable not in self._data.factors:
             return np.full(len(batch), amounts[0])
         factor = self._data.factors[variable]
-        return factor.probabilities(batch.read, len(batch), self._team) @ amounts
+        return factor.expectations(batch, self._team)
 
     def _logging_policy(self) -> Floats:
         """One with memory has no table, so the logged shares stand in for it."""
         factors, visits = self._data.factors_of("action"), self._visits
-        if history_of(factors):
+        if _remembered(self._data, "action"):
             overall = visits.sum(axis=0) / visits.sum()
             return (visits + overall) / (visits.sum(axis=1, keepdims=True) + 1)
         log_probabilities = np.zeros(len(self._rows))
         for factor in factors.values():
-            log_probabilities += factor.log_likelihoods(self._rows.read, self._team)
+            log_probabilities += factor.log_likelihoods(self._rows, self._team)
         return np.exp(log_probabilities).reshape(visits.shape)
 
     def _moves(self, rows: CodedBatch) -> _Moves:
         data, schema, size = self._data, self._data.schema, len(self._visits)
-        branches, weights = replace(rows, episodes=np.arange(len(rows))), np.ones(len(rows))
+        places = np.arange(len(rows))
+        points = replace(rows, episodes=places).take(places.repeat(self._points))
+        branches = _completed(data, points, self._rng)
+        weights = np.full(len(branches), 1 / self._points)
         for variable in schema.with_role("observation"):
             if variable in data.factors:
                 branches, weights = branched(data, branches, weights, variable, self._team)
             else:
-                branches.codes[Input(variable, NEXT)] = branches.codes[Input(variable)]
+                branches.carry(variable)
         entries = branches.episodes * size + branches.states_in(self._keys, is_next=True)
         matrix = totals(entries, weights, len(rows) * size).reshape(-1, size)
         arrival_codes = np.ones((len(rows), size, 1))
@@ -139,9 +183,10 @@ class _Enumerator:
             # An episode that reaches a final level must end, and takes the likeliest outcome.
             codes[is_final, 1 + codes[is_final, 1:].argmax(axis=1)] += codes[is_final, 0]
             codes[is_final, 0] = 0
-            arrival_codes = np.zeros((len(rows), size, self._codes))
-            arrival_codes.reshape(-1, self._codes)[entries] = codes
-            weights = (weights[:, None] * codes).ravel()
+            flows = weights[:, None] * codes
+            sums = np.column_stack([totals(entries, flow, matrix.size) for flow in flows.T])
+            arrival_codes = ratio(sums, matrix.reshape(-1, 1)).reshape(len(rows), size, -1)
+            weights = flows.ravel()
         rewards = totals(branches.episodes, weights * self._expected_reward(branches), len(rows))
         return _Moves(matrix, arrival_codes, rewards)
 
@@ -153,7 +198,9 @@ class _Enumerator:
         arrivals = np.zeros((actions, size, self._codes))
         squares = np.zeros((actions, size))
         visits = self._visits.ravel() + 1 / len(self._rows)
-        for rows in np.array_split(self._rows.episodes, -(-matrix.size // _ENTRIES_AT_ONCE)):
+        entries = len(self._rows) * max(size, self._branches * self._points)
+        parts = min(-(-entries // _ENTRIES_AT_ONCE), len(self._rows))
+        for rows in np.array_split(self._rows.episodes, parts):
             on_progress("enumerating")
             moves = self._moves(self._rows.take(rows))
             matrix[rows] = moves.matrix

@@ -1,22 +1,25 @@
 """One variable's maximum-entropy conditional: a multinomial logit on tensor-product bases."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints, starts_of
+from mcesid.base.arrays import AnyArray, Floats, Ints, starts_of
 from mcesid.base.checks import require_memory
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
 from mcesid.factored.bases import BasisExpansion, OutcomeBasis
-from mcesid.factored.inputs import NEXT, Input, Reader
+from mcesid.factored.inputs import NEXT, Input, Rows
+from mcesid.factored.reading_law import ReadingLaw
 from mcesid.factored.variables import Codes
 from mcesid.optimise.quadratic_model import Objective, QuadraticModel
 
 _WORKING_COPIES = 16  # of the parameters, in a solver and its kernel
+_WITHIN_LEVEL = 2**62  # added to a key, for a second random number
 
 
 class FactorTerm(NamedTuple):
@@ -57,6 +60,7 @@ class Design(Fields):
     target: Input
     outcome: OutcomeBasis
     terms: tuple[FactorTerm, ...]
+    adjusting: int = 0  # the last terms, which are there only to remove confounding
 
     @cached_property
     def expansions(self) -> list[BasisExpansion]:
@@ -77,10 +81,9 @@ class Design(Fields):
         return list(dict.fromkeys(inputs))
 
     @cached_property
-    def base_inputs(self) -> list[Input]:
-        """The inputs, with each change as the two values that it is made from."""
-        values = {value for input_ in self.inputs for value in input_.base_inputs}
-        return sorted(values, key=lambda value: (value.lag == NEXT, value.lag, value.variable))
+    def found_inputs(self) -> list[Input]:
+        """Without those that only the adjusting terms read."""
+        return replace(self, terms=self.terms[: len(self.terms) - self.adjusting]).inputs
 
     @cached_property
     def first_rows(self) -> Ints:
@@ -102,10 +105,10 @@ class Design(Fields):
         kernels = [expansion.kernel for expansion in self.expansions]
         return core.FactorStructure(self.outcome.of_level, self.outcome.of_move, kernels, terms)
 
-    def rows(self, read: Reader, size: int) -> "core.FactorRows":
-        origins = None if self.origin is None else read(self.origin)
-        codes = [read(expansion.input) for expansion in self.expansions]
-        return core.FactorRows(self.kernel, size, codes, origins)
+    def rows(self, rows: Rows) -> "core.FactorRows":
+        origins = None if self.origin is None else rows.read(self.origin)
+        codes = [rows.read(expansion.input) for expansion in self.expansions]
+        return core.FactorRows(self.kernel, len(rows), codes, origins)
 
     def require_room(self, rows: int) -> None:
         """Refuses a likelihood of so many rows that would not fit in memory."""
@@ -122,12 +125,10 @@ class Design(Fields):
             "Give it fewer levels with bins=, or use fewer rows.",
         )
 
-    def objective(
-        self, read: Reader, outcomes: Codes, weights: Floats, team: "core.Team"
-    ) -> Objective:
-        """The weighted negative log-likelihood of the outcomes."""
-        self.require_room(len(outcomes))
-        likelihood = core.FactorLikelihood(self.rows(read, len(outcomes)), outcomes, weights, team)
+    def objective(self, rows: Rows, weights: Floats, team: "core.Team") -> Objective:
+        """The weighted negative log-likelihood of the rows' outcomes."""
+        self.require_room(len(rows))
+        likelihood = core.FactorLikelihood(self.rows(rows), rows.read(self.target), weights, team)
         return lambda theta: _FactorQuadraticModel(likelihood, theta, team)
 
 
@@ -150,23 +151,99 @@ class _FactorQuadraticModel(QuadraticModel):
         return self._diagonal
 
 
+def base_inputs(inputs: Iterable[Input]) -> list[Input]:
+    """With each change as the two values that it is made from."""
+    values = {value for input_ in inputs for value in input_.base_inputs}
+    return sorted(values, key=lambda value: (value.lag == NEXT, value.lag, value.variable))
+
+
+class Draw(NamedTuple):
+    """A variable's values in some rows."""
+
+    codes: Codes
+    readings: Floats | None = None
+    residual_levels: Codes | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Factor(Fields):
+    """With a law, the logit is of a real-valued column's residual."""
+
     design: Design
     theta: Floats  # flat
     penalties: Floats  # one a parameter; an infinite one holds it at 0
+    law: ReadingLaw | None = None
+
+    @property
+    def target(self) -> Input:
+        return self.design.target if self.law is None else self.law.target
+
+    @cached_property
+    def inputs(self) -> list[Input]:
+        return list(dict.fromkeys(self.design.inputs + (self.law.mean.inputs if self.law else [])))
+
+    @cached_property
+    def found_inputs(self) -> list[Input]:
+        """The values that it was found to depend on, without any that it only adjusts for."""
+        of_mean = self.law.mean.found_inputs if self.law else []
+        return base_inputs(self.design.found_inputs + of_mean)
+
+    @cached_property
+    def interactions(self) -> list[tuple[Input, ...]]:
+        design = self.design
+        groups = [term.inputs for term in design.terms[: len(design.terms) - design.adjusting]]
+        if self.law is not None:
+            groups += [tuple(spline.input for spline in term) for term in self.law.mean.terms]
+        return [group for group in dict.fromkeys(groups) if len(group) > 1]
 
     @cached_property
     def kernel(self) -> "core.FactorConditional":
         return core.FactorConditional(self.design.kernel, self.theta)
 
-    def probabilities(self, read: Reader, size: int, team: "core.Team") -> Floats:
-        """[rows, levels]."""
+    def outcome_probabilities(self, rows: Rows, team: "core.Team") -> Floats:
+        """[rows, levels] of the logit's own outcome."""
+        size = len(rows)
         require_memory(
             8 * size * self.design.outcome.levels, f"Predicting {size:,} rows", "Ask for fewer."
         )
-        return self.kernel.probabilities(self.design.rows(read, size), team)
+        return self.kernel.probabilities(self.design.rows(rows), team)
 
-    def log_likelihoods(self, read: Reader, team: "core.Team") -> Floats:
-        outcomes = read(self.design.target)
-        return self.kernel.log_likelihoods(self.design.rows(read, len(outcomes)), outcomes, team)
+    def probabilities(self, rows: Rows, team: "core.Team") -> Floats:
+        """[rows, levels] of the variable."""
+        probabilities = self.outcome_probabilities(rows, team)
+        if self.law is None:
+            return probabilities
+        return self.law.bin_probabilities(rows, probabilities, team)
+
+    def expectations(self, rows: Rows, team: "core.Team") -> Floats:
+        """Of a numeric variable that does not move from a present value."""
+        probabilities = self.outcome_probabilities(rows, team)
+        if self.law is None:
+            return probabilities @ rows.variables[self.target.variable].amounts[:-1]
+        return self.law.expectations(rows, probabilities, team)
+
+    def log_likelihoods(self, rows: Rows, team: "core.Team") -> Floats:
+        """Of the variable's level in each row."""
+        levels = rows.read(self.target)
+        if self.law is None:
+            return self.kernel.log_likelihoods(self.design.rows(rows), levels, team)
+        return np.log(self.probabilities(rows, team)[np.arange(len(rows)), levels])
+
+    def draw(self, rows: Rows, streams: AnyArray, key: int, team: "core.Team") -> Draw:
+        outcomes = self.kernel.draw(self.design.rows(rows), streams, key, team)
+        return self.at(outcomes, rows, streams, key, team)
+
+    def at(
+        self, outcomes: Codes, rows: Rows, streams: AnyArray, key: int, team: "core.Team"
+    ) -> Draw:
+        """The variable's values, given the logit's outcomes."""
+        if self.law is not None:
+            readings, codes = self.law.draw(rows, outcomes, streams, key + _WITHIN_LEVEL, team)
+            return Draw(codes, readings, outcomes)
+        variable = rows.variables[self.target.variable]
+        if not variable.direction:
+            return Draw(outcomes)
+        # At the end of a scale, the probability of going further would turn into going back.
+        end = variable.levels - 1 if variable.direction > 0 else 0
+        is_at_end = rows.read(Input(self.target.variable)) == end
+        return Draw(np.where(is_at_end, np.uint16(end), outcomes))

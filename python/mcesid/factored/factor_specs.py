@@ -1,6 +1,6 @@
 """What a user may fix about the factors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 
@@ -9,8 +9,11 @@ from mcesid.base.errors import InputError
 from mcesid.factored.inputs import Input
 from mcesid.factored.schema import Schema
 from mcesid.factored.variables import Variable
+from mcesid.logs.episodes import Episodes
 
 _MAX_HISTORY = 100
+_MAX_AUTO_HISTORY = 12
+_LOOK_BACK = 2  # steps beyond those in use, so that a delay is found
 _AUTO_INTERACTIONS = 24  # the most that a factor may have, unless the user says
 _COLUMN_ROLES = "observation", "action", "covariate"
 _MODELLED_ROLES = "observation", "action", "ending", "reward"
@@ -33,6 +36,22 @@ class FactorSpec:
         """Whether ordinary terms may read a variable. Only its ramps read a monotone one."""
         is_parent = self.parents is None or variable in self.parents
         return is_parent and variable not in self.monotone
+
+    def inputs_of(self, schema: Schema, variable: int, history: int) -> list[Input]:
+        """Those that ordinary terms may read."""
+        return [
+            input_
+            for input_ in schema.inputs_of(variable, history)
+            if all(map(self.allows, schema.sources_of(input_.variable)))
+        ]
+
+    def history_to_try(self, used: Iterable[Input], logs: Episodes) -> int:
+        """How many earlier steps the next candidates may read."""
+        history = self.history
+        if history is None:
+            in_use = max((input_.reach for input_ in used), default=0)
+            history = min(in_use + _LOOK_BACK, _MAX_AUTO_HISTORY)
+        return min(history, int(logs.lengths.max()) - 1)
 
 
 def _parse_parents(schema: Schema, parents: Parents | None) -> dict[int, frozenset[int]]:

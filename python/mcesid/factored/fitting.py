@@ -11,14 +11,14 @@ from mcesid.base.arrays import Floats, totals
 from mcesid.base.errors import warn
 from mcesid.base.kernels import core
 from mcesid.base.progress import ProgressCallback
-from mcesid.factored.factor import Factor
+from mcesid.factored.batch import CodedBatch
+from mcesid.factored.factor import Factor, base_inputs
 from mcesid.factored.factor_specs import FactorSpec
 from mcesid.factored.model_data import MOST_ENUMERATED, FactoredData, Starts
-from mcesid.factored.panel import Panel, columns_for
+from mcesid.factored.panel import Panel
 from mcesid.factored.schema import Schema
 from mcesid.factored.scoring import step_losses
 from mcesid.factored.search import search_each
-from mcesid.factored.variables import Codes
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.imputation import imputation_notes
 from mcesid.optimise.report import Report, Solution
@@ -32,13 +32,12 @@ def starts_in(panel: Panel) -> Starts:
     schema = panel.schema
     segments = logs.first_segments[logs.weight[logs.first_segments] > 0]
     rows = logs.row_starts[segments]
-    columns = columns_for(schema, logs)
     codes = {}
     readings = {}
     for variable in schema.with_role("observation", "covariate"):
-        codes[variable] = panel.codes[variable][rows]
-        if schema.is_known_in_advance(variable) and columns[variable].axis is None:
-            readings[variable] = columns[variable].values[rows]
+        codes[variable] = panel.codes_of(variable)[rows]
+        if schema.has_readings(variable):
+            readings[variable] = panel.numbers_of(variable)[rows]
     ends_at_once = logs.terminated[segments] & (logs.lengths[segments] == 0)
     outcomes = np.where(ends_at_once, 1 + logs.outcome[segments], 0).astype(np.uint16)
     return Starts(codes, readings, outcomes, logs.weight[segments], logs.is_start_known)
@@ -57,17 +56,14 @@ def _visits_in(panel: Panel) -> Floats | None:
     cells = np.zeros(len(logs.segment), dtype=np.int64)
     for index in (*observations, *actions):
         variable = schema.variables[index]
-        cells = cells * variable.levels + variable.positions[panel.codes[index][logs.departures]]
+        cells = cells * variable.levels + variable.positions[panel.codes_of(index)[logs.departures]]
     visits = totals(cells, logs.count, state_count * action_count)
     return visits.reshape(state_count, action_count)
 
 
-def _examples_of(panel: Panel, variable: int, factor: Factor) -> Codes:
-    """[inputs, rows]: a sample of what a factor read in the logs."""
+def _examples_of(panel: Panel, variable: int, factor: Factor) -> CodedBatch:
     sample = panel.steps_of(variable).sample(_MAX_EXAMPLES)
-    inputs = factor.design.base_inputs
-    codes = np.array([sample.read(input_) for input_ in inputs], dtype=np.uint16)
-    return codes.reshape(len(inputs), len(sample))  # there may be no inputs
+    return CodedBatch.of(panel.schema, sample, base_inputs(factor.inputs))
 
 
 def _report_of(

@@ -1,13 +1,16 @@
 """What a factor may read: a variable at some lag, or its change."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from mcesid.base.arrays import Floats
 from mcesid.factored.variables import Codes, Variable
 
 NEXT = -1  # the lag of the value that a step reaches
+RESIDUAL = -2  # in place of a lag, for what the factor of a real-valued column draws
 
 
 class Input(NamedTuple):
@@ -39,24 +42,40 @@ class Input(NamedTuple):
         return f"change to {name}" if self.is_change else name
 
 
-# Gives some rows' codes for an input.
-Reader = Callable[[Input], Codes]
+class Rows(ABC):
+    """Some steps, logged or simulated, as factors read them."""
 
+    @property
+    @abstractmethod
+    def variables(self) -> Sequence[Variable]: ...
 
-def with_changes(read_lagged: Callable[[int, int], Codes], variables: Sequence[Variable]) -> Reader:
-    """A reader of every input, from a function of a variable and a lag.
+    @abstractmethod
+    def __len__(self) -> int: ...
 
-    The codes of a change start from 0 for the greatest fall, and end with one for no value.
-    """
+    @abstractmethod
+    def _codes_at(self, value: Input) -> Codes:
+        """Of an input that is not a change."""
 
-    def read(input_: Input) -> Codes:
-        after = read_lagged(input_.variable, input_.lag)
+    @abstractmethod
+    def _readings_at(self, value: Input) -> Floats | None:
+        """The exact numbers behind those codes, if they are known."""
+
+    def read(self, input_: Input) -> Codes:
+        """The codes of a change start from 0 for the greatest fall, and end with no value."""
         if not input_.is_change:
-            return after
-        before = read_lagged(input_.variable, input_.lag + 1)
-        levels = variables[input_.variable].levels
+            return self._codes_at(input_)
+        after, before = map(self._codes_at, input_.base_inputs)
+        levels = self.variables[input_.variable].levels
         change = after + np.uint16(levels - 1) - before
         change[(after == levels) | (before == levels)] = 2 * levels - 1
         return change
 
-    return read
+    def numbers(self, input_: Input) -> Floats:
+        """Exact where they are known, and otherwise as in `Variable.amounts`."""
+        if input_.is_change:
+            after, before = map(self.numbers, input_.base_inputs)
+            return after - before
+        readings = self._readings_at(input_)
+        if readings is None:
+            return self.variables[input_.variable].amounts[self._codes_at(input_)]
+        return readings

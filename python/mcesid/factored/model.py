@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import Floats, Ints
-from mcesid.base.checks import require_memory
+from mcesid.base.checks import is_auto, require_memory
 from mcesid.base.errors import InputError, warn
 from mcesid.base.extras import require
 from mcesid.base.kernels import make_team
@@ -32,7 +32,7 @@ from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData, history_of
 from mcesid.factored.population import Population
 from mcesid.factored.prediction import batch_of, next_probabilities
-from mcesid.factored.schema import schema_of
+from mcesid.factored.schema_building import schema_of
 from mcesid.factored.scoring import step_losses
 from mcesid.factored.simulation import Cohort, sampled_logs, spread_starts
 from mcesid.factored.start_law import StartLaw, fit_start_law
@@ -317,7 +317,7 @@ def fit(
     team = make_team(threads)
     episodes_of(logs).require_transitions()
     episodes = completed_episodes(logs).with_paid_last_rows()
-    schema = schema_of(episodes)
+    schema = schema_of(episodes, has_running_inputs=is_auto(history))
     specs = factor_specs(schema, history, interactions, parents, monotone)
     with working("fit", progress) as on_progress:
         return FactoredModel(fit_factors(schema, episodes, specs, team, on_progress), logs)

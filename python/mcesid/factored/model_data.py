@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from mcesid.base.arrays import Floats, Ints
+from mcesid.factored.batch import CodedBatch
 from mcesid.factored.factor import Factor
 from mcesid.factored.inputs import Input
+from mcesid.factored.reading_law import ReadingLaw
 from mcesid.factored.schema import Schema
 from mcesid.factored.variables import Codes
 from mcesid.optimise.report import Report
@@ -19,7 +21,7 @@ class Starts:
     """The first row of each logged episode, or rows that are drawn from the law of those."""
 
     codes: dict[int, Codes]  # of the observations and the covariates
-    readings: dict[int, Floats]  # of the numbers that no factor draws
+    readings: dict[int, Floats]  # of those that are real-valued, or that no factor draws
     outcomes: Codes  # of an episode that ended where it began; otherwise 0
     weights: Floats
     are_known: bool
@@ -45,7 +47,7 @@ class FactorSummary(NamedTuple):
 class FactoredData:
     schema: Schema
     factors: dict[int, Factor]  # by variable, in the order of the chain rule
-    examples: dict[int, Codes]  # [inputs, rows]: a sample of what each factor read in the logs
+    examples: dict[int, CodedBatch]  # a sample of what each factor read in the logs
     summaries: dict[int, FactorSummary]  # from a file, or else made from the examples on first use
     starts: Starts
     transitions: float
@@ -69,15 +71,30 @@ class FactoredData:
     @cached_property
     def kept_steps(self) -> int:
         """The earlier steps that a simulation keeps: those that factors read, and one at least."""
-        return max(history_of(self.factors), 1)
+        return max([1, *(source.reach for source in inputs_of(self.factors))])
+
+    @cached_property
+    def derived_in_use(self) -> list[int]:
+        read = {source.variable for source in inputs_of(self.factors)}
+        return [variable for variable in self.schema.with_role("derived") if variable in read]
+
+    @property
+    def laws(self) -> dict[int, ReadingLaw]:
+        return {variable: factor.law for variable, factor in self.factors.items() if factor.law}
 
     def reads(self, variable: int) -> bool:
-        return any(source.variable == variable for source in _inputs_of(self.factors))
+        """Whether any factor does, apart from those of the covariates."""
+        factors = self.factors_of("action", "observation", "ending", "reward")
+        return any(source.variable == variable for source in inputs_of(factors))
 
 
-def _inputs_of(factors: dict[int, Factor]) -> list[Input]:
-    return [source for factor in factors.values() for source in factor.design.inputs]
+def inputs_of(factors: dict[int, Factor]) -> list[Input]:
+    return [source for factor in factors.values() for source in factor.inputs]
+
+
+def found_inputs_of(factors: dict[int, Factor]) -> list[Input]:
+    return [source for factor in factors.values() for source in factor.found_inputs]
 
 
 def history_of(factors: dict[int, Factor]) -> int:
-    return max((source.reach for source in _inputs_of(factors)), default=0)
+    return max((source.reach for source in found_inputs_of(factors)), default=0)

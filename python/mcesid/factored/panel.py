@@ -1,15 +1,19 @@
 """Logs in a model's codes, from which each factor takes its rows."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Floats, Ints
+from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
 from mcesid.base.errors import InputError, listing
-from mcesid.factored.inputs import NEXT, Input, with_changes
+from mcesid.base.kernels import make_team
+from mcesid.factored.derivations import logged_values
+from mcesid.factored.inputs import NEXT, RESIDUAL, Input, Rows
+from mcesid.factored.reading_law import ReadingLaw
 from mcesid.factored.schema import Schema, column_names
-from mcesid.factored.variables import Codes
+from mcesid.factored.variables import Codes, Variable, numbers_in
 from mcesid.logs.columns import TypedColumn
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.folds import resampling_units
@@ -30,22 +34,49 @@ def columns_for(schema: Schema, logs: Episodes) -> dict[int, TypedColumn]:
 
 
 class Panel:
-    """`codes` has, for each variable, a code for every row of the logs."""
+    """Every variable at every row of the logs.
 
-    def __init__(self, schema: Schema, logs: Episodes) -> None:
+    Attributes:
+        laws: Of the real-valued columns, which their residuals need.
+    """
+
+    def __init__(
+        self, schema: Schema, logs: Episodes, laws: Mapping[int, ReadingLaw] | None = None
+    ) -> None:
         self.schema = schema
         self.logs = logs
-        self.codes: dict[int, Codes] = {
+        self.laws = dict(laws or {})
+        self._columns = columns_for(schema, logs)
+        if schema.reward is not None:
+            rewards = np.full(logs.row_starts[-1], np.nan) if logs.reward is None else logs.reward
+            self._columns[schema.reward] = TypedColumn("reward", rewards)
+        self._codes: dict[int, Codes] = {
             variable: schema.variables[variable].recode(column)
-            for variable, column in columns_for(schema, logs).items()
+            for variable, column in self._columns.items()
         }
         self._add_endings(schema.action_ending, logs.ends_by_action)
         ends_on_arrival = logs.terminated & ~logs.is_open & (logs.lengths > 0)
         self._add_endings(schema.arrival_ending, ends_on_arrival)
-        if schema.reward is not None:
-            rewards = np.full(logs.row_starts[-1], np.nan) if logs.reward is None else logs.reward
-            self.codes[schema.reward] = schema.variables[schema.reward].bins(rewards)
+        for covariate, variable in schema.emptiness.items():
+            is_empty = self._codes[covariate] == schema.variables[covariate].levels
+            self._codes[variable] = np.roll(is_empty, -1).astype(np.uint16)
         self._all_steps = PanelSteps(self, np.arange(len(logs.segment)))
+
+    def codes_of(self, variable: int) -> Codes:
+        """A derived variable's are made when first read, since a model uses few."""
+        if variable not in self._codes:
+            self._codes[variable] = self.schema.variables[variable].bins(self.numbers_of(variable))
+        return self._codes[variable]
+
+    def numbers_of(self, variable: int) -> Floats:
+        """As for `Rows.numbers`."""
+        column = self.schema.variables[variable]
+        if column.role == "derived" and column.derivation is not None:
+            variables = self.schema.variables
+            return logged_values(column.derivation, variables, self.logs, self.numbers_of)
+        if column.is_binned_by_model:
+            return numbers_in(self._columns[variable])
+        return column.amounts[self._codes[variable]]
 
     def _add_endings(self, variable: int | None, is_ended: Bools) -> None:
         """Codes each ended segment's outcome on the row that its last step leaves."""
@@ -64,7 +95,7 @@ class Panel:
         codes[logs.departures[last_steps]] = self.schema.variables[variable].encode(
             outcomes, "The log"
         )
-        self.codes[variable] = codes
+        self._codes[variable] = codes
 
     @cached_property
     def is_move(self) -> Bools:
@@ -83,19 +114,23 @@ class Panel:
         is_shown = outcomes < schema.variables[variable].levels
         if variable == schema.arrival_ending:
             is_shown &= self.is_move
-        if schema.variables[variable].role == "ending":
+        role = schema.variables[variable].role
+        if role == "emptiness" or schema.variables[variable].is_forecast:
+            is_shown &= self.is_move & ~self.logs.is_last_of(self.logs.terminated)
+        if role == "ending":
             is_shown &= ~self.logs.is_last_of(self.logs.may_have_ended)
         is_shown &= self.logs.count > 0
         return self._all_steps if is_shown.all() else PanelSteps(self, np.flatnonzero(is_shown))
 
 
 @dataclass(frozen=True, eq=False)
-class PanelSteps:
+class PanelSteps(Rows):
     """Some of a panel's steps."""
 
     panel: Panel
     indices: Ints
     _codes: dict[Input, Codes] = field(default_factory=dict)  # of the inputs read so far
+    _readings: dict[Input, Floats] = field(default_factory=dict)
     _samples: dict[int, "PanelSteps"] = field(default_factory=dict)  # by size
 
     def __len__(self) -> int:
@@ -126,18 +161,37 @@ class PanelSteps:
     def _positions(self) -> Ints:
         return self.panel.logs.position[self.indices]
 
-    def _read_lagged(self, variable: int, lag: int) -> Codes:
+    @property
+    def variables(self) -> Sequence[Variable]:
+        return self.panel.schema.variables
+
+    def _lagged(self, by_row: AnyArray, lag: int, no_value: float) -> AnyArray:
         """A lag that reaches outside a step's segment gives no value."""
-        input_ = Input(variable, lag)
-        if input_ not in self._codes:
-            codes = self.panel.codes[variable].take(self._rows - lag, mode="clip")
-            is_outside = ~self.panel.is_move[self.indices] if lag == NEXT else self._positions < lag
-            codes[is_outside] = self.panel.schema.variables[variable].levels
-            self._codes[input_] = codes
-        return self._codes[input_]
+        values = by_row.take(self._rows - lag, mode="clip")
+        is_outside = ~self.panel.is_move[self.indices] if lag == NEXT else self._positions < lag
+        values[is_outside] = no_value
+        return values
+
+    def _codes_at(self, value: Input) -> Codes:
+        if value not in self._codes:
+            variable, lag, _ = value
+            if lag == RESIDUAL:
+                codes = self.panel.laws[variable].levels_of(self, make_team(1))
+            else:
+                no_value = self.variables[variable].levels
+                codes = self._lagged(self.panel.codes_of(variable), lag, no_value)
+            self._codes[value] = codes
+        return self._codes[value]
+
+    def _readings_at(self, value: Input) -> Floats | None:
+        if not self.variables[value.variable].is_binned_by_model:
+            return None
+        if value not in self._readings:
+            by_row = self.panel.numbers_of(value.variable)
+            self._readings[value] = self._lagged(by_row, value.lag, np.nan)
+        return self._readings[value]
 
     def read(self, input_: Input) -> Codes:
         if input_ not in self._codes:
-            read = with_changes(self._read_lagged, self.panel.schema.variables)
-            self._codes[input_] = read(input_)
+            self._codes[input_] = super().read(input_)
         return self._codes[input_]

@@ -98,11 +98,15 @@ class Population:
             self.data.schema,
             np.arange(len(starts)),
             {Input(variable): codes[starts] for variable, codes in self.starts.codes.items()},
-            {variable: numbers[starts] for variable, numbers in self.starts.readings.items()},
+            {
+                Input(variable): numbers[starts]
+                for variable, numbers in self.starts.readings.items()
+            },
             memory=self.data.kept_steps,
         )
         for variable, value in self.first_values.items():
-            batch.set(variable, value, "The start")
+            batch.set(Input(variable), value, "The start")
+        batch.derive(self.data.derived_in_use)
         return batch
 
     def first_outcomes(self, starts: Ints) -> AnyArray:
@@ -113,6 +117,13 @@ class Population:
         )
         return np.zeros_like(outcomes) if is_moved else outcomes
 
+    @property
+    def forecast_covariates(self) -> list[int]:
+        """Those that change, and are not given."""
+        variables = self.data.schema.variables
+        changing = [index for index, variable in enumerate(variables) if variable.is_forecast]
+        return [variable for variable in changing if variable not in self.first_values]
+
     def following(self, batch: CodedBatch) -> CodedBatch:
         """The next step of the same episodes, before its actions are chosen."""
         schema, after = self.data.schema, batch.advanced()
@@ -120,11 +131,11 @@ class Population:
             drift = schema.variables[variable].drift
             if variable in self.schedules:
                 schedule = self.schedules[variable]
-                after.set(variable, schedule[min(after.step, len(schedule) - 1)], "given")
+                after.set(Input(variable), schedule[min(after.step, len(schedule) - 1)], "given")
             elif drift:
-                after.set(
-                    variable, (after.readings[variable] + drift).round(_DECIMALS), "A covariate"
-                )
+                readings = (after.numbers(Input(variable)) + drift).round(_DECIMALS)
+                after.set(Input(variable), readings, "A covariate")
+        after.derive(self.data.derived_in_use, batch)
         return after
 
     def _stated_range(self, variable: int) -> Any:
@@ -147,13 +158,12 @@ class Population:
             column, values = schema.variables[variable], self._stated_range(variable)
             if values is not None:
                 messages += column.extrapolation_warnings(values)
-            elif column.role == "covariate" and column.drift is None and self.data.reads(variable):
+            elif column.drift is None and not column.has_next and self.data.reads(variable):
                 held.append(column.name)
         if held:
             raise InputError(
-                f"The covariate {listing(held)} changes in the logs, and the model cannot tell "
-                "how. Set it with given= (--given), or list it in observation= so that it is "
-                "predicted too."
+                f"The covariate {listing(held)} changes in the logs, and this model was saved "
+                "without a forecast of it. Set it with given= (--given), or fit the model again."
             )
         is_stated = self.first_values.keys() >= set(schema.with_role("observation"))
         if not self.starts.are_known and not is_stated:

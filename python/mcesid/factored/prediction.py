@@ -1,5 +1,6 @@
 """The distribution of each next column, with the columns before it in the chain summed out."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError, listing, warn
 from mcesid.base.kernels import core
 from mcesid.factored.batch import CodedBatch, input_named
+from mcesid.factored.factor import Draw, base_inputs
 from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.schema import Schema
@@ -25,10 +27,15 @@ def _values_by_input(schema: Schema, row: "Mapping[str, Any] | pd.DataFrame") ->
             f"predict takes a mapping or a frame with the columns {listing(schema.columns, 40)}, "
             f"not {type(row).__name__}."
         )
+    running = {
+        column.name: Input(index)
+        for index, column in enumerate(schema.variables)
+        if column.is_running
+    }
     values_by_input = {}
     unknown_names = []
     for name in row.keys():  # noqa: SIM118  # a Series iterates over its values
-        input_ = input_named(schema, name)
+        input_ = input_named(schema, name) or running.get(name)
         if input_ is None:
             unknown_names.append(name)
         else:
@@ -45,7 +52,8 @@ def _require_present_inputs(data: FactoredData, given: set[Input]) -> None:
     """Every observation is needed, and whatever else the dynamics read at the present step."""
     needed = {Input(variable) for variable in data.schema.with_role("observation")}
     for factor in data.dynamics.values():
-        needed.update(input_ for input_ in factor.design.base_inputs if input_.lag == 0)
+        needed.update(input_ for input_ in base_inputs(factor.inputs) if input_.lag == 0)
+    needed -= set(map(Input, data.derived_in_use))
     if absent := [input_.name(data.schema.variables) for input_ in sorted(needed - given)]:
         raise InputError(f"predict also needs {listing(absent, 40)}. Add that to the row.")
 
@@ -58,6 +66,21 @@ def _row_count(values_by_input: dict[Input, Any]) -> int:
     return shapes.pop()[0] if shapes else 1
 
 
+def _derive_from_history(batch: CodedBatch, variables: list[int]) -> None:
+    """The earliest step that the rows have is taken for the episode's first."""
+    before = None
+    for ago in range(max(value.lag for value in batch.codes), 0, -1):
+        then = CodedBatch(batch.schema, batch.episodes)
+        for value, codes in batch.codes.items():
+            if value.lag >= ago:
+                then.put(
+                    Input(value.variable, value.lag - ago), Draw(codes, batch.readings.get(value))
+                )
+        then.derive(variables, before)
+        before = then
+    batch.derive(variables, before)
+
+
 def batch_of(data: FactoredData, row: "Mapping[str, Any] | pd.DataFrame") -> CodedBatch:
     """From values in the logs' units. A frame may have other columns too."""
     schema = data.schema
@@ -66,27 +89,32 @@ def batch_of(data: FactoredData, row: "Mapping[str, Any] | pd.DataFrame") -> Cod
     batch = CodedBatch(schema, np.arange(_row_count(values_by_input)))
     for input_, values in values_by_input.items():
         variable = schema.variables[input_.variable]
-        codes = np.full(len(batch), variable.encode(values, "The row"))
+        batch.set(input_, values, "The row")
         may_be_empty = input_.lag > 0 or variable.role == "covariate"
-        if not may_be_empty and (codes == variable.levels).any():
+        if not may_be_empty and (batch.codes[input_] == variable.levels).any():
             name = input_.name(schema.variables)
             raise InputError(f"The row has no value for {name!r}. Give one.")
         for message in variable.extrapolation_warnings(values):
             warn(message)
-        batch.codes[input_] = codes
     for fixed in set(schema.with_role("observation")) - set(data.factors):
-        batch.codes[Input(fixed, NEXT)] = batch.codes[Input(fixed)]
+        batch.carry(fixed)
+    _derive_from_history(
+        batch, [index for index in data.derived_in_use if Input(index) not in batch.codes]
+    )
     return batch
 
 
 def branched(
     data: FactoredData, batch: CodedBatch, weights: Floats, variable: int, team: "core.Team"
 ) -> tuple[CodedBatch, Floats]:
-    """Each row once for every level of a variable, weighted by that level's probability."""
-    probabilities = data.factors[variable].probabilities(batch.read, len(batch), team)
+    """Each row once for every outcome of a variable's factor, weighted by its probability."""
+    factor = data.factors[variable]
+    probabilities = factor.outcome_probabilities(batch, team)
     rows, levels = np.divmod(np.arange(probabilities.size), probabilities.shape[1])
     branches = batch.take(rows)
-    branches.codes[data.schema.target(variable)] = levels.astype(np.uint16)
+    streams = np.arange(len(branches), dtype=np.uint64)
+    draw = factor.at(levels.astype(np.uint16), branches, streams, variable, team)
+    branches.put(factor.target, draw)
     return branches, (weights[:, None] * probabilities).ravel()
 
 
@@ -102,7 +130,7 @@ def _unknown_ancestors(data: FactoredData, batch: CodedBatch, variable: int) -> 
     needed = {variable}
     for child in reversed(data.factors):
         if child in needed:
-            for input_ in data.factors[child].design.base_inputs:
+            for input_ in base_inputs(data.factors[child].inputs):
                 if input_.lag == NEXT and input_ not in batch.codes:
                     needed.add(input_.variable)
     needed.remove(variable)
@@ -119,7 +147,7 @@ def _marginal(
         batch, weights = branched(data, batch, weights, ancestor, team)
         if len(batch) > _MAX_BRANCHES * rows:
             batch, weights = _resampled(batch, weights, rows)
-    joint = data.factors[variable].probabilities(batch.read, len(batch), team) * weights[:, None]
+    joint = data.factors[variable].probabilities(batch, team) * weights[:, None]
     return joint.reshape(rows, -1, joint.shape[1]).sum(axis=1)
 
 
@@ -136,8 +164,8 @@ def next_probabilities(
         probabilities[np.arange(len(batch)), given_levels] = 1
         return probabilities
     ancestors = _unknown_ancestors(data, batch, variable)
-    most_levels = max((schema.variables[ancestor].levels for ancestor in ancestors), default=1)
-    branches_a_row = min(schema.combinations(ancestors), _MAX_BRANCHES * most_levels)
+    outcomes = [data.factors[ancestor].design.outcome.levels for ancestor in ancestors]
+    branches_a_row = min(math.prod(outcomes), _MAX_BRANCHES * max(outcomes, default=1))
     rows_at_once = max(_BRANCHES_AT_ONCE // branches_a_row, 1)
     for first in range(0, len(batch), rows_at_once):
         rows = np.arange(first, min(first + rows_at_once, len(batch)))

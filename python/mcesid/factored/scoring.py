@@ -15,7 +15,7 @@ def step_losses(data: FactoredData, panel: Panel, team: "core.Team") -> Floats:
     nats = np.zeros(len(panel.logs.segment))
     for variable, factor in data.dynamics.items():
         steps = panel.steps_of(variable)
-        nats[steps.indices] -= factor.log_likelihoods(steps.read, team)
+        nats[steps.indices] -= factor.log_likelihoods(steps, team)
     # A column that never changed is scored by the rule of succession, so that no loss is infinite.
     change_probability = 1 / (data.transitions + 2)
     for variable in schema.with_role("observation"):

@@ -5,6 +5,7 @@ Each round refits and prunes the active set, scores the candidates, and adds the
 
 import itertools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,15 +15,27 @@ from mcesid.base.executor import Executor
 from mcesid.base.kernels import core, make_team
 from mcesid.base.progress import ProgressCallback
 from mcesid.factored.active_set import ActiveSet
-from mcesid.factored.bases import BLOCKS, ExpansionCache, monotone_expansion, outcome_basis
+from mcesid.factored.bases import (
+    BLOCKS,
+    ExpansionCache,
+    monotone_expansion,
+    outcome_basis,
+    residual_basis,
+)
 from mcesid.factored.candidate_scores import CandidateScores, SignificantTerm
+from mcesid.factored.confounders import (
+    MAX_INTERACTION_CELLS,
+    WEAK_PENALTY,
+    confounder_terms,
+    confounders_among,
+)
 from mcesid.factored.factor import Factor, FactorTerm
 from mcesid.factored.factor_specs import FactorSpec
-from mcesid.factored.inputs import Input
+from mcesid.factored.inputs import RESIDUAL, Input
 from mcesid.factored.panel import Panel, PanelSteps
+from mcesid.factored.reading_fit import fit_reading_law
 from mcesid.optimise.report import Solution
 
-WEAK_PENALTY = 4.0  # a standard deviation of a half in the logit
 _RAMP_PENALTY = 1.0  # a standard deviation of 1
 _INTERCEPT_PENALTY = 0.1  # next to none
 
@@ -34,19 +47,19 @@ _SHORTLIST = 24  # candidates that are tested for dependence at once
 # An interaction with a new input is rejected if its evidence is under this share of its price.
 _REJECTION_SHARE = 1 / 3
 
-_MAX_AUTO_HISTORY = 12
-_LOOK_BACK = 2  # steps beyond those in use, so that a delay is found
 _MAX_PAIRED_INPUTS = 20  # of which every pair is tried
-MAX_INTERACTION_CELLS = 6000
 _MAX_INTERACTION_PARAMETERS = 20_000
 
 
 class Search:
+    """`policy` has the factors of the actions, whose inputs are adjusted for."""
+
     def __init__(
         self,
         steps: PanelSteps,
         variable: int,
         spec: FactorSpec,
+        policy: Mapping[int, Factor],
         team: "core.Team",
         on_progress: Callable[[], None],
     ) -> None:
@@ -63,10 +76,23 @@ class Search:
         self._rejected: set[FactorTerm] = set()  # not tried again until their inputs are in use
         self._runners_up: list[FactorTerm] = []
 
-        target = self._schema.target(variable)
-        outcome = outcome_basis(
-            self._schema.variables[variable], self._moves_seen(), has_trend=bool(spec.monotone)
+        reach = max(
+            (input_.reach for factor in policy.values() for input_ in factor.inputs), default=0
         )
+        if spec.history is not None:
+            reach = min(reach, spec.history)
+        confounders = confounders_among(self._allowed_inputs(reach), policy)
+        self._adjusting = confounder_terms(confounders, policy, self._expansions)
+
+        column, has_trend = self._schema.variables[variable], bool(spec.monotone)
+        self._law = None
+        if column.is_real:
+            self._law = fit_reading_law(steps, variable, spec, confounders, team, on_progress)
+            steps.panel.laws[variable] = self._law
+            target, outcome = Input(variable, RESIDUAL), residual_basis(self._law, has_trend)
+        else:
+            target = self._schema.target(variable)
+            outcome = outcome_basis(column, self._moves_seen(), has_trend)
         self._active = ActiveSet(target, outcome, self._sample, team, on_progress)
         self._add_fixed_terms()
 
@@ -82,19 +108,17 @@ class Search:
         if self._sample is not self._steps:
             self._active.refit(self._steps)
             self._add_best(self._steps, list(filter(self._was_never_active, self._runners_up)))
-        return self._active.final_fit(self._steps)
+        factor, solution = self._active.final_fit(self._steps, self._adjusting)
+        return replace(factor, law=self._law), solution
 
     def _allowed_inputs(self, history: int) -> list[Input]:
-        inputs = self._schema.inputs_of(self._variable, history)
-        return [input_ for input_ in inputs if self._spec.allows(input_.variable)]
-
-    def _is_present_action(self, input_: Input) -> bool:
-        return input_.lag == 0 and self._schema.variables[input_.variable].role == "action"
+        return self._spec.inputs_of(self._schema, self._variable, history)
 
     def _moves_seen(self) -> Ints | None:
         """The logged changes of level, or None if the factor may not read its present level."""
         variable = self._schema.variables[self._variable]
-        if variable.role != "observation" or not self._spec.allows(self._variable):
+        always_has_level = variable.has_next and not self._schema.may_be_empty(self._variable)
+        if not always_has_level or not self._spec.allows(self._variable):
             return None
         change = self._schema.target(self._variable)._replace(is_change=True)
         codes_seen = np.flatnonzero(np.bincount(self._steps.read(change)))
@@ -105,7 +129,7 @@ class Search:
         active = self._active
         weak_penalties = np.full(BLOCKS, WEAK_PENALTY)
         active.add(FactorTerm(()), np.full(BLOCKS, _INTERCEPT_PENALTY), is_optional=False)
-        for action in filter(self._is_present_action, self._allowed_inputs(0)):
+        for action in filter(self._schema.is_present_action, self._allowed_inputs(0)):
             term = FactorTerm(self._expansions.of([action]))
             state = active.add(term, weak_penalties, is_optional=False)
             # Shrinking what the action does would bias every difference toward 0.
@@ -120,7 +144,9 @@ class Search:
                 active.add(term, weak_penalties, is_optional=False)
 
     def _candidates(self, with_interactions: bool) -> list[FactorTerm]:
-        inputs = self._allowed_inputs(self._history())
+        inputs = self._allowed_inputs(
+            self._spec.history_to_try(self._active.inputs, self._steps.panel.logs)
+        )
         input_sets = [frozenset([input_]) for input_ in inputs]
         if with_interactions:
             if self._has_room_for_interaction():
@@ -137,15 +163,6 @@ class Search:
                     candidates.append(term)
         return candidates
 
-    def _history(self) -> int:
-        """How many earlier steps the next candidates may read."""
-        history = self._spec.history
-        if history is None:
-            in_use = max((input_.reach for input_ in self._active.inputs), default=0)
-            history = min(in_use + _LOOK_BACK, _MAX_AUTO_HISTORY)
-        longest_segment = int(self._steps.panel.logs.lengths.max())
-        return min(history, longest_segment - 1)
-
     def _interactions_to_try(self, inputs: list[Input]) -> list[frozenset[Input]]:
         """Pairs of the promising inputs, pairs with a central input, and some triples.
 
@@ -153,18 +170,17 @@ class Search:
         to an active pair, or to a pair of central inputs.
         """
         used_inputs = self._active.inputs
-        central = [
-            input_
-            for input_ in inputs
-            if input_ == Input(self._variable) or self._is_present_action(input_)
-        ]
+        central = [input_ for input_ in inputs if self._schema.is_central(input_, self._variable)]
 
         def rank(input_: Input) -> tuple[bool, bool, float]:
             evidence = self._main_effect_evidence.get(input_, 0.0)
             return input_ not in central, input_ not in used_inputs, -evidence
 
         promising = sorted(inputs, key=rank)[:_MAX_PAIRED_INPUTS]
-        pairs = [*itertools.combinations(promising, 2), *itertools.product(central, inputs)]
+        columns = [
+            input_ for input_ in inputs if not self._schema.variables[input_.variable].is_running
+        ]
+        pairs = [*itertools.combinations(promising, 2), *itertools.product(central, columns)]
         base_pairs = [group for group in sorted(self._active.interactions) if len(group) == 2]
         base_pairs += itertools.combinations(central, 2)
         triples = [(*pair, third) for pair in base_pairs for third in promising]
@@ -237,25 +253,41 @@ class Search:
         return sum(evidence_by_variables.values())
 
 
-def search_each(
-    panel: Panel, specs: Mapping[int, FactorSpec], team: "core.Team", on_progress: ProgressCallback
-) -> tuple[dict[int, Factor], dict[int, Solution]]:
-    """With a factor for every thread, they are fitted side by side. Otherwise each has them all."""
-    schema = panel.schema
-    is_parallel = 1 < team.threads <= len(schema.order)
+def _search_side_by_side(
+    panel: Panel,
+    specs: Mapping[int, FactorSpec],
+    policy: Mapping[int, Factor],
+    team: "core.Team",
+    on_progress: ProgressCallback,
+) -> dict[int, tuple[Factor, Solution]]:
+    """With a factor for every thread, each has one. Otherwise each has them all in turn."""
+    variables = panel.schema.variables
+    is_parallel = 1 < team.threads <= len(specs)
     search_team = make_team(1) if is_parallel else team
     with Executor(team.threads if is_parallel else 1) as executor:
         shared_progress = executor.thread_safe(on_progress)
 
         def search(variable: int) -> tuple[Factor, Solution]:
             steps = panel.steps_of(variable)
-            factor_progress = partial(shared_progress, schema.variables[variable].name)
-            return Search(steps, variable, specs[variable], search_team, factor_progress).run()
+            progress = partial(shared_progress, variables[variable].name)
+            return Search(steps, variable, specs[variable], policy, search_team, progress).run()
 
-        slowest_first = sorted(schema.order, key=lambda index: -schema.variables[index].levels)
-        results = dict(zip(slowest_first, executor.map(search, slowest_first), strict=True))
+        slowest_first = sorted(specs, key=lambda index: -variables[index].levels)
+        return dict(zip(slowest_first, executor.map(search, slowest_first), strict=True))
+
+
+def search_each(
+    panel: Panel, specs: Mapping[int, FactorSpec], team: "core.Team", on_progress: ProgressCallback
+) -> tuple[dict[int, Factor], dict[int, Solution]]:
+    """The logging policy comes first, since the rest adjust for what it reads."""
+    actions = panel.schema.with_role("action")
+    of_actions = {variable: spec for variable, spec in specs.items() if variable in actions}
+    of_the_rest = {variable: spec for variable, spec in specs.items() if variable not in actions}
+    results = _search_side_by_side(panel, of_actions, {}, team, on_progress)
+    policy = {variable: results[variable][0] for variable in of_actions}
+    results |= _search_side_by_side(panel, of_the_rest, policy, team, on_progress)
     factors = {}
     solutions = {}
-    for variable in schema.order:
+    for variable in panel.schema.order:
         factors[variable], solutions[variable] = results[variable]
     return factors, solutions

@@ -8,6 +8,7 @@ import numpy as np
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
 from mcesid.base.kernels import core
 from mcesid.factored.batch import CodedBatch
+from mcesid.factored.factor import Draw
 from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.population import Population
 from mcesid.factored.schema import Schema
@@ -69,13 +70,12 @@ class Cohort:
     def _key(self, batch: CodedBatch, variable: int) -> int:
         return batch.step * (len(batch.schema.variables) + 1) + variable + 1
 
-    def _draw(self, batch: CodedBatch, variable: int) -> Codes:
+    def _draw(self, batch: CodedBatch, variable: int) -> Draw:
         factor = self.population.data.factors.get(variable)
         if factor is None:
-            return np.zeros(len(batch), dtype=np.uint16)
-        rows = factor.design.rows(batch.read, len(batch))
+            return Draw(np.zeros(len(batch), dtype=np.uint16))
         streams = self.streams[batch.episodes]
-        return factor.kernel.draw(rows, streams, self._key(batch, variable), self.team)
+        return factor.draw(batch, streams, self._key(batch, variable), self.team)
 
     def _drawn_actions(
         self, batch: CodedBatch, rows: Ints, probabilities: Floats
@@ -95,57 +95,77 @@ class Cohort:
             if columns is None:
                 columns = self._drawn_actions(batch, rows, np.asarray(actions.probabilities))
             for variable, values in zip(variables, columns, strict=True):
-                batch.set(variable, values, policy.name, rows)
-        if len(decision.deferred):
-            for variable in variables:
-                batch.set_codes(variable, self._draw(batch, variable), decision.deferred)
+                batch.set(Input(variable), values, policy.name, rows)
+        for variable in variables:
+            if decision.chosen and batch.variables[variable].is_real:
+                self._interpolate(batch, variable)
+            if not decision.chosen:
+                batch.put(Input(variable), self._draw(batch, variable))
+            elif len(decision.deferred):
+                draw = self._draw(batch.take(decision.deferred), variable)
+                batch.put(Input(variable), draw, decision.deferred)
         is_deferred = np.zeros(len(batch), dtype=bool)
         is_deferred[decision.deferred] = True
         return is_deferred
 
+    def _interpolate(self, batch: CodedBatch, variable: int) -> None:
+        """A number between two bins' labels takes either at random, and so acts as itself."""
+        labels = batch.variables[variable].amounts[:-1]
+        readings = np.nan_to_num(batch.numbers(Input(variable)))
+        places = np.interp(readings, labels, np.arange(len(labels)))
+        uniforms = core.keyed_uniforms(self.streams[batch.episodes], self._key(batch, variable))
+        batch.codes[Input(variable)] = (places + uniforms).astype(np.uint16)
+
     def take_step(self, batch: CodedBatch) -> None:
         """Fills in all that follows the actions."""
-        data, schema, codes = self.population.data, batch.schema, batch.codes
+        schema = batch.schema
         has_ended = np.zeros(len(batch), dtype=bool)
         if schema.action_ending is not None:
-            codes[Input(schema.action_ending)] = self._draw(batch, schema.action_ending)
-            has_ended = codes[Input(schema.action_ending)] > 0
+            has_ended = self._fill(batch, schema.action_ending) > 0
         for variable in schema.with_role("observation"):
-            is_modelled = variable in data.factors
-            reached = self._draw(batch, variable) if is_modelled else codes[Input(variable)].copy()
-            reached[has_ended] = schema.variables[variable].levels
-            codes[Input(variable, NEXT)] = reached
+            self._fill(batch, variable)
+            batch.blank(Input(variable, NEXT), has_ended)
         if schema.arrival_ending is not None:
-            codes[Input(schema.arrival_ending)] = self._draw_arrival(
-                batch, schema.arrival_ending, has_ended
-            )
+            self._fill_arrival(batch, schema.arrival_ending, has_ended)
         if schema.reward is not None:
-            codes[Input(schema.reward)] = self._draw_reward(batch, schema.reward)
+            self._fill_reward(batch, schema.reward)
+        for variable in self.population.forecast_covariates:
+            self._fill(batch, variable)
+            if variable in schema.emptiness:
+                is_empty = self._fill(batch, schema.emptiness[variable]) > 0
+                batch.blank(Input(variable, NEXT), is_empty)
 
-    def _draw_reward(self, batch: CodedBatch, variable: int) -> Codes:
+    def _fill(self, batch: CodedBatch, variable: int) -> Codes:
+        target, column = batch.schema.target(variable), batch.variables[variable]
+        if column.role == "observation" and not column.is_modelled:
+            batch.carry(variable)
+        else:
+            batch.put(target, self._draw(batch, variable))
+        return batch.codes[target]
+
+    def _fill_reward(self, batch: CodedBatch, variable: int) -> None:
         """A final outcome has no value at the steps that do not pay it."""
-        codes, final_step = self._draw(batch, variable), batch.schema.final_step
+        self._fill(batch, variable)
+        final_step = batch.schema.final_step
         if final_step is not None and batch.step != final_step:
             is_paid = (batch.outcome_codes() > 0) & (batch.step < final_step)
-            codes[~is_paid] = batch.schema.variables[variable].levels
-        return codes
+            batch.blank(Input(variable), ~is_paid)
 
-    def _draw_arrival(self, batch: CodedBatch, variable: int, has_ended: Bools) -> Codes:
+    def _fill_arrival(self, batch: CodedBatch, variable: int, has_ended: Bools) -> None:
         """An episode that reaches a final level must end, so it takes the likeliest outcome."""
-        outcomes = self._draw(batch, variable)
+        outcomes = self._fill(batch, variable)
         outcomes[has_ended] = 0
         rows = np.flatnonzero(batch.reaches_final_level() & (outcomes == 0))
         if len(rows):
             factor = self.population.data.factors[variable]
-            probabilities = factor.probabilities(batch.take(rows).read, len(rows), self.team)
+            probabilities = factor.probabilities(batch.take(rows), self.team)
             outcomes[rows] = 1 + probabilities[:, 1:].argmax(axis=1)
-        return outcomes
 
 
 def _cells(batch: CodedBatch, variable: int) -> AnyArray:
     column = batch.schema.variables[variable]
-    if variable in batch.readings and column.is_binned_by_model:
-        return batch.readings[variable]
+    if column.is_binned_by_model:
+        return batch.numbers(Input(variable))
     return column.column(batch.read(Input(variable))).values
 
 

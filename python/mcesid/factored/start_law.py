@@ -86,8 +86,7 @@ class StartLaw:
         batch = CodedBatch(self.chain, np.arange(_DRAWN_STARTS))
         streams = rng.integers(2**64, size=len(batch), dtype=np.uint64)
         for link, factor in self.factors.items():
-            rows = factor.design.rows(batch.read, len(batch))
-            batch.codes[Input(link)] = factor.kernel.draw(rows, streams, link, team)
+            batch.put(Input(link), factor.draw(batch, streams, link, team))
         constant = np.zeros(len(batch), dtype=np.uint16)
         return [batch.codes.get(Input(link), constant) for link in range(len(self.columns))]
 

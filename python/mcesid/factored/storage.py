@@ -10,13 +10,15 @@ import numpy as np
 from mcesid.base.checks import one_of, whole_number
 from mcesid.base.kernels import make_team
 from mcesid.factored.bases import BasisExpansion, InputBasis, OutcomeBasis
+from mcesid.factored.batch import CodedBatch
 from mcesid.factored.effects import summary_of
 from mcesid.factored.factor import Design, Factor, FactorTerm
-from mcesid.factored.inputs import NEXT, Input
+from mcesid.factored.inputs import RESIDUAL, Input
+from mcesid.factored.law_storage import read_input, read_law, write_input, write_law
 from mcesid.factored.model_data import FactoredData, FactorSummary, InputResponse, Starts
 from mcesid.factored.schema import Schema
 from mcesid.factored.start_law import ChainSchema, StartColumn, StartLaw, link_variable
-from mcesid.factored.variables import Variable
+from mcesid.factored.variables import KINDS, ROLES, Derivation, Variable
 from mcesid.formats.common import (
     Document,
     array_if_in,
@@ -35,8 +37,6 @@ from mcesid.formats.common import (
 )
 from mcesid.optimise.quadratic_model import finite_part
 
-_ROLES = "observation", "action", "covariate", "ending", "reward"
-
 
 def _write_variable(variable: Variable) -> Document:
     return {
@@ -48,7 +48,17 @@ def _write_variable(variable: Variable) -> Document:
         "drift": variable.drift,
         "binned_by_user": variable.is_binned_by_user,
         "final": variable.final,
+        "real": variable.is_real,
+        "forecast": variable.is_forecast,
+        "direction": variable.direction,
+        "derivation": optional(Derivation._asdict, variable.derivation),
     }
+
+
+def _read_derivation(document: Document) -> Derivation:
+    sources = tuple(whole_number(source, "source", 0) for source in document["sources"])
+    kind = one_of(document["kind"], "kind", KINDS)
+    return Derivation(kind, sources, optional(int, document["level"]))
 
 
 def _read_variable(document: Document) -> Variable:
@@ -58,22 +68,24 @@ def _read_variable(document: Document) -> Variable:
         raise ValueError("a column's levels are not each listed once")
     return Variable(
         name=str(document["name"]),
-        role=one_of(document["role"], "role", _ROLES),
+        role=one_of(document["role"], "role", ROLES),
         axis=axis,
         counts=array_in(document, "counts", (len(axis),)),
         display_order=display_order,
         drift=optional(float, document["drift"]),
         is_binned_by_user=document["binned_by_user"],
         final=tuple(document["final"]),
+        is_real=bool(document.get("real")),
+        is_forecast=bool(document.get("forecast")),
+        direction=whole_number(document.get("direction", 0), "direction", -1, 1),
+        derivation=optional(_read_derivation, document.get("derivation")),
     )
 
 
 def _write_expansion(expansion: BasisExpansion) -> Document:
     """As plain lists, since a model has thousands of these small arrays."""
     return {
-        "variable": expansion.input.variable,
-        "lag": expansion.input.lag,
-        "change": expansion.input.is_change,
+        **write_input(expansion.input),
         "cells": expansion.cell_of_code.tolist(),
         "bases": [
             (basis.size, basis.lower.tolist(), basis.upper_share.tolist())
@@ -83,15 +95,12 @@ def _write_expansion(expansion: BasisExpansion) -> Document:
 
 
 def _read_expansion(document: Document) -> BasisExpansion:
-    lag = whole_number(document["lag"], "lag", NEXT)
-    variable = whole_number(document["variable"], "variable", 0)
-    input_ = Input(variable, lag, bool(document["change"]))
     cell_of_code = np.array(document["cells"], dtype=np.int64)
     bases = tuple(
         InputBasis(size, np.array(lower), np.array(upper_share))
         for size, lower, upper_share in document["bases"]
     )
-    return BasisExpansion(input_, cell_of_code, bases)
+    return BasisExpansion(read_input(document), cell_of_code, bases)
 
 
 def _write_factor(variable: int, factor: Factor, index_of: dict[BasisExpansion, int]) -> Document:
@@ -106,6 +115,8 @@ def _write_factor(variable: int, factor: Factor, index_of: dict[BasisExpansion, 
         "of_move": outcome.of_move,
         "blocks": outcome.block_of.tolist(),
         "terms": terms,
+        "adjusting": factor.design.adjusting,
+        "law": optional(write_law, factor.law),
         "theta": factor.theta,
         "penalties": finite_part(factor.penalties),  # 0 stands for infinity
     }
@@ -134,16 +145,20 @@ def _read_outcome_basis(document: Document, levels: int) -> OutcomeBasis:
 
 def _read_factor(document: Document, schema: Schema, expansions: list[BasisExpansion]) -> Factor:
     variable = document["variable"]
-    outcome = _read_outcome_basis(document, schema.variables[variable].levels)
+    law, target, levels = None, schema.target(variable), schema.variables[variable].levels
+    if schema.variables[variable].is_real:
+        law = read_law(document["law"], schema, variable)
+        target, levels = Input(variable, RESIDUAL), law.levels
     terms = []
     for indices, depth in document["terms"]:
         terms.append(FactorTerm(tuple(expansions[index] for index in indices), depth))
-    design = Design(schema.target(variable), outcome, tuple(terms))
+    adjusting = whole_number(document.get("adjusting", 0), "adjusting", 0, len(terms))
+    design = Design(target, _read_outcome_basis(document, levels), tuple(terms), adjusting)
     flat_shape = (math.prod(design.shape),)
     penalties = array_in(document, "penalties", flat_shape)
     design.require_room(rows=0)
     theta = array_in(document, "theta", flat_shape)
-    return Factor(design, theta, np.where(penalties > 0, penalties, np.inf))
+    return Factor(design, theta, np.where(penalties > 0, penalties, np.inf), law)
 
 
 def _read_factors(document: Document, schema: Schema) -> dict[int, Factor]:
@@ -164,13 +179,12 @@ def _write_summary(summary: FactorSummary) -> Document:
     }
 
 
-def _read_summary(document: Document, design: Design) -> FactorSummary:
-    levels = design.outcome.levels
+def _read_summary(document: Document, factor: Factor, levels: int) -> FactorSummary:
     responses = {}
     for index, bits in enumerate(document["bits"]):
         codes = np.array(document["codes"][index], dtype=np.int64)
         probabilities = array_in(document["probabilities"], index, (len(codes), levels))
-        responses[design.base_inputs[index]] = InputResponse(float(bits), codes, probabilities)
+        responses[factor.found_inputs[index]] = InputResponse(float(bits), codes, probabilities)
     return FactorSummary(responses, array_if_in(document, "transitions", (levels, levels)))
 
 
@@ -272,10 +286,13 @@ def read_factored(document: Document) -> tuple[FactoredData, StartLaw | None]:
     examples, summaries, parents = {}, {}, {}
     for (variable, factor), entry in zip(factors.items(), document["factors"], strict=True):
         if "summary" in entry:
-            summaries[variable] = _read_summary(entry["summary"], factor.design)
+            summaries[variable] = _read_summary(
+                entry["summary"], factor, schema.variables[variable].levels
+            )
         else:  # version 2
-            shape = len(factor.design.base_inputs), None
-            examples[variable] = array_in(entry, "examples", shape, np.uint16)
+            codes = array_in(entry, "examples", (len(factor.found_inputs), None), np.uint16)
+            by_input = dict(zip(factor.found_inputs, codes, strict=True))
+            examples[variable] = CodedBatch(schema, np.arange(codes.shape[1]), by_input)
         if entry["parents"] is not None:
             parents[variable] = frozenset(entry["parents"])
     start_law = optional(_read_start_law, document.get("start_law"))

@@ -23,14 +23,13 @@ def _column_line(column: Variable) -> str:
 
 
 def _input_line(data: FactoredData, variable: int) -> str:
-    variables, design = data.schema.variables, data.factors[variable].design
+    variables, factor = data.schema.variables, data.factors[variable]
     name = variables[variable].name
     if variables[variable].role == "action":
         name += " (as logged)"
-    line = (
-        f"{name}: {', '.join(source.name(variables) for source in design.base_inputs) or 'nothing'}"
-    )
-    interactions = {term.inputs for term in design.terms if term.is_interaction}
+    inputs = ", ".join(source.name(variables) for source in factor.found_inputs)
+    line = f"{name}: {inputs or 'nothing'}"
+    interactions = factor.interactions
     return f"{line}; {counted(len(interactions), 'interaction')}" if interactions else line
 
 

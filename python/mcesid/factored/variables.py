@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mcesid.base.arrays import AnyArray, Floats, Ints, totals
+from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, totals
 from mcesid.base.errors import InputError, listing
-from mcesid.factored.binning import quantile_axis
+from mcesid.factored.binning import ending_limits, quantile_axis
 from mcesid.logs.columns import TypedColumn
 from mcesid.spaces.bins import bins_of, midpoints
 from mcesid.spaces.labels import Label, plain
@@ -21,17 +21,29 @@ Codes = NDArray[np.uint16]
 
 _MAX_LABELS = 1000
 _MAX_ORDERED_LEVELS = 256  # a longer scale is modelled on bins
-_MAX_BINS = {"observation": 24, "action": 16, "covariate": 64, "reward": 32}
+MAX_BINS = {"observation": 24, "action": 16, "covariate": 64, "reward": 32, "derived": 32}
 _EXTRAPOLATION_MARGIN = 0.25  # of the logged range; a value further outside it gets a warning
 _DRIFT_TOLERANCE = 1e-6  # relative, so that a clock's rounded readings still count as steady
+
+ROLES = "observation", "action", "covariate", "ending", "reward", "derived", "emptiness"
+RUNNING_KINDS = "step", "total", "since", "first"
+KINDS = (*RUNNING_KINDS, "greatest", "sum", "empty")
+
+
+class Derivation(NamedTuple):
+    """How a variable is made from columns."""
+
+    kind: str
+    sources: tuple[int, ...] = ()
+    level: int | None = None  # that a total counts, where the column holds labels
 
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """A column of the logs, an ending or the reward, as a finite set of levels."""
+    """A column of the logs, or something that goes with them, as a finite set of levels."""
 
     name: str
-    role: str  # "observation", "action", "covariate", "ending" or "reward"
+    role: str
     axis: Axis  # with edges, a label is the reading that stands for its bin
     counts: Floats  # of each level in the logs
     # Where labels have no order, levels go by first appearance, so that names change no result.
@@ -39,6 +51,10 @@ class Variable:
     drift: float | None = None  # the change each step, if the logs show only one
     is_binned_by_user: bool = False
     final: tuple[int, ...] = ()  # levels at which episodes ended, and from which none went on
+    is_real: bool = False  # whether its bins lose something, so that readings go with them
+    is_forecast: bool = False  # whether it is a covariate that has a factor
+    direction: int = 0  # 1 if it never fell in the logs, and -1 if it never rose
+    derivation: Derivation | None = None
 
     @property
     def levels(self) -> int:
@@ -47,7 +63,18 @@ class Variable:
     @property
     def is_modelled(self) -> bool:
         """Whether a factor draws it. A column that never changes is carried along."""
-        return self.role != "covariate" and self.levels > 1 and self.drift is None
+        is_drawn = self.is_forecast or self.role not in ("covariate", "derived")
+        return is_drawn and self.levels > 1 and self.drift is None
+
+    @property
+    def has_next(self) -> bool:
+        """Whether a step takes it to a next value."""
+        return self.role == "observation" or self.is_forecast
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it sums up the episode so far."""
+        return self.derivation is not None and self.derivation.kind in RUNNING_KINDS
 
     @property
     def is_scale(self) -> bool:
@@ -66,6 +93,11 @@ class Variable:
     def positions(self) -> Ints:
         """Each code's place in the logs' own order, with -1 for no value."""
         return np.append(np.argsort(self.display_order), -1)
+
+    @cached_property
+    def amounts(self) -> Floats:
+        """Each code as a number: its label if that is one, or else its level. NaN is no value."""
+        return np.append(self.axis.values if self.is_numeric else range(self.levels), np.nan)
 
     @cached_property
     def _value_of_code(self) -> AnyArray:
@@ -171,7 +203,7 @@ class Variable:
             return []
         return [
             f"{self.name!r} reaches {numbers[excess.argmax()]:g}, far outside the logged range of "
-            f"{low:g} to {high:g}. The model treats it as the nearest logged value."
+            f"{low:g} to {high:g}. The model can only extrapolate there."
         ]
 
 
@@ -185,7 +217,7 @@ def _readings_of(axis: Axis) -> AnyArray:
     return axis.values if axis.edges is None else midpoints(axis.edges)
 
 
-def _numbers_in(column: TypedColumn) -> Floats:
+def numbers_in(column: TypedColumn) -> Floats:
     if column.axis is None:
         return column.values
     return np.append(_readings_of(column.axis), np.nan)[column.values]
@@ -229,17 +261,28 @@ def _drift(column: TypedColumn, role: str, move_rows: Ints) -> float | None:
     return None
 
 
-def variable_of(column: TypedColumn, role: str, weights: Floats, move_rows: Ints) -> Variable:
-    """`weights` has one number a row, and `move_rows` lists the rows that another follows."""
+def variable_of(
+    column: TypedColumn,
+    role: str,
+    weights: Floats,
+    move_rows: Ints,
+    is_final: Bools | None = None,
+) -> Variable:
+    """`move_rows` lists the rows that another follows, and `is_final` marks those that end."""
     drift = _drift(column, role, move_rows)
+    is_real = False
     if column.axis is None or _is_long_numeric(column.axis):
         is_present = column.is_present
-        numbers = _numbers_in(column)[is_present]
+        numbers = numbers_in(column)[is_present]
         novelty = weights.copy()
         if role == "covariate" or drift == 0:
             is_repeated = column.values[move_rows] == column.values[move_rows + 1]
             novelty[move_rows[is_repeated] + 1] = 0
-        axis = quantile_axis(numbers, weights[is_present], novelty[is_present], _MAX_BINS[role])
+        limits = () if is_final is None else ending_limits(numbers, is_final[is_present])
+        axis = quantile_axis(
+            numbers, weights[is_present], novelty[is_present], MAX_BINS[role], limits
+        )
+        is_real = drift is None and len(pd.unique(numbers)) > len(axis)
         display_order = np.arange(len(axis))
         is_binned_by_user = False
     else:
@@ -255,6 +298,7 @@ def variable_of(column: TypedColumn, role: str, weights: Floats, move_rows: Ints
         display_order=display_order,
         drift=drift,
         is_binned_by_user=is_binned_by_user,
+        is_real=is_real,
     )
     code_counts = totals(uncounted.recode(column), weights, levels + 1)
     return replace(uncounted, counts=code_counts[:levels])

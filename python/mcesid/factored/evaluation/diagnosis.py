@@ -50,7 +50,7 @@ class CodedLogs:
     def __init__(self, data: FactoredData, logs: Episodes) -> None:
         logs.require_transitions()
         self._data = data
-        self.panel = Panel(data.schema, logs)
+        self.panel = Panel(data.schema, logs, data.laws)
         self.starts = starts_in(self.panel)
         self._findings: list[Finding] | None = None
         for variable, column in columns_for(data.schema, logs).items():
@@ -111,13 +111,13 @@ class CodedLogs:
         self, variable: int, steps: PanelSteps, team: "core.Team"
     ) -> ClassPredictions:
         schema, factor = self._data.schema, self._data.factors[variable]
-        probabilities = factor.probabilities(steps.read, len(steps), team)
+        probabilities = factor.probabilities(steps, team)
         classes = np.broadcast_to(self._classes(variable, steps), probabilities.shape)
         rows, width = np.arange(len(steps)), int(classes.max()) + 1
         keys = rows[:, None] * width + classes
         by_class = totals(keys.ravel(), probabilities.ravel(), len(rows) * width).reshape(-1, width)
 
-        reached, levels = steps.read(factor.design.target), schema.variables[variable].levels
+        reached, levels = steps.read(factor.target), schema.variables[variable].levels
         is_possible = np.eye(width, dtype=bool)[classes[rows, reached.clip(max=levels - 1)]]
         is_possible[reached == levels] = True
         if variable == schema.arrival_ending:
@@ -131,7 +131,7 @@ class CodedLogs:
             column = schema.variables[variable]
             name, by_level = quantity_of(column.name, column.axis, column.counts)
             quantities[Input(variable)] = by_level
-            logged[name] = by_level[panel.codes[variable][logs.departures]]
+            logged[name] = by_level[panel.codes_of(variable)[logs.departures]]
         means = logged_means(logged, logs.step)
 
         population = Population(self._data, self.starts, int(means.step.max()) + 1, {}, {})

@@ -49,7 +49,7 @@ _IDLE_REWARD = (
 
 
 def _drawn_reward(variable: int, batch: CodedBatch) -> Floats:
-    return np.nan_to_num(batch.schema.variables[variable].values(batch.codes[Input(variable)]))
+    return np.nan_to_num(batch.numbers(Input(variable)))
 
 
 def reward_of(schema: Schema, stated: object, steps: int) -> Reward | None:
@@ -130,7 +130,9 @@ class _Simulation:
         self._contrasts = question.contrasts
         self._rng = np.random.default_rng(question.seed)
         self._on_progress = on_progress
-        self._cells_a_step = len(data.schema.variables) * len(policies)
+        self._cells_a_step = (
+            len(data.schema.order) + len(data.schema.with_role("covariate")) + 1
+        ) * len(policies)
 
     @property
     def episodes(self) -> int:

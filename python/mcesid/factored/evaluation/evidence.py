@@ -40,7 +40,7 @@ def evidence_table(
         visits, probability_sums, thin_visits = np.zeros((3, column.levels))
         for batch, is_deferred in steps:
             codes = batch.codes[Input(variable)]
-            probabilities = np.exp(factor.log_likelihoods(batch.read, team))
+            probabilities = np.exp(factor.log_likelihoods(batch, team))
             is_thin = (probabilities < _least_probability(data)) | (
                 column.counts[codes] < THIN_COUNT
             )

@@ -8,26 +8,37 @@ variance (the cluster-robust sandwich estimator).
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Floats, totals
+from mcesid.base.arrays import Bools, Floats, Ints, totals
+from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.base.progress import ProgressCallback
+from mcesid.evaluation.estimates import student_widening
 from mcesid.factored.bases import ExpansionCache
+from mcesid.factored.batch import CodedBatch
+from mcesid.factored.confounders import (
+    MAX_INTERACTION_CELLS,
+    WEAK_PENALTY,
+    confounder_terms,
+    confounders_among,
+    with_adjusting_terms,
+)
 from mcesid.factored.evaluation.rollouts import SimulatedStep
-from mcesid.factored.factor import Factor, FactorTerm
+from mcesid.factored.factor import Factor, FactorTerm, base_inputs
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.panel import Panel, PanelSteps
 from mcesid.factored.schema import Schema
-from mcesid.factored.search import MAX_INTERACTION_CELLS, WEAK_PENALTY
 from mcesid.factored.variables import Codes
+from mcesid.logs.groups import FEWEST_UNITS
 from mcesid.optimise.quadratic_model import QuadraticModel, finite_part
 
 _SOLVE_ACCURACY = 0.03
 _EFFECT_MODIFIER_PENALTY = 16 * WEAK_PENALTY
+_MEAN_PENALTY = WEAK_PENALTY / 16
 
 
 @dataclass(frozen=True)
@@ -41,51 +52,41 @@ def _adjustment_terms(
 ) -> dict[FactorTerm, float]:
     """Terms for what the fit may wrongly have left out of a factor, each with its penalty.
 
-    What the logging policy reacts to may confound, however little it seems to matter, so it is
-    allowed for as finely as that policy was found to see it. The action may also work differently
-    at each value of a confounder, and at each present level.
+    The action may work differently at each value of a confounder, and at each present level.
     """
-    policy_factors = data.factors_of("action")
-    policy_designs = [factor.design for factor in policy_factors.values()]
-    inputs = data.schema.inputs_of(variable, data.kept_steps)
+    schema, policy = data.schema, data.factors_of("action")
+    inputs = schema.inputs_of(variable, data.kept_steps)
     if variable in data.parents:
-        inputs = [input_ for input_ in inputs if input_.variable in data.parents[variable]]
-    actions = [input_ for input_ in inputs if input_.variable in policy_factors and input_.lag == 0]
-    suspects = {input_ for design in policy_designs for input_ in design.inputs}
-    origin = data.factors[variable].design.origin
-    if origin is not None:
-        suspects.add(origin)
-    confounders = [input_ for input_ in inputs if input_ in suspects and input_ not in actions]
-
-    confounder_terms = [FactorTerm(expansions.of([confounder])) for confounder in confounders]
-    for design in policy_designs:
-        for term in design.terms:
-            if term.inputs and set(term.inputs).issubset(confounders):
-                confounder_terms.append(FactorTerm(expansions.of(term.inputs), term.depth))
-
-    penalties = {}
-    for term in confounder_terms:
-        # Shifting a whole main effect must cost no more than the action's term, or that takes the
-        # credit. An interaction is held tighter, since most of its cells were never logged.
-        penalties[term] = WEAK_PENALTY / term.size if term.is_main_effect else WEAK_PENALTY
-    for action in actions:
+        allowed = data.parents[variable]
+        inputs = [
+            input_ for input_ in inputs if allowed.issuperset(schema.sources_of(input_.variable))
+        ]
+    confounders = confounders_among(inputs, policy)
+    if Input(variable) in inputs and Input(variable) not in confounders:
+        confounders.append(Input(variable))
+    penalties = confounder_terms(confounders, policy, expansions)
+    for action in filter(schema.is_present_action, inputs):
         for confounder in confounders:
             penalties[FactorTerm(expansions.of([action, confounder]))] = _EFFECT_MODIFIER_PENALTY
-    return {
+    return penalties
+
+
+def _mean_terms(factor: Factor, expansions: ExpansionCache) -> dict[FactorTerm, float]:
+    """Terms by which a residual's logit can move as its fitted mean could have."""
+    terms = () if factor.law is None else factor.law.mean.terms
+    groups = [[spline.input for spline in term] for term in terms if term]
+    return {FactorTerm(expansions.of(group)): _MEAN_PENALTY for group in groups}
+
+
+def _checked_factor(data: FactoredData, variable: int, expansions: ExpansionCache) -> Factor:
+    factor = data.factors[variable]
+    penalties = _mean_terms(factor, expansions)
+    if data.schema.variables[variable].role != "action":
+        penalties = _adjustment_terms(data, variable, expansions) | penalties
+    small = {
         term: penalty for term, penalty in penalties.items() if term.cells <= MAX_INTERACTION_CELLS
     }
-
-
-def _with_zero_terms(factor: Factor, term_penalties: dict[FactorTerm, float]) -> Factor:
-    """The same conditional, with more terms at 0. Only their smooth blocks are free."""
-    design = factor.design
-    is_smooth_column = design.outcome.is_smooth_block[design.outcome.block_of]
-    parts = [factor.penalties]
-    for term, penalty in term_penalties.items():
-        parts.append(np.tile(np.where(is_smooth_column, penalty, np.inf), term.size))
-    penalties = np.concatenate(parts)
-    theta = np.pad(factor.theta, (0, len(penalties) - len(factor.theta)))
-    return Factor(replace(design, terms=(*design.terms, *term_penalties)), theta, penalties)
+    return with_adjusting_terms(factor, small)
 
 
 def _advantages(steps: Sequence[SimulatedStep], episodes: int) -> Floats:
@@ -119,8 +120,8 @@ class _SimulatedSteps:
         return self._codes[input_]
 
     def _is_drawn_by(self, schema: Schema, factor: Factor) -> Bools:
-        target = factor.design.target
-        is_drawn = self._read(target) < factor.design.outcome.levels
+        target = factor.target
+        is_drawn = self._read(target) < schema.variables[target.variable].levels
         if schema.variables[target.variable].role == "action":
             is_drawn &= self._is_logged
         if target.variable == schema.arrival_ending and schema.action_ending is not None:
@@ -132,12 +133,9 @@ class _SimulatedSteps:
         rows = np.flatnonzero(self._is_drawn_by(schema, factor) & (self._advantages != 0))
         if not len(rows):
             return np.zeros_like(factor.theta)
-
-        def read(input_: Input) -> Codes:
-            return self._read(input_)[rows]
-
-        outcomes = read(factor.design.target)
-        loss = factor.design.objective(read, outcomes, self._advantages[rows], team)
+        values = base_inputs([*factor.design.inputs, factor.design.target])
+        steps = CodedBatch(schema, rows, {value: self._read(value)[rows] for value in values})
+        loss = factor.design.objective(steps, self._advantages[rows], team)
         return np.where(factor.penalties < np.inf, -loss(factor.theta).gradient, 0.0)
 
 
@@ -156,22 +154,31 @@ def _add_slopes(
 ) -> None:
     """Adds the slope of each step's log-likelihood along each direction to [policies, steps]."""
     design = factor.design
-    rows = design.rows(steps.read, len(steps))
+    rows = design.rows(steps)
     outcomes = steps.read(design.target)
     for policy_slopes, direction in zip(slopes, directions, strict=True):
         along = core.FactorConditional(design.kernel, direction)
         policy_slopes[steps.indices] += factor.kernel.slopes(along, rows, outcomes, team)
 
 
+def _covariance_between(units: Ints, slopes: Floats) -> Floats:
+    unit_sums = np.array([totals(units, policy_slopes, 0) for policy_slopes in slopes])
+    policies, count = unit_sums.shape
+    if count < FEWEST_UNITS:
+        return np.zeros((policies, policies))
+    return np.atleast_2d(np.cov(unit_sums)) * count * student_widening(count)
+
+
 def _sandwich_covariance(slopes: Floats, panel: Panel) -> Floats:
     """From the scatter of the slopes between independent units, or else between counted steps."""
     if panel.units is None:
         return (slopes * panel.logs.count) @ slopes.T
-    unit_sums = np.array([totals(panel.units, policy_slopes, 0) for policy_slopes in slopes])
-    policies, units = unit_sums.shape
-    if units < 2:
-        return np.zeros((policies, policies))
-    return np.atleast_2d(np.cov(unit_sums)) * units
+    covariance = _covariance_between(panel.units, slopes)
+    episodes = distinct(panel.logs.episode)[1][panel.logs.segment]
+    if episodes.max() == panel.units.max():
+        return covariance
+    # Blocks of a few long episodes miss what sets those episodes apart.
+    return _larger_covariance(covariance, _covariance_between(episodes, slopes))
 
 
 def _larger_covariance(first: Floats, second: Floats) -> Floats:
@@ -199,18 +206,16 @@ def influence_of(
 
     slopes = np.zeros((policies, len(panel.logs.segment)))
     expansions = ExpansionCache(schema.variables)
-    for variable, factor in data.factors.items():
+    for variable in data.factors:
         on_progress(f"checking {schema.variables[variable].name} against the logs")
-        if schema.variables[variable].role != "action":
-            factor = _with_zero_terms(factor, _adjustment_terms(data, variable, expansions))
+        factor = _checked_factor(data, variable, expansions)
         gradients = np.array(
             [simulation.value_gradient(schema, factor, team) for simulation in simulations]
         )
         if not gradients.any():
             continue
         steps = panel.steps_of(variable)
-        outcomes = steps.read(factor.design.target)
-        loss = factor.design.objective(steps.read, outcomes, steps.weights, team)(factor.theta)
+        loss = factor.design.objective(steps, steps.weights, team)(factor.theta)
         directions = _solve_each(loss, gradients, factor.penalties)
         _add_slopes(slopes, factor, steps, directions, team)
         curvature_products = [loss.times(direction) for direction in directions]
