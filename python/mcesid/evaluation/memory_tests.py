@@ -12,9 +12,10 @@ import numpy as np
 from scipy import sparse
 from scipy.special import ndtri
 
-from mcesid.base.arrays import Bools, Floats, Ints, totals
+from mcesid.base.arrays import Bools, Floats, Ints, ratio, totals
 from mcesid.logs.columns import combinations
 
+NOT_ENOUGH = "The state is not enough to predict these logs"
 CLASSES = 12  # for the moves; one more is for endings
 LEAST_PROBABILITY = 1e-9
 _FOLDS = 4
@@ -22,6 +23,7 @@ _PSEUDO_COUNT = 5.0  # results of each class that agree with the model
 _FALSE_ALARMS = 0.01
 _PHASES = 4  # of an episode, by its steps' quantiles
 _LARGEST_CHANGE = 2
+_ROUNDING = 1e-9
 _RESIDUAL_CUTS = -1.5, -0.5, 0.5, 1.5  # in standard deviations
 
 
@@ -100,6 +102,20 @@ def class_of_change(position: Ints, source: Ints, reached: Ints) -> Ints:
     """From each level's position on an ordered scale."""
     change = position[reached] - position[source]
     return change.clip(-_LARGEST_CHANGE, _LARGEST_CHANGE) + _LARGEST_CHANGE
+
+
+def reward_predictions(rewards: Floats, row: Ints) -> ClassPredictions:
+    """Of how far each reward is from its row's mean, by quantile. NaN is a step that pays none."""
+    is_paid = ~np.isnan(rewards)
+    means = ratio(totals(row, np.nan_to_num(rewards), 0), totals(row, is_paid, 0))
+    residuals = (rewards - means[row])[is_paid]
+    # Rounding must not put equal rewards in different classes.
+    residuals[np.abs(residuals) <= _ROUNDING * np.abs(rewards[is_paid]).max()] = 0
+    classes = np.unique(_quantile_of(residuals), return_inverse=True)[1]
+    shares = np.bincount(classes) / len(classes)
+    is_possible = np.ones((len(rewards), len(shares)), dtype=bool)
+    is_possible[is_paid] = np.eye(len(shares), dtype=bool)[classes]
+    return ClassPredictions(np.tile(shares, (len(rewards), 1)), is_possible)
 
 
 def _joint(*codes: Ints) -> Ints:
@@ -206,7 +222,7 @@ def memory_warnings(findings: Sequence[Finding], remedies: Mapping[str, str]) ->
         for finding in found
     )
     return [
-        "The state is not enough to predict these logs: in bits a transition, also knowing "
+        f"{NOT_ENOUGH}: in bits a transition, also knowing "
         f"{gains}. Forecasts and their intervals assume that it is, and may be wrong. To mend "
         f"that, {remedies[found[0].knowing]}."
     ]

@@ -167,6 +167,11 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             "for readings, or use a factored model's to_discrete."
         )
 
+    @classmethod
+    def _fitted_to(cls, logs: Logs, threads: int | None) -> "Model[Any, Any]":
+        """With default settings, for a family that another asks for a second opinion."""
+        raise NotImplementedError
+
     def _response_table(self, steps: int | None, frequencies: ArrayLike | None) -> pd.DataFrame:
         raise InputError(
             "Only a Gaussian model with inputs has a response. Fit one with --gaussian --action."

@@ -23,8 +23,14 @@ from mcesid.factored.columns import FactoredColumns
 from mcesid.factored.effects import effects_table
 from mcesid.factored.enumeration import enumerated
 from mcesid.factored.evaluation.diagnosis import REMEDIES, CodedLogs
-from mcesid.factored.evaluation.estimates import FactoredEstimates, reward_of
-from mcesid.factored.evaluation.evidence import evidence_table, few_transitions, thin_evidence
+from mcesid.factored.evaluation.estimates import FactoredEstimates
+from mcesid.factored.evaluation.evidence import (
+    beyond_the_logs,
+    evidence_table,
+    few_transitions,
+    thin_evidence,
+)
+from mcesid.factored.evaluation.experiment import reward_of
 from mcesid.factored.evaluation.forecast import FactoredForecast
 from mcesid.factored.factor_specs import Interactions, Monotone, Parents, factor_specs
 from mcesid.factored.fitting import fit_factors
@@ -229,9 +235,11 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
             on_progress("simulating")
             steps_taken.append(step)
         evidence = evidence_table(self._data, steps_taken, episodes, cohort.team)
-        for message in (*messages, *thin_evidence(self._data, evidence, "The simulation")):
+        batches = [batch for batch, _ in steps_taken]
+        messages += thin_evidence(self._data, evidence, "The simulation")
+        for message in (*messages, *beyond_the_logs(self._data, batches, "The simulation")):
             warn(message)
-        return sampled_logs(cohort, [batch for batch, _ in steps_taken])
+        return sampled_logs(cohort, batches)
 
     def _evaluate(
         self, question: Question, logs: Logs | None, on_progress: ProgressCallback
@@ -276,6 +284,10 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         model = cls(data)
         model._start_law = start_law
         return model
+
+    @classmethod
+    def _fitted_to(cls, logs: Logs, threads: int | None) -> "FactoredModel":
+        return fit(logs, threads=threads, progress=False)
 
     def _exercise(self) -> None:
         population = Population.of(self._data, Scenario(horizon=2))

@@ -18,6 +18,7 @@ from mcesid.factored.active_set import ActiveSet
 from mcesid.factored.bases import (
     BLOCKS,
     ExpansionCache,
+    final_expansion,
     monotone_expansion,
     outcome_basis,
     residual_basis,
@@ -31,7 +32,7 @@ from mcesid.factored.confounders import (
 )
 from mcesid.factored.factor import Factor, FactorTerm
 from mcesid.factored.factor_specs import FactorSpec
-from mcesid.factored.inputs import RESIDUAL, Input
+from mcesid.factored.inputs import NEXT, RESIDUAL, Input
 from mcesid.factored.panel import Panel, PanelSteps
 from mcesid.factored.reading_fit import fit_reading_law
 from mcesid.optimise.report import Solution
@@ -134,6 +135,8 @@ class Search:
             state = active.add(term, weak_penalties, is_optional=False)
             # Shrinking what the action does would bias every difference toward 0.
             state.max_penalties[active.outcome.is_smooth_block] = WEAK_PENALTY
+        if self._variable == self._schema.arrival_ending:
+            self._add_final_levels()
         for variable, sign in self._spec.monotone.items():
             ramps = monotone_expansion(Input(variable), self._schema.variables[variable], sign)
             for depth in range(len(ramps.bases)):
@@ -142,6 +145,14 @@ class Search:
             for inputs in self._spec.interactions:
                 term = FactorTerm(self._expansions.of(inputs))
                 active.add(term, weak_penalties, is_optional=False)
+
+    def _add_final_levels(self) -> None:
+        """Shrunk, they would leave a part of a certain ending for other inputs to explain."""
+        for input_ in self._allowed_inputs(0):
+            column = self._schema.variables[input_.variable]
+            if input_.lag == NEXT and not input_.is_change and column.final:
+                term = FactorTerm((final_expansion(input_, column),))
+                self._active.add(term, np.full(BLOCKS, _INTERCEPT_PENALTY), is_optional=False)
 
     def _candidates(self, with_interactions: bool) -> list[FactorTerm]:
         inputs = self._allowed_inputs(

@@ -70,6 +70,11 @@ class Transitions(Segments):
         if self.reward is not None:
             reward = np.full(row_counts.sum(), np.nan)
             reward[departures] = self.reward
+        if reward is not None and self.last_action is not None and self.last_reward is not None:
+            is_paid = ~np.isnan(self.last_reward)
+            paid_rows = starts_of(row_counts)[1:][is_paid] - 1
+            action_of_row[paid_rows] = self.last_action[is_paid]
+            reward[paid_rows] = self.last_reward[is_paid]
         return Episodes(
             **self.segment_fields(),
             reward=reward,

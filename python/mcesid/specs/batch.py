@@ -44,6 +44,11 @@ class ModelColumns(ABC):
     def keys_of(self, table: object, name: str) -> TableKeys:
         """For a table, a mapping or an array."""
 
+    @cached_property
+    def whole_state(self) -> TableKeys:
+        """The keys that are made of every observation."""
+        return self.keys_of(None, "The state")
+
     def is_state(self, label: Label) -> bool:
         """Whether it is the label of a whole state."""
         return False

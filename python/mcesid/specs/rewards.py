@@ -88,6 +88,13 @@ class TableReward:
         return amounts
 
 
+@dataclass(frozen=True)
+class BatchReward:
+    """One that the package made itself, so that it needs no reading."""
+
+    pay: Reward
+
+
 def sign_of(minimise: bool | None, reward: object, reading: Mapping[str, Any] | None) -> int:
     """-1 for a cost. Amounts from a column that is not named `reward` could be either."""
     if minimise is not None:

@@ -84,7 +84,7 @@ class CodedLogs:
         action = self._joint_codes(steps, "action")
         state = self._joint_codes(steps, "observation")
         tests = []
-        for variable in data.dynamics:
+        for variable in data.factors_of("observation", "ending", "reward"):
             if state.max() * _STEPS_A_STATE <= len(steps):
                 source = state
             elif data.schema.variables[variable].role == "observation":
@@ -102,6 +102,9 @@ class CodedLogs:
         levels = np.arange(column.levels)
         if column.levels <= CLASSES:
             return levels[None]
+        if column.role == "reward":
+            ranks = (column.counts.cumsum() - column.counts / 2) / column.counts.sum()
+            return (ranks * CLASSES).astype(np.int64).clip(max=CLASSES - 1)[None]
         if column.axis.is_ordered:
             origins = steps.read(Input(variable)).astype(np.int64)
             return class_of_change(levels, origins[:, None], levels)

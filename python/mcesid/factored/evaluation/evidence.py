@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Bools, ratio, totals
+from mcesid.base.arrays import Bools, Floats, ratio, totals
 from mcesid.base.kernels import core
 from mcesid.base.wording import counted
-from mcesid.evaluation.estimates import THIN_COUNT, is_decisive
+from mcesid.evaluation.estimates import DECISIVE_SHARE, THIN_COUNT, is_decisive
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
-from mcesid.factored.model_data import FactoredData
+from mcesid.factored.model_data import FactoredData, found_inputs_of
+from mcesid.factored.variables import Variable
 
 _COLUMNS = [
     "column",
@@ -93,4 +94,36 @@ def thin_evidence(data: FactoredData, table: pd.DataFrame, subject: str) -> list
         f"{subject} rests on thin evidence for {thin / steps:.1%} of its steps, where the logs "
         f"hardly show its action and the model can only extrapolate: {', '.join(actions)}. See a "
         "forecast's evidence table."
+    ]
+
+
+def _is_beyond(column: Variable, numbers: Floats) -> Bools:
+    """Whether each is further out than the logs went more than a few times."""
+    counts = column.counts
+    is_covered = (counts.cumsum() >= THIN_COUNT) & (counts[::-1].cumsum()[::-1] >= THIN_COUNT)
+    if not is_covered.any():
+        return np.zeros(len(numbers), dtype=bool)
+    first, last = np.flatnonzero(is_covered)[[0, -1]]
+    if column.is_binned_by_model and column.axis.edges is not None:
+        return (numbers < column.axis.edges[first]) | (numbers > column.axis.edges[last + 1])
+    return (numbers < column.amounts[first]) | (numbers > column.amounts[last])
+
+
+def beyond_the_logs(data: FactoredData, batches: Sequence[CodedBatch], subject: str) -> list[str]:
+    """Names what the dynamics read, and the episodes take out of its logged range."""
+    if not batches or few_transitions(data):
+        return []
+    read = found_inputs_of(data.factors_of("observation", "ending", "reward"))
+    shares = {}
+    for variable in dict.fromkeys(input_.variable for input_ in read):
+        column = data.schema.variables[variable]
+        if column.is_running or (column.has_next and (column.is_real or column.direction)):
+            numbers = np.concatenate([batch.numbers(Input(variable)) for batch in batches])
+            shares[column.name] = _is_beyond(column, numbers).mean()
+    name = max(shares, key=shares.__getitem__, default=None)
+    if name is None or shares[name] < 2 * DECISIVE_SHARE:
+        return []
+    return [
+        f"{subject} takes {name!r} beyond what the logs show at {shares[name]:.0%} of its steps, "
+        "where the model can only extrapolate. Shorten the horizon, or keep nearer to the logs."
     ]

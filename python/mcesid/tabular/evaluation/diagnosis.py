@@ -20,6 +20,7 @@ from mcesid.evaluation.memory_tests import (
     class_of_change,
     find_memory,
     memory_warnings,
+    reward_predictions,
 )
 from mcesid.logs.folds import resampling_units
 from mcesid.reports.charts import MOST_PLOTS
@@ -28,6 +29,7 @@ from mcesid.specs.grid import column_names
 from mcesid.tabular.dynamics.protocol import follow
 from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.evaluation.saved_counts import SavedCounts, StepCounts, parts_to_save
+from mcesid.tabular.evaluation.second_opinion import SecondOpinion
 
 REMEDIES = {
     "previous state": "add the previous state to the observation, or fit a model with history",
@@ -63,12 +65,22 @@ class CountedLogs:
         self.is_saved = isinstance(counts, SavedCounts)
         self._saved = saved
         self._findings = None if saved is None else saved.findings
+        self._second_opinion: SecondOpinion | None = None
+        self._was_second_opinion_sought = False
 
     def findings(self, team: "core.Team") -> list[Finding]:
         """Empty for logs that keep no episodes, or too few steps to hold any out."""
         if self._findings is None:
             self._findings = _find_memory(self.counts, team)
         return self._findings
+
+    def second_opinion(self, threads: int | None) -> SecondOpinion | None:
+        """For logs in which the tests found something."""
+        if not self._was_second_opinion_sought and not self.is_saved:
+            counts = self.counts
+            self._second_opinion = SecondOpinion.of(counts.data, counts.transitions, threads)
+            self._was_second_opinion_sought = True
+        return self._second_opinion
 
     def memory_warnings(self, team: "core.Team") -> list[str]:
         return memory_warnings(self.findings(team), REMEDIES)
@@ -131,6 +143,8 @@ def _find_memory(counts: TransitionCounts, team: "core.Team") -> list[Finding]:
         row=transitions.row[steps],
     )
     classified = _class_predictions(counts, steps, team)
+    if transitions.reward is not None and not np.isnan(transitions.reward[steps]).all():
+        classified.append(reward_predictions(transitions.reward[steps], distinct(context.row)[1]))
     return find_memory([(predictions, context) for predictions in classified])
 
 

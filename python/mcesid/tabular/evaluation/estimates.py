@@ -1,5 +1,6 @@
 """A question asked of a discrete model, and checked against its logs."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -10,7 +11,9 @@ from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core, make_team
 from mcesid.base.progress import ProgressCallback, working
-from mcesid.evaluation.estimates import DECISIVE_SHARE, Estimates, Interval
+from mcesid.evaluation.estimates import DECISIVE_SHARE, NORMAL_95, Estimates, Interval
+from mcesid.evaluation.memory_tests import NOT_ENOUGH
+from mcesid.spaces.labels import Label
 from mcesid.specs.policies import HistoryPolicy
 from mcesid.specs.question import Question
 from mcesid.specs.reward_tables import PairwiseReward, RewardTable, calls_user
@@ -22,9 +25,10 @@ from mcesid.tabular.evaluation.estimator import OffPolicyEstimator
 from mcesid.tabular.evaluation.evidence import costliest_rare_event, thin_evidence, thin_variance
 from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.evaluation.planned_policy import is_planned_on
+from mcesid.tabular.evaluation.second_opinion import SampledPass, SecondOpinion
 from mcesid.tabular.fitting.refitting import settings_of
 from mcesid.tabular.model_data import DiscreteData
-from mcesid.tabular.policy_tables import markov
+from mcesid.tabular.policy_tables import TargetPolicy, markov
 from mcesid.tabular.rewards import expected_step_reward, tabulate_reward
 
 _FLATTERING_LOGS = (
@@ -55,6 +59,7 @@ class ForwardPass:
     ) -> None:
         self.data = data
         self.rollout = rollout
+        self.steps = rollout.steps
         self._threads = team.threads
         self.visits = np.zeros((len(data.states), len(data.actions)))
         self._over_at_once = data.over_at_once(rollout.initial)
@@ -75,6 +80,9 @@ class ForwardPass:
             alive = flow.alive
         self.unfinished = min(float(alive.sum()), 1.0)
 
+    def endings(self) -> dict[Label, float]:
+        return self.data.endings.by_outcome(self.data, self.visits, self.stopped.clip(min=0))
+
     def occupancies(self) -> Iterator[Floats]:
         """[S] at each step. An episode that has ended stays where it ended."""
         yield self.rollout.initial + self._over_at_once
@@ -85,7 +93,35 @@ class ForwardPass:
             ended = ended + (flow.arrivals - flow.alive)
 
 
-class DiscreteEstimates(Estimates[ForwardPass]):
+Outlook = ForwardPass | SampledPass
+
+
+def _hulls(intervals: Sequence[Interval], others: Sequence[Interval]) -> list[Interval]:
+    pairs = zip(intervals, others, strict=True)
+    return [(min(first[0], second[0]), max(first[1], second[1])) for first, second in pairs]
+
+
+def _final_probabilities(outlook: Outlook) -> Floats:
+    """Of each last state, and of not having ended."""
+    (last,) = deque(outlook.occupancies(), maxlen=1)
+    return np.append(last, outlook.unfinished)
+
+
+def _are_apart(exact: Outlook, sampled: SampledPass, logged_episodes: int) -> bool:
+    """Whether they differ by more than so many episodes could by chance."""
+    first, second = _final_probabilities(exact), _final_probabilities(sampled)
+    shares = ((first + second) / 2).clip(1 / logged_episodes, 1 - 1 / logged_episodes)
+    variances = shares * (1 - shares) * (1 / logged_episodes + 1 / sampled.episodes)
+    return bool(((first - second) ** 2 > NORMAL_95**2 * variances).any())
+
+
+class DiscreteEstimates(Estimates[Outlook]):
+    """Where the state is not enough and that matters, the figures are a factored model's.
+
+    Attributes:
+        second_opinion: Why they are, or else None.
+    """
+
     def __init__(
         self,
         data: DiscreteData,
@@ -111,12 +147,15 @@ class DiscreteEstimates(Estimates[ForwardPass]):
         if question.bootstrap:
             self._require_episodes(logs)
         self._logs = logs
+        self.second_opinion: str | None = None
         if logs is not None and (
             self._rewards or question.bootstrap or logs.counts.transitions.reward is not None
         ):
             self._check(logs, on_progress)
         else:
             self._trust_the_model(on_progress)
+        if logs is not None:
+            self._allow_for_memory(logs, on_progress)
 
     def _require_episodes(self, logs: CountedLogs | None) -> None:
         settings_of(self._data)
@@ -138,7 +177,7 @@ class DiscreteEstimates(Estimates[ForwardPass]):
         return passes
 
     @cached_property
-    def outlooks(self) -> Sequence[ForwardPass]:  # type: ignore[override]
+    def outlooks(self) -> Sequence[Outlook]:  # type: ignore[override]
         with working("what_if", self.question.progress) as on_progress:
             return self._forward_passes(on_progress)
 
@@ -183,7 +222,72 @@ class DiscreteEstimates(Estimates[ForwardPass]):
             self.intervals = self._intervals_from(estimator, logs, on_progress)
         else:
             _latest_estimator[self] = estimator
-        self._warn(logs.memory_warnings(make_team(question.threads)))
+
+    def _allow_for_memory(self, logs: CountedLogs, on_progress: ProgressCallback) -> None:
+        team = make_team(self.question.threads)
+        found = [finding.knowing for finding in logs.findings(team) if finding.is_found]
+        if not found:
+            return
+        on_progress("asking a factored model")
+        policies = [
+            policy for policy in self._policies.values() if isinstance(policy, TargetPolicy)
+        ]
+        opinion = question = None
+        if len(policies) == len(self._policies):
+            opinion = logs.second_opinion(self.question.threads)
+        if opinion is not None:
+            question = opinion.translated(
+                self.question, policies, self._rewards, self._initial, self.steps
+            )
+        if opinion is None or question is None or opinion.finds_memory:
+            self._warn(logs.memory_warnings(team))
+        if opinion is None or question is None:
+            return
+        compare = self._compare_values if self.is_checked else self._compare_outlooks
+        if compare(opinion, question, logs, on_progress):
+            self.second_opinion = (
+                f"a factored model, since the logs also depend on the {' and the '.join(found)}, "
+                "and that changes the answer"
+            )
+
+    def _compare_values(
+        self,
+        opinion: SecondOpinion,
+        question: Question,
+        _: CountedLogs,
+        on_progress: ProgressCallback,
+    ) -> bool:
+        """Takes the other answer if it is outside this one's intervals, and says whether it is."""
+        other = opinion.estimates(question, on_progress)
+        if self.intervals is None or other.intervals is None or other.values is None:
+            return False
+        lower, upper = np.transpose(self.intervals)
+        answers = question.contrasts @ other.values
+        if ((lower <= answers) & (answers <= upper)).all():
+            # What the memory does is known no better than the other model knows it.
+            self.intervals = _hulls(self.intervals, other.intervals)
+            return False
+        self.values, self.model_values = other.values, other.model_values
+        self.intervals = other.intervals
+        self.outlooks = opinion.passes(question, other.model_values, on_progress)
+        self._warn(message for message in other.warnings if not message.startswith(NOT_ENOUGH))
+        return True
+
+    def _compare_outlooks(
+        self,
+        opinion: SecondOpinion,
+        question: Question,
+        logs: CountedLogs,
+        on_progress: ProgressCallback,
+    ) -> bool:
+        """The same for a question with no reward, by where the episodes are at the horizon."""
+        passes = opinion.passes(question, None, on_progress)
+        pairs = zip(self.outlooks, passes, strict=True)
+        episodes = max(logs.counts.transitions.episodes, 2)
+        if not any(_are_apart(exact, sampled, episodes) for exact, sampled in pairs):
+            return False
+        self.outlooks = passes
+        return True
 
     def _warn_if_thin(self, messages: list[str]) -> None:
         self._is_thin |= bool(messages)
@@ -227,5 +331,4 @@ class DiscreteEstimates(Estimates[ForwardPass]):
             self.question, logs.counts, self._objective, self._targets, on_progress
         )
         # So the interval holds, however few the replicates are and whichever logs they are from.
-        pairs = zip(intervals, resampled, strict=True)
-        return [(min(first[0], second[0]), max(first[1], second[1])) for first, second in pairs]
+        return _hulls(intervals, resampled)

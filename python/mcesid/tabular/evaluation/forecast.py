@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,18 +12,19 @@ from mcesid.base.checks import require_memory
 from mcesid.evaluation.charts import likeliest_plot, ordered_plot
 from mcesid.evaluation.forecast import FORECAST_CAPTION, Forecast, as_endings
 from mcesid.reports.charts import MOST_PLOTS, Chart, Plot, Scale
+from mcesid.reports.sections import Fact
 from mcesid.spaces.space import Space
-from mcesid.tabular.evaluation.estimates import ForwardPass
+from mcesid.tabular.evaluation.estimates import DiscreteEstimates, Outlook
 from mcesid.tabular.evaluation.evidence import evidence_table, readable
 
 
-def _by_step(outlook: ForwardPass, rows: Iterator[Floats], width: int) -> Floats:
-    shape = outlook.rollout.steps + 1, width
+def _by_step(outlook: Outlook, rows: Iterator[Floats], width: int) -> Floats:
+    shape = outlook.steps + 1, width
     require_memory(8 * shape[0] * width, f"An occupancy of shape {shape}", "Shorten the horizon.")
     return np.fromiter(rows, (np.float64, (width,)), shape[0])
 
 
-def _marginal(outlook: ForwardPass, levels: np.ndarray, width: int) -> Floats:
+def _marginal(outlook: Outlook, levels: np.ndarray, width: int) -> Floats:
     """[steps + 1, width], given each state's level."""
     rows = (totals(levels, occupancy, width) for occupancy in outlook.occupancies())
     return _by_step(outlook, rows, width)
@@ -32,8 +34,10 @@ def _state_name(states: Space, index: int) -> str:
     return str(states.label(index)) if states.is_plain else states.text(index)[1:-1]
 
 
-class DiscreteForecast(Forecast[ForwardPass]):
+class DiscreteForecast(Forecast[Outlook]):
     """What a discrete model expects of a policy, with the probability of every state."""
+
+    _estimates: DiscreteEstimates
 
     @property
     def unfinished(self) -> float:
@@ -41,10 +45,7 @@ class DiscreteForecast(Forecast[ForwardPass]):
 
     @property
     def endings(self) -> "pd.Series[float]":
-        outlook, data = self._outlook, self._outlook.data
-        return as_endings(
-            data.endings.by_outcome(data, outlook.visits, outlook.stopped.clip(min=0))
-        )
+        return as_endings(self._outlook.endings())
 
     @cached_property
     def occupancy(self) -> Floats:
@@ -70,6 +71,18 @@ class DiscreteForecast(Forecast[ForwardPass]):
     def evidence(self) -> pd.DataFrame:
         """The pairs that the policy visits, with the fewest logged uses for each visit first."""
         return evidence_table(self._outlook.data, self._outlook.visits)
+
+    @property
+    def answered_by(self) -> str:
+        """Its family: "factored" if the state is not enough and that changes the answer."""
+        return "discrete" if self._estimates.second_opinion is None else "factored"
+
+    def _further_facts(self) -> list[Fact]:
+        reason = self._estimates.second_opinion
+        return [] if reason is None else [("Answered by", reason)]
+
+    def _further_fields(self) -> dict[str, Any]:
+        return {"answered_by": self.answered_by}
 
     def _shown_evidence(self) -> pd.DataFrame:
         data = self._outlook.data

@@ -1,0 +1,169 @@
+"""A discrete model's question, put to a factored model of the same logs.
+
+That model can remember, so its answer shows whether the memory that a diagnosis found matters.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mcesid.base.arrays import Floats, totals
+from mcesid.base.errors import InputError, holding_warnings
+from mcesid.base.progress import ProgressCallback
+from mcesid.evaluation.estimates import Estimates
+from mcesid.evaluation.model import Model
+from mcesid.logs.logs import Logs
+from mcesid.logs.segments import ENDED
+from mcesid.logs.transitions import Transitions
+from mcesid.spaces.labels import Label
+from mcesid.specs.actions import Actions
+from mcesid.specs.batch import StepBatch
+from mcesid.specs.policies import Policy
+from mcesid.specs.question import Question, Scenario
+from mcesid.specs.reward_tables import RewardTable
+from mcesid.specs.rewards import BatchReward
+from mcesid.tabular.evaluation.counts import RewardEstimate
+from mcesid.tabular.model_data import DiscreteData
+from mcesid.tabular.policy_tables import TargetPolicy, at_step
+
+_MOST_LEVELS = 256  # of a column; a factored model puts a longer scale on bins
+_MOST_STEPS = 2_000_000
+_SIMULATED_STEPS = 2_000_000
+_MOST_EPISODES = 40_000
+
+
+class SampledPass:
+    """What simulated episodes did, in the form of a `ForwardPass`."""
+
+    def __init__(
+        self, data: DiscreteData, transitions: Transitions, steps: int, value: float
+    ) -> None:
+        self.data = data
+        self.value = value
+        self.steps = steps
+        self.episodes = len(transitions.lengths)
+        self.visits = transitions.visits() / self.episodes
+        self.unfinished = 1 - float(transitions.terminated.mean())
+        self._transitions = transitions
+
+    def endings(self) -> dict[Label, float]:
+        data, transitions = self.data, self._transitions
+        probabilities = dict.fromkeys(
+            data.endings.by_outcome(data, self.visits, self.visits[:, 0]), 0.0
+        )
+        ended = np.flatnonzero(transitions.terminated)
+        ways = np.column_stack([transitions.outcome, transitions.last_state, transitions.is_open])
+        for (outcome, state, is_open), count in zip(
+            *np.unique(ways[ended], axis=0, return_counts=True), strict=True
+        ):
+            name = (transitions.outcomes or [ENDED])[outcome]
+            if data.endings.outcome_shares is None and data.terminal[state] and not is_open:
+                name = data.states.label(state)
+            probabilities[name] = probabilities.get(name, 0.0) + count / self.episodes
+        return probabilities
+
+    def occupancies(self) -> Iterator[Floats]:
+        transitions = self._transitions
+        states = transitions.first_state.copy()
+        moves = transitions.steps()
+        for _ in range(self.steps + 1):
+            yield totals(states, np.ones(self.episodes), len(self.data.states)) / self.episodes
+            for episodes, steps in itertools.islice(moves, 1):
+                reached = transitions.next[steps]
+                states[episodes] = np.where(reached < 0, states[episodes], reached)
+
+
+def _states_of(batch: StepBatch, is_next: bool = False) -> Any:
+    return batch.states_in(batch.columns.whole_state, is_next)
+
+
+def _tabulated_actions(policy: TargetPolicy, batch: StepBatch) -> Actions:
+    """The rows of deferred states are zero, which leaves them open."""
+    return Actions(probabilities=at_step(policy.table, batch.step or 0)[_states_of(batch)])
+
+
+def _tabulated_pay(data: DiscreteData, tables: Sequence[RewardTable], batch: StepBatch) -> Floats:
+    states, results = _states_of(batch), _states_of(batch, is_next=True)
+    actions, outcomes = batch.action_positions(), batch.outcome_codes().astype(np.int64)
+    rows = states * len(data.actions) + actions
+    if data.endings.action_outcomes:
+        is_by_action = (outcomes > 0) & (data.endings.survival_after(rows, results) == 1)
+        results[is_by_action] = 2 * len(data.states) + outcomes[is_by_action] - 1
+    stage = (batch.step or 0) if len(tables) > 1 else 0
+    return RewardEstimate(tables).of_results(data, stage, rows, results) * ~data.terminal[states]
+
+
+class SecondOpinion:
+    def __init__(self, data: DiscreteData, logs: Logs, threads: int | None) -> None:
+        self._data = data
+        self._logs = logs
+        self._model = Model._types["factored"]._fitted_to(logs, threads)
+        self.finds_memory = bool(self._model.diagnose(threads=threads).warnings)
+
+    @classmethod
+    def of(
+        cls, data: DiscreteData, transitions: Transitions, threads: int | None
+    ) -> "SecondOpinion | None":
+        """None where no factored model can be had."""
+        levels = max(map(len, (*data.states.axes, *data.actions.axes)))
+        if levels > _MOST_LEVELS or len(transitions.source) > _MOST_STEPS:
+            return None
+        try:
+            with holding_warnings():
+                opinion = cls(data, Logs(transitions.as_episodes()), threads)
+        except InputError:
+            return None
+        return opinion if opinion._model.report.converged else None
+
+    def translated(
+        self,
+        question: Question,
+        policies: Sequence[TargetPolicy],
+        rewards: Sequence[RewardTable],
+        initial: Floats,
+        steps: int,
+    ) -> Question | None:
+        """None for a stated mixture of starts, which a factored model does not take."""
+        data, start = self._data, None
+        if question.scenario.initial is not None:
+            if np.count_nonzero(initial) > 1:
+                return None
+            axes = data.states.axes
+            places = np.unravel_index(initial.argmax(), list(map(len, axes)))
+            start = tuple(axis.labels[int(place)] for axis, place in zip(axes, places, strict=True))
+        return replace(
+            question,
+            policies={
+                name: Policy(name, [partial(_tabulated_actions, policy)], defers=True)
+                for name, policy in zip(question.policies, policies, strict=True)
+            },
+            scenario=Scenario(horizon=steps, initial=start),
+            otherwise=None,
+            reward=None
+            if question.reward is None
+            else BatchReward(partial(_tabulated_pay, data, rewards)),
+        )
+
+    def estimates(self, question: Question, on_progress: ProgressCallback) -> Estimates[Any]:
+        with holding_warnings():
+            return self._model._evaluate(question, self._logs, on_progress)
+
+    def passes(
+        self, question: Question, values: Floats | None, on_progress: ProgressCallback
+    ) -> list[SampledPass]:
+        steps = question.scenario.horizon or 0
+        episodes = min(_SIMULATED_STEPS // (steps + 1) + 100, _MOST_EPISODES)
+        passes = []
+        for index, policy in enumerate(question.policies.values()):
+            with holding_warnings():
+                logs = self._model._rollout(
+                    replace(question, policies={"policy": policy}), episodes, on_progress
+                )
+            transitions = Transitions.of(logs).in_spaces(self._data.states, self._data.actions)
+            value = 0.0 if values is None else float(values[index])
+            passes.append(SampledPass(self._data, transitions, steps, value))
+        return passes
