@@ -242,7 +242,7 @@ class Cohort:
 
 
 def with_memory(rng: np.random.Generator) -> Cohort:
-    """A delay, a total dose, the time or the condition before acts on the outcome, weakly or not."""
+    """A delay, a total dose, the time or the condition before acts on the outcome."""
     cohort = Cohort.draw(rng)
     effect = {str(rng.choice(["previous", "doses", "time", "before"])): rng.normal(0, 0.8)}
     cohort = replace(cohort, treating=cohort.treating | {"previous": rng.uniform(0, 2)})

@@ -116,7 +116,7 @@ _FACTOR_LIKELIHOOD = """
     outcome = OutcomeBasis(np.zeros((0, 2)), np.zeros((0, 3)), np.zeros(2, dtype=int))
     design = Design(Input(0), outcome, (FactorTerm(()),))
     codes, weights = np.zeros(1_000_000, dtype=np.uint16), np.ones(1_000_000)
-    rows = design.rows(None, len(codes))
+    rows = design.rows(codes)
     kernel = lambda: core.FactorLikelihood(rows, codes, weights, team)
 """
 

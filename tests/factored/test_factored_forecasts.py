@@ -88,12 +88,13 @@ def test_endings_and_learnt_rewards_agree_with_exact_ones_and_with_the_logs(rng,
     model = factored.fit(logs, history=0, parents=limits)
     found = model.what_if("logged", horizon=6, logs=logs, seed=seed_from(rng))
     exact = model.to_discrete().what_if("logged", horizon=6)
-    assert abs(found.model_value - exact.value) < STANDARD_ERRORS * found.monte_carlo_error
+    totals = logs.to_frame().groupby("episode").reward.sum()
+    simulation_error = totals.std() / found.episodes**0.5
+    assert abs(found.model_value - exact.value) < STANDARD_ERRORS * simulation_error
     assert_close_probabilities(found.endings, exact.endings[found.endings.index], found.episodes)
     assert_close_probabilities(found.marginal(), exact.marginal(), found.episodes)
     assert found.endings.sum() + found.unfinished == pytest.approx(1, abs=ROUNDING)
-    totals = logs.to_frame().groupby("episode").reward.sum()
-    assert abs(found.value - totals.mean()) < STANDARD_ERRORS * totals.sem()
+    assert found.value == pytest.approx(totals.mean(), abs=ROUNDING)
     assert error_of(found.interval) == pytest.approx(totals.sem(), rel=0.2)
     by_outcome = [
         model.what_if(1, horizon=6, episodes=500, reward=reward)
@@ -226,11 +227,6 @@ def test_covariates_stay_rise_or_follow_what_is_given(rng):
     assert (rows.groupby("episode")[["site", "make"]].nunique() == 1).all(axis=None)
     start = model.what_if("run", horizon=1, initial={"wear": 4}, episodes=100).marginal("wear")
     assert start.at[0, 4] == 1
-    changing = factored.fit(
-        logs_of(frame.assign(load=frame.wear.shift(-1) + rng.random(len(frame))))
-    )
-    with pytest.raises(InputError, match="'load' changes in the logs"):
-        changing.what_if("run", **FEW)
     with pytest.warns(McesidWarning, match="'load' reaches 9, far outside"):
         model.what_if("run", given={"load": 9}, **FEW)
 

@@ -112,7 +112,7 @@ def test_the_commands_do_what_the_functions_do(rng, tmp_path, monkeypatch, capsy
     run("simulate model.mcesid --horizon 4 --episodes 50 -o sampled.csv")
     assert "'=run" in (tmp_path / "sampled.csv").read_text()
     assert run("score model.mcesid sampled.csv")["transitions"] == 200
-    assert len(run("diagnose model.mcesid logs.csv")["table"]) == 5
+    assert len(run("diagnose model.mcesid logs.csv")["table"]) == 6
     assert len(run(f"cross-validate logs.csv {READING} --folds 2")["methods"]) == 3
     assert "to_discrete" in run("plan --minimise model.mcesid --reward cost.csv", 2)
     assert "(--bootstrap) applies only" in run(f"what-if model.mcesid {question} --bootstrap 9", 2)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import mcesid
 from helpers import STANDARD_ERRORS
-from mcesid import InputError, Logs, McesidWarning
+from mcesid import InputError, Logs
 
 SIZE = 10
 EPISODES = 150
@@ -88,12 +88,14 @@ def test_episodes_that_are_cut_off_show_no_ageing(rng):
     )
 
 
-def test_findings_reach_a_checked_forecast(rng):
-    logs = walks(rng, "delay", False)
-    with pytest.warns(McesidWarning, match=r"not enough.*previous action"):
-        mcesid.fit(logs, penalty=1.0).what_if(
-            "logged", horizon=5, reward=np.arange(SIZE), logs=logs
-        )
+def test_what_a_reward_remembers_is_found(rng):
+    actions = rng.integers(2, size=(600, 5))
+    scores = np.full(actions.shape, np.nan)
+    scores[:, -1] = rng.normal(actions[:, -2])
+    table = {"e": np.arange(600).repeat(5), "s": rng.integers(2, size=3000), "a": actions.ravel()}
+    roles = {"episode": "e", "observation": "s", "action": "a", "reward": "score"}
+    logs = Logs.from_frame(table | {"score": scores.ravel()}, **roles)
+    assert diagnosed(logs).table.found["previous action"]
 
 
 def test_current_practice_is_set_beside_the_logs(rng):

@@ -182,7 +182,7 @@ def test_only_real_endings_are_terminal():
 
 def test_ending_where_another_episode_passes_through():
     logs = Logs.from_arrays(
-        [[0, 1]] * 50 + [[0, 1, 2, 2]] * 150, terminated=[True] * 50 + [False] * 150
+        ([[0, 1]] + [[0, 1, 2, 2]] * 3) * 50, terminated=[True, False, False, False] * 50
     )
     model = mcesid.fit(logs)
     assert (model.states, model.terminal) == ([0, 1, 2], [])

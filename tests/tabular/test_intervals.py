@@ -9,6 +9,7 @@ import pytest
 import mcesid
 from helpers import random_logs
 from mcesid import InputError, McesidWarning
+from mcesid.tabular.evaluation.second_opinion import SecondOpinion
 
 WIDTH = 0.2  # relative error of an interval's width from 400 replicates
 EXACT = 1e-12
@@ -28,7 +29,8 @@ def heads(logs, **options):
 
 
 @pytest.mark.slow
-def test_the_interval_has_the_width_of_the_episodes_not_of_the_transitions(rng):
+def test_the_interval_has_the_width_of_the_episodes_not_of_the_transitions(rng, monkeypatch):
+    monkeypatch.setattr(SecondOpinion, "of", lambda *_: None)
     logs, tosses = coin_logs(rng, 200, 30, [0.1, 0.9])
     with pytest.warns(McesidWarning, match="not enough"):
         forecast, unresampled = heads(logs, bootstrap=400), heads(logs)

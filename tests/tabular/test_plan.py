@@ -115,12 +115,12 @@ def test_the_lower_bound_holds_where_nothing_can_be_gained(rng):
     reward = rng.normal(size=8)
     gains = []
     system = DiscreteModel.from_matrix(np.repeat(random_policy(rng, 8, 1, 8), 4, axis=1))
-    for _ in range(20):
+    for _ in range(100):
         logs = system.simulate(np.full((8, 4), 0.25), horizon=10, episodes=60, seed=seed_from(rng))
         plan = mcesid.fit(logs, penalty=1.0, lookahead=0).plan(logs, reward, 10)
         gains.append(plan.lower_bound)
         assert ("not established" in "".join(plan.warnings)) == (plan.lower_bound <= 0)
-    assert np.count_nonzero(np.array(gains) > 0) <= 4
+    assert np.count_nonzero(np.array(gains) > 0) <= 10
 
 
 def test_a_plan_of_lambdas_can_be_pickled(model):

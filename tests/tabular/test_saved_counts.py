@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::mcesid.McesidWarning")
 
 
 def patient_rows(rng, patients=300):
-    lengths = rng.integers(1, 9, patients)
+    lengths = rng.geometric(0.22, patients)
     patient = np.repeat(np.arange(patients), lengths)
     dose = (rng.random(len(patient)) < 0.3 + 0.4 * (patient % 2)).astype(int)
     stage = (rng.integers(3, size=len(patient)) + np.roll(dose, 1)).clip(max=2)

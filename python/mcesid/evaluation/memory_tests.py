@@ -95,6 +95,7 @@ class _Candidate:
     predictions: ClassPredictions
     keys: Ints
     row: Ints
+    unit: Ints
     is_mended: bool  # whether the model missed something in the rows as a whole
 
 
@@ -174,15 +175,13 @@ def _total_log_likelihood(predictions: ClassPredictions) -> float:
 
 
 def find_memory(tests: Sequence[tuple[ClassPredictions, StepContext]]) -> list[Finding]:
-    """From predictions of the same steps. Empty if those are too few to hold any out."""
+    """Empty if the steps are too few to hold any out."""
     if not tests or tests[0][1].unit.max() < _FOLDS:
         return []
-    unit = tests[0][1].unit
-    fold = unit % _FOLDS
     trials = 0
     best: dict[str, _Candidate] = {}
     for predictions, context in tests:
-        row = _joint(context.row)
+        row, fold = _joint(context.row), context.unit % _FOLDS
         # What the model misses in a row as a whole is no sign of memory, so that is mended first.
         mended = max(predictions, predictions.tilted(row, fold), key=_total_log_likelihood)
         usual = _total_log_likelihood(mended)
@@ -191,12 +190,15 @@ def find_memory(tests: Sequence[tuple[ClassPredictions, StepContext]]) -> list[F
                 trials += 1
                 gain = _total_log_likelihood(mended.tilted(keys, fold)) - usual
                 if name not in best or gain > best[name].gain:
-                    best[name] = _Candidate(gain, mended, keys, row, mended is not predictions)
-    return [_finding(name, candidate, unit, trials) for name, candidate in best.items()]
+                    best[name] = _Candidate(
+                        gain, mended, keys, row, context.unit, mended is not predictions
+                    )
+    return [_finding(name, candidate, trials) for name, candidate in best.items()]
 
 
-def _finding(name: str, candidate: _Candidate, unit: Ints, trials: int) -> Finding:
-    predictions, fold = candidate.predictions, unit % _FOLDS
+def _finding(name: str, candidate: _Candidate, trials: int) -> Finding:
+    predictions, unit = candidate.predictions, candidate.unit
+    fold = unit % _FOLDS
     # Keys that are shuffled within each row gain only what the row itself would tell.
     shuffled = predictions.tilted(_shuffled_within(candidate.keys, candidate.row), fold)
     rival = max(predictions, shuffled, key=_total_log_likelihood)

@@ -25,7 +25,7 @@ from mcesid.tabular.model_data import DiscreteData, LogSummary
 
 _ENTRIES_AT_ONCE = 2**19
 _BYTES_AN_ENTRY = 100
-_POINTS_A_STATE = 64  # over which a state's real-valued readings are averaged
+_POINTS_A_STATE = 256  # over which a state's real-valued readings are averaged
 # Of the variance of going on after an arrival, past which the state that was left matters.
 _EXPLAINED_SHARE = 0.01
 
@@ -87,19 +87,20 @@ def _every_row(population: Population) -> CodedBatch:
     return batch
 
 
-def _completed(
-    data: FactoredData, batch: CodedBatch, rng: np.random.Generator | None
-) -> CodedBatch:
-    """With readings spread over their bins, or else at the labels, and with a past.
+def _completed(data: FactoredData, batch: CodedBatch, points: int) -> CodedBatch:
+    """With a past, and with readings that spread each run of so many rows over its bins.
 
     Only adjusting terms read the past, so it is that of a typical step that follows its like.
     """
-    schema = data.schema
+    schema, rng = data.schema, np.random.default_rng(0)
     for variable in schema.with_role("observation"):
         column, codes = schema.variables[variable], batch.codes[Input(variable)]
-        if column.is_real and rng is not None:
+        if column.is_real and points > 1:
             edges = np.asarray(column.axis.edges)
-            batch.readings[Input(variable)] = rng.uniform(edges[codes], edges[codes + 1])
+            # A Latin hypercube, so that the small share that leaves a bin is not left to chance.
+            strata = rng.permuted(np.tile(np.arange(points), (len(batch) // points, 1)), axis=1)
+            places = (strata.ravel() + rng.random(len(batch))) / points
+            batch.readings[Input(variable)] = edges[codes] + places * np.diff(edges)[codes]
     for variable, lag in itertools.product(schema.changing_columns, range(data.kept_steps)):
         present = Input(variable)
         batch.put(Input(variable, lag + 1), Draw(batch.read(present), batch.readings.get(present)))
@@ -128,14 +129,13 @@ class _Enumerator:
         self._team = team
         self._visits = _enumerable_visits(data)
         self._keys = FactoredColumns.of(data.schema).keys_of(None, "")
-        self._rows = _completed(data, _every_row(population), None)
+        self._rows = _completed(data, _every_row(population), 1)
         factors = data.factors_of("observation").values()
         self._branches = math.prod(factor.design.outcome.levels for factor in factors)
         self._points = 1
         if any(factor.law for factor in factors):
             affordable = MOST_ENUMERATED // (len(self._rows) * self._branches)
             self._points = min(max(affordable, 1), _POINTS_A_STATE)
-        self._rng = np.random.default_rng(0)
         arrival = data.schema.arrival_ending
         self._codes = 1 if arrival is None else data.schema.variables[arrival].levels
 
@@ -164,7 +164,7 @@ class _Enumerator:
         data, schema, size = self._data, self._data.schema, len(self._visits)
         places = np.arange(len(rows))
         points = replace(rows, episodes=places).take(places.repeat(self._points))
-        branches = _completed(data, points, self._rng)
+        branches = _completed(data, points, self._points)
         weights = np.full(len(branches), 1 / self._points)
         for variable in schema.with_role("observation"):
             if variable in data.factors:

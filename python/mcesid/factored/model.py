@@ -30,8 +30,8 @@ from mcesid.factored.evaluation.evidence import (
     few_transitions,
     thin_evidence,
 )
-from mcesid.factored.evaluation.experiment import reward_of
 from mcesid.factored.evaluation.forecast import FactoredForecast
+from mcesid.factored.evaluation.simulator import reward_of
 from mcesid.factored.factor_specs import Interactions, Monotone, Parents, factor_specs
 from mcesid.factored.fitting import fit_factors
 from mcesid.factored.inputs import Input

@@ -64,7 +64,8 @@ class _HuberFit:
         if origin is not None:
             self._targets = self._targets - np.nan_to_num(self.numbers(origin))
         deviations = self._targets - np.median(self._targets)
-        typical = np.median(np.abs(deviations)) or np.abs(deviations).mean() or 1.0
+        # The median is 0 where most changes are alike, and the mean is swayed by rare jumps.
+        typical = max(np.median(np.abs(deviations)), np.abs(deviations).mean() / 10) or 1.0
         self.resolution = _RESOLUTION * float(typical)
         self._reweight(deviations)
 

@@ -100,10 +100,12 @@ class Search:
     def run(self) -> tuple[Factor, Solution]:
         """Terms are sought on a sample of long logs. The best of the rest then see every row."""
         self._active.refit(self._sample)
-        self._add_best(self._sample, self._candidates(with_interactions=False))
+        # The past can stand in for the present, so the present is tried first.
+        present = [input_ for input_ in self._allowed_inputs(0) if not self._schema.is_past(input_)]
+        self._add_best(self._sample, self._untried([frozenset([input_]) for input_ in present]))
         for _ in range(_MAX_ROUNDS):
             self._active.refit(self._sample)
-            gain = self._add_best(self._sample, self._candidates(with_interactions=True))
+            gain = self._add_best(self._sample, self._candidates())
             if gain <= _MIN_GAIN * len(self._sample):
                 break
         if self._sample is not self._steps:
@@ -154,17 +156,18 @@ class Search:
                 term = FactorTerm((final_expansion(input_, column),))
                 self._active.add(term, np.full(BLOCKS, _INTERCEPT_PENALTY), is_optional=False)
 
-    def _candidates(self, with_interactions: bool) -> list[FactorTerm]:
+    def _candidates(self) -> list[FactorTerm]:
         inputs = self._allowed_inputs(
             self._spec.history_to_try(self._active.inputs, self._steps.panel.logs)
         )
         input_sets = [frozenset([input_]) for input_ in inputs]
-        if with_interactions:
-            if self._has_room_for_interaction():
-                input_sets += self._interactions_to_try(inputs)
-            # One that is already active may gain another depth.
-            input_sets += map(frozenset, sorted(self._active.interactions))
+        if self._has_room_for_interaction():
+            input_sets += self._interactions_to_try(inputs)
+        # One that is already active may gain another depth.
+        input_sets += map(frozenset, sorted(self._active.interactions))
+        return self._untried(input_sets)
 
+    def _untried(self, input_sets: list[frozenset[Input]]) -> list[FactorTerm]:
         used_inputs = self._active.inputs
         candidates = []
         for input_set in dict.fromkeys(input_sets):
@@ -244,16 +247,24 @@ class Search:
             if term.is_interaction and is_weak[index]:
                 self._rejected.add(term)
 
+    def _columns_of(self, term: FactorTerm) -> tuple[int, ...]:
+        sources = (self._schema.sources_of(input_.variable) for input_ in term.inputs)
+        return tuple(sorted(itertools.chain.from_iterable(sources)))
+
     def _admit(self, significant: list[SignificantTerm]) -> float:
         """Adds those that there is room for, the strongest first, and gives their evidence."""
         # A column's values at several steps stand in for one another, so one joins at a time.
         evidence_by_variables: dict[tuple[int, ...], float] = {}
+        # An interaction shares in the evidence of a main effect, so it waits until that is fitted.
+        joining = {found.term.inputs[0] for found in significant if found.term.is_main_effect}
+        joining -= self._active.inputs
         for candidate in sorted(significant, key=lambda candidate: -candidate.evidence):
             if len(evidence_by_variables) == _MAX_TERMS_A_ROUND:
                 break
             term = candidate.term
-            variables = tuple(input_.variable for input_ in term.inputs)
-            if variables in evidence_by_variables:
+            variables = self._columns_of(term)
+            must_wait = term.is_interaction and not joining.isdisjoint(term.inputs)
+            if must_wait or variables in evidence_by_variables:
                 continue
             needs_room = term.is_interaction and term.inputs not in self._active.interactions
             if needs_room and not self._has_room_for_interaction():

@@ -14,8 +14,8 @@ from mcesid.evaluation.estimates import Estimates, Interval
 from mcesid.evaluation.memory_tests import memory_warnings
 from mcesid.factored.evaluation.diagnosis import REMEDIES, CodedLogs
 from mcesid.factored.evaluation.evidence import beyond_the_logs, evidence_table, thin_evidence
-from mcesid.factored.evaluation.experiment import Experiment
 from mcesid.factored.evaluation.influence import Influence
+from mcesid.factored.evaluation.simulator import Simulator
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.population import Population
 from mcesid.factored.schema import Schema
@@ -68,55 +68,55 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         on_progress: ProgressCallback,
     ) -> None:
         population = Population.of(data, question.scenario, None if logs is None else logs.starts)
-        experiment = Experiment(population, question, on_progress)
-        super().__init__(question, experiment.population.steps)
+        simulator = Simulator(population, question, on_progress)
+        super().__init__(question, simulator.population.steps)
         episodes = question.episodes
         if episodes is not None:
             episodes = whole_number(episodes, "episodes", 100, _MOST_EPISODES)
-        runs = experiment.run_first(episodes, logs)
+        runs = simulator.run_first(episodes, logs)
         evidence, doubts = [], []
         for subject, steps in zip(question.subjects, runs, strict=True):
             taken = [(step.batch, step.is_deferred) for step in steps]
-            evidence.append(evidence_table(data, taken, experiment.episodes, experiment.team))
+            evidence.append(evidence_table(data, taken, simulator.episodes, simulator.team))
             doubts += thin_evidence(data, evidence[-1], subject)
             doubts += beyond_the_logs(data, [step.batch for step in steps], subject)
         del runs
-        experiment.run_rest(episodes)
+        simulator.run_rest(episodes)
 
-        count = experiment.episodes
+        count = simulator.episodes
         self.outlooks = [
             SimulatedOutlook(
                 data.schema, count, rollout.marginals(), rollout.outcome_counts / count, table
             )
-            for rollout, table in zip(experiment.rollouts, evidence, strict=False)
+            for rollout, table in zip(simulator.rollouts, evidence, strict=False)
         ]
-        returns = np.array([np.concatenate(rollout.returns) for rollout in experiment.rollouts])
+        returns = np.array([np.concatenate(rollout.returns) for rollout in simulator.rollouts])
         means = returns[: len(evidence)].mean(axis=1)
-        self.values = self.model_values = means if experiment.has_reward else None
-        simulated, logged = experiment.variances()
+        self.values = self.model_values = means if simulator.has_reward else None
+        simulated, logged = simulator.variances()
         self.monte_carlo_errors = np.sqrt(simulated)
         self._intervals: list[Interval] | None = None
-        if experiment.influence is not None:
-            self._check(experiment, returns, experiment.influence, np.sqrt(simulated + logged))
+        if simulator.influence is not None:
+            self._check(simulator, returns, simulator.influence, np.sqrt(simulated + logged))
 
-        self._warn([*experiment.warnings, *doubts])
-        if experiment.has_reward and self.steps and not returns.any():
+        self._warn([*simulator.warnings, *doubts])
+        if simulator.has_reward and self.steps and not returns.any():
             self._warn([_IDLE_REWARD])
         if logs is not None and self.is_checked:
             on_progress("testing for memory")
-            self._warn(memory_warnings(logs.findings(experiment.team), REMEDIES))
+            self._warn(memory_warnings(logs.findings(simulator.team), REMEDIES))
 
     def _check(
-        self, experiment: Experiment, returns: Floats, influence: Influence, errors: Floats
+        self, simulator: Simulator, returns: Floats, influence: Influence, errors: Floats
     ) -> None:
         self.is_checked = True
         values = returns.mean(axis=1) + influence.corrections
-        if experiment.anchor is not None:
-            values = experiment.anchor.moved(values)
+        if simulator.anchor is not None:
+            values = simulator.anchor.moved(values)
         values = values.clip(returns.min(axis=1), returns.max(axis=1))
         self.values = values[: len(self.outlooks)]
         self._intervals = []
-        for weights, error in zip(experiment.contrasts, errors.tolist(), strict=True):
+        for weights, error in zip(simulator.contrasts, errors.tolist(), strict=True):
             value = float(weights @ values)
             if np.count_nonzero(weights) == 1:
                 self._intervals.append(_wilson_interval(value, error, weights @ returns))

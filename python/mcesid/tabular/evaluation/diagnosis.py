@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats, Ints, ratio, segment_ids, totals
+from mcesid.base.arrays import AnyArray, Floats, Ints, ratio, segment_ids, totals
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.evaluation.diagnosis import beside_forecasts, logged_means, quantity_of
@@ -23,6 +24,7 @@ from mcesid.evaluation.memory_tests import (
     reward_predictions,
 )
 from mcesid.logs.folds import resampling_units
+from mcesid.logs.transitions import Transitions
 from mcesid.reports.charts import MOST_PLOTS
 from mcesid.spaces.space import Space
 from mcesid.specs.grid import column_names
@@ -75,7 +77,7 @@ class CountedLogs:
         return self._findings
 
     def second_opinion(self, threads: int | None) -> SecondOpinion | None:
-        """For logs in which the tests found something."""
+        """Fitted when it is first wanted. A file's counts can give none."""
         if not self._was_second_opinion_sought and not self.is_saved:
             counts = self.counts
             self._second_opinion = SecondOpinion.of(counts.data, counts.transitions, threads)
@@ -142,10 +144,41 @@ def _find_memory(counts: TransitionCounts, team: "core.Team") -> list[Finding]:
         source=transitions.source[steps],
         row=transitions.row[steps],
     )
-    classified = _class_predictions(counts, steps, team)
-    if transitions.reward is not None and not np.isnan(transitions.reward[steps]).all():
-        classified.append(reward_predictions(transitions.reward[steps], distinct(context.row)[1]))
-    return find_memory([(predictions, context) for predictions in classified])
+    tests = [(predictions, context) for predictions in _class_predictions(counts, steps, team)]
+    return find_memory(tests + _reward_test(transitions, steps, context))
+
+
+def _reward_test(
+    transitions: Transitions, steps: Ints, context: StepContext
+) -> list[tuple[ClassPredictions, StepContext]]:
+    """On the same steps, and on the last rows that follow them and show a reward."""
+    if (
+        transitions.reward is None
+        or transitions.last_reward is None
+        or transitions.last_action is None
+    ):
+        return []
+    is_followed = transitions.is_last_of(~np.isnan(transitions.last_reward))[steps]
+    before = np.flatnonzero(is_followed)
+    segments = transitions.segment[steps[before]]
+
+    def extended(by_step: AnyArray, by_last_row: Any) -> AnyArray:
+        return np.insert(by_step, before + 1, by_last_row)
+
+    rewards = extended(transitions.reward[steps], transitions.last_reward[segments])
+    if np.isnan(rewards).all():
+        return []
+    source = extended(context.source, transitions.last_state[segments])
+    action = extended(context.action, transitions.last_action[segments])
+    context = StepContext(
+        unit=extended(context.unit, context.unit[before]),
+        has_past=extended(context.has_past, True),
+        step=extended(context.step, context.step[before] + 1),
+        action=action,
+        source=source,
+        row=distinct(source * len(transitions.actions) + action)[1],
+    )
+    return [(reward_predictions(rewards, context.row), context)]
 
 
 def _tested_steps(counts: TransitionCounts) -> tuple[Ints, Ints]:

@@ -35,6 +35,7 @@ _FLATTERING_LOGS = (
     "This policy was planned on these logs, so they flatter it and its interval does not hold. Use "
     "plan.value and plan.lower_bound, which come from held-out episodes, or give other logs."
 )
+_GIVE_THE_LOGS = " Or give logs= (--logs), so that a factored model can answer."
 # An interval starts from the value's large arrays. Only the latest forecast keeps them, so that a
 # search may hold many forecasts.
 _latest_estimator: "WeakKeyDictionary[DiscreteEstimates, OffPolicyEstimator]" = WeakKeyDictionary()
@@ -226,8 +227,12 @@ class DiscreteEstimates(Estimates[Outlook]):
     def _allow_for_memory(self, logs: CountedLogs, on_progress: ProgressCallback) -> None:
         team = make_team(self.question.threads)
         found = [finding.knowing for finding in logs.findings(team) if finding.is_found]
+        reason = f"the logs also depend on the {' and the '.join(found)}"
         if not found:
-            return
+            # There is one final outcome an episode, which is too few for the tests to clear it.
+            if self._data.final_step is None or self.question.reward is not None:
+                return
+            reason = "the final outcome may depend on the whole episode"
         on_progress("asking a factored model")
         policies = [
             policy for policy in self._policies.values() if isinstance(policy, TargetPolicy)
@@ -240,15 +245,13 @@ class DiscreteEstimates(Estimates[Outlook]):
                 self.question, policies, self._rewards, self._initial, self.steps
             )
         if opinion is None or question is None or opinion.finds_memory:
-            self._warn(logs.memory_warnings(team))
+            advice = _GIVE_THE_LOGS if logs.is_saved else ""
+            self._warn(message + advice for message in logs.memory_warnings(team))
         if opinion is None or question is None:
             return
         compare = self._compare_values if self.is_checked else self._compare_outlooks
         if compare(opinion, question, logs, on_progress):
-            self.second_opinion = (
-                f"a factored model, since the logs also depend on the {' and the '.join(found)}, "
-                "and that changes the answer"
-            )
+            self.second_opinion = f"a factored model, since {reason}"
 
     def _compare_values(
         self,

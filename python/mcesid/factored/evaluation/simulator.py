@@ -95,7 +95,7 @@ class _Anchor:
         return float(weights @ self.deferred_shares) ** 2 * excess
 
 
-class Experiment:
+class Simulator:
     """Every policy of a question, run on the same cohorts.
 
     Current practice follows the question's own policies, if only the anchor needs it.
