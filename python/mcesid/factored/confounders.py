@@ -13,7 +13,6 @@ from mcesid.factored.factor import Factor, FactorTerm
 from mcesid.factored.inputs import Input
 
 WEAK_PENALTY = 4.0  # a standard deviation of a half in the logit
-MAX_INTERACTION_CELLS = 6000
 
 
 def confounders_among(inputs: Iterable[Input], policy: Mapping[int, Factor]) -> list[Input]:
@@ -23,22 +22,33 @@ def confounders_among(inputs: Iterable[Input], policy: Mapping[int, Factor]) -> 
     return [input_ for input_ in inputs if input_ in suspects]
 
 
-def confounder_terms(
+def _penalty(term: FactorTerm) -> float:
+    """Shifting a main effect must cost no more than the action's term, or that takes the credit.
+
+    An interaction is held tighter, since most of its cells were never logged.
+    """
+    return WEAK_PENALTY / term.size if term.is_main_effect else WEAK_PENALTY
+
+
+def main_effects_of(
+    confounders: Sequence[Input], expansions: ExpansionCache
+) -> dict[FactorTerm, float]:
+    """The smoothest of each, with its penalty."""
+    terms = [FactorTerm(expansions.of([confounder])) for confounder in confounders]
+    return {term: _penalty(term) for term in terms}
+
+
+def policy_terms_in(
     confounders: Sequence[Input], policy: Mapping[int, Factor], expansions: ExpansionCache
 ) -> dict[FactorTerm, float]:
-    """Each with its penalty. They are as fine as the logging policy was found to see."""
-    terms = [FactorTerm(expansions.of([confounder])) for confounder in confounders]
-    for factor in policy.values():
-        for term in factor.design.terms:
-            if term.inputs and set(term.inputs).issubset(confounders):
-                terms.append(FactorTerm(expansions.of(term.inputs), term.depth))
-    # Shifting a whole main effect must cost no more than the action's term, or that takes the
-    # credit. An interaction is held tighter, since most of its cells were never logged.
-    return {
-        term: WEAK_PENALTY / term.size if term.is_main_effect else WEAK_PENALTY
-        for term in terms
-        if term.cells <= MAX_INTERACTION_CELLS
-    }
+    """As fine as the logging policy was found to see, each with its penalty."""
+    terms = [
+        FactorTerm(expansions.of(term.inputs), term.depth)
+        for factor in policy.values()
+        for term in factor.design.terms
+        if term.inputs and set(term.inputs).issubset(confounders)
+    ]
+    return {term: _penalty(term) for term in terms}
 
 
 def with_adjusting_terms(factor: Factor, term_penalties: Mapping[FactorTerm, float]) -> Factor:

@@ -25,10 +25,9 @@ from mcesid.factored.bases import (
 )
 from mcesid.factored.candidate_scores import CandidateScores, SignificantTerm
 from mcesid.factored.confounders import (
-    MAX_INTERACTION_CELLS,
     WEAK_PENALTY,
-    confounder_terms,
     confounders_among,
+    main_effects_of,
 )
 from mcesid.factored.factor import Factor, FactorTerm
 from mcesid.factored.factor_specs import FactorSpec
@@ -49,6 +48,7 @@ _SHORTLIST = 24  # candidates that are tested for dependence at once
 _REJECTION_SHARE = 1 / 3
 
 _MAX_PAIRED_INPUTS = 20  # of which every pair is tried
+MAX_INTERACTION_CELLS = 6000
 _MAX_INTERACTION_PARAMETERS = 20_000
 
 
@@ -83,7 +83,8 @@ class Search:
         if spec.history is not None:
             reach = min(reach, spec.history)
         confounders = confounders_among(self._allowed_inputs(reach), policy)
-        self._adjusting = confounder_terms(confounders, policy, self._expansions)
+        # Finer terms would add more noise than they remove bias, so only the check has those.
+        self._adjusting = main_effects_of(confounders, self._expansions)
 
         column, has_trend = self._schema.variables[variable], bool(spec.monotone)
         self._law = None

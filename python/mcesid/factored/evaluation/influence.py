@@ -20,10 +20,10 @@ from mcesid.evaluation.estimates import student_widening
 from mcesid.factored.bases import ExpansionCache
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.confounders import (
-    MAX_INTERACTION_CELLS,
     WEAK_PENALTY,
-    confounder_terms,
     confounders_among,
+    main_effects_of,
+    policy_terms_in,
     with_adjusting_terms,
 )
 from mcesid.factored.evaluation.rollouts import SimulatedStep
@@ -32,6 +32,7 @@ from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.panel import Panel, PanelSteps
 from mcesid.factored.schema import Schema
+from mcesid.factored.search import MAX_INTERACTION_CELLS
 from mcesid.factored.variables import Codes
 from mcesid.logs.groups import FEWEST_UNITS
 from mcesid.optimise.quadratic_model import QuadraticModel, finite_part
@@ -64,7 +65,8 @@ def _adjustment_terms(
     confounders = confounders_among(inputs, policy)
     if Input(variable) in inputs and Input(variable) not in confounders:
         confounders.append(Input(variable))
-    penalties = confounder_terms(confounders, policy, expansions)
+    penalties = main_effects_of(confounders, expansions)
+    penalties |= policy_terms_in(confounders, policy, expansions)
     for action in filter(schema.is_present_action, inputs):
         for confounder in confounders:
             penalties[FactorTerm(expansions.of([action, confounder]))] = _EFFECT_MODIFIER_PENALTY
