@@ -75,7 +75,9 @@ class FactoredData:
 
     @cached_property
     def derived_in_use(self) -> list[int]:
+        """Those that a factor reads, and those that the check does."""
         read = {source.variable for source in inputs_of(self.factors)}
+        read.update(self.schema.action_totals)
         return [variable for variable in self.schema.with_role("derived") if variable in read]
 
     @property

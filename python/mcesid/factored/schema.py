@@ -139,6 +139,16 @@ class Schema:
         ]
         return [input_ for input_ in inputs if self._is_informative(input_.variable)]
 
+    @cached_property
+    def action_totals(self) -> list[int]:
+        return [
+            index
+            for index, variable in enumerate(self.variables)
+            if variable.derivation
+            and variable.derivation.kind == "total"
+            and self.variables[variable.derivation.sources[0]].role == "action"
+        ]
+
     def is_past(self, input_: Input) -> bool:
         """Whether it needs an earlier step."""
         return input_.reach > 0 or self.variables[input_.variable].is_running

@@ -53,7 +53,8 @@ def _adjustment_terms(
 ) -> dict[FactorTerm, float]:
     """Terms for what the fit may wrongly have left out of a factor, each with its penalty.
 
-    The action may work differently at each value of a confounder, and at each present level.
+    The action may work differently at each value of a confounder, and at each present level. An
+    effect that builds up can be too weak to find at one step, and still decide a sustained policy.
     """
     schema, policy = data.schema, data.factors_of("action")
     inputs = schema.inputs_of(variable, data.kept_steps)
@@ -67,6 +68,8 @@ def _adjustment_terms(
         confounders.append(Input(variable))
     penalties = main_effects_of(confounders, expansions)
     penalties |= policy_terms_in(confounders, policy, expansions)
+    totals_so_far = [input_ for input_ in inputs if input_.variable in schema.action_totals]
+    penalties |= main_effects_of(totals_so_far, expansions)
     for action in filter(schema.is_present_action, inputs):
         for confounder in confounders:
             penalties[FactorTerm(expansions.of([action, confounder]))] = _EFFECT_MODIFIER_PENALTY
