@@ -157,3 +157,10 @@ def test_episodes_that_drop_out_are_no_anchor(rng):
     forecast = factored.fit(logs_of(kept)).what_if("logged", horizon=10, reward=lambda wear: wear)
     truth = frame.wear[frame.month < 10].sum() / 2000
     assert abs(forecast.value - truth) < np.ptp(forecast.interval) < 0.15 * truth
+
+
+def test_an_ending_that_was_logged_once_is_flagged(rng):
+    table = cohort(rng, lambda **_: -99, people=400, months=6).reset_index(drop=True)
+    table.loc[len(table) - 1, ["died", "deaths"]] = True, 1
+    with pytest.warns(McesidWarning, match="the logs show it only 1 time"):
+        factored.fit(cohort_logs(table)).what_if(1, baseline="logged")

@@ -14,6 +14,7 @@ from mcesid.specs.question import Question
 
 NORMAL_95 = 1.96
 THIN_COUNT = 10  # what was logged less often is thin evidence
+RULE_OF_THREE = 3
 # Thin evidence decides a forecast at this many steps an episode, or at this share of its steps.
 DECISIVE_VISITS = 0.2
 DECISIVE_SHARE = 0.05

@@ -252,20 +252,25 @@ class Search:
         sources = (self._schema.sources_of(input_.variable) for input_ in term.inputs)
         return tuple(sorted(itertools.chain.from_iterable(sources)))
 
+    def _must_wait(self, term: FactorTerm, rivals: set[FactorTerm]) -> bool:
+        """Whether it shares in the evidence of a simpler term, which is to be fitted first."""
+        if term.is_interaction:
+            new_inputs = set(term.inputs) - self._active.inputs
+            return any(rival.is_main_effect and rival.inputs[0] in new_inputs for rival in rivals)
+        is_running = self._schema.variables[term.inputs[0].variable].is_running
+        return is_running and term.depth > 0 and term._replace(depth=0) in rivals
+
     def _admit(self, significant: list[SignificantTerm]) -> float:
         """Adds those that there is room for, the strongest first, and gives their evidence."""
         # A column's values at several steps stand in for one another, so one joins at a time.
         evidence_by_variables: dict[tuple[int, ...], float] = {}
-        # An interaction shares in the evidence of a main effect, so it waits until that is fitted.
-        joining = {found.term.inputs[0] for found in significant if found.term.is_main_effect}
-        joining -= self._active.inputs
+        rivals = {candidate.term for candidate in significant}
         for candidate in sorted(significant, key=lambda candidate: -candidate.evidence):
             if len(evidence_by_variables) == _MAX_TERMS_A_ROUND:
                 break
             term = candidate.term
             variables = self._columns_of(term)
-            must_wait = term.is_interaction and not joining.isdisjoint(term.inputs)
-            if must_wait or variables in evidence_by_variables:
+            if self._must_wait(term, rivals) or variables in evidence_by_variables:
                 continue
             needs_room = term.is_interaction and term.inputs not in self._active.interactions
             if needs_room and not self._has_room_for_interaction():

@@ -13,8 +13,12 @@ from mcesid.base.progress import ProgressCallback
 from mcesid.evaluation.estimates import Estimates, Interval
 from mcesid.evaluation.memory_tests import memory_warnings
 from mcesid.factored.evaluation.diagnosis import REMEDIES, CodedLogs
-from mcesid.factored.evaluation.evidence import beyond_the_logs, evidence_table, thin_evidence
-from mcesid.factored.evaluation.influence import Influence
+from mcesid.factored.evaluation.evidence import (
+    beyond_the_logs,
+    evidence_table,
+    rare_event,
+    thin_evidence,
+)
 from mcesid.factored.evaluation.simulator import Simulator
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.population import Population
@@ -97,20 +101,21 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         self.monte_carlo_errors = np.sqrt(simulated)
         self._intervals: list[Interval] | None = None
         if simulator.influence is not None:
-            self._check(simulator, returns, simulator.influence, np.sqrt(simulated + logged))
+            self._check(simulator, returns, np.sqrt(simulated + logged))
 
         self._warn([*simulator.warnings, *doubts])
         if simulator.has_reward and self.steps and not returns.any():
             self._warn([_IDLE_REWARD])
-        if logs is not None and self.is_checked:
+        if logs is not None and self._intervals is not None:
+            reach = float(np.ptp(self._intervals[0])) / 2
+            stakes = simulator.rollouts[0].outcome_stakes
+            self._warn(rare_event(data, stakes, question.reward is None, reach))
             on_progress("testing for memory")
             self._warn(memory_warnings(logs.findings(simulator.team), REMEDIES))
 
-    def _check(
-        self, simulator: Simulator, returns: Floats, influence: Influence, errors: Floats
-    ) -> None:
+    def _check(self, simulator: Simulator, returns: Floats, errors: Floats) -> None:
         self.is_checked = True
-        values = returns.mean(axis=1) + influence.corrections
+        values = simulator.corrected_values
         if simulator.anchor is not None:
             values = simulator.anchor.moved(values)
         values = values.clip(returns.min(axis=1), returns.max(axis=1))

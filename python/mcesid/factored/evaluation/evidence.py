@@ -1,14 +1,14 @@
 """Positivity: how readily the logging policy took the actions that a policy takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from mcesid.base.arrays import Bools, Floats, ratio, totals
 from mcesid.base.kernels import core
-from mcesid.base.wording import counted
-from mcesid.evaluation.estimates import DECISIVE_SHARE, THIN_COUNT, is_decisive
+from mcesid.base.wording import counted, number
+from mcesid.evaluation.estimates import DECISIVE_SHARE, RULE_OF_THREE, THIN_COUNT, is_decisive
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData, found_inputs_of
@@ -94,6 +94,38 @@ def thin_evidence(data: FactoredData, table: pd.DataFrame, subject: str) -> list
         f"{subject} rests on thin evidence for {thin / steps:.1%} of its steps, where the logs "
         f"hardly show its action and the model can only extrapolate: {', '.join(actions)}. See a "
         "forecast's evidence table."
+    ]
+
+
+def _events(
+    data: FactoredData, outcome_stakes: Floats, is_learnt: bool
+) -> Iterator[tuple[str, float, float]]:
+    """Each outcome and each amount of a learnt reward, with its logged count and its stake."""
+    schema = data.schema
+    endings = [schema.variables[variable] for variable in schema.with_role("ending")]
+    for level, stake in enumerate(outcome_stakes if endings else [], start=1):
+        count = sum(ending.counts[level] for ending in endings)
+        yield f"The outcome {endings[0].axis.labels[level]!r}", count, stake
+    if is_learnt and schema.reward is not None and not schema.variables[schema.reward].is_real:
+        reward = schema.variables[schema.reward]
+        mean = np.average(reward.amounts[:-1], weights=reward.counts)
+        for amount, count in zip(reward.amounts[:-1], reward.counts, strict=True):
+            yield f"A reward of {number(amount)}", count, amount - mean
+
+
+def rare_event(
+    data: FactoredData, outcome_stakes: Floats, is_learnt: bool, reach: float
+) -> list[str]:
+    """Names what was hardly logged, if by the rule of three it rivals the interval's reach."""
+    rare = [event for event in _events(data, outcome_stakes, is_learnt) if event[1] < RULE_OF_THREE]
+    name, count, stake = max(rare, key=lambda event: abs(event[2]), default=("", 0.0, 0.0))
+    bound = min(RULE_OF_THREE / data.starts.weights.sum(), 1.0)
+    if bound * abs(stake) <= reach / 2:
+        return []
+    return [
+        f"{name} is worth {number(stake)} beyond the average, and the logs show it only "
+        f"{counted(count, 'time')}. What leads to it is mostly the model's prior, so the interval "
+        "may not cover its effect."
     ]
 
 

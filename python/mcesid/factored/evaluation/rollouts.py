@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcesid.base.arrays import AnyArray, Bools, Floats
+from mcesid.base.arrays import AnyArray, Bools, Floats, ratio, totals
 from mcesid.base.checks import require_memory
 from mcesid.base.progress import ProgressCallback
 from mcesid.factored.batch import CodedBatch
@@ -50,10 +50,17 @@ class RolloutStatistics:
         self._stopped = {variable: np.zeros(shape) for variable, shape in shapes.items()}
         self.returns: list[Floats] = []
         self.outcome_counts = np.zeros(1 + len(schema.outcomes or [None]))
+        self._outcome_returns = np.zeros_like(self.outcome_counts)
 
     @property
     def episodes(self) -> int:
         return sum(map(len, self.returns))
+
+    @property
+    def outcome_stakes(self) -> Floats:
+        """By how much the episodes of each outcome earned more than all did."""
+        mean = self._outcome_returns.sum() / self.episodes
+        return ratio(self._outcome_returns, self.outcome_counts, mean)[1:] - mean
 
     def marginals(self) -> dict[int, Floats]:
         """[steps + 1, levels] by variable. An episode that has ended stays where it ended."""
@@ -89,5 +96,6 @@ class RolloutStatistics:
             if keep:
                 kept.append(SimulatedStep(batch, is_deferred, paid))
         self.outcome_counts += np.bincount(outcomes, minlength=len(self.outcome_counts))
+        self._outcome_returns += totals(outcomes, returns, len(self.outcome_counts))
         self.returns.append(returns)
         return kept

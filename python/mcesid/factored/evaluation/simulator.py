@@ -13,6 +13,7 @@ import numpy as np
 from mcesid.base.arrays import Floats
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import ProgressCallback
+from mcesid.evaluation.estimates import NORMAL_95
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.columns import FactoredColumns
 from mcesid.factored.evaluation.diagnosis import CodedLogs
@@ -30,6 +31,9 @@ from mcesid.specs.rewards import BatchReward, Reward, as_reward
 from mcesid.specs.tables import LOGGED
 
 _ERROR_SHARE = 0.25  # of the standard error, which then widens an interval by 3%
+# A system with no noise leaves no sampling error, yet its fit is approximate. So an interval is at
+# most this many times narrower than that of a mean over as many steps as were logged.
+_MOST_GAIN = 4
 _COHORT = 10_000
 _FEWEST_EPISODES = 200
 # A cell is one variable at one step of one episode.
@@ -89,9 +93,12 @@ class _Anchor:
         is_practice = np.arange(len(weights)) == self.practice
         return weights - (weights @ self.deferred_shares) * is_practice
 
-    def added_variance(self, weights: Floats, of_practice: float) -> float:
+    def added_variance(self, weights: Floats, of_practice: float, values: Floats) -> float:
         """An efficient estimate is uncorrelated with its gap to another (Hausman's lemma)."""
         excess = max(self.logged.variance - of_practice, 0.0)
+        if self.simulated_part(weights).any():
+            # The other policies may share the model's error on current practice.
+            excess = max(excess, ((self.logged.value - values[self.practice]) / NORMAL_95) ** 2)
         return float(weights @ self.deferred_shares) ** 2 * excess
 
 
@@ -229,8 +236,16 @@ class Simulator:
             logged.append(self._sampling_variance(weights))
             if self.anchor is not None:
                 of_practice = self._sampling_variance(np.eye(len(weights))[self.anchor.practice])
-                logged[-1] += self.anchor.added_variance(weights, of_practice)
+                logged[-1] += self.anchor.added_variance(
+                    weights, of_practice, self.corrected_values
+                )
         return np.array(simulated), self._inflation * np.array(logged)
+
+    @property
+    def corrected_values(self) -> Floats:
+        """Before the anchor."""
+        means = np.array([np.concatenate(rollout.returns).mean() for rollout in self.rollouts])
+        return means if self.influence is None else means + self.influence.corrections
 
     def _return_variance(self, weights: Floats) -> _ReturnVariance:
         cohorts = zip(*(rollout.returns for rollout in self.rollouts), strict=True)
@@ -239,7 +254,9 @@ class Simulator:
 
     def _sampling_variance(self, weights: Floats) -> float:
         variance = self._return_variance(weights)
+        of_a_mean = variance.of_an_episode * self._mean_length / self._data.transitions
         if self.influence is None:
-            return variance.of_an_episode * self._mean_length / self._data.transitions
+            return of_a_mean
         of_starts = variance.between_starts / self.population.starts.weights.sum()
-        return float(weights @ self.influence.covariance @ weights + of_starts)
+        of_parameters = weights @ self.influence.covariance @ weights
+        return max(float(of_parameters + of_starts), of_a_mean / _MOST_GAIN**2)

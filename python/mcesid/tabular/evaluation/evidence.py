@@ -8,7 +8,7 @@ import pandas as pd
 from mcesid.base.arrays import Bools, Floats, ratio
 from mcesid.base.errors import warn
 from mcesid.base.wording import counted, number
-from mcesid.evaluation.estimates import THIN_COUNT, is_decisive
+from mcesid.evaluation.estimates import RULE_OF_THREE, THIN_COUNT, is_decisive
 from mcesid.logs.segments import ENDED
 from mcesid.specs.reward_tables import RewardTable, SeparableReward, paid_on_ending
 from mcesid.tabular.evaluation.counts import RewardEstimate, TransitionCounts
@@ -20,7 +20,6 @@ _NEW_USE = 5
 # Pairs logged at most this often decide a forecast at this share of its steps or its variance.
 _BARE_COUNT = 2
 _BARE_SHARE = 1 / 3
-_RULE_OF_THREE = 3
 _NAMED_PAIRS = 3
 
 
@@ -140,8 +139,8 @@ def costliest_rare_event(
     shares = visits / visits.sum()
     stakes = np.mean([_stakes(data, table, shares) for table in reward.tables], axis=0)
     # Nothing is known of an event's probability below three in that many steps.
-    bound = min(_RULE_OF_THREE * visits.sum() / effective_steps, 1.0)
-    effects = np.where(seen < _RULE_OF_THREE, bound * np.abs(stakes), 0.0)
+    bound = min(RULE_OF_THREE * visits.sum() / effective_steps, 1.0)
+    effects = np.where(seen < RULE_OF_THREE, bound * np.abs(stakes), 0.0)
     worst = int(effects.argmax())
     if effects[worst] <= 1e-9 * np.abs(stakes).max():
         return None
