@@ -15,6 +15,7 @@ from mcesid.base.executor import Executor
 from mcesid.base.kernels import core, make_team
 from mcesid.base.progress import ProgressCallback
 from mcesid.factored.active_set import ActiveSet
+from mcesid.factored.admission import admissions
 from mcesid.factored.bases import (
     BLOCKS,
     ExpansionCache,
@@ -41,7 +42,6 @@ _INTERCEPT_PENALTY = 0.1  # next to none
 
 _SEARCHED_ROWS = 2**17
 _MAX_ROUNDS = 10
-_MAX_TERMS_A_ROUND = 6
 _MIN_GAIN = 1e-3  # nats a row, for a round to be followed by another
 _SHORTLIST = 24  # candidates that are tested for dependence at once
 # An interaction with a new input is rejected if its evidence is under this share of its price.
@@ -248,37 +248,17 @@ class Search:
             if term.is_interaction and is_weak[index]:
                 self._rejected.add(term)
 
-    def _columns_of(self, term: FactorTerm) -> tuple[int, ...]:
-        sources = (self._schema.sources_of(input_.variable) for input_ in term.inputs)
-        return tuple(sorted(itertools.chain.from_iterable(sources)))
-
-    def _must_wait(self, term: FactorTerm, rivals: set[FactorTerm]) -> bool:
-        """Whether it shares in the evidence of a simpler term, which is to be fitted first."""
-        if term.is_interaction:
-            new_inputs = set(term.inputs) - self._active.inputs
-            return any(rival.is_main_effect and rival.inputs[0] in new_inputs for rival in rivals)
-        is_running = self._schema.variables[term.inputs[0].variable].is_running
-        return is_running and term.depth > 0 and term._replace(depth=0) in rivals
-
     def _admit(self, significant: list[SignificantTerm]) -> float:
-        """Adds those that there is room for, the strongest first, and gives their evidence."""
-        # A column's values at several steps stand in for one another, so one joins at a time.
-        evidence_by_variables: dict[tuple[int, ...], float] = {}
-        rivals = {candidate.term for candidate in significant}
-        for candidate in sorted(significant, key=lambda candidate: -candidate.evidence):
-            if len(evidence_by_variables) == _MAX_TERMS_A_ROUND:
-                break
+        """Adds those that there is room for, and gives the evidence for another round."""
+        joining, waiting = admissions(self._schema, significant, self._active.inputs)
+        evidence = sum(candidate.evidence for candidate in waiting)
+        for candidate in joining:
             term = candidate.term
-            variables = self._columns_of(term)
-            if self._must_wait(term, rivals) or variables in evidence_by_variables:
-                continue
             needs_room = term.is_interaction and term.inputs not in self._active.interactions
-            if needs_room and not self._has_room_for_interaction():
-                continue
-            state = self._active.add(term, candidate.penalties)
-            state.price = candidate.price
-            evidence_by_variables[variables] = candidate.evidence
-        return sum(evidence_by_variables.values())
+            if not needs_room or self._has_room_for_interaction():
+                self._active.add(term, candidate.penalties).price = candidate.price
+                evidence += candidate.evidence
+        return evidence
 
 
 def _search_side_by_side(
