@@ -1,5 +1,7 @@
 """Real-valued columns, covariates that change, and scales that go one way."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -193,7 +195,9 @@ def test_a_covariate_that_the_dose_changes_is_forecast(rng, tmp_path):
 def test_a_changing_covariate_is_as_often_empty_as_in_the_logs(rng):
     table = pressures(rng).assign(lab=lambda rows: rows.x.where(rng.random(len(rows)) < 0.7))
     table["x"] = 1 * (rng.random(len(table)) < 0.5)
-    model = mcesid.fit(Logs.from_frame(table, **ROLES, covariates="lab"))
+    model = pickle.loads(
+        pickle.dumps(mcesid.fit(Logs.from_frame(table, **ROLES, covariates="lab")))
+    )
     lab = model.simulate("logged", horizon=5, episodes=2000).to_frame().query("step == 5").lab
     assert lab.isna().mean() == pytest.approx(0.3, abs=PROBABILITY)
     assert lab.std() == pytest.approx(table.lab[table.step == 5].std(), rel=0.1)

@@ -63,8 +63,10 @@ def _summarised(data: FactoredData, variable: int, team: "core.Team") -> FactorS
         responses[input_] = InputResponse(max(bits, 0.0), grid, np.array(means))
     if Input(variable) not in examples:
         return FactorSummary(responses, None)
-    sums = np.zeros((predicted.shape[1],) * 2)
+    levels = predicted.shape[1]
+    sums = np.zeros((levels + 1, levels))  # with a row for no value
     np.add.at(sums, examples[Input(variable)], predicted)
+    sums = sums[:levels]
     return FactorSummary(responses, ratio(sums, sums.sum(axis=1, keepdims=True)))
 
 

@@ -25,6 +25,7 @@ from mcesid.tabular.model_data import DiscreteData, LogSummary
 
 _ENTRIES_AT_ONCE = 2**19
 _BYTES_AN_ENTRY = 100
+_SPREAD_ENTRIES = 20_000_000
 _POINTS_A_STATE = 256  # over which a state's real-valued readings are averaged
 # Of the variance of going on after an arrival, past which the state that was left matters.
 _EXPLAINED_SHARE = 0.01
@@ -134,7 +135,7 @@ class _Enumerator:
         self._branches = math.prod(factor.design.outcome.levels for factor in factors)
         self._points = 1
         if any(factor.law for factor in factors):
-            affordable = MOST_ENUMERATED // (len(self._rows) * self._branches)
+            affordable = _SPREAD_ENTRIES // (len(self._rows) * self._branches)
             self._points = min(max(affordable, 1), _POINTS_A_STATE)
         arrival = data.schema.arrival_ending
         self._codes = 1 if arrival is None else data.schema.variables[arrival].levels

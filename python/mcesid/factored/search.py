@@ -35,6 +35,7 @@ from mcesid.factored.factor_specs import FactorSpec
 from mcesid.factored.inputs import NEXT, RESIDUAL, Input
 from mcesid.factored.panel import Panel, PanelSteps
 from mcesid.factored.reading_fit import fit_reading_law
+from mcesid.factored.variables import Derivation
 from mcesid.optimise.report import Solution
 
 _RAMP_PENALTY = 1.0  # a standard deviation of 1
@@ -83,8 +84,7 @@ class Search:
         if spec.history is not None:
             reach = min(reach, spec.history)
         confounders = confounders_among(self._allowed_inputs(reach), policy)
-        # Finer terms would add more noise than they remove bias, so only the check has those.
-        self._adjusting = main_effects_of(confounders, self._expansions)
+        self._confounders = confounders
 
         column, has_trend = self._schema.variables[variable], bool(spec.monotone)
         self._law = None
@@ -112,8 +112,20 @@ class Search:
         if self._sample is not self._steps:
             self._active.refit(self._steps)
             self._add_best(self._steps, list(filter(self._was_never_active, self._runners_up)))
-        factor, solution = self._active.final_fit(self._steps, self._adjusting)
+        factor, solution = self._active.final_fit(self._steps, self._adjusting_terms())
         return replace(factor, law=self._law), solution
+
+    def _adjusting_terms(self) -> dict[FactorTerm, float]:
+        """Finer terms would add more noise than they remove bias, so only the check has those."""
+        confounders, variables = list(self._confounders), self._schema.variables
+        if any(variables[input_.variable].is_running for input_ in self._active.inputs):
+            # It grows with the step, and may have been found in its place.
+            confounders += [
+                input_
+                for input_ in self._allowed_inputs(0)
+                if variables[input_.variable].derivation == Derivation("step")
+            ]
+        return main_effects_of(confounders, self._expansions)
 
     def _allowed_inputs(self, history: int) -> list[Input]:
         return self._spec.inputs_of(self._schema, self._variable, history)
