@@ -15,10 +15,10 @@ _MAX_TERMS_A_ROUND = 6
 
 
 class _Round:
-    def __init__(self, schema: Schema, terms: list[FactorTerm], used: set[Input]) -> None:
+    def __init__(self, schema: Schema, used: set[Input], new_main_effects: set[Input]) -> None:
         self._schema = schema
         self._used = used
-        self._new_main_effects = {term.inputs[0] for term in terms if term.is_main_effect} - used
+        self._new_main_effects = new_main_effects
         self._past_joined: set[Input] = set()
         self._columns_joined: set[tuple[int, ...]] = set()
 
@@ -54,12 +54,10 @@ class _Round:
         self._columns_joined.add(self._columns_of(term))
 
 
-def admissions(
-    schema: Schema, significant: list[SignificantTerm], used: set[Input]
+def _admitted(
+    round_: _Round, significant: list[SignificantTerm]
 ) -> tuple[list[SignificantTerm], list[SignificantTerm]]:
-    """Those that join, the strongest first, and those that only wait for a rival."""
     by_term = {candidate.term: candidate for candidate in significant}
-    round_ = _Round(schema, list(by_term), used)
     joining: list[SignificantTerm] = []
     waiting = []
     for candidate in sorted(significant, key=lambda candidate: -candidate.evidence):
@@ -75,3 +73,13 @@ def admissions(
             round_.join(term)
             joining.append(candidate)
     return joining, waiting
+
+
+def admissions(
+    schema: Schema, significant: list[SignificantTerm], used: set[Input]
+) -> tuple[list[SignificantTerm], list[SignificantTerm]]:
+    """Those that join, the strongest first, and those that only wait for a rival."""
+    main_effects = [candidate for candidate in significant if candidate.term.is_main_effect]
+    rivals, _ = _admitted(_Round(schema, used, set()), main_effects)
+    new_main_effects = {candidate.term.inputs[0] for candidate in rivals} - used
+    return _admitted(_Round(schema, used, new_main_effects), significant)

@@ -29,6 +29,7 @@ from mcesid.factored.confounders import (
     WEAK_PENALTY,
     confounders_among,
     main_effects_of,
+    policy_terms_in,
 )
 from mcesid.factored.factor import Factor, FactorTerm
 from mcesid.factored.factor_specs import FactorSpec
@@ -48,6 +49,7 @@ _SHORTLIST = 24  # candidates that are tested for dependence at once
 # An interaction with a new input is rejected if its evidence is under this share of its price.
 _REJECTION_SHARE = 1 / 3
 
+_FINEST_ADJUSTMENT = 1  # the depth of a main effect that a fit keeps against confounding
 _MAX_PAIRED_INPUTS = 20  # of which every pair is tried
 MAX_INTERACTION_CELLS = 6000
 _MAX_INTERACTION_PARAMETERS = 20_000
@@ -85,6 +87,7 @@ class Search:
             reach = min(reach, spec.history)
         confounders = confounders_among(self._allowed_inputs(reach), policy)
         self._confounders = confounders
+        self._policy_terms = policy_terms_in(confounders, policy, self._expansions)
 
         column, has_trend = self._schema.variables[variable], bool(spec.monotone)
         self._law = None
@@ -125,7 +128,12 @@ class Search:
                 for input_ in self._allowed_inputs(0)
                 if variables[input_.variable].derivation == Derivation("step")
             ]
-        return main_effects_of(confounders, self._expansions)
+        sharper = {
+            term: penalty
+            for term, penalty in self._policy_terms.items()
+            if term.is_main_effect and term.depth <= _FINEST_ADJUSTMENT
+        }
+        return main_effects_of(confounders, self._expansions) | sharper
 
     def _allowed_inputs(self, history: int) -> list[Input]:
         return self._spec.inputs_of(self._schema, self._variable, history)
