@@ -14,7 +14,7 @@ from mcesid.factored.schema import Schema
 _MAX_TERMS_A_ROUND = 6
 
 
-class _Round:
+class _Intake:
     def __init__(self, schema: Schema, used: set[Input], new_main_effects: set[Input]) -> None:
         self._schema = schema
         self._used = used
@@ -55,22 +55,22 @@ class _Round:
 
 
 def _admitted(
-    round_: _Round, significant: list[SignificantTerm]
+    intake: _Intake, significant: list[SignificantTerm]
 ) -> tuple[list[SignificantTerm], list[SignificantTerm]]:
     by_term = {candidate.term: candidate for candidate in significant}
     joining: list[SignificantTerm] = []
     waiting = []
     for candidate in sorted(significant, key=lambda candidate: -candidate.evidence):
         term = candidate.term
-        if term.is_main_effect and round_.is_running(term.inputs[0]):
+        if term.is_main_effect and intake.is_running(term.inputs[0]):
             # Its line comes before its bends, since only that carries a trend past the logs.
             candidate = by_term.get(term._replace(depth=0), candidate)
-        if round_.repeats_columns(term) or len(joining) == _MAX_TERMS_A_ROUND:
+        if intake.repeats_columns(term) or len(joining) == _MAX_TERMS_A_ROUND:
             continue
-        if round_.has_simpler_rival(term) or round_.overlaps_the_past(term):
+        if intake.has_simpler_rival(term) or intake.overlaps_the_past(term):
             waiting.append(candidate)
         else:
-            round_.join(term)
+            intake.join(term)
             joining.append(candidate)
     return joining, waiting
 
@@ -80,6 +80,6 @@ def admissions(
 ) -> tuple[list[SignificantTerm], list[SignificantTerm]]:
     """Those that join, the strongest first, and those that only wait for a rival."""
     main_effects = [candidate for candidate in significant if candidate.term.is_main_effect]
-    rivals, _ = _admitted(_Round(schema, used, set()), main_effects)
+    rivals, _ = _admitted(_Intake(schema, used, set()), main_effects)
     new_main_effects = {candidate.term.inputs[0] for candidate in rivals} - used
-    return _admitted(_Round(schema, used, new_main_effects), significant)
+    return _admitted(_Intake(schema, used, new_main_effects), significant)
