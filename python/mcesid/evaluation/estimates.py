@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 from scipy.special import stdtrit
 
 from mcesid.base.arrays import Floats
@@ -34,12 +35,16 @@ def student_widening(units: int) -> float:
     return float(stdtrit(units - 1, 0.975) / NORMAL_95) ** 2
 
 
-def variance_between(unit_sums: Floats) -> float:
-    """Of the total over independent units. It is 0 if they are too few to tell."""
-    units = len(unit_sums)
+def covariance_between(unit_sums: Floats) -> Floats:
+    """Of totals over independent units, from [totals, units]. It is 0 if they are too few."""
+    size, units = unit_sums.shape
     if units < FEWEST_UNITS:
-        return 0.0
-    return units * float(unit_sums.var(ddof=1)) * student_widening(units)
+        return np.zeros((size, size))
+    return np.atleast_2d(np.cov(unit_sums)) * units * student_widening(units)
+
+
+def variance_between(unit_sums: Floats) -> float:
+    return float(covariance_between(unit_sums[None])[0, 0])
 
 
 class Estimates(ABC, Generic[Outlook]):

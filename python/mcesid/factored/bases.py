@@ -202,6 +202,12 @@ class OutcomeBasis:
         return is_smooth
 
 
+def _hat_functions(positions: Floats, knots: int) -> Floats:
+    """[knots, positions], on evenly spaced knots from 0 to 1."""
+    distances = np.abs(positions * (knots - 1) - np.arange(knots)[:, None])
+    return np.asarray((1 - distances).clip(min=0))
+
+
 def _level_functions(variable: Variable, has_trend: bool) -> list[tuple[int, AnyArray]]:
     """Each function's block, and its value at every level."""
     positions = np.linspace(0, 1, variable.levels)
@@ -210,9 +216,7 @@ def _level_functions(variable: Variable, has_trend: bool) -> list[tuple[int, Any
         functions.append((TREND, positions - 0.5))
     if variable.is_scale:
         knots = min(_OUTCOME_KNOTS, variable.levels - 1)
-        for knot in range(knots):
-            hat = 1 - np.abs(positions * (knots - 1) - knot)
-            functions.append((SMOOTH_LEVELS, hat.clip(min=0)))
+        functions += [(SMOOTH_LEVELS, hat) for hat in _hat_functions(positions, knots)]
     return functions
 
 
@@ -250,7 +254,7 @@ def residual_basis(law: ReadingLaw, has_trend: bool) -> OutcomeBasis:
     scores = ndtri(shares.cumsum() - shares / 2)
     positions = (scores - scores[0]) / np.ptp(scores)
     knots = min(_RESIDUAL_KNOTS, len(positions))
-    hats = (1 - np.abs(positions * (knots - 1) - np.arange(knots)[:, None])).clip(min=0)
+    hats = _hat_functions(positions, knots)
     of_level = block_diag(hats, np.eye(len(law.atoms)))
     blocks = [SMOOTH_LEVELS] * len(of_level)
     if has_trend:

@@ -85,6 +85,9 @@ class CodedBatch(StepBatch, Rows):
 
     # As a simulation fills it in.
 
+    def get(self, value: Input) -> Draw:
+        return Draw(self.read(value), self.readings.get(value))
+
     def put(self, value: Input, draw: Draw, rows: Ints | None = None) -> None:
         """Gives all the rows, or those, their values."""
         if rows is None:
@@ -121,8 +124,7 @@ class CodedBatch(StepBatch, Rows):
 
     def carry(self, variable: int) -> None:
         """Its next value is its present one."""
-        present = Input(variable)
-        self.put(Input(variable, NEXT), Draw(self.codes[present], self.readings.get(present)))
+        self.put(Input(variable, NEXT), self.get(Input(variable)))
 
     def blank(self, value: Input, is_empty: Bools) -> None:
         if is_empty.any():

@@ -103,8 +103,7 @@ def _completed(data: FactoredData, batch: CodedBatch, points: int) -> CodedBatch
             places = (strata.ravel() + rng.random(len(batch))) / points
             batch.readings[Input(variable)] = edges[codes] + places * np.diff(edges)[codes]
     for variable, lag in itertools.product(schema.changing_columns, range(data.kept_steps)):
-        present = Input(variable)
-        batch.put(Input(variable, lag + 1), Draw(batch.read(present), batch.readings.get(present)))
+        batch.put(Input(variable, lag + 1), batch.get(Input(variable)))
     batch.derive(data.derived_in_use)
     for variable in data.derived_in_use:
         column = schema.variables[variable]

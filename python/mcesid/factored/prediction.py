@@ -12,7 +12,7 @@ from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError, listing, warn
 from mcesid.base.kernels import core
 from mcesid.factored.batch import CodedBatch, input_named
-from mcesid.factored.factor import Draw, base_inputs
+from mcesid.factored.factor import base_inputs
 from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.schema import Schema
@@ -71,11 +71,9 @@ def _derive_from_history(batch: CodedBatch, variables: list[int]) -> None:
     before = None
     for ago in range(max(value.lag for value in batch.codes), 0, -1):
         then = CodedBatch(batch.schema, batch.episodes)
-        for value, codes in batch.codes.items():
+        for value in batch.codes:
             if value.lag >= ago:
-                then.put(
-                    Input(value.variable, value.lag - ago), Draw(codes, batch.readings.get(value))
-                )
+                then.put(Input(value.variable, value.lag - ago), batch.get(value))
         then.derive(variables, before)
         before = then
     batch.derive(variables, before)

@@ -72,7 +72,7 @@ class _FunctionRule:
 
 
 @dataclass(frozen=True)
-class TableRule:
+class _TableRule:
     keys: TableKeys
     probabilities: Floats  # [1 or steps, states, actions]
 
@@ -126,7 +126,7 @@ class Policy:
     @property
     def tabled_steps(self) -> int:
         """The steps that its tables cover, or 1 if none varies with time."""
-        lengths = [len(rule.probabilities) for rule in self.rules if isinstance(rule, TableRule)]
+        lengths = [len(rule.probabilities) for rule in self.rules if isinstance(rule, _TableRule)]
         return min((length for length in lengths if length > 1), default=1)
 
     def __call__(self, batch: StepBatch) -> Decision:
@@ -172,7 +172,7 @@ def _rule(columns: ModelColumns, policy: Any, name: str, steps: int | None) -> R
             f"{name} varies over {len(table)} steps, but {steps} are needed. Extend it, or "
             "shorten the horizon."
         )
-    return TableRule(keys, _checked(keys.spaces, table[:steps], name))
+    return _TableRule(keys, _checked(keys.spaces, table[:steps], name))
 
 
 def _constant_values(columns: ModelColumns, policy: Any) -> tuple[Any, ...] | None:

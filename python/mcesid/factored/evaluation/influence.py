@@ -16,7 +16,7 @@ from mcesid.base.arrays import Bools, Floats, Ints, totals
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.base.progress import ProgressCallback
-from mcesid.evaluation.estimates import student_widening
+from mcesid.evaluation.estimates import covariance_between
 from mcesid.factored.bases import ExpansionCache
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.confounders import (
@@ -34,7 +34,6 @@ from mcesid.factored.panel import Panel, PanelSteps
 from mcesid.factored.schema import Schema
 from mcesid.factored.search import MAX_INTERACTION_CELLS
 from mcesid.factored.variables import Codes
-from mcesid.logs.groups import FEWEST_UNITS
 from mcesid.optimise.quadratic_model import QuadraticModel, finite_part
 
 _SOLVE_ACCURACY = 0.03
@@ -166,24 +165,20 @@ def _add_slopes(
         policy_slopes[steps.indices] += factor.kernel.slopes(along, rows, outcomes, team)
 
 
-def _covariance_between(units: Ints, slopes: Floats) -> Floats:
-    unit_sums = np.array([totals(units, policy_slopes, 0) for policy_slopes in slopes])
-    policies, count = unit_sums.shape
-    if count < FEWEST_UNITS:
-        return np.zeros((policies, policies))
-    return np.atleast_2d(np.cov(unit_sums)) * count * student_widening(count)
+def _sums_by(units: Ints, slopes: Floats) -> Floats:
+    return np.array([totals(units, policy_slopes, 0) for policy_slopes in slopes])
 
 
 def _sandwich_covariance(slopes: Floats, panel: Panel) -> Floats:
     """From the scatter of the slopes between independent units, or else between counted steps."""
     if panel.units is None:
         return (slopes * panel.logs.count) @ slopes.T
-    covariance = _covariance_between(panel.units, slopes)
+    covariance = covariance_between(_sums_by(panel.units, slopes))
     episodes = distinct(panel.logs.episode)[1][panel.logs.segment]
     if episodes.max() == panel.units.max():
         return covariance
     # Blocks of a few long episodes miss what sets those episodes apart.
-    return _larger_covariance(covariance, _covariance_between(episodes, slopes))
+    return _larger_covariance(covariance, covariance_between(_sums_by(episodes, slopes)))
 
 
 def _larger_covariance(first: Floats, second: Floats) -> Floats:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Floats, spans, totals
+from mcesid.base.arrays import Bools, Floats, spans, starts_of, totals
 from mcesid.evaluation.estimates import student_widening
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import NEXT, Input
@@ -57,7 +57,7 @@ def _returns(
     lengths = logs.lengths[is_used].clip(max=population.steps)
     steps = PanelSteps(panel, spans(logs.starts[:-1][is_used], lengths))
     all_steps = CodedBatch.of(panel.schema, steps, _readable_values(population))
-    firsts = lengths.cumsum() - lengths
+    firsts = starts_of(lengths)
     returns = np.zeros(len(lengths))
     for step in range(lengths.max()):
         running = np.flatnonzero(lengths > step)

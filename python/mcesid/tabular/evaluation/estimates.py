@@ -249,16 +249,15 @@ class DiscreteEstimates(Estimates[Outlook]):
             self._warn(message + advice for message in logs.memory_warnings(team))
         if opinion is None or question is None:
             return
-        compare = self._compare_values if self.is_checked else self._compare_outlooks
-        if compare(opinion, question, logs, on_progress):
+        if self.is_checked:
+            is_taken = self._compare_values(opinion, question, on_progress)
+        else:
+            is_taken = self._compare_outlooks(opinion, question, logs, on_progress)
+        if is_taken:
             self.second_opinion = f"a factored model, since {reason}"
 
     def _compare_values(
-        self,
-        opinion: SecondOpinion,
-        question: Question,
-        _: CountedLogs,
-        on_progress: ProgressCallback,
+        self, opinion: SecondOpinion, question: Question, on_progress: ProgressCallback
     ) -> bool:
         """Takes the other answer if it is outside this one's intervals, and says whether it is."""
         other = opinion.estimates(question, on_progress)
