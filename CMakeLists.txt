@@ -87,7 +87,8 @@ foreach(level ${MCESID_LEVELS})
   endif()
 
   if(MCESID_BENCHMARKS)
-    add_executable(bench_kernels_${level} bench/kernels.cpp bench/factored_kernels.cpp)
+    add_executable(bench_kernels_${level} bench/kernels.cpp bench/factored_kernels.cpp
+                                          bench/sweep_kernels.cpp)
     target_link_libraries(bench_kernels_${level} PRIVATE ${core} benchmark::benchmark_main)
   endif()
 

@@ -1,6 +1,9 @@
 """Logs on which `fit` is timed with no options, each with a way to score a model in bits."""
 
 import math
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -73,6 +76,53 @@ def sepsis(episodes: int, data: Path, seed: int) -> Case:
     return _simulated(truth, dynamics["expert_policy"], episodes, SEPSIS_STEPS, seed)
 
 
+def fleet(data: Path, seed: int) -> Case:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "fleet.csv")
+        command = [sys.executable, "-m", "mcesid", "demo", "--seed", str(seed), "-o", path]
+        subprocess.run(command, check=True, capture_output=True)
+        rows = pd.read_csv(path)
+    return _every_fourth_held_out(rows, "vehicle", observation="wear", action="work")
+
+
+def random_states(data: Path, seed: int) -> Case:
+    matrix = np.random.default_rng(seed).dirichlet(np.full(20, 0.3), (20, 3))
+    truth = mcesid.DiscreteModel.from_matrix(matrix)
+    return _simulated(truth, np.full((20, 3), 1 / 3), 100, 20, seed)
+
+
+def eight_columns(data: Path, seed: int) -> Case:
+    """Each column of three levels drifts toward its neighbour, and the action pushes some down."""
+    rng = np.random.default_rng(seed)
+    episodes, steps, columns, levels = 1533, 20, 8, 3
+    actions = rng.integers(4, size=(episodes, steps))
+    grid = np.empty((episodes, steps + 1, columns), dtype=int)
+    grid[:, 0] = rng.integers(levels, size=(episodes, columns))
+    for step in range(steps):
+        now = grid[:, step]
+        is_treated = np.arange(columns) % 4 == actions[:, step, None]
+        rises, falls = rng.random((2, episodes, columns))
+        move = 1 * (rises < 0.06 + 0.06 * np.roll(now, 1, axis=1)) - (
+            falls < 0.06 + 0.3 * is_treated
+        )
+        grid[:, step + 1] = (now + move).clip(0, levels - 1)
+    train, test = (
+        mcesid.Logs.from_arrays(grid[part], actions[part], state_space=(levels,) * columns)
+        for part in (slice(1150), slice(1150, None))
+    )
+    return train, lambda model: model.log_loss(test)
+
+
+def games(data: Path, seed: int) -> Case:
+    rows = pd.read_csv(data / "games/reviews.csv")
+    rows["item"] = "item " + rows["item"].astype(str)
+    columns = {"episode": "user", "observation": "item", "state_space": set(rows["item"])}
+    is_test = rows["user"] % 5 == 0
+    train = mcesid.Logs.from_frame(rows[~is_test], **columns)
+    test = mcesid.Logs.from_frame(rows[is_test], **columns)
+    return train, lambda model: model.log_loss(test)
+
+
 CASES = {
     "Bus": bus,
     "Taxi": taxi,
@@ -80,4 +130,8 @@ CASES = {
     "ICU-Sepsis, 1,000 episodes": lambda data, seed: sepsis(1000, data, seed),
     "ICU-Sepsis, 10,000 episodes": lambda data, seed: sepsis(10_000, data, seed),
     "Credit": credit,
+    "The demo's fleet": fleet,
+    "20 random states": random_states,
+    "Eight columns": eight_columns,
+    "Games": games,
 }

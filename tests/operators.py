@@ -17,6 +17,8 @@ KINDS = (
     "bare background and band",
     "affinity",
     "affinity and band",
+    "classes",
+    "classes and band",
 )
 
 
@@ -25,11 +27,11 @@ class Case:
     operator: object
     incidence: sparse.csr_array  # [S·A·S, size]: the potentials that add up to each transition's
     allowed: np.ndarray  # [S, A, S]
-    affinity: np.ndarray | None = None  # [S, S]
+    affinity: np.ndarray | None = None  # [S, A or 1, S]
 
     def cube(self, potentials):
         totals = (self.incidence @ potentials).reshape(self.allowed.shape)
-        totals += 0 if self.affinity is None else self.affinity[:, None]
+        totals += 0 if self.affinity is None else self.affinity
         return np.where(self.allowed, totals, -np.inf)
 
     def slots(self, counts):
@@ -55,7 +57,8 @@ def _structured(core, shape, actions, kind, rng):
     has_background = "background" in kind
     has_band = "band" in kind
     extras = "bare" not in kind
-    has_background |= "affinity" in kind
+    has_affinity = "affinity" in kind or "classes" in kind
+    has_background |= has_affinity
     states = math.prod(shape)
     reach = [range(-min(2, size - 1), min(2, size - 1) + 1) for size in shape]
     offsets = [
@@ -69,9 +72,10 @@ def _structured(core, shape, actions, kind, rng):
     allowed = np.full(o.shape, has_background) | np.any(takes, axis=0)
     links = np.flatnonzero(allowed[:, 0] & (rng.random((states, states)) < 0.3 * extras))
     listed = np.flatnonzero(allowed & (rng.random(o.shape) < 0.2 * extras))
-    affinity = None
-    if "affinity" in kind:  # which needs a link under the band and under each listed entry
-        affinity = -rng.exponential(2, (states, states))
+    affinity = logs = None
+    if has_affinity:  # which needs a link under the band and under each listed entry
+        make_affinity = _classes if "classes" in kind else _table
+        affinity, logs = make_affinity(core, states, actions, rng)
         needs_link = np.any([*takes, np.isin((o * actions + a) * states + n, listed)], axis=(0, 2))
         links = np.union1d(links, np.flatnonzero(needs_link))
     has_columns, has_rows = rng.random(2) < 0.6 * extras
@@ -84,4 +88,23 @@ def _structured(core, shape, actions, kind, rng):
     flags = has_background, bool(has_columns), bool(has_rows)
     operator = core.StructuredOperator(shape, actions, table, flags, links, listed, affinity)
     incidence = sparse.csr_array(np.reshape(parts, (len(parts), o.size)).T, dtype=float)
-    return Case(operator, incidence, allowed, affinity)
+    return Case(operator, incidence, allowed, logs)
+
+
+def _table(core, states, actions, rng):
+    logs = -rng.exponential(2, (states, states))
+    return core.TableAffinity(logs), logs[:, None]
+
+
+def _classes(core, states, actions, rng, count=3):
+    of_source, of_next = rng.integers(count, size=(2, states))
+    pairs = rng.normal(size=(count, count, actions))
+    to_class = rng.normal(size=(states, count)) * (rng.random((states, count)) < 0.5)
+    from_class = rng.normal(size=(count, states)) * (rng.random((count, states)) < 0.5)
+    logs = pairs[of_source][:, of_next].transpose(0, 2, 1)
+    logs += (to_class[:, of_next] + from_class[of_source])[:, None]
+    classes = core.Classes(
+        count, of_source, np.flatnonzero(to_class), of_next, np.flatnonzero(from_class)
+    )
+    gains = to_class[to_class != 0], from_class[from_class != 0]
+    return core.ClassAffinity(classes, pairs, *gains), logs

@@ -136,5 +136,6 @@ void bind_histories(py::module_& module);
 void bind_counting(py::module_& module);
 void bind_factored(py::module_& module);
 void bind_readings(py::module_& module);
+void bind_sweep(py::module_& module);
 
 }  // namespace mcesid

@@ -12,6 +12,18 @@ void bind_counting(py::module_& module) {
     without_gil([&] { distinct = rank_keys(values, keys.size(), out, team); });
     return py::make_tuple(Input<Index>(length(distinct), distinct.data()), codes);
   });
+  module.def("hash_groups", [](const std::vector<Input<Index>>& columns, std::uint64_t seed,
+                               const Input<Index>& groups, Index count) {
+    std::vector<const Index*> values;
+    for (const auto& column : columns)
+      values.push_back(checked(column, {groups.size()}, "a column"));
+    require(count >= 0, "bad count");
+    require_below(groups, count, "no such group");
+    std::vector<std::uint64_t> sums(count);
+    without_gil(
+        [&] { add_row_hashes(values, Index(seed), groups.data(), groups.size(), sums.data()); });
+    return Input<std::uint64_t>(count, sums.data());
+  });
 }
 
 }  // namespace mcesid

@@ -42,12 +42,48 @@ Input<Index> sample(const Operator& layout, const Doubles& potentials, const Dou
   return next;
 }
 
+std::shared_ptr<TableAffinity> table_affinity(const Doubles& logs) {
+  const Index states = logs.ndim() > 0 ? logs.shape(0) : 0;
+  return std::make_shared<TableAffinity>(checked(logs, {states, states}, "logs"), states);
+}
+
+std::shared_ptr<Classes> make_classes(Index count, const Input<State>& of_sources,
+                                      const Input<Index>& source_keys, const Input<State>& of_nexts,
+                                      const Input<Index>& next_keys) {
+  return std::make_shared<Classes>(count, to_vector(of_sources), to_vector(source_keys),
+                                   to_vector(of_nexts), to_vector(next_keys));
+}
+
+std::shared_ptr<ClassAffinity> class_affinity(const std::shared_ptr<Classes>& classes,
+                                              const Doubles& pairs, const Doubles& source_gains,
+                                              const Doubles& next_gains) {
+  const double* pair_logs = checked(pairs, {classes->count(), classes->count(), kAny}, "pairs");
+  return std::make_shared<ClassAffinity>(
+      classes, pairs.shape(2), pair_logs,
+      checked(source_gains, {classes->sources().gain_count()}, "source_gains"),
+      checked(next_gains, {classes->nexts().gain_count()}, "next_gains"));
+}
+
+void bind_affinities(py::module_& module) {
+  py::class_<Classes, std::shared_ptr<Classes>>(module, "Classes", py::module_local())
+      .def(py::init(&make_classes));
+  py::class_<Affinity, std::shared_ptr<Affinity>>(module, "Affinity", py::module_local());
+  py::class_<TableAffinity, Affinity, std::shared_ptr<TableAffinity>>(module, "TableAffinity",
+                                                                      py::module_local())
+      .def(py::init(&table_affinity));
+  py::class_<ClassAffinity, Affinity, std::shared_ptr<ClassAffinity>>(module, "ClassAffinity",
+                                                                      py::module_local())
+      .def(py::init(&class_affinity), py::arg("classes").none(false), py::arg("pairs"),
+           py::arg("source_gains"), py::arg("next_gains"));
+}
+
 template <typename Kind>
 using OperatorClass = py::class_<Kind, Operator, std::shared_ptr<Kind>>;
 
 }  // namespace
 
 void bind_operators(py::module_& module) {
+  bind_affinities(module);
   py::class_<Operator, std::shared_ptr<Operator>>(module, "Operator", py::module_local())
       .def_property_readonly("size", &Operator::size)
       .def("probabilities", probabilities)
@@ -63,13 +99,11 @@ void bind_operators(py::module_& module) {
   OperatorClass<StructuredOperator>(module, "StructuredOperator", py::module_local())
       .def(py::init([](const std::vector<Index>& shape, Index actions, const Input<Index>& offsets,
                        std::array<bool, 3> parts, const Input<Index>& links,
-                       const Input<Index>& listed, const std::optional<Doubles>& affinity) {
-             const Index states = affinity && affinity->ndim() > 0 ? affinity->shape(0) : 0;
-             const double* logs = checked(affinity, {states, states}, "affinity");
+                       const Input<Index>& listed, std::shared_ptr<Affinity> affinity) {
              return std::make_shared<StructuredOperator>(
                  Band(shape, to_vector(offsets)), actions,
                  StructuredOperator::Parts{parts[0], parts[1], parts[2]}, to_vector(links),
-                 to_vector(listed), Affinity(logs, states));
+                 to_vector(listed), std::move(affinity));
            }),
            py::arg("shape"), py::arg("actions"), py::arg("offsets"), py::arg("parts"),
            py::arg("links"), py::arg("listed"), py::arg("affinity") = py::none());

@@ -84,4 +84,5 @@ PYBIND11_MODULE(MCESID_MODULE, module) {
   bind_counting(module);
   bind_factored(module);
   bind_readings(module);
+  bind_sweep(module);
 }

@@ -17,7 +17,7 @@ class StructuredFactors final : public SweptFactors {
         actions_(layout.actions()),
         run_states_(std::min(layout.block_states(), layout.states())),
         tile_size_(run_states_ * actions_),
-        has_affinity_(layout.affinity()),
+        has_affinity_(layout.affinity() != nullptr),
         convolution_(band_, actions_, run_states_),
         columns_(Array::Ones(layout.rows())),
         row_shift_(layout.parts().rows ? layout.rows() : tile_size_),
@@ -30,8 +30,13 @@ class StructuredFactors final : public SweptFactors {
         is_action_(Array::Zero(round_up_to_lanes(actions_))) {
     is_action_.head(actions_).setOnes();
     if (!has_affinity_) return;
-    for (const Link& link : layout.by_source().links.entries)
-      link_affinities_[link.index] = layout.affinity().factor(link.source, link.next);
+    for (const Link& link : layout.by_source().links.entries) {
+      link_affinities_[link.index] = layout.affinity()->factor(link.source, link.next);
+      const double* by_action = layout.affinity()->by_action(link.source, link.next);
+      if (!by_action) continue;
+      action_affinities_.resize(layout.link_count());
+      action_affinities_[link.index] = by_action;
+    }
   }
 
   void exponentiate(const double* potentials, const Team& team) override {
@@ -134,7 +139,9 @@ class StructuredFactors final : public SweptFactors {
     view(listed_factors_.data(), listed) = gains(potentials + layout_.listed_start(), listed);
     for (Index index = listed.begin; index < listed.end; ++index) {
       const auto& entry = layout_.by_source().listed.entries[index];
-      const double before = offsets_.values[entry.offset] * link_gains_[entry.link];
+      double before = offsets_.values[entry.offset] * link_gains_[entry.link];
+      if (!action_affinities_.empty())
+        before *= action_affinities_[entry.link][entry.row % actions_];
       listed_factors_[index] *= before;
       listed_changes_[index] = listed_factors_[index] - before;
     }
@@ -176,9 +183,9 @@ class StructuredFactors final : public SweptFactors {
     }
     totals.resize(layout_.rows());
     if (direction == Band::kOutgoing) {
-      layout_.affinity().multiply(values, actions_, wanted, totals.data(), team);
+      layout_.affinity()->multiply(values, actions_, wanted, totals.data(), team);
     } else {
-      layout_.affinity().multiply_transposed(values, actions_, totals.data(), team);
+      layout_.affinity()->multiply_transposed(values, actions_, totals.data(), team);
     }
     totals.reshaped(actions_, layout_.states()).colwise() *= offsets_.background();
   }
@@ -191,8 +198,21 @@ class StructuredFactors final : public SweptFactors {
   Lanes link_change(const Link& link, Index action) const {
     const double gain = link_gains_[link.index];
     if (!has_affinity_) return (gain - 1.0) * band_lanes(link.offset, action);
-    return gain * band_lanes(link.offset, action) -
-           link_affinities_[link.index] * band_lanes(band_.size(), action);
+    return with_affinity<Lanes>(gain * band_lanes(link.offset, action) -
+                                    link_affinities_[link.index] * band_lanes(band_.size(), action),
+                                link, action);
+  }
+
+  // Lanes of a link's actions, times the part of any affinity that depends on the action.
+  template <typename Chunk>
+  Chunk with_affinity(const Chunk& values, const Link& link, Index action) const {
+    if (action_affinities_.empty()) return values;
+    return values * Chunk::Map(action_affinities_[link.index] + action);
+  }
+
+  // A link's factor without its gain.
+  Lanes link_lanes(const Link& link, Index action) const {
+    return with_affinity(band_lanes(link.offset, action), link, action);
   }
 
   // The same outside the band, as a multiple of the background.
@@ -215,8 +235,11 @@ class StructuredFactors final : public SweptFactors {
       using Chunk = Eigen::Array<double, width, 1>;
       const Chunk background = Chunk::Map(background_from(action));
       Chunk sum = Chunk::Zero();
-      for (Index index = far_links.begin; index < far_links.end; ++index)
-        sum += term(order.links.entries[index], action, background);
+      for (Index index = far_links.begin; index < far_links.end; ++index) {
+        const Link& link = order.links.entries[index];
+        sum += with_affinity(term(link, action, with_affinity(background, link, action)), link,
+                             action);
+      }
       sum *= background;
       const Index size = std::min<Index>(width, actions_ - action);
       view(by_action + action, size) += sum.head(size);
@@ -358,7 +381,7 @@ class StructuredFactors final : public SweptFactors {
           const Lanes sent = lanes(arrival.s + link.source * actions_ + action);
           change += link_change(link, action) * sent;
           if constexpr (Count) {
-            const Lanes flow = sent * received * band_lanes(link.offset, action);
+            const Lanes flow = sent * received * link_lanes(link, action);
             arrival.counts[layout_.link_start() + link.index] += gain * flow.sum();
             lanes(arrival.offset_counts + link.offset * actions_ + action) +=
                 (gain - convolved()) * flow;
@@ -407,8 +430,9 @@ class StructuredFactors final : public SweptFactors {
 
   Array weighted_;  // the column's factor times u, with room for a lane to overrun
   Array link_affinities_;
-  Array is_action_;  // 1, and then 0 to the end of the lane
-  Array totals_;     // the background's product with u
+  std::vector<const double*> action_affinities_;  // by link, if the affinity has any
+  Array is_action_;                               // 1, and then 0 to the end of the lane
+  Array totals_;                                  // the background's product with u
   Array offset_sums_;
   PartialSums sums_;
 };

@@ -10,15 +10,6 @@ namespace {
 using Link = StructuredOperator::Link;
 using Listed = StructuredOperator::Listed;
 
-void require_keys(const std::vector<Index>& keys, Index limit) {
-  require(length(keys) < std::numeric_limits<State>::max(), "too many listed entries");
-  Index previous = -1;
-  for (const Index key : keys) {
-    require(previous < key && key < limit, "keys must be ascending and in range");
-    previous = key;
-  }
-}
-
 template <typename Entry, typename StateOf>
 StructuredOperator::Grouped<Entry> group(const std::vector<Entry>& entries, Index states,
                                          const StateOf& state_of) {
@@ -34,7 +25,8 @@ StructuredOperator::Grouped<Entry> group(const std::vector<Entry>& entries, Inde
 
 StructuredOperator::StructuredOperator(Band band, Index actions, Parts parts,
                                        const std::vector<Index>& link_keys,
-                                       const std::vector<Index>& listed_keys, Affinity affinity)
+                                       const std::vector<Index>& listed_keys,
+                                       std::shared_ptr<const Affinity> affinity)
     : Operator(band.states(), actions),
       band_(std::move(band)),
       parts_(parts),
@@ -66,7 +58,8 @@ StructuredOperator::StructuredOperator(Band band, Index actions, Parts parts,
   }
 
   if (affinity_) {
-    require(parts_.background && affinity_.states() == states(), "the affinity does not fit");
+    require(parts_.background && affinity_->states() == states() && affinity_->suits(actions),
+            "the affinity does not fit");
     Index unlinked = 0;
     for (Index state = 0; state < states(); ++state)
       band_.for_each_step(state, [&](Index, Index) { ++unlinked; });
@@ -122,7 +115,7 @@ void StructuredOperator::for_each_correction(Index row, const State* next, Index
 Index StructuredOperator::read_row(const double* potentials, Index row, State* next,
                                    double* out) const {
   const Index entries = read_change(potentials, row, next, out);
-  if (affinity_) view(out, entries) += view(affinity_.logs(row / actions()), entries);
+  if (affinity_) affinity_->add_logs(row / actions(), row % actions(), out);
   return entries;
 }
 
@@ -142,12 +135,16 @@ Index StructuredOperator::read_change(const double* potentials, Index row, State
   return entries;
 }
 
-void StructuredOperator::read_corrections(
-    const double* potentials, Index row, std::vector<std::pair<Index, double>>& corrections) const {
+void StructuredOperator::read_corrections(const double* potentials, Index row,
+                                          Corrections& corrections) const {
   corrections.clear();
   for_each_correction(row, nullptr, 0, [&](Index slot, Index state) {
     corrections.emplace_back(state, potentials[slot]);
   });
+  merge_corrections(corrections);
+}
+
+void merge_corrections(Corrections& corrections) {
   std::sort(corrections.begin(), corrections.end());
   Index kept = 0;
   for (const auto& [state, added] : corrections) {

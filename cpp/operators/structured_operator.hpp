@@ -5,7 +5,7 @@
 // stored in that order. With a background every transition exists; without, only the band's do.
 // A link is a listed entry that all actions share, so it is stored and exponentiated once.
 //
-// An affinity(o, o') may be added to them. It is fixed, so it is part of the operator.
+// An affinity(o, a, o') may be added to them. It is fixed, so it is part of the operator.
 #pragma once
 
 #include "operators/affinity.hpp"
@@ -13,6 +13,11 @@
 #include "operators/operator.hpp"
 
 namespace mcesid {
+
+// Next states, and what is added to the potential of each.
+using Corrections = std::vector<std::pair<Index, double>>;
+// Leaves them ascending, with one sum for each state.
+void merge_corrections(Corrections& corrections);
 
 class StructuredOperator final : public Operator {
  public:
@@ -58,7 +63,8 @@ class StructuredOperator final : public Operator {
   // Keys are ascending: o * states + o' for a link, and row * states + o' for a listed entry.
   // With an affinity, every step of the band and every listed entry must have a link.
   StructuredOperator(Band band, Index actions, Parts parts, const std::vector<Index>& link_keys,
-                     const std::vector<Index>& listed_keys, Affinity affinity = {});
+                     const std::vector<Index>& listed_keys,
+                     std::shared_ptr<const Affinity> affinity = {});
 
   Index size() const override { return listed_start() + listed_count(); }
   Index shared_size() const override { return row_start(); }
@@ -85,11 +91,10 @@ class StructuredOperator final : public Operator {
 
   // With a background: the next states, ascending, whose potentials are not just their column's
   // and their row's, and what is added there.
-  void read_corrections(const double* potentials, Index row,
-                        std::vector<std::pair<Index, double>>& corrections) const;
+  void read_corrections(const double* potentials, Index row, Corrections& corrections) const;
 
   const Band& band() const { return band_; }
-  const Affinity& affinity() const { return affinity_; }
+  const Affinity* affinity() const { return affinity_.get(); }
   const Parts& parts() const { return parts_; }
   const Ordering& by_source() const { return by_source_; }
   const Ordering& by_next() const { return by_next_; }
@@ -108,7 +113,7 @@ class StructuredOperator final : public Operator {
 
   Band band_;
   Parts parts_;
-  Affinity affinity_;
+  std::shared_ptr<const Affinity> affinity_;
   Ordering by_source_;
   Ordering by_next_;
 };

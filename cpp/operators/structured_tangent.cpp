@@ -90,9 +90,10 @@ class StructuredTangent final : public Tangent {
   }
 
   Lanes dlink_factor(const Link& link, Index action) const {
-    return base_.link_gains_[link.index] *
-           (lanes(&doffsets_[link.offset * actions_ + action]) +
-            direction_[layout_.link_start() + link.index] * base_.band_lanes(link.offset, action));
+    const Lanes change =
+        lanes(&doffsets_[link.offset * actions_ + action]) +
+        direction_[layout_.link_start() + link.index] * base_.band_lanes(link.offset, action);
+    return base_.link_gains_[link.index] * base_.with_affinity(change, link, action);
   }
 
   Lanes dconvolved(const Link& link, Index action) const {
@@ -225,7 +226,7 @@ class StructuredTangent final : public Tangent {
             change += (dfactor - dcounted) * sent;
             const Lanes ends = sent * received;
             const Lanes dends =
-                base_.band_lanes(link.offset, action) * (dsent * received + sent * dreceived);
+                base_.link_lanes(link, action) * (dsent * received + sent * dreceived);
             const Lanes flow = base_.link_gains_[link.index] * dends + dfactor * ends;
             double& count = counts[layout_.link_start() + link.index];
             count = (action > 0 ? count : 0.0) + flow.sum();

@@ -2,28 +2,12 @@
 
 #include <array>
 
+#include "runtime/small_matrices.hpp"
+
 namespace mcesid {
 namespace {
 
 constexpr Index kCellRows = 32;
-// Factorising may cost this many multiply-adds for each entry of the design and of the logs.
-constexpr Index kFactorWork = 200;
-
-// In place, for a small positive definite matrix. A pivot lost to rounding drops its variable.
-void invert(double* matrix, Index size) {
-  for (Index k = 0; k < size; ++k) {
-    double* pivot_row = matrix + k * size;
-    const double inverse = pivot_row[k] > 0.0 ? 1.0 / pivot_row[k] : 0.0;
-    pivot_row[k] = 1.0;
-    for (Index j = 0; j < size; ++j) pivot_row[j] *= inverse;
-    for (Index i = 0; i < size; ++i) {
-      double* row = matrix + i * size;
-      if (i == k || row[k] == 0.0) continue;
-      const double factor = std::exchange(row[k], 0.0);
-      for (Index j = 0; j < size; ++j) row[j] -= factor * pivot_row[j];
-    }
-  }
-}
 
 // Each item's place among `kept`.
 std::vector<State> places_among(const std::vector<State>& kept, Index size, State otherwise) {
@@ -55,9 +39,8 @@ NestedBlocks::NestedBlocks(const SparseDesign& design,
     bounds.push_back(std::lower_bound(shared_slots_.begin(), shared_slots_.end(), slot) -
                      shared_slots_.begin());
   }
-  // The cap keeps the factor's memory small beside that of large logs.
-  const Index most_work = std::min<Index>(kFactorWork * (design.size() + transitions()), 1 << 26);
-  pattern_ = std::make_unique<CholeskyPattern>(shared_design_, bounds, most_work);
+  pattern_ =
+      std::make_unique<CholeskyPattern>(shared_design_, bounds, design.size() + transitions());
   if (exclusive_features_.empty()) return;
 
   find_cells(rows, actions, sections.end()[-2]);
@@ -220,7 +203,7 @@ void NestedInverse::factorise_cell(Index index, const Point& point) {
     matrix[row * (size + 1)] +=
         logged_flows[row] / logged_probabilities[row] * (rest + kPivotFloor);
   }
-  invert(matrix, size);
+  invert_positive_definite(matrix, size);
 
   for_each_bundle([&](Range bundle_entries, State link) {
     const double inverse = inverse_pivots_[link];

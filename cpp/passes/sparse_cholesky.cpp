@@ -5,8 +5,11 @@
 namespace mcesid {
 
 CholeskyPattern::CholeskyPattern(const SparseDesign& design, const std::vector<Index>& sections,
-                                 Index most_work)
+                                 Index product_size)
     : order_(design.features()), is_coupled_(design.features()) {
+  // In multiply-adds. The cap keeps the factor's memory small beside that of large logs.
+  constexpr Index kWorkPerProduct = 200, kMostWork = 1 << 26;
+  const Index most_work = std::min(kWorkPerProduct * product_size, kMostWork);
   std::vector<State> widths(design.features()), section_of(design.features());
   for (Index section = 0; section + 1 < length(sections); ++section) {
     for (Index slot = sections[section]; slot < sections[section + 1]; ++slot) {

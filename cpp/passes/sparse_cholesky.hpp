@@ -11,8 +11,9 @@ namespace mcesid {
 class CholeskyPattern {
  public:
   // Features that lie in different `sections` of the slots are taken to be unrelated. A section
-  // that would cost over `most_work` multiply-adds to factorise keeps only its diagonal.
-  CholeskyPattern(const SparseDesign& design, const std::vector<Index>& sections, Index most_work);
+  // that would cost too much to factorise, beside a product of that size, keeps only its diagonal.
+  CholeskyPattern(const SparseDesign& design, const std::vector<Index>& sections,
+                  Index product_size);
 
  private:
   friend class SparseCholesky;

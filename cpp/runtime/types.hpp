@@ -67,6 +67,12 @@ void in_chunks(Index size, const Task& task) {
   for (; e < size; ++e) task(e, std::integral_constant<int, 1>());
 }
 
+template <typename Value>
+void sort_distinct(std::vector<Value>& values) {
+  if (!std::is_sorted(values.begin(), values.end())) std::sort(values.begin(), values.end());
+  values.erase(std::unique(values.begin(), values.end()), values.end());
+}
+
 // One array for every step (stride 0), or one for each.
 struct Schedule {
   const double* data = nullptr;
@@ -76,6 +82,15 @@ struct Schedule {
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
+}
+
+inline void require_keys(const std::vector<Index>& keys, Index limit) {
+  require(length(keys) < std::numeric_limits<State>::max(), "too many listed entries");
+  Index previous = -1;
+  for (const Index key : keys) {
+    require(previous < key && key < limit, "keys must be ascending and in range");
+    previous = key;
+  }
 }
 
 }  // namespace mcesid

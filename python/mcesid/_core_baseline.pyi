@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from mcesid._core_factored import *  # noqa: F403
 from mcesid.base.arrays import AnyArray, Floats, Ints
@@ -14,6 +14,8 @@ class Team:
     def __init__(self, threads: int, grain: int = ...) -> None: ...
 
 def rank_keys(keys: Ints, team: Team, /) -> tuple[Ints, Ints]: ...
+def hash_groups(columns: list[Ints], seed: int, groups: Ints, count: int, /) -> AnyArray:
+    """For each group, the sum of a hash of each of its rows."""
 
 class RecycledOutput:
     """Memory for a large result, used again once nothing refers to the last."""
@@ -48,6 +50,23 @@ class SparseDesign:
     def combine(self, thetas: Floats, spare: RecycledOutput, team: Team, /) -> Floats: ...
     def contract(self, counts: Floats, squared: bool, team: Team, /) -> Floats: ...
 
+class Classes:
+    """See cpp/operators/classes.hpp."""
+
+    def __init__(
+        self, count: int, of_source: Ints, source_keys: Ints, of_next: Ints, next_keys: Ints, /
+    ) -> None: ...
+
+class Affinity: ...
+
+class TableAffinity(Affinity):
+    def __init__(self, logs: Floats, /) -> None: ...  # [S, S], at most 0
+
+class ClassAffinity(Affinity):
+    def __init__(
+        self, classes: Classes, pairs: Floats, source_gains: Floats, next_gains: Floats
+    ) -> None: ...
+
 class Operator:
     size: int
     def probabilities(
@@ -74,7 +93,7 @@ class StructuredOperator(Operator):
         parts: tuple[bool, bool, bool],  # whether there is a background, columns and rows
         links: Ints,
         listed: Ints,
-        affinity: Floats | None = None,  # [S, S], at most 0
+        affinity: Affinity | None = None,
     ) -> None: ...
 
 class Passes:
@@ -120,6 +139,76 @@ class Curvature(Product):
         designs: Sequence[SparseDesign],
         row_stiffness: float = 0.0,
     ) -> None: ...
+
+# A kind, keys, any design, whether it is of logged transitions only, and whether it is the base's.
+Block: TypeAlias = tuple[str, Ints, SparseDesign | None, bool, bool]
+# A tolerance and the most steps, and then the accuracy and the most products of a linear solve.
+_Stopping: TypeAlias = tuple[float, int, float, int]
+# θ, and the log probability of each logged key.
+_SweptFit: TypeAlias = tuple[Floats, Floats]
+
+class SweepProblem:
+    """See cpp/sweep/problem.hpp."""
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        actions: int,
+        offsets: Ints,
+        has_background: bool,
+        logged_keys: Ints,
+        blocks: Sequence[Block],
+        affinity: TableAffinity | None = None,
+        classes: Classes | None = None,
+    ) -> None: ...
+
+def fit_by_sweeps(
+    problem: SweepProblem,
+    counts: Floats,
+    theta: Floats | None,
+    penalties: Floats,
+    stopping: _Stopping,
+    team: Team,
+    on_progress: Callable[[], None],
+) -> tuple[_SweptFit, list[tuple[float, float]]]:
+    """Also the penalised loss and the Newton decrement before each step."""
+
+def fit_folds_by_sweeps(
+    folds: Sequence[tuple[SweepProblem, Floats, Floats, Floats | None, _Stopping]],
+    penalties: Floats,
+    bounds: tuple[Floats, Floats] | None,
+    fold_team: Team,
+    sweep_team: Team,
+    on_progress: Callable[[], None],
+    /,
+) -> tuple[Floats, list[_SweptFit], bool]:
+    """The penalties, which are tuned if they have bounds; the fits; and whether all converged.
+
+    A fold has its training counts, its held-out counts, and any θ to start from.
+    """
+
+def tune_penalties(
+    score: Callable[[Floats], tuple[float, Floats]],
+    start: Floats,
+    lowest: Floats,
+    highest: Floats,
+    /,
+) -> Floats:
+    """`score` gives the held-out loss, and its slope in each block's log λ."""
+
+def cluster_states(
+    states: int,
+    classes: int,
+    window: int,
+    sources: Ints,
+    nexts: Ints,
+    segments: Ints,
+    weights: Floats,
+    team: Team,
+    on_progress: Callable[[], None],
+    /,
+) -> tuple[Ints, Ints]:
+    """Each state's class as a source, and as a next state."""
 
 class NestedBlocks:
     def __init__(

@@ -87,6 +87,13 @@ def test_rows_and_samples(core, team, kind, spread, rng):
     assert reached.tolist() == np.nonzero(case.allowed)[2].tolist()
     assert_agrees(probabilities, matrix[case.allowed])
 
+    if "classes" in kind:  # whose states are drawn in another order
+        draws = 1000
+        evenly_spaced = np.tile(np.arange(draws) + 0.5, 18) / draws
+        drawn = case.operator.sample(potentials, w, rows.repeat(draws), evenly_spaced, team)
+        shares = (drawn.reshape(18, draws, 1) == np.arange(9)).mean(axis=1)
+        np.testing.assert_allclose(shares, matrix.reshape(18, 9), atol=1.01 / draws)
+        return
     rows = rows.repeat(5)
     uniforms = rng.random(len(rows))
     expected = (matrix.reshape(18, 9)[rows].cumsum(axis=1) <= uniforms[:, None]).sum(axis=1)

@@ -16,6 +16,8 @@ STATIONARY = 1e-5  # the slope of the objective at the optimum
 SAME_FIT = 1e-6
 ROUNDING = 1e-12
 FIXED = {"lookahead": 2, "penalty": 0.5}
+# A lookahead is tried only beside features of the user's own.
+WITH_OWN_BLOCK = ["auto", mcesid.features.indicators(lambda o, a, n: n == 0)]
 
 
 @pytest.mark.parametrize("case", cases("likelihood"))
@@ -226,7 +228,7 @@ def test_several_logging_policies_are_averaged_by_visits():
 
 def test_an_iteration_limit_is_not_convergence(rng):
     with pytest.warns(McesidWarning, match="did not converge"):
-        model = mcesid.fit(random_logs(rng), max_iterations=1, **FIXED)
+        model = mcesid.fit(random_logs(rng), max_iterations=1, tolerance=1e-6, **FIXED)
     assert not model.report.converged
     assert "limit of 1 " in model.report.reason
     assert "NOT CONVERGED" in model.summary()
@@ -315,13 +317,14 @@ def test_the_tolerance_is_in_standard_errors(rng):
 def test_the_lookahead_trial_converges_beside_terminal_states(rng):
     system = random_system(rng, 60, 2, terminal=[0, 1, 2, 3])
     logs = system.simulate(np.full((60, 2), 0.5), horizon=50, episodes=300, seed=seed_from(rng))
-    losses = mcesid.fit(logs).report.validation
+    losses = mcesid.fit(logs, WITH_OWN_BLOCK).report.validation
     assert losses[3] == pytest.approx(losses[0], abs=0.05)
+    assert list(mcesid.fit(logs).report.validation) == [0]
 
 
 def test_an_unconverged_trial_is_not_shown_as_a_loss(rng, monkeypatch):
-    monkeypatch.setattr("mcesid.optimise.tuning._FOLD_ITERATIONS", 0)
-    report = mcesid.fit(ring_logs(12, 300, rng)).report
+    monkeypatch.setattr("mcesid.optimise.tuning.FOLD_ITERATIONS", 0)
+    report = mcesid.fit(ring_logs(12, 300, rng), WITH_OWN_BLOCK).report
     assert (report.validation, report.lookahead) == ({}, 0)
     assert "lookahead 3 did not converge" in report.notes[-1]
 

@@ -4,34 +4,23 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from mcesid.base.arrays import AnyArray, Floats, Ints, ratio, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
+from mcesid.base.kernels import core
 from mcesid.logs.segments import Segments, SegmentsT
 
 # Blocks of a long episode that each fold receives, so that every fold sees every period.
 _BLOCKS_A_FOLD = 4
 _MIN_RESAMPLED_EPISODES = 20  # fewer give too rough a variance
-_HASHED_AT_ONCE = 2**16  # steps, so that they stay in cache
 
 
 def _shuffled_by_content(logs: Segments, group_of_step: Ints, seed: int) -> Ints:
     """The groups of transitions, in an order that does not depend on how they were listed."""
-    state_actions, next_states = logs.content()
-    steps = logs.step
-    group_hashes = np.zeros(int(group_of_step.max()) + 1, dtype=np.uint64)
-    for first in range(0, len(steps), _HASHED_AT_ONCE):
-        chunk = slice(first, first + _HASHED_AT_ONCE)
-        columns = {
-            "row": state_actions[chunk],
-            "next": next_states[chunk],
-            "step": steps[chunk],
-            "seed": seed,
-        }
-        step_hashes = pd.util.hash_pandas_object(pd.DataFrame(columns), index=False)
-        np.add.at(group_hashes, group_of_step[chunk], step_hashes.to_numpy())
+    columns = [*logs.content(), logs.step]
+    groups = int(group_of_step.max()) + 1
+    group_hashes = core.hash_groups(columns, seed % 2**64, group_of_step, groups)
     order = np.argsort(group_hashes, kind="stable")
     # Left side by side, equal episodes would all fall on one side of a split, or be dealt out so
     # evenly that memorising would score well.

@@ -95,6 +95,26 @@ class Transitions(Segments):
         """The distinct keys row * S + next, ascending, and each step's place. All are moves."""
         return distinct(self.row * len(self.states) + self.next)
 
+    @cached_property
+    def links(self) -> tuple[Ints, Ints]:
+        """The distinct keys source * S + next, ascending, and each entry's place."""
+        rows, next_states = np.divmod(self.entries[0], len(self.states))
+        return distinct(rows // len(self.actions) * len(self.states) + next_states)
+
+    @cached_property
+    def entry_counts(self) -> Floats:
+        """How many times each entry was seen."""
+        return self.entry_totals(self.count)
+
+    def entry_totals(self, weights: Floats) -> Floats:
+        """For each entry, the sum of its steps' weights."""
+        entry_keys, entry_of_step = self.entries
+        return totals(entry_of_step, weights, len(entry_keys))
+
+    def link_totals(self, by_entry: Floats) -> Floats:
+        link_keys, link_of_entry = self.links
+        return totals(link_of_entry, by_entry, len(link_keys))
+
     def visits(self, weights: Floats | None = None) -> Floats:
         """[states, actions]: the total weight of the steps, which by default is their count."""
         shape = len(self.states), len(self.actions)

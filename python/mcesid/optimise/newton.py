@@ -24,11 +24,17 @@ from mcesid.optimise.quadratic_model import (
 from mcesid.optimise.report import Solution
 
 STEP_ACCURACY = 0.1  # of each linear solve
+_NEGLIGIBLE_GAIN = 2e-4  # nats an observation
 _MAX_SECANTS = 5
 # Quasi-Newton steps go on while each decrement is under this share of the last.
 _QUICK_SHRINKAGE = 0.7
 
 Secant = tuple[Floats, Floats]  # an earlier change of θ, and its change of gradient
+
+
+def rough_tolerance(observations: float) -> float:
+    """For a fit that is only compared or built on. A Newton step of length d gains d² / 2."""
+    return math.sqrt(2 * _NEGLIGIBLE_GAIN * observations)
 
 
 class NewtonCG:

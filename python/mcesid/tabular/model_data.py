@@ -54,6 +54,7 @@ class FitSettings(Fields):
     is_logging_policy_given: bool
     target: Floats | None = None
     similarity: Similarity | None = None
+    class_penalties: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)

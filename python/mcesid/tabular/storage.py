@@ -43,6 +43,7 @@ from mcesid.tabular.evaluation.saved_counts import (
     start_counts,
 )
 from mcesid.tabular.features.affinity import Similarity
+from mcesid.tabular.features.classes import ClassAffinity
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import Layout
 from mcesid.tabular.features.terms import Term
@@ -67,6 +68,7 @@ def _write_term(term: Term) -> Document:
         "keys": term.keys,
         "next_attributes": term.next_attributes,
         "logged_only": term.logged_only,
+        "automatic": term.is_automatic,
     }
 
 
@@ -78,6 +80,7 @@ def _read_term(document: Document) -> Term:
         document.get("keys"),
         document.get("next_attributes"),
         document["logged_only"],
+        bool(document.get("automatic")),
     )
 
 
@@ -189,6 +192,7 @@ def _write_settings(settings: FitSettings) -> Document:
         "logger_given": settings.is_logging_policy_given,
         "target": settings.target,
         "similarity": optional(_write_similarity, settings.similarity),
+        "class_penalties": settings.class_penalties,
     }
 
 
@@ -201,6 +205,7 @@ def _read_settings(document: Document, layout: Layout) -> FitSettings:
         document["logger_given"],
         document.get("target"),
         optional(_read_similarity, document.get("similarity"), layout.support.states),
+        array_if_in(document, "class_penalties", (None,)),
     )
 
 
@@ -226,7 +231,10 @@ def _read_guarantee(document: Document, layout: Layout) -> Guarantee:
 
 def required_by(data: DiscreteData) -> list[str]:
     """The optional fields without which a reader would give wrong answers."""
-    return ["affinity"] if data.settings and data.settings.similarity else []
+    affinity = data.dynamics.layout.affinity
+    if isinstance(affinity, ClassAffinity):
+        return ["classes"]
+    return ["affinity"] if affinity or (data.settings and data.settings.similarity) else []
 
 
 def _write_step_counts(counts: StepCounts) -> Document:

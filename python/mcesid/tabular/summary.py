@@ -10,6 +10,7 @@ from mcesid.spaces.space import Space
 from mcesid.spaces.wording import describe_axis
 from mcesid.specs.final_outcomes import describe_final_outcome
 from mcesid.specs.grid import column_names
+from mcesid.tabular.features.classes import ClassAffinity
 from mcesid.tabular.model_data import DiscreteData, LogSummary
 from mcesid.tabular.probabilities import transition_matrix
 
@@ -87,6 +88,9 @@ def _fit_facts(data: DiscreteData) -> list[Fact]:
         attributes = data.settings.similarity.attributes.shape[1]
         source = f"the logs and {counted(attributes, 'attribute')}" if attributes else "the logs"
         facts.append(("Similar states", f"share evidence, as judged from {source}"))
+    affinity = data.dynamics.layout.affinity
+    if isinstance(affinity, ClassAffinity):
+        facts.append(("Similar states", f"share evidence, in {affinity.classes.count} classes"))
     if guarantee is not None:
         bound = "none holds for this recursion"
         if guarantee.certificate is not None:

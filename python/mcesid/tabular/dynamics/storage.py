@@ -16,7 +16,8 @@ from mcesid.tabular.dynamics.protocol import Dynamics
 from mcesid.tabular.dynamics.ray_grid import RayGrid, RaySchedule, count_rays
 from mcesid.tabular.dynamics.rays import RayDynamics
 from mcesid.tabular.dynamics.tree import TreeDynamics
-from mcesid.tabular.features.affinity import BYTES_A_PAIR, Affinity
+from mcesid.tabular.features.affinity import BYTES_A_PAIR, PositionAffinity
+from mcesid.tabular.features.classes import ClassAffinity, StateClasses
 from mcesid.tabular.features.layouts import EntryLayout, Layout, StructuredLayout
 
 # The key in a file of each kind of a structured layout's slots, in the layout's order.
@@ -55,15 +56,45 @@ def _read_support(document: Document, states: int, actions: int) -> Support:
     raise ValueError("unknown kind of support")
 
 
-def _write_affinity(affinity: Affinity) -> Document:
+def _write_affinity(affinity: PositionAffinity) -> Document:
     return {"left": affinity.left, "right": affinity.right, "stay": affinity.stay}
 
 
-def _read_affinity(document: Document, states: int) -> Affinity:
+def _read_affinity(document: Document, states: int) -> PositionAffinity:
     left = array_in(document, "left", (states, None))
     require_memory(BYTES_A_PAIR * states**2, "Its table of similar states", "")
     right = array_in(document, "right", left.shape)
-    return Affinity(left, right, float(document["stay"]))
+    return PositionAffinity(left, right, float(document["stay"]))
+
+
+def _write_classes(affinity: ClassAffinity) -> Document:
+    classes = affinity.classes
+    return {
+        "of_source": classes.of_source,
+        "of_next": classes.of_next,
+        "by_pair": affinity.pairs,
+        "source_keys": classes.source_keys,
+        "source_gains": affinity.source_gains,
+        "next_keys": classes.next_keys,
+        "next_gains": affinity.next_gains,
+    }
+
+
+def _read_classes(document: Document, support: Support) -> ClassAffinity:
+    count = len(document["by_pair"])
+    classes = StateClasses(
+        count,
+        *(array_in(document, key, (support.states,), np.int64) for key in ("of_source", "of_next")),
+        *(array_in(document, key, (None,), np.int64) for key in ("source_keys", "next_keys")),
+    )
+    affinity = ClassAffinity(
+        classes,
+        array_in(document, "by_pair", (count, count, support.actions)),
+        array_in(document, "source_gains", classes.source_keys.shape),
+        array_in(document, "next_gains", classes.next_keys.shape),
+    )
+    _ = affinity.kernel  # which checks the labels and the keys
+    return affinity
 
 
 def _write_potentials(layout: Layout, potentials: Floats | RatioPotentials) -> Document:
@@ -76,6 +107,7 @@ def _write_potentials(layout: Layout, potentials: Floats | RatioPotentials) -> D
         }
     if isinstance(layout, EntryLayout):
         return {"kind": "entries", "values": potentials}
+    affinity = layout.affinity
     terms = layout.as_terms(potentials, name="")
     slot_values = {_SLOT_KEYS[term.kind]: term.design.ravel() for term in terms}
     return slot_values | {
@@ -84,7 +116,8 @@ def _write_potentials(layout: Layout, potentials: Floats | RatioPotentials) -> D
         "offsets": layout.offsets,
         "links": layout.links,
         "transitions": layout.listed,
-        "affinity": optional(_write_affinity, layout.affinity),
+        "affinity": _write_affinity(affinity) if isinstance(affinity, PositionAffinity) else None,
+        "classes": _write_classes(affinity) if isinstance(affinity, ClassAffinity) else None,
     }
 
 
@@ -113,7 +146,8 @@ def _read_structured(document: Document, support: Support) -> tuple[StructuredLa
         listed=array_in(document, "transitions", (None,), np.int64),
         has_columns=len(slot_values["column"]) > 0,
         has_rows=len(slot_values["row"]) > 0,
-        affinity=optional(_read_affinity, document.get("affinity"), support.states),
+        affinity=optional(_read_affinity, document.get("affinity"), support.states)
+        or optional(_read_classes, document.get("classes"), support),
         shape=tuple(document["grid"]),
     )
     return layout, np.concatenate(list(slot_values.values()))

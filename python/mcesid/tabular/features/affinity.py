@@ -1,19 +1,21 @@
-"""A fixed potential for each pair of states, which all actions share."""
+"""A fixed potential for each transition, which says how alike its two states are."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from mcesid.base.arrays import Floats
+from mcesid.base.arrays import Floats, Ints
+from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
+from mcesid.tabular.features.classes import ClassAffinity
 
 LEAST_LOGIT = -40.0  # so that no move is ruled out, and no factor underflows
 BYTES_A_PAIR = 32  # the table, here and twice in the operator, and a copy while it is made
 
 
 @dataclass(frozen=True, eq=False)
-class Affinity(Fields):
+class PositionAffinity(Fields):
     """The logits left @ right.T of a move between two states, with `stay` added on the diagonal."""
 
     left: Floats  # [S, rank]
@@ -30,10 +32,20 @@ class Affinity(Fields):
         logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
         return logits
 
+    @cached_property
+    def kernel(self) -> "core.TableAffinity":
+        return core.TableAffinity(self.logs)
+
+    def logs_at(self, sources: Ints, actions: Ints, next_states: Ints) -> Floats:
+        return self.logs[sources, next_states]
+
+
+Affinity = PositionAffinity | ClassAffinity
+
 
 @dataclass(frozen=True, eq=False)
 class Similarity(Fields):
-    """What is needed to learn an affinity from logs. See fitting/similarity.py."""
+    """What is needed to learn positions from logs. See fitting/similarity.py."""
 
     attributes: Floats  # [S, d], standardised; d may be 0
     position_penalty: float = 4.0

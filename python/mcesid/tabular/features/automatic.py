@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 from scipy import sparse
 
-from mcesid.base.arrays import Ints, Matrix
+from mcesid.base.arrays import Floats, Ints, Matrix
 from mcesid.base.counting import distinct
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Space
@@ -21,7 +21,9 @@ from mcesid.tabular.features.terms import (
     action_keys,
     for_all_actions,
     for_each_action,
+    identity,
     one_hot,
+    with_interactions,
 )
 
 # The most multiply-adds a step spent on offsets: on all of them, or on the informative ones.
@@ -54,10 +56,12 @@ def automatic_terms(
     transitions: Transitions,
     omitted: Collection[str] = (),
     with_edges: bool = False,
+    is_narrow: bool = False,
 ) -> list[Term]:
     """The default blocks, apart from those named in `omitted`.
 
     `with_edges` adds a block that stands in for the logged transitions' at a grid's edges.
+    `is_narrow` keeps the band to a few offsets, as it must be beside classes of states.
     """
     states = len(context.states)
     actions = len(context.actions)
@@ -66,19 +70,19 @@ def automatic_terms(
 
     def add(name: str, kind: Kind, keys: Ints, make_design: Callable[[], Matrix]) -> None:
         if name not in omitted:
-            terms.append(Term(name, kind, make_design(), keys))
+            terms.append(Term(name, kind, make_design(), keys, is_automatic=True))
 
     def add_logged(name: str, kind: Kind, keys: Ints) -> None:
         if name not in omitted:
-            terms.append(Term(name, kind, _identity(len(keys)), keys, logged_only=True))
+            terms.append(Term.of_logged(name, kind, keys))
 
     columns = np.arange(states * actions)
-    add("next state", "column", columns, lambda: for_all_actions(_identity(states), actions))
+    add("next state", "column", columns, lambda: for_all_actions(identity(states), actions))
     no_move = offset_codes(shape, np.zeros((1, len(shape)), dtype=np.int64))
     stay_keys = action_keys(no_move, actions)
-    add("staying put", "offset", stay_keys, lambda: _with_interactions(np.ones((1, 1)), actions))
+    add("staying put", "offset", stay_keys, lambda: with_interactions(np.ones((1, 1)), actions))
 
-    links = distinct(transitions.source * states + transitions.next)[0]
+    links, _ = transitions.links
     visits = transitions.visits()
     is_rare_state = visits.sum(axis=1) < _RARE_VISITS
     is_rare_link = is_rare_state[links // states]
@@ -92,20 +96,20 @@ def automatic_terms(
             "action and next state",
             "column",
             columns,
-            lambda: for_each_action(_identity(states), actions),
+            lambda: for_each_action(identity(states), actions),
         )
         add_logged("state, action and next state", "listed", transitions.entries[0])
         logged_rows = np.flatnonzero(visits)
         loops = logged_rows * states + logged_rows // actions
-        add("state, action and staying put", "listed", loops, lambda: _identity(len(loops)))
+        add("state, action and staying put", "listed", loops, lambda: identity(len(loops)))
 
     is_grid = len(shape) > 1
-    band = _band(context, links) if context.is_ordered or is_grid else no_move
+    band = band_codes(context, links, is_narrow)
     offsets = decode_offsets(shape, band)
     has_band = len(band) > 1
     if has_band:
         moves = action_keys(band, actions)
-        indicators = _identity(len(band))
+        indicators = identity(len(band))
         add("displacement", "offset", moves, lambda: for_all_actions(indicators, actions))
         if actions > 1:
             add(
@@ -118,14 +122,14 @@ def automatic_terms(
             "distance along each axis",
             "offset",
             moves,
-            lambda: _with_interactions(_ramps(offsets), actions),
+            lambda: with_interactions(_ramps(offsets), actions),
         )
     if is_grid or (has_band and states > 2 * KNOTS_AN_AXIS):
         add(
             "position on each axis",
             "column",
             columns,
-            lambda: _with_interactions(position_basis(context.states, shape), actions),
+            lambda: with_interactions(position_basis(context.states, shape), actions),
         )
     if context.has_terminal:
         # Without this a lookahead favours every state that goes on over those that end the episode.
@@ -135,18 +139,6 @@ def automatic_terms(
         if len(edge_states) * _STATES_PER_EDGE_STATE <= states:
             terms.append(_edge_term(context, edge_states, offsets))
     return terms
-
-
-def _identity(size: int) -> Matrix:
-    return sparse.eye_array(size, format="csr")
-
-
-def _with_interactions(design: Matrix, actions: int) -> Matrix:
-    """The features as main effects, and then their interactions with the action."""
-    main_effects = for_all_actions(design, actions)
-    if actions == 1:
-        return main_effects
-    return sparse.hstack([main_effects, for_each_action(design, actions)], format="csr")
 
 
 def _edge_states(shape: tuple[int, ...]) -> Ints:
@@ -174,21 +166,25 @@ def _edge_term(context: FeatureContext, edge_states: Ints, offsets: Ints) -> Ter
         for end in (0, size - 1):
             feature_on_face = np.where(position == end, feature, -1)
             faces.append(one_hot(feature_on_face, actions * len(offsets)))
-    return Term("displacement at an edge", "listed", sparse.hstack(faces, format="csr"), keys)
+    design = sparse.hstack(faces, format="csr")
+    return Term("displacement at an edge", "listed", design, keys, is_automatic=True)
 
 
-def _band(context: FeatureContext, links: Ints) -> Ints:
+def band_codes(context: FeatureContext, links: Ints, is_narrow: bool = False) -> Ints:
     """The codes of the offsets that get features."""
     support = context.support
+    if len(context.shape) == 1 and not context.is_ordered:
+        return offset_codes(context.shape, np.zeros((1, 1), dtype=np.int64))
     if support.lattice is not None:
         return offset_codes(context.shape, support.lattice.offsets)
     possible_offsets = math.prod(2 * size - 1 for size in context.shape)
     if possible_offsets * support.rows <= _WHOLE_BAND_WORK:
         return np.arange(possible_offsets)
-    return _informative_offsets(context, links)
+    limit = int(np.clip(_BAND_WORK // support.rows, _FEWEST_OFFSETS, _MOST_OFFSETS))
+    return _informative_offsets(context, links, _FEWEST_OFFSETS if is_narrow else limit)
 
 
-def _informative_offsets(context: FeatureContext, links: Ints) -> Ints:
+def _informative_offsets(context: FeatureContext, links: Ints, limit: int) -> Ints:
     """The codes of the most used offsets that more links have than random links would."""
     shape = context.shape
     support = context.support
@@ -198,11 +194,10 @@ def _informative_offsets(context: FeatureContext, links: Ints) -> Ints:
     expected = len(links) * possible_links / support.states**2
     is_informative = link_counts > expected + _INFORMATIVE_DEVIATIONS * np.sqrt(expected) + 1
     most_used_first = np.argsort(-link_counts[is_informative], kind="stable")
-    limit = int(np.clip(_BAND_WORK // support.rows, _FEWEST_OFFSETS, _MOST_OFFSETS))
     return np.sort(codes[is_informative][most_used_first[:limit]])
 
 
-def _ramps(offsets: Ints) -> Matrix:
+def _ramps(offsets: Ints) -> Floats:
     """Steps up with distance in each direction, so that neighbouring offsets share evidence."""
     columns = [np.ones(len(offsets))]
     for distance in np.concatenate([offsets, -offsets], axis=1).T:
@@ -211,7 +206,7 @@ def _ramps(offsets: Ints) -> Matrix:
             next_knot = max(knot + 1, int(knot * _KNOT_GROWTH))
             columns.append(np.clip((distance - knot) / (next_knot - knot), 0, 1))
             knot = next_knot
-    return sparse.csr_array(np.stack(columns, axis=1))
+    return np.stack(columns, axis=1)
 
 
 def position_basis(states: Space, shape: tuple[int, ...]) -> Matrix:

@@ -48,6 +48,10 @@ class FeatureMap(Fields):
         return any(term.logged_only for term in self.terms)
 
     @property
+    def is_automatic(self) -> bool:
+        return all(term.is_automatic for term in self.terms)
+
+    @property
     def block_of_feature(self) -> Ints:
         return segment_ids(self.sizes)
 
@@ -58,10 +62,10 @@ class FeatureMap(Fields):
         else:
             support = self.layout.support
             rows, next_states = support.entries()
-            log_base = affinity.logs[rows // support.actions, next_states]
+            log_base = affinity.logs_at(*np.divmod(rows, support.actions), next_states)
             base_term = Term("similar states", "pairwise", log_base[:, None])
             updated = replace(self, base_terms=[base_term])
-        if updated.layout.size == self.layout.size:
+        if updated.layout.size == self.layout.size and "_maps" in vars(self):
             # The slots are the same, so the maps need not be compiled again.
             updated.__dict__["_maps"] = self._maps
         return updated

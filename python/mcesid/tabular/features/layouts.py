@@ -92,11 +92,10 @@ class StructuredLayout(Fields):
         cls, terms: list[Term], support: Support, shape: tuple[int, ...]
     ) -> "StructuredLayout":
         """The layout with a slot for each of the terms' keys that the support allows."""
-        offsets = np.unique(_distinct_keys(terms, "offset") // support.actions)
+        offsets = band_of(terms, support, shape)
         links = _distinct_keys(terms, "link")
         listed = _distinct_keys(terms, "listed")
         if support.lattice is not None:
-            offsets = offset_codes(shape, support.lattice.offsets)
             sources, next_states = np.divmod(links, support.states)
             links = links[support.contains(sources * support.actions, next_states)]
             listed = listed[support.contains(*np.divmod(listed, support.states))]
@@ -155,7 +154,7 @@ class StructuredLayout(Fields):
             (self.support.is_full, self.has_columns, self.has_rows),
             self.links,
             self.listed,
-            None if self.affinity is None else self.affinity.logs,
+            None if self.affinity is None else self.affinity.kernel,
         )
 
     def slots(self, kind: Kind, keys: Ints) -> Ints:
@@ -165,6 +164,15 @@ class StructuredLayout(Fields):
             return slot_range.start + keys
         positions = find(slot_range.keys, keys)
         return np.add(positions, slot_range.start, out=positions, where=positions >= 0)
+
+    def potentials_of(self, terms: list[Term], theta: Floats) -> Floats:
+        """θ·g for terms with keys, without compiling a map as many evaluations would."""
+        potentials = np.zeros(self.size + 1)  # the last takes the keys that have no slot
+        block_thetas = np.split(theta, np.cumsum([term.size for term in terms])[:-1])
+        for term, block_theta in zip(terms, block_thetas, strict=True):
+            assert term.keys is not None
+            potentials[self.slots(term.kind, term.keys)] += term.design @ block_theta
+        return potentials[:-1]
 
     def as_terms(self, potentials: Floats, name: str) -> list[Term]:
         """Single-feature terms that add up to these potentials."""
@@ -201,6 +209,13 @@ class StructuredLayout(Fields):
         )
 
 
+def band_of(terms: list[Term], support: Support, shape: tuple[int, ...]) -> Ints:
+    """The codes of the offsets that have slots."""
+    if support.lattice is not None:
+        return offset_codes(shape, support.lattice.offsets)
+    return np.unique(_distinct_keys(terms, "offset") // support.actions)
+
+
 def _distinct_keys(terms: list[Term], kind: Kind) -> Ints:
     keys = [term.keys for term in terms if term.kind == kind and term.keys is not None]
     no_keys = np.zeros(0, dtype=np.int64)
@@ -214,4 +229,5 @@ def affinity_at(layout: Layout, rows: Ints, next_states: Ints) -> Floats | float
     """What the operator adds to each of these transitions' potentials."""
     if layout.affinity is None:
         return 0.0
-    return layout.affinity.logs[rows // layout.support.actions, next_states]
+    sources, actions = np.divmod(rows, layout.support.actions)
+    return layout.affinity.logs_at(sources, actions, next_states)

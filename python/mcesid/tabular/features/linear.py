@@ -20,7 +20,7 @@ from mcesid.tabular.features.terms import Term, one_hot
 
 def sparse_design(matrix: Matrix) -> "core.SparseDesign":
     """A copy that the kernels can multiply by."""
-    matrix = sparse.csr_array(matrix)
+    matrix = matrix.tocsr() if sparse.issparse(matrix) else sparse.csr_array(matrix)
     return core.SparseDesign(matrix.shape[1], matrix.indptr, matrix.indices, matrix.data)
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from mcesid.base.arrays import Floats, Ints, Matrix, starts_of
+from mcesid.base.arrays import AnyArray, Floats, Ints, Matrix, spans, starts_of
 from mcesid.base.pickling import Fields
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Space
@@ -21,7 +21,22 @@ from mcesid.spaces.support import Lattice, Support
 #   listed    (o, a, o')     (o * A + a) * S + o'
 #   pairwise  (o, a, o')     none: there is a value for every entry of the support
 #   bilinear  (o, a, o')     none: row attributes times next-state attributes
-Kind = Literal["row", "column", "offset", "link", "listed", "pairwise", "bilinear"]
+# With K classes of states, in which o is of class c and o' of class c':
+#   class pair   (c, a, c')  (c * K + c') * A + a
+#   source gain  (o, c')     its place among the classes' source keys
+#   next gain    (c, o')     its place among their next keys
+Kind = Literal[
+    "row",
+    "column",
+    "offset",
+    "link",
+    "listed",
+    "pairwise",
+    "bilinear",
+    "class pair",
+    "source gain",
+    "next gain",
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +50,12 @@ class Term(Fields):
     next_attributes: Floats | None = None
     # Each feature exists only because the logs hold its transition.
     logged_only: bool = False
+    is_automatic: bool = False  # if so, it has ascending keys, and values from 0 to 1
+
+    @classmethod
+    def of_logged(cls, name: str, kind: Kind, keys: Ints) -> "Term":
+        """An indicator for each key that the logs hold."""
+        return cls(name, kind, identity(len(keys)), keys, logged_only=True, is_automatic=True)
 
     @property
     def size(self) -> int:
@@ -48,6 +69,20 @@ class Term(Fields):
         return self.kind == "column" and self.size == 1 and self.design.min() == self.design.max()
 
     @property
+    def is_identity(self) -> bool:
+        """Whether each key has an indicator of its own."""
+        design = self.design
+        size = design.shape[0]
+        if getattr(design, "format", None) != "csr" or (design.shape[1], design.nnz) != (
+            size,
+            size,
+        ):
+            return False
+        diagonal = np.arange(size, dtype=design.indices.dtype)
+        is_diagonal = (design.indptr[:-1] == diagonal) & (design.indices == diagonal)
+        return bool(is_diagonal.all() and (design.data == 1).all())
+
+    @property
     def is_indicators(self) -> bool:
         """Whether every feature is 0 or 1."""
         if not _is_binary(self.design):
@@ -58,6 +93,11 @@ class Term(Fields):
 def _is_binary(matrix: Matrix) -> bool:
     values = matrix.data if sparse.issparse(matrix) else matrix
     return bool(np.all((values == 0) | (values == 1)))
+
+
+def identity(size: int) -> Matrix:
+    starts = np.arange(size + 1, dtype=np.int32)
+    return sparse.csr_array((np.ones(size), starts[:-1], starts), (size, size))
 
 
 def one_hot(columns: Ints, width: int) -> Matrix:
@@ -74,15 +114,38 @@ def action_keys(codes: Ints, actions: int) -> Ints:
 
 def for_all_actions(design: Matrix, actions: int) -> Matrix:
     """Extends a design over codes to their `action_keys`, with features shared by the actions."""
-    every_action = sparse.csr_array(np.ones((actions, 1)))
-    return sparse.csr_array(sparse.kron(sparse.csr_array(design), every_action, format="csr"))
+    return _copies_by_action(design, np.zeros((actions, 1), dtype=np.int64))
 
 
 def for_each_action(design: Matrix, actions: int) -> Matrix:
     """The same, with a copy of the features for each action, action by action."""
-    copies = sparse.kron(sparse.eye_array(actions), sparse.csr_array(design), format="csr")
-    key_order = np.arange(copies.shape[0]).reshape(actions, -1).T.ravel()
-    return sparse.csr_array(copies)[key_order]
+    return _copies_by_action(design, np.arange(actions)[:, None])
+
+
+def with_interactions(design: Matrix, actions: int) -> Matrix:
+    """The features as main effects, and then their interactions with any other actions."""
+    if actions == 1:
+        return for_all_actions(design, actions)
+    return _copies_by_action(design, np.outer(np.arange(1, actions + 1), [0, 1]))
+
+
+def _copies_by_action(design: Matrix, copies: AnyArray) -> Matrix:
+    """`copies` [actions, n] names the copies of the features that each action's keys have."""
+    codes, width = design.shape
+    if sparse.issparse(design):
+        design = design.tocsr()
+        starts, features, values = design.indptr, design.indices, design.data
+    else:
+        rows, features = np.nonzero(design)
+        starts = np.searchsorted(rows, np.arange(codes + 1))
+        values = design[rows, features].astype(np.float64)
+    # A run is the values of one code, in one copy for one action.
+    run_lengths = np.diff(starts).repeat(copies.size)
+    places = spans(starts[:-1].repeat(copies.size), run_lengths)
+    first_features = np.tile(copies.ravel() * width, codes).repeat(run_lengths)
+    key_starts = starts_of(run_lengths)[:: copies.shape[1]]
+    shape = codes * len(copies), width * (int(copies.max()) + 1)
+    return sparse.csr_array((values[places], features[places] + first_features, key_starts), shape)
 
 
 @dataclass(frozen=True)

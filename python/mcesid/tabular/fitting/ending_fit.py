@@ -29,9 +29,9 @@ from mcesid.tabular.features.automatic import KNOTS_AN_AXIS, position_basis
 from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import EntryLayout
 from mcesid.tabular.features.terms import Term, for_all_actions, for_each_action
-from mcesid.tabular.fitting.likelihood import Likelihood
-from mcesid.tabular.fitting.selection import choose
-from mcesid.tabular.fitting.solving import solve
+from mcesid.tabular.fitting.folds import Folds
+from mcesid.tabular.fitting.selection import Options, choose
+from mcesid.tabular.fitting.solving import Hyperparameters, StationaryProblem, Stopping
 
 # Pseudo-counts that pull a thinly seen rate toward a broader one.
 _PRIOR_ENDINGS = 0.5
@@ -147,16 +147,17 @@ class EndingRegression:
         entries = np.divmod(np.arange(len(rows) * codes), codes)
         layout = EntryLayout(Support.from_entries(len(rows), 1, *entries))
         features = FeatureMap(layout, (len(rows),), terms, [])
-        self._likelihood = Likelihood(features, self._steps, np.ones((len(rows), 1)), team)
+        self._problem = StationaryProblem(features, self._steps, np.ones((len(rows), 1)), team)
         self._theta = np.zeros(features.size)
 
     def choose_penalties(
         self, weights: Floats, seed: int, on_progress: ProgressCallback
     ) -> dict[str, float]:
-        choice = choose(self._likelihood, self._steps, weights, None, 0, seed, on_progress)
+        folds = Folds(self._steps, weights, seed)
+        choice = choose(self._problem, folds, Options(lookahead=0), on_progress)
         if choice.theta is not None:
             self._theta = choice.theta
-        return dict(zip(self._designs, choice.penalties.tolist(), strict=True))
+        return dict(zip(self._designs, choice.settings.penalties.tolist(), strict=True))
 
     def solve(
         self,
@@ -166,9 +167,9 @@ class EndingRegression:
     ) -> tuple[Floats, Solution]:
         """The probabilities [S, A, outcomes]."""
         by_block = np.array([penalties.get(name, 1.0) for name in self._designs])
-        solution = solve(
-            self._likelihood, weights, by_block, 0, self._theta, on_progress=on_progress
-        )
+        settings = Hyperparameters(by_block, lookahead=0)
+        stopping = Stopping(on_progress=on_progress)
+        solution = self._problem.solve(weights, settings, self._theta, stopping).solution
         design = sparse.hstack(list(self._designs.values()), format="csr")
         probabilities = softmax(design @ solution.x.reshape(-1, self._codes), axis=1)
         return probabilities[:, 1:].reshape(*self._shape, -1), solution

@@ -13,37 +13,37 @@ from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import (
-    as_floats,
     checked_lookahead,
     is_auto,
     number_in,
     require_memory,
     whole_number,
 )
-from mcesid.base.errors import InputError, listing, warn
+from mcesid.base.errors import InputError, warn
 from mcesid.base.files import PathLike
 from mcesid.base.kernels import core, make_team
-from mcesid.base.progress import ProgressCallback, working
+from mcesid.base.progress import working
 from mcesid.logs.imputation import imputation_notes
 from mcesid.logs.logs import Logs, transitions_to_fit
 from mcesid.logs.transitions import Transitions
-from mcesid.optimise.report import Report, Solution
+from mcesid.optimise.newton import rough_tolerance
+from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
 from mcesid.specs.policies import PolicyLike
 from mcesid.specs.tables import as_table_file, by_state, table_encoding
 from mcesid.tabular.argument_types import FeaturesLike, SupportLike, TerminalLike
-from mcesid.tabular.dynamics.markov import MarkovDynamics
 from mcesid.tabular.endings import EndingModel
 from mcesid.tabular.features.affinity import BYTES_A_PAIR, Similarity
-from mcesid.tabular.features.automatic import automatic_terms
-from mcesid.tabular.features.feature_map import compile_terms, make_feature_map
-from mcesid.tabular.features.terms import FeatureContext, Term
+from mcesid.tabular.features.terms import FeatureContext
+from mcesid.tabular.fitting.candidates import ModelSelector
 from mcesid.tabular.fitting.ending_fit import fit_endings
-from mcesid.tabular.fitting.likelihood import Likelihood
-from mcesid.tabular.fitting.pilot import is_large, run_pilot
-from mcesid.tabular.fitting.selection import Choice, choose
-from mcesid.tabular.fitting.similarity import learn_affinity, moves_between
-from mcesid.tabular.fitting.solving import MAX_ITERATIONS, PREDICTION_TOLERANCE, solve
+from mcesid.tabular.fitting.selection import Choice
+from mcesid.tabular.fitting.solving import (
+    MAX_ITERATIONS,
+    PREDICTION_TOLERANCE,
+    StationaryFit,
+    Stopping,
+)
 from mcesid.tabular.importance import Reweighting, reweight
 from mcesid.tabular.model import DiscreteModel, base_data
 from mcesid.tabular.model_data import DiscreteData, FitSettings
@@ -58,8 +58,10 @@ from mcesid.tabular.preparation import (
 # In standard errors. Users read the θ of features that they wrote, so it must be exact.
 _COEFFICIENT_TOLERANCE = 1e-6
 _ROUNDING_PER_TRANSITION = 3e-10  # of a Newton step
-# Similar states cost a table of all pairs, so past this many they are learnt only from attributes.
-_MAX_SIMILAR_STATES = 2000
+_SHARE_OF_SAMPLING_ERROR = 0.05
+# Without attributes, positions are tried for so many states. Fewer have no use for them, and more
+# would need too large a table of all pairs.
+_POSITIONED_STATES = range(40, 2001)
 _AFFINITY_TABLES_AT_ONCE = 5
 _BYTES_PER_ATTRIBUTE_PAIR = 200
 
@@ -146,42 +148,26 @@ def fit(
         )
         moves = transitions.moves()
         weights = weighting.weights[transitions.is_move]
-        selector = _ModelSelector(
+        selector = ModelSelector(
             context, moves, weights, weighting.policy, given_lookahead, seed, team, on_progress
         )
-        uses_pilot = is_automatic and is_auto(penalty) and attributes is None and is_large(moves)
-        if uses_pilot:
-            likelihood, choice = selector.on_pilot()
+        if is_automatic and is_auto(penalty) and attributes is None:
+            problem, choice = selector.automatic(similarity)
         else:
-            likelihood, choice = selector.on_all_moves(features, base_terms, penalty, similarity)
+            problem, choice = selector.stated(features, base_terms, penalty, similarity)
         if tolerance is None:
-            tolerance = _default_tolerance(
-                uses_pilot or likelihood.features.has_logged_only, weights
-            )
-
-        on_iteration = partial(on_progress, "final fit")
-        if choice.similarity is not None:
-            affinity = learn_affinity(
-                choice.similarity, moves_between(moves, weights), on_iteration
-            )
-            likelihood = likelihood.with_affinity(affinity, team)
-        solution = solve(
-            likelihood,
-            weights,
-            choice.penalties,
-            choice.lookahead,
-            choice.theta,
-            tolerance,
-            max_iterations,
-            on_iteration,
-        )
-        fitted = _FittedModel(training, weighting, endings, likelihood, choice, solution)
+            is_for_prediction = is_automatic or problem.features.has_logged_only
+            tolerance = _default_tolerance(is_for_prediction, problem.features.size, weights.sum())
+        stopping = Stopping(tolerance, max_iterations, partial(on_progress, "final fit"))
+        stationary = problem.solve(weights, choice.settings, choice.theta, stopping)
+        fitted = _FittedModel(training, weighting, endings, choice, stationary)
         log_loss = fitted.log_loss(moves)
 
+    solution = stationary.solution
     if not solution.converged:
         warn(f"The fit did not converge: {solution.reason}. Raise max_iterations or the penalty.")
     is_penalty_shared = not is_auto(penalty) and np.ndim(penalty) == 0
-    report = fitted.report(log_loss, time.perf_counter() - began, is_penalty_shared)
+    report = fitted.report(log_loss, time.perf_counter() - began, team, is_penalty_shared)
     data = fitted.data(report, is_logging_policy_given=logging_policy is not None)
     return DiscreteModel(data, logs)
 
@@ -192,24 +178,15 @@ def _require_room_for_lookahead(lookahead: int | None, transitions: Transitions)
     require_memory(size, f"A lookahead of {lookahead}", "Use a shorter one.")
 
 
-def _given_penalties(penalty: Any, terms: list[Term]) -> Floats | None:
-    if is_auto(penalty):
-        return None
-    values = as_floats(penalty, "penalty, unless 'auto',")
-    is_in_range = np.isfinite(values) & (values >= 0)
-    if values.shape not in ((), (len(terms),)) or not is_in_range.all():
-        raise InputError(
-            f"penalty must be 'auto', a finite number of at least 0, or one for each of the "
-            f"{len(terms)} blocks ({listing(term.name for term in terms)}), not {penalty!r}."
-        )
-    return np.broadcast_to(values, len(terms)).copy()
-
-
-def _default_tolerance(is_for_prediction: bool, weights: Floats) -> float:
+def _default_tolerance(is_for_prediction: bool, features: int, transitions: float) -> float:
     """Nobody reads the θ of automatic features, so they need only predict well."""
     if is_for_prediction:
-        return PREDICTION_TOLERANCE
-    rounding = _ROUNDING_PER_TRANSITION * weights.sum()
+        # Sampling error alone moves θ by about the root of the number of features.
+        tolerance = min(
+            rough_tolerance(transitions), _SHARE_OF_SAMPLING_ERROR * math.sqrt(features)
+        )
+        return max(tolerance, PREDICTION_TOLERANCE)
+    rounding = _ROUNDING_PER_TRANSITION * transitions
     return float(np.clip(rounding, _COEFFICIENT_TOLERANCE, PREDICTION_TOLERANCE))
 
 
@@ -219,7 +196,7 @@ def _similarity(
     """What to learn similar states from, if they are to be tried."""
     states = len(context.states)
     if attributes is None:
-        if is_automatic and context.support.is_full and states <= _MAX_SIMILAR_STATES:
+        if is_automatic and context.support.is_full and states in _POSITIONED_STATES:
             return Similarity(np.zeros((states, 0)))
         return None
     if has_base:
@@ -262,96 +239,45 @@ def _weighting(training: TrainingLogs, target: PolicyLike | None) -> _Weighting:
 
 
 @dataclass(frozen=True)
-class _ModelSelector:
-    """Two ways to the likelihood and the settings of the final fit."""
-
-    context: FeatureContext
-    moves: Transitions
-    weights: Floats
-    policy: Floats
-    given_lookahead: int | None
-    seed: int
-    team: "core.Team"
-    on_progress: ProgressCallback
-
-    def on_pilot(self) -> tuple[Likelihood, Choice]:
-        """For the automatic features, on logs too large to cross-validate."""
-        pilot = run_pilot(
-            self.context,
-            self.moves,
-            self.weights,
-            self.policy,
-            self.given_lookahead,
-            self.seed,
-            self.team,
-            self.on_progress,
-        )
-        terms = automatic_terms(self.context, self.moves, pilot.dropped_blocks, with_edges=True)
-        feature_map = make_feature_map(terms, [], self.context)
-        likelihood = Likelihood(feature_map, self.moves, self.policy, self.team)
-        return likelihood, pilot.choice_for(terms)
-
-    def on_all_moves(
-        self,
-        features: FeaturesLike,
-        base_terms: list[Term],
-        penalty: Any,
-        similarity: Similarity | None,
-    ) -> tuple[Likelihood, Choice]:
-        terms = compile_terms(features, self.context)
-        # Only a structured operator with every transition can hold an affinity.
-        by_entry = similarity is not None and not self.context.support.is_full
-        feature_map = make_feature_map(terms, base_terms, self.context, by_entry)
-        likelihood = Likelihood(feature_map, self.moves, self.policy, self.team)
-        choice = choose(
-            likelihood,
-            self.moves,
-            self.weights,
-            _given_penalties(penalty, terms),
-            self.given_lookahead,
-            self.seed,
-            self.on_progress,
-            similarity=similarity,
-        )
-        return likelihood, choice
-
-
-@dataclass(frozen=True)
 class _FittedModel:
     """What the fit found, from which its report and the model's data are made."""
 
     training: TrainingLogs
     weighting: _Weighting
     endings: EndingModel
-    likelihood: Likelihood
     choice: Choice
-    solution: Solution
+    stationary: StationaryFit
 
     def log_loss(self, moves: Transitions) -> float:
         """In bits a transition, on the logs as they are and with their endings."""
         transitions = self.training.transitions
-        move_losses = self.likelihood.transition_losses(self.solution.x, self.choice.lookahead)
         ending_nats = -(transitions.count @ self.endings.log_probabilities(transitions))
-        mean_nats = (moves.count @ move_losses + ending_nats) / transitions.transitions
+        move_nats = -(moves.entry_counts @ self.stationary.log_probabilities)
+        mean_nats = (move_nats + ending_nats) / transitions.transitions
         # Rounding can take a loss of 0 just below it.
         return abs(float(mean_nats)) / math.log(2)
 
-    def report(self, log_loss: float, seconds: float, is_penalty_shared: bool) -> Report:
-        features = self.likelihood.features
-        penalties = tuple(self.choice.penalties.tolist())
+    def report(
+        self, log_loss: float, seconds: float, team: "core.Team", is_penalty_shared: bool
+    ) -> Report:
+        features, solution, _, _, class_terms = self.stationary
+        settings = self.choice.settings
+        penalties = tuple(settings.penalties.tolist())
+        if settings.class_penalties is not None:
+            penalties += tuple(settings.class_penalties.tolist())
         reweighting = self.weighting.reweighting
         return Report(
             method="stationary, by penalised likelihood",
-            converged=self.solution.converged,
-            reason=self.solution.reason,
-            iterations=len(self.solution.trace) - 1,
+            converged=solution.converged,
+            reason=solution.reason,
+            iterations=len(solution.trace) - 1,
             seconds=seconds,
-            trace=self.solution.trace,
+            trace=solution.trace,
             operator=features.layout.name,
             kernels=core.level,
-            threads=self.likelihood.team.threads,
-            blocks=tuple((term.name, term.size) for term in features.terms),
-            lookahead=self.choice.lookahead,
+            threads=team.threads,
+            blocks=tuple((term.name, term.size) for term in [*features.terms, *class_terms]),
+            lookahead=settings.lookahead,
             penalty=penalties[0] if is_penalty_shared or len(penalties) == 1 else penalties,
             log_loss=log_loss,
             validation=self.choice.validation,
@@ -362,26 +288,21 @@ class _FittedModel:
 
     def data(self, report: Report, is_logging_policy_given: bool) -> DiscreteData:
         transitions = self.training.transitions
-        features = self.likelihood.features
-        theta = self.solution.x
-        potentials, next_values, _ = self.likelihood.look_ahead(theta, self.choice.lookahead)
         settings = FitSettings(
-            features=replace(features),  # a copy, without the cached maps
-            penalties=self.choice.penalties,
-            lookahead=self.choice.lookahead,
+            features=replace(self.stationary.features),  # a copy, without the cached maps
             is_logging_policy_given=is_logging_policy_given,
             target=self.weighting.target,
-            similarity=self.choice.similarity,
+            **vars(self.choice.settings),
         )
         return DiscreteData(
             states=transitions.states,
             actions=transitions.actions,
-            dynamics=MarkovDynamics(features.layout, potentials, next_values[None].copy()),
+            dynamics=self.stationary.dynamics,
             initial=transitions.initial(),
             terminal=self.training.spaces.terminal,
             outcomes=transitions.outcomes,
             endings=self.endings,
-            theta=theta,
+            theta=self.stationary.solution.x,
             report=report,
             logged=self.training.summary,
             settings=settings,

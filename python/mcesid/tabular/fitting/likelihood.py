@@ -6,7 +6,6 @@ is the value of a next state.
 """
 
 import copy
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -33,7 +32,6 @@ from mcesid.tabular.fitting.few_features import MyopicQuadraticModel, RowMoments
 # summed over every state.
 _LONGEST_STEP = 10.0
 _SHORTENED_STEP = 2.0  # less, since several blocks may each move the same potential
-_NEGLIGIBLE_GAIN = 2e-4  # nats a transition
 # Potentials and rows, past which a single fit keeps several threads busy and its arrays are large.
 _WORK_FOR_A_TEAM = 500_000
 # How hard moving a whole row is resisted, beside changing its predictions. A lookahead feels such
@@ -56,11 +54,6 @@ class Counts:
     negated_arrivals: Floats  # -n_to(o'), as [1, S]
     features: Floats  # Σ n g
     base: float  # Σ n log q
-
-    @property
-    def rough_tolerance(self) -> float:
-        """For a fit that is only compared or built on. A Newton step of length d gains d² / 2."""
-        return math.sqrt(2 * _NEGLIGIBLE_GAIN * self.by_entry.sum())
 
 
 class BackwardPass(NamedTuple):

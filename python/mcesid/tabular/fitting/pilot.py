@@ -5,11 +5,10 @@ A penalty is a prior on a single feature, so it carries over from some states to
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints, spans, totals
+from mcesid.base.arrays import Floats, Ints, spans
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.base.progress import ProgressCallback
@@ -19,15 +18,14 @@ from mcesid.spaces.support import Support
 from mcesid.tabular.features.automatic import COSTLY_BLOCKS, automatic_terms
 from mcesid.tabular.features.feature_map import make_feature_map
 from mcesid.tabular.features.terms import FeatureContext, Term
-from mcesid.tabular.fitting.likelihood import Likelihood
-from mcesid.tabular.fitting.selection import Choice, choose
-from mcesid.tabular.fitting.solving import solve
+from mcesid.tabular.fitting.folds import Folds
+from mcesid.tabular.fitting.selection import Choice, Options, choose
+from mcesid.tabular.fitting.solving import StationaryProblem
 
 # Past this many rows and distinct transitions, a fold's fit takes seconds.
 _LARGE_SIZE = 600_000
-_PILOT_TRANSITIONS = 100_000  # distinct ones
+_PILOT_TRANSITIONS = 40_000  # distinct ones
 _STATE_RANGES = 5
-_WARM_START_TOLERANCE = 1.0  # standard errors
 
 
 @dataclass(frozen=True)
@@ -45,8 +43,9 @@ class PilotResult:
     def choice_for(self, terms: list[Term]) -> Choice:
         """For the blocks of the whole logs."""
         penalties = np.array([self.penalties.get(term.name, 1.0) for term in terms])
-        theta = _start_from(self.broad_thetas, terms) if self.choice.lookahead == 0 else None
-        return replace(self.choice, penalties=penalties, theta=theta)
+        settings = replace(self.choice.settings, penalties=penalties)
+        theta = _start_from(self.broad_thetas, terms) if settings.lookahead == 0 else None
+        return replace(self.choice, settings=settings, theta=theta)
 
 
 def is_large(moves: Transitions) -> bool:
@@ -56,15 +55,14 @@ def is_large(moves: Transitions) -> bool:
 
 def run_pilot(
     context: FeatureContext,
-    moves: Transitions,
-    weights: Floats,
+    folds: Folds,
     policy: Floats,
     lookahead: int | None,
-    seed: int,
     team: "core.Team",
     on_progress: ProgressCallback,
 ) -> PilotResult:
-    pilot_moves, pilot_weights, pilot_policy = _subsample(context, moves, weights, policy)
+    moves = folds.moves
+    pilot_moves, pilot_weights, pilot_policy = _subsample(context, moves, folds.weights, policy)
     states = pilot_moves.states
     support = Support(len(states), len(moves.actions))
     pilot_context = FeatureContext(
@@ -73,36 +71,15 @@ def run_pilot(
     terms = automatic_terms(pilot_context, pilot_moves, with_edges=True)
     names = [term.name for term in terms]
 
-    def likelihood_of(terms: list[Term]) -> Likelihood:
-        features = make_feature_map(terms, [], pilot_context)
-        return Likelihood(features, pilot_moves, pilot_policy, team)
-
-    # The broad blocks alone are quick to fit, and spare the others most of their steps.
-    broad_terms = [term for term in terms if term.name not in COSTLY_BLOCKS]
-    broad_fit = solve(
-        likelihood_of(broad_terms),
-        pilot_weights,
-        penalties=np.ones(len(broad_terms)),
-        lookahead=0,
-        theta=None,
-        tolerance=_WARM_START_TOLERANCE,
-        on_progress=partial(on_progress, "pilot"),
-    )
-    broad_thetas = _broad_thetas(broad_fit.x, broad_terms)
-    choice = choose(
-        likelihood_of(terms),
-        pilot_moves,
-        pilot_weights,
-        penalties=None,
-        lookahead=lookahead,
-        seed=seed,
-        on_progress=on_progress,
-        optional_blocks=[names.index(name) for name in COSTLY_BLOCKS if name in names],
-        start=_start_from(broad_thetas, terms),
-    )
+    features = make_feature_map(terms, [], pilot_context)
+    problem = StationaryProblem(features, pilot_moves, pilot_policy, team)
+    optional_blocks = [names.index(name) for name in COSTLY_BLOCKS if name in names]
+    options = Options(lookahead=lookahead, optional_blocks=optional_blocks)
+    choice = choose(problem, Folds(pilot_moves, pilot_weights, folds.seed), options, on_progress)
+    broad_thetas = {}
     if choice.theta is not None:
         broad_thetas = _broad_thetas(choice.theta, terms)
-    penalties = dict(zip(names, choice.penalties.tolist(), strict=True))
+    penalties = dict(zip(names, choice.settings.penalties.tolist(), strict=True))
     return PilotResult(choice, penalties, broad_thetas)
 
 
@@ -130,7 +107,7 @@ def _subsample(
     context: FeatureContext, moves: Transitions, weights: Floats, policy: Floats
 ) -> tuple[Transitions, Floats, Floats]:
     """The pilot's moves, their weights and the policy, on a grid cut down to the states in use."""
-    entry_keys, entry_of_move = moves.entries
+    entry_keys, _ = moves.entries
     kept = _pilot_entries(moves)
     rows, next_states = np.divmod(entry_keys[kept], len(moves.states))
     sources, actions = np.divmod(rows, len(moves.actions))
@@ -140,7 +117,7 @@ def _subsample(
 
     # As counts, so that a few states with very many visits make no more work than others.
     segments = Transitions.whole(np.ones_like(kept), np.zeros(len(kept), dtype=bool))
-    segments["weight"] = totals(entry_of_move, moves.count, len(entry_keys))[kept]
+    segments["weight"] = moves.entry_counts[kept]
     pilot_moves = Transitions(
         **segments,
         states=grid,
@@ -150,7 +127,7 @@ def _subsample(
         next=next_states,
         first_state=sources,
     )
-    pilot_weights = totals(entry_of_move, weights, len(entry_keys))[kept]
+    pilot_weights = moves.entry_totals(weights)[kept]
     pilot_policy = np.tile(policy.mean(axis=0), (len(grid), 1))
     pilot_policy[places] = policy[used_states]
     return pilot_moves, pilot_weights, pilot_policy

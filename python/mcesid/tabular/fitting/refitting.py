@@ -8,11 +8,13 @@ import numpy as np
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.logs.transitions import Transitions
-from mcesid.tabular.dynamics.markov import MarkovDynamics
 from mcesid.tabular.fitting.ending_fit import EndingRegression, fit_survival
-from mcesid.tabular.fitting.likelihood import Likelihood
-from mcesid.tabular.fitting.similarity import learn_affinity, moves_between
-from mcesid.tabular.fitting.solving import PREDICTION_TOLERANCE, solve
+from mcesid.tabular.fitting.solving import (
+    PREDICTION_TOLERANCE,
+    Hyperparameters,
+    StationaryProblem,
+    Stopping,
+)
 from mcesid.tabular.importance import reweight
 from mcesid.tabular.learnt_reward import learn_reward
 from mcesid.tabular.logging_policies import estimate_policy, logging_policies
@@ -45,8 +47,7 @@ class Refitter:
                 transitions, policies, settings.target, data
             ).weights
             policy = settings.target.mean(axis=0)
-        self._moves = transitions.moves()
-        self._likelihood = Likelihood(settings.features, self._moves, policy, team)
+        self._problem = StationaryProblem(settings.features, transitions.moves(), policy, team)
         self._ending_regression = None
         if data.endings.action_outcomes:
             self._ending_regression = EndingRegression(transitions, team)
@@ -66,22 +67,15 @@ class Refitter:
             by_action, solution = self._ending_regression.solve(weights, data.endings.penalties)
             converged = solution.converged
 
-        weights = weights[sample.is_move]
-        likelihood = self._likelihood
-        if settings.similarity is not None:
-            moves = moves_between(self._moves, weights)
-            affinity = learn_affinity(settings.similarity, moves, on_progress)
-            likelihood = likelihood.with_affinity(affinity, likelihood.team)
-        solution = solve(
-            likelihood,
-            weights,
-            settings.penalties,
-            settings.lookahead,
-            data.theta,
-            tolerance,
-            on_progress=on_progress,
+        hyperparameters = Hyperparameters(
+            settings.penalties, settings.lookahead, settings.similarity, settings.class_penalties
         )
-        potentials, w, _ = likelihood.look_ahead(solution.x, settings.lookahead)
+        fitted = self._problem.solve(
+            weights[sample.is_move],
+            hyperparameters,
+            data.theta[: settings.features.size],
+            Stopping(tolerance, on_progress=on_progress),
+        )
 
         sample = sample.take(sample.weight > 0)
         logged = replace(self._logged, reward=learn_reward(sample) if learns_reward else None)
@@ -90,12 +84,12 @@ class Refitter:
         survival = fit_survival(sample, data.terminal)
         refitted = replace(
             data,
-            dynamics=MarkovDynamics(likelihood.features.layout, potentials, w[None].copy()),
+            dynamics=fitted.dynamics,
             initial=sample.initial() if has_many_starts(sample) else data.initial,
             endings=replace(data.endings, by_action=by_action, survival=survival),
             logged=logged,
         )
-        return refitted, converged and solution.converged
+        return refitted, converged and fitted.solution.converged
 
 
 def refitted(

@@ -20,7 +20,7 @@ from mcesid.base.arrays import Floats, Matrix
 from mcesid.logs.transitions import Transitions
 from mcesid.optimise.lbfgs import InverseHessian, lbfgs_iterates
 from mcesid.optimise.quadratic_model import penalty_at
-from mcesid.tabular.features.affinity import LEAST_LOGIT, Affinity, Similarity
+from mcesid.tabular.features.affinity import LEAST_LOGIT, PositionAffinity, Similarity
 
 _DIMENSIONS = 16
 _SUBSPACE_ITERATIONS = 8
@@ -30,6 +30,8 @@ _WINDOW = 3
 _MIN_GAIN = 3e-3
 _PENALTY_FACTOR = 2.5
 _MAX_PENALTY_STEPS = 8
+# Where the descent happens to end moves the held-out loss by less than this.
+_MIN_PENALTY_GAIN = 5 * _MIN_GAIN
 _BLOCK_ENTRIES = 100_000  # of the table of logits, so that a block stays in cache
 
 
@@ -41,7 +43,7 @@ def moves_between(transitions: Transitions, weights: Floats) -> Matrix:
 
 def learn_affinity(
     similarity: Similarity, moves: Matrix, on_progress: Callable[[], None] = lambda: None
-) -> Affinity:
+) -> PositionAffinity:
     likelihood = _AffinityLikelihood(similarity.attributes, moves)
     theta = likelihood.fit(similarity, likelihood.start(), on_progress)
     return likelihood.affinity(theta)
@@ -49,24 +51,26 @@ def learn_affinity(
 
 def tune_similarity(
     similarity: Similarity, moves: Matrix, held_out_moves: Matrix, on_progress: Callable[[], None]
-) -> tuple[Similarity, Affinity]:
+) -> tuple[Similarity, PositionAffinity]:
     """Coordinate search: each penalty is raised, or else lowered, while the held-out loss falls."""
     training = _AffinityLikelihood(similarity.attributes, moves)
     held_out = _AffinityLikelihood(similarity.attributes, held_out_moves)
-    min_gain = _MIN_GAIN * held_out_moves.sum()
+    min_gain = _MIN_PENALTY_GAIN * held_out_moves.sum()
     penalty_names = ["position_penalty"]
     if similarity.attributes.size:
         penalty_names.append("bilinear_penalty")
 
     best = similarity
-    best_theta = training.fit(best, training.start(), on_progress)
+    # Each starts afresh. From the last fit, more steps alone would pass for a gain.
+    start = training.start()
+    best_theta = training.fit(best, start, on_progress)
     best_loss, _ = held_out.loss(best_theta)
     for name in penalty_names:
         before = best
         for factor in (_PENALTY_FACTOR, 1 / _PENALTY_FACTOR):
             for _ in range(_MAX_PENALTY_STEPS):
                 candidate = replace(best, **{name: getattr(best, name) * factor})
-                theta = training.fit(candidate, best_theta, on_progress)
+                theta = training.fit(candidate, start, on_progress)
                 loss, _ = held_out.loss(theta)
                 if loss > best_loss - min_gain:
                     break
@@ -105,7 +109,7 @@ class _AffinityLikelihood:
         flat_parts = np.split(theta, np.cumsum(self._sizes)[:-1])
         return _AffinityParameters(*map(np.reshape, flat_parts, self._shapes))
 
-    def affinity(self, theta: Floats) -> Affinity:
+    def affinity(self, theta: Floats) -> PositionAffinity:
         """The logits as a low-rank product, less the terms that are constant along a row."""
         positions, bilinear, attribute_weights, biases, stay = self._parts(theta)
         attributes = self._attributes
@@ -113,7 +117,7 @@ class _AffinityLikelihood:
         squared_norms = (positions * positions).sum(axis=1) + attributes**2 @ attribute_weights
         left = np.column_stack([positions, mixed_attributes, np.ones(len(attributes))])
         right = np.column_stack([positions, attributes, biases - squared_norms / 2])
-        return Affinity(left, right, float(stay[0]))
+        return PositionAffinity(left, right, float(stay[0]))
 
     def start(self) -> Floats:
         """Positions of 0 are a saddle, so they start from a spectral embedding."""
@@ -162,7 +166,7 @@ class _AffinityLikelihood:
             ]
         )
 
-    def _loss_of(self, affinity: Affinity) -> tuple[float, Floats, Floats, float]:
+    def _loss_of(self, affinity: PositionAffinity) -> tuple[float, Floats, Floats, float]:
         """The loss, and its gradients in the affinity's `left`, `right` and `stay`."""
         # The logits of the logged moves.
         left_gradient = -(self._moves @ affinity.right)

@@ -1,91 +1,146 @@
-"""Cross-validation folds of the logs, and fits to them that can be compared."""
+"""Fitting a model to each cross-validation fold, at given penalties or at the best."""
 
 import copy
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Self
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Matrix
+from mcesid.base.arrays import Floats
 from mcesid.base.executor import Executor
-from mcesid.base.kernels import make_team
-from mcesid.logs.folds import held_out_shares
-from mcesid.logs.transitions import Transitions
-from mcesid.optimise.tuning import Fold, tune_penalties
+from mcesid.base.kernels import core, make_team
+from mcesid.optimise.newton import rough_tolerance
+from mcesid.optimise.tuning import FOLD_ITERATIONS, Fold, tune_penalties
 from mcesid.tabular.features.affinity import Affinity
+from mcesid.tabular.features.classes import StateClasses
+from mcesid.tabular.features.terms import Term
+from mcesid.tabular.fitting.folds import FoldFits, Folds
 from mcesid.tabular.fitting.likelihood import Likelihood, concurrent_fits
-from mcesid.tabular.fitting.similarity import moves_between
+from mcesid.tabular.fitting.solving import StationaryProblem
+from mcesid.tabular.fitting.sweeps import SweptLikelihood
 
-_FOLDS = 4
-# Further folds add little once this many transitions have been held out.
-_ENOUGH_HELD_OUT = 4000
 # In a fold's linear solve, for each step of the horizon. More would go to smooth trends across the
 # states, which hardly change a prediction.
 _PRODUCTS_PER_STEP = 20
+# Sweeps stop once they have taken a step this many times the rough tolerance, found to this
+# accuracy. Held-out losses then differ from those of exact fits by well under 0.001 bits.
+_SWEPT_TOLERANCE_FACTOR = 5.0
+_SWEPT_STEP_ACCURACY = 0.3
 # How far tuning may take a penalty from where it started.
 _MIN_PENALTY_FACTOR = 1e-3
 _MAX_PENALTY_FACTOR = 1e6
 
 
-@dataclass(frozen=True)
-class FoldFits:
-    """A model with given settings, fitted to each of the first few folds."""
+class Validation(ABC):
+    """Fits folds by one form of the likelihood."""
 
-    penalties: Floats  # by block; a block is dropped if its penalty is infinite
-    lookahead: int
-    thetas: list[Floats]
-    losses: Floats  # [folds, transitions], in nats
-    converged: bool
+    def __init__(self, problem: StationaryProblem, folds: Folds) -> None:
+        self._features = problem.features
+        self.folds = folds
+        # How many folds are fitted at once. If that is several, each has a single thread.
+        self.threads = min(concurrent_fits(problem.features, problem.team), max(len(folds), 1))
+        self.fold_team = make_team(1) if self.threads > 1 else problem.team
 
+    @abstractmethod
+    def initial_penalties(self) -> Floats:
+        """A prior under which each feature moves a potential by about a nat."""
 
-def _held_out_weights(moves: Transitions, weights: Floats, seed: int) -> Floats:
-    """[folds, transitions], for as many folds as are needed. There may be none."""
-    shares = held_out_shares(moves, _FOLDS, seed)
-    held_out_so_far = np.cumsum([share @ moves.count for share in shares])
-    needed = np.searchsorted(held_out_so_far, _ENOUGH_HELD_OUT) + 1
-    by_fold = [weights * share for share in shares[:needed]]
-    return np.array([held_out for held_out in by_fold if held_out.any()])
+    @abstractmethod
+    def with_affinities(self, affinities: Sequence[Affinity]) -> Self:
+        """The same folds, each with an affinity that was learnt without its held-out part."""
 
-
-class Validation:
-    """The folds. Its length is their number."""
-
-    def __init__(
+    @abstractmethod
+    def fit(
         self,
-        likelihood: Likelihood,
-        moves: Transitions,
-        weights: Floats,
-        initial_penalties: Floats,
-        seed: int,
-    ) -> None:
-        self._moves = moves
-        self._weights = weights
-        self._held_out_weights = _held_out_weights(moves, weights, seed)
-        is_fixed = [term.is_constant for term in likelihood.features.terms]
-        self._penalty_bounds = (
-            initial_penalties * np.where(is_fixed, 1.0, _MIN_PENALTY_FACTOR),
-            initial_penalties * np.where(is_fixed, 1.0, _MAX_PENALTY_FACTOR),
-        )
-        self.threads = min(concurrent_fits(likelihood.features, likelihood.team), max(len(self), 1))
-        if self.threads > 1:
-            self._set_likelihoods([likelihood.copy_for(make_team(1)) for _ in range(len(self))])
-        else:
-            self._set_likelihoods([likelihood] * len(self))
+        penalties: Floats,
+        start: FoldFits | None,
+        executor: Executor,
+        on_progress: Callable[[], None],
+        *,
+        tune: bool,
+    ) -> FoldFits:
+        """Fits the folds at lookahead 0, with these penalties or the best found from them."""
 
-    def __len__(self) -> int:
-        return len(self._held_out_weights)
+    def _penalty_bounds(self, terms: list[Term]) -> tuple[Floats, Floats]:
+        initial = self.initial_penalties()
+        is_fixed = [term.is_constant for term in terms]
+        lowest = initial * np.where(is_fixed, 1.0, _MIN_PENALTY_FACTOR)
+        return lowest, initial * np.where(is_fixed, 1.0, _MAX_PENALTY_FACTOR)
+
+
+class SweptValidation(Validation):
+    def __init__(self, problem: StationaryProblem, folds: Folds) -> None:
+        super().__init__(problem, folds)
+        self._terms = problem.features.terms
+        self._problem = problem
+        self._with_affinities: list[SweptLikelihood] = []
+
+    def initial_penalties(self) -> Floats:
+        return np.ones(len(self._terms))
+
+    def with_affinities(self, affinities: Sequence[Affinity | StateClasses]) -> Self:
+        """Classes add blocks, whose penalties and weights follow the others'."""
+        duplicate = copy.copy(self)
+        duplicate._with_affinities = [
+            SweptLikelihood(self._features, self.folds.moves, affinity) for affinity in affinities
+        ]
+        duplicate._terms = duplicate._with_affinities[0].terms
+        return duplicate
+
+    def fit(
+        self,
+        penalties: Floats,
+        start: FoldFits | None,
+        executor: Executor,
+        on_progress: Callable[[], None],
+        *,
+        tune: bool,
+    ) -> FoldFits:
+        likelihoods = self._with_affinities or [self._problem.swept_likelihood()] * len(self.folds)
+        moves = self.folds.moves
+        folds = []
+        for fold, likelihood in enumerate(likelihoods):
+            training = moves.entry_totals(self.folds.training_weights(fold))
+            held_out = moves.entry_totals(self.folds.held_out_weights[fold])
+            theta = None if start is None else likelihood.padded(start.thetas[fold])
+            tolerance = _SWEPT_TOLERANCE_FACTOR * rough_tolerance(training.sum())
+            stopping = tolerance, FOLD_ITERATIONS, _SWEPT_STEP_ACCURACY, _PRODUCTS_PER_STEP
+            folds.append((likelihood.kernel, training, held_out, theta, stopping))
+        bounds = self._penalty_bounds(self._terms) if tune else None
+        on_progress()
+        penalties, fits, converged = core.fit_folds_by_sweeps(
+            folds, penalties, bounds, make_team(self.threads), self.fold_team, on_progress
+        )
+        thetas, log_probabilities = zip(*fits, strict=True)
+        losses = -np.array(log_probabilities)[:, moves.entries[1]]
+        return FoldFits(penalties, 0, list(thetas), losses, converged)
+
+
+class NewtonValidation(Validation):
+    """For any features, and at any lookahead."""
+
+    def __init__(self, problem: StationaryProblem, folds: Folds) -> None:
+        super().__init__(problem, folds)
+        likelihood = problem.general_likelihood()
+        self._initial_penalties = _penalties_by_scale(likelihood, folds.weights)
+        if self.threads > 1:
+            self._set_likelihoods([likelihood.copy_for(self.fold_team) for _ in range(len(folds))])
+        else:
+            self._set_likelihoods([likelihood] * len(folds))
+
+    def initial_penalties(self) -> Floats:
+        return self._initial_penalties
 
     def _set_likelihoods(self, likelihoods: list[Likelihood]) -> None:
         self._likelihoods = likelihoods
         self._counts = [
-            (likelihood.counts(self._weights - held_out), likelihood.counts(held_out))
-            for likelihood, held_out in zip(likelihoods, self._held_out_weights, strict=True)
+            (likelihood.counts(self.folds.weights - held_out), likelihood.counts(held_out))
+            for likelihood, held_out in zip(likelihoods, self.folds.held_out_weights, strict=True)
         ]
 
-    def with_affinities(self, affinities: list[Affinity]) -> "Validation":
-        """The same folds, each with an affinity that was learnt without its held-out part."""
+    def with_affinities(self, affinities: Sequence[Affinity]) -> Self:
         likelihoods = []
         likelihood = self._likelihoods[0]
         for affinity in affinities:
@@ -95,25 +150,6 @@ class Validation:
         duplicate = copy.copy(self)
         duplicate._set_likelihoods(likelihoods)
         return duplicate
-
-    def training_moves(self, fold: int) -> Matrix:
-        """[S, S]: between states, whatever the action."""
-        return moves_between(self._moves, self._weights - self._held_out_weights[fold])
-
-    def held_out_moves(self, fold: int) -> Matrix:
-        return moves_between(self._moves, self._held_out_weights[fold])
-
-    def unseen_move_shares(self) -> Floats:
-        """Each transition's share of the first fold's held-out weight, or 0 if the fold's training
-        part has a move between the same states."""
-        held_out = self._held_out_weights[0]
-        is_unseen = self.training_moves(0)[self._moves.source, self._moves.next] == 0
-        shares: Floats = held_out * is_unseen / held_out.sum()
-        return shares
-
-    def starting_at(self, penalties: Floats, theta: Floats) -> FoldFits:
-        """A guess at θ for lookahead 0, in the form that `fit` takes as its start."""
-        return FoldFits(penalties, 0, [theta] * len(self), np.zeros((0, 0)), converged=False)
 
     def _make_fold(
         self, index: int, penalties: Floats, lookahead: int, start: FoldFits | None
@@ -131,30 +167,28 @@ class Validation:
             training=likelihood.objective(training, lookahead, max_products),
             held_out=likelihood.objective(held_out, lookahead),
             is_free=likelihood.is_free(training),
-            tolerance=training.rough_tolerance,
+            tolerance=rough_tolerance(training.by_entry.sum()),
             theta=theta,
         )
 
     def fit(
         self,
         penalties: Floats,
-        lookahead: int,
         start: FoldFits | None,
         executor: Executor,
         on_progress: Callable[[], None],
         *,
         tune: bool,
+        lookahead: int = 0,
         max_folds: int | None = None,
     ) -> FoldFits:
-        """Fits the folds at these penalties, or with `tune` at the best found from them."""
         likelihoods = self._likelihoods[:max_folds]
         make_fold = partial(self._make_fold, penalties=penalties, lookahead=lookahead, start=start)
         folds = executor.map(make_fold, range(len(likelihoods)))
-        block_of = likelihoods[0].features.block_of_feature
+        block_of = self._features.block_of_feature
         if tune:
-            penalties = tune_penalties(
-                folds, block_of, penalties, self._penalty_bounds, executor, on_progress
-            )
+            bounds = self._penalty_bounds(self._features.terms)
+            penalties = tune_penalties(folds, block_of, penalties, bounds, executor, on_progress)
         else:
             on_progress = executor.thread_safe(on_progress)
             refit = partial(Fold.refit, penalties=penalties[block_of], on_progress=on_progress)
@@ -171,21 +205,14 @@ class Validation:
             converged=all(fold.converged for fold in folds),
         )
 
-    def bits(self, fits: FoldFits) -> float:
-        """The held-out loss of a transition."""
-        weights = self._held_out_weights[: len(fits.losses)]
-        return float(np.vdot(fits.losses, weights) / weights.sum()) / math.log(2)
 
-    def gain(self, fits: FoldFits, rival: FoldFits) -> tuple[float, float]:
-        """The held-out bits that `fits` saves on a transition, and the standard error of that.
-
-        They are compared in pairs, on the folds that both have.
-        """
-        shared_weights = self._held_out_weights[: min(len(fits.losses), len(rival.losses))]
-        folds, moves = np.nonzero(shared_weights)
-        shares = shared_weights[folds, moves] / shared_weights.sum()
-        gains = (rival.losses[folds, moves] - fits.losses[folds, moves]) / math.log(2)
-        mean_gain = float(np.vdot(shares, gains))
-        repeats = np.maximum(self._moves.count[moves], 1)
-        variance = np.sum((shares * (gains - mean_gain)) ** 2 / repeats)
-        return mean_gain, math.sqrt(variance)
+def _penalties_by_scale(likelihood: Likelihood, weights: Floats) -> Floats:
+    features = likelihood.features
+    counts = likelihood.counts(weights).by_entry
+    squares = features.pull_back(likelihood.to_slots(counts), likelihood.team, squared=True)
+    squares_by_block = np.split(squares, features.sizes.cumsum()[:-1])
+    penalties = []
+    for term, block_squares in zip(features.terms, squares_by_block, strict=False):
+        mean_square = block_squares.sum() / counts.sum()
+        penalties.append(1.0 if term.is_indicators or mean_square == 0 else mean_square)
+    return np.array(penalties)

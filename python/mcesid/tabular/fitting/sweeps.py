@@ -1,0 +1,129 @@
+"""The likelihood at lookahead 0 of the automatic features, which the core fits by sweeps.
+
+See cpp/sweep/sweep.hpp. A whole fit, or the tuning of its penalties, is one call without the GIL.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mcesid.base.arrays import Floats, Ints, find
+from mcesid.base.kernels import core
+from mcesid.logs.transitions import Transitions
+from mcesid.optimise.quadratic_model import QuadraticModel
+from mcesid.optimise.report import Solution
+from mcesid.spaces.support import decode_offsets
+from mcesid.tabular.features.affinity import Affinity, PositionAffinity
+from mcesid.tabular.features.classes import ClassAffinity, StateClasses
+from mcesid.tabular.features.feature_map import FeatureMap
+from mcesid.tabular.features.layouts import band_of
+from mcesid.tabular.features.linear import sparse_design
+from mcesid.tabular.features.terms import Term
+
+_STEP_ACCURACY = 0.2  # of each linear solve
+_SWEPT_KINDS = {"column", "offset", "link", "listed"}
+# A sweep exponentiates potentials as they are, without taking each row's largest away.
+_LARGEST_BASE_POTENTIAL = 100.0
+
+
+def has_swept_features(features: FeatureMap) -> bool:
+    """Whether they are the automatic ones, with a support and any base that a sweep can hold."""
+    # Next states' weights with nothing to eliminate beside them are quicker by convolution.
+    has_only_broad_columns = not features.has_logged_only and any(
+        term.kind == "column" for term in features.terms
+    )
+    return (
+        features.is_automatic
+        and not has_only_broad_columns
+        and features.layout.support.pattern is None
+        and all(
+            term.kind in _SWEPT_KINDS
+            and np.abs(term.design).max(initial=0) < _LARGEST_BASE_POTENTIAL
+            for term in _base_terms(features)
+        )
+    )
+
+
+def _base_terms(features: FeatureMap) -> list[Term]:
+    """What a whole row shares moves no probability."""
+    return [term for term in features.base_terms if term.kind != "row"]
+
+
+class SweptLikelihood:
+    """Of fixed moves, under any weights on them. Classes add their blocks after the features'."""
+
+    def __init__(
+        self,
+        features: FeatureMap,
+        moves: Transitions,
+        likeness: Affinity | StateClasses | None = None,
+    ) -> None:
+        """An affinity is held fixed, and classes have their weights fitted."""
+        support = features.layout.support
+        entry_keys, _ = moves.entries
+        self.terms = list(features.terms)
+        base_terms = _base_terms(features)
+        band = band_of([*self.terms, *base_terms], support, features.shape)
+        classes = None
+        if isinstance(likeness, StateClasses):
+            classes = likeness
+            self.terms += classes.terms(support.actions)
+        elif isinstance(likeness, ClassAffinity):
+            classes = likeness.classes
+            base_terms += likeness.as_terms("base")
+        blocks = [_as_block(term, band, support.actions, is_base=False) for term in self.terms]
+        blocks += [_as_block(term, band, support.actions, is_base=True) for term in base_terms]
+        self.kernel = core.SweepProblem(
+            features.shape,
+            support.actions,
+            decode_offsets(features.shape, band),
+            support.is_full,
+            entry_keys,
+            blocks,
+            likeness.kernel if isinstance(likeness, PositionAffinity) else None,
+            None if classes is None else classes.kernel,
+        )
+
+    def padded(self, theta: Floats | None) -> Floats | None:
+        """With 0 for the weights that it lacks."""
+        size = sum(term.size for term in self.terms)
+        return None if theta is None else np.append(theta, np.zeros(size - len(theta)))
+
+    def solve(
+        self,
+        entry_counts: Floats,
+        penalties: Floats,
+        theta: Floats | None,
+        tolerance: float,
+        max_iterations: int,
+        team: "core.Team",
+        on_progress: Callable[[], None],
+    ) -> tuple[Solution, Floats]:
+        """Also each entry's log probability. `theta` may lack the classes' weights."""
+        stopping = tolerance, max_iterations, _STEP_ACCURACY, QuadraticModel.max_products
+        (theta, log_probabilities), trace = core.fit_by_sweeps(
+            self.kernel,
+            entry_counts,
+            self.padded(theta),
+            penalties,
+            stopping,
+            team,
+            on_progress,
+        )
+        solution = Solution.judged(theta, trace, "the Newton decrement", tolerance, max_iterations)
+        return solution, log_probabilities
+
+
+def _as_block(term: Term, band: Ints, actions: int, is_base: bool) -> "core.Block":
+    keys = term.keys
+    assert keys is not None
+    design = term.design
+    if term.kind == "offset":
+        codes, action = np.divmod(keys, actions)
+        places = find(band, codes)
+        is_in_band = places >= 0  # a lattice may lack some of the offsets
+        keys = (places * actions + action)[is_in_band]
+        if not is_in_band.all():
+            return term.kind, keys, sparse_design(design[is_in_band]), term.logged_only, is_base
+    kernel_design = None if term.is_identity else sparse_design(design)
+    return term.kind, keys, kernel_design, term.logged_only, is_base
