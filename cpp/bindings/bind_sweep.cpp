@@ -168,24 +168,23 @@ Doubles tuned(const py::function& score, const Doubles& start, const Doubles& lo
                                   by_block(highest, blocks)));
 }
 
-py::tuple clustered(Index states, Index classes, Index window, const Input<Index>& sources,
-                    const Input<Index>& nexts, const Input<Index>& segments, const Doubles& weights,
+py::tuple clustered(Index states, Index actions, const std::array<Input<Index>, 4>& columns,
+                    const Doubles& weights, Index classes, Index window, Index exchange_rounds,
                     const Team& team, const py::function& on_progress) {
-  const Index count = sources.size();
-  require(count > 0 && window > 0 && window <= count && classes > 0 && classes <= states &&
-              states <= std::numeric_limits<State>::max(),
-          "bad moves, states or classes");
+  const auto& [sources, taken, nexts, segments] = columns;
+  const Index count = weights.size();
+  for (const Input<Index>& column : columns) checked(column, {count}, "a column of the moves");
+  require(window > 0 && window <= count && classes > 0 && classes <= states && actions > 0 &&
+              states <= std::numeric_limits<State>::max() / actions,
+          "bad moves, spaces or classes");
   require_below(sources, states, "no such state");
   require_below(nexts, states, "no such state");
-  const MoveSequence moves{states,
-                           count,
-                           sources.data(),
-                           checked(nexts, {count}, "nexts"),
-                           checked(segments, {count}, "segments"),
-                           checked(weights, {count}, "weights")};
+  require_below(taken, actions, "no such action");
+  const MoveSequence moves{states,       actions,      count,           sources.data(),
+                           taken.data(), nexts.data(), segments.data(), weights.data()};
+  const ClusterOptions options{classes, window, exchange_rounds};
   StateLabels labels;
-  without_gil(
-      [&] { labels = cluster_states(moves, classes, window, reporting(team, on_progress)); });
+  without_gil([&] { labels = cluster_states(moves, options, reporting(team, on_progress)); });
   const auto widened = [&](const std::vector<State>& found) {
     return Input<Index>(Input<State>(states, found.data()));
   };
@@ -205,7 +204,9 @@ void bind_sweep(py::module_& module) {
              py::arg("on_progress"));
   module.def("fit_folds_by_sweeps", fit_folds_by_sweeps);
   module.def("tune_penalties", tuned);
-  module.def("cluster_states", clustered);
+  module.def("cluster_states", clustered, py::arg("states"), py::arg("actions"), py::arg("moves"),
+             py::arg("weights"), py::arg("classes"), py::arg("window"), py::arg("exchange_rounds"),
+             py::arg("team"), py::arg("on_progress"));
 }
 
 }  // namespace mcesid

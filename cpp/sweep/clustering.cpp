@@ -17,12 +17,13 @@ constexpr float kDegreeRegularisation = 0.5f;
 using Embedding = Eigen::Matrix<float, Eigen::Dynamic, kRank, Eigen::RowMajor>;
 using Points = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
-// A sparse matrix of log(1 + count) between states.
+// A sparse matrix of log(1 + count), with a row for each state.
 class LogCounts {
  public:
   // `visit(add)` must call add(row, column, count) in the same way each time.
   template <typename Visit>
-  LogCounts(Index states, const Visit& visit) : starts_(states + 1), degrees_(states) {
+  LogCounts(Index states, Index columns, const Visit& visit)
+      : starts_(states + 1), degrees_(states) {
     visit([&](Index row, Index, double) { ++starts_[row + 1]; });
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
     items_.resize(starts_.back());
@@ -32,7 +33,7 @@ class LogCounts {
     });
 
     // Items of one row and column are merged into the first of them.
-    std::vector<Index> place_of(states, -1);
+    std::vector<Index> place_of(columns, -1);
     Index kept = 0;
     for (Index row = 0; row < states; ++row) {
       const Index first = kept;
@@ -52,6 +53,13 @@ class LogCounts {
   }
 
   const Eigen::ArrayXf& degrees() const { return degrees_; }
+
+  // Calls task(column, value).
+  template <typename Task>
+  void for_each_item(Index row, const Task& task) const {
+    for (Index index = starts_[row]; index < starts_[row + 1]; ++index)
+      task(items_[index].column, items_[index].value);
+  }
 
   // Divides each item by the root of its row's and its column's regularised degrees.
   void normalise(const Eigen::ArrayXf& column_degrees) {
@@ -178,14 +186,69 @@ std::vector<State> spherical_k_means(const Points& points, const Eigen::ArrayXf&
   }
 }
 
+// One round of hard EM for the classes at one end. The counts' columns are action * states + the
+// state at the other end. A state stays where it is unless its moves outweigh odds of `classes`
+// to 1.
+void exchange(const LogCounts& counts, const std::vector<State>& other_labels, Index actions,
+              Index classes, std::vector<State>& labels, const Team& team) {
+  team.poll();
+  const State states = State(labels.size());
+  const auto for_each_context = [&](Index state, const auto& task) {
+    counts.for_each_item(state, [&](State column, float value) {
+      // A move that was seen once counts as 1.
+      task(column / states * classes + other_labels[column % states], value / std::log(2.0f));
+    });
+  };
+  // [action and other class, class]: counts, and then log probabilities given the class.
+  Eigen::Array<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> table(actions * classes,
+                                                                             classes);
+  table.setZero();
+  for (Index state = 0; state < states; ++state)
+    for_each_context(state,
+                     [&](Index context, float count) { table(context, labels[state]) += count; });
+  // Each class has a prior of one move for each context, spread as all the moves are.
+  const Eigen::ArrayXf overall = table.rowwise().sum() + 1.0f;
+  table.colwise() += overall / overall.mean();
+  table = (table.rowwise() / table.colwise().sum()).log().eval();
+
+  team.share(states, classes, [&](Range share) {
+    Eigen::Array<float, 1, Eigen::Dynamic> scores(classes);
+    for (Index state = share.begin; state < share.end; ++state) {
+      scores.setZero();
+      scores[labels[state]] = std::log(float(classes));
+      for_each_context(state,
+                       [&](Index context, float count) { scores += count * table.row(context); });
+      scores.maxCoeff(&labels[state]);
+    }
+  });
+}
+
+void exchange_states(const MoveSequence& moves, const ClusterOptions& options, StateLabels& labels,
+                     const Team& team) {
+  const auto counts_by = [&](const Index* states, const Index* others) {
+    return LogCounts(moves.states, moves.actions * moves.states, [&](const auto& add) {
+      for (Index move = 0; move < moves.count; ++move) {
+        if (moves.weights[move] > 0.0)
+          add(states[move], moves.taken[move] * moves.states + others[move], moves.weights[move]);
+      }
+    });
+  };
+  const LogCounts leaving = counts_by(moves.sources, moves.nexts);
+  const LogCounts arriving = counts_by(moves.nexts, moves.sources);
+  for (Index round = 0; round < options.exchange_rounds; ++round) {
+    exchange(leaving, labels.of_next, moves.actions, options.classes, labels.of_source, team);
+    exchange(arriving, labels.of_source, moves.actions, options.classes, labels.of_next, team);
+  }
+}
+
 }  // namespace
 
-StateLabels cluster_states(const MoveSequence& moves, Index classes, Index window,
+StateLabels cluster_states(const MoveSequence& moves, const ClusterOptions& options,
                            const Team& team) {
-  const Index states = moves.states;
+  const Index states = moves.states, window = options.window;
   std::mt19937 random;
-  LogCounts forward(states, [&](const auto& add) { for_each_neighbour(moves, 1, add); });
-  LogCounts backward(states, [&](const auto& add) {
+  LogCounts forward(states, states, [&](const auto& add) { for_each_neighbour(moves, 1, add); });
+  LogCounts backward(states, states, [&](const auto& add) {
     for_each_neighbour(moves, 1,
                        [&](Index from, Index to, double weight) { add(to, from, weight); });
   });
@@ -196,7 +259,7 @@ StateLabels cluster_states(const MoveSequence& moves, Index classes, Index windo
 
   Points points(states, window > 1 ? 2 * kRank : kRank);
   if (window > 1) {
-    LogCounts near(states, [&](const auto& add) {
+    LogCounts near(states, states, [&](const auto& add) {
       for_each_neighbour(moves, window, [&](Index from, Index to, double weight) {
         add(from, to, weight);
         add(to, from, weight);
@@ -207,10 +270,12 @@ StateLabels cluster_states(const MoveSequence& moves, Index classes, Index windo
   }
   const auto labels_of = [&](const Embedding& embedding, const Eigen::ArrayXf& degrees) {
     points.leftCols(kRank) = embedding;
-    return spherical_k_means(points, degrees.sqrt(), classes, random, team);
+    return spherical_k_means(points, degrees.sqrt(), options.classes, random, team);
   };
-  return {labels_of(of_moves.of_rows, forward.degrees()),
-          labels_of(of_moves.of_columns, backward.degrees())};
+  StateLabels labels{labels_of(of_moves.of_rows, forward.degrees()),
+                     labels_of(of_moves.of_columns, backward.degrees())};
+  if (options.exchange_rounds > 0) exchange_states(moves, options, labels, team);
+  return labels;
 }
 
 }  // namespace mcesid

@@ -198,15 +198,14 @@ def tune_penalties(
 
 def cluster_states(
     states: int,
+    actions: int,
+    moves: tuple[Ints, Ints, Ints, Ints],  # each one's source, action, next state and segment
+    weights: Floats,
     classes: int,
     window: int,
-    sources: Ints,
-    nexts: Ints,
-    segments: Ints,
-    weights: Floats,
+    exchange_rounds: int,
     team: Team,
     on_progress: Callable[[], None],
-    /,
 ) -> tuple[Ints, Ints]:
     """Each state's class as a source, and as a next state."""
 

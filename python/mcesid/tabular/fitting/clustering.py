@@ -21,6 +21,7 @@ _MOST_CLASSES = 256
 _WIDEST_WINDOW = 5  # steps
 # The window narrows on logs so long that the moves alone say enough.
 _MOST_NEIGHBOURS = 8_000_000
+_EXCHANGE_ROUNDS = 4
 # The quick test.
 _TESTED_CLASSES = 8
 _TESTED_SHARE = 0.1  # of the links
@@ -41,7 +42,15 @@ def learn_classes(
     count = max(min(wanted, affordable, _MOST_CLASSES), 1)
     window = max(min(_WIDEST_WINDOW, _MOST_NEIGHBOURS // len(weights), len(weights)), 1)
     of_source, of_next = core.cluster_states(
-        states, count, window, moves.source, moves.next, moves.segment, weights, team, on_progress
+        states,
+        len(moves.actions),
+        (moves.source, moves.action, moves.next, moves.segment),
+        weights,
+        classes=count,
+        window=window,
+        exchange_rounds=_EXCHANGE_ROUNDS,
+        team=team,
+        on_progress=on_progress,
     )
     return StateClasses.for_links(count, of_source, of_next, sources, next_states)
 
@@ -70,8 +79,17 @@ def _are_clustered(link_keys: Ints, states: int, team: "core.Team") -> bool:
     sources, next_states = np.divmod(link_keys, states)
     is_tested = np.random.default_rng(0).random(len(link_keys)) < _TESTED_SHARE
     weights = np.where(is_tested, 0.0, 1.0)
+    zeros = np.zeros_like(sources)
     of_source, of_next = core.cluster_states(
-        states, _TESTED_CLASSES, 1, sources, next_states, sources, weights, team, lambda: None
+        states,
+        1,
+        (sources, zeros, next_states, zeros),
+        weights,
+        classes=_TESTED_CLASSES,
+        window=1,
+        exchange_rounds=0,
+        team=team,
+        on_progress=lambda: None,
     )
     # The chi-squared test of independence. Under it, the statistic's variance is twice its mean.
     pairs = of_source[sources[is_tested]] * _TESTED_CLASSES + of_next[next_states[is_tested]]
