@@ -30,6 +30,7 @@ LAYERS = [
     "gaussian",
     "families",
     "fitting",
+    "many_fits",
     "loading",
     "plots",
     "__init__",

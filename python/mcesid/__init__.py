@@ -11,6 +11,7 @@ from mcesid.fitting import cross_validate, fit
 from mcesid.loading import load, register_old_modules
 from mcesid.logs.logs import Logs
 from mcesid.logs.reading import read_logs, reduce_logs
+from mcesid.many_fits import fit_each
 from mcesid.spaces.support import Lattice
 from mcesid.specs.policies import HistoryPolicy
 from mcesid.tabular.dynamics.histories import SequenceStatistic
@@ -41,6 +42,7 @@ __all__ = [
     "factored",
     "features",
     "fit",
+    "fit_each",
     "gaussian",
     "load",
     "plots",

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
@@ -63,20 +64,31 @@ def blas_held_to(threads: int = 1) -> AbstractContextManager[None]:
     return _blas.held_to(whole_number(threads, "threads", 1, MOST_THREADS))
 
 
-@contextmanager
-def working(title: str, progress: bool | None, blas_threads: int = 1) -> Iterator[ProgressCallback]:
-    """Gives a function to call at each iteration, with what is being done.
-
-    With `progress` None, the line shows on a terminal, once the work has taken a moment.
-    """
-    line = tqdm(
+def _line(title: str, progress: bool | None, **form: Any) -> "tqdm[Any]":
+    """With `progress` None, it shows on a terminal, once the work has taken a moment."""
+    return tqdm(
         desc=title,
-        bar_format="{desc}: {n_fmt} iterations, {elapsed}{postfix}",
         disable=None if progress is None else not progress,
         delay=_QUIET_SECONDS if progress is None else 0,
         miniters=1,
         leave=False,
+        **form,
     )
+
+
+@contextmanager
+def progress_bar(
+    title: str, total: int, progress: bool | None
+) -> Iterator[Callable[[int], object]]:
+    """Gives a function that any thread may call with the number of items that it has finished."""
+    with _line(title, progress, total=total) as line, blas_held_to(1):
+        yield line.update
+
+
+@contextmanager
+def working(title: str, progress: bool | None, blas_threads: int = 1) -> Iterator[ProgressCallback]:
+    """Gives a function to call at each iteration, with what is being done."""
+    line = _line(title, progress, bar_format="{desc}: {n_fmt} iterations, {elapsed}{postfix}")
 
     def on_progress(stage: str) -> None:
         line.set_postfix_str(stage, refresh=False)

@@ -8,7 +8,7 @@ from mcesid.cli.command import Command, remark, running, stated
 from mcesid.reports.sections import Section, TableBlock
 
 
-def _add_log(parser: ArgumentParser) -> None:
+def add_log(parser: ArgumentParser) -> None:
     parser.add_argument("logs", help="a table in any usual format, or a folder of Parquet files")
     parser.add_argument("--seed", type=int, help="for dealing the episodes into folds; default: 0")
     reading_flags.add(parser)
@@ -21,7 +21,7 @@ def _read(arguments: Namespace) -> mcesid.Logs:
 
 def _add_fit(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="MODEL", help="where to save the model")
-    _add_log(parser)
+    add_log(parser)
 
 
 def _fit(arguments: Namespace) -> list[Section]:
@@ -42,7 +42,7 @@ def _fit(arguments: Namespace) -> list[Section]:
 def _add_cross_validate(parser: ArgumentParser) -> None:
     parser.add_argument("--folds", type=int, help="how many parts to hold out in turn; default: 5")
     parser.add_argument("--steps", type=int, help="Gaussian: add the fit this far ahead")
-    _add_log(parser)
+    add_log(parser)
 
 
 def _cross_validate(arguments: Namespace) -> list[Section]:

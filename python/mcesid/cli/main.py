@@ -14,13 +14,14 @@ from tqdm import tqdm
 from mcesid import __version__
 from mcesid.base.errors import InputError, McesidWarning
 from mcesid.base.extras import MissingExtraError
-from mcesid.cli import demo, fitting, questions, sampling
+from mcesid.cli import demo, fitting, many_fits, questions, sampling
 from mcesid.cli.parser import CommandParser
 from mcesid.reports.sections import as_json, as_text
 
 COMMANDS = {
     "demo": demo.DEMO,
     "fit": fitting.FIT,
+    "fit-each": many_fits.FIT_EACH,
     "what-if": questions.WHAT_IF,
     "plan": questions.PLAN,
     "diagnose": questions.DIAGNOSE,

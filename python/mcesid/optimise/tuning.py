@@ -19,6 +19,9 @@ from mcesid.optimise.newton import STEP_ACCURACY, minimise
 from mcesid.optimise.quadratic_model import Objective, finite_part
 
 FOLD_ITERATIONS = 50
+# In a fold's linear solve, for each step of the horizon. More would go to smooth trends across the
+# states, which hardly change a prediction.
+FOLD_PRODUCTS = 20
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The reward that the logs show, as the best of a few additive models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +10,7 @@ from mcesid.base.arrays import Bools, Floats, Ints, Matrix, ratio, totals
 from mcesid.base.counting import distinct
 from mcesid.logs.segments import ENDED
 from mcesid.logs.transitions import Transitions
-from mcesid.specs.reward_tables import SeparableReward
+from mcesid.specs.reward_tables import SeparableReward, paid_for
 from mcesid.tabular.endings import ending_codes
 from mcesid.tabular.features.terms import one_hot
 
@@ -67,19 +67,41 @@ class LoggedRewards:
         )
         return steps.where(is_known)
 
+    def amounts_of(self, reward: SeparableReward) -> Floats:
+        """What that reward pays for each step."""
+        rows = reward.for_row.size
+        is_move = self.next >= 0
+        on_arrival = reward.on_arrival[self.next]
+        # Where the next state is unknown, the row's other steps stand in for what it paid.
+        moves = self.count * is_move
+        usual = ratio(totals(self.row, moves * on_arrival, rows), totals(self.row, moves, rows))
+        amounts = reward.for_row.ravel()[self.row] + np.where(is_move, on_arrival, usual[self.row])
+        ended = np.flatnonzero(self.ending > 0)
+        if len(ended):
+            actions = reward.for_row.shape[1]
+            amounts[ended] = paid_for(reward, self.row[ended], self.ending[ended] - 1, actions)
+        return amounts
+
     def where(self, is_kept: Bools) -> "LoggedRewards | None":
         if not is_kept.any():
             return None
         return LoggedRewards(**{name: column[is_kept] for name, column in vars(self).items()})
 
 
-def learn_reward(transitions: Transitions) -> SeparableReward | None:
-    """Steps that end an episode are often paid by other rules, so they are modelled apart."""
+def learn_reward(
+    transitions: Transitions, prior: SeparableReward | None = None
+) -> SeparableReward | None:
+    """Steps that end an episode are often paid by other rules, so they are modelled apart.
+
+    With a prior, what is modelled is how the logs differ from it.
+    """
     logged = LoggedRewards.of(transitions)
     if logged is None:
         return None
     states = len(transitions.states)
     actions = len(transitions.actions)
+    if prior is not None:
+        logged = replace(logged, reward=logged.reward - logged.amounts_of(prior))
 
     continuing = logged.where(logged.ending == 0)
     if continuing is None:
@@ -94,7 +116,11 @@ def learn_reward(transitions: Transitions) -> SeparableReward | None:
         outcomes = len(transitions.outcomes or [ENDED])
         by_row, by_outcome = _fit_additive(ending, ending.ending - 1, outcomes, (states, actions))
         on_ending = by_row[..., None] + by_outcome
-    return SeparableReward(for_row, on_arrival, on_ending)
+    if prior is None:
+        return SeparableReward(for_row, on_arrival, on_ending)
+    if prior.on_ending is not None:
+        on_ending = prior.on_ending + (0.0 if on_ending is None else on_ending)
+    return SeparableReward(prior.for_row + for_row, prior.on_arrival + on_arrival, on_ending)
 
 
 def _fit_additive(

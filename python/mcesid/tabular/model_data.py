@@ -42,6 +42,7 @@ class LogSummary(Fields):
     clock: Clock | None = None
     longest_episode: int | None = None  # in steps
     final_step: int | None = None  # that pays the reward, if it is a final outcome
+    is_pooled: bool = False  # whether the model also learnt from other groups' logs
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,8 @@ from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Space, Spaces
 from mcesid.spaces.support import as_support
 from mcesid.tabular.endings import require_no_dead_ends, terminal_states
-from mcesid.tabular.features.terms import FeatureContext, Term
+from mcesid.tabular.features.feature_map import NO_BASE, BaseTerms
+from mcesid.tabular.features.terms import FeatureContext
 from mcesid.tabular.learnt_reward import learn_reward
 from mcesid.tabular.logging_policies import average_policy, logging_policies, policies_by_name
 from mcesid.tabular.model_data import DiscreteData, LogSummary
@@ -90,7 +91,7 @@ def warn_of_a_thin_grid(transitions: Transitions) -> None:
 
 def feature_context(
     spaces: Spaces, support: Any, base: DiscreteData | None, transitions: Transitions | None
-) -> tuple[FeatureContext, list[Term]]:
+) -> tuple[FeatureContext, BaseTerms]:
     """The context for features, and the terms of log q. A base's zeros narrow the support."""
     states, actions = spaces.states, spaces.actions
     given = allowed = as_support(support, len(states), len(actions))
@@ -111,4 +112,4 @@ def feature_context(
     context = FeatureContext(
         states, actions, allowed, given, transitions, bool(spaces.terminal.any())
     )
-    return context, [] if base is None else base.dynamics.as_base(context)
+    return context, NO_BASE if base is None else base.dynamics.as_base(context)

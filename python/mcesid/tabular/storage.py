@@ -150,6 +150,7 @@ def _write_logged(logged: LogSummary) -> Document:
         "clock": optional(write_clock, logged.clock),
         "longest_episode": logged.longest_episode,
         "final_step": logged.final_step,
+        "pooled": logged.is_pooled,
     }
 
 
@@ -165,6 +166,7 @@ def _read_logged(document: Document, shape: tuple[int, int, int]) -> LogSummary:
         clock=optional(read_clock, document.get("clock")),
         longest_episode=read_steps(document, "longest_episode"),
         final_step=read_steps(document, "final_step"),
+        is_pooled=bool(document.get("pooled")),
     )
 
 

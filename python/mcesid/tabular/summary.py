@@ -88,6 +88,8 @@ def _fit_facts(data: DiscreteData) -> list[Fact]:
         attributes = data.settings.similarity.attributes.shape[1]
         source = f"the logs and {counted(attributes, 'attribute')}" if attributes else "the logs"
         facts.append(("Similar states", f"share evidence, as judged from {source}"))
+    if data.logged is not None and data.logged.is_pooled:
+        facts.append(("Pooled", "it is the fit to all the groups, with a correction of its own"))
     affinity = data.dynamics.layout.affinity
     if isinstance(affinity, ClassAffinity):
         facts.append(("Similar states", f"share evidence, in {affinity.classes.count} classes"))

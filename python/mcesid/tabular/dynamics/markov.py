@@ -14,6 +14,7 @@ from mcesid.base.kernels import core, make_team
 from mcesid.base.pickling import Fields
 from mcesid.logs.transitions import Transitions
 from mcesid.tabular.dynamics.protocol import Dynamics, Flow, Rollout
+from mcesid.tabular.features.feature_map import BaseTerms
 from mcesid.tabular.features.layouts import Layout, StructuredLayout, affinity_at
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.policy_tables import at_step, markov
@@ -131,21 +132,22 @@ class MarkovDynamics(Dynamics):
             step_counts = group_counts.sum(axis=0) if counts else None
             yield Flow(mass, group_arrivals.sum(axis=0), alive, step_counts)
 
-    def as_base(self, context: FeatureContext) -> list[Term]:
+    def as_base(self, context: FeatureContext) -> BaseTerms:
         potentials, next_values = self._stage(0)
         layout = self.layout
         if (
             isinstance(layout, StructuredLayout)
             and layout.shape == context.shape
-            and layout.affinity is None
+            and (layout.affinity is None or context.support.is_full)
         ):
             every_key = np.arange(layout.support.rows)
             column_values = np.repeat(next_values, layout.support.actions)
-            return [
+            terms = [
                 *layout.as_terms(potentials, "base"),
                 Term("base", "column", column_values[:, None], every_key),
                 Term("base", "row", -self._first_row_values[:, None], every_key),
             ]
+            return BaseTerms(terms, layout.affinity)
         rows, next_states = context.support.entries()
         log_probabilities = (
             layout.incidence(rows, next_states) @ potentials
@@ -153,4 +155,4 @@ class MarkovDynamics(Dynamics):
             + next_values[next_states]
             - self._first_row_values[rows]
         )
-        return [Term("base", "pairwise", log_probabilities[:, None])]
+        return BaseTerms([Term("base", "pairwise", log_probabilities[:, None])])

@@ -13,8 +13,9 @@ from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Spaces
+from mcesid.tabular.features.feature_map import BaseTerms
 from mcesid.tabular.features.layouts import Layout
-from mcesid.tabular.features.terms import FeatureContext, Term
+from mcesid.tabular.features.terms import FeatureContext
 from mcesid.tabular.policy_tables import PolicyTable, at_step, markov
 
 _NO_MATRIX = (
@@ -94,7 +95,7 @@ class Dynamics(Fields, ABC):
             "solve with recursion='markov'."
         )
 
-    def as_base(self, context: FeatureContext) -> list[Term]:
+    def as_base(self, context: FeatureContext) -> BaseTerms:
         """Terms that add up to log T on the context's support, which lies within this one's."""
         raise InputError("A model that depends on the history cannot be a base. Use a fitted one.")
 

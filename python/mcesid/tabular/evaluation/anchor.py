@@ -10,7 +10,7 @@ import numpy as np
 
 from mcesid.base.arrays import AnyArray, Floats, ratio, totals
 from mcesid.base.checks import require_memory
-from mcesid.tabular.evaluation.counts import CHECK_PRIOR, RewardEstimate, TransitionCounts
+from mcesid.tabular.evaluation.counts import RewardEstimate, TransitionCounts
 from mcesid.tabular.evaluation.posterior import PosteriorMean
 
 # The pseudo-count of filled-in steps of each class on which the model made no error.
@@ -20,14 +20,15 @@ _CLASS_PRIOR = 10.0
 class RowClasses:
     """A row's class is its action and the number of binary digits in its state's count."""
 
-    def __init__(self, visits: Floats, counts: Floats) -> None:
+    def __init__(self, logged: TransitionCounts, counts: Floats) -> None:
         """`counts` [rows] are of the logged steps that show what is estimated."""
+        visits = logged.visit_table
         actions = visits.shape[1]
         digits = np.frexp(visits.sum(axis=1, keepdims=True).clip(min=1))[1]
         self.of_row = (
             ((digits - digits.min()) * actions + np.arange(actions)).ravel().astype(np.int32)
         )
-        self.model_shares = CHECK_PRIOR / (counts + CHECK_PRIOR)
+        self.model_shares = logged.prior / (counts + logged.prior)
         self._logged_fill = totals(self.of_row, self.model_shares * counts, 0) + _CLASS_PRIOR
 
     @property
@@ -63,7 +64,7 @@ class Anchor:
         self._counts = counts
         self._law = law
         self._reward = reward
-        self._classes = RowClasses(counts.visit_table, counts.visits)
+        self._classes = RowClasses(counts, counts.visits)
         self._pass = steps, discount, paid, self._logged_results(paid), self._classes.for_kernel
 
     def _logged_results(self, paid: Floats) -> tuple[AnyArray, ...]:
@@ -107,15 +108,17 @@ class Anchor:
     def result_influences(self, policy: AnyArray, masses: Floats, value: AnchoredValue) -> Floats:
         """By how much one more step with each logged result would move the value."""
         chain = self._law.chain
-        return chain.influences(policy, *self._pass, masses, 1 / CHECK_PRIOR, value.class_weights)
+        return chain.influences(
+            policy, *self._pass, masses, 1 / self._counts.prior, value.class_weights
+        )
 
     def _reward_weights(self, paid_visits: Floats) -> tuple[Floats, Floats]:
         """For each row: the model's share of its learnt reward, and its class's weight."""
-        classes = RowClasses(self._counts.visit_table, np.asarray(self._reward.counts))
+        classes = RowClasses(self._counts, np.asarray(self._reward.counts))
         filled_steps = totals(classes.of_row, paid_visits * classes.model_shares, 0)
         return classes.model_shares, classes.weights(filled_steps)[classes.of_row]
 
     def reward_influences(self, paid_visits: Floats) -> Floats:
         """[rows]: by how much a step that pays 1 more than was learnt would move the value."""
         model_shares, class_weights = self._reward_weights(paid_visits)
-        return model_shares * (paid_visits / CHECK_PRIOR + class_weights)
+        return model_shares * (paid_visits / self._counts.prior + class_weights)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mcesid.base.arrays import AnyArray, Floats, Ints, Matrix, ratio, totals
+from mcesid.base.arrays import AnyArray, Floats, Ints, Matrix, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
@@ -25,6 +25,7 @@ from mcesid.tabular.model_data import DiscreteData
 
 # The pseudo-count of steps from each row that follow the model, in a checked value.
 CHECK_PRIOR = 2.0
+_POOLED_CHECK_PRIOR = 10.0  # such a model knows far more than its own logs show
 _PRIOR_ACTION_USES = 0.5
 
 
@@ -75,6 +76,12 @@ class TransitionCounts(Fields):
     def halves(self, seed: int) -> Sequence[Transitions]:
         """Two parts with no episode in common, for cross-fitting."""
         return split(self.transitions, 0.5, seed)
+
+    @property
+    def prior(self) -> float:
+        """The model's pseudo-count in a checked value."""
+        logged = self.data.logged
+        return _POOLED_CHECK_PRIOR if logged is not None and logged.is_pooled else CHECK_PRIOR
 
     @cached_property
     def visits(self) -> Floats:
@@ -183,9 +190,9 @@ class TransitionCounts(Fields):
                 "pass reward=."
             )
         rows = len(self.visits)
-        residuals = paid.reward - self._fitted_amounts(fitted, paid)
+        residuals = paid.reward - paid.amounts_of(fitted)
         counts = totals(paid.row, paid.count, rows)
-        offsets = totals(paid.row, paid.count * residuals, rows) / (counts + CHECK_PRIOR)
+        offsets = totals(paid.row, paid.count * residuals, rows) / (counts + self.prior)
         squares = paid.count @ residuals**2 + self.transitions.reward_scatter
         noise = float(squares / max(paid.count.sum() - 1, 1))
         is_exact = noise <= 1e-14 * np.abs(paid.reward).max() ** 2
@@ -193,17 +200,3 @@ class TransitionCounts(Fields):
             return fitted.shifted(offsets), 0.0, counts, None
         left_over = replace(paid, reward=residuals - offsets[paid.row])
         return fitted.shifted(offsets), noise, counts, left_over
-
-    def _fitted_amounts(self, fitted: SeparableReward, paid: LoggedRewards) -> Floats:
-        rows = len(self.visits)
-        is_move = paid.next >= 0
-        on_arrival = fitted.on_arrival[paid.next]
-        # Where the next state is unknown, the row's other steps stand in for what it paid.
-        moves = paid.count * is_move
-        usual = ratio(totals(paid.row, moves * on_arrival, rows), totals(paid.row, moves, rows))
-        amounts = fitted.for_row.ravel()[paid.row] + np.where(is_move, on_arrival, usual[paid.row])
-        ended = np.flatnonzero(paid.ending > 0)
-        if len(ended):
-            outcomes = paid.ending[ended] - 1
-            amounts[ended] = paid_for(fitted, paid.row[ended], outcomes, len(self.data.actions))
-        return amounts

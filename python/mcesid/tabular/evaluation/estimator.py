@@ -17,7 +17,7 @@ from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.evaluation.estimates import NORMAL_95, Interval
 from mcesid.tabular.evaluation.anchor import Anchor
-from mcesid.tabular.evaluation.counts import CHECK_PRIOR, TransitionCounts
+from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.evaluation.episode_variance import Influences, episode_variance
 from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.evaluation.posterior import PosteriorMean
@@ -95,7 +95,7 @@ class OffPolicyEstimator:
         self._tables = [policy.under(counts.practice) for policy in policies]
         given_start = objective.initial
         self._initial = counts.live_start if given_start is None else given_start
-        self._law = PosteriorMean(data, counts, CHECK_PRIOR, team)
+        self._law = PosteriorMean(data, counts, counts.prior, team)
         self._occupancies = list(map(self._forward, self._tables))
         self.visits = [occupancy.visits for occupancy in self._occupancies]
         self._rewards = self._law.expected_rewards(objective.reward, data.is_live_row)

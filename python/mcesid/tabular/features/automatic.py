@@ -141,6 +141,16 @@ def automatic_terms(
     return terms
 
 
+def drift_term(context: FeatureContext) -> Term:
+    """The displacement itself along each axis, within the band. It is 0 if there is no band."""
+    assert context.transitions is not None
+    band = band_codes(context, context.transitions.links[0])
+    offsets = decode_offsets(context.shape, band)
+    actions = len(context.actions)
+    design = for_all_actions(offsets / max(np.abs(offsets).max(initial=0), 1), actions)
+    return Term("drift", "offset", design, action_keys(band, actions), is_automatic=True)
+
+
 def _edge_states(shape: tuple[int, ...]) -> Ints:
     interior = tuple(slice(1, -1) if size > 2 else slice(None) for size in shape)
     is_edge = np.ones(shape, dtype=bool)

@@ -3,9 +3,10 @@
 g is a transition's features, and q its probability under the base model.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -23,9 +24,20 @@ from mcesid.tabular.features.terms import FeatureContext, Term
 
 # Features whose whole covariance costs about as much as one product with it.
 _FEW_FEATURES = 32
+_AFFINITY_TERM = "similar states"
 
 # Linear maps, each with the part of θ that it takes.
 _Maps = list[tuple[Ints | slice, LinearMap]]
+
+
+class BaseTerms(NamedTuple):
+    """With the fixed coefficient 1, the terms and the affinity add up to log q."""
+
+    terms: Sequence[Term] = ()
+    affinity: Affinity | None = None
+
+
+NO_BASE = BaseTerms()
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,15 +68,16 @@ class FeatureMap(Fields):
         return segment_ids(self.sizes)
 
     def with_affinity(self, affinity: Affinity) -> "FeatureMap":
-        """In place of any that it has. There can be no base model beside it."""
+        """In place of any that it has."""
         if isinstance(self.layout, StructuredLayout):
             updated = replace(self, layout=self.layout.with_affinity(affinity))
         else:
             support = self.layout.support
             rows, next_states = support.entries()
             log_base = affinity.logs_at(*np.divmod(rows, support.actions), next_states)
-            base_term = Term("similar states", "pairwise", log_base[:, None])
-            updated = replace(self, base_terms=[base_term])
+            base_terms = [term for term in self.base_terms if term.name != _AFFINITY_TERM]
+            base_terms.append(Term(_AFFINITY_TERM, "pairwise", log_base[:, None]))
+            updated = replace(self, base_terms=base_terms)
         if updated.layout.size == self.layout.size and "_maps" in vars(self):
             # The slots are the same, so the maps need not be compiled again.
             updated.__dict__["_maps"] = self._maps
@@ -234,8 +247,9 @@ def _feature_items(features: Any) -> list[Any]:
 
 
 def make_feature_map(
-    terms: list[Term], base_terms: list[Term], context: FeatureContext, by_entry: bool = False
+    terms: list[Term], base: BaseTerms, context: FeatureContext, by_entry: bool = False
 ) -> FeatureMap:
     """`by_entry` is for programs that scale whole rows, which destroys any structure."""
-    layout = choose_layout([*terms, *base_terms], context, by_entry)
-    return FeatureMap(layout, context.shape, terms, base_terms)
+    layout = choose_layout([*terms, *base.terms], context, by_entry)
+    features = FeatureMap(layout, context.shape, terms, list(base.terms))
+    return features if base.affinity is None else features.with_affinity(base.affinity)

@@ -50,7 +50,7 @@ class Term(Fields):
     next_attributes: Floats | None = None
     # Each feature exists only because the logs hold its transition.
     logged_only: bool = False
-    is_automatic: bool = False  # if so, it has ascending keys, and values from 0 to 1
+    is_automatic: bool = False  # if so, it has ascending keys, and values from -1 to 1
 
     @classmethod
     def of_logged(cls, name: str, kind: Kind, keys: Ints) -> "Term":

@@ -1,5 +1,6 @@
 """Which features a fit gets, and on what logs their settings are chosen."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from mcesid.logs.transitions import Transitions
 from mcesid.tabular.argument_types import FeaturesLike
 from mcesid.tabular.features.affinity import Similarity
 from mcesid.tabular.features.automatic import automatic_terms
-from mcesid.tabular.features.feature_map import compile_terms, make_feature_map
+from mcesid.tabular.features.feature_map import NO_BASE, BaseTerms, compile_terms, make_feature_map
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.fitting.clustering import may_have_classes
 from mcesid.tabular.fitting.folds import Folds
@@ -48,7 +49,7 @@ class ModelSelector:
     def stated(
         self,
         features: FeaturesLike,
-        base_terms: list[Term],
+        base_terms: BaseTerms,
         penalty: Any,
         similarity: Similarity | None,
     ) -> Candidate:
@@ -70,10 +71,10 @@ class ModelSelector:
             return self._with_classes_if_better(similarity)
         if is_large(moves):
             return self._on_pilot()
-        return self.stated("auto", [], "auto", similarity)
+        return self.stated("auto", NO_BASE, "auto", similarity)
 
     def _problem(
-        self, terms: list[Term], base_terms: list[Term], by_entry: bool = False
+        self, terms: list[Term], base_terms: BaseTerms, by_entry: bool = False
     ) -> StationaryProblem:
         features = make_feature_map(terms, base_terms, self._context, by_entry)
         return StationaryProblem(features, self._folds.moves, self._policy, self._team)
@@ -93,12 +94,12 @@ class ModelSelector:
         terms = automatic_terms(
             self._context, self._folds.moves, pilot.dropped_blocks, with_edges=True
         )
-        return self._problem(terms, []), pilot.choice_for(terms)
+        return self._problem(terms, NO_BASE), pilot.choice_for(terms)
 
     def _with_classes_if_better(self, similarity: Similarity | None) -> Candidate:
         terms = automatic_terms(self._context, self._folds.moves, is_narrow=True)
         options = Options(lookahead=self._given_lookahead, has_classes=True)
-        problem, choice = self._chosen(self._problem(terms, []), options)
+        problem, choice = self._chosen(self._problem(terms, NO_BASE), options)
         if similarity is None:
             # A rival that is far behind at the same penalties is not worth tuning.
             plain_terms = automatic_terms(self._context, self._folds.moves)
@@ -106,10 +107,10 @@ class ModelSelector:
                 zip([term.name for term in terms], choice.settings.penalties, strict=True)
             )
             penalties = np.array([by_name.get(term.name, 1.0) for term in plain_terms])
-            _, untuned = self._chosen(self._problem(plain_terms, []), Options(penalties))
+            _, untuned = self._chosen(self._problem(plain_terms, NO_BASE), Options(penalties))
             if choice.myopic_bits < untuned.myopic_bits - NEAR_MISS:
                 return problem, choice
-        plain_problem, plain = self.stated("auto", [], "auto", similarity)
+        plain_problem, plain = self.stated("auto", NO_BASE, "auto", similarity)
         if choice.myopic_bits < plain.myopic_bits - WORTH_KEEPING:
             return problem, choice
         return plain_problem, plain
@@ -118,6 +119,12 @@ class ModelSelector:
 def _given_penalties(penalty: Any, terms: list[Term]) -> Floats | None:
     if is_auto(penalty):
         return None
+    if isinstance(penalty, Mapping):
+        if missing := [term.name for term in terms if term.name not in penalty]:
+            raise InputError(
+                f"penalty names no value for {listing(missing)}. Give one for each block."
+            )
+        penalty = [penalty[term.name] for term in terms]
     values = as_floats(penalty, "penalty, unless 'auto',")
     is_in_range = np.isfinite(values) & (values >= 0)
     if values.shape not in ((), (len(terms),)) or not is_in_range.all():

@@ -62,17 +62,26 @@ def fit_endings(
     return EndingModel(by_action, survival, shares, penalties, at_start if at_start.any() else None)
 
 
-def fit_survival(transitions: Transitions, terminal: Bools, by_action: bool = True) -> Floats:
-    """[A or 1, S]: the probability that an episode goes on after arriving at a state."""
+def arrivals_and_endings(transitions: Transitions, terminal: Bools) -> tuple[Floats, Floats]:
+    """[A, S] each: the arrivals that could have gone on, and those that ended their episodes."""
     moves = transitions.moves()
     could_go_on = ~terminal[moves.next] & ~moves.is_last_of(moves.may_have_ended)
     has_ended = could_go_on & moves.is_last_of(moves.terminated)
-    if not has_ended.any():
-        return np.where(terminal[None], 0.0, 1.0)
     shape = len(moves.actions), len(moves.states)
     keys = moves.action * shape[1] + moves.next
     arrivals = totals(keys, moves.count * could_go_on, math.prod(shape)).reshape(shape)
     endings = totals(keys, moves.count * has_ended, math.prod(shape)).reshape(shape)
+    return arrivals, endings
+
+
+def fit_survival(transitions: Transitions, terminal: Bools, by_action: bool = True) -> Floats:
+    """[A or 1, S]: the probability that an episode goes on after arriving at a state."""
+    always_going_on = np.where(terminal[None], 0.0, 1.0)
+    if not transitions.terminated.any():
+        return always_going_on
+    arrivals, endings = arrivals_and_endings(transitions, terminal)
+    if not endings.any():
+        return always_going_on
     if by_action:
         action_rate = ratio(endings.sum(axis=1), arrivals.sum(axis=1))
         expected = action_rate @ arrivals

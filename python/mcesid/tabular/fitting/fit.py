@@ -74,7 +74,7 @@ def fit(
     logging_policy: PolicyLike | Mapping[Label, PolicyLike] | None = None,
     target: PolicyLike | None = None,
     lookahead: int | Literal["auto"] = "auto",
-    penalty: float | Sequence[float] | Literal["auto"] = "auto",
+    penalty: float | Sequence[float] | Mapping[str, float] | Literal["auto"] = "auto",
     attributes: ArrayLike | Mapping[Label, ArrayLike] | pd.DataFrame | PathLike | None = None,
     base: DiscreteModel | None = None,
     terminal: TerminalLike | None = None,
@@ -101,8 +101,8 @@ def fit(
         target: A policy to reweight the logs toward. It needs several episodes.
         lookahead: The number of steps that the recursion looks ahead. At 0 the model is a
             multinomial logistic regression. "auto" chooses 0, 3 or 10 on held-out episodes.
-        penalty: λ, as one number or as one for each block of features. "auto" chooses each
-            block's on held-out episodes.
+        penalty: λ, as one number, or as one for each block of features, in order or by name.
+            "auto" chooses each block's on held-out episodes.
         attributes: Numbers that describe each state, as an array `[S, d]` or as a mapping, table
             or file with a row for each state. States with similar attributes then share evidence.
             They are left out, with a note in the report, if they do not help on held-out episodes.
@@ -166,7 +166,7 @@ def fit(
     solution = stationary.solution
     if not solution.converged:
         warn(f"The fit did not converge: {solution.reason}. Raise max_iterations or the penalty.")
-    is_penalty_shared = not is_auto(penalty) and np.ndim(penalty) == 0
+    is_penalty_shared = not (is_auto(penalty) or isinstance(penalty, Mapping) or np.ndim(penalty))
     report = fitted.report(log_loss, time.perf_counter() - began, team, is_penalty_shared)
     data = fitted.data(report, is_logging_policy_given=logging_policy is not None)
     return DiscreteModel(data, logs)

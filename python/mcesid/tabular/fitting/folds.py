@@ -10,9 +10,9 @@ from mcesid.logs.folds import held_out_shares
 from mcesid.logs.transitions import Transitions
 from mcesid.tabular.fitting.similarity import moves_between
 
-_FOLDS = 4
+FOLDS = 4
 # Further folds add little once this many transitions have been held out.
-_ENOUGH_HELD_OUT = 4000
+ENOUGH_HELD_OUT = 4000
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,9 @@ class FoldFits:
 
 def _held_out_weights(moves: Transitions, weights: Floats, seed: int) -> Floats:
     """[folds, transitions], for as many folds as are needed. There may be none."""
-    shares = held_out_shares(moves, _FOLDS, seed)
+    shares = held_out_shares(moves, FOLDS, seed)
     held_out_so_far = np.cumsum([share @ moves.count for share in shares])
-    needed = np.searchsorted(held_out_so_far, _ENOUGH_HELD_OUT) + 1
+    needed = np.searchsorted(held_out_so_far, ENOUGH_HELD_OUT) + 1
     by_fold = [weights * share for share in shares[:needed]]
     return np.array([held_out for held_out in by_fold if held_out.any()])
 

@@ -16,7 +16,7 @@ from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Axis, Space
 from mcesid.spaces.support import Support
 from mcesid.tabular.features.automatic import COSTLY_BLOCKS, automatic_terms
-from mcesid.tabular.features.feature_map import make_feature_map
+from mcesid.tabular.features.feature_map import NO_BASE, make_feature_map
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.fitting.folds import Folds
 from mcesid.tabular.fitting.selection import Choice, Options, choose
@@ -71,7 +71,7 @@ def run_pilot(
     terms = automatic_terms(pilot_context, pilot_moves, with_edges=True)
     names = [term.name for term in terms]
 
-    features = make_feature_map(terms, [], pilot_context)
+    features = make_feature_map(terms, NO_BASE, pilot_context)
     problem = StationaryProblem(features, pilot_moves, pilot_policy, team)
     optional_blocks = [names.index(name) for name in COSTLY_BLOCKS if name in names]
     options = Options(lookahead=lookahead, optional_blocks=optional_blocks)

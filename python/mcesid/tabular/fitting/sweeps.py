@@ -3,15 +3,19 @@
 See cpp/sweep/sweep.hpp. A whole fit, or the tuning of its penalties, is one call without the GIL.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from mcesid.base.arrays import Floats, Ints, find
-from mcesid.base.kernels import core
+from mcesid.base.kernels import core, make_team
 from mcesid.logs.transitions import Transitions
+from mcesid.optimise.newton import rough_tolerance
 from mcesid.optimise.quadratic_model import QuadraticModel
 from mcesid.optimise.report import Solution
+from mcesid.optimise.tuning import FOLD_ITERATIONS, FOLD_PRODUCTS
 from mcesid.spaces.support import decode_offsets
 from mcesid.tabular.features.affinity import Affinity, PositionAffinity
 from mcesid.tabular.features.classes import ClassAffinity, StateClasses
@@ -21,6 +25,10 @@ from mcesid.tabular.features.linear import sparse_design
 from mcesid.tabular.features.terms import Term
 
 _STEP_ACCURACY = 0.2  # of each linear solve
+# A fold stops once it has taken a step this many times the rough tolerance, found to this accuracy.
+# Its held-out loss then differs from that of an exact fit by about 0.001 bits or less.
+_FOLD_TOLERANCE_FACTOR = 5.0
+_FOLD_STEP_ACCURACY = 0.3
 _SWEPT_KINDS = {"column", "offset", "link", "listed"}
 # A sweep exponentiates potentials as they are, without taking each row's largest away.
 _LARGEST_BASE_POTENTIAL = 100.0
@@ -45,8 +53,15 @@ def has_swept_features(features: FeatureMap) -> bool:
 
 
 def _base_terms(features: FeatureMap) -> list[Term]:
-    """What a whole row shares moves no probability."""
-    return [term for term in features.base_terms if term.kind != "row"]
+    """What a whole row shares moves no probability. A table of all transitions is listed."""
+    support = features.layout.support
+    terms = []
+    for term in features.base_terms:
+        if term.kind == "pairwise" and support.is_full:
+            terms.append(replace(term, kind="listed", keys=np.arange(support.size)))
+        elif term.kind != "row":
+            terms.append(term)
+    return terms
 
 
 class SweptLikelihood:
@@ -112,6 +127,36 @@ class SweptLikelihood:
         )
         solution = Solution.judged(theta, trace, "the Newton decrement", tolerance, max_iterations)
         return solution, log_probabilities
+
+
+class SweptFold(NamedTuple):
+    likelihood: SweptLikelihood
+    # Counts, by entry.
+    training: Floats
+    held_out: Floats
+    theta: Floats | None = None  # to start from
+
+
+def fit_swept_folds(
+    folds: Sequence[SweptFold],
+    penalties: Floats,
+    bounds: tuple[Floats, Floats] | None,
+    threads: int,
+    fold_team: "core.Team",
+    on_progress: Callable[[], None],
+) -> tuple[Floats, list[tuple[Floats, Floats]], bool]:
+    """The penalties, each fold's θ and log probabilities, and whether all converged.
+
+    The penalties are tuned if they have bounds. So many threads each take whole folds.
+    """
+    given = []
+    for likelihood, training, held_out, theta in folds:
+        tolerance = _FOLD_TOLERANCE_FACTOR * rough_tolerance(training.sum())
+        stopping = tolerance, FOLD_ITERATIONS, _FOLD_STEP_ACCURACY, FOLD_PRODUCTS
+        given.append((likelihood.kernel, training, held_out, likelihood.padded(theta), stopping))
+    return core.fit_folds_by_sweeps(
+        given, penalties, bounds, make_team(threads), fold_team, on_progress
+    )
 
 
 def _as_block(term: Term, band: Ints, actions: int, is_base: bool) -> "core.Block":

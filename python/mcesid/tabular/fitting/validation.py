@@ -10,27 +10,26 @@ import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.executor import Executor
-from mcesid.base.kernels import core, make_team
+from mcesid.base.kernels import make_team
 from mcesid.optimise.newton import rough_tolerance
-from mcesid.optimise.tuning import FOLD_ITERATIONS, Fold, tune_penalties
+from mcesid.optimise.tuning import FOLD_PRODUCTS, Fold, tune_penalties
 from mcesid.tabular.features.affinity import Affinity
 from mcesid.tabular.features.classes import StateClasses
 from mcesid.tabular.features.terms import Term
 from mcesid.tabular.fitting.folds import FoldFits, Folds
 from mcesid.tabular.fitting.likelihood import Likelihood, concurrent_fits
 from mcesid.tabular.fitting.solving import StationaryProblem
-from mcesid.tabular.fitting.sweeps import SweptLikelihood
+from mcesid.tabular.fitting.sweeps import SweptFold, SweptLikelihood, fit_swept_folds
 
-# In a fold's linear solve, for each step of the horizon. More would go to smooth trends across the
-# states, which hardly change a prediction.
-_PRODUCTS_PER_STEP = 20
-# Sweeps stop once they have taken a step this many times the rough tolerance, found to this
-# accuracy. Held-out losses then differ from those of exact fits by well under 0.001 bits.
-_SWEPT_TOLERANCE_FACTOR = 5.0
-_SWEPT_STEP_ACCURACY = 0.3
 # How far tuning may take a penalty from where it started.
 _MIN_PENALTY_FACTOR = 1e-3
 _MAX_PENALTY_FACTOR = 1e6
+
+
+def penalty_bounds(terms: list[Term], initial: Floats) -> tuple[Floats, Floats]:
+    is_fixed = [term.is_constant for term in terms]
+    lowest = initial * np.where(is_fixed, 1.0, _MIN_PENALTY_FACTOR)
+    return lowest, initial * np.where(is_fixed, 1.0, _MAX_PENALTY_FACTOR)
 
 
 class Validation(ABC):
@@ -63,12 +62,6 @@ class Validation(ABC):
     ) -> FoldFits:
         """Fits the folds at lookahead 0, with these penalties or the best found from them."""
 
-    def _penalty_bounds(self, terms: list[Term]) -> tuple[Floats, Floats]:
-        initial = self.initial_penalties()
-        is_fixed = [term.is_constant for term in terms]
-        lowest = initial * np.where(is_fixed, 1.0, _MIN_PENALTY_FACTOR)
-        return lowest, initial * np.where(is_fixed, 1.0, _MAX_PENALTY_FACTOR)
-
 
 class SweptValidation(Validation):
     def __init__(self, problem: StationaryProblem, folds: Folds) -> None:
@@ -100,18 +93,19 @@ class SweptValidation(Validation):
     ) -> FoldFits:
         likelihoods = self._with_affinities or [self._problem.swept_likelihood()] * len(self.folds)
         moves = self.folds.moves
-        folds = []
-        for fold, likelihood in enumerate(likelihoods):
-            training = moves.entry_totals(self.folds.training_weights(fold))
-            held_out = moves.entry_totals(self.folds.held_out_weights[fold])
-            theta = None if start is None else likelihood.padded(start.thetas[fold])
-            tolerance = _SWEPT_TOLERANCE_FACTOR * rough_tolerance(training.sum())
-            stopping = tolerance, FOLD_ITERATIONS, _SWEPT_STEP_ACCURACY, _PRODUCTS_PER_STEP
-            folds.append((likelihood.kernel, training, held_out, theta, stopping))
-        bounds = self._penalty_bounds(self._terms) if tune else None
+        folds = [
+            SweptFold(
+                likelihood,
+                moves.entry_totals(self.folds.training_weights(fold)),
+                moves.entry_totals(self.folds.held_out_weights[fold]),
+                None if start is None else start.thetas[fold],
+            )
+            for fold, likelihood in enumerate(likelihoods)
+        ]
+        bounds = penalty_bounds(self._terms, self.initial_penalties()) if tune else None
         on_progress()
-        penalties, fits, converged = core.fit_folds_by_sweeps(
-            folds, penalties, bounds, make_team(self.threads), self.fold_team, on_progress
+        penalties, fits, converged = fit_swept_folds(
+            folds, penalties, bounds, self.threads, self.fold_team, on_progress
         )
         thetas, log_probabilities = zip(*fits, strict=True)
         losses = -np.array(log_probabilities)[:, moves.entries[1]]
@@ -162,7 +156,7 @@ class NewtonValidation(Validation):
             theta = likelihood.warm_start(lookahead, start.thetas[index], training, penalties)
         else:
             theta = start.thetas[index]
-        max_products = _PRODUCTS_PER_STEP * (lookahead + 1)
+        max_products = FOLD_PRODUCTS * (lookahead + 1)
         return Fold(
             training=likelihood.objective(training, lookahead, max_products),
             held_out=likelihood.objective(held_out, lookahead),
@@ -187,7 +181,7 @@ class NewtonValidation(Validation):
         folds = executor.map(make_fold, range(len(likelihoods)))
         block_of = self._features.block_of_feature
         if tune:
-            bounds = self._penalty_bounds(self._features.terms)
+            bounds = penalty_bounds(self._features.terms, self._initial_penalties)
             penalties = tune_penalties(folds, block_of, penalties, bounds, executor, on_progress)
         else:
             on_progress = executor.thread_safe(on_progress)
