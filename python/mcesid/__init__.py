@@ -1,25 +1,53 @@
 """System identification by maximum causal entropy."""
 
-from mcesid import factored, features, gaussian, plots, tabular
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
 from mcesid.base.errors import InfeasibleError, InputError, McesidWarning
-from mcesid.evaluation.diagnosis import Diagnosis
-from mcesid.evaluation.forecast import Forecast
-from mcesid.evaluation.model import Model
-from mcesid.evaluation.model import _restore_model as _restore_model  # pickles name it here
-from mcesid.evaluation.plan import Plan
-from mcesid.fitting import cross_validate, fit
-from mcesid.loading import load, register_old_modules
-from mcesid.logs.logs import Logs
-from mcesid.logs.reading import read_logs, reduce_logs
-from mcesid.many_fits import fit_each
-from mcesid.spaces.support import Lattice
-from mcesid.specs.policies import HistoryPolicy
-from mcesid.tabular.dynamics.histories import SequenceStatistic
-from mcesid.tabular.maxent.constraints import Constraint
-from mcesid.tabular.maxent.problem import MaxEntProblem
-from mcesid.tabular.model import DiscreteModel
+from mcesid.formats.old_modules import register_old_modules
+
+if TYPE_CHECKING:
+    from mcesid import factored, features, gaussian, plots, tabular
+    from mcesid.evaluation.diagnosis import Diagnosis
+    from mcesid.evaluation.forecast import Forecast
+    from mcesid.evaluation.model import Model
+    from mcesid.evaluation.plan import Plan
+    from mcesid.fitting import cross_validate, fit
+    from mcesid.loading import load
+    from mcesid.logs.logs import Logs
+    from mcesid.logs.reading import read_logs, reduce_logs
+    from mcesid.many_fits import fit_each
+    from mcesid.spaces.support import Lattice
+    from mcesid.specs.policies import HistoryPolicy
+    from mcesid.tabular.dynamics.histories import SequenceStatistic
+    from mcesid.tabular.maxent.constraints import Constraint
+    from mcesid.tabular.maxent.problem import MaxEntProblem
+    from mcesid.tabular.model import DiscreteModel
 
 __version__ = "0.2.0"
+
+# Each name is imported when it is first used, so that a program pays only for what it needs.
+_SUBPACKAGES = "factored", "features", "gaussian", "plots", "tabular"
+_MODULE_OF = {
+    "Constraint": "tabular.maxent.constraints",
+    "Diagnosis": "evaluation.diagnosis",
+    "DiscreteModel": "tabular.model",
+    "Forecast": "evaluation.forecast",
+    "HistoryPolicy": "specs.policies",
+    "Lattice": "spaces.support",
+    "Logs": "logs.logs",
+    "MaxEntProblem": "tabular.maxent.problem",
+    "Model": "evaluation.model",
+    "Plan": "evaluation.plan",
+    "SequenceStatistic": "tabular.dynamics.histories",
+    "_restore_model": "evaluation.model",  # pickles name it here
+    "cross_validate": "fitting",
+    "fit": "fitting",
+    "fit_each": "many_fits",
+    "load": "loading",
+    "read_logs": "logs.reading",
+    "reduce_logs": "logs.reading",
+}
 
 register_old_modules()
 
@@ -50,3 +78,17 @@ __all__ = [
     "reduce_logs",
     "tabular",
 ]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # or a checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _SUBPACKAGES and name not in _MODULE_OF:
+            raise AttributeError(f"module 'mcesid' has no attribute {name!r}")
+        place = f"{name}:" if name in _SUBPACKAGES else f"{_MODULE_OF[name]}:{name}"
+        globals()[name] = resolve_name(f"mcesid.{place}")
+        return globals()[name]

@@ -4,21 +4,18 @@ import inspect
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from importlib import import_module
+from typing import Any, Protocol
 
-from mcesid import factored, gaussian, tabular
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import one_of
 from mcesid.base.errors import InputError, listing
 from mcesid.base.wording import flag_of
 from mcesid.evaluation.model import Model, family_name
-from mcesid.factored import rivals as factored_rivals
-from mcesid.gaussian import rivals as gaussian_rivals
-from mcesid.logs.columns import TypedColumn
+from mcesid.logs.columns import TypedColumn, is_thin_grid
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.logs import Logs, episodes_of
-from mcesid.tabular import rivals as tabular_rivals
-from mcesid.tabular.preparation import is_thin_grid
 
 # "A few long records" are at most this many episodes, of at least this many steps on average.
 _FEW_AND_LONG = 20
@@ -26,25 +23,45 @@ _FEW_AND_LONG = 20
 Options = dict[str, Any]
 
 
+class Rivals(Protocol):
+    """A family's module for cross-validation."""
+
+    def prepare_folds(self, logs: Logs, options: Options, /) -> tuple[Episodes, Options]:
+        """The episodes to divide, and the options for every fold."""
+
+    def held_out_losses(
+        self, options: Options, train: Episodes, test: Episodes, /
+    ) -> dict[str, Floats]:
+        """Nats for each held-out step, by method."""
+
+
 @dataclass(frozen=True)
 class Family:
+    """Its package is imported when it is first used."""
+
     name: str
-    fit: Callable[..., Model[Any, Any]]
-    # For cross-validation: the episodes to divide with the options for every fold, and the losses.
-    prepare_folds: Callable[[Logs, Options], tuple[Episodes, Options]]
-    held_out_losses: Callable[[Options, Episodes, Episodes], dict[str, Floats]]
+    package: str
 
     @property
+    def fit(self) -> Callable[..., Model[Any, Any]]:
+        found: Callable[..., Model[Any, Any]] = import_module(f"mcesid.{self.package}").fit
+        return found
+
+    @property
+    def rivals(self) -> Rivals:
+        return import_module(f"mcesid.{self.package}.rivals")
+
+    @cached_property
     def keywords(self) -> set[str]:
         return set(inspect.signature(self.fit).parameters) - {"logs"}
 
 
 FAMILIES = {
-    name: Family(name, package.fit, rivals.prepare_folds, rivals.held_out_losses)
-    for name, package, rivals in (
-        ("discrete", tabular, tabular_rivals),
-        ("factored", factored, factored_rivals),
-        ("gaussian", gaussian, gaussian_rivals),
+    name: Family(name, package)
+    for name, package in (
+        ("discrete", "tabular"),
+        ("factored", "factored"),
+        ("gaussian", "gaussian"),
     )
 }
 
@@ -53,11 +70,12 @@ def choose_family(logs: Logs, family: str, keywords: Collection[str]) -> tuple[F
     """Also why, unless the user named it."""
     episodes = episodes_of(logs)
     one_of(family, "family", ["auto", *FAMILIES])
-    candidates = _accepting(list(FAMILIES) if family == "auto" else [family], keywords)
     if family != "auto":
+        _accepting([family], keywords)
         return FAMILIES[family], ""
     name, reason = _by_columns(episodes)
-    if name not in candidates:
+    if not set(keywords) <= FAMILIES[name].keywords:
+        candidates = _accepting(FAMILIES, keywords)
         deciding = [keyword for keyword in keywords if keyword not in FAMILIES[name].keywords]
         # Of the discrete and the Gaussian family, only one can take these observations.
         is_gaussian = "gaussian" in candidates and episodes.observations.is_real
@@ -84,11 +102,10 @@ def _accepting(names: Collection[str], keywords: Collection[str]) -> list[str]:
     """Those families that take every keyword. There must be one."""
     candidates = list(names)
     for keyword in keywords:
-        takers = _takers(keyword)
-        if not takers:
+        remaining = [name for name in candidates if keyword in FAMILIES[name].keywords]
+        if not (remaining or _takers(keyword)):
             known = sorted(set().union(*(family.keywords for family in FAMILIES.values())))
             raise InputError(f"No fit takes {keyword!r}. Choose from {listing(known, 40)}.")
-        remaining = [name for name in candidates if name in takers]
         if not remaining:
             raise InputError(
                 f"{_applies_only(keyword)}, and the other keywords ask for a "

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
@@ -12,10 +12,11 @@ from mcesid.base.executor import Client, Executor
 from mcesid.base.progress import working
 from mcesid.evaluation.cross_validation import compare_methods
 from mcesid.families import choose_family
-from mcesid.gaussian.rivals import k_step_fits
 from mcesid.logs.folds import held_out_shares
 from mcesid.logs.logs import Logs, complete_cases, episodes_of
-from mcesid.tabular.argument_types import FeaturesLike
+
+if TYPE_CHECKING:
+    from mcesid.tabular.argument_types import FeaturesLike
 
 _MOST_FOLDS = 1000
 
@@ -24,7 +25,7 @@ FamilyName = Literal["auto", "discrete", "factored", "gaussian"]
 
 def fit(
     logs: Logs,
-    features: FeaturesLike | None = None,
+    features: "FeaturesLike | None" = None,
     *,
     family: FamilyName = "auto",
     seed: int = 0,
@@ -108,16 +109,18 @@ def cross_validate(
     chosen, _ = choose_family(logs, named.pop() if named else "auto", options)
     if steps is not None and chosen.name != "gaussian":
         raise InputError("steps applies only to a Gaussian model. Omit it.")
-    episodes, options = chosen.prepare_folds(
+    episodes, options = chosen.rivals.prepare_folds(
         logs, options | {"threads": threads, "progress": False}
     )
     folds = whole_number(folds, "folds", 2, _MOST_FOLDS)
     shares = held_out_shares(episodes, folds, whole_number(seed, "seed", 0))
     if len(shares) < 2:
         raise InputError("The logs are too few to divide into folds. Give more transitions.")
-    losses_of = partial(chosen.held_out_losses, options)
+    losses_of = partial(chosen.rivals.held_out_losses, options)
     with working("cross_validate", progress) as on_progress:
         table = compare_methods(episodes, shares, losses_of, Executor(client=client), on_progress)
     if steps is not None:
+        from mcesid.gaussian.rivals import k_step_fits
+
         table["k_step_fit"] = k_step_fits(episodes, shares, options, steps, client)
     return table

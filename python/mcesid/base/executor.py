@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeAlias, TypeVar
 
-import joblib
-
 from mcesid.base.errors import InputError
 
 if TYPE_CHECKING:
@@ -97,6 +95,8 @@ class Executor:
         if hasattr(self._client, "scatter"):
             (sent,) = self._client.scatter([task], hash=False)
         else:
+            import joblib
+
             sent = joblib.wrap_non_picklable_objects(task, keep_wrapper=False)
         pending = [self._client.submit(operator.call, sent, item) for item in items][::-1]
         try:

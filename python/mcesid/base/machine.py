@@ -7,13 +7,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import joblib
-
 _ASSUMED_MEMORY = 16e9
 
 
 @cache
 def _cpu_quota() -> int:
+    import joblib
+
     return int(joblib.cpu_count())
 
 

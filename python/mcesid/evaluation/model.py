@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
+from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -39,6 +40,11 @@ from mcesid.specs.tables import as_table_file, table_encoding
 _MOST_REPLICATES = 100_000
 _MOST_CAUTION = 1e6
 # The keywords that only some families take.
+_MODEL_TYPES = {
+    "discrete": "tabular.model:DiscreteModel",
+    "factored": "factored.model:FactoredModel",
+    "gaussian": "gaussian.model:GaussianModel",
+}
 _FAMILIES_OF_KEYWORD = {
     "otherwise": ("discrete", "factored"),
     "reward": ("discrete", "factored"),
@@ -105,11 +111,6 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
     family: ClassVar[str]
     _takes_counts: ClassVar[bool] = False  # whether counted logs serve it as well as whole ones
     _forecast_type: type[FamilyForecast]
-    _types: ClassVar[dict[str, "type[Model[Any, Any]]"]] = {}  # by family
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        Model._types.setdefault(cls.family, cls)
 
     def __init__(self, data: Data, logs: Logs | None = None) -> None:
         self._data = data
@@ -512,10 +513,16 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         return self
 
 
+def model_type(family: str) -> "type[Model[Any, Any]]":
+    """A family is imported when it is first needed."""
+    found: type[Model[Any, Any]] = resolve_name(f"mcesid.{_MODEL_TYPES[family]}")
+    return found
+
+
 def _restore_model(document: Document, title: str = "The pickle") -> "Model[Any, Any]":
     """Pickles name this as a member of `mcesid` itself, so that it may move."""
-    family, content = documents.opened(document, title, Model._types)
-    return Model._types[family]._from_document(content)
+    family, content = documents.opened(document, title, _MODEL_TYPES)
+    return model_type(family)._from_document(content)
 
 
 _restore_model.__module__ = "mcesid"

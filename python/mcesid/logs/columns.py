@@ -17,6 +17,7 @@ from mcesid.spaces.labels import identity, plain, sort_order
 from mcesid.spaces.space import Axis, Space
 
 # A product of columns that is larger than this, and mostly unseen, is not a grid.
+_FEW_PAIRS = 1000  # of a state and an action
 SMALL_GRID = 10_000
 _LEAST_SHARE_OF_GRID = 0.01
 # Keys that combine several codes are renumbered before they could overflow.
@@ -59,6 +60,11 @@ class TypedColumn:
             return self.axis, self.values
         codes, readings = pd.factorize(self.values, sort=True)
         return Axis(list(map(plain, readings)), is_ordered=True), codes
+
+
+def is_thin_grid(columns: int, pairs: int, transitions: float) -> bool:
+    """Columns multiply, so that the pairs of a state and an action soon outnumber any logs."""
+    return columns > 1 and pairs > max(transitions, _FEW_PAIRS)
 
 
 def all_coded(code_columns: Sequence[Ints], row_count: int) -> Bools:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+import scipy  # which imports its parts when they are first used
 
 from mcesid.base.arrays import Floats, Ints, Matrix, ratio, totals
 
@@ -24,7 +24,7 @@ class EpisodeGroups:
         """From the counts of pairs of one of `size` segments and a group."""
         shares = ratio(counts, totals(segments, counts, size)[segments])
         shape = size, len(reward_excess)
-        return cls(sparse.csr_array((shares, (segments, groups)), shape), reward_excess)
+        return cls(scipy.sparse.csr_array((shares, (segments, groups)), shape), reward_excess)
 
     def take(self, segments: Ints) -> "EpisodeGroups":
         return EpisodeGroups(self.shares[segments], self.reward_excess)

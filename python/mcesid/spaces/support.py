@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy  # which imports its parts when they are first used
 
 from mcesid.base.arrays import AnyArray, Bools, Ints, find, segment_ids, shape_of, starts_of
 from mcesid.base.checks import MOST_PAIRS, require_memory, whole_number
@@ -239,14 +239,16 @@ def as_rows(values: Any, states: int, actions: int, name: str) -> Any:
             f"{name} has shape {shape}; it must be {(states, actions, states)}, or sparse with "
             f"shape {(states * actions, states)}."
         )
-    value_count = values.nnz if sparse.issparse(values) else math.prod(shape)
+    value_count = values.nnz if scipy.sparse.issparse(values) else math.prod(shape)
     size = _BYTES_A_CSR_ITEM * (value_count + states * actions)
     require_memory(size, f"A copy of {name}", "Give a sparse one.")
-    if not sparse.issparse(values):
+    if not scipy.sparse.issparse(values):
         values = np.asarray(values)
         if values.dtype.kind not in "biuf":
             raise InputError(f"{name} must hold numbers or booleans, not {values.dtype}.")
-    matrix = sparse.csr_array(values.reshape(states * actions, states), dtype=np.float64, copy=True)
+    matrix = scipy.sparse.csr_array(
+        values.reshape(states * actions, states), dtype=np.float64, copy=True
+    )
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     return matrix

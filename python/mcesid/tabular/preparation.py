@@ -5,6 +5,7 @@ from typing import Any
 
 from mcesid.base.checks import MOST_PAIRS, require_memory, whole_number
 from mcesid.base.errors import InputError, warn
+from mcesid.logs.columns import is_thin_grid
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Space, Spaces
 from mcesid.spaces.support import as_support
@@ -18,7 +19,6 @@ from mcesid.tabular.policy_tables import PolicyTable
 
 # A fit keeps several folds' θ, and a history of steps.
 _BYTES_A_ROW = 1000
-_SMALL_GRID = 1000  # pairs of a state and an action
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,6 @@ def require_room_for(states: Space, actions: Space) -> None:
         f"A model of {len(states):,} states and {len(actions):,} actions",
         "Use fewer or coarser states.",
     )
-
-
-def is_thin_grid(columns: int, pairs: int, transitions: float) -> bool:
-    """Columns multiply, so that the pairs of a state and an action soon outnumber any logs."""
-    return columns > 1 and pairs > max(transitions, _SMALL_GRID)
 
 
 def warn_of_a_thin_grid(transitions: Transitions) -> None:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
-from scipy.io.matlab import loadmat, matfile_version, whosmat
+import scipy  # which imports its parts when they are first used
 
 from mcesid.base.arrays import AnyArray
 from mcesid.base.checks import require_memory
@@ -55,11 +55,11 @@ def _unpacked_bytes(file: BinaryIO) -> int:
 
 def _variables(file: BinaryIO, path: Any) -> dict[str, Any]:
     try:
-        size = _BYTES_A_NUMBER * sum(math.prod(shape) for _, shape, _ in whosmat(file))
-        if matfile_version(file)[0] > 0:  # the oldest format has no structures
+        size = _BYTES_A_NUMBER * sum(math.prod(shape) for _, shape, _ in scipy.io.whosmat(file))
+        if scipy.io.matlab.matfile_version(file)[0] > 0:  # the oldest format has no structures
             size = max(size, 2 * _unpacked_bytes(file))
         require_memory(size, f"Reading {path}", "Save only the variables that you need.")
-        return dict(loadmat(file, simplify_cells=True))
+        return dict(scipy.io.loadmat(file, simplify_cells=True))
     except (InputError, MemoryError):
         raise
     except Exception as error:  # damage can surface as any kind

@@ -15,7 +15,7 @@ from mcesid.base.arrays import Floats, totals
 from mcesid.base.errors import InputError, holding_warnings
 from mcesid.base.progress import ProgressCallback
 from mcesid.evaluation.estimates import Estimates
-from mcesid.evaluation.model import Model
+from mcesid.evaluation.model import model_type
 from mcesid.logs.logs import Logs
 from mcesid.logs.segments import ENDED
 from mcesid.logs.transitions import Transitions
@@ -101,7 +101,7 @@ class SecondOpinion:
     def __init__(self, data: DiscreteData, logs: Logs, threads: int | None) -> None:
         self._data = data
         self._logs = logs
-        self._model = Model._types["factored"]._fitted_to(logs, threads)
+        self._model = model_type("factored")._fitted_to(logs, threads)
         self.finds_memory = bool(self._model.diagnose(threads=threads).warnings)
 
     @classmethod
