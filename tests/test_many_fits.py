@@ -120,7 +120,7 @@ def test_endings_are_pooled_as_far_as_the_groups_are_alike(rng, ending):
         logs = by_covariate(table, terminated="ends", ending=ending, state_space=TOP + 1)
         models = mcesid.fit_each(logs, "site", pool=True, terminal=[])
         ended = [
-            sum(models[f"site {site}"].what_if("logged", horizon=1, initial=5).endings.sum())
+            models[f"site {site}"].what_if("logged", horizon=1, initial=5).endings.sum()
             for site in range(30)
         ]
         assert np.abs(ended - hazards).mean() < error + 0.02 * (ending == "state")

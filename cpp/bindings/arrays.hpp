@@ -128,6 +128,14 @@ void without_gil(const Task& task) {
   if (failure) std::rethrow_exception(failure);
 }
 
+// For work on so many items. Handing the GIL over and back costs more than a little work does.
+template <typename Task>
+void without_gil_if_long(Index items, const Task& task) {
+  constexpr Index kFewItems = 5000;
+  if (items <= kFewItems) return task();
+  without_gil(task);
+}
+
 void bind_operators(py::module_& module);
 void bind_passes(py::module_& module);
 void bind_planning(py::module_& module);

@@ -9,7 +9,7 @@ void bind_counting(py::module_& module) {
     Input<Index> codes(keys.size());
     Index* out = codes.mutable_data();
     std::vector<Index> distinct;
-    without_gil([&] { distinct = rank_keys(values, keys.size(), out, team); });
+    without_gil_if_long(keys.size(), [&] { distinct = rank_keys(values, keys.size(), out, team); });
     return py::make_tuple(Input<Index>(length(distinct), distinct.data()), codes);
   });
   module.def("hash_groups", [](const std::vector<Input<Index>>& columns, std::uint64_t seed,
@@ -20,8 +20,9 @@ void bind_counting(py::module_& module) {
     require(count >= 0, "bad count");
     require_below(groups, count, "no such group");
     std::vector<std::uint64_t> sums(count);
-    without_gil(
-        [&] { add_row_hashes(values, Index(seed), groups.data(), groups.size(), sums.data()); });
+    without_gil_if_long(groups.size(), [&] {
+      add_row_hashes(values, Index(seed), groups.data(), groups.size(), sums.data());
+    });
     return Input<std::uint64_t>(count, sums.data());
   });
 }

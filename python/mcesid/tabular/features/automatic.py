@@ -4,7 +4,9 @@ An offset is a displacement on the grid of states. The band is the offsets that 
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -38,6 +40,7 @@ _RARE_VISITS = 20
 _KNOT_GROWTH = 1.5  # the ratio of successive knots, in the ramps over distance
 KNOTS_AN_AXIS = 7
 _STATES_PER_EDGE_STATE = 4  # at least, in a grid whose edges get features
+_REMEMBERED_ROWS = 1000  # the most pairs of a state and an action whose blocks are kept
 
 # Blocks with a feature or a weight for every state or more, the dearest first.
 COSTLY_BLOCKS = (
@@ -66,23 +69,21 @@ def automatic_terms(
     states = len(context.states)
     actions = len(context.actions)
     shape = context.shape
+    links, _ = transitions.links
+    band = band_codes(context, links, is_narrow)
+    grid = _BandedGrid(shape, _unordered_axes(context.states, shape), actions, tuple(band.tolist()))
+    # The many fits of `fit_each` would spend much of their time on making the same blocks.
+    make_term = _remembered_term if context.support.rows <= _REMEMBERED_ROWS else _grid_term
     terms = []
 
-    def add(name: str, kind: Kind, keys: Ints, make_design: Callable[[], Matrix]) -> None:
-        if name not in omitted:
-            terms.append(Term(name, kind, make_design(), keys, is_automatic=True))
+    def add(*names: str) -> None:
+        terms.extend(make_term(name, grid) for name in names if name not in omitted)
 
     def add_logged(name: str, kind: Kind, keys: Ints) -> None:
         if name not in omitted:
             terms.append(Term.of_logged(name, kind, keys))
 
-    columns = np.arange(states * actions)
-    add("next state", "column", columns, lambda: for_all_actions(identity(states), actions))
-    no_move = offset_codes(shape, np.zeros((1, len(shape)), dtype=np.int64))
-    stay_keys = action_keys(no_move, actions)
-    add("staying put", "offset", stay_keys, lambda: with_interactions(np.ones((1, 1)), actions))
-
-    links, _ = transitions.links
+    add("next state", "staying put")
     visits = transitions.visits()
     is_rare_state = visits.sum(axis=1) < _RARE_VISITS
     is_rare_link = is_rare_state[links // states]
@@ -92,53 +93,76 @@ def automatic_terms(
         add_logged("rare state and next state", "link", links[is_rare_link])
 
     if actions > 1:
-        add(
-            "action and next state",
-            "column",
-            columns,
-            lambda: for_each_action(identity(states), actions),
-        )
+        add("action and next state")
         add_logged("state, action and next state", "listed", transitions.entries[0])
-        logged_rows = np.flatnonzero(visits)
-        loops = logged_rows * states + logged_rows // actions
-        add("state, action and staying put", "listed", loops, lambda: identity(len(loops)))
+        if (name := "state, action and staying put") not in omitted:
+            logged_rows = np.flatnonzero(visits)
+            loops = logged_rows * states + logged_rows // actions
+            terms.append(Term(name, "listed", identity(len(loops)), loops, is_automatic=True))
 
-    is_grid = len(shape) > 1
-    band = band_codes(context, links, is_narrow)
-    offsets = decode_offsets(shape, band)
     has_band = len(band) > 1
     if has_band:
-        moves = action_keys(band, actions)
-        indicators = identity(len(band))
-        add("displacement", "offset", moves, lambda: for_all_actions(indicators, actions))
+        add("displacement")
         if actions > 1:
-            add(
-                "action and displacement",
-                "offset",
-                moves,
-                lambda: for_each_action(indicators, actions),
-            )
-        add(
-            "distance along each axis",
-            "offset",
-            moves,
-            lambda: with_interactions(_ramps(offsets), actions),
-        )
-    if is_grid or (has_band and states > 2 * KNOTS_AN_AXIS):
-        add(
-            "position on each axis",
-            "column",
-            columns,
-            lambda: with_interactions(position_basis(context.states, shape), actions),
-        )
+            add("action and displacement")
+        add("distance along each axis")
+    if len(shape) > 1 or (has_band and states > 2 * KNOTS_AN_AXIS):
+        add("position on each axis")
     if context.has_terminal:
         # Without this a lookahead favours every state that goes on over those that end the episode.
-        add("any step", "column", columns, lambda: np.ones((len(columns), 1)))
+        add("any step")
     if with_edges and has_band:
         edge_states = _edge_states(shape)
         if len(edge_states) * _STATES_PER_EDGE_STATE <= states:
-            terms.append(_edge_term(context, edge_states, offsets))
+            terms.append(_edge_term(context, edge_states, decode_offsets(shape, band)))
     return terms
+
+
+class _BandedGrid(NamedTuple):
+    """All that the blocks of next states and of offsets depend on."""
+
+    shape: tuple[int, ...]
+    unordered_axes: tuple[int, ...]
+    actions: int
+    band: tuple[int, ...]
+
+
+def _grid_term(name: str, grid: _BandedGrid) -> Term:
+    shape, unordered_axes, actions, _ = grid
+    states = math.prod(shape)
+    band = np.array(grid.band, dtype=np.int64)
+
+    def of_next_states(design: Matrix) -> Term:
+        return Term(name, "column", design, np.arange(states * actions), is_automatic=True)
+
+    def of_offsets(design: Matrix, codes: Ints = band) -> Term:
+        return Term(name, "offset", design, action_keys(codes, actions), is_automatic=True)
+
+    match name:
+        case "next state":
+            return of_next_states(for_all_actions(identity(states), actions))
+        case "action and next state":
+            return of_next_states(for_each_action(identity(states), actions))
+        case "position on each axis":
+            return of_next_states(
+                with_interactions(_position_basis(shape, unordered_axes), actions)
+            )
+        case "any step":
+            return of_next_states(np.ones((states * actions, 1)))
+        case "staying put":
+            return of_offsets(with_interactions(np.ones((1, 1)), actions), _no_move(shape))
+        case "displacement":
+            return of_offsets(for_all_actions(identity(len(band)), actions))
+        case "action and displacement":
+            return of_offsets(for_each_action(identity(len(band)), actions))
+    return of_offsets(with_interactions(_ramps(decode_offsets(shape, band)), actions))
+
+
+_remembered_term = lru_cache(maxsize=32)(_grid_term)
+
+
+def _no_move(shape: tuple[int, ...]) -> Ints:
+    return offset_codes(shape, np.zeros((1, len(shape)), dtype=np.int64))
 
 
 def drift_term(context: FeatureContext) -> Term:
@@ -184,7 +208,7 @@ def band_codes(context: FeatureContext, links: Ints, is_narrow: bool = False) ->
     """The codes of the offsets that get features."""
     support = context.support
     if len(context.shape) == 1 and not context.is_ordered:
-        return offset_codes(context.shape, np.zeros((1, 1), dtype=np.int64))
+        return _no_move(context.shape)
     if support.lattice is not None:
         return offset_codes(context.shape, support.lattice.offsets)
     possible_offsets = math.prod(2 * size - 1 for size in context.shape)
@@ -221,11 +245,20 @@ def _ramps(offsets: Ints) -> Floats:
 
 def position_basis(states: Space, shape: tuple[int, ...]) -> Matrix:
     """For each axis: linear B-splines if it is long and ordered, or else indicators."""
+    return _position_basis(shape, _unordered_axes(states, shape))
+
+
+def _unordered_axes(states: Space, shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(states.axes) != len(shape):
+        return ()
+    return tuple(place for place, axis in enumerate(states.axes) if not axis.is_ordered)
+
+
+def _position_basis(shape: tuple[int, ...], unordered_axes: tuple[int, ...]) -> Matrix:
     blocks = []
-    for axis, position in enumerate(np.unravel_index(np.arange(len(states)), shape)):
+    for axis, position in enumerate(np.unravel_index(np.arange(math.prod(shape)), shape)):
         size = shape[axis]
-        is_unordered = len(states.axes) == len(shape) and not states.axes[axis].is_ordered
-        if size <= KNOTS_AN_AXIS or is_unordered:
+        if size <= KNOTS_AN_AXIS or axis in unordered_axes:
             blocks.append(one_hot(position, size))
         else:
             in_knots = position * (KNOTS_AN_AXIS - 1) / (size - 1)
