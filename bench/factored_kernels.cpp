@@ -62,7 +62,7 @@ void factor(benchmark::State& state, Kernel kernel) {
   const Conditional conditional(workload.form, workload.theta.data());
   const ScoredRows scored{workload.outcomes, workload.weights.data(), workload.weights.data()};
   Array out(workload.theta.size()),
-      scores(workload.candidates->terms() * kScoreSums * workload.form->columns());
+      scores(workload.candidates->terms() * (1 + kCurvatureSums) * workload.form->columns());
   std::vector<Code> drawn(kRows);
   likelihood.evaluate(workload.theta.data(), out.data(), team);
   for (auto _ : state) {

@@ -127,6 +127,16 @@ void bind_likelihood(py::module_& module) {
       }))
       .def_property_readonly(
           "merged_rows", [](const GuardedLikelihood& self) { return self.kernel.merged_rows(); })
+      .def("value",
+           [](GuardedLikelihood& self, const Doubles& theta, const Team& team) {
+             const double* at = checked_theta(self.kernel.structure(), theta);
+             double value = 0;
+             without_gil([&] {
+               const std::lock_guard lock(self.in_use);
+               value = self.kernel.value(at, team);
+             });
+             return value;
+           })
       .def("evaluate",
            [](GuardedLikelihood& self, const Doubles& theta, const Team& team) {
              const double* at = checked_theta(self.kernel.structure(), theta);
@@ -190,11 +200,12 @@ void bind_conditional(py::module_& module) {
                                   const std::vector<double>& penalties, const Team& team) {
         const Inputs& inputs = rows.of(self.structure());
         require(candidates.inputs.size == inputs.size, "the candidates have other rows");
-        const ScoredRows scored{rows.outcomes(outcomes), checked(pulls, {inputs.size}, "pulls"),
-                                checked(weights, {inputs.size}, "weights")};
+        const ScoredRows scored{rows.outcomes(outcomes), checked(weights, {inputs.size}, "weights"),
+                                checked(pulls, {inputs.size, kAny}, "pulls"), pulls.shape(1)};
         const Structure& form = *candidates.structure;
         return filled(
-            {form.terms(), length(penalties), kScoreSums, form.columns()}, [&](double* out) {
+            {form.terms(), length(penalties), scored.gradients + kCurvatureSums, form.columns()},
+            [&](double* out) {
               score_candidates(self, inputs, form, candidates.inputs, scored, penalties, out, team);
             });
       });

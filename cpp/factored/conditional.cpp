@@ -1,16 +1,8 @@
 #include "factored/conditional.hpp"
 
+#include "runtime/hashing.hpp"
+
 namespace mcesid::factored {
-namespace {
-
-// The output function of SplitMix64 (Steele, Lea and Flood, 2014).
-std::uint64_t scrambled(std::uint64_t bits) {
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
-}
-
-}  // namespace
 
 double keyed_uniform(std::uint64_t stream, std::uint64_t key) {
   constexpr std::uint64_t kGolden = 0x9e3779b97f4a7c15;

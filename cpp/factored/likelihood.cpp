@@ -200,6 +200,36 @@ void Likelihood::drain_slots(double* out, const Team& team) {
   });
 }
 
+void Likelihood::read_slots(Range block, double* values) const {
+  const Index tables = length(structure_->tables()), stride = structure_->stride();
+  const State* slots = slot_of_.data() + block.begin * tables;
+  in_packs(stride, [&](Index e, auto width) {
+    for (Index row = 0; row < block.size(); ++row) {
+      add_slots<width()>(slot_values_.data() + e, slots + row * tables, tables, stride,
+                         values + row * stride + e);
+    }
+  });
+}
+
+double Likelihood::value(const double* theta, const Team& team) {
+  const Index stride = structure_->stride();
+  team.poll();
+  fill_slots(theta, team);
+  const int parts = team.parts(merged_rows() * length(structure_->tables()) * stride / kPack);
+  Array totals(parts);
+  team.run(parts, [&](int part) {
+    Array values(kSweptRows * stride);
+    double log_sums[kSweptRows], total = 0;
+    for_each_block(even_share(merged_rows(), part, parts), kSweptRows, [&](Range block) {
+      read_slots(block, values.data());
+      softmax_rows(values.data(), block.size(), structure_->levels(), log_sums);
+      total += (view(weights_.data(), block) * view(log_sums, block.size())).sum();
+    });
+    totals[part] = total;
+  });
+  return totals.sum() - (observed_ * view(theta, observed_.size())).sum();
+}
+
 template <typename Change>
 void Likelihood::sweep(const double* theta, double* out, const Team& team, const Change& change) {
   const Index tables = length(structure_->tables()), stride = structure_->stride();
@@ -210,12 +240,7 @@ void Likelihood::sweep(const double* theta, double* out, const Team& team, const
     Array values(kSweptRows * stride);
     for_each_block(even_share(merged_rows(), part, parts), kSweptRows, [&](Range block) {
       const State* slots = slot_of_.data() + block.begin * tables;
-      in_packs(stride, [&](Index e, auto width) {
-        for (Index row = 0; row < block.size(); ++row) {
-          add_slots<width()>(slot_values_.data() + e, slots + row * tables, tables, stride,
-                             values.data() + row * stride + e);
-        }
-      });
+      read_slots(block, values.data());
       change(part, block, values.data());
       in_packs(stride, [&](Index e, auto width) {
         for (Index row = 0; row < block.size(); ++row) {

@@ -17,6 +17,8 @@ class Likelihood {
   const Structure& structure() const { return *structure_; }
   Index merged_rows() const { return length(weights_); }
 
+  // The loss alone. It leaves the last evaluation as it was.
+  double value(const double* theta, const Team& team);
   double evaluate(const double* theta, double* gradient, const Team& team);
   // These two are at the parameters that were last evaluated.
   void curvature_times(const double* direction, double* out, const Team& team);
@@ -37,6 +39,8 @@ class Likelihood {
   void place(const Inputs& inputs, const std::vector<Index>& firsts, const Team& team);
   template <typename Task>
   void for_each_table(const Team& team, const Task& task) const;
+  // Each row's sum of its slots' values.
+  void read_slots(Range block, double* values) const;
   // Calls change(block of rows, their values) between reading the slots and adding to them.
   template <typename Change>
   void sweep(const double* theta, double* out, const Team& team, const Change& change);

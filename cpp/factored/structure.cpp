@@ -112,7 +112,10 @@ void softmax_rows(double* logits, Index rows, Index levels, double* log_sums) {
     for (Index e = 0; e < stride; e += kPack)
       pack(values + e) = (pack(values + e) - top).max(kLeastLogit);
   }
-  for (Index e = 0; e < rows * stride; e += kPack) pack(logits + e) = pack(logits + e).exp();
+  Index whole = 0;
+  for (; whole + kLanes <= rows * stride; whole += kLanes)
+    lanes(logits + whole) = lanes(logits + whole).exp();
+  if (whole < rows * stride) pack(logits + whole) = pack(logits + whole).exp();
   for (Index row = 0; row < rows; ++row) {
     double* values = logits + row * stride;
     Pack sums = pack(values);

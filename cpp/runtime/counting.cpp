@@ -3,6 +3,8 @@
 #include <memory>
 #include <numeric>
 
+#include "runtime/hashing.hpp"
+
 namespace mcesid {
 namespace {
 
@@ -102,13 +104,6 @@ std::vector<Index> rank_by_sorting(const Index* keys, Index size, Index largest,
     }
   });
   return distinct;
-}
-
-// The finaliser of SplitMix64.
-std::uint64_t scrambled(std::uint64_t bits) {
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
 }
 
 }  // namespace

@@ -35,6 +35,7 @@ class FactorLikelihood:
     def __init__(
         self, rows: FactorRows, outcomes: AnyArray, weights: Floats, team: Team, /
     ) -> None: ...
+    def value(self, theta: Floats, team: Team, /) -> float: ...
     def evaluate(self, theta: Floats, team: Team, /) -> tuple[float, Floats]: ...
     def curvature_times(self, direction: Floats, team: Team, /) -> Floats: ...
     def diagonal(self, team: Team, /) -> Floats: ...
@@ -52,7 +53,7 @@ class FactorConditional:
         rows: FactorRows,
         candidates: FactorRows,
         outcomes: AnyArray,
-        pulls: Floats,
+        pulls: Floats,  # [rows, gradients]
         weights: Floats,
         penalties: Sequence[float],
         team: Team,

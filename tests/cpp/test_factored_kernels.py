@@ -93,6 +93,8 @@ def test_the_likelihood_and_its_derivatives(core, team, case, rng):
         value, -weights @ case.log_probabilities[np.arange(ROWS), case.outcomes], **DOUBLE
     )
     assert_allclose(gradient, -weights @ case.scores, **DOUBLE)
+    assert_allclose(likelihood.value(case.theta, team), value, **DOUBLE)
+    likelihood.value(direction, team)  # which must leave the curvature where it was
     pulls = weights[:, None] * np.exp(case.log_probabilities) * (case.centred @ direction)
     product = np.einsum("rk,rkp->p", pulls, case.centred)
     assert_allclose(likelihood.curvature_times(direction, team), product, **DOUBLE)
@@ -124,19 +126,19 @@ def test_a_draw_inverts_its_own_uniform(core, team, case, rng):
 
 
 def test_the_scores_of_candidates(team, case, rng):
-    pulls = rng.normal(size=ROWS)
+    pulls = rng.normal(size=(ROWS, 2))
     weights = rng.random(ROWS)
     penalties = [0.5, 20.0]
     scores = case.conditional.score_candidates(
         case.rows, case.rows, case.outcomes, pulls, weights, penalties, team
     )
-    gradient = (pulls @ case.scores).reshape(sum(case.sizes), -1)
-    curvature = (weights @ case.variances).reshape(gradient.shape)
+    gradients = (pulls.T @ case.scores).reshape(2, sum(case.sizes), -1)
+    curvature = (weights @ case.variances).reshape(gradients[0].shape)
     for index, penalty in enumerate(penalties):
-        fit = gradient**2 / (curvature + penalty)
+        fits = gradients**2 / (curvature + penalty)
         cost = np.log1p(curvature / penalty)
         freedom = curvature / (curvature + penalty)
-        sums = np.stack([fit, cost, freedom], axis=1)
+        sums = np.stack([*fits, cost, freedom], axis=1)
         expected = np.add.reduceat(sums, np.cumsum([0, *case.sizes[:-1]]))
         assert_allclose(scores[:, index], expected, **SINGLE)
 
@@ -195,10 +197,16 @@ def test_malformed_arguments_are_refused(core, rng):
         lambda: conditional.slopes(other.conditional, rows, case.outcomes, team),
         lambda: conditional.draw(rows, np.zeros(2), 0, team),
         lambda: conditional.score_candidates(
-            rows, problem(core, rng, 4, True).rows, case.outcomes, weights, weights, [1], team
+            rows,
+            problem(core, rng, 4, True).rows,
+            case.outcomes,
+            weights[:, None],
+            weights,
+            [1],
+            team,
         ),
         lambda: conditional.score_candidates(
-            rows, rows, case.outcomes, weights[1:], weights, [1], team
+            rows, rows, case.outcomes, weights[1:, None], weights, [1], team
         ),
         lambda: core.keyed_uniforms(np.zeros((2, 2)), 0),
     ]:

@@ -37,7 +37,7 @@ void print_factored(const Team& team) {
   print("factor diagonal", team, out);
 
   const Conditional conditional(form, theta.data());
-  Array scores(form->terms() * kScoreSums * form->columns());
+  Array scores(form->terms() * (1 + kCurvatureSums) * form->columns());
   score_candidates(conditional, inputs, *form, inputs, {outcomes, weights.data(), weights.data()},
                    {4.0}, scores.data(), team);
   print("factor candidates", team, scores);

@@ -15,7 +15,7 @@ from mcesid.base.kernels import core
 from mcesid.factored.bases import BLOCKS, TREND, OutcomeBasis
 from mcesid.factored.confounders import with_adjusting_terms
 from mcesid.factored.curvature import RoughNewtonCG, degrees_of_freedom, with_curvature_of
-from mcesid.factored.factor import Design, Factor, FactorTerm
+from mcesid.factored.factor import Design, Factor, FactorObjective, FactorTerm
 from mcesid.factored.inputs import Input
 from mcesid.factored.panel import PanelSteps
 from mcesid.optimise.quadratic_model import Objective, finite_part
@@ -100,9 +100,11 @@ class ActiveSet:
     def refit(self, steps: PanelSteps, penalty_updates: int = 1) -> None:
         """Takes Newton steps and updates the penalties, and then prunes the idle terms."""
         factor = self.factor()
-        objective = self._objective(factor.design, steps)
+        loss = factor.design.objective(steps, steps.weights, self._team)
         penalties = factor.penalties
-        solver = RoughNewtonCG(objective, factor.theta)
+        solver = RoughNewtonCG(
+            self._with_sampled_curvature(loss, factor.design, steps), factor.theta
+        )
         idle_terms = []
         for _ in range(_MAX_REFIT_ITERATIONS):
             self._on_progress()
@@ -115,7 +117,7 @@ class ActiveSet:
                 self._update_penalties(freedoms)
                 penalty_updates -= 1
                 if penalty_updates == 0:
-                    idle_terms = self._idle_terms(objective, solver, penalties, freedoms)
+                    idle_terms = self._idle_terms(loss, solver, penalties, freedoms)
                     break
                 # The solver's θ is not yet 0 in a block that has just been switched off.
                 penalties = np.minimum(self._parameter_penalties(), _MAX_PENALTY)
@@ -128,7 +130,8 @@ class ActiveSet:
         """Fits to convergence, with those further terms, and with no ramp's weight below 0."""
         self.refit(steps, _FINAL_PENALTY_UPDATES)
         factor = with_adjusting_terms(self.factor(), adjusting)
-        objective = self._objective(factor.design, steps)
+        loss = factor.design.objective(steps, steps.weights, self._team)
+        objective = self._with_sampled_curvature(loss, factor.design, steps)
         is_ramp_weight = self._is_ramp_weight(factor.design)
         tolerance = _FINAL_TOLERANCE * self._decrement_noise
         theta = factor.theta
@@ -168,8 +171,9 @@ class ActiveSet:
         for state, term_theta in zip(self.terms.values(), self._by_term(theta), strict=True):
             state.theta = term_theta
 
-    def _objective(self, design: Design, steps: PanelSteps) -> Objective:
-        objective = design.objective(steps, steps.weights, self._team)
+    def _with_sampled_curvature(
+        self, objective: Objective, design: Design, steps: PanelSteps
+    ) -> Objective:
         sample = self._sample
         if steps is sample:
             return objective
@@ -193,7 +197,7 @@ class ActiveSet:
             state.penalties = np.where(is_off, np.inf, updated)
 
     def _idle_terms(
-        self, objective: Objective, solver: RoughNewtonCG, penalties: Floats, freedoms: Floats
+        self, objective: FactorObjective, solver: RoughNewtonCG, penalties: Floats, freedoms: Floats
     ) -> list[FactorTerm]:
         """Those that are not worth their cost, even with no other term making up for them."""
         theta = solver.theta.copy()
@@ -207,7 +211,7 @@ class ActiveSet:
             cost = state.price + costs[index].sum()
             if state.is_optional and rough_gains[index].sum() < _CLEAR_MARGIN * cost:
                 term_thetas[index][:] = 0
-                loss_without = objective(theta).value
+                loss_without = objective.value(theta)
                 if loss_without - loss < cost:
                     idle_terms.append(term)
                     loss = loss_without

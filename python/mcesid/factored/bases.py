@@ -63,7 +63,7 @@ class BasisExpansion(Fields):
 
 
 class ExpansionCache:
-    """Makes each basis expansion once, so that equal terms compare equal."""
+    """Makes each basis expansion once, so that equal terms compare equal, on any thread."""
 
     def __init__(self, variables: Sequence[Variable]) -> None:
         self._variables = variables
@@ -79,7 +79,7 @@ class ExpansionCache:
         key = input_, is_main_effect
         if key not in self._expansions:
             variable = self._variables[input_.variable]
-            self._expansions[key] = _expand(input_, variable, is_main_effect)
+            self._expansions.setdefault(key, _expand(input_, variable, is_main_effect))
         return self._expansions[key]
 
 

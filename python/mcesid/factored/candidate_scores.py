@@ -12,7 +12,7 @@ import numpy as np
 
 from mcesid.base.arrays import Floats, Ints, ratio
 from mcesid.base.kernels import core
-from mcesid.factored.bases import BLOCKS, TREND
+from mcesid.factored.bases import BLOCKS, TREND, BasisExpansion
 from mcesid.factored.factor import Factor, FactorTerm
 from mcesid.factored.inputs import Input
 from mcesid.factored.panel import PanelSteps
@@ -33,9 +33,9 @@ class SignificantTerm(NamedTuple):
 
 
 class _ScoreSums(NamedTuple):
-    """Each is [terms, penalties, blocks]."""
+    """Each is [terms, penalties, blocks], and the first is so for each gradient."""
 
-    statistic: Floats  # Σ g² / (h + λ)
+    statistics: Floats  # Σ g² / (h + λ)
     complexity: Floats  # Σ log(1 + h / λ)
     freedom: Floats  # Σ h / (h + λ)
 
@@ -62,17 +62,28 @@ class CandidateScores:
         self._on_progress = on_progress
 
         terms = [*candidates, *factor.design.terms]
-        self._sums = self._score_sums(terms, steps.weights)
-        gains = (self._sums.statistic - self._sums.complexity) / 2
+        self._sums = self._score_sums(terms, steps.weights[:, None])
+        gains = (self._sums.statistics[0] - self._sums.complexity) / 2
         self._block_evidence = gains.max(axis=1).clip(min=0)
 
+        # The depths of one set of inputs share what depends on the inputs alone.
+        set_numbers: dict[tuple[BasisExpansion, ...], int] = {}
+        set_of_term = np.array(
+            [set_numbers.setdefault(term.expansions, len(set_numbers)) for term in terms]
+        )
+        input_sets = [frozenset(FactorTerm(expansions).inputs) for expansions in set_numbers]
         used_inputs = {input_ for term in factor.design.terms for input_ in term.inputs}
-        has_new_input = np.array([not used_inputs.issuperset(term.inputs) for term in terms])
-        new_input_evidence = _beyond_lower_orders(terms, self._block_evidence.max(axis=1))
+        has_new_input = np.array([not inputs <= used_inputs for inputs in input_sets])[set_of_term]
+        orders = np.array(list(map(len, input_sets)))[set_of_term]
+
+        new_input_evidence = _beyond_lower_orders(
+            input_sets, set_of_term, self._block_evidence.max(axis=1)
+        )
         evidence = np.where(has_new_input, new_input_evidence, self._block_evidence.sum(axis=1))
-        new_input_price = _multiplicity_prices(terms, factors=len(steps.panel.schema.order))
+        new_input_price = _multiplicity_prices(orders, factors=len(steps.panel.schema.order))
         price = np.where(has_new_input, new_input_price, _USED_INPUTS_PRICE)
 
+        self.orders = orders[: len(candidates)]  # how many inputs each has
         self.has_new_input = has_new_input[: len(candidates)]
         self.evidence = evidence[: len(candidates)]
         self.price = price[: len(candidates)]
@@ -81,7 +92,7 @@ class CandidateScores:
         """Those that earn their price once dependence within episodes is allowed for."""
         terms = [self._candidates[index] for index in shortlist]
         dispersion, redundancy = self._dependence(terms)
-        statistic = self._sums.statistic[shortlist] / dispersion
+        statistic = self._sums.statistics[0, shortlist] / dispersion
         gains = (statistic - self._sums.complexity[shortlist]) / (2 * redundancy)
         best_gains = gains.max(axis=1)
         penalties = np.where(best_gains > 0, _TRIED_PENALTIES[gains.argmax(axis=1)], np.inf)
@@ -96,6 +107,7 @@ class CandidateScores:
         ]
 
     def _score_sums(self, terms: list[FactorTerm], gradient_weights: Floats) -> _ScoreSums:
+        """`gradient_weights` is [steps, gradients]."""
         self._on_progress()
         design = self._factor.design
         steps = self._steps
@@ -108,9 +120,11 @@ class CandidateScores:
             _TRIED_PENALTIES.tolist(),
             self._team,
         )
-        by_block = by_column @ design.outcome.block_indicators  # [terms, penalties, sums, blocks]
+        by_block = by_column.reshape(-1, design.outcome.columns) @ design.outcome.block_indicators
+        by_block = by_block.reshape(*by_column.shape[:-1], BLOCKS)
         by_block[..., TREND] = 0  # which is for ramps alone
-        return _ScoreSums(*np.moveaxis(by_block, 2, 0))
+        by_sum = np.moveaxis(by_block, 2, 0)
+        return _ScoreSums(by_sum[:-2], by_sum[-2], by_sum[-1])
 
     def _dependence(self, terms: list[FactorTerm]) -> tuple[Floats, Floats]:
         """The effect of dependence within episodes, by a wild cluster bootstrap.
@@ -130,12 +144,9 @@ class CandidateScores:
 
         tested_terms = [terms[index] for index in tested]
         rng = np.random.default_rng([_FLIP_SEED, len(self._factor.design.terms)])
-        statistics = []
-        for _ in range(_SIGN_FLIPS):
-            signs = rng.choice([-1.0, 1.0], int(units.max()) + 1)[units]
-            sums = self._score_sums(tested_terms, signs * np.sqrt(self._steps.weights))
-            statistics.append(sums.statistic)
-        freedom = sums.freedom  # which no sign affects
+        signs = rng.choice([-1.0, 1.0], (_SIGN_FLIPS, int(units.max()) + 1)).T[units]
+        signs *= np.sqrt(self._steps.weights)[:, None]
+        statistics, _, freedom = self._score_sums(tested_terms, signs)
         dispersion[tested] = ratio(np.mean(statistics, axis=0), freedom).clip(min=1)
         # Independent parameters would give a χ², whose variance is twice its mean.
         variance = np.var(statistics / dispersion[tested], axis=0, ddof=1)
@@ -147,21 +158,23 @@ class CandidateScores:
         return any(schema.may_identify_episodes(input_.variable) for input_ in term.inputs)
 
 
-def _beyond_lower_orders(terms: list[FactorTerm], evidence: Floats) -> Floats:
+def _beyond_lower_orders(
+    input_sets: list[frozenset[Input]], set_of_term: Ints, evidence: Floats
+) -> Floats:
     """Each term's evidence, beyond that of the best term with one input fewer."""
-    input_sets = [frozenset(term.inputs) for term in terms]
+    by_set = np.zeros(len(input_sets))
+    np.maximum.at(by_set, set_of_term, evidence)
     best: dict[frozenset[Input], float] = {}
-    for inputs, nats in zip(input_sets, evidence.tolist(), strict=True):
+    for inputs, nats in zip(input_sets, by_set.tolist(), strict=True):
         best[inputs] = max(best.get(inputs, 0.0), nats)
 
     def best_subset(inputs: frozenset[Input]) -> float:
-        return max((best.get(inputs - {left_out}, 0.0) for left_out in inputs), default=0.0)
+        return max([best.get(inputs - {left_out}, 0.0) for left_out in inputs], default=0.0)
 
-    return evidence - [best_subset(inputs) for inputs in input_sets]
+    return evidence - np.array(list(map(best_subset, input_sets)))[set_of_term]
 
 
-def _multiplicity_prices(terms: list[FactorTerm], factors: int) -> Floats:
+def _multiplicity_prices(orders: Ints, factors: int) -> Floats:
     """A term's rivals are those with no more inputs, in the search for every factor."""
-    orders = np.array([len(term.expansions) for term in terms])
     rivals = np.cumsum(np.bincount(orders))[orders] * factors
     return _NEW_INPUT_MARGIN + np.log(rivals)

@@ -16,7 +16,7 @@ from mcesid.factored.bases import BasisExpansion, OutcomeBasis
 from mcesid.factored.inputs import NEXT, Input, Rows
 from mcesid.factored.reading_law import ReadingLaw
 from mcesid.factored.variables import Codes
-from mcesid.optimise.quadratic_model import Objective, QuadraticModel
+from mcesid.optimise.quadratic_model import QuadraticModel
 
 _WORKING_COPIES = 16  # of the parameters, in a solver and its kernel
 _WITHIN_LEVEL = 2**62  # added to a key, for a second random number
@@ -125,11 +125,24 @@ class Design(Fields):
             "Give it fewer levels with bins=, or use fewer rows.",
         )
 
-    def objective(self, rows: Rows, weights: Floats, team: "core.Team") -> Objective:
+    def objective(self, rows: Rows, weights: Floats, team: "core.Team") -> "FactorObjective":
         """The weighted negative log-likelihood of the rows' outcomes."""
         self.require_room(len(rows))
         likelihood = core.FactorLikelihood(self.rows(rows), rows.read(self.target), weights, team)
-        return lambda theta: _FactorQuadraticModel(likelihood, theta, team)
+        return FactorObjective(likelihood, team)
+
+
+@dataclass(frozen=True)
+class FactorObjective:
+    likelihood: "core.FactorLikelihood"
+    team: "core.Team"
+
+    def __call__(self, theta: Floats) -> QuadraticModel:
+        return _FactorQuadraticModel(self.likelihood, theta, self.team)
+
+    def value(self, theta: Floats) -> float:
+        """At half the cost of a quadratic model."""
+        return self.likelihood.value(theta, self.team)
 
 
 class _FactorQuadraticModel(QuadraticModel):

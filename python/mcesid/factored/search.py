@@ -4,11 +4,13 @@ Each round refits and prunes the active set, scores the candidates, and adds the
 """
 
 import itertools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.special import entr
 
 from mcesid.base.arrays import Ints
 from mcesid.base.executor import Executor
@@ -18,13 +20,13 @@ from mcesid.factored.active_set import ActiveSet
 from mcesid.factored.admission import admissions
 from mcesid.factored.bases import (
     BLOCKS,
-    ExpansionCache,
     final_expansion,
     monotone_expansion,
     outcome_basis,
     residual_basis,
 )
 from mcesid.factored.candidate_scores import CandidateScores, SignificantTerm
+from mcesid.factored.catalogue import TermCatalogue
 from mcesid.factored.confounders import (
     WEAK_PENALTY,
     confounders_among,
@@ -42,7 +44,10 @@ from mcesid.optimise.report import Solution
 _RAMP_PENALTY = 1.0  # a standard deviation of 1
 _INTERCEPT_PENALTY = 0.1  # next to none
 
-_SEARCHED_ROWS = 2**17
+_SEARCHED_ROWS = 2**14
+_USUAL_NATS = 0.5  # of an outcome's entropy, below which more rows are searched
+_MOST_DOUBLINGS = 3
+_RUNNERS_UP = 96  # of the sample's last round, which then see every row
 _MAX_ROUNDS = 10
 _MIN_GAIN = 1e-3  # nats a row, for a round to be followed by another
 _SHORTLIST = 24  # candidates that are tested for dependence at once
@@ -51,8 +56,6 @@ _REJECTION_SHARE = 1 / 3
 
 _FINEST_ADJUSTMENT = 1  # the depth of a main effect that a fit keeps against confounding
 _MAX_PAIRED_INPUTS = 20  # of which every pair is tried
-MAX_INTERACTION_CELLS = 6000
-_MAX_INTERACTION_PARAMETERS = 20_000
 
 
 class Search:
@@ -64,6 +67,7 @@ class Search:
         variable: int,
         spec: FactorSpec,
         policy: Mapping[int, Factor],
+        catalogue: TermCatalogue,
         team: "core.Team",
         on_progress: Callable[[], None],
     ) -> None:
@@ -74,8 +78,8 @@ class Search:
         self._team = team
         self._on_progress = on_progress
         self._schema = steps.panel.schema
-        self._expansions = ExpansionCache(self._schema.variables)
-        self._sample = steps.sample(_SEARCHED_ROWS)
+        self._catalogue = catalogue
+        self._expansions = catalogue.expansions
         self._main_effect_evidence: dict[Input, float] = {}  # when each was last tried
         self._rejected: set[FactorTerm] = set()  # not tried again until their inputs are in use
         self._runners_up: list[FactorTerm] = []
@@ -98,6 +102,7 @@ class Search:
         else:
             target = self._schema.target(variable)
             outcome = outcome_basis(column, self._moves_seen(), has_trend)
+        self._sample = steps.sample(self._searched_rows(target, outcome.has_moves))
         self._active = ActiveSet(target, outcome, self._sample, team, on_progress)
         self._add_fixed_terms()
 
@@ -113,10 +118,27 @@ class Search:
             if gain <= _MIN_GAIN * len(self._sample):
                 break
         if self._sample is not self._steps:
-            self._active.refit(self._steps)
-            self._add_best(self._steps, list(filter(self._was_never_active, self._runners_up)))
+            self._try_runners_up()
         factor, solution = self._active.final_fit(self._steps, self._adjusting_terms())
         return replace(factor, law=self._law), solution
+
+    def _searched_rows(self, target: Input, has_moves: bool) -> int:
+        """More of them where the outcome is seldom a surprise, such as a rare event."""
+        outcomes = [target, target._replace(is_change=True)] if has_moves else [target]
+        nats = min(
+            entr(np.bincount(self._steps.read(outcome)) / len(self._steps)).sum()
+            for outcome in outcomes
+        )
+        doublings = math.ceil(-math.log2(max(nats / _USUAL_NATS, 2.0**-_MOST_DOUBLINGS)))
+        return int(_SEARCHED_ROWS * 2 ** max(doublings, 0))
+
+    def _try_runners_up(self) -> None:
+        runners_up = self._runners_up
+        for _ in range(_MAX_ROUNDS):
+            self._active.refit(self._steps)
+            gain = self._add_best(self._steps, list(filter(self._was_never_active, runners_up)))
+            if gain <= _MIN_GAIN * len(self._steps):
+                return
 
     def _adjusting_terms(self) -> dict[FactorTerm, float]:
         """Finer terms would add more noise than they remove bias, so only the check has those."""
@@ -190,12 +212,13 @@ class Search:
 
     def _untried(self, input_sets: list[frozenset[Input]]) -> list[FactorTerm]:
         used_inputs = self._active.inputs
-        candidates = []
+        tried = {*self._active.terms, *self._active.pruned}
+        tried_or_rejected = tried | self._rejected
+        candidates: list[FactorTerm] = []
         for input_set in dict.fromkeys(input_sets):
-            for term in self._terms_in(input_set):
-                is_rejected = term in self._rejected and not used_inputs >= input_set
-                if self._was_never_active(term) and not is_rejected:
-                    candidates.append(term)
+            terms = self._catalogue.terms_in(input_set, self._active.outcome.columns)
+            barred = tried if used_inputs >= input_set else tried_or_rejected
+            candidates += itertools.filterfalse(barred.__contains__, terms)
         return candidates
 
     def _interactions_to_try(self, inputs: list[Input]) -> list[frozenset[Input]]:
@@ -221,18 +244,6 @@ class Search:
         triples = [(*pair, third) for pair in base_pairs for third in promising]
         return [frozenset(group) for group in (*pairs, *triples)]
 
-    def _terms_in(self, inputs: frozenset[Input]) -> list[FactorTerm]:
-        """A term at each depth, unless it is too large an interaction."""
-        expansions = self._expansions.of(inputs)
-        depths = max(len(expansion.bases) for expansion in expansions)
-        terms = [FactorTerm(expansions, depth) for depth in range(depths)]
-        if len(inputs) == 1:
-            return terms
-        if terms[0].cells > MAX_INTERACTION_CELLS:
-            return []
-        columns = self._active.outcome.columns
-        return [term for term in terms if term.size * columns <= _MAX_INTERACTION_PARAMETERS]
-
     def _was_never_active(self, term: FactorTerm) -> bool:
         return term not in self._active.terms and term not in self._active.pruned
 
@@ -248,7 +259,7 @@ class Search:
         scores = CandidateScores(factor, candidates, steps, self._team, self._on_progress)
         self._remember(candidates, scores)
         ranking = np.argsort(scores.price - scores.evidence, kind="stable")
-        self._runners_up = [candidates[index] for index in ranking[:_SHORTLIST]]
+        self._runners_up = [candidates[index] for index in ranking[:_RUNNERS_UP]]
 
         ranking = ranking[scores.evidence[ranking] > scores.price[ranking]]
         significant: list[SignificantTerm] = []
@@ -262,11 +273,11 @@ class Search:
     def _remember(self, candidates: list[FactorTerm], scores: CandidateScores) -> None:
         """Notes what narrows the candidates of later rounds."""
         is_weak = scores.has_new_input & (scores.evidence < _REJECTION_SHARE * scores.price)
-        for index, term in enumerate(candidates):
-            if term.is_main_effect and term.depth == 0:
+        self._rejected.update(itertools.compress(candidates, is_weak & (scores.orders > 1)))
+        for index in np.flatnonzero(scores.orders == 1):
+            term = candidates[index]
+            if term.depth == 0:
                 self._main_effect_evidence[term.inputs[0]] = float(scores.evidence[index])
-            if term.is_interaction and is_weak[index]:
-                self._rejected.add(term)
 
     def _admit(self, significant: list[SignificantTerm]) -> float:
         """Adds those that there is room for, and gives the evidence for another round."""
@@ -285,6 +296,7 @@ def _search_side_by_side(
     panel: Panel,
     specs: Mapping[int, FactorSpec],
     policy: Mapping[int, Factor],
+    catalogue: TermCatalogue,
     team: "core.Team",
     on_progress: ProgressCallback,
 ) -> dict[int, tuple[Factor, Solution]]:
@@ -298,7 +310,9 @@ def _search_side_by_side(
         def search(variable: int) -> tuple[Factor, Solution]:
             steps = panel.steps_of(variable)
             progress = partial(shared_progress, variables[variable].name)
-            return Search(steps, variable, specs[variable], policy, search_team, progress).run()
+            return Search(
+                steps, variable, specs[variable], policy, catalogue, search_team, progress
+            ).run()
 
         slowest_first = sorted(specs, key=lambda index: -variables[index].levels)
         return dict(zip(slowest_first, executor.map(search, slowest_first), strict=True))
@@ -311,9 +325,10 @@ def search_each(
     actions = panel.schema.with_role("action")
     of_actions = {variable: spec for variable, spec in specs.items() if variable in actions}
     of_the_rest = {variable: spec for variable, spec in specs.items() if variable not in actions}
-    results = _search_side_by_side(panel, of_actions, {}, team, on_progress)
+    catalogue = TermCatalogue(panel.schema.variables)
+    results = _search_side_by_side(panel, of_actions, {}, catalogue, team, on_progress)
     policy = {variable: results[variable][0] for variable in of_actions}
-    results |= _search_side_by_side(panel, of_the_rest, policy, team, on_progress)
+    results |= _search_side_by_side(panel, of_the_rest, policy, catalogue, team, on_progress)
     factors = {}
     solutions = {}
     for variable in panel.schema.order:

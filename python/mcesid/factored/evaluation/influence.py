@@ -19,6 +19,7 @@ from mcesid.base.progress import ProgressCallback
 from mcesid.evaluation.estimates import covariance_between
 from mcesid.factored.bases import ExpansionCache
 from mcesid.factored.batch import CodedBatch
+from mcesid.factored.catalogue import MAX_INTERACTION_CELLS
 from mcesid.factored.confounders import (
     WEAK_PENALTY,
     confounders_among,
@@ -32,7 +33,6 @@ from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.panel import Panel, PanelSteps
 from mcesid.factored.schema import Schema
-from mcesid.factored.search import MAX_INTERACTION_CELLS
 from mcesid.factored.variables import Codes
 from mcesid.optimise.quadratic_model import QuadraticModel, finite_part
 

@@ -74,7 +74,7 @@ def automatic_terms(
     grid = _BandedGrid(shape, _unordered_axes(context.states, shape), actions, tuple(band.tolist()))
     # The many fits of `fit_each` would spend much of their time on making the same blocks.
     make_term = _remembered_term if context.support.rows <= _REMEMBERED_ROWS else _grid_term
-    terms = []
+    terms: list[Term] = []
 
     def add(*names: str) -> None:
         terms.extend(make_term(name, grid) for name in names if name not in omitted)
