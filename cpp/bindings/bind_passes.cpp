@@ -12,6 +12,8 @@ class BoundPasses {
               bool has_tangent)
       : passes_(std::move(layout), team, cache_bytes, has_tangent), team_(team) {}
 
+  bool has_tangent() const { return passes_.has_tangent(); }
+
   py::tuple backward(const py::object& potentials, const Doubles& policy, Index steps,
                      const std::optional<Doubles>& final_w) {
     const Operator& layout = passes_.layout();
@@ -165,6 +167,7 @@ void bind_passes(py::module_& module) {
       .def(py::init<std::shared_ptr<Operator>, const Team&, Index, bool>(),
            py::arg("operator").none(false), py::arg("team"),
            py::arg("cache_bytes") = Passes::kDefaultCacheBytes, py::arg("has_tangent") = false)
+      .def_property_readonly("has_tangent", &BoundPasses::has_tangent)
       .def("backward", &BoundPasses::backward, py::arg("potentials"), py::arg("policy"),
            py::arg("steps"), py::arg("final_w") = py::none())
       .def("forward", &BoundPasses::forward, py::arg("first_mass"), py::arg("policies"),

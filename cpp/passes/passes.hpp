@@ -55,6 +55,7 @@ class Passes {
   void forward(const ForwardRequest& request);
 
   const Operator& layout() const { return *layout_; }
+  bool has_tangent() const { return dynamic_cast<SweptFactors*>(factors_.get()) != nullptr; }
 
  private:
   friend class Curvature;

@@ -97,6 +97,7 @@ class StructuredOperator(Operator):
     ) -> None: ...
 
 class Passes:
+    has_tangent: bool  # it may, even if none was asked for
     def __init__(
         self, operator: Operator, team: Team, cache_bytes: int = ..., has_tangent: bool = False
     ) -> None: ...

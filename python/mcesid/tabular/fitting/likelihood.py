@@ -37,6 +37,8 @@ _WORK_FOR_A_TEAM = 500_000
 # How hard moving a whole row is resisted, beside changing its predictions. A lookahead feels such
 # a move through W, and so its preconditioner must too.
 _ROW_STIFFNESS = 0.5
+_DIFFERENCE = 1e-6  # the most that a finite difference moves a potential, in nats
+_PICKING_COST = 16  # of a stored value from anywhere, in values that are read in order
 
 
 def concurrent_fits(features: FeatureMap, team: "core.Team") -> int:
@@ -82,7 +84,7 @@ class Likelihood:
     def _allocate(self, features: FeatureMap, team: "core.Team") -> None:
         self.features = features
         self.team = team
-        self.passes = core.Passes(features.layout.operator, team, has_tangent=True)
+        self.passes = core.Passes(features.layout.operator, team)
         self._last_pass: BackwardPass | None = None
         self._last_theta: Floats | None = None
         self._last_lookahead = 0
@@ -133,9 +135,19 @@ class Likelihood:
             by_entry=by_entry,
             visits=totals(self.entry_rows, by_entry, states * actions).reshape(1, states, actions),
             negated_arrivals=-totals(self.entry_next, by_entry, states)[None],
-            features=self.features.pull_back(by_slot, self.team),
+            features=self._feature_totals(by_entry, by_slot),
             base=base,
         )
+
+    def _feature_totals(self, by_entry: Floats, by_slot: Floats) -> Floats:
+        """Logs may reach so few of the stored entries that it pays to pick theirs out."""
+        designs = self.features.small_dense_designs
+        is_counted = by_entry != 0
+        if designs is None or np.count_nonzero(is_counted) * _PICKING_COST > len(by_slot):
+            return self.features.pull_back(by_slot, self.team)
+        support = self.features.layout.support
+        slots = support.positions(self.entry_rows[is_counted], self.entry_next[is_counted])
+        return np.concatenate([design[:, slots] @ by_entry[is_counted] for design in designs])
 
     def is_free(self, counts: Counts) -> Bools:
         """False for features of transitions that these counts lack, as if never compiled."""
@@ -175,6 +187,15 @@ class Likelihood:
             self._last_pass = BackwardPass(potentials, state_values[1], row_values)
         return self._last_pass
 
+    def passes_with_tangent(self, theta: Floats, lookahead: int) -> "core.Passes":
+        """At this θ. A bare band has quicker passes without a tangent, so it gets others here."""
+        potentials, _, _ = self.look_ahead(theta, lookahead)
+        if self.passes.has_tangent:
+            return self.passes
+        passes = core.Passes(self.features.layout.operator, self.team, has_tangent=True)
+        passes.backward(potentials, self.policy, lookahead + 1)
+        return passes
+
     def warm_start(
         self, lookahead: int, myopic_theta: Floats, counts: Counts, block_penalties: Floats
     ) -> Floats:
@@ -210,6 +231,46 @@ class Likelihood:
         """-log T for each move."""
         losses: Floats = -self.entry_log_probabilities(theta, lookahead)[self._entry_of_move]
         return losses
+
+
+def _differenced_product(
+    likelihood: Likelihood, counts: Counts, lookahead: int, theta: Floats
+) -> LinearOperator:
+    """The Gauss-Newton product, with a finite difference in place of a tangent pass.
+
+    On a bare band a plain pass is several times as quick. The first step's flows are differenced,
+    and the change in their arrivals is then carried through the later steps at θ.
+    """
+
+    def first_flows(of: Likelihood, at: Floats) -> tuple[Floats, Floats]:
+        of.look_ahead(at, lookahead)
+        arrivals, by_slot = of.passes.forward(counts.visits, [], 1, arrivals=True, counts=True)
+        return arrivals[0], by_slot[0]
+
+    arrivals, by_slot = first_flows(likelihood, theta)
+    moved = likelihood.copy_for(likelihood.team)
+    no_visits = np.zeros_like(counts.visits)
+
+    def product(direction: Floats) -> Floats:
+        longest = np.abs(likelihood.features.apply(direction[None], likelihood.team)).max()
+        if longest == 0:
+            return np.zeros_like(direction)
+        step = _DIFFERENCE / longest
+        moved_arrivals, moved_by_slot = first_flows(moved, theta + step * direction)
+        likelihood.look_ahead(theta, lookahead)
+        _, later = likelihood.passes.forward(
+            no_visits,
+            [likelihood.policy],
+            lookahead + 1,
+            inflow=moved_arrivals - arrivals,
+            counts=True,
+        )
+        return (
+            likelihood.features.pull_back(moved_by_slot - by_slot + later[0], likelihood.team)
+            / step
+        )
+
+    return product
 
 
 class _GaussNewtonModel(QuadraticModel):
@@ -284,11 +345,14 @@ class _GaussNewtonModel(QuadraticModel):
         return self._product
 
     def _make_product(self) -> LinearOperator:
-        self._backward_pass()
+        if self._lookahead > 0 and not self._likelihood.passes.has_tangent:
+            return _differenced_product(
+                self._likelihood, self._counts, self._lookahead, self._theta
+            )
         # The closure must not hold self, or a cycle would keep its arrays alive.
         features = self._features
         team = self.team
-        passes = self._likelihood.passes
+        passes = self._likelihood.passes_with_tangent(self._theta, self._lookahead)
         visits = self._counts.visits[0]
         if features.keyed is not None:
             keyed, slot_map = features.keyed

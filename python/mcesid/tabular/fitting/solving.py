@@ -11,6 +11,7 @@ from mcesid.base.kernels import core
 from mcesid.logs.transitions import Transitions
 from mcesid.optimise.newton import minimise, rough_tolerance
 from mcesid.optimise.report import Solution
+from mcesid.optimise.tuning import FOLD_ITERATIONS
 from mcesid.tabular.dynamics.markov import MarkovDynamics
 from mcesid.tabular.features.affinity import Affinity, Similarity
 from mcesid.tabular.features.classes import ClassAffinity
@@ -25,6 +26,8 @@ from mcesid.tabular.fitting.sweeps import SweptLikelihood, has_swept_features
 # In standard errors. It is enough wherever only predictions are read, and not θ itself.
 PREDICTION_TOLERANCE = 0.1
 MAX_ITERATIONS = 3000
+_MANY_ENTRIES = 10**6
+_SAMPLED_SHARE = 1 / 16  # of the rows
 
 
 @dataclass(frozen=True)
@@ -154,15 +157,42 @@ class StationaryProblem:
         dynamics = MarkovDynamics(layout, potentials, np.zeros((1, len(self.moves.states))))
         return StationaryFit(features, solution, dynamics, log_probabilities, class_terms)
 
+    def _first_guess(
+        self, weights: Floats, settings: Hyperparameters, stopping: Stopping
+    ) -> Floats:
+        """A few stored features are read only in rows with counts, so a sample is quick."""
+        theta = np.zeros(self.features.size)
+        if self.features.small_dense_designs is None or self.features.layout.size < _MANY_ENTRIES:
+            return theta
+        is_sampled = (
+            np.random.default_rng(0).random(self.features.layout.support.rows) < _SAMPLED_SHARE
+        )
+        sample = weights * is_sampled[self.moves.row] / _SAMPLED_SHARE
+        likelihood = self.general_likelihood()
+        counts = likelihood.counts(sample)
+        # At least a unit penalty, since a sample may separate where the whole does not.
+        penalties = likelihood.feature_penalties(settings.penalties.clip(min=1), counts)
+        tolerance = rough_tolerance(sample.sum())
+        return minimise(
+            likelihood.objective(counts, 0),
+            penalties,
+            theta,
+            tolerance,
+            FOLD_ITERATIONS,
+            stopping.on_progress,
+        ).x
+
     def _solve_by_newton(
         self, weights: Floats, settings: Hyperparameters, theta: Floats | None, stopping: Stopping
     ) -> StationaryFit:
         likelihood = self.general_likelihood()
         counts = likelihood.counts(weights)
+        if theta is None:
+            theta = self._first_guess(weights, settings, stopping)
         solution = minimise(
             likelihood.objective(counts, settings.lookahead),
             likelihood.feature_penalties(settings.penalties, counts),
-            np.zeros(self.features.size) if theta is None else theta,
+            theta,
             stopping.tolerance,
             stopping.max_iterations,
             stopping.on_progress,
