@@ -1,7 +1,7 @@
-"""Log loss beside tuned counts, back-off and logistic regression.
+"""Log loss beside tuned counts, back-off, Kneser-Ney smoothing and logistic regression.
 
-Simulated logs are scored exactly against their true system. --data is a folder with bus/bus.csv
-and icu_sepsis/dynamics.npz.
+Simulated logs are scored exactly against their true system. --data is a folder with bus/bus.csv,
+games/reviews.csv and icu_sepsis/dynamics.npz.
 """
 
 import argparse
@@ -17,14 +17,17 @@ import gymnasium
 import numpy as np
 
 import mcesid
+from default_logs import games_logs
 from mcesid.logs.logs import transitions_of
 from mcesid.tabular.rivals import SmoothedCounts, logistic_regression
 from peers.backoff import backoff_matrix, smoothed_matrix
+from peers.kneser_ney import KneserNey
 from systems import SEPSIS_STATES, SEPSIS_SURVIVAL, Queue, expected_loss, sepsis_truth
 from tables import print_header, print_row
+from timing import by_turns
 
 SIZES = 1_000, 10_000, 100_000
-METHODS = "mcesid", "Reweighted", "Counts", "Back-off", "Logistic"
+METHODS = "mcesid", "Reweighted", "Counts", "Back-off", "Kneser-Ney", "Logistic"
 
 
 @dataclass
@@ -65,6 +68,7 @@ def fitted_matrices(logs: mcesid.Logs, target, **options) -> dict[str, np.ndarra
         "mcesid": mcesid.fit(logs, **options).transition_matrix(),
         "Counts": smoothed_matrix(transitions, SmoothedCounts(transitions).pseudo_count),
         "Back-off": backoff_matrix(transitions),
+        "Kneser-Ney": KneserNey(transitions).matrix(),
         "Logistic": logistic_regression(logs, most_weights=10**8, **options).transition_matrix(),
     }
     if target is not None:
@@ -110,6 +114,19 @@ def bus_losses(data: Path) -> list[float]:
     return [losses.get(method, np.nan) for method in METHODS]
 
 
+def print_games(data: Path) -> None:
+    train, test = games_logs(data)
+    held_out = transitions_of(test)
+    ours, peer = by_turns(
+        partial(mcesid.fit, train), partial(KneserNey, transitions_of(train)), rounds=3
+    )
+    peer_bits = -np.log2(peer.result.probabilities(held_out.row, held_out.next)).mean()
+    print("\n### Games, held out\n")
+    print_header("Method", "Bits", "Seconds")
+    print_row("mcesid", f"{ours.result.log_loss(test):.3f}", f"{ours.seconds:.2f}")
+    print_row("Kneser-Ney", f"{peer_bits:.3f}", f"{peer.seconds:.2f}")
+
+
 def cells_with_best_in_bold(losses) -> list[str]:
     best = f"{np.nanmin(losses):.3f}"
     texts = ["" if np.isnan(loss) else f"{loss:.3f}" for loss in losses]
@@ -118,7 +135,7 @@ def cells_with_best_in_bold(losses) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="without it, those two systems are left out")
+    parser.add_argument("--data", type=Path, help="without it, the real logs are left out")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     names = ["Queue", "FrozenLake"]
@@ -139,6 +156,8 @@ def main() -> None:
             print_row("Bus, held out", "real", *cells_with_best_in_bold(bus_losses(arguments.data)))
         for (name, size), losses in mean_losses.items():
             print_row(name, f"{size:,}", *cells_with_best_in_bold(losses[measure]))
+    if arguments.data:
+        print_games(arguments.data)
 
 
 if __name__ == "__main__":

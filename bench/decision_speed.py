@@ -35,6 +35,7 @@ def main():
     model = timed("Fit", lambda: mcesid.fit(logs))
     timed("Plain forecast", lambda: without_logs(model).what_if(3, **question).model_value)
     timed("First checked forecast", lambda: checked_forecast(model, 3, question))
+    timed("Its value alone", lambda: model.what_if(2, **question).value)
     timed("Next checked forecast", lambda: checked_forecast(model, 2, question))
     plan = timed("Plan", lambda: model.plan(minimise=True, **question))
     timed("Its held-out value", lambda: plan.value)

@@ -113,13 +113,18 @@ def eight_columns(data: Path, seed: int) -> Case:
     return train, lambda model: model.log_loss(test)
 
 
-def games(data: Path, seed: int) -> Case:
+def games_logs(data: Path) -> tuple[mcesid.Logs, mcesid.Logs]:
+    """For training and for testing. The items' numbers are names, and have no order."""
     rows = pd.read_csv(data / "games/reviews.csv")
     rows["item"] = "item " + rows["item"].astype(str)
-    columns = {"episode": "user", "observation": "item", "state_space": set(rows["item"])}
-    is_test = rows["user"] % 5 == 0
-    train = mcesid.Logs.from_frame(rows[~is_test], **columns)
-    test = mcesid.Logs.from_frame(rows[is_test], **columns)
+    logs = mcesid.Logs.from_frame(rows, episode="user", observation="item")
+    train = logs.select(episodes=[user for user in logs.episodes if user % 5 != 0])
+    test = logs.select(episodes=[user for user in logs.episodes if user % 5 == 0])
+    return train, test
+
+
+def games(data: Path, seed: int) -> Case:
+    train, test = games_logs(data)
     return train, lambda model: model.log_loss(test)
 
 

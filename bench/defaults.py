@@ -3,7 +3,6 @@
 import argparse
 import sys
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -14,15 +13,13 @@ from apart import measure
 from default_logs import CASES
 from systems import QUEUES, expected_loss
 from tables import print_row
-from timing import by_turns
 
 SEEDS = range(3)
 REPLICATES = 200
-SMALL_FITS = 1000
 
 
 def fitting(name: str, data: Path):
-    warnings.filterwarnings("ignore", ".* stop in a state that none leaves")
+    warnings.simplefilter("ignore", mcesid.McesidWarning)
     logs, bits = CASES[name](data, 0)
     return partial(mcesid.fit, logs), bits
 
@@ -42,32 +39,17 @@ def bootstrapping(data: Path):
 
 
 def times(data: Path, pythons: list[str]) -> None:
-    print("| Logs | Seconds and held-out bits for:", " | ".join(pythons), "|")
+    print("| Logs | Seconds, held-out bits and GB for:", " | ".join(pythons), "|")
     for name in CASES:
-        fits = measure(fitting, (name, data), pythons=pythons, patience=10)
-        print_row(name, *(f"{fit.seconds:.2f}, {fit.summary:.4f}" for fit in fits))
+        fits = measure(fitting, (name, data), pythons=pythons, patience=3, rounds=3)
+        cells = [f"{fit.seconds:.3f}, {fit.summary:.4f}, {fit.gigabytes:.2f}" for fit in fits]
+        print_row(name, *cells)
 
 
 def bootstrap(data: Path, pythons: list[str]) -> None:
     measurements = measure(bootstrapping, (data,), pythons=pythons, patience=10)
     seconds = [f"{measured.seconds:.2f}" for measured in measurements]
     print(f"{REPLICATES} replicates of the bus fit, s:", *seconds)
-
-
-def small_fits(*_) -> None:
-    queue = QUEUES["plain"]
-    simulate = partial(queue.truth.simulate, queue.policy(9, 0.4), horizon=20, episodes=50)
-    logs = [simulate(seed=seed) for seed in range(SMALL_FITS)]
-
-    def fit_all(threads: int) -> None:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(partial(mcesid.fit, threads=1), logs))
-
-    serial, parallel = by_turns(partial(fit_all, threads=1), partial(fit_all, threads=2))
-    print(
-        f"{SMALL_FITS:,} fits: {serial.seconds:.1f} s on one Python thread "
-        f"and {parallel.seconds:.1f} s on two"
-    )
 
 
 def attributes(data: Path, _) -> None:
@@ -82,8 +64,8 @@ def attributes(data: Path, _) -> None:
 
 
 def lookahead(data: Path, _) -> None:
-    for name, make_case in CASES.items():
-        logs, bits = make_case(data, 0)
+    for name in "Bus", "Taxi", "FrozenLake", "ICU-Sepsis, 1,000 episodes", "Credit":
+        logs, bits = CASES[name](data, 0)
         models = [mcesid.fit(logs, lookahead=steps) for steps in (0, 3)]
         cells = [f"{bits(model):.4f} ({model.report.converged})" for model in models]
         print(name, *cells, flush=True)
@@ -106,7 +88,7 @@ def lookahead(data: Path, _) -> None:
 
 
 def main() -> None:
-    tasks = {task.__name__: task for task in (times, bootstrap, small_fits, attributes, lookahead)}
+    tasks = {task.__name__: task for task in (times, bootstrap, attributes, lookahead)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(tasks), help=", ".join(tasks))
     parser.add_argument("--data", type=Path, required=True, help="the folder of public data")

@@ -115,3 +115,22 @@ def test_each_level_is_compiled_as_itself_and_can_be_forced():
     levels = available_levels()
     for asked, level in [("", levels[-1]), *zip(levels, levels, strict=True)]:
         assert run_python(program, env=os.environ | {"MCESID_KERNELS": asked}) == level
+
+
+@pytest.mark.slow
+def test_a_program_imports_only_what_it_uses():
+    program = """
+        import sys, mcesid
+        def imported():
+            parts = "tabular", "factored", "gaussian", "plots"
+            names = [f"mcesid.{part}" for part in parts] + ["scipy.sparse", "scipy.optimize"]
+            print(*(name for name in names if name in sys.modules), end=";")
+        logs = mcesid.Logs.from_frame({"x": [0, 1, 1, 0, 1]}, observation="x")
+        mcesid.read_logs
+        imported()
+        mcesid.fit(logs)
+        imported()
+    """
+    assert run_python(program) == ";mcesid.tabular scipy.sparse;"
+    assert set(mcesid.__all__) <= set(dir(mcesid))
+    assert all(getattr(mcesid, name) is not None for name in mcesid.__all__)

@@ -13,7 +13,7 @@ constexpr double kLeastBacktrack = 0.2;
 constexpr double kMostBacktrack = 0.6;
 // Tuning stops when a round promises less than this share of the held-out loss, or when several in
 // a row have gained less.
-constexpr double kWorthwhileShare = 1e-4;
+constexpr double kWorthwhileShare = 2e-4;
 constexpr int kPatience = 3;
 constexpr int kMostRounds = 16;
 

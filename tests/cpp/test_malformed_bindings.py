@@ -134,7 +134,87 @@ BAND = {
     "links": np.array([1, 4]),
     "listed": np.array([0, 7]),
 }
+
+
+def sweeps(core, team, given):
+    classes = core.Classes(
+        given["count"], given["labels"], given["gain_keys"], given["labels"], given["gain_keys"]
+    )
+    core.ClassAffinity(classes, given["pairs"], given["gains"], given["gains"])
+    blocks = [
+        (given["kind"], given["keys"], None, False, False),
+        ("source gain", given["gain_places"], None, True, False),
+        ("link", given["links"], None, True, False),
+        ("listed", given["listed"], None, False, given["is_base"]),
+    ]
+    problem = core.SweepProblem(
+        given["shape"],
+        given["actions"],
+        given["offsets"],
+        True,
+        given["logged"],
+        blocks,
+        None,
+        classes,
+    )
+    counts, penalties = given["counts"], given["penalties"]
+    stopping = given["tolerance"], 5, 0.2, 5
+    core.fit_by_sweeps(problem, counts, given["theta"], penalties, stopping, team, lambda: None)
+    fold = problem, counts, given["held_out"], None, stopping
+    bounds = given["lowest"], np.full(4, 10.0)
+    core.fit_folds_by_sweeps([fold, fold], penalties, bounds, team, core.Team(1), lambda: None)
+
+
+def clusters(core, team, given):
+    moves = given["sources"], given["taken"], given["nexts"], given["segments"]
+    sizes = given["classes"], given["window"], 2
+    core.cluster_states(
+        given["states"], given["actions"], moves, given["weights"], *sizes, team, lambda: None
+    )
+    core.hash_groups([given["sources"]], 0, given["segments"], given["states"])
+
+
 CALLS = {
+    "sweeps": (
+        sweeps,
+        {
+            "count": 2,
+            "labels": np.array([0, 1, 1]),
+            "gain_keys": np.array([0, 3]),
+            "gain_places": np.array([0, 1]),
+            "pairs": np.zeros((2, 2, ACTIONS)),
+            "gains": np.zeros(2),
+            "kind": "column",
+            "keys": np.arange(6),
+            "links": np.array([0, 5]),
+            "listed": np.array([2, 8]),
+            "is_base": False,
+            "shape": [STATES],
+            "actions": ACTIONS,
+            "offsets": np.array([[0], [1]]),
+            "logged": np.array([0, 2, 8, 16]),
+            "counts": np.ones(4),
+            "held_out": np.ones(4),
+            "theta": np.zeros(12),
+            "penalties": np.ones(4),
+            "lowest": np.full(4, 0.1),
+            "tolerance": 0.1,
+        },
+    ),
+    "clusters": (
+        clusters,
+        {
+            "states": STATES,
+            "actions": ACTIONS,
+            "sources": np.array([0, 1, 2, 0]),
+            "taken": np.array([0, 1, 0, 1]),
+            "nexts": np.array([1, 2, 0, 2]),
+            "segments": np.array([0, 0, 0, 1]),
+            "weights": np.ones(4),
+            "classes": 2,
+            "window": 2,
+        },
+    ),
     "dense": (dense, SIZES | pass_arguments(STATES * ACTIONS * STATES, STATES)),
     "sparse": (sparse, SIZES | {"starts": STARTS, "next": NEXT} | pass_arguments(len(NEXT), 2)),
     "structured": (structured, BAND | {"parts": (True, True, True)} | pass_arguments(22, STATES)),

@@ -10,6 +10,9 @@ import reference
 from conftest import cases
 from helpers import random_logs, random_system, ring_logs, run_python, seed_from
 from mcesid import InputError, Logs, McesidWarning
+from mcesid.base.kernels import core, make_team
+from mcesid.logs.logs import transitions_of
+from mcesid.tabular.fitting.likelihood import Likelihood
 
 CASE_AGREEMENT = 1e-5
 STATIONARY = 1e-5  # the slope of the objective at the optimum
@@ -327,6 +330,40 @@ def test_an_unconverged_trial_is_not_shown_as_a_loss(rng, monkeypatch):
     report = mcesid.fit(ring_logs(12, 300, rng), WITH_OWN_BLOCK).report
     assert (report.validation, report.lookahead) == ({}, 0)
     assert "lookahead 3 did not converge" in report.notes[-1]
+
+
+def test_a_bare_bands_differenced_curvature_is_the_tangent_passes(rng):
+    logs = ring_logs(12, 100, rng)
+    data = mcesid.fit(logs, mcesid.features.displacement(2), **FIXED)._data
+    moves, team = transitions_of(logs), make_team(2)
+    likelihood = Likelihood(data.settings.features, moves, data.practice, team)
+    assert not likelihood.passes.has_tangent
+    counts = likelihood.counts(moves.count)
+    theta, direction = rng.normal(size=(2, len(data.theta)))
+    stages = likelihood.features.keyed[1].stages
+    tangent = core.Curvature(likelihood.passes_with_tangent(theta, 3), counts.visits[0], stages)
+    expected = tangent(direction)
+    found = likelihood.objective(counts, 3)(theta).times(direction)
+    assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_a_start_from_a_sample_of_rows_leaves_the_fit_as_it_was(rng, monkeypatch):
+    logs = random_logs(rng, states=40)
+    features = rng.normal(size=(len(logs.states), len(logs.actions), len(logs.states), 3))
+    expected = mcesid.fit(logs, features, **FIXED).theta
+    monkeypatch.setattr("mcesid.tabular.fitting.solving._MANY_ENTRIES", 1)
+    assert_allclose(mcesid.fit(logs, features, **FIXED).theta, expected, atol=1e-5)
+
+
+def test_penalties_may_be_given_by_block(rng):
+    logs = ring_logs(12, 60, rng)
+    chosen = mcesid.fit(logs).report
+    by_name = dict(zip(dict(chosen.blocks), chosen.penalty, strict=True))
+    assert (
+        mcesid.fit(logs, penalty=dict(reversed(by_name.items()))).report.penalty == chosen.penalty
+    )
+    with pytest.raises(InputError, match="no value for 'next state'"):
+        mcesid.fit(logs, penalty={"staying put": 1})
 
 
 def test_threads_do_not_change_the_fit(rng):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.blas import dtrsv
+import scipy
 
 from mcesid.base.arrays import Floats
 from mcesid.optimise.line_search import line_search
@@ -86,8 +86,8 @@ class InverseHessian:
         r, y_y = self._products[:, :pairs, :pairs]
         s_g, y_g = self._products_with(gradient)
         gamma = r[-1, -1] / y_y[-1, -1]
-        p = dtrsv(r, s_g)
-        q = dtrsv(r, r.diagonal() * p + gamma * (y_y @ p - y_g), trans=1)
+        p = scipy.linalg.blas.dtrsv(r, s_g)
+        q = scipy.linalg.blas.dtrsv(r, r.diagonal() * p + gamma * (y_y @ p - y_g), trans=1)
         weights = np.empty((pairs, 2))
         weights[self._slots, 0] = -q
         weights[self._slots, 1] = gamma * p

@@ -8,7 +8,7 @@ Newton step, so few equations get the whole Jacobian and many never form it.
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from mcesid.base.arrays import Floats
 from mcesid.optimise.report import Solution
@@ -152,7 +152,7 @@ def _levenberg_marquardt_step(
     damping = (_DIFFERENCE_STEP * singular_values[0]) ** 2 + 1e-200
     if overshoot(np.log(damping)) > 0:
         ample_damping = 2 * np.linalg.norm(steepest_descent) / radius
-        damping = np.exp(brentq(overshoot, np.log(damping), np.log(ample_damping)))
+        damping = np.exp(scipy.optimize.brentq(overshoot, np.log(damping), np.log(ample_damping)))
     step = damped_step(damping) @ right_vectors
     predicted_residual = jacobian @ step
     predicted_residual[0] += residual_norm

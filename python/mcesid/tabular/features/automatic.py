@@ -33,6 +33,7 @@ _WHOLE_BAND_WORK = 60_000
 _BAND_WORK = 4_000_000
 _FEWEST_OFFSETS = 16
 _MOST_OFFSETS = 256
+_NARROW_BAND_SHARE = 0.01  # of the links, that each offset of a narrow band has
 # An offset is informative if this many standard deviations more states use it than by chance.
 _INFORMATIVE_DEVIATIONS = 4.0
 # What well-known states need, such as a move ruled out, must not loosen the prior on the others.
@@ -214,11 +215,10 @@ def band_codes(context: FeatureContext, links: Ints, is_narrow: bool = False) ->
     possible_offsets = math.prod(2 * size - 1 for size in context.shape)
     if possible_offsets * support.rows <= _WHOLE_BAND_WORK:
         return np.arange(possible_offsets)
-    limit = int(np.clip(_BAND_WORK // support.rows, _FEWEST_OFFSETS, _MOST_OFFSETS))
-    return _informative_offsets(context, links, _FEWEST_OFFSETS if is_narrow else limit)
+    return _informative_offsets(context, links, is_narrow)
 
 
-def _informative_offsets(context: FeatureContext, links: Ints, limit: int) -> Ints:
+def _informative_offsets(context: FeatureContext, links: Ints, is_narrow: bool) -> Ints:
     """The codes of the most used offsets that more links have than random links would."""
     shape = context.shape
     support = context.support
@@ -227,6 +227,10 @@ def _informative_offsets(context: FeatureContext, links: Ints, limit: int) -> In
     possible_links = np.prod(np.array(shape) - np.abs(decode_offsets(shape, codes)), axis=1)
     expected = len(links) * possible_links / support.states**2
     is_informative = link_counts > expected + _INFORMATIVE_DEVIATIONS * np.sqrt(expected) + 1
+    limit = int(np.clip(_BAND_WORK // support.rows, _FEWEST_OFFSETS, _MOST_OFFSETS))
+    if is_narrow:
+        is_informative &= link_counts >= _NARROW_BAND_SHARE * len(links)
+        limit = _FEWEST_OFFSETS
     most_used_first = np.argsort(-link_counts[is_informative], kind="stable")
     return np.sort(codes[is_informative][most_used_first[:limit]])
 

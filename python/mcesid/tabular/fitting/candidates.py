@@ -22,6 +22,8 @@ from mcesid.tabular.fitting.pilot import is_large, run_pilot
 from mcesid.tabular.fitting.selection import NEAR_MISS, WORTH_KEEPING, Choice, Options, choose
 from mcesid.tabular.fitting.solving import StationaryProblem
 
+_MOST_TUNING_GAIN = 0.3  # bits, for blocks whose penalties were tuned beside other blocks
+
 Candidate = tuple[StationaryProblem, Choice]
 
 
@@ -108,7 +110,9 @@ class ModelSelector:
             )
             penalties = np.array([by_name.get(term.name, 1.0) for term in plain_terms])
             _, untuned = self._chosen(self._problem(plain_terms, NO_BASE), Options(penalties))
-            if choice.myopic_bits < untuned.myopic_bits - NEAR_MISS:
+            is_nested = [term.size for term in terms] == [term.size for term in plain_terms]
+            margin = NEAR_MISS if is_nested else _MOST_TUNING_GAIN
+            if choice.myopic_bits < untuned.myopic_bits - margin:
                 return problem, choice
         plain_problem, plain = self.stated("auto", NO_BASE, "auto", similarity)
         if choice.myopic_bits < plain.myopic_bits - WORTH_KEEPING:

@@ -24,7 +24,8 @@ _MOST_NEIGHBOURS = 8_000_000
 _EXCHANGE_ROUNDS = 4
 # The quick test.
 _TESTED_CLASSES = 8
-_TESTED_SHARE = 0.1  # of the links
+_TESTED_SHARE = 0.2  # of the links
+_MOST_TESTED_LINKS = 20_000
 _CLEAR_DEVIATIONS = 4.0
 
 
@@ -77,7 +78,8 @@ def may_have_classes(context: FeatureContext, moves: Transitions, team: "core.Te
 def _are_clustered(link_keys: Ints, states: int, team: "core.Team") -> bool:
     """Whether a few classes, learnt from most of the links, predict the others' clearly."""
     sources, next_states = np.divmod(link_keys, states)
-    is_tested = np.random.default_rng(0).random(len(link_keys)) < _TESTED_SHARE
+    share = min(_TESTED_SHARE, _MOST_TESTED_LINKS / len(link_keys))
+    is_tested = np.random.default_rng(0).random(len(link_keys)) < share
     weights = np.where(is_tested, 0.0, 1.0)
     zeros = np.zeros_like(sources)
     of_source, of_next = core.cluster_states(
