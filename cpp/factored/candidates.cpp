@@ -1,5 +1,6 @@
 #include "factored/candidates.hpp"
 
+#include <algorithm>
 #include <atomic>
 
 namespace mcesid::factored {
@@ -130,7 +131,7 @@ void score_term(const Singles& sums, StatisticsLayout layout, Index columns,
     for (Index e = 0; e < columns; e += kSingleLanes) {
       const Index size = std::min(kSingleLanes, columns - e);
       const auto write = [&](Index sum, const SingleLanes& values) {
-        view(out + sum * columns + e, size) = values.head(size).cast<double>();
+        std::copy_n(values.data(), size, out + sum * columns + e);
       };
       const auto curvature = [&](Index row) { return lanes_at(row, layout.curvature() + e); };
       SingleLanes freedom = SingleLanes::Zero();

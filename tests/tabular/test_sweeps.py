@@ -15,7 +15,7 @@ from mcesid.spaces.support import as_support, move_codes
 from mcesid.tabular.features.affinity import PositionAffinity
 from mcesid.tabular.features.automatic import COSTLY_BLOCKS, automatic_terms
 from mcesid.tabular.features.classes import StateClasses
-from mcesid.tabular.features.feature_map import make_feature_map
+from mcesid.tabular.features.feature_map import BaseTerms, make_feature_map
 from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.fitting.sweeps import SweptLikelihood
 
@@ -70,7 +70,7 @@ class Case:
                 keys = np.flatnonzero(rng.random(size) < 0.3)
                 base_terms.append(Term("base", kind, rng.normal(size=(len(keys), 1)), keys))
                 self.fixed += self._values(base_terms[-1])[:, 0]
-        features = make_feature_map(terms, base_terms, context)
+        features = make_feature_map(terms, BaseTerms(base_terms), context)
         self.likelihood = SweptLikelihood(features, moves, self.likeness)
         self.terms = self.likelihood.terms
         self.design = np.hstack([self._values(term) for term in self.terms])

@@ -79,7 +79,7 @@ def _read_term(document: Document) -> Term:
         read_matrix(document["design"]),
         document.get("keys"),
         document.get("next_attributes"),
-        document["logged_only"],
+        bool(document["logged_only"]),
         bool(document.get("automatic")),
     )
 
@@ -291,7 +291,9 @@ def _write_tests(tests: SavedTests) -> Document:
 
 def _read_tests(document: Document) -> SavedTests:
     findings = [
-        Finding(row["knowing"], float(row["bits"]), float(row["standard_error"]), row["is_found"])
+        Finding(
+            row["knowing"], float(row["bits"]), float(row["standard_error"]), bool(row["is_found"])
+        )
         for row in document["findings"]
     ]
     types = {"step": np.int64, "quantity": str, "logged": float, "standard_error": float}
