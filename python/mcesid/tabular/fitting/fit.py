@@ -100,7 +100,8 @@ def fit(
             with `logged_by`. By default it is estimated.
         target: A policy to reweight the logs toward. It needs several episodes.
         lookahead: The number of steps that the recursion looks ahead. At 0 the model is a
-            multinomial logistic regression. "auto" chooses 0, 3 or 10 on held-out episodes.
+            multinomial logistic regression. "auto" means 0 with automatic features, and with
+            others chooses 0, 3 or 10 on held-out episodes.
         penalty: λ, as one number, or as one for each block of features, in order or by name.
             "auto" chooses each block's on held-out episodes.
         attributes: Numbers that describe each state, as an array `[S, d]` or as a mapping, table
@@ -111,8 +112,9 @@ def fit(
         terminal: The states that end an episode. By default they are read from the logs.
         max_iterations: The most Newton steps in the final fit.
         tolerance: The fit ends once it has taken a Newton step no longer than this, measured in
-            standard errors. By default it is 0.1 with automatic features. With others it is 1e-6,
-            or more on logs so large that rounding would hide that.
+            standard errors. With automatic features the default is 0.1 or more, and grows with
+            the logs and the features. With others it is 1e-6, or more on logs so large that
+            rounding would hide that.
         seed: For dealing the episodes into folds.
         threads: How many to use; by default, one for each processor.
         progress: Whether to show a progress line; by default, on a terminal.
