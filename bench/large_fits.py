@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from functools import partial
 
 import mcesid
 from apart import measure
@@ -9,30 +10,41 @@ from systems import tandem_queue, unordered
 from tables import print_header, print_row
 
 DISPLACEMENTS = {"features": mcesid.features.displacement(1), "lookahead": 16}
-# The title, a function that makes the logs, and the fit's options.
+HELD_OUT_SHARE = 0.05
+QUEUE = partial(tandem_queue, 1000, horizon=100)
+# The title, a function that simulates some episodes, their number, and the fit's options.
 CASES = {
-    "queue": ("1000 x 1000 queue, defaults", lambda: tandem_queue(1000, 100_000, 100), {}),
-    "corner": ("The same, starting near empty", lambda: tandem_queue(1000, 10_000, 1000, 10), {}),
+    "queue": ("1000 x 1000 queue, defaults", QUEUE, 100_000, {}),
+    "corner": (
+        "The same, starting near empty",
+        partial(tandem_queue, 1000, horizon=1000, spread=10),
+        10_000,
+        {},
+    ),
     "displacements": (
         "1000 x 1000 queue, displacements, lookahead 16",
-        lambda: tandem_queue(1000, 100_000, 100),
+        QUEUE,
+        100_000,
         DISPLACEMENTS,
     ),
     "unordered": (
         "100,000 unordered states, defaults",
-        lambda: unordered(100_000, 100_000, 100),
+        partial(unordered, 100_000, horizon=100),
+        100_000,
         {},
     ),
 }
 
 
 def fitting(case: str):
-    _, make_logs, options = CASES[case]
-    logs = make_logs()
-    return (
-        lambda: mcesid.fit(logs, **options).report,
-        lambda report: (report.converged, report.lookahead, f"{report.log_loss:.4f}"),
-    )
+    _, simulate, episodes, options = CASES[case]
+    logs = simulate(episodes)
+
+    def summarise(model):
+        held_out = simulate(round(HELD_OUT_SHARE * episodes), seed=1)
+        return model.report.converged, f"{model.log_loss(held_out):.4f}"
+
+    return partial(mcesid.fit, logs, **options), summarise
 
 
 def main() -> None:
@@ -41,9 +53,9 @@ def main() -> None:
     parser.add_argument("--beside", nargs="*", default=[], help="interpreters with another mcesid")
     arguments = parser.parse_args()
     pythons = [sys.executable, *arguments.beside]
-    print_header("Fit", "Python", "Seconds", "GB", "Converged", "Lookahead", "Training bits")
+    print_header("Fit", "Python", "Seconds", "GB", "Converged", "Held-out bits")
     for case in arguments.cases:
-        title, _, _ = CASES[case]
+        title, *_ = CASES[case]
         fits = measure(fitting, (case,), pythons=pythons)
         for python, fit in zip(pythons, fits, strict=True):
             print_row(title, python, f"{fit.seconds:.1f}", f"{fit.gigabytes:.2f}", *fit.summary)

@@ -103,12 +103,14 @@ def sepsis_truth(dynamics) -> mcesid.DiscreteModel:
     )
 
 
-def tandem_queue(side: int, episodes: int, horizon: int, spread: int | None = None) -> mcesid.Logs:
+def tandem_queue(
+    side: int, episodes: int, horizon: int, spread: int | None = None, seed: int = 0
+) -> mcesid.Logs:
     """Two queues in series; the action says which of the two servers work fast.
 
     Both queues start anywhere below `spread`, by default their capacity.
     """
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     lengths = np.empty((episodes, horizon + 1, 2), dtype=np.int32)
     lengths[:, 0] = rng.integers(spread or side, size=(episodes, 2))
     actions = rng.integers(4, size=(episodes, horizon), dtype=np.int8)
@@ -122,14 +124,15 @@ def tandem_queue(side: int, episodes: int, horizon: int, spread: int | None = No
     return mcesid.Logs.from_arrays(lengths, actions, state_space=(side, side))
 
 
-def unordered(states: int, episodes: int, horizon: int) -> mcesid.Logs:
+def unordered(states: int, episodes: int, horizon: int, seed: int = 0) -> mcesid.Logs:
     """Each of 4 actions leads to 8 states scattered over all of them."""
     rng = np.random.default_rng(0)
     matrix = random_sparse(states, 4, 8, rng)
     matrix.data = rng.dirichlet(np.ones(8), states * 4).ravel()
     names = [f"s{state}" for state in rng.permutation(states)]
     truth = mcesid.DiscreteModel.from_matrix(matrix)
-    rows = truth.simulate(np.full((states, 4), 0.25), horizon=horizon, episodes=episodes).to_frame()
+    policy = np.full((states, 4), 0.25)
+    rows = truth.simulate(policy, horizon=horizon, episodes=episodes, seed=seed).to_frame()
     rows["observation"] = pd.Categorical.from_codes(rows["observation"], names)
     return mcesid.Logs.from_frame(
         rows, observation="observation", action="action", episode="episode"
