@@ -26,11 +26,18 @@ def _is_mostly_empty(is_present: Bools, counts: Floats) -> bool:
     return bool(counts[~is_present].sum() > max(counts[is_present].sum(), _LEAST_STEPS))
 
 
+def _has_blank_step(episodes: Episodes, is_present: Bools) -> bool:
+    """A segment's last row often begins no step. This needs no array of the steps."""
+    is_blank = ~is_present
+    is_blank[episodes.last_rows[~episodes.is_open]] = False
+    return bool(is_blank.any())
+
+
 def require_meant_blanks(episodes: Episodes, keywords: Keywords, settled: set[str]) -> None:
     """`settled` has the roles of the columns that `missing` names."""
     for role, group in (("observation", episodes.observations), ("action", episodes.actions)):
         for column in () if role in settled else group.columns:
-            if column.is_present.all():
+            if not _has_blank_step(episodes, column.is_present):
                 continue
             of_steps = column.take(episodes.departures)
             if _has_one_value(of_steps.values, of_steps.is_present, episodes.count):
@@ -42,7 +49,7 @@ def require_meant_blanks(episodes: Episodes, keywords: Keywords, settled: set[st
 
 
 def _require_meant_rewards(episodes: Episodes, by_row: Floats, name: object) -> None:
-    if not np.isnan(by_row).any():
+    if not _has_blank_step(episodes, ~np.isnan(by_row)):
         return
     rewards, counts = by_row[episodes.departures], episodes.count
     is_present = ~np.isnan(rewards)
