@@ -37,7 +37,7 @@ def _require_empty_folder(folder: Path) -> None:
 
 
 def _file_names(groups: Iterable[Label]) -> list[str]:
-    """Safe on any system, and distinct even where case is ignored."""
+    """Free of separators, and distinct even where case is ignored."""
     names = []
     taken = set()
     for number, group in enumerate(groups, start=1):
