@@ -84,7 +84,7 @@ def lookahead(data: Path, _) -> None:
         mean_loss = np.mean([loss(model.transition_matrix()) for model in models])
         excess = mean_loss - loss(queue.truth.transition_matrix())
         chosen = [model.report.lookahead for model in models]
-        print(f"Varying queue, lookahead {chosen}: excess {excess:.3f} nats")
+        print(f"Varying queue, lookahead {chosen}: excess {excess / np.log(2):.3f} bits")
 
 
 def main() -> None:
