@@ -39,12 +39,12 @@ from mcesid.specs.tables import as_table_file, table_encoding
 
 _MOST_REPLICATES = 100_000
 _MOST_CAUTION = 1e6
-# The keywords that only some families take.
 _MODEL_TYPES = {
     "discrete": "tabular.model:DiscreteModel",
     "factored": "factored.model:FactoredModel",
     "gaussian": "gaussian.model:GaussianModel",
 }
+# The keywords that only some families take.
 _FAMILIES_OF_KEYWORD = {
     "otherwise": ("discrete", "factored"),
     "reward": ("discrete", "factored"),

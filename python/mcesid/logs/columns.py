@@ -16,8 +16,8 @@ from mcesid.spaces.declared import declare, require_room
 from mcesid.spaces.labels import identity, plain, sort_order
 from mcesid.spaces.space import Axis, Space
 
-# A product of columns that is larger than this, and mostly unseen, is not a grid.
 _FEW_PAIRS = 1000  # of a state and an action
+# A product of columns that is larger than this, and mostly unseen, is not a grid.
 SMALL_GRID = 10_000
 _LEAST_SHARE_OF_GRID = 0.01
 # Keys that combine several codes are renumbered before they could overflow.
