@@ -156,7 +156,9 @@ def _grid_term(name: str, grid: _BandedGrid) -> Term:
             return of_offsets(for_all_actions(identity(len(band)), actions))
         case "action and displacement":
             return of_offsets(for_each_action(identity(len(band)), actions))
-    return of_offsets(with_interactions(_ramps(decode_offsets(shape, band)), actions))
+        case "distance along each axis":
+            return of_offsets(with_interactions(_ramps(decode_offsets(shape, band)), actions))
+    raise KeyError(name)
 
 
 _remembered_term = lru_cache(maxsize=32)(_grid_term)
