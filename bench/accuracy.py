@@ -17,7 +17,7 @@ import gymnasium
 import numpy as np
 
 import mcesid
-from default_logs import games_logs
+from default_logs import games_logs, split_by_number
 from mcesid.logs.logs import transitions_of
 from mcesid.tabular.rivals import SmoothedCounts, logistic_regression
 from peers.backoff import backoff_matrix, smoothed_matrix
@@ -99,9 +99,7 @@ def bus_logs(data: Path) -> tuple[mcesid.Logs, mcesid.Logs]:
     logs = mcesid.read_logs(
         data / "bus/bus.csv", observation="state", action="replace", episode="bus"
     )
-    train = logs.select(episodes=[bus for bus in logs.episodes if bus % 4 != 0])
-    test = logs.select(episodes=[bus for bus in logs.episodes if bus % 4 == 0])
-    return train, test
+    return split_by_number(logs, divisor=4)
 
 
 def bus_losses(data: Path) -> list[float]:

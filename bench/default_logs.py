@@ -113,14 +113,19 @@ def eight_columns(data: Path, seed: int) -> Case:
     return train, lambda model: model.log_loss(test)
 
 
+def split_by_number(logs: mcesid.Logs, divisor: int) -> tuple[mcesid.Logs, mcesid.Logs]:
+    """For training and for testing. Episodes whose number is a multiple are held out."""
+    train = logs.select(episodes=[number for number in logs.episodes if number % divisor != 0])
+    test = logs.select(episodes=[number for number in logs.episodes if number % divisor == 0])
+    return train, test
+
+
 def games_logs(data: Path) -> tuple[mcesid.Logs, mcesid.Logs]:
     """For training and for testing. The items' numbers are names, and have no order."""
     rows = pd.read_csv(data / "games/reviews.csv")
     rows["item"] = "item " + rows["item"].astype(str)
     logs = mcesid.Logs.from_frame(rows, episode="user", observation="item")
-    train = logs.select(episodes=[user for user in logs.episodes if user % 5 != 0])
-    test = logs.select(episodes=[user for user in logs.episodes if user % 5 == 0])
-    return train, test
+    return split_by_number(logs, divisor=5)
 
 
 def games(data: Path, seed: int) -> Case:
