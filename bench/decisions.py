@@ -15,13 +15,18 @@ from peers import decision_methods as peers
 from systems import without_logs
 
 ESTIMATORS = ["Checked", "Model", "Counts", "Importance sampling", "Doubly robust"]
-PLANNERS = ["mcesid", "Plain, on the model", "Plain, on counts", "SPIBB"]
+OURS = ["Stated", "Learnt"]  # rewards
+PLANNERS = [*OURS, "Plain, on the model", "Plain, on counts", "SPIBB"]
 LONGEST_ICU_PLAN = 40
+REWARD_NOISE = 0.5  # as a share of the standard deviation of the rewards
 IDEAL_WIDTH = 2 * 1.96  # of a 95% interval, in standard errors
 
 
 def simulate(task, episodes, seed):
-    """As logs, and as arrays for the peers. States with no order get names."""
+    """As logs, and as arrays for the peers. States with no order get names.
+
+    The logs' reward is the one that is planned for. At odd seeds it has noise.
+    """
     size, actions = task.rewards.shape
     truth = mcesid.DiscreteModel.from_matrix(
         task.matrix, initial=task.initial / task.initial.sum(), terminal=task.terminal
@@ -34,10 +39,16 @@ def simulate(task, episodes, seed):
     arrays[:, moves.episode, moves.step] = (
         moves[["observation", "action", "reached"]].to_numpy(int).T
     )
+    states, taken, reached = arrays[:, moves.episode, moves.step]
+    paid = task.planning_rewards[states, taken] + task.on_arrival[reached]
+    noise = np.random.default_rng([seed, 2]).normal(0, REWARD_NOISE * paid.std(), len(paid))
+    rows["reward"] = pd.Series(paid + noise * (seed % 2), index=moves.index)
     spaces = {"state_space": size, "action_space": actions}
     if not task.is_ordered and rows.observation.nunique() == size:
         spaces = {"categorical": "observation", "action_space": actions}
-    roles = {role: role for role in ("observation", "action", "episode")}
+    roles = {role: role for role in ("observation", "action", "episode", "reward")}
+    rows["terminated"] = rows.observation.isin(task.terminal)
+    roles["terminated"] = "terminated"
     return mcesid.Logs.from_frame(rows, **roles, **spaces), arrays
 
 
@@ -87,9 +98,9 @@ def score_plans(task, model, arrays, horizon):
     rewards = task.planning_rewards
     counts = peers.counts_of(task, arrays)
     question = {"horizon": horizon, "reward": reward_of(task, rewards), "threads": 1}
-    plan = model.plan(**question)
+    plans = {"Stated": model.plan(**question), "Learnt": model.plan(horizon=horizon, threads=1)}
     policies = {
-        "mcesid": plan.policy,
+        **{name: plan.policy for name, plan in plans.items()},
         "Plain, on the model": without_logs(model).plan(caution=0, **question).policy,
         "Plain, on counts": peers.spibb(task, counts, horizon, least_visits=0),
         "SPIBB": peers.spibb(task, counts, horizon),
@@ -101,11 +112,11 @@ def score_plans(task, model, arrays, horizon):
         for name, policy in policies.items()
     }
     shares = {name: gain / best_gain for name, gain in gains.items()}
-    return {
-        **shares,
-        "bound holds": plan.lower_bound <= gains["mcesid"],
-        "established": plan.lower_bound > 0,
-    }
+    for name, plan in plans.items():
+        shares[f"{name}: holds"] = plan.lower_bound <= gains[name]
+        shares[f"{name}: established"] = plan.lower_bound > 0
+        shares[f"{name}: yet worse"] = plan.lower_bound > 0 > gains[name]
+    return shares
 
 
 def trial(data, case):
@@ -152,7 +163,13 @@ def report_plans(plans):
     }
     print(pd.DataFrame(scores).round(3))
     print(by_case.mean().round(2).to_string())
-    print(f"The lower bound holds in {plans['bound holds'].sum()} of {len(plans)} logs.")
+    for name in OURS:
+        holds, misleads = plans[f"{name}: holds"], plans[f"{name}: yet worse"]
+        print(
+            f"{name}: the bound holds in {holds.sum()} of {len(plans)} logs, and in "
+            f"{holds.groupby(plans.system).mean().min():.0%} on the worst system. "
+            f"{misleads.sum()} plans are established yet worse."
+        )
 
 
 def main():

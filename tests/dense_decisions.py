@@ -84,7 +84,7 @@ def interval(value_of, model, counts, other_variance, anchored):
 
 def cautious_choices(model, counts, paid, on_arrival, steps, discount):
     visits = counts.sum(axis=2)
-    law = (counts + 10 * model) / (visits + 10)[..., None]
+    law = (counts + 20 * model) / (visits + 20)[..., None]
     values = np.zeros(len(model))
     choices = []
     is_live = model.any(axis=(1, 2))
@@ -92,13 +92,11 @@ def cautious_choices(model, counts, paid, on_arrival, steps, discount):
         future = on_arrival + discount * values
         bounds = [
             -tau
-            * (
-                logsumexp(-future / tau, b=law[is_live], axis=2)
-                + 0.75**2 / 2 / (visits[is_live] + 1)
-            )
+            * (logsumexp(-future / tau, b=law[is_live], axis=2) + 3**2 / 2 / (visits[is_live] + 1))
             for tau in np.ptp(future) * 2.0 ** np.arange(-7, 5)
         ]
-        worth = paid[is_live] + np.max(bounds, axis=0).clip(min=future.min())
+        worst = np.max(bounds, axis=0).clip(min=future.min())
+        worth = paid[is_live] + worst / 4 + 3 / 4 * law[is_live] @ future
         choices.append(worth.argmax(axis=1))
         values[is_live] = worth.max(axis=1)
     return np.array(choices[::-1])

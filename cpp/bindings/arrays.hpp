@@ -139,6 +139,7 @@ void without_gil_if_long(Index items, const Task& task) {
 void bind_operators(py::module_& module);
 void bind_passes(py::module_& module);
 void bind_planning(py::module_& module);
+void bind_regressions(py::module_& module);
 void bind_linear_maps(py::module_& module);
 void bind_histories(py::module_& module);
 void bind_counting(py::module_& module);

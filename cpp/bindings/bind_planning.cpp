@@ -58,6 +58,14 @@ class BoundChain {
     return result;
   }
 
+  Doubles arrivals(const Doubles& visits) {
+    const double* mass = checked(visits, {rows_}, "visits");
+    Doubles result = output({states_});
+    double* out = result.mutable_data();
+    run([&] { chain_->arrivals(mass, out); });
+    return result;
+  }
+
   py::tuple masses(const py::array& policy, Index steps, double discount, const Doubles& initial) {
     const auto [held, chosen] = to_policy(policy, steps);
     const double* start = checked(initial, {states_}, "initial");
@@ -132,8 +140,8 @@ class BoundChain {
 
   py::tuple plan(Index steps, double discount, const Doubles& paid, const Doubles& on_arrival,
                  const Doubles& ending_probabilities, const Doubles& ending_values,
-                 const std::optional<Doubles>& radii, const Doubles& preferences,
-                 const Doubles& final_values) {
+                 const std::optional<Doubles>& radii, double worst_share,
+                 const Doubles& preferences, const Doubles& prices, const Doubles& final_values) {
     require_steps(steps);
     const double* endings = checked(ending_probabilities, {rows_, kAny}, "ending_probabilities");
     const Index outcomes = ending_probabilities.shape(1);
@@ -148,7 +156,9 @@ class BoundChain {
                               endings,
                               checked(ending_values, {rows_, outcomes}, "ending_values"),
                               checked(radii, {rows_}, "radii"),
+                              worst_share,
                               checked(preferences, {rows_}, "preferences"),
+                              checked(prices, {steps, actions_}, "prices"),
                               first_values.mutable_data(),
                               choices.mutable_data()};
     run([&] { plan_backward(*chain_, request); });
@@ -247,6 +257,7 @@ void bind_planning(py::module_& module) {
       .def("add", &BoundChain::add)
       .def("remove_last", &BoundChain::remove_last)
       .def("expect", &BoundChain::expect)
+      .def("arrivals", &BoundChain::arrivals)
       .def("masses", &BoundChain::masses)
       .def("values", &BoundChain::values)
       .def("class_masses", &BoundChain::masses_by_class)

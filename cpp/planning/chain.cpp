@@ -134,7 +134,7 @@ void Chain::multiply_model(Index survival_row, double shift, double* out) {
                    [](auto& redo) { redo.flush(); });
 }
 
-void Chain::push(const double* mass, double* alive) {
+void Chain::spread(const double* mass, bool includes_ended, double* out) {
   const Index states = layout().states(), rows = layout().rows(), groups = parts_.survival_rows;
   if (!passes_) {
     no_policy_.setZero(rows);
@@ -165,18 +165,26 @@ void Chain::push(const double* mass, double* alive) {
   passes_->forward(request);
 
   const int parts = team_.parts(rows);
-  sums_.gather(team_, parts, alive, states, [&](int part, double* partial_sums) {
+  sums_.gather(team_, parts, out, states, [&](int part, double* partial_sums) {
     const Range row_range = even_share(rows, part, parts);
     for (const OwnedMoves& list : lists_) {
       for (Index e = list.starts[row_range.begin], end = list.starts[row_range.end]; e < end; ++e) {
-        if (list.columns[e] < states)
-          partial_sums[list.columns[e]] += mass[list.rows[e]] * list.weights[e];
+        const Index column = list.columns[e];
+        if (column < states) {
+          partial_sums[column] += mass[list.rows[e]] * list.weights[e];
+        } else if (includes_ended) {
+          partial_sums[column - states] += mass[list.rows[e]] * list.weights[e];
+        }
       }
     }
   });
   for (Index group = 0; group < groups; ++group) {
-    view(alive, states) +=
-        arrivals_.segment(group * states, states) * view(parts_.survival + group * states, states);
+    const auto arrived = arrivals_.segment(group * states, states);
+    if (includes_ended) {
+      view(out, states) += arrived;
+    } else {
+      view(out, states) += arrived * view(parts_.survival + group * states, states);
+    }
   }
 }
 

@@ -43,7 +43,9 @@ class Chain {
   void expect_positive(const double* values, double* out) { multiply(values, 0.0, out); }
 
   // The mass [states] that arrives and goes on, from a mass on the rows.
-  void push(const double* mass, double* alive);
+  void push(const double* mass, double* alive) { spread(mass, false, alive); }
+  // The same with the mass that arrives and ends.
+  void arrivals(const double* mass, double* arrived) { spread(mass, true, arrived); }
 
   // The lists add up.
   void add(ListedMoves list);
@@ -56,6 +58,7 @@ class Chain {
     std::vector<State> rows;  // of each entry
   };
 
+  void spread(const double* mass, bool includes_ended, double* out);
   void multiply(const double* values, double shift, double* out);
   void multiply_model(Index survival_row, double shift, double* out);
 
@@ -68,7 +71,7 @@ class Chain {
   Array mixed_;     // by state: the shifted value of arriving
   Array weighted_;  // the same, times future_
 
-  // Only `push` needs these.
+  // Only `spread` needs these.
   std::optional<Passes> passes_;
   Array no_policy_, ws_, first_values_, masses_, arrivals_;
   PartialSums sums_;

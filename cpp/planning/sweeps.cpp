@@ -18,7 +18,7 @@ class Backup {
         futures_(2 * states_),
         tilted_(2 * states_),
         sums_(rows_),
-        worth_(rows_) {
+        worst_(rows_) {
     for (Index item = 0; item < rows_ * request.outcomes; ++item) {
       if (request.ending_probabilities[item] > 0.0)
         ending_span_.include(request.ending_values[item]);
@@ -29,13 +29,15 @@ class Backup {
   const Array& worth() {
     const auto on_arrival = view(request_.on_arrival, states_);
     futures_ << on_arrival + request_.horizon.discount * view(request_.values, states_), on_arrival;
-    if (request_.radii) {
-      find_worst_case();
-    } else {
-      chain_.expect(futures_.data(), worth_.data());
-      add_endings({0, rows_}, worth_, [](double value) { return value; });
-    }
-    return worth_;
+    if (request_.radii) find_worst_case();
+    chain_.expect(futures_.data(), sums_.data());
+    chain_.team().share(rows_, 1 + request_.outcomes, [&](Range rows) {
+      add_endings(rows, sums_, [](double value) { return value; });
+      if (!request_.radii) return;
+      auto means = view(sums_.data(), rows);
+      means += request_.worst_share * (view(worst_.data(), rows) - means);
+    });
+    return sums_;
   }
 
  private:
@@ -64,7 +66,7 @@ class Backup {
       if (chain_.may_go_on(state)) span.include(futures_[state]);
       if (chain_.may_end(state)) span.include(futures_[states_ + state]);
     }
-    worth_.setConstant(span.low);
+    worst_.setConstant(span.low);
     const Team& team = chain_.team();
     for (int power = kColdestPower; power <= kWarmestPower && span.high > span.low; ++power) {
       const double temperature = std::ldexp(span.high - span.low, power);
@@ -86,10 +88,10 @@ class Backup {
     constexpr double kTiny = std::numeric_limits<double>::min();
     const double* __restrict sums = sums_.data();
     const double* __restrict radii = request_.radii;
-    double* __restrict worth = worth_.data();
+    double* __restrict worst = worst_.data();
     for (Index row = rows.begin; row < rows.end; ++row) {
       const double bound = low - temperature * (log_of_positive(sums[row] + kTiny) + radii[row]);
-      worth[row] = std::max(worth[row], bound);
+      worst[row] = std::max(worst[row], bound);
     }
   }
 
@@ -101,7 +103,7 @@ class Backup {
   Array futures_;  // of going on from each state, and then of ending there
   Array tilted_;
   Array sums_;
-  Array worth_;
+  Array worst_;
 };
 
 }  // namespace
@@ -160,12 +162,13 @@ void plan_backward(Chain& chain, const PlanRequest& request) {
   Backup backup(chain, request);
   for (Index step = request.horizon.steps - 1; step >= 0; --step) {
     const Array& worth = backup.worth();
+    const double* prices = request.prices + step * actions;
     chain.team().share(states, actions, [&](Range state_range) {
       for (Index state = state_range.begin; state < state_range.end; ++state) {
         double best = -kInfinity, value = 0.0;
         State choice = -1;
         for (Index action = 0, row = state * actions; action < actions; ++action, ++row) {
-          const double total = request.paid[row] + worth[row];
+          const double total = request.paid[row] + worth[row] - prices[action];
           if (total + request.preferences[row] > best) {
             best = total + request.preferences[row];
             value = total;

@@ -50,12 +50,14 @@ struct PlanRequest {
   const double* ending_probabilities;  // [rows, outcomes]
   const double* ending_values;         // the same; paid beside `paid`
   const double* radii;                 // [rows]: of the balls of relative entropy; null for none
+  double worst_share;                  // the weight of a ball's worst law, beside its centre's
   const double* preferences;           // [rows]: small, to break ties; -infinity forbids the row
+  const double* prices;                // [steps, actions]: taken off what a step pays
   double* values;  // [states]: V after the last step, which becomes V at the first
   State* choices;  // [steps, states]; -1 where every action is forbidden
 };
 
-// Backward induction on the worst transition law within each row's ball.
+// Backward induction on a mixture of each row's law and the worst within its ball.
 void plan_backward(Chain& chain, const PlanRequest& request);
 
 // out[e] = left[the row of e] . right[columns[e]], for the entries of a CSR pattern.

@@ -2,6 +2,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from mcesid._core_factored import *  # noqa: F403
+from mcesid._core_planning import *  # noqa: F403
 from mcesid.base.arrays import AnyArray, Floats, Ints
 
 level: str
@@ -263,6 +264,9 @@ class Chain:
     def expect(self, values: Floats, /) -> Floats:
         """[rows], from values [2, S] of going on and of ending."""
 
+    def arrivals(self, visits: Floats, /) -> Floats:
+        """[S], whether they go on or end, from visits [rows]."""
+
     def masses(
         self, policy: AnyArray, steps: int, discount: float, initial: Floats, /
     ) -> tuple[Floats, Floats]:
@@ -315,7 +319,9 @@ class Chain:
         ending_probabilities: Floats,
         ending_values: Floats,
         radii: Floats | None,
+        worst_share: float,
         preferences: Floats,
+        prices: Floats,
         final_values: Floats,
         /,
     ) -> tuple[AnyArray, Floats]:

@@ -103,6 +103,7 @@ def test_one_step_of_a_plan(system, rng, is_cautious):
     final = rng.normal(size=STATES)
     on_ending = rng.normal(size=(ROWS, 2))
     forbidden = np.where(np.arange(ROWS) % 5 == 0, -np.inf, 0.0)
+    prices = rng.random((1, ACTIONS))
     choices, values = chain.plan(
         1,
         DISCOUNT,
@@ -111,7 +112,9 @@ def test_one_step_of_a_plan(system, rng, is_cautious):
         endings,
         on_ending,
         radii if is_cautious else None,
+        0.3,
         forbidden,
+        prices,
         final,
     )
     arrival_values = np.append(on_arrival + DISCOUNT * final, on_arrival)
@@ -126,10 +129,16 @@ def test_one_step_of_a_plan(system, rng, is_cautious):
             -temperature * (logsumexp(log_probabilities - futures / temperature, axis=1) + radii)
             for temperature in np.ptp(futures) * 2.0 ** np.arange(-7, 5)
         ]
-        action_values = np.max(bounds, axis=0).clip(min=futures.min())
-    action_values = (paid + action_values + forbidden).reshape(STATES, ACTIONS)
+        action_values = 0.7 * action_values + 0.3 * np.max(bounds, axis=0).clip(min=futures.min())
+    action_values = (paid + action_values + forbidden).reshape(STATES, ACTIONS) - prices
     assert (choices[0] == action_values.argmax(axis=1)).all()
     assert_allclose(values, action_values.max(axis=1), atol=EXACT)
+
+
+def test_arrivals_count_those_that_end(system, rng):
+    chain, law, _ = system
+    visits = rng.random(ROWS)
+    assert_allclose(chain.arrivals(visits), (visits @ law).reshape(2, -1).sum(axis=0), atol=EXACT)
 
 
 def test_sampled_products(core, team, rng):

@@ -102,7 +102,9 @@ def test_a_failed_save_leaves_the_old_file_whole(model, path, monkeypatch):
 
 SIMULATED_FIGURES = slice(29, 32)
 CHECKED_FIGURES = slice(90, 93)
-ANCHORING = 1e-3  # the correction that the recorded value and interval lack
+# A checked value is worked out afresh from a file's counts. It follows the present method, so it
+# may move by this share of its recorded interval's width.
+RECHECKED = 0.05
 
 
 def opened(saved):
@@ -122,8 +124,8 @@ def test_a_model_of_every_kind_and_format_version_still_opens(saved, tmp_path):
         tolerances = np.full(len(found["figures"]), SAME)
         if twin is not model and saved.stem == "v2-factored":
             tolerances[SIMULATED_FIGURES] = np.inf  # a new file has a law in place of the starts
-        if saved.stem == "v2-counts":
-            tolerances[CHECKED_FIGURES] = ANCHORING
+        if saved.stem in ("v2-counts", "v3-counts", "v3-endings"):
+            tolerances[CHECKED_FIGURES] = RECHECKED * np.ptp(expected["figures"][CHECKED_FIGURES])
         errors = np.abs(np.subtract(found["figures"], expected["figures"]))
         np.testing.assert_array_less(errors, tolerances)
         assert twin.summary() == model.summary()

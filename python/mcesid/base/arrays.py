@@ -1,5 +1,6 @@
 """Array types, and the few index manipulations that NumPy lacks."""
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,6 +51,11 @@ def ratio(numerator: Any, denominator: Any, otherwise: float = 0.0) -> Floats:
     out = np.full(np.broadcast_shapes(np.shape(numerator), np.shape(denominator)), otherwise)
     np.divide(numerator, denominator, out=out, where=np.greater(denominator, 0))
     return out
+
+
+def sum_if_known(parts: Iterable[float | None]) -> float | None:
+    total = float(np.array(list(parts), dtype=np.float64).sum())
+    return None if np.isnan(total) else total
 
 
 def read_only(array: ArrayT) -> ArrayT:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Ints, segment_ids
+from mcesid.base.arrays import Ints, segment_ids, sum_if_known
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.columns import TypedColumn
 from mcesid.logs.episodes import Episodes
@@ -120,6 +120,7 @@ def joined(parts: Sequence[Transitions]) -> Transitions:
         **arrays,
         episode_names=range(first_episodes[-1]),
         reward_scatter=sum(part.reward_scatter for part in parts),
+        ending_scatter=sum_if_known(part.ending_scatter for part in parts),
         groups=None,
     )
 

@@ -52,6 +52,7 @@ class Segments(ABC):
     is_aggregated: bool = False
     is_start_known: bool = True
     reward_scatter: float = 0.0  # squared deviations of rewards that aggregation averaged away
+    ending_scatter: float | None = 0.0  # the part of those at endings by the action, if it is known
     longest_episode: int | None = None  # in steps, where the segments do not show it
     # If the reward is a final outcome: the step that pays it, unless the episode ends sooner.
     final_step: int | None = None

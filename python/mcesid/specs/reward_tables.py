@@ -38,11 +38,6 @@ class SeparableReward(Fields):
     def at(self, rows: Ints, next_states: Ints) -> Floats:
         return self.for_row.ravel()[rows] + self.on_arrival[next_states]
 
-    def shifted(self, by_row: Floats) -> "SeparableReward":
-        shifts = by_row.reshape(self.for_row.shape)
-        on_ending = None if self.on_ending is None else self.on_ending + shifts[..., None]
-        return SeparableReward(self.for_row + shifts, self.on_arrival, on_ending)
-
 
 @dataclass(frozen=True, eq=False)
 class PairwiseReward:

@@ -1,32 +1,39 @@
-"""The reward that the logs show, as the best of a few additive models."""
+"""The reward that the logs show, with the uncertainty that they leave in it.
+
+It is regressed on the state left or on the state reached, but not on both. The two are often nearly
+collinear in the logs, and a model's transitions would then be paid amounts that none ever earned.
+"""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import lsqr
 
-from mcesid.base.arrays import Bools, Floats, Ints, Matrix, ratio, totals
-from mcesid.base.counting import distinct
+from mcesid.base.arrays import Bools, Floats, Ints, ratio, totals
+from mcesid.base.kernels import core
 from mcesid.logs.segments import ENDED
 from mcesid.logs.transitions import Transitions
+from mcesid.spaces.space import Spaces
 from mcesid.specs.reward_tables import SeparableReward, paid_for
 from mcesid.tabular.endings import ending_codes
-from mcesid.tabular.features.terms import one_hot
-
-# The effects in each model, simplest first. A row is a state and an action.
-_REWARD_MODELS = (
-    ("action",),
-    ("next",),
-    ("state",),
-    ("action", "next"),
-    ("action", "state"),
-    ("action", "state", "row"),
-    ("action", "state", "next"),
-    ("action", "state", "row", "next"),
+from mcesid.tabular.reward_regression import (
+    EXACT,
+    AmountRegression,
+    Amounts,
+    arrival_classes,
 )
-# A model that leaves less than this unexplained is exact, and no larger one is tried.
-_EXACT_SHARE_OF_VARIANCE = 1e-12
+
+# The state reached stands in for the state left only if it leaves this share as much unexplained.
+_SHARE_LEFT_BY_ARRIVAL = 0.25
+
+
+def _shared_scatter(transitions: Transitions, repeats: Floats, is_ending: Bools) -> Floats:
+    """Counted logs keep only its totals, so those are shared by degrees of freedom."""
+    total, of_endings = transitions.reward_scatter, transitions.ending_scatter
+    if of_endings is None:
+        return total * ratio(repeats, repeats.sum())
+    parts = np.array([max(total - of_endings, 0.0), of_endings])
+    return repeats * ratio(parts, totals(is_ending, repeats, 2))[is_ending.astype(np.int64)]
 
 
 @dataclass(frozen=True)
@@ -54,18 +61,17 @@ class LoggedRewards:
         reward = np.append(transitions.reward, transitions.last_reward)
         count = np.append(transitions.count, transitions.weight)
         is_known = ~np.isnan(reward) & (count > 0)
-        # Only the total scatter is kept, so it is shared by degrees of freedom.
-        repeats = (count - 1).clip(min=0) * is_known
+        ending = np.append(ending_codes(transitions), np.zeros_like(last_rows))
         steps = cls(
             segment=np.append(transitions.segment, np.arange(len(last_rows))),
             row=np.append(transitions.row, last_rows),
             next=np.append(transitions.next, np.full_like(last_rows, -1)),
-            ending=np.append(ending_codes(transitions), np.zeros_like(last_rows)),
+            ending=ending,
             reward=reward,
             count=count,
-            scatter=transitions.reward_scatter * ratio(repeats, repeats.sum()),
+            scatter=_shared_scatter(transitions, (count - 1).clip(min=0) * is_known, ending > 0),
         )
-        return steps.where(is_known)
+        return steps.where(is_known) if is_known.any() else None
 
     def amounts_of(self, reward: SeparableReward) -> Floats:
         """What that reward pays for each step."""
@@ -82,127 +88,221 @@ class LoggedRewards:
             amounts[ended] = paid_for(reward, self.row[ended], self.ending[ended] - 1, actions)
         return amounts
 
-    def where(self, is_kept: Bools) -> "LoggedRewards | None":
-        if not is_kept.any():
-            return None
+    def where(self, is_kept: Bools) -> "LoggedRewards":
         return LoggedRewards(**{name: column[is_kept] for name, column in vars(self).items()})
+
+    @property
+    def amounts(self) -> Amounts:
+        return Amounts(self.reward, self.count, float(self.scatter.sum()))
+
+
+class PaidSteps(NamedTuple):
+    """The discounted steps of an episode that pay the reward, or a contrast of those."""
+
+    moves: Floats  # [rows]: those whose action does not end the episode
+    arrivals: Floats  # [S]: where those lead
+    endings: Floats  # [rows, outcomes]
+
+
+def _excess_deviations(regression: AmountRegression, rows: Ints, counts: Floats) -> Floats:
+    """Beyond a logged step's, since a charge on every step would be a reason to end early."""
+    deviations = regression.deviations()
+    usual = np.average(deviations.ravel()[rows], weights=counts)
+    return np.asarray(deviations - usual).clip(min=0)
+
+
+def _is_paid_on_arrival(steps: LoggedRewards, terminal: Bools, actions: int) -> bool:
+    moves, states = steps.where(steps.next >= 0), len(terminal)
+    if not len(moves.row):
+        return False
+    amounts = moves.amounts
+    ends = np.where(terminal[moves.next], moves.next, states)
+    on_leaving = amounts.variance_within(moves.row * (states + 1) + ends)
+    if on_leaving is None or on_leaving <= EXACT * np.abs(moves.reward).max() ** 2:
+        return False
+    on_arrival = amounts.variance_within(moves.next * actions + moves.row % actions)
+    on_both = amounts.variance_within(moves.row * states + moves.next) or 0.0
+    if on_arrival is None or on_both >= on_leaving:
+        return False
+    return on_arrival - on_both < _SHARE_LEFT_BY_ARRIVAL * (on_leaving - on_both)
+
+
+class _MoveReward:
+    """Of the steps that no action ended. A terminal state may always pay on arrival.
+
+    Where the state reached explains the amounts, each row's own mean still corrects them.
+    """
+
+    def __init__(self, logged: LoggedRewards, spaces: Spaces, team: "core.Team") -> None:
+        states, actions = spaces.states, len(spaces.actions)
+        self.is_used = logged.ending == 0
+        is_on_arrival = _is_paid_on_arrival(logged.where(self.is_used), spaces.terminal, actions)
+        if is_on_arrival:
+            self.is_used &= logged.next >= 0
+        self._steps = steps = logged.where(self.is_used)
+
+        arrivals = totals(steps.next + 1, steps.count, len(states) + 1)[1:]
+        # The last is for a next state that was not logged.
+        self._classes = np.full(len(states) + 1, -1)
+        self._classes[:-1][spaces.terminal] = arrival_classes(arrivals[spaces.terminal])
+        by_class = self._classes[steps.next], int(self._classes.max()) + 1
+        self._reached: AmountRegression | None = None
+        if not is_on_arrival:
+            self._left = AmountRegression(
+                steps.amounts, steps.row, *by_class, states, actions, team
+            )
+            self.for_row = self._left.of_rows
+            self.on_arrival = self._of_states(self._left.of_arrivals)
+        else:
+            self._reached_rows = steps.next * actions + steps.row % actions
+            self._reached = reached = AmountRegression(
+                steps.amounts,
+                self._reached_rows,
+                *by_class,
+                states,
+                actions,
+                team,
+                is_by_action=False,
+            )
+            of_actions = reached.of_rows[0] - reached.of_rows[0, 0]
+            self.on_arrival = reached.of_rows[:, 0] + self._of_states(reached.of_arrivals)
+            fitted = self.on_arrival[steps.next] + of_actions[steps.row % actions]
+            residuals = replace(steps.amounts, amount=steps.reward - fitted)
+            no_class = np.full_like(steps.row, -1), 0
+            self._left = AmountRegression(
+                residuals, steps.row, *no_class, states, actions, team, is_smooth=False
+            )
+            self.for_row = self._left.of_rows + of_actions
+        self.is_noisy = (self._reached or self._left).is_noisy
+
+    def _of_states(self, of_classes: Floats) -> Floats:
+        return np.append(of_classes, 0.0)[self._classes[:-1]]
+
+    def _of_classes(self, of_states: Floats) -> Floats:
+        return totals(self._classes[:-1] + 1, of_states, 0)[1:]
+
+    def excess_deviations(self) -> tuple[Floats, Floats]:
+        """Of `for_row` and of `on_arrival`."""
+        steps = self._steps
+        of_rows = _excess_deviations(self._left, steps.row, steps.count)
+        if self._reached is None:
+            return of_rows, np.zeros_like(self.on_arrival)
+        of_arrivals = _excess_deviations(self._reached, self._reached_rows, steps.count)
+        return of_rows, of_arrivals.min(axis=1)
+
+    def variance(self, paid: PaidSteps) -> tuple[float, Floats]:
+        if self._reached is None:
+            return self._left.variance(paid.moves, self._of_classes(paid.arrivals))
+        variance, influences = self._left.variance(paid.moves, np.zeros(0))
+        # The state reached and the action add up, so any table with the right margins will do.
+        visits = np.zeros_like(self.for_row)
+        visits[:, 0] = paid.arrivals
+        visits[0] += paid.moves.reshape(visits.shape).sum(axis=0)
+        visits[0, 0] -= paid.moves.sum()
+        # As far as the rows' own means are trusted, they undo the first regression.
+        undone = totals(self._reached_rows, self._steps.count * influences, visits.size)
+        visits -= undone.reshape(visits.shape)
+        of_first, first_influences = self._reached.variance(
+            visits, self._of_classes(visits.sum(axis=1))
+        )
+        return variance + of_first, influences + first_influences
+
+
+class _EndingReward:
+    """Steps that end an episode are often paid by other rules, so they are modelled apart."""
+
+    def __init__(self, logged: LoggedRewards, spaces: Spaces, team: "core.Team") -> None:
+        self.is_used = logged.ending > 0
+        self._steps = steps = logged.where(self.is_used)
+        outcomes = len(spaces.outcomes or [ENDED])
+        self._classes = arrival_classes(totals(steps.ending - 1, steps.count, outcomes))
+        self._regression = regression = AmountRegression(
+            steps.amounts,
+            steps.row,
+            self._classes[steps.ending - 1],
+            int(self._classes.max()) + 1,
+            spaces.states,
+            len(spaces.actions),
+            team,
+        )
+        self.on_ending = regression.of_rows[..., None] + regression.of_arrivals[self._classes]
+        self.is_noisy = regression.is_noisy
+
+    def excess_deviations(self) -> Floats:
+        return _excess_deviations(self._regression, self._steps.row, self._steps.count)[..., None]
+
+    def variance(self, paid: PaidSteps) -> tuple[float, Floats]:
+        of_classes = totals(self._classes, paid.endings.sum(axis=0), 0)
+        return self._regression.variance(paid.endings.sum(axis=1), of_classes)
+
+
+class RewardPosterior:
+    """With a prior, what is regressed is how the logs differ from it.
+
+    Attributes:
+        mean: The reward.
+    """
+
+    def __init__(
+        self,
+        logged: LoggedRewards,
+        spaces: Spaces,
+        prior: SeparableReward | None,
+        team: "core.Team",
+    ) -> None:
+        shape = len(spaces.states), len(spaces.actions)
+        prior = prior or SeparableReward(np.zeros(shape), np.zeros(shape[0]))
+        excess = replace(logged, reward=logged.reward - logged.amounts_of(prior))
+        self._moves = _MoveReward(excess, spaces, team) if (logged.ending == 0).any() else None
+        self._endings = _EndingReward(excess, spaces, team) if logged.ending.any() else None
+        self._parts = [part for part in (self._moves, self._endings) if part is not None]
+        self._logged = logged
+
+        self.mean = prior
+        if self._moves is not None:
+            for_row, on_arrival = self._moves.for_row, self._moves.on_arrival
+            self.mean = SeparableReward(
+                prior.for_row + for_row, prior.on_arrival + on_arrival, prior.on_ending
+            )
+        if self._endings is not None:
+            known = prior.on_ending
+            if known is None:  # it sees an ending as staying put
+                known = (prior.for_row + prior.on_arrival[:, None])[..., None]
+            self.mean = replace(self.mean, on_ending=known + self._endings.on_ending)
+
+    @property
+    def is_noisy(self) -> bool:
+        return any(part.is_noisy for part in self._parts)
+
+    @property
+    def residuals(self) -> LoggedRewards:
+        """What the logged steps paid beyond it."""
+        logged = self._logged
+        return replace(logged, reward=logged.reward - logged.amounts_of(self.mean))
+
+    def shifted(self, deviations: float) -> SeparableReward:
+        """By so many posterior standard deviations, beyond those of a logged step."""
+        for_row, on_arrival = self.mean.for_row, self.mean.on_arrival
+        on_ending = self.mean.on_ending
+        if self._moves is not None:
+            of_rows, of_arrivals = self._moves.excess_deviations()
+            for_row = for_row + deviations * of_rows
+            on_arrival = on_arrival + deviations * of_arrivals
+        if self._endings is not None and on_ending is not None:
+            on_ending = on_ending + deviations * self._endings.excess_deviations()
+        return SeparableReward(for_row, on_arrival, on_ending)
+
+    def variance(self, paid: PaidSteps) -> tuple[float, Floats]:
+        """Of the total, and its derivative in what each logged step paid."""
+        variance, influences = 0.0, np.zeros(len(self._logged.row))
+        for part in self._parts:
+            of_part, influences[part.is_used] = part.variance(paid)
+            variance += of_part
+        return variance, influences
 
 
 def learn_reward(
-    transitions: Transitions, prior: SeparableReward | None = None
+    transitions: Transitions, spaces: Spaces, prior: SeparableReward | None, team: "core.Team"
 ) -> SeparableReward | None:
-    """Steps that end an episode are often paid by other rules, so they are modelled apart.
-
-    With a prior, what is modelled is how the logs differ from it.
-    """
     logged = LoggedRewards.of(transitions)
-    if logged is None:
-        return None
-    states = len(transitions.states)
-    actions = len(transitions.actions)
-    if prior is not None:
-        logged = replace(logged, reward=logged.reward - logged.amounts_of(prior))
-
-    continuing = logged.where(logged.ending == 0)
-    if continuing is None:
-        for_row = np.zeros((states, actions))
-        on_arrival = np.zeros(states)
-    else:
-        for_row, on_arrival = _fit_additive(continuing, continuing.next, states, (states, actions))
-
-    ending = logged.where(logged.ending > 0)
-    on_ending = None
-    if ending is not None:
-        outcomes = len(transitions.outcomes or [ENDED])
-        by_row, by_outcome = _fit_additive(ending, ending.ending - 1, outcomes, (states, actions))
-        on_ending = by_row[..., None] + by_outcome
-    if prior is None:
-        return SeparableReward(for_row, on_arrival, on_ending)
-    if prior.on_ending is not None:
-        on_ending = prior.on_ending + (0.0 if on_ending is None else on_ending)
-    return SeparableReward(prior.for_row + for_row, prior.on_arrival + on_arrival, on_ending)
-
-
-def _fit_additive(
-    logged: LoggedRewards, arrivals: Ints, levels: int, shape: tuple[int, int]
-) -> tuple[Floats, Floats]:
-    """The reward for each row [S, A], and for each of the `levels` that `arrivals` can take.
-
-    An arrival is a next state or an outcome, or -1 if it is unknown.
-    """
-    states, actions = shape
-    # Steps with the same row and arrival make a cell, and only the cells' means are regressed.
-    keys, cell_of_step = distinct(logged.row * (levels + 1) + arrivals + 1)
-    cell_rows = keys // (levels + 1)
-    cell_arrivals = keys % (levels + 1) - 1
-    cell_counts = totals(cell_of_step, logged.count, len(keys))
-    mean = float(np.average(logged.reward, weights=logged.count))
-    cell_means = totals(cell_of_step, logged.count * (logged.reward - mean), len(keys))
-    cell_means /= cell_counts
-    deviations = logged.reward - mean
-    scatter = logged.scatter.sum()
-    within_squares = float(scatter + logged.count @ (deviations - cell_means[cell_of_step]) ** 2)
-    total_squares = float(scatter + logged.count @ deviations**2)
-
-    indicators = {
-        "action": one_hot(cell_rows % actions, actions),
-        "state": one_hot(cell_rows // actions, states),
-        "row": one_hot(cell_rows, states * actions),
-        "next": _arrival_indicators(cell_rows, cell_arrivals, cell_counts, levels),
-    }
-    effects = {name: np.zeros(design.shape[1]) for name, design in indicators.items()}
-    effects |= _best_effects(indicators, cell_means, cell_counts, within_squares, total_squares)
-    for_row = mean + effects["row"].reshape(shape) + effects["state"][:, None] + effects["action"]
-    return for_row, effects["next"]
-
-
-def _arrival_indicators(rows: Ints, arrivals: Ints, counts: Floats, levels: int) -> Matrix:
-    """[cells, levels]. An unknown arrival is imputed by the shares that its row shows."""
-    known = one_hot(arrivals, levels)
-    distinct_rows, row_index = distinct(rows)
-    known_counts = np.where(arrivals >= 0, counts, 0.0)
-    row_counts = totals(row_index, known_counts, len(distinct_rows))
-    cell_shares = sparse.diags_array(ratio(known_counts, row_counts[row_index])) @ known
-    row_shares = one_hot(row_index, len(distinct_rows)).T @ cell_shares
-    unknown = one_hot(np.where(arrivals < 0, row_index, -1), len(distinct_rows))
-    return known + unknown @ row_shares
-
-
-def _best_effects(
-    indicators: dict[str, Matrix],
-    cell_means: Floats,
-    cell_counts: Floats,
-    within_squares: float,
-    total_squares: float,
-) -> dict[str, Floats]:
-    """The coefficients of the model with the least generalised cross-validation (GCV) score."""
-    best_score = np.inf
-    best_effects = {}
-    for names in _REWARD_MODELS:
-        designs = [indicators[name] for name in names]
-        coefficients, between_squares, parameters = _least_squares(designs, cell_means, cell_counts)
-        residual_squares = within_squares + between_squares
-        residual_freedom = 1 - parameters / (cell_counts.sum() + 1)
-        score = residual_squares / max(residual_freedom, 1e-6) ** 2
-        if score < best_score:
-            best_score = score
-            best_effects = dict(zip(names, coefficients, strict=True))
-        if residual_squares <= _EXACT_SHARE_OF_VARIANCE * total_squares:
-            break
-    return best_effects
-
-
-def _least_squares(
-    designs: list[Matrix], response: Floats, weights: Floats
-) -> tuple[list[Floats], float, int]:
-    """Each design's coefficients, the weighted sum of squared residuals, and a bound on rank."""
-    design = sparse.diags_array(np.sqrt(weights)) @ sparse.hstack(designs, format="csr")
-    # LSQR converges sooner when the columns have equal norms.
-    norms = np.sqrt((design * design).sum(axis=0))
-    scale = 1 / np.where(norms > 0, norms, 1.0)
-    solution, _, _, residual_norm, *_ = lsqr(
-        design * scale, response * np.sqrt(weights), atol=1e-12, btol=1e-12, iter_lim=500
-    )
-    ends = np.cumsum([part.shape[1] for part in designs])
-    rank_bound = min(int(np.count_nonzero(norms)), len(response))
-    return np.split(solution * scale, ends[:-1]), residual_norm**2, rank_bound
+    return None if logged is None else RewardPosterior(logged, spaces, prior, team).mean

@@ -43,6 +43,7 @@ class LogSummary(Fields):
     longest_episode: int | None = None  # in steps
     final_step: int | None = None  # that pays the reward, if it is a final outcome
     is_pooled: bool = False  # whether the model also learnt from other groups' logs
+    shared_reward: SeparableReward | None = None  # of all those, which is this one's prior
 
 
 @dataclass(frozen=True, eq=False)

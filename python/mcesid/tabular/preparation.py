@@ -5,6 +5,7 @@ from typing import Any
 
 from mcesid.base.checks import MOST_PAIRS, require_memory, whole_number
 from mcesid.base.errors import InputError, warn
+from mcesid.base.kernels import core
 from mcesid.logs.columns import is_thin_grid
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Space, Spaces
@@ -30,7 +31,11 @@ class TrainingLogs:
 
 
 def training_logs(
-    transitions: Transitions, logging_policy: Any, terminal: Any, base: DiscreteData | None
+    transitions: Transitions,
+    logging_policy: Any,
+    terminal: Any,
+    base: DiscreteData | None,
+    team: "core.Team",
 ) -> TrainingLogs:
     is_terminal_stated = terminal is not None
     if base is not None:
@@ -54,7 +59,7 @@ def training_logs(
         visits=transitions.visits(),
         policy=average_policy(transitions, policies, spaces),
         policies=policies_by_name(transitions, policies),
-        reward=learn_reward(transitions),
+        reward=learn_reward(transitions, spaces, None, team),
         reading=transitions.reading,
         is_start_known=transitions.is_start_known,
         clock=transitions.clock,

@@ -1,11 +1,12 @@
 """The schema of a discrete model."""
 
+import math
 from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 
-from mcesid.base.checks import number_in
+from mcesid.base.checks import number_in, whole_number
 from mcesid.base.kernels import make_team
 from mcesid.evaluation.diagnosis import MOST_COMPARED_STEPS
 from mcesid.evaluation.memory_tests import Finding
@@ -57,7 +58,10 @@ def _write_space(space: Space) -> Document:
 def _read_space(document: Document, role: str) -> Space:
     axes = tuple(map(read_axis, document["axes"]))
     names = tuple(map(str, document["columns"]))
-    return Space(role, axes, as_tuples(document.get("grid")), names=names)
+    space = Space(role, axes, as_tuples(document.get("grid")), names=names)
+    if math.prod(whole_number(size, "grid") for size in space.shape) != len(space):
+        raise ValueError("the grid does not match the labels")
+    return space
 
 
 def _write_term(term: Term) -> Document:
@@ -151,6 +155,7 @@ def _write_logged(logged: LogSummary) -> Document:
         "longest_episode": logged.longest_episode,
         "final_step": logged.final_step,
         "pooled": logged.is_pooled,
+        "shared_reward": optional(_write_reward, logged.shared_reward),
     }
 
 
@@ -167,6 +172,7 @@ def _read_logged(document: Document, shape: tuple[int, int, int]) -> LogSummary:
         longest_episode=read_steps(document, "longest_episode"),
         final_step=read_steps(document, "final_step"),
         is_pooled=bool(document.get("pooled")),
+        shared_reward=optional(_read_reward, document.get("shared_reward"), shape),
     )
 
 
@@ -276,6 +282,7 @@ def _read_step_counts(document: Document, data: DiscreteData, policies: int) -> 
         rewarded=array_in(document, "rewarded", (size,)),
         mean_reward=array_in(document, "mean_reward", (size,)),
         reward_scatter=float(document["reward_scatter"]),
+        ending_scatter=optional(float, document.get("ending_scatter")),
         starts=starts,
         variance_inflation=number_in(document.get("variance_inflation", 1), "inflation", 1),
         groups=optional(_read_groups, document.get("groups"), size + np.count_nonzero(starts)),

@@ -270,15 +270,14 @@ def _build_episodes(
         table.frame.isetitem(table.locate(table_keywords.outcome), outcomes.array)  # type: ignore[arg-type]
     is_kept = roles.is_step | roles.opens_episode
     mean_reward = None
-    reward_scatter = 0.0
+    squared_deviations = np.zeros(size)
     if keywords.reward is not None:
         reward_count, reward_sum, reward_squares = _reward_moments(patterns, roles, keywords)
         mean_reward = ratio(reward_sum, reward_count, np.nan)
         mean_reward = with_counted_final_outcome(mean_reward, reward_squares, rules, roles)
         # A row that leads nowhere still shows what its action pays.
         is_kept |= roles.is_kept & has(rules.flags, RowFlag.HAS_ACTION) & (reward_count > 0)
-        squared_deviations = (reward_squares - reward_sum * mean_reward).clip(min=0)
-        reward_scatter = float(np.nansum(squared_deviations[is_kept]))
+        squared_deviations = np.nan_to_num(reward_squares - reward_sum * mean_reward).clip(min=0)
     episodes = builder.build(
         is_kept=is_kept,
         continues=np.zeros(size, dtype=bool),
@@ -299,5 +298,6 @@ def _build_episodes(
         is_aggregated=True,
         groups=_episode_groups(by_group, pattern_of_row, size).take(np.flatnonzero(is_kept)),
         longest_episode=counts.longest_episode,
-        reward_scatter=reward_scatter,
+        reward_scatter=float(squared_deviations[is_kept].sum()),
+        ending_scatter=float(squared_deviations[is_kept] @ episodes.ends_by_action),
     )

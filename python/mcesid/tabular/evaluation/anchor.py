@@ -20,9 +20,8 @@ _CLASS_PRIOR = 10.0
 class RowClasses:
     """A row's class is its action and the number of binary digits in its state's count."""
 
-    def __init__(self, logged: TransitionCounts, counts: Floats) -> None:
-        """`counts` [rows] are of the logged steps that show what is estimated."""
-        visits = logged.visit_table
+    def __init__(self, logged: TransitionCounts) -> None:
+        visits, counts = logged.visit_table, logged.visits
         actions = visits.shape[1]
         digits = np.frexp(visits.sum(axis=1, keepdims=True).clip(min=1))[1]
         self.of_row = (
@@ -46,6 +45,7 @@ class AnchoredValue:
     correction: float
     unlogged_part: float  # of the correction, from rows that were never logged
     class_weights: Floats  # [steps, classes]
+    state_values: Floats  # [S], on average over the steps
 
 
 class Anchor:
@@ -64,7 +64,7 @@ class Anchor:
         self._counts = counts
         self._law = law
         self._reward = reward
-        self._classes = RowClasses(counts, counts.visits)
+        self._classes = RowClasses(counts)
         self._pass = steps, discount, paid, self._logged_results(paid), self._classes.for_kernel
 
     def _logged_results(self, paid: Floats) -> tuple[AnyArray, ...]:
@@ -90,20 +90,18 @@ class Anchor:
         next_states = np.where(results < len(data.states), results, 0).astype(np.int32)
         return rows, next_states, continuations, counts, amounts
 
-    def value(self, policy: AnyArray, masses: Floats, paid_visits: Floats) -> AnchoredValue:
-        """`masses` is the policy's occupancy [steps, S], and `paid_visits` its steps that pay."""
+    def value(self, policy: AnyArray, masses: Floats) -> AnchoredValue:
+        """`masses` is the policy's occupancy [steps, S]."""
         chain = self._law.chain
         weights = self._classes.weights(
             chain.class_masses(policy, masses, self._classes.for_kernel)
         )
         values, errors = chain.class_errors(policy, *self._pass)
         correction, unlogged_part = np.einsum("tkc,tc->k", weights, errors)
-        residuals = self._reward.residuals
-        if residuals is not None:
-            of_rows = self._reward_weights(paid_visits)[1]
-            correction += (residuals.count * residuals.reward) @ of_rows[residuals.row]
         plug_in = float(masses[0] @ values[0]) if len(masses) else 0.0
-        return AnchoredValue(plug_in, correction, unlogged_part, weights[:, 0].copy())
+        return AnchoredValue(
+            plug_in, correction, unlogged_part, weights[:, 0].copy(), values.mean(axis=0)
+        )
 
     def result_influences(self, policy: AnyArray, masses: Floats, value: AnchoredValue) -> Floats:
         """By how much one more step with each logged result would move the value."""
@@ -111,14 +109,3 @@ class Anchor:
         return chain.influences(
             policy, *self._pass, masses, 1 / self._counts.prior, value.class_weights
         )
-
-    def _reward_weights(self, paid_visits: Floats) -> tuple[Floats, Floats]:
-        """For each row: the model's share of its learnt reward, and its class's weight."""
-        classes = RowClasses(self._counts, np.asarray(self._reward.counts))
-        filled_steps = totals(classes.of_row, paid_visits * classes.model_shares, 0)
-        return classes.model_shares, classes.weights(filled_steps)[classes.of_row]
-
-    def reward_influences(self, paid_visits: Floats) -> Floats:
-        """[rows]: by how much a step that pays 1 more than was learnt would move the value."""
-        model_shares, class_weights = self._reward_weights(paid_visits)
-        return model_shares * (paid_visits / self._counts.prior + class_weights)

@@ -30,7 +30,6 @@ _REPLICATE_TOLERANCE = 1.0
 class _Replicator:
     counts: TransitionCounts
     objective: Objective
-    learns_reward: bool
     policies: Sequence[TargetPolicy]
     seed: int
     threads: int | None
@@ -46,12 +45,10 @@ class _Replicator:
         rows = []
         for replicate in replicates:
             sample = resampled(pieces, units, np.random.default_rng((self.seed, replicate)))
-            data, converged = refitter.fit(
-                sample, self.learns_reward, _REPLICATE_TOLERANCE, on_progress
-            )
+            data, converged = refitter.fit(sample, _REPLICATE_TOLERANCE, on_progress)
             counts = TransitionCounts(data, sample.take(sample.weight > 0))
-            if self.learns_reward:
-                objective = replace(objective, reward=counts.learnt_reward(self.objective.steps))
+            if objective.reward.is_learnt:
+                objective = replace(objective, reward=counts.learnt_reward(objective.steps, team))
             values = OffPolicyEstimator(counts, objective, self.policies, team).values
             rows.append([*values, converged])
         return np.array(rows)
@@ -70,8 +67,7 @@ def bootstrap_intervals(
     is_local = question.client is None
     workers = concurrent_fits(settings.features, make_team(question.threads)) if is_local else 1
     threads = 1 if workers > 1 else question.threads
-    learns_reward = question.reward is None
-    replicator = _Replicator(counts, objective, learns_reward, policies, question.seed, threads)
+    replicator = _Replicator(counts, objective, policies, question.seed, threads)
     tasks = [
         range(first, min(first + _REPLICATES_A_TASK, count))
         for first in range(0, count, _REPLICATES_A_TASK)

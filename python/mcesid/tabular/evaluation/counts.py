@@ -5,7 +5,7 @@ ending there, and 2 S + k for ending with outcome k.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,12 +15,13 @@ from scipy import sparse
 from mcesid.base.arrays import AnyArray, Floats, Ints, Matrix, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import InputError
+from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
 from mcesid.logs.folds import split
 from mcesid.logs.transitions import Transitions
-from mcesid.specs.reward_tables import RewardTable, SeparableReward, paid_for
+from mcesid.specs.reward_tables import RewardTable, paid_for
 from mcesid.tabular.endings import ending_codes
-from mcesid.tabular.learnt_reward import LoggedRewards, learn_reward
+from mcesid.tabular.learnt_reward import LoggedRewards, RewardPosterior
 from mcesid.tabular.model_data import DiscreteData
 
 # The pseudo-count of steps from each row that follow the model, in a checked value.
@@ -31,12 +32,11 @@ _PRIOR_ACTION_USES = 0.5
 
 @dataclass(frozen=True, eq=False)
 class RewardEstimate:
-    """A reward, with the variance that the logs leave in a learnt one."""
+    """A stated reward, or the posterior mean of a learnt one."""
 
     tables: Sequence[RewardTable]  # one for each step, or one for all
-    noise: float = 0.0  # the variance of one step's reward
-    counts: Floats | float = 0.0  # how many rewards each row logged
-    residuals: LoggedRewards | None = None  # what the logged steps paid beyond a noisy learnt one
+    is_learnt: bool = False
+    is_noisy: bool = False  # whether steps that were alike paid differently
     final_step: int | None = None  # if it is a final outcome, which only this step and endings pay
 
     def of_results(self, data: DiscreteData, stage: int, rows: Ints, results: Ints) -> Floats:
@@ -48,12 +48,6 @@ class RewardEstimate:
             outcomes = results[is_ending] - 2 * size
             amounts[is_ending] = paid_for(table, rows[is_ending], outcomes, len(data.actions))
         return amounts
-
-    def paid_shares(self, data: DiscreteData, step: int) -> Floats | float:
-        """[rows]: the probability that a step is one of those that pay."""
-        if self.final_step is None or step == self.final_step:
-            return 1.0
-        return (1 - data.endings.going_on.ravel()) * (step < self.final_step)
 
 
 class LoggedResults(NamedTuple):
@@ -174,29 +168,24 @@ class TransitionCounts(Fields):
         """Equal for logs with the same counts."""
         return hash((self.visits.tobytes(), self.results.data.tobytes()))
 
-    def learnt_reward(self, steps: int) -> RewardEstimate:
-        table, noise, counts, residuals = self._learnt_reward
-        tables = self.data.learnt_rewards(table, steps)
-        return RewardEstimate(tables, noise, counts, residuals, self.data.final_step)
+    def learnt_reward(self, steps: int, team: "core.Team") -> RewardEstimate:
+        posterior = self.reward_posterior(team)
+        tables = self.data.learnt_rewards(posterior.mean, steps)
+        return RewardEstimate(tables, True, posterior.is_noisy, self.data.final_step)
 
     @cached_property
-    def _learnt_reward(self) -> tuple[SeparableReward, float, Floats, LoggedRewards | None]:
-        """The fitted reward moved toward each row's own mean, its noise, and each row's count."""
-        paid = LoggedRewards.of(self.transitions)
-        fitted = self.data.learnt_reward or learn_reward(self.transitions)
-        if paid is None or fitted is None:
-            raise InputError(
-                "The logs have no reward column to learn the reward from. Read them with one, or "
-                "pass reward=."
-            )
-        rows = len(self.visits)
-        residuals = paid.reward - paid.amounts_of(fitted)
-        counts = totals(paid.row, paid.count, rows)
-        offsets = totals(paid.row, paid.count * residuals, rows) / (counts + self.prior)
-        squares = paid.count @ residuals**2 + self.transitions.reward_scatter
-        noise = float(squares / max(paid.count.sum() - 1, 1))
-        is_exact = noise <= 1e-14 * np.abs(paid.reward).max() ** 2
-        if is_exact:
-            return fitted.shifted(offsets), 0.0, counts, None
-        left_over = replace(paid, reward=residuals - offsets[paid.row])
-        return fitted.shifted(offsets), noise, counts, left_over
+    def _reward_posteriors(self) -> dict[int, RewardPosterior]:
+        """By the number of threads that they use."""
+        return {}
+
+    def reward_posterior(self, team: "core.Team") -> RewardPosterior:
+        if team.threads not in self._reward_posteriors:
+            paid, logged = LoggedRewards.of(self.transitions), self.data.logged
+            if paid is None:
+                raise InputError(
+                    "The logs have no reward column to learn the reward from. Read them with one, "
+                    "or pass reward=."
+                )
+            prior = None if logged is None else logged.shared_reward
+            self._reward_posteriors[team.threads] = RewardPosterior(paid, self.data, prior, team)
+        return self._reward_posteriors[team.threads]

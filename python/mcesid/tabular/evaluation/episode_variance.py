@@ -19,7 +19,9 @@ class Influences:
     of_results: Floats  # for each of the distinct logged results
     of_actions: Floats | None  # [rows], where current practice is estimated
     of_starts: Floats | None  # [S]: the value of beginning there, if the starts are the logs' own
-    of_rewards: Floats | None  # [rows]: for each unit by which a step pays more than was learnt
+    of_rewards: (
+        Floats | None
+    )  # for each logged reward, and each unit that it pays beyond the learnt
 
 
 def _of_first_rows(counts: TransitionCounts, values: Floats) -> Floats:
@@ -49,7 +51,7 @@ def episode_variance(
         of_segments += _of_first_rows(counts, influences.of_starts)
     reward_weights = np.zeros(segments)
     if residuals is not None and influences.of_rewards is not None:
-        weights = influences.of_rewards[residuals.row]
+        weights = influences.of_rewards
         of_segments += totals(residuals.segment, weights * residuals.reward, segments)
         reward_weights = totals(residuals.segment, weights * residuals.count, segments)
 

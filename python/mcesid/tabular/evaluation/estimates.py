@@ -199,8 +199,9 @@ class DiscreteEstimates(Estimates[Outlook]):
         on_progress("checking against the logs")
         self.is_checked = True
         self._targets = [markov(policy) for policy in self._policies.values()]
-        is_learnt = question.reward is None
-        reward = counts.learnt_reward(self.steps) if is_learnt else RewardEstimate(self._rewards)
+        reward = RewardEstimate(self._rewards)
+        if question.reward is None:
+            reward = counts.learnt_reward(self.steps, make_team(question.threads))
         are_starts_logged = question.scenario.initial is None and counts.transitions.is_start_known
         initial = None if are_starts_logged else self._initial
         self._objective = Objective(reward, self.steps, question.discount, initial)

@@ -21,7 +21,9 @@ from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.evaluation.episode_variance import Influences, episode_variance
 from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.evaluation.posterior import PosteriorMean
+from mcesid.tabular.evaluation.rare_steps import extreme_entries
 from mcesid.tabular.evaluation.row_sample import Entries, RowSample
+from mcesid.tabular.learnt_reward import PaidSteps
 from mcesid.tabular.policy_tables import TargetPolicy
 
 _TILT = 0.1  # standard errors of the value, by which the law is moved to find its skew
@@ -35,6 +37,7 @@ class Contrast:
     interval: Interval
     variance: float
     row_variances: Floats  # of the sampled rows, each for all that it stands for
+    one_more_step: Interval  # the greatest fall and rise that it could bring, if that was tried
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,11 @@ class _Gradient:
     """A value and its derivatives. All are linear, so those of a contrast are weighted sums."""
 
     value: float
-    in_rewards: Floats  # [rows]
     in_start: Floats  # [S]
     in_practice: Floats | float  # [rows]
     in_posterior: Floats  # G, on the sample's entries
     in_pooled: Floats
+    in_extremes: Floats
 
     @classmethod
     def weighted_sum(cls, gradients: Sequence["_Gradient"], weights: Floats) -> "_Gradient":
@@ -82,6 +85,7 @@ class OffPolicyEstimator:
         objective: Objective,
         policies: Sequence[TargetPolicy],
         team: "core.Team",
+        tries_rare_steps: bool = False,
     ) -> None:
         data, steps = counts.data, objective.steps
         require_memory(
@@ -92,6 +96,7 @@ class OffPolicyEstimator:
         self._counts = counts
         self._objective = objective
         self._policies = policies
+        self._tries_rare_steps = tries_rare_steps
         self._tables = [policy.under(counts.practice) for policy in policies]
         given_start = objective.initial
         self._initial = counts.live_start if given_start is None else given_start
@@ -103,7 +108,7 @@ class OffPolicyEstimator:
             counts, self._law, objective.reward, self._rewards, steps, objective.discount
         )
         self._anchored = [
-            self._anchor.value(table, occupancy.by_step, self._paid_visits(table, occupancy))
+            self._anchor.value(table, occupancy.by_step)
             for table, occupancy in zip(self._tables, self._occupancies, strict=True)
         ]
         self._range = objective.possible_range(data)
@@ -147,9 +152,23 @@ class OffPolicyEstimator:
         return self._entry_rewards(self.sample.pooled)
 
     @cached_property
-    def _continuations(self) -> tuple[Ints, _Continuations, _Continuations]:
-        """The states that entries go on from, and the patterns of the posterior and the pooled."""
-        sets, size = (self.sample.posterior, self.sample.pooled), len(self._counts.data.states)
+    def _extremes(self) -> Entries:
+        if not self._tries_rare_steps:
+            return Entries(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
+        values = [value.state_values for value in self._anchored]
+        return extreme_entries(
+            self._counts, self._objective.reward, self.sample, self.visits, values
+        )
+
+    @cached_property
+    def _extreme_rewards(self) -> Floats:
+        return self._entry_rewards(self._extremes)
+
+    @cached_property
+    def _continuations(self) -> tuple[Ints, list[_Continuations]]:
+        """The states that entries go on from, and the pattern of each set of entries."""
+        sets = self.sample.posterior, self.sample.pooled, self._extremes
+        size = len(self._counts.data.states)
         states = distinct(
             np.concatenate([entries.result[entries.result < size] for entries in sets])
         )[0]
@@ -162,21 +181,36 @@ class OffPolicyEstimator:
             columns = column_of[entries.result[is_going_on]]
             return _Continuations(is_going_on, starts_of(lengths), columns)
 
-        return states, pattern(sets[0]), pattern(sets[1])
+        return states, list(map(pattern, sets))
 
-    def _paid_visits(self, table: AnyArray, occupancy: _Occupancy) -> Floats:
-        """[rows]: the discounted steps that pay the reward."""
-        reward, discount = self._objective.reward, self._objective.discount
-        if reward.final_step is None:
-            return occupancy.visits
+    def _paid_steps(self, policy: int) -> PaidSteps:
+        law, final_step = self._law, self._objective.reward.final_step
 
         def visits_in(steps: int) -> Floats:
             if not steps:
-                return np.zeros_like(occupancy.visits)
-            return self._law.chain.masses(table[:steps], steps, discount, self._initial)[1]
+                return np.zeros_like(self.visits[policy])
+            table, discount = self._tables[policy][:steps], self._objective.discount
+            return law.chain.masses(table, steps, discount, self._initial)[1]
 
-        before, through = visits_in(reward.final_step), visits_in(reward.final_step + 1)
-        return through - before + before * reward.paid_shares(self._counts.data, 0)
+        may_end = may_move = self.visits[policy]
+        if final_step is not None:
+            may_end = visits_in(final_step + 1)
+            may_move = (may_end - visits_in(final_step)).clip(min=0)
+        moving = 1 - law.ending_probabilities.sum(axis=1)
+        endings = may_end[:, None] * law.ending_probabilities
+        return PaidSteps(may_move * moving, law.chain.arrivals(may_move), endings)
+
+    @cached_property
+    def _paid_by_policy(self) -> list[PaidSteps]:
+        return list(map(self._paid_steps, range(len(self._policies))))
+
+    def _reward_variance(self, weights: Floats) -> tuple[float, Floats | None]:
+        """The posterior variance from a learnt reward, and each logged reward's influence."""
+        if not self._objective.reward.is_learnt:
+            return 0.0, None
+        parts = zip(*self._paid_by_policy, strict=True)
+        paid = PaidSteps(*(np.tensordot(weights, part, 1) for part in parts))
+        return self._counts.reward_posterior(self._law.team).variance(paid)
 
     def _gradient(self, policy: int, rewards: Floats, occupancy: _Occupancy) -> _Gradient:
         sample, table = self.sample, self._tables[policy]
@@ -195,7 +229,7 @@ class OffPolicyEstimator:
         visits_by_stage = (
             visits_by_step if len(rewards) > 1 else occupancy.visits[None, sample.rows]
         )
-        next_states, posterior_pattern, pooled_pattern = self._continuations
+        next_states, (posterior_pattern, pooled_pattern, extreme_pattern) = self._continuations
         departures = np.ascontiguousarray(self._objective.discount * visits_by_step.T)
         futures = np.ascontiguousarray(values[1:, next_states].T)
 
@@ -208,11 +242,11 @@ class OffPolicyEstimator:
 
         return _Gradient(
             float(self._initial @ values[0]),
-            self._paid_visits(table, occupancy),
             values[0].copy(),
             0.0 if deferred is None else slopes,
             derivatives(sample.posterior, self._posterior_rewards, posterior_pattern),
             derivatives(sample.pooled, self._pooled_rewards, pooled_pattern),
+            derivatives(self._extremes, self._extreme_rewards, extreme_pattern),
         )
 
     @cached_property
@@ -252,15 +286,13 @@ class OffPolicyEstimator:
         return squares * sample.weights / ((logged + 1) * (logged + 2))
 
     def _other_variance(self, gradient: _Gradient) -> float:
-        """From the starts, a learnt reward and an estimated logging policy."""
-        counts, reward = self._counts, self._objective.reward
+        """From the starts and an estimated logging policy."""
+        counts = self._counts
         variance = 0.0
         if self._objective.initial is None:
             between_starts = float(self._initial @ (gradient.in_start - gradient.value) ** 2)
             between_starts += (1 - self._initial.sum()) * gradient.value**2  # those over at once
             variance += max(between_starts, 0.0) / max(counts.transitions.episodes, 1)
-        if reward.noise:
-            variance += reward.noise * np.sum(gradient.in_rewards**2 / (reward.counts + 1))
         deviations = self._practice_deviations(gradient)
         if deviations is not None:
             between_actions = (counts.practice * deviations**2).sum(axis=1)
@@ -275,8 +307,10 @@ class OffPolicyEstimator:
         slopes = np.reshape(gradient.in_practice, practice.shape)
         return slopes - (practice * slopes).sum(axis=1, keepdims=True)
 
-    def _episode_variance(self, weights: Floats, gradient: _Gradient) -> float:
-        counts, reward = self._counts, self._objective.reward
+    def _episode_variance(
+        self, weights: Floats, gradient: _Gradient, of_rewards: Floats | None
+    ) -> float:
+        counts = self._counts
         of_actions = self._practice_deviations(gradient)
         if of_actions is not None:
             of_actions = ratio(of_actions, counts.visit_table.sum(axis=1, keepdims=True)).ravel()
@@ -284,9 +318,12 @@ class OffPolicyEstimator:
             weights @ self._derivatives[1],
             of_actions,
             gradient.in_start if self._objective.initial is None else None,
-            self._anchor.reward_influences(gradient.in_rewards) if reward.noise else None,
+            of_rewards,
         )
-        return episode_variance(counts, influences, reward.residuals)
+        residuals = None
+        if self._objective.reward.is_noisy:
+            residuals = counts.reward_posterior(self._law.team).residuals
+        return episode_variance(counts, influences, residuals)
 
     def _skew(self, weights: Floats, gradient: _Gradient, means: Floats, variance: float) -> float:
         """Half of 1.96² times the rate at which the variance grows with the value."""
@@ -323,8 +360,10 @@ class OffPolicyEstimator:
         by_row = variances + self._silent_variances(gradient, means)
         inflation = self._counts.transitions.variance_inflation
         by_row *= inflation
-        variance = float(by_row.sum()) + inflation * self._other_variance(gradient)
-        variance = max(variance, inflation * self._episode_variance(weights, gradient))
+        of_reward, reward_influences = self._reward_variance(weights)
+        variance = float(by_row.sum()) + inflation * (of_reward + self._other_variance(gradient))
+        between_episodes = self._episode_variance(weights, gradient, reward_influences)
+        variance = max(variance, inflation * between_episodes)
         # On rows that were never logged, the correction is itself a guess.
         unlogged_parts = np.array([value.unlogged_part for value in self._anchored])
         variance += float(weights @ unlogged_parts / 2) ** 2
@@ -339,7 +378,13 @@ class OffPolicyEstimator:
         least, most = self._possible_range(weights)
         value = float(weights @ self.values)
         interval = min(max(value - below, least), value), max(min(value + above, most), value)
-        return Contrast(value, interval, variance, by_row)
+        return Contrast(value, interval, variance, by_row, self._one_more_step(gradient, means))
+
+    def _one_more_step(self, gradient: _Gradient, means: Floats) -> Interval:
+        places = self._extremes.place
+        logged = self._counts.visits[self.sample.rows[places]] + self._counts.prior
+        changes = (gradient.in_extremes - means[places]) / (logged + 1)
+        return float(changes.min(initial=0)), float(changes.max(initial=0))
 
     def _possible_range(self, weights: Floats) -> Interval:
         ends = np.outer(weights[weights != 0], self._range)

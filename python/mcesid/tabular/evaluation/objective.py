@@ -28,7 +28,7 @@ class Objective:
 def _most_total(data: DiscreteData, objective: Objective, sign: int) -> float:
     """A bound on what one episode can pay, times `sign`. It is infinite where it is not known."""
     tables = [table for table in objective.reward.tables if isinstance(table, SeparableReward)]
-    is_known = len(tables) == len(objective.reward.tables) and not objective.reward.noise
+    is_known = len(tables) == len(objective.reward.tables) and not objective.reward.is_noisy
     if not is_known or not objective.steps or data.terminal.all():
         return math.inf
     of_going_on, of_ending = np.transpose([_most_of_step(data, table, sign) for table in tables])

@@ -3,7 +3,6 @@
 docs/planning.md has the method.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,10 +24,12 @@ from mcesid.tabular.fitting.refitting import refitted
 from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.policy_tables import TargetPolicy, at_step
 
-PLAN_PRIOR = 10.0  # the pseudo-count of steps from each row that follow the model
+PLAN_PRIOR = 20.0  # the pseudo-count of steps from each row that follow the model
 # The standard errors that a caution of 1 gives up, of a row's worth and of a learnt reward.
 _WORTH_CHARGE = 0.75
 _REWARD_CHARGE = 2.0
+_ODDS_AGAINST_WORST = 3.0  # at a caution of 1
+_LIKELY = 0.1  # under current practice, for a pair that was never logged to be open
 _TIE = 1e-9
 
 
@@ -70,17 +71,31 @@ class Planner:
         if self.rewards is not None:
             return RewardEstimate(self.rewards)
         if counts is not None:
-            return counts.learnt_reward(self.steps)
+            return counts.learnt_reward(self.steps, make_team(self.threads))
         if data.learnt_reward is None:
             raise InputError(NO_REWARD)
         return RewardEstimate(data.learnt_rewards(data.learnt_reward, self.steps))
 
+    def _cautious_rewards(
+        self, data: DiscreteData, counts: TransitionCounts | None
+    ) -> Sequence[RewardTable]:
+        if self.rewards is not None or counts is None or not self.caution:
+            return self.reward(data, counts).tables
+        posterior = counts.reward_posterior(make_team(self.threads))
+        charged = posterior.shifted(-self.sign * self.caution * _REWARD_CHARGE)
+        return data.learnt_rewards(charged, self.steps)
+
     def _preferences(self, data: DiscreteData, counts: TransitionCounts | None) -> Floats:
-        """[rows]: ties go to the most logged action. One logged nowhere is a last resort."""
+        """[rows]: ties go to the most logged action, and the unsupported are a last resort."""
         visits = logged_visits(data, counts)
         is_open = self.allowed & ~data.terminal[:, None]
-        is_known = is_open & visits.any(axis=0)
-        is_open = np.where(is_known.any(axis=1, keepdims=True), is_known, is_open)
+        conditions = [visits.any(axis=0)]
+        if self.caution and data.practice is not None:
+            is_new_state = ~visits.any(axis=1, keepdims=True)
+            conditions.append((visits > 0) | is_new_state | (data.practice >= _LIKELY))
+        for condition in conditions:
+            is_supported = is_open & condition
+            is_open = np.where(is_supported.any(axis=1, keepdims=True), is_supported, is_open)
         overall = ratio(visits.sum(axis=0), 2 * visits.sum())
         shares = (visits + overall) / (visits.sum(axis=1, keepdims=True) + 1)
         return np.where(is_open, _TIE * shares, -np.inf).ravel()
@@ -92,12 +107,13 @@ class Planner:
         team = make_team(self.threads)
         preferences = self._preferences(data, counts)
         trusted = counts if self.caution > 0 else None
-        reward = self.reward(data, counts if data.learnt_reward is None else trusted)
+        rewards = self._cautious_rewards(data, counts)
+        worst_share = self.caution / (self.caution + _ODDS_AGAINST_WORST)
         radii = None
         if trusted is not None:
-            radii = (_WORTH_CHARGE * self.caution) ** 2 / 2 / (trusted.visits + 1)
+            radii = (_WORTH_CHARGE * self.caution / worst_share) ** 2 / 2 / (trusted.visits + 1)
 
-        is_stationary = data.dynamics.horizon is None and len(reward.tables) == 1
+        is_stationary = data.dynamics.horizon is None and len(rewards) == 1
         values = np.zeros(len(data.states))
         stages = []
         law = None
@@ -105,7 +121,9 @@ class Planner:
             on_progress("planning")
             if law is None or data.dynamics.horizon is not None:
                 law = PosteriorMean(data, trusted, PLAN_PRIOR, team, step)
-            payments = self._payments(law, reward, step, trusted, np.isfinite(preferences))
+            payments = self._payments(
+                law, at_step(rewards, step), trusted, np.isfinite(preferences)
+            )
             chosen, values = law.chain.plan(
                 self.steps if is_stationary else 1,
                 self.discount,
@@ -114,7 +132,9 @@ class Planner:
                 law.ending_probabilities,
                 payments.on_ending,
                 radii,
+                worst_share,
                 preferences * payments.scale,
+                np.zeros((self.steps if is_stationary else 1, len(data.actions))),
                 values,
             )
             stages.append(chosen)
@@ -123,14 +143,11 @@ class Planner:
     def _payments(
         self,
         law: PosteriorMean,
-        reward: RewardEstimate,
-        step: int,
+        table: RewardTable,
         counts: TransitionCounts | None,
         is_open: Bools,
     ) -> _Payments:
-        table = at_step(reward.tables, step)
-        charge = _REWARD_CHARGE * np.sqrt(reward.noise / (reward.counts + 1))
-        charge = charge * reward.paid_shares(law.data, step)
+        charge: Floats | float = 0.0
         if isinstance(table, SeparableReward):
             for_row, on_arrival = table.for_row.ravel(), table.on_arrival
         else:
@@ -141,7 +158,7 @@ class Planner:
             if counts is not None:
                 squares = law.reward_of_moves(table, is_open, power=2)
                 variance = (squares - moving * for_row**2).clip(min=0)
-                charge = charge + _WORTH_CHARGE * np.sqrt(variance / (counts.visits + 1))
+                charge = _WORTH_CHARGE * np.sqrt(variance / (counts.visits + 1))
         return _Payments(
             self.sign * for_row - self.caution * charge,
             self.sign * on_arrival,
@@ -166,7 +183,7 @@ class Planner:
             for maker, judge in (halves, halves[::-1])
         ]
         value, difference, margin = np.mean(answers, axis=0).tolist()
-        return PlanEstimate(value, difference, self.sign * difference - margin / math.sqrt(2))
+        return PlanEstimate(value, difference, self.sign * difference - margin)
 
     def _judged(
         self,
@@ -181,7 +198,10 @@ class Planner:
         on_progress("judging on the other half")
         objective = Objective(self.reward(judge.data, judge), self.steps, self.discount, initial)
         team = make_team(self.threads)
-        estimator = OffPolicyEstimator(judge, objective, [planned, practice], team)
+        estimator = OffPolicyEstimator(judge, objective, [planned, practice], team, True)
         contrast = estimator.contrast(np.array([1.0, -1.0]))
-        worst = contrast.interval[0 if self.sign > 0 else 1]
-        return estimator.values[0], contrast.value, abs(contrast.value - worst)
+        side = 0 if self.sign > 0 else 1
+        margin = max(
+            abs(contrast.value - contrast.interval[side]), abs(contrast.one_more_step[side])
+        )
+        return estimator.values[0], contrast.value, margin

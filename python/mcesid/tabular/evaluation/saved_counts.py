@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from scipy import sparse
 
-from mcesid.base.arrays import AnyArray, Floats, Ints, ratio, totals
+from mcesid.base.arrays import AnyArray, Floats, Ints, ratio, sum_if_known, totals
 from mcesid.base.counting import distinct
 from mcesid.logs.columns import combinations
 from mcesid.logs.groups import FEWEST_UNITS, GROUPS, EpisodeGroups, dealt, reward_excess
@@ -33,6 +33,7 @@ class StepCounts:
     rewarded: Floats  # 1 if these steps had a reward, and else 0
     mean_reward: Floats
     reward_scatter: float  # the squared deviations from those means
+    ending_scatter: float | None  # the part of them at endings by the action
     starts: Floats  # [S]
     variance_inflation: float
     groups: EpisodeGroups | None  # of the steps, and then of the states in which episodes began
@@ -74,8 +75,9 @@ class StepCounts:
         counts = totals(places, count, len(examples))
         reward = np.where(rewarded, reward, 0.0)
         means = ratio(totals(places, count * reward, len(examples)), counts)
-        scatter = float(count @ (reward - means[places]) ** 2) + transitions.reward_scatter
+        squares = totals(places, count * (reward - means[places]) ** 2, len(examples))
         state, action, next_state, ended, logged_by = (key[examples] for key in keys)
+        ending_squares = float(squares[(next_state == -1) & (ended > 0)].sum())
         groups = transitions.groups
         if group_count:
             group = dealt(transitions.episode, group_count)
@@ -91,7 +93,8 @@ class StepCounts:
             counts,
             rewarded[examples].astype(np.float64),
             means,
-            scatter,
+            float(squares.sum()) + transitions.reward_scatter,
+            sum_if_known([ending_squares, transitions.ending_scatter]),
             start_counts(transitions),
             transitions.variance_inflation,
             groups and _regrouped(groups, transitions, segments, places, count),
@@ -99,12 +102,13 @@ class StepCounts:
 
     @classmethod
     def joined(cls, parts: Sequence["StepCounts"], starts: Floats) -> "StepCounts":
-        names = [field.name for field in fields(cls)[:-4]]
+        names = [field.name for field in fields(cls)[:-5]]
         columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         scatter = sum(part.reward_scatter for part in parts)
         return cls(
             **columns,
             reward_scatter=scatter,
+            ending_scatter=sum_if_known(part.ending_scatter for part in parts),
             starts=starts,
             variance_inflation=parts[0].variance_inflation,
             groups=_joined_groups(parts, starts),
@@ -137,6 +141,7 @@ class StepCounts:
             is_aggregated=True,
             is_start_known=data.logged is None or data.logged.is_start_known,
             reward_scatter=self.reward_scatter,
+            ending_scatter=self.ending_scatter,
             variance_inflation=self.variance_inflation,
             groups=self.groups,
             states=data.states,

@@ -126,7 +126,7 @@ def fit(
     given_lookahead = checked_lookahead(lookahead)
     base_model = base_data(base)
     training = training_logs(
-        transitions_to_fit(logs, base is None), logging_policy, terminal, base_model
+        transitions_to_fit(logs, base is None), logging_policy, terminal, base_model, team
     )
     transitions = training.transitions
     _require_room_for_lookahead(given_lookahead, transitions)

@@ -84,12 +84,14 @@ class Pool:
         observed, expected = _ending_counts(shared, transitions)
         # The posterior mean of a relative risk, under a gamma prior with mean 1.
         risks = (1 + self._risk_variances * observed) / (1 + self._risk_variances * expected)
-        reward = learn_reward(transitions, shared.learnt_reward)
+        reward = learn_reward(transitions, shared, shared.learnt_reward, make_team(threads))
         pooled = replace(
             data,
             outcomes=shared.outcomes,
             endings=replace(_with_risks(shared.endings, risks), at_start=data.endings.at_start),
-            logged=replace(data.logged, reward=reward, is_pooled=True),
+            logged=replace(
+                data.logged, reward=reward, is_pooled=True, shared_reward=shared.learnt_reward
+            ),
         )
         return DiscreteModel(pooled, logs)
 

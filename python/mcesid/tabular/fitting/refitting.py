@@ -16,7 +16,6 @@ from mcesid.tabular.fitting.solving import (
     Stopping,
 )
 from mcesid.tabular.importance import reweight
-from mcesid.tabular.learnt_reward import learn_reward
 from mcesid.tabular.logging_policies import estimate_policy, logging_policies
 from mcesid.tabular.model_data import DiscreteData, FitSettings, LogSummary
 
@@ -55,11 +54,13 @@ class Refitter:
     def fit(
         self,
         sample: Transitions,
-        learns_reward: bool,
         tolerance: float,
         on_progress: Callable[[], None],
     ) -> tuple[DiscreteData, bool]:
-        """`sample` is the same transitions with any weights. Also whether the fit converged."""
+        """`sample` is the same transitions with any weights. Also whether the fit converged.
+
+        The model has no reward, since its counts learn their own.
+        """
         data, settings = self._data, self._settings
         weights = sample.count * self._importance_weights
         by_action, converged = data.endings.by_action, True
@@ -78,7 +79,7 @@ class Refitter:
         )
 
         sample = sample.take(sample.weight > 0)
-        logged = replace(self._logged, reward=learn_reward(sample) if learns_reward else None)
+        logged = replace(self._logged, reward=None)
         if not settings.is_logging_policy_given:
             logged = replace(logged, policy=estimate_policy(sample.visits(), data)[0])
         survival = fit_survival(sample, data.terminal)
@@ -100,4 +101,4 @@ def refitted(
 ) -> DiscreteData:
     """The model of a part of the logs."""
     refitter = Refitter(data, transitions, team)
-    return refitter.fit(transitions, True, PREDICTION_TOLERANCE, on_progress)[0]
+    return refitter.fit(transitions, PREDICTION_TOLERANCE, on_progress)[0]

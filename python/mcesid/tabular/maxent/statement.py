@@ -182,7 +182,7 @@ def from_logs(
     seed: int,
 ) -> ConstrainedProgram:
     """The arguments are those of `MaxEntProblem.from_logs`."""
-    training = training_logs(transitions, logging_policy, terminal, base)
+    training = training_logs(transitions, logging_policy, terminal, base, make_team())
     spaces = training.spaces
     transitions = training.transitions.take(training.transitions.lengths > 0)
     is_terminated = transitions.terminated | spaces.terminal[transitions.last_state]
