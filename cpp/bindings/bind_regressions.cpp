@@ -148,15 +148,16 @@ py::tuple reward_variance(const RewardRegression& fit, const Doubles& visits,
   return py::make_tuple(variance, influences);
 }
 
-FittedQ make_fitted_q(const TentBasis& basis, const Input<State>& states,
+FittedQ make_fitted_q(const TentBasis& basis, const Doubles& ridges, const Input<State>& states,
                       const Input<State>& reached, const Team& team) {
   const CodedRows from = checked_codes(basis, states), to = checked_codes(basis, reached);
   require(from.size > 0 && to.size > 0 && to.size % from.size == 0,
           "each state needs a transition for every action");
   const Index actions = to.size / from.size;
   require(basis.cells() <= kMostTentCells / actions, "the tables are too large");
+  const double* ridge = checked(ridges, {basis.size()}, "ridges");
   std::optional<FittedQ> fit;
-  without_gil([&] { fit.emplace(basis, from, to, actions, team); });
+  without_gil([&] { fit.emplace(basis, ridge, from, to, actions, team); });
   return std::move(*fit);
 }
 

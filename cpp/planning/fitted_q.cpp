@@ -5,21 +5,20 @@
 namespace mcesid {
 namespace {
 
-constexpr double kRidgeOfQ = 1.0;
 constexpr Index kGramBlock = 256;     // rows, whose sums single precision holds well
 constexpr Index kNoiseSample = 2000;  // states
 
 }  // namespace
 
-FittedQ::FittedQ(TentBasis basis, const CodedRows& states, const CodedRows& reached, Index actions,
-                 const Team& team)
+FittedQ::FittedQ(TentBasis basis, const double* ridges, const CodedRows& states,
+                 const CodedRows& reached, Index actions, const Team& team)
     : basis_(std::move(basis)),
       states_(states.size),
       actions_(actions),
       terms_(length(basis_.terms())),
       state_cells_(cells_of(states, team)),
       reached_cells_(cells_of(reached, team)) {
-  factorise(states, team);
+  factorise(states, ridges, team);
 }
 
 std::vector<State> FittedQ::cells_of(const CodedRows& rows, const Team& team) const {
@@ -33,7 +32,7 @@ std::vector<State> FittedQ::cells_of(const CodedRows& rows, const Team& team) co
   return cells;
 }
 
-void FittedQ::factorise(const CodedRows& rows, const Team& team) {
+void FittedQ::factorise(const CodedRows& rows, const double* ridges, const Team& team) {
   const Index size = functions(), blocks = (rows.size + kGramBlock - 1) / kGramBlock;
   Eigen::MatrixXd gram(size, size);
   const int parts = team.parts(rows.size * size * size);
@@ -53,7 +52,7 @@ void FittedQ::factorise(const CodedRows& rows, const Team& team) {
       Eigen::Map<Eigen::MatrixXd>(sums, size, size) += products.cast<double>();
     }
   });
-  gram.diagonal().tail(size - 1).array() += kRidgeOfQ;
+  gram.diagonal().array() += view(ridges, size);
   gram_.compute(gram);
   require(gram_.info() == Eigen::Success, "the states' regression is singular");
 }

@@ -27,9 +27,9 @@ struct FittedQRequest {
 
 class FittedQ {
  public:
-  // The basis begins with the constant, which alone has no ridge.
-  FittedQ(TentBasis basis, const CodedRows& states, const CodedRows& reached, Index actions,
-          const Team& team);
+  // The basis begins with the constant, which should have no ridge.
+  FittedQ(TentBasis basis, const double* ridges, const CodedRows& states, const CodedRows& reached,
+          Index actions, const Team& team);
 
   Index states() const { return states_; }
   Index actions() const { return actions_; }
@@ -43,7 +43,7 @@ class FittedQ {
   Index stride() const { return (actions_ + kPack - 1) / kPack * kPack; }
 
   std::vector<State> cells_of(const CodedRows& rows, const Team& team) const;
-  void factorise(const CodedRows& rows, const Team& team);
+  void factorise(const CodedRows& rows, const double* ridges, const Team& team);
   // out [stride] sums a row's cells of a table [cells, stride].
   void look_up(const RowMatrix& table, const State* cells, double* out) const;
   // [functions, stride], from targets [states, stride].

@@ -41,6 +41,7 @@ _MODULE_OF = {
     "Plan": "evaluation.plan",
     "SequenceStatistic": "tabular.dynamics.histories",
     "_restore_model": "evaluation.model",  # pickles name it here
+    "_restore_plan": "evaluation.plan",
     "cross_validate": "fitting",
     "fit": "fitting",
     "fit_each": "many_fits",

@@ -38,7 +38,7 @@ class RewardRegression:
 
 class FittedQ:
     def __init__(
-        self, basis: TentBasis, states: AnyArray, reached: AnyArray, team: Team, /
+        self, basis: TentBasis, ridges: Floats, states: AnyArray, reached: AnyArray, team: Team, /
     ) -> None: ...
     def solve(
         self,

@@ -95,7 +95,7 @@ def _cost_section(
 
 
 def _demo(arguments: Namespace) -> list[Section]:
-    outputs.require_table_output(arguments)
+    outputs.require_table_output(arguments.output, arguments)
     truth, practice = _fleet(), _current_practice()
     logs = truth.simulate(practice, horizon=_MONTHS, episodes=_VEHICLES, seed=arguments.seed)
     train, test = logs.split(0.25)

@@ -1,4 +1,4 @@
-"""The logs that commands read."""
+"""The logs and the models that commands read."""
 
 import os
 from dataclasses import fields
@@ -7,11 +7,22 @@ from typing import Any
 from mcesid.base.errors import InputError
 from mcesid.cli.command import refuse
 from mcesid.evaluation.model import Model
+from mcesid.loading import load
 from mcesid.logs.logs import Logs
 from mcesid.logs.read.table import FileOptions
 from mcesid.logs.reading import read_logs, reduce_logs
 
 _TEXT_KEYWORDS = [field.name for field in fields(FileOptions)]
+
+
+def load_model(path: str) -> Model[Any, Any]:
+    model = load(path)
+    if not isinstance(model, Model):
+        raise InputError(
+            f"{path} holds a plan, not a model. Give it to `mcesid act`, or forecast it on a model "
+            "with --policy."
+        )
+    return model
 
 
 def read_new_logs(path: str, keywords: dict[str, Any], reduces: bool) -> Logs:

@@ -26,7 +26,7 @@ def _add_fit(parser: ArgumentParser) -> None:
 
 def _fit(arguments: Namespace) -> list[Section]:
     output = arguments.output
-    outputs.require_model_output(arguments)
+    outputs.require_model_output(arguments.output, arguments)
     logs = _read(arguments)
     keywords = fit_flags.keywords(arguments) | stated(arguments, "seed") | running(arguments)
     model = mcesid.fit(logs, **keywords)
@@ -59,7 +59,7 @@ def _add_score(parser: ArgumentParser) -> None:
 
 
 def _score(arguments: Namespace) -> list[Section]:
-    model = mcesid.load(arguments.model)
+    model = files.load_model(arguments.model)
     unscored = {"reward": None}  # so the file need not have that column
     logs = model.read_logs(arguments.logs, **unscored | reading_flags.keywords(arguments))
     loss = model.log_loss(logs, threads=arguments.threads)

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from mcesid import __version__
 from mcesid.base.errors import InputError, McesidWarning
 from mcesid.base.extras import MissingExtraError
-from mcesid.cli import demo, fitting, many_fits, questions, sampling
+from mcesid.cli import acting, demo, fitting, many_fits, questions, sampling
 from mcesid.cli.parser import CommandParser
 from mcesid.reports.sections import as_json, as_text
 
@@ -24,6 +24,7 @@ COMMANDS = {
     "fit-each": many_fits.FIT_EACH,
     "what-if": questions.WHAT_IF,
     "plan": questions.PLAN,
+    "act": acting.ACT,
     "diagnose": questions.DIAGNOSE,
     "report": questions.REPORT,
     "score": fitting.SCORE,

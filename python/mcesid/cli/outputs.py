@@ -69,8 +69,12 @@ def _require_suffix(output: str, suffix: str, allowed: set[str], remedy: str) ->
         raise InputError(f"{output} names a format that this command does not write. {remedy}")
 
 
-def require_model_output(arguments: Namespace) -> None:
-    if (output := arguments.output) is not None:
+def names_model(output: str) -> bool:
+    return Path(output).suffix.lower() == ".mcesid"
+
+
+def require_model_output(output: str | None, arguments: Namespace) -> None:
+    if output is not None:
         _require_writable(output, arguments)
         _require_suffix(output, Path(output).suffix.lower(), _MODEL_SUFFIXES, "Use .mcesid.")
 
@@ -80,8 +84,8 @@ def require_page_output(output: str, arguments: Namespace) -> None:
     _require_suffix(output, Path(output).suffix.lower(), _PAGE_SUFFIXES, "Use .html.")
 
 
-def require_table_output(arguments: Namespace) -> None:
-    if (output := arguments.output) is not None:
+def require_table_output(output: str | None, arguments: Namespace) -> None:
+    if output is not None:
         _require_writable(output, arguments)
         is_compressed = Path(output).suffix.lower() in COMPRESSED_SUFFIXES
         allowed = _TEXT_SUFFIXES if is_compressed else _TEXT_SUFFIXES | _ARROW_SUFFIXES

@@ -11,13 +11,16 @@ from mcesid.base.errors import InputError, listing
 from mcesid.base.wording import flag_of
 from mcesid.cli.command import assignments, converted, running, stated
 from mcesid.evaluation.model import Model
+from mcesid.evaluation.plan import Plan
+from mcesid.formats.archive import is_archive
+from mcesid.loading import load
 from mcesid.spaces.labels import identity
 from mcesid.specs.tables import LOGGED, as_table_file, table_encoding
 
 _COSTS = "observation_cost", "action_cost"
 RUN_KEYWORDS = "otherwise", "given", "reference", "disturbance", "limits"
 FORECAST_KEYWORDS = "baseline", "bootstrap", "episodes", *_COSTS
-PLAN_KEYWORDS = "minimise", "allowed", "caution"
+PLAN_KEYWORDS = "minimise", "allowed", "caution", "budget"
 # The flags that may name a table.
 TABLE_KEYWORDS = (
     "policy",
@@ -60,7 +63,7 @@ def add_run(parser: ArgumentParser) -> None:
     group.add_argument(
         "--policy",
         metavar="TABLE",
-        help="a table, one action or 'logged'; if Gaussian, also pid=KP,KI,KD or tf=2,-1.8/1,-1",
+        help="a table, a plan, one action or 'logged'; if Gaussian, pid=KP,KI,KD or tf=2,-1.8/1,-1",
     )
     group.add_argument("--otherwise", metavar="TABLE", help="for the rows that it leaves out")
     group.add_argument(
@@ -119,6 +122,13 @@ def add_plan(parser: ArgumentParser) -> None:
     )
     group.add_argument("--allowed", metavar="TABLE", help="the actions that each state may take")
     group.add_argument("--caution", type=float, help="default: 1; 0 is plain dynamic programming")
+    group.add_argument(
+        "--budget",
+        nargs="+",
+        action="extend",
+        metavar="ACTION=USES",
+        help="the most uses an episode; join actions with commas for a limit that they share",
+    )
 
 
 def stated_encoding(arguments: Namespace) -> str | None:
@@ -142,6 +152,7 @@ def run_keywords(arguments: Namespace, model: Model[Any, Any]) -> dict[str, Any]
     keywords = stated(arguments, "horizon", "seed", "initial", *RUN_KEYWORDS) | running(arguments)
     keywords["policy"] = arguments.policy or (LOGGED if model._has_choice else None)
     converters: dict[str, Callable[[Any], Any]] = {
+        "policy": _plan_if_saved,
         "initial": _initial,
         "given": _given,
         "reference": _numbers_or_table,
@@ -162,15 +173,29 @@ def objective_keywords(arguments: Namespace) -> dict[str, Any]:
 def forecast_keywords(arguments: Namespace, model: Model[Any, Any]) -> dict[str, Any]:
     keywords = run_keywords(arguments, model) | objective_keywords(arguments)
     costs = {keyword: np.squeeze(values) for keyword, values in stated(arguments, *_COSTS).items()}
-    return keywords | _with_table_files(stated(arguments, *FORECAST_KEYWORDS), arguments) | costs
+    further = converted(stated(arguments, *FORECAST_KEYWORDS), {"baseline": _plan_if_saved})
+    return keywords | _with_table_files(further, arguments) | costs
 
 
 def plan_keywords(arguments: Namespace) -> dict[str, Any]:
+    keywords = converted(stated(arguments, "seed", *PLAN_KEYWORDS), {"budget": _budget})
     return (
-        objective_keywords(arguments)
-        | _with_table_files(stated(arguments, "seed", *PLAN_KEYWORDS), arguments)
-        | running(arguments)
+        objective_keywords(arguments) | _with_table_files(keywords, arguments) | running(arguments)
     )
+
+
+def _budget(words: list[str]) -> dict[str, Any]:
+    limits = assignments(words, "--budget", "service=2")
+    return {action: identity(limit) for action, limit in limits.items()}
+
+
+def _plan_if_saved(word: Any) -> Any:
+    if not isinstance(word, str) or not is_archive(word):
+        return word
+    saved = load(word)
+    if not isinstance(saved, Plan):
+        raise InputError(f"{word} holds a model, which is no policy. Give a plan or a table.")
+    return saved
 
 
 def _initial(words: list[str]) -> Any:

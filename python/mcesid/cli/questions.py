@@ -50,7 +50,7 @@ def _subject(arguments: Namespace) -> tuple[mcesid.Model[Any, Any], mcesid.Logs 
         model = mcesid.fit(logs, **fitting, **stated(arguments, "seed"), **running(arguments))
         reading = {}
     else:
-        model = mcesid.load(source)
+        model = files.load_model(source)
         refuse(
             fitting | stated(arguments, "reduce"), "a fit. Give the log file in place of the model"
         )
@@ -84,22 +84,35 @@ def _what_if(arguments: Namespace) -> list[Section]:
 
 def _add_plan(parser: ArgumentParser) -> None:
     _add_question(parser)
-    parser.add_argument("-o", "--output", metavar="TABLE", help="where to write the rule")
+    parser.add_argument(
+        "-o",
+        "--output",
+        action="append",
+        metavar="FILE",
+        help="a table for the rule, or a .mcesid file for the whole plan; repeat it for both",
+    )
     question_flags.add_plan(parser)
     _add_log_flags(parser)
 
 
 def _plan(arguments: Namespace) -> list[Section]:
-    output = arguments.output
-    outputs.require_table_output(arguments)
+    paths = arguments.output or []
+    for path in paths:
+        is_plan = outputs.names_model(path)
+        (outputs.require_model_output if is_plan else outputs.require_table_output)(path, arguments)
     model, logs = _subject(arguments)
     plan = model.plan(logs, **question_flags.plan_keywords(arguments))
-    ending = "The rule was not saved; give -o to keep it."
-    if output is not None:
-        encoding = question_flags.stated_encoding(arguments) or table_encoding(model._data.reading)
-        outputs.write_table(plan.table, output, FileOptions(encoding=encoding))
-        ending = f"Wrote the rule to {output}"
-    return [*plan._sections(), remark(ending, output=output)]
+    encoding = question_flags.stated_encoding(arguments) or table_encoding(model._data.reading)
+    written = []
+    for path in paths:
+        if outputs.names_model(path):
+            plan.save(path)
+            written.append(f"Wrote the plan to {path}")
+        else:
+            outputs.write_table(plan.table, path, FileOptions(encoding=encoding))
+            written.append(f"Wrote the rule to {path}")
+    ending = "\n".join(written) or "Nothing was saved; give -o rule.csv or -o plan.mcesid."
+    return [*plan._sections(), remark(ending, output=paths[0] if paths else None)]
 
 
 def _add_diagnose(parser: ArgumentParser) -> None:

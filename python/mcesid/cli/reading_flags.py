@@ -1,6 +1,6 @@
 """The flags that say how to read a log file. They are the keywords of `read_logs`."""
 
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace, _ArgumentGroup
 from typing import Any
 
 from mcesid.base.errors import InputError
@@ -93,6 +93,10 @@ def add(parser: ArgumentParser, description: str | None = None, has_reward: bool
             metavar="LABEL",
             help="a count, or every label in order",
         )
+    add_file_options(group)
+
+
+def add_file_options(group: _ArgumentGroup) -> None:
     group.add_argument(
         "--delimiter",
         type=lambda text: text.replace("\\t", "\t"),

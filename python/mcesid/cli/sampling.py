@@ -2,8 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-import mcesid
-from mcesid.cli import outputs, question_flags
+from mcesid.cli import files, outputs, question_flags
 from mcesid.cli.command import Command, stated
 from mcesid.logs.writing import as_logged
 from mcesid.reports.sections import Section
@@ -25,8 +24,8 @@ def _add_simulate(parser: ArgumentParser) -> None:
 
 
 def _simulate(arguments: Namespace) -> list[Section]:
-    outputs.require_table_output(arguments)
-    model = mcesid.load(arguments.model)
+    outputs.require_table_output(arguments.output, arguments)
+    model = files.load_model(arguments.model)
     keywords = question_flags.run_keywords(arguments, model) | stated(arguments, "episodes")
     logs = model.simulate(**keywords)
     reading = model._data.reading or {}
@@ -47,8 +46,10 @@ def _add_response(parser: ArgumentParser) -> None:
 
 
 def _response(arguments: Namespace) -> list[Section]:
-    outputs.require_table_output(arguments)
-    table = mcesid.load(arguments.model)._response_table(arguments.steps, arguments.frequencies)
+    outputs.require_table_output(arguments.output, arguments)
+    table = files.load_model(arguments.model)._response_table(
+        arguments.steps, arguments.frequencies
+    )
     return [outputs.deliver_table(table, arguments, "the response")]
 
 

@@ -19,6 +19,10 @@ RULE_OF_THREE = 3
 # Thin evidence decides a forecast at this many steps an episode, or at this share of its steps.
 DECISIVE_VISITS = 0.2
 DECISIVE_SHARE = 0.05
+FLATTERING_LOGS = (
+    "This policy was planned on these logs, so they flatter it and its interval does not hold. Use "
+    "plan.value and plan.lower_bound, which come from held-out episodes, or give other logs."
+)
 _FOUND_WHEN_READ = "intervals", "outlooks", "model_values"
 
 Interval = tuple[float, float]

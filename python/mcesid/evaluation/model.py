@@ -31,6 +31,7 @@ from mcesid.logs.reading import read_like
 from mcesid.optimise.report import Report
 from mcesid.reports.sections import Presentable, Section
 from mcesid.specs.allowed import AllowedLike
+from mcesid.specs.budget import BudgetLike
 from mcesid.specs.policies import PolicyLike
 from mcesid.specs.question import SIMULATION_STEPS, PlanQuestion, Question, Scenario
 from mcesid.specs.rewards import RewardLike, sign_of
@@ -164,8 +165,8 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         self, question: PlanQuestion, logs: Logs | None, on_progress: ProgressCallback
     ) -> Plan:
         raise InputError(
-            'Only a discrete model can plan. Fit one with family="discrete" (--family), with bins '
-            "for readings, or use a factored model's to_discrete."
+            "A Gaussian model does not plan. Design a controller on its to_control(), or fit with "
+            'family="factored" (--family).'
         )
 
     @classmethod
@@ -216,6 +217,8 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         return logs
 
     def _stated(self, value: Any) -> Any:
+        if isinstance(value, Plan):
+            return value.policy
         return as_table_file(value, table_encoding(self._data.reading))
 
     def _sign_of(self, minimise: bool | None, reward: object, logs: Logs | None = None) -> int:
@@ -347,7 +350,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
 
         Args:
             policy: "logged" for current practice; one action; a function of some columns, or of a
-                `row`; or a table. A discrete model also takes an action for each state, or
+                `row`; a table; or a plan. A discrete model also takes an action for each state, or
                 probabilities `[S, A]` or `[steps, S, A]`. A Gaussian model instead takes inputs
                 `[steps, inputs]`, a `LinearPolicy`, a `PID`, or a discrete python-control system
                 driven by reference - o. A model with one action needs none.
@@ -440,6 +443,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         allowed: AllowedLike | None = None,
         caution: float = 1.0,
         *,
+        budget: BudgetLike | None = None,
         initial: StartLike | None = None,
         seed: int = 0,
         threads: int | None = None,
@@ -447,7 +451,8 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
     ) -> Plan:
         """A better policy, which keeps to what the logs support, judged on held-out episodes.
 
-        Only a discrete model plans.
+        A discrete model plans by dynamic programming, and a factored one by fitted Q iteration on
+        simulated steps. A Gaussian model does not plan.
 
         Args:
             logs: By default, those that the model was fitted to. A known or a program's model needs
@@ -457,11 +462,13 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             discount: The factor on each later step's reward, from 0 to 1.
             minimise: Whether the reward is a cost. It must be stated if the amounts come from a
                 column that is not named `reward`, and is otherwise False by default.
-            allowed: The actions that may be taken: a mask `[S, A]`, a function of the state and
-                the action, a table of pairs, or a mapping from state to actions.
+            allowed: The actions that may be taken: a function of some columns and the action, a
+                table of pairs, a mapping from state to actions, or a mask `[S, A]`.
             caution: How far to distrust thinly logged steps. 0 is plain dynamic programming.
+            budget: The most uses that an episode may be expected to make, as in `{"drug": 2}`.
             initial: Where episodes begin; by default, as the logged ones did.
-            seed: For dividing the episodes in two. A loaded model's counts are already divided.
+            seed: For any draws, and for dividing the episodes in two. A loaded model's counts are
+                already divided.
             threads: How many to use; by default, one for each processor.
             progress: Whether to show a progress line; by default, on a terminal.
         """
@@ -472,10 +479,11 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             number_in(discount, "discount", 0, 1),
             self._sign_of(minimise, reward, logs) < 0,
             self._stated(allowed),
+            budget,
             initial,
             number_in(caution, "caution", 0, _MOST_CAUTION),
             whole_number(seed, "seed", 0),
-            threads,
+            _checked_threads(threads),
         )
         with working("plan", progress) as on_progress:
             return self._plan(question, logs, on_progress)

@@ -1,80 +1,151 @@
 """A better policy, a rule that a person can read, and what they are worth."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats
-from mcesid.base.errors import warn
+from mcesid.base.arrays import AnyArray, Ints
+from mcesid.base.errors import InputError, warn
+from mcesid.base.files import PathLike
 from mcesid.base.wording import more_or_less, number
 from mcesid.evaluation.forecast import horizon_facts
+from mcesid.evaluation.plan_record import BudgetUse, PlanBrief, PlanEstimate
+from mcesid.formats import documents
+from mcesid.formats.common import Document
 from mcesid.reports.charts import Chart
-from mcesid.reports.sections import Fact, Presentable, Section, TableBlock
-from mcesid.specs.descriptions import described, picklable
-from mcesid.specs.question import PlanQuestion
+from mcesid.reports.sections import Fact, Listing, Presentable, Section
+from mcesid.spaces.labels import plain
+from mcesid.spaces.space import Space
+from mcesid.specs.given_rows import GivenRows, is_tabular
+
+PLAN_TYPES = {
+    "discrete plan": "tabular.planning.plan:DiscretePlan",
+    "factored plan": "factored.planning.plan:FactoredPlan",
+}
+NEEDS_LOGS = (
+    "A plan needs the logs that the model was fitted to, to know what to trust. Give them "
+    "(--logs), or say caution=0 to trust the model everywhere."
+)
+NOT_HELD_OUT = (
+    "This plan was not judged on held-out logs, so its value is the model's own and probably too "
+    "good. Give logs."
+)
+NOTHING_PAID = (
+    "Every logged reward is 0, so the logs show nothing to plan for. State the reward with "
+    "reward= (--reward), or gather logs in which something is earned."
+)
+_NO_HIDDEN_CAUSE = (
+    "that nothing outside the columns drove both the logged actions and their results"
+)
 
 
-@dataclass(frozen=True)
-class PlanEstimate:
-    """What a plan is worth. With a lower bound, it was cross-fitted on held-out episodes."""
+def _unproven(estimate: PlanEstimate) -> tuple[str, ...]:
+    if estimate.lower_bound is None or estimate.lower_bound > 0:
+        return ()
+    is_over_budget = any(use.logged is not None and use.logged > use.limit for use in estimate.uses)
+    advice = "Keep current practice, or gather more logs."
+    if is_over_budget:
+        advice = "Current practice uses more than the budget allows."
+    return (
+        "A gain over current practice is not established: its lower bound is "
+        f"{number(estimate.lower_bound)}. {advice}",
+    )
 
-    value: float
-    difference: float | None = None
-    lower_bound: float | None = None
-    warnings: tuple[str, ...] = ()
+
+def _budget_fact(use: BudgetUse) -> Fact:
+    text = f"{use.name}: {number(use.planned)} an episode, of {number(use.limit)}"
+    if use.logged is not None:
+        text += f"; current practice uses {number(use.logged)}"
+    return "Budget", text
 
 
 class Plan(Presentable):
-    """A policy that the logs support, and what it is worth. A model's `plan` makes one."""
+    """A policy that the logs support, and what it is worth.
 
-    def __init__(self, question: PlanQuestion, steps: int) -> None:
-        self._question = replace(
-            question, reward=picklable(question.reward), allowed=picklable(question.allowed)
-        )
-        self._steps = steps
+    A model's `plan` makes one, and `mcesid.load` opens one that was saved.
+    """
+
+    _kind: ClassVar[str]  # in a file
+
+    def __init__(
+        self, brief: PlanBrief, estimate: PlanEstimate | Callable[[], PlanEstimate]
+    ) -> None:
+        """An estimate that is still to be found is a function."""
+        self._brief = brief
+        self._found_or_finder = estimate
 
     @property
     @abstractmethod
-    def policy(self) -> Floats:
-        """Probabilities [horizon, S, A] of 0 or 1, which any `what_if` takes."""
+    def policy(self) -> Any:
+        """What `what_if` and `simulate` take, as they take the plan itself.
+
+        For a discrete model it is probabilities `[horizon, S, A]` of 0 or 1.
+        """
 
     @property
     @abstractmethod
     def table(self) -> pd.DataFrame:
-        """A rule that does not vary with time, with a row a state. `what_if` reads it back.
+        """The rule as a table, which `what_if` reads back.
 
-        Beside each state's `action` stand the `logged_action`, which was the commonest there, and
-        the `times_logged` of the planned one.
+        A discrete model's has a row a state. Beside each `action` stand the `logged_action`, which
+        was the commonest there, and the `times_logged` of the planned one. A factored model's has
+        a row of ranges for each branch of the rule.
         """
 
     @property
     @abstractmethod
     def table_loss(self) -> float:
-        """What the table's rule loses against the time-varying policy, on the model and logs."""
+        """What the rule loses against the full plan, on the model."""
+
+    @property
+    @abstractmethod
+    def rule(self) -> str:
+        """Text that a person can follow: ranges of states, or a small tree.
+
+        It does not vary with time, and `table_loss` is its price.
+        """
+
+    @property
+    @abstractmethod
+    def _actions(self) -> Space: ...
 
     @abstractmethod
-    def _find_estimate(self) -> PlanEstimate: ...
+    def _choices_for(self, rows: GivenRows) -> Ints:
+        """Positions among the actions, with -1 where there is none to take."""
+
+    def _labels_for(self, states: Any) -> Any:
+        raise InputError(
+            "act takes a mapping from columns to values, or a frame, and not "
+            f"{type(states).__name__}."
+        )
 
     @abstractmethod
-    def _rule_block(self) -> TableBlock | str:
-        """Where the rule departs from current practice."""
+    def _charts(self) -> list[Chart]: ...
 
     @abstractmethod
-    def _chart(self) -> Chart: ...
+    def _document(self) -> Document:
+        """The family's part of a file."""
+
+    @classmethod
+    @abstractmethod
+    def _from_document(
+        cls, document: Document, brief: PlanBrief, estimate: PlanEstimate
+    ) -> Self: ...
 
     @cached_property
     def _estimate(self) -> PlanEstimate:
         """The first use does the work, and gives the warnings."""
-        estimate = self._find_estimate()
-        if estimate.lower_bound is not None and estimate.lower_bound <= 0:
-            unproven = (
-                "A gain over current practice is not established: its lower bound is "
-                f"{number(estimate.lower_bound)}. Keep current practice, or gather more logs."
-            )
-            estimate = replace(estimate, warnings=(unproven, *estimate.warnings))
+        if isinstance(self._found_or_finder, PlanEstimate):
+            return self._found_or_finder
+        estimate = self._found_or_finder()
+        estimate = replace(estimate, warnings=(*_unproven(estimate), *estimate.warnings))
+        self._found_or_finder = estimate
         for message in estimate.warnings:
             warn(message)
         return estimate
@@ -98,39 +169,103 @@ class Plan(Presentable):
         return self._estimate.lower_bound
 
     @property
+    def uses(self) -> dict[str, float]:
+        """For each limit of the budget, the uses that an episode is expected to make."""
+        return {use.name: use.planned for use in self._estimate.uses}
+
+    @property
     def warnings(self) -> list[str]:
-        """Reasons to doubt the plan, among them a gain that is not established."""
+        """Reasons to doubt the plan: a gain that is not established, and those of a forecast."""
         return list(self._estimate.warnings)
+
+    def act(self, rows: Any) -> Any:
+        """The action to take in each row, in the logs' units.
+
+        One row gives one action, a mapping of arrays gives an array, and a frame gives a Series.
+        With several action columns, they give a mapping or a frame of those. A row has no action
+        if its state is terminal, or if an observation is empty.
+
+        Args:
+            rows: The observations, and any covariates that the plan reads. A column "step" counts
+                the steps taken so far. Without it, or past the horizon, the plan acts as if no end
+                were near. A discrete model's plan also takes the labels of states. One that reads
+                earlier steps takes whole episodes, or columns such as "dose[-1]".
+        """
+        if not is_tabular(rows):
+            return self._labels_for(rows)
+        given, is_single = GivenRows.of(rows, self._brief.reading)
+        columns = self._action_columns(given)
+        actions: dict[str, Any] | pd.DataFrame = columns
+        if is_single:
+            actions = {name: plain(values[0]) for name, values in columns.items()}
+        elif isinstance(rows, pd.DataFrame):
+            actions = pd.DataFrame(columns, index=rows.index)
+        return actions if len(columns) > 1 else actions[next(iter(columns))]
+
+    def _action_columns(self, rows: GivenRows) -> dict[str, AnyArray]:
+        choices = self._choices_for(rows)
+        columns = self._actions.readings(choices.clip(min=0))
+        if (choices >= 0).all():
+            return columns
+        return {
+            name: np.where(choices >= 0, values.astype(object), np.array(None))
+            for name, values in columns.items()
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Writes the plan to a file that `mcesid.load` opens. It needs no model to act.
+
+        Args:
+            path: Where to write it, by custom with the suffix `.mcesid`.
+        """
+        documents.write(self._whole_document(), path)
+
+    def _whole_document(self) -> Document:
+        shared = {"brief": self._brief.document(), "estimate": self._estimate.document()}
+        return documents.with_header(self._kind, self._document() | shared, [])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_plan, (self._whole_document(),)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def _facts(self) -> list[Fact]:
         source = "on the model" if self.lower_bound is None else "on held-out episodes"
-        facts = horizon_facts(self._steps, self._question.discount)
+        facts = horizon_facts(self._brief.steps, self._brief.discount)
         facts.append(("Value", f"{number(self.value)}, {source}"))
         if self.difference is not None:
             facts.append(("Difference", f"{number(self.difference)} from current practice"))
         if self.lower_bound is not None:
-            noun = "saving" if self._question.minimise else "gain"
+            noun = "saving" if self._brief.minimise else "gain"
             verdict = "established" if self.lower_bound > 0 else "not established"
             bound = f"{number(self.lower_bound)} on the {noun}, which is {verdict}"
             facts.append(("Lower bound", bound))
+        facts += map(_budget_fact, self._estimate.uses)
         loss = number(self.table_loss) if self.table_loss > 0 else "nothing"
-        return [*facts, ("The table", f"loses {loss} against the time-varying policy")]
+        facts.append(("The rule", f"loses {loss} against the full plan"))
+        if self.difference is not None:
+            facts.append(("It assumes", f"no hidden cause: {_NO_HIDDEN_CAUSE}"))
+        return facts
 
     def _fields(self) -> dict[str, Any]:
-        names = "value", "difference", "lower_bound", "table_loss", "table"
+        names = "value", "difference", "lower_bound", "table_loss", "table", "rule"
         fields = {name: getattr(self, name) for name in names}
-        return fields | {"horizon": self._steps, "discount": self._question.discount}
+        fields["budget"] = list(map(asdict, self._estimate.uses))
+        return fields | {"horizon": self._brief.steps, "discount": self._brief.discount}
 
     def _sections(self) -> list[Section]:
-        title = f"Plan for the {'least cost' if self._question.minimise else 'most reward'}"
-        return [Section(title, self._facts(), self.warnings, [self._rule_block()], self._fields)]
+        title = f"Plan for the {'least cost' if self._brief.minimise else 'most reward'}"
+        rule = Listing("The rule", self.rule)
+        return [Section(title, self._facts(), self.warnings, [rule], self._fields)]
 
     def _page_sections(self) -> list[Section]:
         (section,) = self._sections()
-        reward = self._question.reward
-        source = "as learnt from the logs" if reward is None else described(reward)
-        facts = [("Reward", source), *section.facts]
-        return [replace(section, facts=facts, blocks=[self._chart(), *section.blocks])]
+        facts = [("Reward", self._brief.reward), *section.facts]
+        return [replace(section, facts=facts, blocks=[*section.blocks, *self._charts()])]
 
     def _answer(self) -> str:
         """The result in a sentence or two."""
@@ -144,3 +279,14 @@ class Plan(Presentable):
         return (
             answer + f". It is better by at least {number(self.lower_bound)}, with 95% confidence."
         )
+
+
+def _restore_plan(document: Document, title: str = "The pickle") -> Plan:
+    """Pickles name this as a member of `mcesid` itself, so that it may move."""
+    kind, content = documents.opened(document, title, PLAN_TYPES)
+    plan_type: type[Plan] = resolve_name(f"mcesid.{PLAN_TYPES[kind]}")
+    brief = PlanBrief.from_document(content["brief"])
+    return plan_type._from_document(content, brief, PlanEstimate.from_document(content["estimate"]))
+
+
+_restore_plan.__module__ = "mcesid"

@@ -139,6 +139,11 @@ class CodedBatch(StepBatch, Rows):
             numbers = present_values(variable, self, before)
             self.put(Input(variable), Draw(self.variables[variable].bins(numbers), numbers))
 
+    def derive_across_columns(self, inputs: Iterable[Input]) -> None:
+        """A simulation makes only those that its model reads."""
+        absent = [input_ for input_ in inputs if input_ not in self.codes]
+        self.derive(input_.variable for input_ in absent if self.schema.is_across_columns(input_))
+
     def reached_readings(self, variable: int) -> Floats:
         after = self.numbers(Input(variable, NEXT))
         return np.where(np.isnan(after), self.numbers(Input(variable)), after)
@@ -207,6 +212,7 @@ class CodedBatch(StepBatch, Rows):
 
     def states_in(self, keys: KeyColumns, is_next: bool = False) -> Ints:
         states = np.zeros(len(self), dtype=np.int64)
+        self.derive_across_columns(map(Input, keys.variables))
         for variable, axis in zip(keys.variables, keys.spaces.states.axes, strict=False):
             column = self.schema.variables[variable]
             is_drawn = is_next and column.role == "observation"

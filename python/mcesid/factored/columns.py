@@ -9,11 +9,12 @@ import pandas as pd
 
 from mcesid.base.arrays import AnyArray, Floats, Ints
 from mcesid.base.checks import require_memory
+from mcesid.factored.inputs import Input
 from mcesid.factored.schema import Schema
 from mcesid.spaces.labels import plain
 from mcesid.spaces.space import Axis, Space, Spaces
 from mcesid.specs.batch import NEXT_PREFIX, ModelColumns
-from mcesid.specs.ranges import EMPTY
+from mcesid.specs.ranges import BELOW, EMPTY
 from mcesid.specs.table_roles import normalised_title
 from mcesid.specs.tables import is_table, open_table
 
@@ -88,6 +89,10 @@ class FactoredColumns(ModelColumns):
         observations = schema.with_role("observation")
         if not variables and schema.combinations(observations) <= _MOST_STATES:
             variables = observations
+        return self.keyed_by(variables, cuts, name)
+
+    def keyed_by(self, variables: list[int], cuts: dict[int, Cuts], name: str) -> KeyColumns:
+        schema = self.schema
         axes = []
         for variable in variables:
             axis = (
@@ -116,7 +121,9 @@ class FactoredColumns(ModelColumns):
         frame = open_table(table, name)[0].frame
         titles = list(map(normalised_title, frame.columns))
         variables, cuts = [], {}
-        for variable in self.schema.with_role("observation", "covariate"):
+        across = filter(self.schema.is_across_columns, map(Input, self.schema.with_role("derived")))
+        present = self.schema.with_role("observation", "covariate")
+        for variable in (*present, *(input_.variable for input_ in across)):
             column = self.schema.variables[variable]
             title = normalised_title(column.name)
             names = [title, NEXT_PREFIX + title] if column.role == "observation" else [title]
@@ -124,16 +131,16 @@ class FactoredColumns(ModelColumns):
             if not places:
                 continue
             variables.append(variable)
-            if column.is_binned_by_model and (column.is_real or column.role == "covariate"):
+            if column.is_binned_by_model and (column.is_real or column.role != "observation"):
                 numbers = _cuts_in(pd.concat([frame.iloc[:, place] for place in places]))
                 # A table that names an observation's bins, as a plan does, is keyed by those.
-                if column.role == "covariate" or not np.isin(numbers, column.amounts).all():
+                if column.role != "observation" or not np.isin(numbers, column.amounts).all():
                     cuts[variable] = Cuts(numbers, np.asarray(column.axis.edges)[[0, -1]])
         return variables, cuts
 
 
 def _cuts_in(cells: "pd.Series[Any]") -> Floats:
     """The numbers in a column, with both ends of each range. There is always one."""
-    ends = cells.astype(str).str.split("..", regex=False).explode()
+    ends = cells.astype(str).str.split("..", regex=False).explode().str.removeprefix(BELOW)
     cuts = np.unique(pd.to_numeric(ends, errors="coerce").dropna().to_numpy(np.float64))
     return cuts if len(cuts) else np.zeros(1)

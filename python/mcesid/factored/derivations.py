@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, spans
+from mcesid.base.arrays import Floats, Ints, spans, starts_of
 from mcesid.factored.inputs import Input, Rows
 from mcesid.factored.variables import Derivation, Variable
-from mcesid.logs.episodes import Episodes
 
 _ACROSS_COLUMNS = {"greatest": np.maximum.reduce, "sum": np.add.reduce}
 
@@ -31,19 +30,20 @@ def _latest(derivation: Derivation, variables: Sequence[Variable]) -> Input:
 def logged_values(
     derivation: Derivation,
     variables: Sequence[Variable],
-    logs: Episodes,
+    first_steps: Ints,
+    row_counts: Ints,
     numbers_of: Callable[[int], Floats],
 ) -> Floats:
-    """At each row. After a gap in an episode, only the step is known."""
+    """At each row of some segments. After a gap in an episode, only the step is known."""
     kind = derivation.kind
     if kind in _ACROSS_COLUMNS:
         return np.asarray(_ACROSS_COLUMNS[kind](list(map(numbers_of, derivation.sources))))
     if kind == "step":
-        return spans(logs.first_step, logs.rows).astype(np.float64)
+        return spans(first_steps, row_counts).astype(np.float64)
     latest = _latest(derivation, variables)
     numbers = numbers_of(latest.variable)
     rows = np.arange(len(numbers))
-    first_rows = np.repeat(logs.row_starts[:-1], logs.rows)
+    first_rows = np.repeat(starts_of(row_counts)[:-1], row_counts)
     if kind == "total":
         added = np.nan_to_num(addends(derivation, numbers))
         sums = added.cumsum() - added
@@ -54,7 +54,7 @@ def logged_values(
         known = np.roll(numbers, latest.lag)
         is_new = (known != np.roll(known, 1)) | (rows - first_rows <= latest.lag)
         values = (rows - np.maximum.accumulate(rows * is_new)).astype(np.float64)
-    return np.where(np.repeat(logs.first_step > 0, logs.rows), np.nan, values)
+    return np.where(np.repeat(first_steps > 0, row_counts), np.nan, values)
 
 
 def present_values(variable: int, now: Rows, before: Rows | None) -> Floats:

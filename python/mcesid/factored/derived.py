@@ -10,7 +10,7 @@ import numpy as np
 
 from mcesid.base.arrays import Floats, Ints, totals
 from mcesid.factored.binning import quantile_axis
-from mcesid.factored.derivations import addends, logged_values
+from mcesid.factored.derivations import addends
 from mcesid.factored.panel import Panel
 from mcesid.factored.schema import Schema
 from mcesid.factored.variables import MAX_BINS, Derivation, Variable
@@ -115,7 +115,7 @@ class _Builder:
     def variable(self, name: str, derivation: Derivation) -> Variable | None:
         panel = self._panel
         variables = panel.schema.variables
-        numbers = logged_values(derivation, variables, panel.logs, panel.numbers_of)[self._rows]
+        numbers = panel.derived_numbers(derivation)[self._rows]
         if not self._is_new(numbers):
             return None
         is_known = ~np.isnan(numbers)

@@ -31,6 +31,7 @@ class FactorSpec:
     interactions: int | Sequence[tuple[Input, ...]]  # the most to search for, or those to use
     parents: frozenset[int] | None  # None for no limit
     monotone: Mapping[int, int]  # the sign of each monotone input
+    has_running_inputs: bool = True
 
     def allows(self, variable: int) -> bool:
         """Whether ordinary terms may read a variable. Only its ramps read a monotone one."""
@@ -43,6 +44,7 @@ class FactorSpec:
             input_
             for input_ in schema.inputs_of(variable, history)
             if all(map(self.allows, schema.sources_of(input_.variable)))
+            and (self.has_running_inputs or not schema.variables[input_.variable].is_running)
         ]
 
     def history_to_try(self, used: Iterable[Input], logs: Episodes) -> int:

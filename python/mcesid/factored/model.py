@@ -18,6 +18,7 @@ from mcesid.base.progress import ProgressCallback, working
 from mcesid.base.wording import counted
 from mcesid.evaluation.diagnosis import Diagnosis, memory_diagnosis
 from mcesid.evaluation.model import Model
+from mcesid.evaluation.plan import Plan
 from mcesid.factored.charts import FactoredCharts
 from mcesid.factored.columns import FactoredColumns
 from mcesid.factored.effects import effects_table
@@ -36,6 +37,7 @@ from mcesid.factored.factor_specs import Interactions, Monotone, Parents, factor
 from mcesid.factored.fitting import fit_factors
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData, history_of
+from mcesid.factored.planning.making import make_plan
 from mcesid.factored.population import Population
 from mcesid.factored.prediction import batch_of, next_probabilities
 from mcesid.factored.schema_building import schema_of
@@ -51,7 +53,7 @@ from mcesid.reports.sections import Section
 from mcesid.spaces.declared import require_room
 from mcesid.spaces.labels import Label
 from mcesid.specs.policies import Policy
-from mcesid.specs.question import Question, Scenario
+from mcesid.specs.question import PlanQuestion, Question, Scenario
 from mcesid.specs.rewards import NO_REWARD, RewardLike
 from mcesid.specs.starts import StartLike
 from mcesid.specs.tables import LOGGED
@@ -151,7 +153,7 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
     ) -> DiscreteModel:
         """The same system on its grid of states, where that is small and there is no history.
 
-        The result forecasts exactly, plans, and can be the `base` of `mcesid.fit`.
+        The result forecasts exactly, and can be the `base` of `mcesid.fit`.
 
         Args:
             given: One value for each covariate that the model reads, at which it is held.
@@ -245,6 +247,11 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         self, question: Question, logs: Logs | None, on_progress: ProgressCallback
     ) -> FactoredEstimates:
         return FactoredEstimates(self._data, question, self._coded_if_any(logs), on_progress)
+
+    def _plan(
+        self, question: PlanQuestion, logs: Logs | None, on_progress: ProgressCallback
+    ) -> Plan:
+        return make_plan(self._data, question, self._coded_if_any(logs), on_progress)
 
     def _diagnose(self, logs: Logs | None, steps: int | None, threads: int | None) -> Diagnosis:
         if logs is None:

@@ -13,7 +13,7 @@ from mcesid.factored.derivations import logged_values
 from mcesid.factored.inputs import NEXT, RESIDUAL, Input, Rows
 from mcesid.factored.reading_law import ReadingLaw
 from mcesid.factored.schema import Schema, column_names
-from mcesid.factored.variables import Codes, Variable, numbers_in
+from mcesid.factored.variables import Codes, Derivation, Variable, numbers_in
 from mcesid.logs.columns import TypedColumn
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.folds import resampling_units
@@ -72,11 +72,14 @@ class Panel:
         """As for `Rows.numbers`."""
         column = self.schema.variables[variable]
         if column.role == "derived" and column.derivation is not None:
-            variables = self.schema.variables
-            return logged_values(column.derivation, variables, self.logs, self.numbers_of)
+            return self.derived_numbers(column.derivation)
         if column.is_binned_by_model:
             return numbers_in(self._columns[variable])
         return column.amounts[self._codes[variable]]
+
+    def derived_numbers(self, derivation: Derivation) -> Floats:
+        logs, variables = self.logs, self.schema.variables
+        return logged_values(derivation, variables, logs.first_step, logs.rows, self.numbers_of)
 
     def _add_endings(self, variable: int | None, is_ended: Bools) -> None:
         """Codes each ended segment's outcome on the row that its last step leaves."""

@@ -1,6 +1,7 @@
 """Fitting the law of a real-valued column's readings."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -12,7 +13,7 @@ from mcesid.factored.factor_specs import FactorSpec
 from mcesid.factored.inputs import Input
 from mcesid.factored.panel import PanelSteps
 from mcesid.factored.reading_law import STAYS, ReadingLaw, Slices, atom_of_each, present_readings
-from mcesid.factored.regression_search import RegressionSearch
+from mcesid.factored.regression_search import RegressionSearch, refitted_regression
 from mcesid.factored.variables import Variable
 from mcesid.spaces.rounding import decimals_of
 
@@ -101,6 +102,17 @@ def _bounds(column: Variable, readings: Floats) -> tuple[float, float]:
         else:
             bounds.append(0.0 if extreme * far <= 0 and low * high >= 0 else float(far))
     return min(bounds[0], float(low)), max(bounds[1], float(high))
+
+
+def refitted_law(law: ReadingLaw, steps: PanelSteps, team: "core.Team") -> ReadingLaw:
+    """With the mean of these steps, if they are enough to have one."""
+    readings, present = steps.numbers(law.target), present_readings(law.target, steps)
+    ordinary = PanelSteps(
+        steps.panel, steps.indices[atom_of_each(law.atoms, readings, present) < 0]
+    )
+    if len(ordinary) < CROWD:
+        return law
+    return replace(law, mean=refitted_regression(law.mean, ordinary, law.target, team))
 
 
 def fit_reading_law(

@@ -6,6 +6,7 @@ The loss is Huber's, so that a rare jump, such as a collision, does not bend the
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -99,6 +100,13 @@ class _HuberFit:
         if units is None:
             return of_steps, of_steps
         return of_steps, max(of_steps, float((totals(units, scores, 0) ** 2).sum() / mass))
+
+
+def refitted_regression(
+    regression: Regression, steps: PanelSteps, target: Input, team: "core.Team"
+) -> Regression:
+    huber = _HuberFit(steps, target, regression.origin, team)
+    return replace(regression, theta=huber.fit(regression.terms, _FINAL_REWEIGHTINGS))
 
 
 class RegressionSearch:

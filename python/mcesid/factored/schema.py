@@ -9,7 +9,7 @@ import numpy as np
 
 from mcesid.base.errors import InputError, listing
 from mcesid.factored.inputs import NEXT, Input
-from mcesid.factored.variables import Variable
+from mcesid.factored.variables import Derivation, Variable
 from mcesid.logs.columns import TypedColumn
 from mcesid.logs.segments import Clock
 from mcesid.spaces.labels import Label
@@ -152,6 +152,14 @@ class Schema:
     def is_past(self, input_: Input) -> bool:
         """Whether it needs an earlier step."""
         return input_.reach > 0 or self.variables[input_.variable].is_running
+
+    def is_step(self, input_: Input) -> bool:
+        return self.variables[input_.variable].derivation == Derivation("step")
+
+    def is_across_columns(self, input_: Input) -> bool:
+        """Whether it is the greatest or the sum of some columns."""
+        variable = self.variables[input_.variable]
+        return variable.role == "derived" and not variable.is_running
 
     def is_present_action(self, input_: Input) -> bool:
         return input_.lag == 0 and self.variables[input_.variable].role == "action"

@@ -38,7 +38,6 @@ from mcesid.factored.factor_specs import FactorSpec
 from mcesid.factored.inputs import NEXT, RESIDUAL, Input
 from mcesid.factored.panel import Panel, PanelSteps
 from mcesid.factored.reading_fit import fit_reading_law
-from mcesid.factored.variables import Derivation
 from mcesid.optimise.report import Solution
 
 _RAMP_PENALTY = 1.0  # a standard deviation of 1
@@ -145,11 +144,7 @@ class Search:
         confounders, variables = list(self._confounders), self._schema.variables
         if any(variables[input_.variable].is_running for input_ in self._active.inputs):
             # It grows with the step, and may have been found in its place.
-            confounders += [
-                input_
-                for input_ in self._allowed_inputs(0)
-                if variables[input_.variable].derivation == Derivation("step")
-            ]
+            confounders += filter(self._schema.is_step, self._allowed_inputs(0))
         sharper = {
             term: penalty
             for term, penalty in self._policy_terms.items()
@@ -316,6 +311,17 @@ def _search_side_by_side(
 
         slowest_first = sorted(specs, key=lambda index: -variables[index].levels)
         return dict(zip(slowest_first, executor.map(search, slowest_first), strict=True))
+
+
+def search_practice(
+    panel: Panel, specs: Mapping[int, FactorSpec], team: "core.Team", on_progress: ProgressCallback
+) -> dict[int, Factor]:
+    """The factors of the actions alone."""
+    actions = panel.schema.with_role("action")
+    of_actions = {variable: spec for variable, spec in specs.items() if variable in actions}
+    catalogue = TermCatalogue(panel.schema.variables)
+    results = _search_side_by_side(panel, of_actions, {}, catalogue, team, on_progress)
+    return {variable: results[variable][0] for variable in of_actions}
 
 
 def search_each(

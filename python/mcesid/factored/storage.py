@@ -122,7 +122,7 @@ def _write_factor(variable: int, factor: Factor, index_of: dict[BasisExpansion, 
     }
 
 
-def _write_factors(factors: dict[int, Factor]) -> Document:
+def write_factors(factors: dict[int, Factor]) -> Document:
     index_of: dict[BasisExpansion, int] = {}
     for factor in factors.values():
         for expansion in factor.design.expansions:
@@ -161,10 +161,10 @@ def _read_factor(document: Document, schema: Schema, expansions: list[BasisExpan
     return Factor(design, theta, np.where(penalties > 0, penalties, np.inf), law)
 
 
-def _read_factors(document: Document, schema: Schema) -> dict[int, Factor]:
+def read_factors(document: Document, schema: Schema, variables: list[int]) -> dict[int, Factor]:
     expansions = list(map(_read_expansion, document["views"]))
     entries = document["factors"]
-    if [entry["variable"] for entry in entries] != schema.order:
+    if [entry["variable"] for entry in entries] != variables:
         raise ValueError("the factors do not match the variables")
     return {entry["variable"]: _read_factor(entry, schema, expansions) for entry in entries}
 
@@ -201,7 +201,7 @@ def _write_start_law(law: StartLaw) -> Document:
         for column, link in zip(law.columns, law.chain.variables, strict=True)
     ]
     facts = {"columns": columns, "episodes": law.episodes, "known": law.are_known}
-    return facts | _write_factors(law.factors)
+    return facts | write_factors(law.factors)
 
 
 def _read_start_law(document: Document) -> StartLaw:
@@ -214,7 +214,7 @@ def _read_start_law(document: Document) -> StartLaw:
         counts = array_in(entry, "counts", centres.shape)
         links.append(link_variable(len(links), counts, bool(entry["ordered"])))
     chain = ChainSchema.of(links)
-    factors = _read_factors(document, chain)
+    factors = read_factors(document, chain, chain.order)
     return StartLaw(columns, chain, factors, float(document["episodes"]), bool(document["known"]))
 
 
@@ -242,30 +242,36 @@ def _require_valid(starts: Starts, schema: Schema) -> None:
 
 def write_factored(data: FactoredData, start_law: StartLaw) -> Document:
     schema, team = data.schema, make_team()
-    factors = _write_factors(data.factors)
+    factors = write_factors(data.factors)
     for variable, entry in zip(data.factors, factors["factors"], strict=True):
         entry["summary"] = _write_summary(summary_of(data, variable, team))
         entry["parents"] = optional(sorted, data.parents.get(variable))
+    return {
+        **write_schema(schema),
+        **factors,
+        "start_law": _write_start_law(start_law),
+        "transitions": data.transitions,
+        "longest_episode": data.longest_episode,
+        "visits": data.visits,
+        "report": write_report(data.report),
+        "reading": optional(write_reading, data.reading),
+    }
+
+
+def write_schema(schema: Schema) -> Document:
     return {
         "variables": list(map(_write_variable, schema.variables)),
         "outcomes": schema.outcomes,
         "ending": schema.action_ending,
         "arrival": schema.arrival_ending,
         "reward": schema.reward,
-        **factors,
-        "start_law": _write_start_law(start_law),
-        "transitions": data.transitions,
-        "longest_episode": data.longest_episode,
         "final_step": schema.final_step,
         "reward_reads_next": schema.reward_reads_next,
-        "visits": data.visits,
-        "report": write_report(data.report),
-        "reading": optional(write_reading, data.reading),
-        "clock": optional(write_clock, data.schema.clock),
+        "clock": optional(write_clock, schema.clock),
     }
 
 
-def _read_schema(document: Document) -> Schema:
+def read_schema(document: Document) -> Schema:
     variables = tuple(map(_read_variable, document["variables"]))
     outcomes = optional(read_label_list, document["outcomes"])
     return Schema(
@@ -281,8 +287,8 @@ def _read_schema(document: Document) -> Schema:
 
 
 def read_factored(document: Document) -> tuple[FactoredData, StartLaw | None]:
-    schema = _read_schema(document)
-    factors = _read_factors(document, schema)
+    schema = read_schema(document)
+    factors = read_factors(document, schema, schema.order)
     examples, summaries, parents = {}, {}, {}
     for (variable, factor), entry in zip(factors.items(), document["factors"], strict=True):
         if "summary" in entry:

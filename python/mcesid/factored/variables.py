@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, totals
 from mcesid.base.errors import InputError, listing
+from mcesid.base.wording import number
 from mcesid.factored.binning import ending_limits, quantile_axis
 from mcesid.logs.columns import TypedColumn
-from mcesid.spaces.bins import bins_of, midpoints
+from mcesid.spaces.bins import bins_of
 from mcesid.spaces.labels import Label, plain
 from mcesid.spaces.space import Axis
 
@@ -88,6 +89,10 @@ class Variable:
     @property
     def is_numeric(self) -> bool:
         return self.axis.is_ordered and self.axis.values.dtype.kind in "iuf"
+
+    def label_text(self, level: int) -> str:
+        label = self.axis.labels[level]
+        return number(label) if isinstance(label, float) else str(label)
 
     @cached_property
     def positions(self) -> Ints:
@@ -189,7 +194,7 @@ class Variable:
         code_of_position = np.full(len(column.axis) + 1, self.levels, dtype=np.uint16)
         # A level that the table listed and the fitted rows lacked is scored by its prior.
         lenient = replace(self, counts=np.ones(self.levels))
-        code_of_position[used] = lenient.encode(_readings_of(column.axis)[used], "The log")
+        code_of_position[used] = lenient.encode(column.axis.readings[used], "The log")
         return code_of_position[column.values]
 
     def extrapolation_warnings(self, values: Any) -> list[str]:
@@ -212,15 +217,10 @@ def _as_array(values: Any) -> AnyArray:
     return np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
 
 
-def _readings_of(axis: Axis) -> AnyArray:
-    """An axis's labels in the logs' units."""
-    return axis.values if axis.edges is None else midpoints(axis.edges)
-
-
 def numbers_in(column: TypedColumn) -> Floats:
     if column.axis is None:
         return column.values
-    return np.append(_readings_of(column.axis), np.nan)[column.values]
+    return np.append(column.axis.readings, np.nan)[column.values]
 
 
 def _is_long_numeric(axis: Axis) -> bool:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from mcesid.base.extras import require
-from mcesid.reports.charts import Bars, Chart, Curve, Heatmap, Mark, Plot, Ribbon, Scale
+from mcesid.reports.charts import Bars, Chart, Curve, Heatmap, Mark, Plot, Regions, Ribbon, Scale
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +37,24 @@ def _text(label: object, longest: int = _LONGEST_LABEL) -> str:
     return shown.replace("$", r"\$")
 
 
+def _stretched_over(plot: Plot) -> dict[str, Any]:
+    extent = -0.5, plot.x.size - 0.5, -0.5, plot.y.size - 0.5
+    return {"extent": extent, "aspect": "auto", "origin": "lower", "interpolation": "nearest"}
+
+
+def _draw_regions(axes: Any, regions: Regions, plot: Plot) -> None:
+    """The palette has each hue dark and then light, and the dark ones are taken first."""
+    paired = require("matplotlib", "plots").colormaps["tab20"].colors
+    colours = np.array([*paired[::2], *paired[1::2], (1.0, 1.0, 1.0)])
+    axes.imshow(colours[regions.values], **_stretched_over(plot))
+    for name, colour in zip(regions.names, colours, strict=False):
+        axes.plot([], [], "s", color=colour, label=_text(name))
+
+
 def _draw_mark(axes: Any, mark: Mark, plot: Plot) -> None:
+    if isinstance(mark, Regions):
+        _draw_regions(axes, mark, plot)
+        return
     label = _text(mark.label) or None
     match mark:
         case Curve():
@@ -56,12 +75,9 @@ def _draw_mark(axes: Any, mark: Mark, plot: Plot) -> None:
                 mark.values,
                 mark.palette,
                 "log" if mark.is_log else "linear",
-                aspect="auto",
                 vmin=mark.limits[0],
                 vmax=mark.limits[1],
-                origin="lower",
-                extent=(-0.5, plot.x.size - 0.5, -0.5, plot.y.size - 0.5),
-                interpolation="nearest",
+                **_stretched_over(plot),
             )
 
 

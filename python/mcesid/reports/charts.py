@@ -54,6 +54,14 @@ class Heatmap:
 
 
 @dataclass(frozen=True)
+class Regions:
+    """A map of categories, stretched as a heatmap is. `values` index `names`, and -1 is blank."""
+
+    values: AnyArray
+    names: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Scale:
     """With `name_of`, its positions are the whole numbers below `size`, and have those names."""
 
@@ -64,7 +72,7 @@ class Scale:
     limits: tuple[float | None, float | None] = None, None
 
 
-Mark = Curve | Ribbon | Bars | Heatmap
+Mark = Curve | Ribbon | Bars | Heatmap | Regions
 
 
 @dataclass(frozen=True)

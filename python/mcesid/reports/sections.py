@@ -47,11 +47,22 @@ class TableBlock:
 
 
 @dataclass(frozen=True)
+class Listing:
+    """Text whose lines and indents matter."""
+
+    caption: str
+    text: str
+
+    def as_text(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
 class Section:
     title: str = ""
     facts: Sequence[Fact] = ()
     warnings: Sequence[str] = ()
-    blocks: Sequence[str | TableBlock | Chart] = ()
+    blocks: Sequence[str | TableBlock | Listing | Chart] = ()
     # The same for a program. It is a function, since only JSON needs the work done.
     fields: Callable[[], Mapping[str, Any]] = dict
 
@@ -64,7 +75,7 @@ def as_text(sections: Sequence[Section]) -> str:
         lines = [f"  {heading:<{_HEADING_WIDTH}} {text}" for heading, text in facts]
         paragraphs.append("\n".join(filter(None, [section.title, *lines])))
         for block in section.blocks:
-            if isinstance(block, TableBlock):
+            if isinstance(block, TableBlock | Listing):
                 rows = (f"  {line}" for line in block.as_text().splitlines())
                 paragraphs.append("\n".join(filter(None, [block.caption, *rows])))
             elif isinstance(block, str):
@@ -88,6 +99,7 @@ def _template() -> Any:
         lstrip_blocks=True,
     )
     environment.tests["table"] = lambda block: isinstance(block, TableBlock)
+    environment.tests["listing"] = lambda block: isinstance(block, Listing)
     return environment.get_template("page.html.jinja")
 
 

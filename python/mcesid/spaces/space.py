@@ -96,6 +96,13 @@ class Axis(Fields):
             return np.array(self.labels)
         return np.fromiter(self.labels, dtype=object, count=len(self))
 
+    @property
+    def readings(self) -> AnyArray:
+        """The same in the logs' units, where bins may be labelled by their numbers."""
+        if self.edges is None or self.bin_labels == "values":
+            return self.values
+        return midpoints(self.edges)
+
 
 @dataclass(frozen=True, eq=False)
 class Space(Fields):
@@ -145,7 +152,7 @@ class Space(Fields):
         return len(set(self.names)) == self.width
 
     @property
-    def _column_names(self) -> tuple[str, ...]:
+    def column_names(self) -> tuple[str, ...]:
         if self._has_column_names:
             return self.names
         if self.width == 1:
@@ -161,7 +168,13 @@ class Space(Fields):
             if axis.edges is not None:
                 bin_texts = np.array([axis.text(code) for code in range(len(axis))])
                 columns[column] = bin_texts[codes[column]]
-        return dict(zip(self._column_names, columns, strict=True))
+        return dict(zip(self.column_names, columns, strict=True))
+
+    def readings(self, indices: Ints) -> dict[str, AnyArray]:
+        """Labels by column, in the logs' units."""
+        columns = [self.levels(column) for column in range(self.width)]
+        values = [axis.readings[levels[indices]] for axis, levels in columns]
+        return dict(zip(self.column_names, values, strict=True))
 
     def text(self, index: Any) -> str:
         """A label for a sentence, with its columns' names and its bins' edges where those help."""
@@ -175,7 +188,7 @@ class Space(Fields):
 
     def axis_named(self, column: str | int) -> int:
         """A column's place in the labels, by its name or its position."""
-        names = [name.casefold() for name in self._column_names]
+        names = [name.casefold() for name in self.column_names]
         if isinstance(column, str) and column.casefold() in names:
             return names.index(column.casefold())
         if isinstance(column, Integral) and 0 <= column < len(names):

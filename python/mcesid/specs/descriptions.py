@@ -14,6 +14,7 @@ import pandas as pd
 
 from mcesid.base.arrays import shape_of
 from mcesid.base.errors import listing
+from mcesid.specs.policies import Policy
 
 _MOST_CHARACTERS = 160
 _MOST_ITEMS = 12
@@ -39,6 +40,8 @@ def described(value: Any) -> str:
         return f"the table {Path(value).name}"
     if np.isscalar(value):
         return f"always {value!s}"
+    if isinstance(value, Policy):
+        return f"the {value.name}"
     if callable(value):
         return _describe_function(value)
     if isinstance(value, Mapping | pd.Series):

@@ -15,10 +15,6 @@ from mcesid.specs.batch import ModelColumns, StepBatch
 _FEWEST_SAMPLED = 300
 
 
-def column_names(space: Space) -> list[str]:
-    return list(space.columns(np.zeros(0, dtype=np.int64)))
-
-
 @dataclass(frozen=True, eq=False)
 class Grid(ModelColumns):
     """A table is keyed by its whole states, so it is its own `TableKeys`."""
@@ -28,8 +24,8 @@ class Grid(ModelColumns):
 
     @classmethod
     def of(cls, spaces: Spaces, clock: Clock | None = None, has_outcome: bool = False) -> Self:
-        observations = column_names(spaces.states)
-        action_columns = column_names(spaces.actions)
+        observations = list(spaces.states.column_names)
+        action_columns = list(spaces.actions.column_names)
         return cls(observations, (), action_columns, spaces.actions, has_outcome, clock, spaces)
 
     @classmethod

@@ -96,6 +96,7 @@ class Policy:
     name: str
     rules: list[Rule]
     defers: bool  # whether current practice covers the rest
+    planned_on: int | None = None  # the fingerprint of the logs that made a plan
 
     @classmethod
     def of(

@@ -75,6 +75,7 @@ class PlanQuestion:
     discount: float
     minimise: bool
     allowed: Any
+    budget: Any
     initial: Any
     caution: float
     seed: int

@@ -1,4 +1,4 @@
-"""Cells such as `20..39`, `..19` or `..`, which stand for several states in a user's table."""
+"""Cells such as `20..39`, `..<20` or `..`, which stand for several states in a user's table."""
 
 from dataclasses import replace
 from itertools import chain
@@ -11,6 +11,7 @@ from mcesid.spaces.labels import Label, identity, is_numeral
 from mcesid.spaces.space import Axis, Space
 
 EMPTY = "(empty)"  # the last label of a column that may have no value
+BELOW = "<"  # before an upper end that is left out
 
 
 def is_range_cell(cell: object) -> bool:
@@ -19,8 +20,8 @@ def is_range_cell(cell: object) -> bool:
 
 def _ends(cell: str) -> tuple[Label, Label]:
     """Each is "" where it is left out."""
-    low, high = map(identity, cell.split(".."))
-    return low, high
+    low, high = cell.split("..")
+    return identity(low), identity(high.strip().removeprefix(BELOW))
 
 
 def _bin_joins(axis: Axis, position: int, ends: list[tuple[Label, Label]]) -> Label:
@@ -42,7 +43,7 @@ def _bin_joins(axis: Axis, position: int, ends: list[tuple[Label, Label]]) -> La
 def _labels_in(
     cell: object, axis: Axis, ends: list[tuple[Label, Label]], place: str
 ) -> list[object]:
-    """The labels in a range, both ends included, or else the cell itself."""
+    """The labels in a range, or else the cell itself."""
     if not is_range_cell(cell) or axis.find(cell) >= 0:
         return [cell]
     low, high = _ends(str(cell))
@@ -63,6 +64,8 @@ def _labels_in(
             first += 1
         if is_numeral(high) and axis.labels[last] > high and _bin_joins(axis, last, ends) != high:
             last -= 1
+    if BELOW in str(cell).split("..")[1] and axis.labels[last] == high:
+        last -= 1
     return [str(label) for label in axis.labels[first : last + 1]]
 
 

@@ -23,7 +23,7 @@ _MOST_CELLS = 200  # along a side of a map
 _MOST_ENTRIES = 10_000_000
 
 
-def _cells(size: int) -> Ints:
+def map_cells(size: int) -> Ints:
     """The cell of a map that each state or action falls in."""
     return np.arange(size) * min(size, _MOST_CELLS) // size
 
@@ -32,7 +32,7 @@ def pooled_cells(by_pair: Floats) -> Floats:
     """From [S, A] to a map [actions, states], in which a large space is summed in blocks."""
     states, actions = by_pair.shape
     image = np.zeros((min(actions, _MOST_CELLS), min(states, _MOST_CELLS)))
-    np.add.at(image, (_cells(actions), _cells(states)[:, None]), by_pair)
+    np.add.at(image, (map_cells(actions), map_cells(states)[:, None]), by_pair)
     return image
 
 
@@ -67,7 +67,7 @@ class DiscreteCharts(ModelCharts):
     def _transition_plot(self, action: int) -> Plot:
         """Each block of states is drawn from its first."""
         data, team = self._data, make_team(1)
-        cells = _cells(len(data.states))
+        cells = map_cells(len(data.states))
         side = int(cells[-1]) + 1
         sources = np.searchsorted(cells, np.arange(side))
         image = np.full((side, side), np.nan)

@@ -275,6 +275,11 @@ class RewardPosterior:
         return any(part.is_noisy for part in self._parts)
 
     @property
+    def is_nothing(self) -> bool:
+        logged = self._logged
+        return not (logged.reward.any() or logged.scatter.any() or self.mean.for_row.any())
+
+    @property
     def residuals(self) -> LoggedRewards:
         """What the logged steps paid beyond it."""
         logged = self._logged

@@ -35,10 +35,10 @@ from mcesid.tabular.evaluation.estimates import DiscreteEstimates, ForwardPass
 from mcesid.tabular.evaluation.evidence import warn_of_thin_evidence, warn_of_unlogged_pairs
 from mcesid.tabular.evaluation.forecast import DiscreteForecast
 from mcesid.tabular.evaluation.long_run import long_run_shares
-from mcesid.tabular.evaluation.plan import DiscretePlan
 from mcesid.tabular.exports import to_quantecon
 from mcesid.tabular.known import known_system
 from mcesid.tabular.model_data import DiscreteData
+from mcesid.tabular.planning.making import make_plan
 from mcesid.tabular.policy_tables import markov
 from mcesid.tabular.rewards import tabulate_reward
 from mcesid.tabular.simulation import simulate
@@ -357,7 +357,7 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         self, question: PlanQuestion, logs: Logs | None, on_progress: ProgressCallback
     ) -> Plan:
         counted = self._counted_if_stationary(logs, "judged on logs")
-        return DiscretePlan(self._data, question, counted, on_progress)
+        return make_plan(self._data, question, counted, on_progress)
 
     def _diagnose(self, logs: Logs | None, steps: int | None, threads: int | None) -> Diagnosis:
         if self.horizon is not None:

@@ -16,7 +16,6 @@ from mcesid.logs.read.table import Table
 from mcesid.logs.segments import Segments
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Space
-from mcesid.specs.grid import column_names
 from mcesid.tabular.model_data import DiscreteData
 
 _BYTES_A_SPARSE_ENTRY = 24
@@ -27,10 +26,10 @@ def _positions(space: Space, labels: Any) -> Ints:
     if isinstance(labels, pd.DataFrame):
         table = Table.from_frame(labels)
         return space.indices_of_columns(
-            [table.column(name).tolist() for name in column_names(space)]
+            [table.column(name).tolist() for name in space.column_names]
         )
     if isinstance(labels, Mapping):
-        labels = tuple(labels.get(name) for name in column_names(space))
+        labels = tuple(labels.get(name) for name in space.column_names)
         return np.array(space.index(labels if len(labels) > 1 else labels[0]))
     is_several = isinstance(labels, list | pd.Series | range)
     is_several |= isinstance(labels, np.ndarray) and labels.ndim > 0

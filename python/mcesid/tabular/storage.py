@@ -51,11 +51,11 @@ from mcesid.tabular.features.terms import Term
 from mcesid.tabular.model_data import DiscreteData, FitSettings, Guarantee, LogSummary
 
 
-def _write_space(space: Space) -> Document:
+def write_space(space: Space) -> Document:
     return {"axes": list(map(write_axis, space.axes)), "grid": space.grid, "columns": space.names}
 
 
-def _read_space(document: Document, role: str) -> Space:
+def read_space(document: Document, role: str) -> Space:
     axes = tuple(map(read_axis, document["axes"]))
     names = tuple(map(str, document["columns"]))
     space = Space(role, axes, as_tuples(document.get("grid")), names=names)
@@ -332,8 +332,8 @@ def _read_counts(document: Document, data: DiscreteData) -> CountedLogs:
 
 def write_discrete(data: DiscreteData, logs: CountedLogs | None) -> Document:
     return {
-        "states": _write_space(data.states),
-        "actions": _write_space(data.actions),
+        "states": write_space(data.states),
+        "actions": write_space(data.actions),
         "terminal": data.terminal,
         "initial": data.initial,
         "dynamics": write_dynamics(data.dynamics),
@@ -349,8 +349,8 @@ def write_discrete(data: DiscreteData, logs: CountedLogs | None) -> Document:
 
 
 def read_discrete(document: Document) -> tuple[DiscreteData, CountedLogs | None]:
-    states = _read_space(document["states"], "state")
-    actions = _read_space(document["actions"], "action")
+    states = read_space(document["states"], "state")
+    actions = read_space(document["actions"], "action")
     outcomes = optional(read_label_list, document.get("outcomes"))
     shape = len(states), len(actions), len(outcomes or [ENDED])
     terminal = array_in(document, "terminal", shape[:1], bool)

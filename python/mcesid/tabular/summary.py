@@ -9,7 +9,6 @@ from mcesid.reports.sections import Fact, Section, TableBlock
 from mcesid.spaces.space import Space
 from mcesid.spaces.wording import describe_axis
 from mcesid.specs.final_outcomes import describe_final_outcome
-from mcesid.specs.grid import column_names
 from mcesid.tabular.features.classes import ClassAffinity
 from mcesid.tabular.model_data import DiscreteData, LogSummary
 from mcesid.tabular.probabilities import transition_matrix
@@ -36,7 +35,7 @@ def _space_facts(heading: str, space: Space) -> list[Fact]:
     kind = grids[0] if grids else "as logged, of" if space.width > 1 else "the bins of"
     columns = [
         ("", f"{name}: {describe_axis(space.levels(index)[0])}")
-        for index, name in enumerate(column_names(space))
+        for index, name in enumerate(space.column_names)
     ]
     return [(heading, f"{len(space):,}: {kind}"), *columns]
 

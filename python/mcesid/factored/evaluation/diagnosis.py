@@ -1,5 +1,8 @@
 """The tests for memory, and current practice beside the logs, for a model of each column."""
 
+import zlib
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
@@ -59,6 +62,13 @@ class CodedLogs:
                     column.values
                 ):
                     warn(message)
+
+    @cached_property
+    def fingerprint(self) -> int:
+        """Equal for logs that hold each observation and action as often."""
+        variables = self._data.schema.with_role("observation", "action")
+        counts = [np.bincount(self.panel.codes_of(variable)) for variable in variables]
+        return zlib.crc32(np.concatenate(counts).tobytes())
 
     def findings(self, team: "core.Team") -> list[Finding]:
         """Empty for logs that keep no episodes, or too few steps to hold any out."""

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import whole_number
 from mcesid.base.progress import ProgressCallback
-from mcesid.evaluation.estimates import Estimates, Interval
+from mcesid.evaluation.estimates import FLATTERING_LOGS, Estimates, Interval
 from mcesid.evaluation.memory_tests import memory_warnings
 from mcesid.factored.evaluation.diagnosis import REMEDIES, CodedLogs
 from mcesid.factored.evaluation.evidence import (
@@ -103,6 +103,9 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         if simulator.influence is not None:
             self._check(simulator, returns, np.sqrt(simulated + logged))
 
+        made_from = {getattr(policy, "planned_on", None) for policy in question.policies.values()}
+        if logs is not None and made_from != {None} and logs.fingerprint in made_from:
+            doubts.insert(0, FLATTERING_LOGS)
         self._warn([*simulator.warnings, *doubts])
         if simulator.has_reward and self.steps and not returns.any():
             self._warn([_IDLE_REWARD])
@@ -115,10 +118,7 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
 
     def _check(self, simulator: Simulator, returns: Floats, errors: Floats) -> None:
         self.is_checked = True
-        values = simulator.corrected_values
-        if simulator.anchor is not None:
-            values = simulator.anchor.moved(values)
-        values = values.clip(returns.min(axis=1), returns.max(axis=1))
+        values = simulator.checked_values
         self.values = values[: len(self.outlooks)]
         self._intervals = []
         for weights, error in zip(simulator.contrasts, errors.tolist(), strict=True):

@@ -26,9 +26,9 @@ _NAMED_ACTIONS = 3
 _FEW_LEVELS = 5  # past which smoothing shares the evidence between them
 
 
-def _least_probability(data: FactoredData) -> float:
+def least_probability(transitions: float) -> float:
     """Longer logs show rarer choices. Under this, an action was as good as never taken."""
-    return min(data.transitions**-0.5, 0.05)
+    return min(transitions**-0.5, 0.05)
 
 
 def evidence_table(
@@ -42,7 +42,7 @@ def evidence_table(
         for batch, is_deferred in steps:
             codes = batch.codes[Input(variable)]
             probabilities = np.exp(factor.log_likelihoods(batch, team))
-            is_thin = (probabilities < _least_probability(data)) | (
+            is_thin = (probabilities < least_probability(data.transitions)) | (
                 column.counts[codes] < THIN_COUNT
             )
             is_thin &= ~is_deferred

@@ -247,6 +247,15 @@ class Simulator:
         means = np.array([np.concatenate(rollout.returns).mean() for rollout in self.rollouts])
         return means if self.influence is None else means + self.influence.corrections
 
+    @property
+    def checked_values(self) -> Floats:
+        """Corrected, anchored, and within what the episodes earned."""
+        values = self.corrected_values
+        if self.anchor is not None:
+            values = self.anchor.moved(values)
+        returns = np.array([np.concatenate(rollout.returns) for rollout in self.rollouts])
+        return np.asarray(values.clip(returns.min(axis=1), returns.max(axis=1)))
+
     def _return_variance(self, weights: Floats) -> _ReturnVariance:
         cohorts = zip(*(rollout.returns for rollout in self.rollouts), strict=True)
         starts = len(self.population.starts.weights)

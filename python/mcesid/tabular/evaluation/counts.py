@@ -4,6 +4,7 @@ A *result* of a step is a column: s for reaching state s and going on, S + s for
 ending there, and 2 S + k for ending with outcome k.
 """
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -165,8 +166,8 @@ class TransitionCounts(Fields):
 
     @cached_property
     def fingerprint(self) -> int:
-        """Equal for logs with the same counts."""
-        return hash((self.visits.tobytes(), self.results.data.tobytes()))
+        """Equal for logs with the same counts, in any process."""
+        return zlib.crc32(self.results.data.tobytes(), zlib.crc32(self.visits.tobytes()))
 
     def learnt_reward(self, steps: int, team: "core.Team") -> RewardEstimate:
         posterior = self.reward_posterior(team)

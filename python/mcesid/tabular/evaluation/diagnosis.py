@@ -27,7 +27,6 @@ from mcesid.logs.folds import resampling_units
 from mcesid.logs.transitions import Transitions
 from mcesid.reports.charts import MOST_PLOTS
 from mcesid.spaces.space import Space
-from mcesid.specs.grid import column_names
 from mcesid.tabular.dynamics.protocol import follow
 from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.evaluation.saved_counts import SavedCounts, StepCounts, parts_to_save
@@ -92,7 +91,7 @@ class CountedLogs:
         """For each of the first columns, a number for each state."""
         states, visits = self.counts.data.states, self.counts.visit_table.sum(axis=1)
         quantities = {}
-        for index, name in enumerate(column_names(states)[:MOST_PLOTS]):
+        for index, name in enumerate(states.column_names[:MOST_PLOTS]):
             axis, levels = states.levels(index)
             title, values = quantity_of(name, axis, totals(levels, visits, 0))
             quantities[title] = values[levels]

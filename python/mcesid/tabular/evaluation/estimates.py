@@ -11,7 +11,7 @@ from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core, make_team
 from mcesid.base.progress import ProgressCallback, working
-from mcesid.evaluation.estimates import DECISIVE_SHARE, NORMAL_95, Estimates, Interval
+from mcesid.evaluation.estimates import FLATTERING_LOGS, NORMAL_95, Estimates, Interval
 from mcesid.evaluation.memory_tests import NOT_ENOUGH
 from mcesid.spaces.labels import Label
 from mcesid.specs.policies import HistoryPolicy
@@ -21,8 +21,9 @@ from mcesid.tabular.dynamics.protocol import Rollout, follow
 from mcesid.tabular.evaluation.bootstrap import bootstrap_intervals
 from mcesid.tabular.evaluation.counts import RewardEstimate
 from mcesid.tabular.evaluation.diagnosis import CountedLogs
+from mcesid.tabular.evaluation.doubts import Doubts
 from mcesid.tabular.evaluation.estimator import OffPolicyEstimator
-from mcesid.tabular.evaluation.evidence import costliest_rare_event, thin_evidence, thin_variance
+from mcesid.tabular.evaluation.evidence import thin_evidence
 from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.evaluation.planned_policy import is_planned_on
 from mcesid.tabular.evaluation.second_opinion import SampledPass, SecondOpinion
@@ -31,10 +32,6 @@ from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.policy_tables import TargetPolicy, markov
 from mcesid.tabular.rewards import expected_step_reward, tabulate_reward
 
-_FLATTERING_LOGS = (
-    "This policy was planned on these logs, so they flatter it and its interval does not hold. Use "
-    "plan.value and plan.lower_bound, which come from held-out episodes, or give other logs."
-)
 _GIVE_THE_LOGS = " Or give logs= (--logs), so that a factored model can answer."
 # An interval starts from the value's large arrays. Only the latest forecast keeps them, so that a
 # search may hold many forecasts.
@@ -210,17 +207,14 @@ class DiscreteEstimates(Estimates[Outlook]):
         self.values = estimator.values
 
         if any(is_planned_on(policy, counts) for policy in question.policies.values()):
-            self._warn([_FLATTERING_LOGS])
-        self._is_thin = False
-        for subject, visits in zip(question.subjects, estimator.visits, strict=True):
-            by_pair = visits.reshape(counts.visit_table.shape)
-            self._warn_if_thin(thin_evidence(self._data, counts.visit_table, by_pair, subject))
-        self._rare_event = costliest_rare_event(counts, reward, estimator.visits[0])
+            self._warn([FLATTERING_LOGS])
+        self._doubts = Doubts(counts, reward, estimator, question.subjects)
+        self._warn(self._doubts.of_values)
 
         cannot_wait = calls_user(self._rewards)
         if cannot_wait:
             self.outlooks = self._forward_passes(on_progress)
-        if cannot_wait or question.bootstrap or self._may_rest_on_rare_event(estimator.values[0]):
+        if cannot_wait or question.bootstrap or self._doubts.needs_intervals:
             self.intervals = self._intervals_from(estimator, logs, on_progress)
         else:
             _latest_estimator[self] = estimator
@@ -292,15 +286,6 @@ class DiscreteEstimates(Estimates[Outlook]):
         self.outlooks = passes
         return True
 
-    def _warn_if_thin(self, messages: list[str]) -> None:
-        self._is_thin |= bool(messages)
-        self._warn(messages)
-
-    def _may_rest_on_rare_event(self, value: float) -> bool:
-        """If so, whoever reads only the value needs the warning that the interval decides."""
-        event = self._rare_event
-        return event is not None and event.effect > DECISIVE_SHARE * abs(value)
-
     def _estimator(self, logs: CountedLogs) -> OffPolicyEstimator:
         team = make_team(self.question.threads)
         return OffPolicyEstimator(logs.counts, self._objective, self._targets, team)
@@ -315,19 +300,12 @@ class DiscreteEstimates(Estimates[Outlook]):
     def _intervals_from(
         self, estimator: OffPolicyEstimator, logs: CountedLogs, on_progress: ProgressCallback
     ) -> list[Interval]:
-        intervals = []
+        contrasts = []
         for weights in self.question.contrasts:
             on_progress("finding the interval")
-            contrast = estimator.contrast(weights)
-            intervals.append(contrast.interval)
-            if not self._is_thin:
-                logged = logs.counts.visits[estimator.sample.rows]
-                subject = "the value" if np.count_nonzero(weights) == 1 else "the difference"
-                self._warn_if_thin(
-                    thin_variance(logged, contrast.row_variances, contrast.variance, subject)
-                )
-        if self._rare_event is not None and self._rare_event.effect > np.ptp(intervals[0]) / 2:
-            self._warn([self._rare_event.message])
+            contrasts.append(estimator.contrast(weights))
+        self._warn(self._doubts.of_intervals(estimator, self.question.contrasts, contrasts))
+        intervals = [contrast.interval for contrast in contrasts]
         if not self.question.bootstrap:
             return intervals
         resampled = bootstrap_intervals(

@@ -1,0 +1,97 @@
+"""What a plan was asked for and what it was found to be worth, whichever family made it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from mcesid.base.arrays import Floats
+from mcesid.base.checks import LONGEST_HORIZON, number_in, whole_number
+from mcesid.formats.common import Document, optional, read_reading, write_reading
+from mcesid.specs.budget import Budget
+from mcesid.specs.descriptions import described
+from mcesid.specs.question import PlanQuestion
+
+
+@dataclass(frozen=True)
+class PlanBrief:
+    steps: int
+    discount: float
+    minimise: bool
+    reward: str  # in words
+    reading: dict[str, Any] | None  # the keywords that read a table like the logs
+
+    @classmethod
+    def of(cls, question: PlanQuestion, steps: int, reading: dict[str, Any] | None) -> Self:
+        reward = (
+            "as learnt from the logs" if question.reward is None else described(question.reward)
+        )
+        return cls(steps, question.discount, question.minimise, reward, reading)
+
+    def document(self) -> Document:
+        return vars(self) | {"reading": optional(write_reading, self.reading)}
+
+    @classmethod
+    def from_document(cls, document: Document) -> Self:
+        return cls(
+            whole_number(document["steps"], "steps", 1, LONGEST_HORIZON),
+            number_in(document["discount"], "discount", 0, 1),
+            bool(document["minimise"]),
+            str(document["reward"]),
+            optional(read_reading, document["reading"]),
+        )
+
+
+@dataclass(frozen=True)
+class BudgetUse:
+    """In an episode."""
+
+    name: str
+    limit: float
+    planned: float
+    logged: float | None
+
+    @classmethod
+    def of(cls, budget: Budget, planned: Floats, logged: Floats | None) -> tuple[Self, ...]:
+        usual = [None] * len(planned) if logged is None else logged.tolist()
+        return tuple(map(cls, budget.names, budget.limits.tolist(), planned.tolist(), usual))
+
+
+@dataclass(frozen=True)
+class PlanEstimate:
+    """With a lower bound, it was cross-fitted on held-out episodes."""
+
+    value: float
+    difference: float | None = None
+    lower_bound: float | None = None
+    warnings: tuple[str, ...] = ()
+    uses: tuple[BudgetUse, ...] = ()
+
+    @classmethod
+    def cross_fitted(cls, halves: Sequence[tuple[float, float, float]], sign: int) -> Self:
+        """From each half's value, difference and margin. The halves err together."""
+        value, difference, margin = np.mean(halves, axis=0).tolist()
+        return cls(value, difference, sign * difference - margin)
+
+    def document(self) -> Document:
+        return asdict(self)
+
+    @classmethod
+    def from_document(cls, document: Document) -> Self:
+        uses = tuple(
+            BudgetUse(
+                str(use["name"]),
+                float(use["limit"]),
+                float(use["planned"]),
+                optional(float, use["logged"]),
+            )
+            for use in document["uses"]
+        )
+        return cls(
+            float(document["value"]),
+            optional(float, document["difference"]),
+            optional(float, document["lower_bound"]),
+            tuple(map(str, document["warnings"])),
+            uses,
+        )

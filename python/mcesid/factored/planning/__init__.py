@@ -1,0 +1,1 @@
+"""Plans on a factored model."""

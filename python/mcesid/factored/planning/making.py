@@ -1,0 +1,291 @@
+"""Making a factored model's plan: its policy, its rule, and its held-out value."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from mcesid.base.arrays import Floats
+from mcesid.base.errors import InputError, holding_warnings
+from mcesid.base.kernels import make_team
+from mcesid.base.progress import ProgressCallback
+from mcesid.evaluation.estimates import NORMAL_95
+from mcesid.evaluation.plan import NEEDS_LOGS, NOT_HELD_OUT, NOTHING_PAID
+from mcesid.evaluation.plan_record import BudgetUse, PlanBrief, PlanEstimate
+from mcesid.evaluation.pricing import PriceSearch
+from mcesid.factored.batch import CodedBatch
+from mcesid.factored.evaluation.diagnosis import CodedLogs
+from mcesid.factored.evaluation.estimates import FactoredEstimates
+from mcesid.factored.evaluation.simulator import Simulator, reward_of
+from mcesid.factored.factor import Factor
+from mcesid.factored.inputs import Input
+from mcesid.factored.model_data import FactoredData
+from mcesid.factored.planning.distilling import distilled
+from mcesid.factored.planning.inputs import needs_earlier_steps, present_practice, state_inputs
+from mcesid.factored.planning.permissions import permissions_of
+from mcesid.factored.planning.plan import FactoredPlan, TreeRule
+from mcesid.factored.planning.planner import Candidate, FactoredPlanner, sample_size
+from mcesid.factored.planning.policy import ValuePolicy
+from mcesid.factored.planning.support import ActionSupport
+from mcesid.factored.planning.tree import Tree, tree_inputs
+from mcesid.factored.planning.trials import Trial, Trials, as_policy, before_action
+from mcesid.factored.population import Population
+from mcesid.factored.refitting import refitted
+from mcesid.logs.folds import split
+from mcesid.specs.budget import as_budget
+from mcesid.specs.policies import Policy
+from mcesid.specs.question import PlanQuestion, Question, Scenario
+from mcesid.specs.rewards import NO_REWARD, BatchReward
+
+_MOST_ACTIONS = 100
+_WORTH_OF_PAST = 0.03  # the share of the gain that reading earlier steps must add
+_CHECKED_STATES = 5000
+# A judge simulates so many episodes for each that it holds, within limits on their steps.
+_EPISODES_A_LOGGED = 8
+_JUDGED_STEPS = 30_000, 300_000
+_FEWEST_JUDGED = 400
+
+
+def _is_clearly_better(first: Trial, second: Trial, practice: Trial) -> bool:
+    differences = first.returns - second.returns
+    error = differences.std() / math.sqrt(len(differences))
+    return bool(
+        differences.mean()
+        > max(NORMAL_95 * error, _WORTH_OF_PAST * abs(first.value - practice.value))
+    )
+
+
+def _uses_over(mapped: list[Input], trial: Trial) -> Floats:
+    """[y, x, A]."""
+    schema = trial.steps[0].schema
+    sizes = [schema.variables[input_.variable].levels + 1 for input_ in mapped[::-1]]
+    uses = np.zeros((*sizes, len(schema.actions)))
+    for batch in trial.steps:
+        batch.derive_across_columns(mapped)
+        np.add.at(uses, (batch.read(mapped[1]), batch.read(mapped[0]), batch.action_positions()), 1)
+    return uses[:-1, :-1]
+
+
+@dataclass(frozen=True)
+class _Planned:
+    planner: FactoredPlanner
+    states: CodedBatch
+    search: PriceSearch[Candidate]
+
+    @classmethod
+    def by(
+        cls, planner: FactoredPlanner, trials: Trials, states: CodedBatch, like: Floats | None
+    ) -> Self:
+        return cls(planner, states, planner.search(trials, states, like))
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.search.best.policy
+
+
+class _PlanMaker:
+    def __init__(
+        self,
+        data: FactoredData,
+        question: PlanQuestion,
+        logs: CodedLogs | None,
+        on_progress: ProgressCallback,
+    ) -> None:
+        schema = data.schema
+        actions = schema.combinations(schema.with_role("action"))
+        if actions > _MOST_ACTIONS:
+            raise InputError(
+                f"A plan tries every action, and these columns make {actions:,}, past the limit of "
+                f"{_MOST_ACTIONS}. Give them fewer levels with bins=."
+            )
+        if logs is None and question.caution > 0:
+            raise InputError(NEEDS_LOGS)
+        self._data = data
+        self._question = question
+        self._logs = logs
+        self._on_progress = on_progress
+        self._team = make_team(question.threads)
+        self._rng = np.random.default_rng(question.seed)
+        self._budget = as_budget(question.budget, schema.actions)
+        self._sign = -1 if question.minimise else 1
+        scenario = Scenario(question.horizon, initial=question.initial)
+        self.population = Population.of(data, scenario, None if logs is None else logs.starts)
+        self.population.check()
+        self._scenario = replace(scenario, horizon=self.population.steps)
+        reward = reward_of(schema, question.reward, self.population.steps)
+        if reward is None:
+            raise InputError(NO_REWARD)
+        if question.reward is None and not np.any(
+            schema.variables[schema.reward or 0].amounts[:-1]
+        ):
+            raise InputError(NOTHING_PAID)
+        self._reward = reward
+        self._trials = self._trials_on(self.population)
+        self._practice = self._trials.run(None)
+        # Finding it also shows which columns a reward's function reads.
+        self._usual_value = self._practice.value
+        self._logged_states = self._trials.sample(self._practice, sample_size(schema))
+        self._planned = self._best_plan()
+        self._planned.search.require_within()
+
+    @property
+    def policy(self) -> ValuePolicy:
+        return self._planned.candidate.policy
+
+    def _trials_on(self, population: Population) -> Trials:
+        question = self._question
+        return Trials(
+            population,
+            self._reward,
+            question.reward is None,
+            question.discount,
+            self._sign,
+            self._rng,
+            self._team,
+            self._on_progress,
+        )
+
+    def _refined(self, rough: _Planned) -> _Planned:
+        """Planned again, half where current practice goes and half where the rough plan does."""
+        trials = self._trials
+        reached = trials.sample(rough.candidate.trial, sample_size(self._data.schema))
+        states = before_action(self._logged_states + reached)
+        return _Planned.by(rough.planner, trials, states, rough.search.best.prices)
+
+    def _best_plan(self) -> _Planned:
+        """One that reads earlier steps is harder to apply, so it must be clearly better."""
+        data, caution, trials = self._data, self._question.caution, self._trials
+        states = before_action(self._logged_states)
+        permissions = permissions_of(self._question.allowed, states)
+        inputs = state_inputs(data, self._reward, permissions)
+        present = [input_ for input_ in inputs if not needs_earlier_steps(data.schema, input_)]
+
+        def planner_on(read: list[Input], practice: dict[int, Factor]) -> FactoredPlanner:
+            support = ActionSupport(data.schema, practice, data.transitions, permissions)
+            return FactoredPlanner(read, [], support, self._budget, caution).with_pairs(
+                trials, states
+            )
+
+        practice = {}
+        if caution and self._logs is not None:
+            practice = present_practice(data, self._logs.panel, self._team, self._on_progress)
+        planned = self._refined(_Planned.by(planner_on(present, practice), trials, states, None))
+        if present == inputs:
+            return planned
+        planner = planner_on(inputs, data.factors_of("action") if caution else {})
+        with_past = _Planned.by(planner, trials, planned.states, planned.search.best.prices)
+        if _is_clearly_better(with_past.candidate.trial, planned.candidate.trial, self._practice):
+            return self._refined(with_past)
+        return planned
+
+    def rule(self) -> TreeRule:
+        tried = distilled(self._planned.search.best, self._practice, self._budget).policy
+        policy, trial = self.policy, tried.trial
+        is_barred = [
+            np.isinf(
+                policy.support.errors(batch, self._team)[
+                    range(len(batch)), batch.action_positions()
+                ]
+            )
+            for batch in self._trials.sample(trial, _CHECKED_STATES)
+        ]
+        mapped = self._mapped_inputs(tried.tree)
+        uses = np.zeros((2, 0, 0, len(policy.schema.actions)))
+        if mapped:
+            uses = np.array([_uses_over(mapped, self._practice), _uses_over(mapped, trial)])
+        loss = self._planned.candidate.trial.value - trial.value
+        return TreeRule(tried.tree, loss, float(np.concatenate(is_barred).mean()), mapped, uses)
+
+    def _mapped_inputs(self, tree: Tree) -> list[Input]:
+        others = [input_.input for input_ in self.policy.basis.inputs]
+        inputs = list(dict.fromkeys(tree_inputs(tree) + others))[:2]
+        return inputs if len(inputs) == 2 else []
+
+    def _asked(self, policies: dict[str, Policy], contrast: list[float], logged: float) -> Question:
+        """`logged` is the number of episodes that will check it."""
+        question = self._question
+        length = sum(map(len, self._planned.candidate.trial.steps)) / self._practice.episodes
+        fewest, most = np.divide(_JUDGED_STEPS, max(length, 1))
+        return Question(
+            policies,
+            self._scenario,
+            reward=None if question.reward is None else BatchReward(self._reward),
+            discount=question.discount,
+            contrasts=np.array([contrast]),
+            episodes=int(max(np.clip(_EPISODES_A_LOGGED * logged, fewest, most), _FEWEST_JUDGED)),
+            seed=int(self._rng.integers(2**32)),
+            threads=question.threads,
+        )
+
+    def _as_policy(self, policy: ValuePolicy) -> Policy:
+        return as_policy(lambda batch: policy.choices(batch, batch.step, self._team))
+
+    def estimate(self) -> PlanEstimate:
+        question = self._asked({"plan": self._as_policy(self.policy)}, [1.0], 0)
+        with holding_warnings():
+            forecast = FactoredEstimates(self._data, question, self._logs, self._on_progress)
+        warnings = tuple(forecast.warnings)
+        if self._logs is None:
+            value, usual = self._planned.candidate.trial.value, self._usual_value
+            estimate = PlanEstimate(self._sign * value, self._sign * (value - usual))
+            warnings = (NOT_HELD_OUT, *warnings)
+        else:
+            estimate = self._cross_fitted(self._logs)
+        logged_uses = self._budget.usage @ self._practice.action_counts
+        uses = BudgetUse.of(self._budget, self._planned.search.best.uses, logged_uses)
+        return replace(estimate, warnings=warnings, uses=uses)
+
+    def _cross_fitted(self, logs: CodedLogs) -> PlanEstimate:
+        """Each half of the episodes makes a plan, which the other half judges."""
+        on_iteration = partial(self._on_progress, "fitting to half of the logs")
+        halves = []
+        for half in split(logs.panel.logs, 0.5, self._question.seed):
+            data = refitted(self._data, half, self._team, on_iteration)
+            with holding_warnings():
+                coded = CodedLogs(data, half)
+            # Half of one record begins in the middle of it.
+            starts = coded.starts if logs.panel.logs.episodes > 1 else logs.starts
+            halves.append((Population.of(data, self._scenario, starts), coded))
+        answers = [
+            self._judged(self._plan_of(maker[0]), *judge) for maker, judge in (halves, halves[::-1])
+        ]
+        return PlanEstimate.cross_fitted(answers, self._sign)
+
+    def _plan_of(self, half: Population) -> ValuePolicy:
+        """At every other one of the whole plan's states."""
+        planner, states = self._planned.planner, self._planned.states
+        support = replace(planner.support, transitions=half.data.transitions)
+        fewer = states.take(np.arange(0, len(states), 2))
+        fewer = replace(fewer, episodes=np.arange(len(fewer)))
+        prices = self._planned.search.best.prices
+        search = replace(planner, support=support).search(self._trials_on(half), fewer, prices)
+        return search.best.policy.policy
+
+    def _judged(
+        self, policy: ValuePolicy, population: Population, logs: CodedLogs
+    ) -> tuple[float, float, float]:
+        """The policy's value, its gain on current practice, and the gain's margin."""
+        policies = {"plan": self._as_policy(policy), "baseline": as_policy(None)}
+        question = self._asked(policies, [1.0, -1.0], logs.panel.logs.episodes)
+        simulator = Simulator(population, question, self._on_progress)
+        simulator.run_first(question.episodes, logs)
+        simulator.run_rest(question.episodes)
+        value, usual = simulator.checked_values[:2].tolist()
+        margin = NORMAL_95 * math.sqrt(np.sum(simulator.variances()))
+        return value, value - usual, margin
+
+
+def make_plan(
+    data: FactoredData,
+    question: PlanQuestion,
+    logs: CodedLogs | None,
+    on_progress: ProgressCallback,
+) -> FactoredPlan:
+    maker = _PlanMaker(data, question, logs, on_progress)
+    brief = PlanBrief.of(question, maker.population.steps, data.reading)
+    fingerprint = None if logs is None else logs.fingerprint
+    plan = FactoredPlan(brief, maker.estimate, maker.policy, maker.rule(), fingerprint)
+    _ = plan.value
+    return plan

@@ -1,0 +1,79 @@
+"""How well the logs support each action in a row, as the logging policy tells."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcesid.base.arrays import Bools, Floats
+from mcesid.base.errors import InputError
+from mcesid.base.kernels import core
+from mcesid.factored.batch import CodedBatch
+from mcesid.factored.evaluation.evidence import least_probability
+from mcesid.factored.factor import Draw, Factor, base_inputs
+from mcesid.factored.inputs import Input
+from mcesid.factored.model_data import inputs_of
+from mcesid.factored.planning.permissions import Permissions
+from mcesid.factored.schema import Schema
+from mcesid.factored.simulation import action_codes
+
+_LEAST_PROBABILITY = 1e-12
+
+
+def logged_actions(schema: Schema) -> Bools:
+    """Whether each column's part of each action was ever logged."""
+    codes = action_codes(schema, np.arange(len(schema.actions)))
+    is_logged = np.ones(len(schema.actions), dtype=bool)
+    for variable, levels in codes.items():
+        is_logged &= schema.variables[variable].counts[levels] > 0
+    return is_logged
+
+
+@dataclass(frozen=True, eq=False)
+class ActionSupport:
+    schema: Schema
+    practice: dict[int, Factor]  # of the action columns; with none, every logged action is as good
+    transitions: float
+    permissions: Permissions | None
+
+    @property
+    def inputs(self) -> list[Input]:
+        read = base_inputs(inputs_of(self.practice))
+        read += [] if self.permissions is None else self.permissions.inputs
+        return [input_ for input_ in read if not self.schema.is_present_action(input_)]
+
+    def probabilities(self, batch: CodedBatch, team: "core.Team") -> Floats:
+        """[rows, A], by the chain rule over the action columns."""
+        variables = self.schema.with_role("action")
+        joint, branches = np.ones((len(batch), 1)), batch
+        for variable in variables:
+            order = self.schema.variables[variable].display_order
+            of_column = np.full(len(order), 1 / len(order))
+            if variable in self.practice:
+                of_column = self.practice[variable].probabilities(branches, team)[:, order]
+            joint = joint.reshape(-1, 1) * of_column
+            if variable != variables[-1]:
+                codes = np.tile(order.astype(np.uint16), len(branches))
+                branches = branches.take(np.arange(len(branches)).repeat(len(order)))
+                branches.put(Input(variable), Draw(codes))
+        return joint.reshape(len(batch), len(self.schema.actions))
+
+    def errors(self, batch: CodedBatch, team: "core.Team") -> Floats:
+        """[rows, A]: each action's standard error beyond the usual one's, for a unit of noise.
+
+        It is infinite for an action that is barred. The likeliest allowed action never is.
+        """
+        probabilities = self.probabilities(batch, team).clip(min=_LEAST_PROBABILITY)
+        is_open = np.broadcast_to(logged_actions(self.schema), probabilities.shape)
+        if self.permissions is not None and len(batch):
+            is_open = is_open & self.permissions(batch)
+            if not is_open.any(axis=1).all():
+                names = [input_.name(batch.variables) for input_ in self.permissions.inputs]
+                place = batch.describe(int(is_open.any(axis=1).argmin()), names)
+                raise InputError(
+                    f"allowed leaves {place} no action that was ever logged. Allow one there."
+                )
+        usual = (probabilities * is_open).max(axis=1, keepdims=True)
+        is_open = is_open & (probabilities >= usual.clip(max=least_probability(self.transitions)))
+        errors = (probabilities**-0.5 - usual**-0.5) / math.sqrt(self.transitions)
+        return np.where(is_open, errors, np.inf)
