@@ -183,7 +183,7 @@ class Plan(Presentable):
 
         One row gives one action, a mapping of arrays gives an array, and a frame gives a Series.
         With several action columns, they give a mapping or a frame of those. A row has no action
-        if its state is terminal, or if an observation is empty.
+        if a cell that is needed is empty, or if it is a terminal state of a discrete model.
 
         Args:
             rows: The observations, and any covariates that the plan reads. A column "step" counts

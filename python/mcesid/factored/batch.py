@@ -158,9 +158,9 @@ class CodedBatch(StepBatch, Rows):
         """Whether each step reached a level from which no logged episode went on."""
         is_final = np.zeros(len(self), dtype=bool)
         for variable in self.schema.with_role("observation"):
-            final = self.schema.variables[variable].final
-            if final:
-                is_final |= np.isin(self.codes[Input(variable, NEXT)], final)
+            column = self.schema.variables[variable]
+            if column.final:
+                is_final |= column.is_final[self.codes[Input(variable, NEXT)]]
         return is_final
 
     def _shifted(self, by_input: dict[Input, Any]) -> dict[Input, Any]:

@@ -32,8 +32,16 @@ class Schema:
     final_step: int | None = None  # that pays the reward, if it is a final outcome
     reward_reads_next: bool = True  # unless the logs show rewards with no next observation
 
+    @cached_property
+    def _by_roles(self) -> dict[tuple[str, ...], list[int]]:
+        """A simulation asks at every step."""
+        return {}
+
     def with_role(self, *roles: str) -> list[int]:
-        return [index for index, variable in enumerate(self.variables) if variable.role in roles]
+        if roles not in self._by_roles:
+            places = enumerate(self.variables)
+            self._by_roles[roles] = [index for index, variable in places if variable.role in roles]
+        return self._by_roles[roles].copy()
 
     def _by_name(self, *roles: str) -> dict[str, int]:
         return {self.variables[index].name: index for index in self.with_role(*roles)}

@@ -90,6 +90,11 @@ class Variable:
     def is_numeric(self) -> bool:
         return self.axis.is_ordered and self.axis.values.dtype.kind in "iuf"
 
+    @cached_property
+    def is_final(self) -> Bools:
+        """For each code."""
+        return np.isin(np.arange(self.levels + 1), self.final)
+
     def label_text(self, level: int) -> str:
         label = self.axis.labels[level]
         return number(label) if isinstance(label, float) else str(label)

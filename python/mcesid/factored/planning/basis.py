@@ -21,7 +21,8 @@ _KNOTS = 8  # of an input alone
 _PAIRED_KNOTS = 4
 MOST_PAIRED = 12  # inputs, of which every pair has a term
 _MOST_FUNCTIONS = 4000
-_RIDGES = 0.0, 1.0, 1.0  # on the constant, an input alone, and a pair
+# On the constant, an input alone, and a pair. The pairs are many, and most of them fit only noise.
+_RIDGES = 0.0, 1.0, 40.0
 
 
 @dataclass(frozen=True, eq=False)

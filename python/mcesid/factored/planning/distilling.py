@@ -22,6 +22,7 @@ from mcesid.specs.budget import Budget
 
 _DEPTH = 5
 _ROUNDS = 3
+_SMALL_LOSS = 0.02  # of the gain, at which no further round is tried
 _STATES = 5000  # from each policy
 _MOST_CUTS = 32  # of an ordered input
 _MOST_LABELS = 8  # of an unordered one, that a split may ask for
@@ -126,6 +127,8 @@ def distilled(planned: Priced[Candidate], practice: Trial, budget: Budget) -> Pr
     scores: list[Floats] = []
     tried: list[Priced[TriedTree]] = []
     latest = [practice, planned.policy.trial]
+    value = planned.policy.trial.value
+    good_enough = value - _SMALL_LOSS * abs(value - practice.value)
     for _ in range(_ROUNDS):
         for trial in latest:
             sampled = trials.sample(trial, _STATES)
@@ -142,4 +145,6 @@ def distilled(planned: Priced[Candidate], practice: Trial, budget: Budget) -> Pr
         )
         tried.append(search.best)
         latest = [search.best.policy.trial]
+        if is_within(budget, search.best.uses) and latest[0].value >= good_enough:
+            break
     return max(tried, key=lambda tree: (is_within(budget, tree.uses), tree.policy.trial.value))

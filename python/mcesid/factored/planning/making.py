@@ -44,7 +44,7 @@ _WORTH_OF_PAST = 0.03  # the share of the gain that reading earlier steps must a
 _CHECKED_STATES = 5000
 # A judge simulates so many episodes for each that it holds, within limits on their steps.
 _EPISODES_A_LOGGED = 8
-_JUDGED_STEPS = 30_000, 300_000
+_JUDGED_STEPS = 30_000, 100_000
 _FEWEST_JUDGED = 400
 
 

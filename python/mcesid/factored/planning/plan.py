@@ -135,9 +135,9 @@ class FactoredPlan(Plan):
     def _choices_for(self, rows: GivenRows) -> Ints:
         policy, team = self._policy, make_team()
         steps = rows.steps(self._brief.steps, list(policy.schema.columns))
-        batch, has_no_action = coded_rows(rows, steps, policy.schema, policy.inputs)
+        batch, is_incomplete = coded_rows(rows, steps, policy.schema, policy.inputs)
         choices = np.full(len(rows), -1)
-        steps = np.where(has_no_action, -1, steps.clip(min=0))
+        steps = np.where(is_incomplete, -1, steps.clip(min=0))
         for step in np.unique(steps[steps >= 0]).tolist():
             chosen = np.flatnonzero(steps == step)
             choices[chosen] = policy.choices(replace(batch.take(chosen), step=step), step, team)

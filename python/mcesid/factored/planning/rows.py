@@ -113,26 +113,24 @@ def _put_numbers(batch: CodedBatch, input_: Input, numbers: Floats) -> None:
 
 
 def _present_columns(schema: Schema, inputs: Sequence[Input]) -> list[int]:
-    """Every observation, since any may show that the episode is over."""
+    """Those that are read now, or that a running input follows."""
     sources = {source for input_ in inputs for source in schema.sources_of(input_.variable)}
-    covariates = sources.intersection(schema.with_role("covariate"))
-    return sorted([*schema.with_role("observation"), *covariates])
+    return sorted(sources.intersection(schema.with_role("observation", "covariate")))
 
 
 def coded_rows(
     rows: GivenRows, steps: Ints, schema: Schema, inputs: Sequence[Input]
 ) -> tuple[CodedBatch, Bools]:
-    """And which of them need no action, or lack what one needs."""
+    """And which of them lack a value that is needed."""
     variables = schema.variables
     batch = CodedBatch(schema, np.arange(len(rows)), memory=max([1, *(i.lag for i in inputs)]))
     present = _present_columns(schema, inputs)
     rows.require([variables[variable].name for variable in present])
-    has_no_action = np.zeros(len(rows), dtype=bool)
+    is_incomplete = np.zeros(len(rows), dtype=bool)
     for variable in present:
         draw = _read(rows, variables[variable].name, schema, variable)
         batch.put(Input(variable), draw)
-        has_no_action |= _is_unknown(schema, variable, draw)
-        has_no_action |= np.isin(draw.codes, variables[variable].final)
+        is_incomplete |= _is_unknown(schema, variable, draw)
 
     absent = []
     for input_ in filter(schema.is_past, inputs):
@@ -148,7 +146,7 @@ def coded_rows(
         episodes = _WholeEpisodes(rows, schema)
         for input_ in absent:
             _put_numbers(batch, input_, episodes.numbers(input_))
-        has_no_action |= episodes.is_unknown
+        is_incomplete |= episodes.is_unknown
     elif absent and steps.any():
         whole = f"whole episodes with {listing(episode_columns)}, or " if episode_columns else ""
         raise InputError(
@@ -158,4 +156,4 @@ def coded_rows(
         )
     else:
         batch.derive([input_.variable for input_ in absent if not input_.lag])
-    return batch, has_no_action
+    return batch, is_incomplete

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -20,15 +21,6 @@ from mcesid.factored.simulation import action_codes
 _LEAST_PROBABILITY = 1e-12
 
 
-def logged_actions(schema: Schema) -> Bools:
-    """Whether each column's part of each action was ever logged."""
-    codes = action_codes(schema, np.arange(len(schema.actions)))
-    is_logged = np.ones(len(schema.actions), dtype=bool)
-    for variable, levels in codes.items():
-        is_logged &= schema.variables[variable].counts[levels] > 0
-    return is_logged
-
-
 @dataclass(frozen=True, eq=False)
 class ActionSupport:
     schema: Schema
@@ -41,6 +33,15 @@ class ActionSupport:
         read = base_inputs(inputs_of(self.practice))
         read += [] if self.permissions is None else self.permissions.inputs
         return [input_ for input_ in read if not self.schema.is_present_action(input_)]
+
+    @cached_property
+    def _is_logged(self) -> Bools:
+        """Whether each column's part of each action ever was."""
+        schema = self.schema
+        is_logged = np.ones(len(schema.actions), dtype=bool)
+        for variable, levels in action_codes(schema, np.arange(len(is_logged))).items():
+            is_logged &= schema.variables[variable].counts[levels] > 0
+        return is_logged
 
     def probabilities(self, batch: CodedBatch, team: "core.Team") -> Floats:
         """[rows, A], by the chain rule over the action columns."""
@@ -64,7 +65,7 @@ class ActionSupport:
         It is infinite for an action that is barred. The likeliest allowed action never is.
         """
         probabilities = self.probabilities(batch, team).clip(min=_LEAST_PROBABILITY)
-        is_open = np.broadcast_to(logged_actions(self.schema), probabilities.shape)
+        is_open = self._is_logged
         if self.permissions is not None and len(batch):
             is_open = is_open & self.permissions(batch)
             if not is_open.any(axis=1).all():

@@ -1,5 +1,6 @@
 """Running candidate policies on the model: the states that they reach, and what they earn."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +22,7 @@ from mcesid.specs.rewards import Reward
 Chooser = Callable[[CodedBatch], Ints]
 """A position among the actions for each row."""
 
-_STEPS = 50_000  # of a trial, if its episodes are as long as the logged ones
+_STEPS = 50_000  # of a trial, roughly
 _FEWEST_EPISODES = 300
 _MOST_EPISODES = 10_000
 
@@ -94,6 +95,8 @@ class Trials:
         self.on_progress = on_progress
         data = population.data
         length = np.clip(data.transitions / population.starts.weights.sum(), 1, population.steps)
+        # A plan's episodes may last to the horizon where the logged ones did not.
+        length = math.sqrt(length * population.steps)
         episodes = int(np.clip(_STEPS / length, _FEWEST_EPISODES, _MOST_EPISODES))
         starts = spread_starts(population.starts.weights, episodes, rng)
         self._cohort = Cohort.at(population, starts, rng, team)
