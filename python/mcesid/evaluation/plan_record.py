@@ -74,6 +74,10 @@ class PlanEstimate:
         value, difference, margin = np.mean(halves, axis=0).tolist()
         return cls(value, difference, sign * difference - margin)
 
+    def margin(self, sign: int) -> float:
+        """Between the gain and its lower bound."""
+        return sign * (self.difference or 0.0) - (self.lower_bound or 0.0)
+
     def document(self) -> Document:
         return asdict(self)
 

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from mcesid.base.arrays import Floats
+from mcesid.base.arrays import Bools, Floats
 from mcesid.base.errors import InputError
 from mcesid.base.wording import number
 from mcesid.specs.budget import Budget
@@ -16,7 +16,7 @@ _NEGLIGIBLE_USE = 1e-4
 _PRICE_ACCURACY = 0.005
 _GROWTH = 4.0
 _MOST_RAISES = 12
-_MOST_BISECTIONS = 12
+_MOST_NARROWINGS = 24
 _ROUNDS = 3  # over several limits, whose prices move one another
 _LAST_RAISE = 1.25
 _MOST_LAST_RAISES = 40
@@ -43,7 +43,7 @@ class Priced(Generic[Policy]):
 
 
 class PriceSearch(Generic[Policy]):
-    """Bisection on one price at a time.
+    """Regula falsi on one price at a time.
 
     Attributes:
         best: The policy at the least prices that meet the limits, or else at the highest tried.
@@ -77,7 +77,7 @@ class PriceSearch(Generic[Policy]):
             raised = np.maximum(self.best.prices * _LAST_RAISE, self._first_prices / _GROWTH)
             self.best = self._at(np.where(is_over, raised, self.best.prices))
 
-    def _is_over(self, trial: Priced[Policy]) -> Floats:
+    def _is_over(self, trial: Priced[Policy]) -> Bools:
         return np.asarray(trial.uses > self._budget.limits + _NEGLIGIBLE_USE)
 
     def _at(self, prices: Floats) -> Priced[Policy]:
@@ -97,28 +97,31 @@ class PriceSearch(Generic[Policy]):
                 return held
             return self._at(np.where(np.arange(len(held.prices)) == limit, price, held.prices))
 
-        best = at(0.0)
-        low, high = 0.0, held.prices[limit] or self._first_prices[limit]
-        if not self._is_over(best)[limit]:
-            return best
+        over = at(0.0)
+        if not self._is_over(over)[limit]:
+            return over
+        price = held.prices[limit] or self._first_prices[limit]
         for _ in range(_MOST_RAISES):
-            best = at(high)
-            if not self._is_over(best)[limit]:
+            within = at(price)
+            if not self._is_over(within)[limit]:
                 break
-            low, high = high, high * _GROWTH
+            over, price = within, price * _GROWTH
         else:
-            return best
-        for _ in range(_MOST_BISECTIONS):
-            is_full = best.uses[limit] >= FULL_USE * self._budget.limits[limit]
-            if is_full or high - low <= _PRICE_ACCURACY * high:
+            return within
+        allowance = self._budget.limits[limit]
+        for iteration in range(_MOST_NARROWINGS):
+            low, high = over.prices[limit], within.prices[limit]
+            if within.uses[limit] >= FULL_USE * allowance or high - low <= _PRICE_ACCURACY * high:
                 break
-            middle = (low + high) / 2
-            trial = at(middle)
+            excess = over.uses[limit] - (1 + FULL_USE) / 2 * allowance
+            share = excess / (over.uses[limit] - within.uses[limit])
+            # Every third step bisects, since use may jump.
+            trial = at(low + (high - low) * (0.5 if iteration % 3 == 2 else share))
             if self._is_over(trial)[limit]:
-                low = middle
+                over = trial
             else:
-                high, best = middle, trial
-        return best
+                within = trial
+        return within
 
     def require_within(self) -> None:
         is_over = self._is_over(self.best)

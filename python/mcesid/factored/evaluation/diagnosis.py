@@ -52,7 +52,7 @@ class CodedLogs:
 
     def __init__(self, data: FactoredData, logs: Episodes) -> None:
         logs.require_transitions()
-        self._data = data
+        self.data = data
         self.panel = Panel(data.schema, logs, data.laws)
         self.starts = starts_in(self.panel)
         self._findings: list[Finding] | None = None
@@ -66,7 +66,7 @@ class CodedLogs:
     @cached_property
     def fingerprint(self) -> int:
         """Equal for logs that hold each observation and action as often."""
-        variables = self._data.schema.with_role("observation", "action")
+        variables = self.data.schema.with_role("observation", "action")
         counts = [np.bincount(self.panel.codes_of(variable)) for variable in variables]
         return zlib.crc32(np.concatenate(counts).tobytes())
 
@@ -77,12 +77,12 @@ class CodedLogs:
         return self._findings
 
     def _joint_codes(self, steps: PanelSteps, role: str) -> Ints:
-        variables = self._data.schema.with_role(role)
+        variables = self.data.schema.with_role(role)
         codes = [steps.read(Input(variable)).astype(np.int64) for variable in variables]
         return combinations([np.zeros_like(steps.indices), *codes])[1]
 
     def _find_memory(self, team: "core.Team") -> list[Finding]:
-        data, logs, units = self._data, self.panel.logs, self.panel.units
+        data, logs, units = self.data, self.panel.logs, self.panel.units
         if units is None or logs.is_aggregated or not logs.is_start_known or not data.dynamics:
             return []
         most = min(_MOST_STEPS, _MOST_TESTED // len(data.dynamics))
@@ -108,7 +108,7 @@ class CodedLogs:
 
     def _classes(self, variable: int, steps: PanelSteps) -> Ints:
         """[steps or 1, levels]: by the change of a long scale, and else by the level."""
-        column = self._data.schema.variables[variable]
+        column = self.data.schema.variables[variable]
         levels = np.arange(column.levels)
         if column.levels <= CLASSES:
             return levels[None]
@@ -123,7 +123,7 @@ class CodedLogs:
     def _class_predictions(
         self, variable: int, steps: PanelSteps, team: "core.Team"
     ) -> ClassPredictions:
-        schema, factor = self._data.schema, self._data.factors[variable]
+        schema, factor = self.data.schema, self.data.factors[variable]
         probabilities = factor.probabilities(steps, team)
         classes = np.broadcast_to(self._classes(variable, steps), probabilities.shape)
         rows, width = np.arange(len(steps)), int(classes.max()) + 1
@@ -138,7 +138,7 @@ class CodedLogs:
         return ClassPredictions(by_class.clip(min=LEAST_PROBABILITY), is_possible)
 
     def practice_beside_logs(self, team: "core.Team") -> pd.DataFrame:
-        schema, panel, logs = self._data.schema, self.panel, self.panel.logs
+        schema, panel, logs = self.data.schema, self.panel, self.panel.logs
         quantities, logged = {}, {}
         for variable in schema.with_role("observation")[:MOST_PLOTS]:
             column = schema.variables[variable]
@@ -147,7 +147,7 @@ class CodedLogs:
             logged[name] = by_level[panel.codes_of(variable)[logs.departures]]
         means = logged_means(logged, logs.step)
 
-        population = Population(self._data, self.starts, int(means.step.max()) + 1, {}, {})
+        population = Population(self.data, self.starts, int(means.step.max()) + 1, {}, {})
         rng = np.random.default_rng(0)
         starts = spread_starts(population.starts.weights, _EPISODES, rng)
         practice = Policy.of(FactoredColumns.of(schema), LOGGED)

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import whole_number
+from mcesid.base.kernels import make_team
 from mcesid.base.progress import ProgressCallback
 from mcesid.evaluation.estimates import FLATTERING_LOGS, Estimates, Interval
 from mcesid.evaluation.memory_tests import memory_warnings
@@ -109,12 +110,17 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         self._warn([*simulator.warnings, *doubts])
         if simulator.has_reward and self.steps and not returns.any():
             self._warn([_IDLE_REWARD])
+        self._outcome_stakes = simulator.rollouts[0].outcome_stakes
         if logs is not None and self._intervals is not None:
-            reach = float(np.ptp(self._intervals[0])) / 2
-            stakes = simulator.rollouts[0].outcome_stakes
-            self._warn(rare_event(data, stakes, question.reward is None, reach))
-            on_progress("testing for memory")
-            self._warn(memory_warnings(logs.findings(simulator.team), REMEDIES))
+            self.question_the_logs(logs, float(np.ptp(self._intervals[0])) / 2, on_progress)
+
+    def question_the_logs(
+        self, logs: CodedLogs, reach: float, on_progress: ProgressCallback
+    ) -> None:
+        """Warns of memory, and of a rare event that rivals an interval of that half-width."""
+        self._warn(rare_event(logs.data, self._outcome_stakes, self.question.reward is None, reach))
+        on_progress("testing for memory")
+        self._warn(memory_warnings(logs.findings(make_team(self.question.threads)), REMEDIES))
 
     def _check(self, simulator: Simulator, returns: Floats, errors: Floats) -> None:
         self.is_checked = True

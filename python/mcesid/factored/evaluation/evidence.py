@@ -26,9 +26,9 @@ _NAMED_ACTIONS = 3
 _FEW_LEVELS = 5  # past which smoothing shares the evidence between them
 
 
-def least_probability(transitions: float) -> float:
+def least_probability(transitions: Floats | float) -> Floats:
     """Longer logs show rarer choices. Under this, an action was as good as never taken."""
-    return min(transitions**-0.5, 0.05)
+    return np.asarray(np.minimum(transitions**-0.5, 0.05))
 
 
 def evidence_table(

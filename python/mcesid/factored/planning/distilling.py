@@ -15,14 +15,15 @@ from mcesid.evaluation.pricing import Priced, PriceSearch, is_within
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
 from mcesid.factored.planning.planner import Candidate
-from mcesid.factored.planning.policy import ValuePolicy
 from mcesid.factored.planning.tree import Split, Tree, tree_choices
 from mcesid.factored.planning.trials import Trial, Trials, before_action
 from mcesid.specs.budget import Budget
 
 _DEPTH = 5
+_MOST_LEAVES = 14
 _ROUNDS = 3
 _SMALL_LOSS = 0.02  # of the gain, at which no further round is tried
+_WORTH_OF_PAST = 0.25  # as a share of the gain
 _STATES = 5000  # from each policy
 _MOST_CUTS = 32  # of an ordered input
 _MOST_LABELS = 8  # of an unordered one, that a split may ask for
@@ -96,31 +97,45 @@ def _most_telling(ranks: AnyArray, regrets: Floats) -> Ints:
 
 class _Grower:
     def __init__(
-        self, policy: ValuePolicy, batches: Sequence[CodedBatch], scores: Floats, trials: Trials
+        self, inputs: Sequence[Input], batches: Sequence[CodedBatch], scores: Floats, trials: Trials
     ) -> None:
         self._trials = trials
-        self.regrets = _regrets(scores)
-        self._split_price = -_SPLIT_PRICE * self.regrets.sum(axis=0).max()
+        self._regrets = _regrets(scores)
+        self._split_price = -_SPLIT_PRICE * self._regrets.sum(axis=0).max()
         states = before_action(batches)
-        inputs = [input_ for input_ in policy.inputs if not policy.schema.is_step(input_)]
         splitters = [splitter for input_ in inputs for splitter in _splitters(input_, states)]
         ranks = [splitter.rank_of_code[states.read(splitter.input)] for splitter in splitters]
         self._ranks = np.array(ranks, dtype=np.int32).reshape(len(splitters), len(states))
         if len(splitters) > _MOST_SPLIT_INPUTS:
-            kept = _most_telling(self._ranks, self.regrets)
+            kept = _most_telling(self._ranks, self._regrets)
             splitters, self._ranks = [splitters[place] for place in kept], self._ranks[kept]
         self._splitters = splitters
 
-    def grow(self, charges: Floats) -> TriedTree:
+    def _grow(self, charges: Floats) -> TriedTree:
         """With those taken off each action's score."""
         self._trials.on_progress("growing the rule")
         team = self._trials.team
-        scores = self.regrets - charges
-        nodes = core.policy_tree(self._ranks, scores, _DEPTH, self._split_price, team)
+        scores = self._regrets - charges
+        price = self._split_price
+        nodes = core.policy_tree(self._ranks, scores, _DEPTH, price, team)
+        while len(nodes) >= 2 * _MOST_LEAVES:
+            price = 2 * price or _SPLIT_PRICE
+            nodes = core.policy_tree(self._ranks, scores, _DEPTH, price, team)
         return TriedTree(_assembled(iter(nodes), self._splitters), self._trials)
 
+    def within_budget(self, budget: Budget, plans_prices: Floats) -> PriceSearch[TriedTree]:
+        """The plan's prices are in the scores. They are given back, and the tree finds its own."""
+        return PriceSearch(
+            budget,
+            lambda prices: self._grow((prices - plans_prices) @ budget.usage),
+            lambda tree: tree.trial.action_counts,
+            np.where(plans_prices > 0, plans_prices, -self._regrets.mean() or 1.0),
+        )
 
-def distilled(planned: Priced[Candidate], practice: Trial, budget: Budget) -> Priced[TriedTree]:
+
+def _distilled(
+    planned: Priced[Candidate], inputs: Sequence[Input], practice: Trial, budget: Budget
+) -> Priced[TriedTree]:
     """Each round adds the states that the last tree reached, to mend its mistakes."""
     policy, trials = planned.policy.policy, planned.policy.trials
     batches: list[CodedBatch] = []
@@ -134,17 +149,23 @@ def distilled(planned: Priced[Candidate], practice: Trial, budget: Budget) -> Pr
             sampled = trials.sample(trial, _STATES)
             scores += [policy.scores(batch, batch.step, trials.team) for batch in sampled]
             batches += sampled
-        grower = _Grower(policy, batches, np.concatenate(scores), trials)
-        # The tree finds its own prices, starting from none.
-        refund = planned.prices @ budget.usage
-        search = PriceSearch(
-            budget,
-            lambda prices, grow=grower.grow, refund=refund: grow(prices @ budget.usage - refund),  # type: ignore[misc]
-            lambda tree: tree.trial.action_counts,
-            np.where(planned.prices > 0, planned.prices, -grower.regrets.mean() or 1.0),
-        )
+        grower = _Grower(inputs, batches, np.concatenate(scores), trials)
+        search = grower.within_budget(budget, planned.prices)
         tried.append(search.best)
         latest = [search.best.policy.trial]
         if is_within(budget, search.best.uses) and latest[0].value >= good_enough:
             break
     return max(tried, key=lambda tree: (is_within(budget, tree.uses), tree.policy.trial.value))
+
+
+def distilled(planned: Priced[Candidate], practice: Trial, budget: Budget) -> TriedTree:
+    """People can hardly follow a rule on earlier steps, so it reads them only for a large gain."""
+    policy, value = planned.policy.policy, planned.policy.trial.value
+    inputs = [input_ for input_ in policy.inputs if not policy.schema.is_step(input_)]
+    present = [input_ for input_ in inputs if not policy.schema.is_past(input_)]
+    plain = _distilled(planned, present, practice, budget).policy
+    needed = plain.trial.value + _WORTH_OF_PAST * abs(value - practice.value)
+    if present == inputs or value <= needed:
+        return plain
+    with_past = _distilled(planned, inputs, practice, budget).policy
+    return with_past if with_past.trial.value > needed else plain

@@ -40,7 +40,7 @@ from mcesid.specs.question import PlanQuestion, Question, Scenario
 from mcesid.specs.rewards import NO_REWARD, BatchReward
 
 _MOST_ACTIONS = 100
-_WORTH_OF_PAST = 0.03  # the share of the gain that reading earlier steps must add
+_WORTH_OF_PAST = 0.05  # the share of the gain that reading earlier steps must add
 _CHECKED_STATES = 5000
 # A judge simulates so many episodes for each that it holds, within limits on their steps.
 _EPISODES_A_LOGGED = 8
@@ -163,7 +163,7 @@ class _PlanMaker:
         present = [input_ for input_ in inputs if not needs_earlier_steps(data.schema, input_)]
 
         def planner_on(read: list[Input], practice: dict[int, Factor]) -> FactoredPlanner:
-            support = ActionSupport(data.schema, practice, data.transitions, permissions)
+            support = ActionSupport.of(practice, permissions, states, data.transitions, self._team)
             return FactoredPlanner(read, [], support, self._budget, caution).with_pairs(
                 trials, states
             )
@@ -181,7 +181,7 @@ class _PlanMaker:
         return planned
 
     def rule(self) -> TreeRule:
-        tried = distilled(self._planned.search.best, self._practice, self._budget).policy
+        tried = distilled(self._planned.search.best, self._practice, self._budget)
         policy, trial = self.policy, tried.trial
         is_barred = [
             np.isinf(
@@ -223,16 +223,19 @@ class _PlanMaker:
         return as_policy(lambda batch: policy.choices(batch, batch.step, self._team))
 
     def estimate(self) -> PlanEstimate:
+        logs = self._logs
+        if logs is None:
+            value, usual = self._planned.candidate.trial.value, self._usual_value
+            difference = self._sign * (value - usual)
+            estimate = PlanEstimate(self._sign * value, difference, None, (NOT_HELD_OUT,))
+        else:
+            estimate = self._cross_fitted(logs)
         question = self._asked({"plan": self._as_policy(self.policy)}, [1.0], 0)
         with holding_warnings():
-            forecast = FactoredEstimates(self._data, question, self._logs, self._on_progress)
-        warnings = tuple(forecast.warnings)
-        if self._logs is None:
-            value, usual = self._planned.candidate.trial.value, self._usual_value
-            estimate = PlanEstimate(self._sign * value, self._sign * (value - usual))
-            warnings = (NOT_HELD_OUT, *warnings)
-        else:
-            estimate = self._cross_fitted(self._logs)
+            forecast = FactoredEstimates(self._data, question, None, self._on_progress)
+            if logs is not None:
+                forecast.question_the_logs(logs, estimate.margin(self._sign), self._on_progress)
+        warnings = (*estimate.warnings, *forecast.warnings)
         logged_uses = self._budget.usage @ self._practice.action_counts
         uses = BudgetUse.of(self._budget, self._planned.search.best.uses, logged_uses)
         return replace(estimate, warnings=warnings, uses=uses)
@@ -256,7 +259,7 @@ class _PlanMaker:
     def _plan_of(self, half: Population) -> ValuePolicy:
         """At every other one of the whole plan's states."""
         planner, states = self._planned.planner, self._planned.states
-        support = replace(planner.support, transitions=half.data.transitions)
+        support = replace(planner.support, like_steps=(planner.support.like_steps + 1) / 2)
         fewer = states.take(np.arange(0, len(states), 2))
         fewer = replace(fewer, episodes=np.arange(len(fewer)))
         prices = self._planned.search.best.prices

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mcesid.base.checks import number_in, whole_number
+from mcesid.base.checks import whole_number
 from mcesid.base.errors import InputError, listing
 from mcesid.factored.columns import Cuts, FactoredColumns
 from mcesid.factored.inputs import Input
@@ -68,7 +68,7 @@ def write_policy(policy: ValuePolicy) -> Document:
     return {
         **write_schema(policy.schema),
         **write_factors(support.practice),
-        "transitions": support.transitions,
+        "like_steps": support.like_steps,
         "allowed": optional(_write_permissions, support.permissions),
         "inputs": list(map(_write_grouped, policy.basis.inputs)),
         "paired": list(policy.basis.paired),
@@ -83,7 +83,7 @@ def read_policy(document: Document, steps: int) -> ValuePolicy:
     support = ActionSupport(
         schema,
         read_factors(document, schema, actions if document["factors"] else []),
-        number_in(document["transitions"], "transitions", 1e-9),
+        array_in(document, "like_steps", (len(schema.actions),)).clip(min=1),
         optional(_read_permissions, document["allowed"], schema),
     )
     inputs = [_read_grouped(entry, schema) for entry in document["inputs"]]

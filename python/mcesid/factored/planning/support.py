@@ -1,8 +1,8 @@
 """How well the logs support each action in a row, as the logging policy tells."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -25,8 +25,25 @@ _LEAST_PROBABILITY = 1e-12
 class ActionSupport:
     schema: Schema
     practice: dict[int, Factor]  # of the action columns; with none, every logged action is as good
-    transitions: float
+    # [A]: the logged steps at which each action was the likeliest. Where practice favours another
+    # action the situation is of another kind, so the steps there say little about this one.
+    like_steps: Floats
     permissions: Permissions | None
+
+    @classmethod
+    def of(
+        cls,
+        practice: dict[int, Factor],
+        permissions: Permissions | None,
+        states: CodedBatch,
+        transitions: float,
+        team: "core.Team",
+    ) -> Self:
+        """`states` are a sample of those that current practice reaches."""
+        uncounted = cls(states.schema, practice, np.zeros(0), permissions)
+        usual = uncounted.probabilities(states, team).argmax(axis=1)
+        shares = np.bincount(usual, minlength=len(states.schema.actions)) / len(states)
+        return replace(uncounted, like_steps=1 + transitions * shares)
 
     @property
     def inputs(self) -> list[Input]:
@@ -75,6 +92,7 @@ class ActionSupport:
                     f"allowed leaves {place} no action that was ever logged. Allow one there."
                 )
         usual = (probabilities * is_open).max(axis=1, keepdims=True)
-        is_open = is_open & (probabilities >= usual.clip(max=least_probability(self.transitions)))
-        errors = (probabilities**-0.5 - usual**-0.5) / math.sqrt(self.transitions)
+        steps = self.like_steps[probabilities.argmax(axis=1), None]
+        is_open = is_open & (probabilities >= np.minimum(usual, least_probability(steps)))
+        errors = (probabilities**-0.5 - usual**-0.5) / np.sqrt(steps)
         return np.where(is_open, errors, np.inf)

@@ -1,6 +1,7 @@
 """A plan's rule: a small decision tree, as a policy, as text and as a table of ranges."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
 from mcesid.factored.schema import Schema
 from mcesid.factored.variables import Variable
-from mcesid.specs.ranges import EMPTY
+from mcesid.specs.ranges import BELOW, EMPTY
 
 _INDENT = "    "
 
@@ -46,6 +47,19 @@ def tree_choices(tree: Tree, batch: CodedBatch) -> Ints:
     return np.where(holds, tree_choices(tree.then, batch), tree_choices(tree.otherwise, batch))
 
 
+def _has_whole_readings(column: Variable) -> bool:
+    """A model's bins of whole numbers have whole labels, and edges halfway between two of those."""
+    if column.axis.edges is None or not column.is_binned_by_model or column.is_real:
+        return False
+    return not (column.axis.values % 1).any() and not (column.axis.edges % 0.5).any()
+
+
+def _edge(column: Variable, level: int) -> float:
+    """The least reading of a bin."""
+    edge = float(np.asarray(column.axis.edges)[level])
+    return math.ceil(edge) if _has_whole_readings(column) else edge
+
+
 def _condition(split: Split, schema: Schema) -> str:
     column, name = schema.variables[split.input.variable], split.input.name(schema.variables)
     levels = np.flatnonzero(split.holds)
@@ -53,10 +67,8 @@ def _condition(split: Split, schema: Schema) -> str:
         return f"{name} is {column.axis.text(levels[0])}"
     if len(levels) == column.levels:
         return f"{name} has a value"
-    edges = column.axis.edges
-    if edges is not None and column.is_binned_by_model and (edges[1:-1] % 1 == 0.5).all():
-        # Its readings are whole numbers.
-        return f"{name} is up to {edges[len(levels)] - 0.5:.0f}"
+    if _has_whole_readings(column):
+        return f"{name} is up to {_edge(column, len(levels)) - 1:.0f}"
     return f"{name} is {range_text(column.axis, 0, len(levels) - 1)}"
 
 
@@ -102,7 +114,7 @@ def _cells(column: Variable, holds: Bools, may_be_empty: bool) -> Sequence[objec
     if axis.edges is None:
         low, high = str(axis.labels[first]), str(axis.labels[last])
     else:
-        low, high = repr(float(axis.edges[first])), f"<{float(axis.edges[last + 1])!r}"
+        low, high = f"{_edge(column, first):.12g}", f"{BELOW}{_edge(column, last + 1):.12g}"
     high = "" if last == column.levels - 1 else high
     # With both ends left out it would take in the empty cells too.
     low = "" if first == 0 and (high or not may_be_empty) else low
