@@ -3,6 +3,7 @@
 import argparse
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -98,8 +99,12 @@ def score_plans(task, model, arrays, horizon):
     rewards = task.planning_rewards
     counts = peers.counts_of(task, arrays)
     question = {"horizon": horizon, "reward": reward_of(task, rewards), "threads": 1}
-    plans = {"Stated": model.plan(**question), "Learnt": model.plan(horizon=horizon, threads=1)}
+    plans = {"Stated": model.plan(**question)}
+    # Logs that never paid anything are refused, and current practice then goes on.
+    with suppress(mcesid.InputError):
+        plans["Learnt"] = model.plan(horizon=horizon, threads=1)
     policies = {
+        "Learnt": np.repeat(task.logging_policy[None], horizon, axis=0),
         **{name: plan.policy for name, plan in plans.items()},
         "Plain, on the model": without_logs(model).plan(caution=0, **question).policy,
         "Plain, on counts": peers.spibb(task, counts, horizon, least_visits=0),
@@ -113,9 +118,9 @@ def score_plans(task, model, arrays, horizon):
     }
     shares = {name: gain / best_gain for name, gain in gains.items()}
     for name, plan in plans.items():
-        shares[f"{name}: holds"] = plan.lower_bound <= gains[name]
-        shares[f"{name}: established"] = plan.lower_bound > 0
-        shares[f"{name}: yet worse"] = plan.lower_bound > 0 > gains[name]
+        shares[f"{name}: holds"] = float(plan.lower_bound <= gains[name])
+        shares[f"{name}: established"] = float(plan.lower_bound > 0)
+        shares[f"{name}: yet worse"] = float(plan.lower_bound > 0 > gains[name])
     return shares
 
 
@@ -164,11 +169,11 @@ def report_plans(plans):
     print(pd.DataFrame(scores).round(3))
     print(by_case.mean().round(2).to_string())
     for name in OURS:
-        holds, misleads = plans[f"{name}: holds"], plans[f"{name}: yet worse"]
+        holds, misleads = (plans[f"{name}: {what}"].dropna() for what in ("holds", "yet worse"))
         print(
-            f"{name}: the bound holds in {holds.sum()} of {len(plans)} logs, and in "
+            f"{name}: the bound holds in {holds.sum():.0f} of {len(holds)} plans, and in "
             f"{holds.groupby(plans.system).mean().min():.0%} on the worst system. "
-            f"{misleads.sum()} plans are established yet worse."
+            f"{misleads.sum():.0f} plans are established yet worse."
         )
 
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import AnyArray, Ints
+from mcesid.base.arrays import AnyArray, Floats, Ints
 from mcesid.base.errors import InputError, warn
 from mcesid.base.files import PathLike
 from mcesid.base.wording import more_or_less, number
@@ -58,10 +58,11 @@ def _unproven(estimate: PlanEstimate) -> tuple[str, ...]:
     )
 
 
-def _budget_fact(use: BudgetUse) -> Fact:
-    text = f"{use.name}: {number(use.planned)} an episode, of {number(use.limit)}"
+def _budget_fact(use: BudgetUse, of_rule: float) -> Fact:
+    text = f"{number(use.limit)} of {use.name} an episode. On the model the plan uses "
+    text += f"{number(use.planned)}, the rule {number(of_rule)}"
     if use.logged is not None:
-        text += f"; current practice uses {number(use.logged)}"
+        text += f", and current practice {number(use.logged)}"
     return "Budget", text
 
 
@@ -110,6 +111,11 @@ class Plan(Presentable):
 
         It does not vary with time, and `table_loss` is its price.
         """
+
+    @property
+    @abstractmethod
+    def _rule_uses(self) -> Floats:
+        """Of each limit of the budget."""
 
     @property
     @abstractmethod
@@ -244,7 +250,7 @@ class Plan(Presentable):
             verdict = "established" if self.lower_bound > 0 else "not established"
             bound = f"{number(self.lower_bound)} on the {noun}, which is {verdict}"
             facts.append(("Lower bound", bound))
-        facts += map(_budget_fact, self._estimate.uses)
+        facts += map(_budget_fact, self._estimate.uses, self._rule_uses)
         loss = number(self.table_loss) if self.table_loss > 0 else "nothing"
         facts.append(("The rule", f"loses {loss} against the full plan"))
         if self.difference is not None:
@@ -254,7 +260,8 @@ class Plan(Presentable):
     def _fields(self) -> dict[str, Any]:
         names = "value", "difference", "lower_bound", "table_loss", "table", "rule"
         fields = {name: getattr(self, name) for name in names}
-        fields["budget"] = list(map(asdict, self._estimate.uses))
+        uses = zip(self._estimate.uses, self._rule_uses, strict=True)
+        fields["budget"] = [asdict(use) | {"rule": of_rule} for use, of_rule in uses]
         return fields | {"horizon": self._brief.steps, "discount": self._brief.discount}
 
     def _sections(self) -> list[Section]:

@@ -23,7 +23,6 @@ _DEPTH = 5
 _MOST_LEAVES = 14
 _ROUNDS = 3
 _SMALL_LOSS = 0.02  # of the gain, at which no further round is tried
-_WORTH_OF_PAST = 0.25  # as a share of the gain
 _STATES = 5000  # from each policy
 _MOST_CUTS = 32  # of an ordered input
 _MOST_LABELS = 8  # of an unordered one, that a split may ask for
@@ -133,11 +132,10 @@ class _Grower:
         )
 
 
-def _distilled(
-    planned: Priced[Candidate], inputs: Sequence[Input], practice: Trial, budget: Budget
-) -> Priced[TriedTree]:
+def distilled(planned: Priced[Candidate], practice: Trial, budget: Budget) -> Priced[TriedTree]:
     """Each round adds the states that the last tree reached, to mend its mistakes."""
     policy, trials = planned.policy.policy, planned.policy.trials
+    inputs = [input_ for input_ in policy.inputs if not policy.schema.is_step(input_)]
     batches: list[CodedBatch] = []
     scores: list[Floats] = []
     tried: list[Priced[TriedTree]] = []
@@ -156,16 +154,3 @@ def _distilled(
         if is_within(budget, search.best.uses) and latest[0].value >= good_enough:
             break
     return max(tried, key=lambda tree: (is_within(budget, tree.uses), tree.policy.trial.value))
-
-
-def distilled(planned: Priced[Candidate], practice: Trial, budget: Budget) -> TriedTree:
-    """People can hardly follow a rule on earlier steps, so it reads them only for a large gain."""
-    policy, value = planned.policy.policy, planned.policy.trial.value
-    inputs = [input_ for input_ in policy.inputs if not policy.schema.is_step(input_)]
-    present = [input_ for input_ in inputs if not policy.schema.is_past(input_)]
-    plain = _distilled(planned, present, practice, budget).policy
-    needed = plain.trial.value + _WORTH_OF_PAST * abs(value - practice.value)
-    if present == inputs or value <= needed:
-        return plain
-    with_past = _distilled(planned, inputs, practice, budget).policy
-    return with_past if with_past.trial.value > needed else plain

@@ -14,7 +14,7 @@ from mcesid.base.progress import ProgressCallback
 from mcesid.evaluation.estimates import NORMAL_95
 from mcesid.evaluation.plan import NEEDS_LOGS, NOT_HELD_OUT, NOTHING_PAID
 from mcesid.evaluation.plan_record import BudgetUse, PlanBrief, PlanEstimate
-from mcesid.evaluation.pricing import PriceSearch
+from mcesid.evaluation.pricing import Priced, PriceSearch
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.evaluation.diagnosis import CodedLogs
 from mcesid.factored.evaluation.estimates import FactoredEstimates
@@ -22,7 +22,7 @@ from mcesid.factored.evaluation.simulator import Simulator, reward_of
 from mcesid.factored.factor import Factor
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
-from mcesid.factored.planning.distilling import distilled
+from mcesid.factored.planning.distilling import TriedTree, distilled
 from mcesid.factored.planning.inputs import needs_earlier_steps, present_practice, state_inputs
 from mcesid.factored.planning.permissions import permissions_of
 from mcesid.factored.planning.plan import FactoredPlan, TreeRule
@@ -40,21 +40,14 @@ from mcesid.specs.question import PlanQuestion, Question, Scenario
 from mcesid.specs.rewards import NO_REWARD, BatchReward
 
 _MOST_ACTIONS = 100
-_WORTH_OF_PAST = 0.05  # the share of the gain that reading earlier steps must add
+# The shares of the gain that reading earlier steps must add, to a plan and to a rule for people.
+_WORTH_OF_PAST = 0.05
+_WORTH_OF_PAST_IN_RULE = 0.2
 _CHECKED_STATES = 5000
 # A judge simulates so many episodes for each that it holds, within limits on their steps.
 _EPISODES_A_LOGGED = 8
 _JUDGED_STEPS = 30_000, 100_000
 _FEWEST_JUDGED = 400
-
-
-def _is_clearly_better(first: Trial, second: Trial, practice: Trial) -> bool:
-    differences = first.returns - second.returns
-    error = differences.std() / math.sqrt(len(differences))
-    return bool(
-        differences.mean()
-        > max(NORMAL_95 * error, _WORTH_OF_PAST * abs(first.value - practice.value))
-    )
 
 
 def _uses_over(mapped: list[Input], trial: Trial) -> Floats:
@@ -127,7 +120,7 @@ class _PlanMaker:
         # Finding it also shows which columns a reward's function reads.
         self._usual_value = self._practice.value
         self._logged_states = self._trials.sample(self._practice, sample_size(schema))
-        self._planned = self._best_plan()
+        self._on_the_present, self._planned = self._plans()
         self._planned.search.require_within()
 
     @property
@@ -154,8 +147,11 @@ class _PlanMaker:
         states = before_action(self._logged_states + reached)
         return _Planned.by(rough.planner, trials, states, rough.search.best.prices)
 
-    def _best_plan(self) -> _Planned:
-        """One that reads earlier steps is harder to apply, so it must be clearly better."""
+    def _plans(self) -> tuple[_Planned, _Planned]:
+        """The best that reads only the present step, and the best of all.
+
+        One that reads earlier steps is harder to apply, so it must be clearly better.
+        """
         data, caution, trials = self._data, self._question.caution, self._trials
         states = before_action(self._logged_states)
         permissions = permissions_of(self._question.allowed, states)
@@ -173,30 +169,48 @@ class _PlanMaker:
             practice = present_practice(data, self._logs.panel, self._team, self._on_progress)
         planned = self._refined(_Planned.by(planner_on(present, practice), trials, states, None))
         if present == inputs:
-            return planned
+            return planned, planned
         planner = planner_on(inputs, data.factors_of("action") if caution else {})
         with_past = _Planned.by(planner, trials, planned.states, planned.search.best.prices)
-        if _is_clearly_better(with_past.candidate.trial, planned.candidate.trial, self._practice):
-            return self._refined(with_past)
-        return planned
+        if self._is_clearly_better(
+            with_past.candidate.trial, planned.candidate.trial, _WORTH_OF_PAST
+        ):
+            return planned, self._refined(with_past)
+        return planned, planned
+
+    def _is_clearly_better(self, first: Trial, second: Trial, share_of_gain: float) -> bool:
+        differences = first.returns - second.returns
+        error = differences.std() / math.sqrt(len(differences))
+        needed = max(NORMAL_95 * error, share_of_gain * abs(first.value - self._usual_value))
+        return bool(differences.mean() > needed)
+
+    def _best_tree(self) -> tuple[Priced[TriedTree], ValuePolicy]:
+        """And the policy that it was grown on."""
+        simpler, best = self._on_the_present, self._planned
+        plain = distilled(simpler.search.best, self._practice, self._budget)
+        beats_plain = partial(
+            self._is_clearly_better, second=plain.policy.trial, share_of_gain=_WORTH_OF_PAST_IN_RULE
+        )
+        if best is not simpler and beats_plain(best.candidate.trial):
+            with_past = distilled(best.search.best, self._practice, self._budget)
+            if beats_plain(with_past.policy.trial):
+                return with_past, best.candidate.policy
+        return plain, simpler.candidate.policy
 
     def rule(self) -> TreeRule:
-        tried = distilled(self._planned.search.best, self._practice, self._budget)
-        policy, trial = self.policy, tried.trial
-        is_barred = [
-            np.isinf(
-                policy.support.errors(batch, self._team)[
-                    range(len(batch)), batch.action_positions()
-                ]
-            )
-            for batch in self._trials.sample(trial, _CHECKED_STATES)
-        ]
+        priced, policy = self._best_tree()
+        tried, trial = priced.policy, priced.policy.trial
+        is_barred = []
+        for batch in self._trials.sample(trial, _CHECKED_STATES):
+            errors = policy.support.errors(batch, self._team)
+            is_barred.append(np.isinf(errors[range(len(batch)), batch.action_positions()]))
         mapped = self._mapped_inputs(tried.tree)
-        uses = np.zeros((2, 0, 0, len(policy.schema.actions)))
+        action_map = np.zeros((2, 0, 0, len(policy.schema.actions)))
         if mapped:
-            uses = np.array([_uses_over(mapped, self._practice), _uses_over(mapped, trial)])
+            action_map = np.array([_uses_over(mapped, self._practice), _uses_over(mapped, trial)])
+        barred_share = float(np.concatenate(is_barred).mean())
         loss = self._planned.candidate.trial.value - trial.value
-        return TreeRule(tried.tree, loss, float(np.concatenate(is_barred).mean()), mapped, uses)
+        return TreeRule(tried.tree, loss, priced.uses, barred_share, mapped, action_map)
 
     def _mapped_inputs(self, tree: Tree) -> list[Input]:
         others = [input_.input for input_ in self.policy.basis.inputs]

@@ -36,9 +36,10 @@ _NOTED_SHARE = 0.005  # of the rule's steps
 class TreeRule:
     tree: Tree
     loss: float
+    uses: Floats  # of each limit of the budget
     barred_share: float  # of its steps, at which it takes an action that the plan may not
     mapped: list[Input]  # two inputs, or none
-    uses: Floats  # [2, y, x, A]: over those, under current practice and under the tree
+    action_map: Floats  # [2, y, x, A]: over those, under current practice and under the tree
 
 
 def _translated(batch: CodedBatch, policy: ValuePolicy) -> CodedBatch:
@@ -119,6 +120,10 @@ class FactoredPlan(Plan):
         return tree_table(self._rule.tree, self._policy.schema)
 
     @property
+    def _rule_uses(self) -> Floats:
+        return self._rule.uses
+
+    @property
     def table_loss(self) -> float:
         return self._rule.loss
 
@@ -156,7 +161,7 @@ class FactoredPlan(Plan):
             "The commonest action in simulated episodes, over the inputs that the rule asks for "
             "first. White cells were not reached."
         )
-        panels = [("", rule.uses[0], rule.uses[1])]
+        panels = [("", rule.action_map[0], rule.action_map[1])]
         return [
             action_maps(
                 panels,
@@ -175,7 +180,8 @@ class FactoredPlan(Plan):
             "rule_loss": rule.loss,
             "barred_share": rule.barred_share,
             "mapped": list(map(write_input, rule.mapped)),
-            "uses": rule.uses,
+            "rule_uses": rule.uses,
+            "action_map": rule.action_map,
         }
 
     @classmethod
@@ -185,9 +191,10 @@ class FactoredPlan(Plan):
         rule = TreeRule(
             read_tree(document["rule"], schema),
             float(document["rule_loss"]),
+            array_in(document, "rule_uses", (len(estimate.uses),)),
             float(document["barred_share"]),
             list(map(read_input, document["mapped"])),
-            array_in(document, "uses", (2, None, None, len(schema.actions))),
+            array_in(document, "action_map", (2, None, None, len(schema.actions))),
         )
         # Damage shows now, and not when the plan is first used.
         policy.basis.kernel.predict(

@@ -208,11 +208,12 @@ class _PlanMaker:
                 def solve(prices: Floats) -> AnyArray:
                     return rule_of(planner.choices(prices))
 
-                rule = _BudgetedChoices(problem, data, counts, solve, self._first_prices).choices
+                budgeted = _BudgetedChoices(problem, data, counts, solve, self._first_prices)
+                rule, uses = budgeted.choices, budgeted.uses
             else:
-                rule = rule_of(self.choices)
+                rule, uses = rule_of(self.choices), np.zeros(0)
             loss = problem.sign * (outlook.value(self.choices) - outlook.value(rule))
-        return StationaryRule(rule[0], loss)
+        return StationaryRule(rule[0], loss, uses)
 
     def estimate(self) -> PlanEstimate:
         data, budget = self._data, self.problem.budget

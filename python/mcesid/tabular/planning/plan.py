@@ -33,6 +33,7 @@ def one_hot_choices(choices: AnyArray, actions: int) -> Floats:
 class StationaryRule:
     choices: AnyArray  # [S]
     loss: float  # against the plan that varies with time
+    uses: Floats  # of each limit of the budget
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,10 @@ class DiscretePlan(Plan):
         policy = one_hot_choices(self._choices.by_step, len(self._actions)).view(PlannedPolicy)
         policy.fingerprint = self._choices.fingerprint
         return read_only(policy)
+
+    @property
+    def _rule_uses(self) -> Floats:
+        return self._rule.uses
 
     @property
     def table_loss(self) -> float:
@@ -162,6 +167,7 @@ class DiscretePlan(Plan):
             "fingerprint": self._choices.fingerprint,
             "rule": self._rule.choices,
             "rule_loss": self._rule.loss,
+            "rule_uses": self._rule.uses,
         }
 
     @classmethod
@@ -179,5 +185,6 @@ class DiscretePlan(Plan):
             array_in(document, "logged", (len(states), len(actions))),
             optional(int, document["fingerprint"]),
         )
-        rule = StationaryRule(of_rule, float(document["rule_loss"]))
+        rule_uses = array_in(document, "rule_uses", (len(estimate.uses),))
+        rule = StationaryRule(of_rule, float(document["rule_loss"]), rule_uses)
         return cls(brief, estimate, choices, lambda: rule)
