@@ -65,6 +65,7 @@ OVERSIZED = {
     "factored horizon": lambda: COLUMNS.what_if(0, horizon=10**9),
     "factored episodes": lambda: COLUMNS.simulate(0, episodes=10**9),
     "factored forecast": lambda: COLUMNS.what_if(0, episodes=10**12),
+    "factored plan": lambda: COLUMNS.plan(reward=0, horizon=10**6),
     "factored grid": COLUMNS.to_discrete,
     "lags": lambda: gaussian.fit(SIGNALS, lags=10**9),
     "step response": lambda: LINEAR.step_response(10**10),

@@ -114,7 +114,7 @@ def test_the_commands_do_what_the_functions_do(rng, tmp_path, monkeypatch, capsy
     assert run("score model.mcesid sampled.csv")["transitions"] == 200
     assert len(run("diagnose model.mcesid logs.csv")["table"]) == 6
     assert len(run(f"cross-validate logs.csv {READING} --folds 2")["methods"]) == 3
-    assert "to_discrete" in run("plan --minimise model.mcesid --reward cost.csv", 2)
+    assert "needs the logs" in run("plan --minimise model.mcesid --reward cost.csv", 2)
     assert "(--bootstrap) applies only" in run(f"what-if model.mcesid {question} --bootstrap 9", 2)
     assert "(--penalty) applies only" in run(f"fit logs.csv {READING} --penalty 1", 2)
     assert "(--history) applies only" in run(f"fit logs.csv {READING} --history 1 --gaussian", 2)

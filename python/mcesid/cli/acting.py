@@ -1,7 +1,7 @@
 """The command that applies a saved plan to the rows of a file."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import pandas as pd
 
@@ -36,7 +36,8 @@ def _dialect_like(table: Table, options: FileOptions, output: str | None) -> Fil
     goes_by_suffix = table.delimiter == SHEET_DELIMITER or format_suffix(output or "") == ".tsv"
     delimiter = None if goes_by_suffix else table.delimiter
     has_header = not pd.api.types.is_integer_dtype(table.frame.columns)
-    return replace(options, delimiter=delimiter, decimal=table.decimal, header=has_header)
+    kind = outputs.AsTyped if table.delimiter else FileOptions
+    return kind(delimiter, has_header, table.decimal, options.encoding)
 
 
 def _act(arguments: Namespace) -> list[Section]:

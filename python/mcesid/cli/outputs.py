@@ -5,11 +5,12 @@ import gzip
 import io
 import lzma
 import os
+import re
 import sys
 import zipfile
 from argparse import Namespace
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,12 @@ _KNOWN_SUFFIXES = {".mat", ".pdf", ".png", ".svg", ".docx", *COMPRESSED_SUFFIXES
 _KNOWN_SUFFIXES |= {*TYPED_READERS, *SPREADSHEET_ENGINES}
 _KNOWN_SUFFIXES |= _TEXT_SUFFIXES | _ARROW_SUFFIXES | _PAGE_SUFFIXES | _MODEL_SUFFIXES
 _PLAIN = FileOptions()
+_SIGNED_NUMBER = re.compile(r"\s*[+-][\d.,' \u00a0\u202f]*\d([eE][+-]?\d+)?%?\s*")
+
+
+@dataclass(frozen=True)
+class AsTyped(FileOptions):
+    """For cells that were read from a file as text, in which a number must stay a number."""
 
 
 def _require_writable(output: str, arguments: Namespace) -> None:
@@ -106,8 +113,13 @@ def _encoding(dialect: FileOptions) -> str:
 
 def _as_text(table: pd.DataFrame, dialect: FileOptions) -> str:
     """Text that looks like a formula stays text."""
+
+    def escaped(cell: Any) -> Any:
+        is_number = isinstance(dialect, AsTyped) and _SIGNED_NUMBER.fullmatch(str(cell))
+        return cell if is_number else as_cell(cell)
+
     cells = table.apply(
-        lambda column: column if is_numeric_dtype(column) else column.map(as_cell, "ignore")
+        lambda column: column if is_numeric_dtype(column) else column.map(escaped, "ignore")
     )
     return cells.rename(columns=as_cell).to_csv(
         sep=dialect.delimiter or (";" if dialect.decimal == "," else ","),

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Floats
+from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError
 from mcesid.base.wording import number
 from mcesid.specs.budget import Budget
@@ -17,9 +18,8 @@ _PRICE_ACCURACY = 0.005
 _GROWTH = 4.0
 _MOST_RAISES = 12
 _MOST_NARROWINGS = 24
-_ROUNDS = 3  # over several limits, whose prices move one another
-_LAST_RAISE = 1.25
-_MOST_LAST_RAISES = 40
+_MOST_ROUNDS = 4  # over several limits, whose prices move one another
+_ROUNDS_SLACK = 3  # times what one search leaves unspent
 _MOST_MARKUP = 1e6  # on a late step's price
 
 Policy = TypeVar("Policy")
@@ -43,7 +43,7 @@ class Priced(Generic[Policy]):
 
 
 class PriceSearch(Generic[Policy]):
-    """Regula falsi on one price at a time.
+    """Regula falsi on one price at a time, and then on all together.
 
     Attributes:
         best: The policy at the least prices that meet the limits, or else at the highest tried.
@@ -63,22 +63,31 @@ class PriceSearch(Generic[Policy]):
         self._action_counts = action_counts
         count = len(budget.limits)
         self._first_prices = np.broadcast_to(first_prices, count)
+        self._units = np.where(budget.limits > 0, budget.limits, 1.0)
         self.too_cheap: Policy | None = None
         self.best = self._at(np.zeros(count))
-        if is_within(budget, self.best.uses):
-            return
-        for _ in range(_ROUNDS if count > 1 else 1):
+        for _ in range(_MOST_ROUNDS if count > 1 else 1):
+            if self._is_settled():
+                return
             for limit in range(count):
-                self.best = self._least_price(limit)
-        for _ in range(_MOST_LAST_RAISES if count > 1 else 0):
-            is_over = self._is_over(self.best)
-            if not is_over.any():
-                break
-            raised = np.maximum(self.best.prices * _LAST_RAISE, self._first_prices / _GROWTH)
-            self.best = self._at(np.where(is_over, raised, self.best.prices))
+                self._move_one(limit)
+            if np.count_nonzero(self.best.prices) > 1:
+                # Actions that stand in for one another need their prices to rise together.
+                weights = self.best.prices * self._units
+                self._scale_all(partial(np.average, weights=weights))
+        if count > 1 and not is_within(budget, self.best.uses):
+            is_unpriced = (self.best.prices == 0) & (self._excess(self.best) > 0)
+            self.best = self._at(np.where(is_unpriced, self._first_prices, self.best.prices))
+            self._scale_all(np.max)
 
-    def _is_over(self, trial: Priced[Policy]) -> Bools:
-        return np.asarray(trial.uses > self._budget.limits + _NEGLIGIBLE_USE)
+    def _excess(self, trial: Priced[Policy]) -> Floats:
+        """Over each limit, as a share of it."""
+        return (trial.uses - self._budget.limits - _NEGLIGIBLE_USE) / self._units
+
+    def _is_settled(self) -> bool:
+        excess = self._excess(self.best)
+        is_spent = (self.best.prices == 0) | (excess >= _ROUNDS_SLACK * (FULL_USE - 1))
+        return bool(((excess <= 0) & is_spent).all())
 
     def _at(self, prices: Floats) -> Priced[Policy]:
         policy = self._solve(prices)
@@ -88,43 +97,48 @@ class PriceSearch(Generic[Policy]):
             self.too_cheap = policy
         return Priced(policy, prices, uses)
 
-    def _least_price(self, limit: int) -> Priced[Policy]:
-        """With the other prices held."""
+    def _move_one(self, limit: int) -> None:
+        prices = self.best.prices
+        is_moved = np.arange(len(prices)) == limit
+        first = prices[limit] or self._first_prices[limit]
+        self._search_line(prices * ~is_moved, first * is_moved, lambda excess: excess[limit])
+
+    def _scale_all(self, measure: Callable[[Floats], float]) -> None:
+        self._search_line(np.zeros_like(self.best.prices), self.best.prices, measure)
+
+    def _search_line(
+        self, origin: Floats, direction: Floats, measure: Callable[[Floats], float]
+    ) -> None:
+        """Goes the least way from the origin at which that measure of the excess is not above 0."""
         held = self.best
 
-        def at(price: float) -> Priced[Policy]:
-            if price == held.prices[limit]:
-                return held
-            return self._at(np.where(np.arange(len(held.prices)) == limit, price, held.prices))
+        def at(length: float) -> tuple[Priced[Policy], float]:
+            prices = origin + length * direction
+            trial = held if np.array_equal(prices, held.prices) else self._at(prices)
+            return trial, measure(self._excess(trial))
 
-        over = at(0.0)
-        if not self._is_over(over)[limit]:
-            return over
-        price = held.prices[limit] or self._first_prices[limit]
+        low = high = 0.0
+        self.best, high_excess = at(0.0)
+        low_excess = high_excess
         for _ in range(_MOST_RAISES):
-            within = at(price)
-            if not self._is_over(within)[limit]:
+            if high_excess <= 0:
                 break
-            over, price = within, price * _GROWTH
-        else:
-            return within
-        allowance = self._budget.limits[limit]
+            low, low_excess, high = high, high_excess, high * _GROWTH or 1.0
+            self.best, high_excess = at(high)
         for iteration in range(_MOST_NARROWINGS):
-            low, high = over.prices[limit], within.prices[limit]
-            if within.uses[limit] >= FULL_USE * allowance or high - low <= _PRICE_ACCURACY * high:
-                break
-            excess = over.uses[limit] - (1 + FULL_USE) / 2 * allowance
-            share = excess / (over.uses[limit] - within.uses[limit])
+            if high_excess >= FULL_USE - 1 or high - low <= _PRICE_ACCURACY * high:
+                return
+            share = (low_excess - (FULL_USE - 1) / 2) / (low_excess - high_excess)
             # Every third step bisects, since use may jump.
-            trial = at(low + (high - low) * (0.5 if iteration % 3 == 2 else share))
-            if self._is_over(trial)[limit]:
-                over = trial
+            length = low + (high - low) * (0.5 if iteration % 3 == 2 else share)
+            trial, excess = at(length)
+            if excess > 0:
+                low, low_excess = length, excess
             else:
-                within = trial
-        return within
+                self.best, high, high_excess = trial, length, excess
 
     def require_within(self) -> None:
-        is_over = self._is_over(self.best)
+        is_over = self._excess(self.best) > 0
         if is_over.any():
             limit = int(is_over.argmax())
             raise InputError(

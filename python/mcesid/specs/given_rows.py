@@ -53,6 +53,11 @@ class GivenRows:
         untitled = re.fullmatch(r"column (\d+)", str(name))
         return int(untitled[1]) if untitled and int(untitled[1]) in titles else None
 
+    def placing_columns(self, role: str) -> list[Column]:
+        """Those of the episode or of the step, as in the logs. Empty unless the rows have all."""
+        names = as_list(self.reading.get(role, role))
+        return names if all(self.find(name) is not None for name in names) else []
+
     def require(self, names: list[str], remedy: str = "Add that to the rows.") -> None:
         if absent := [name for name in names if self.find(name) is None]:
             raise InputError(

@@ -16,8 +16,9 @@ from mcesid.factored.search import search_practice
 from mcesid.specs.rewards import FunctionReward, Reward, TableReward
 
 
-def needs_earlier_steps(schema: Schema, input_: Input) -> bool:
-    return schema.is_past(input_) and not schema.is_step(input_)
+def _is_running(schema: Schema, input_: Input) -> bool:
+    """Apart from the step, which whoever applies a plan can tell."""
+    return schema.variables[input_.variable].is_running and not schema.is_step(input_)
 
 
 def _read_by_reward(data: FactoredData, reward: Reward) -> list[Input]:
@@ -58,15 +59,30 @@ def state_inputs(
     return sorted(inputs)
 
 
-def present_practice(
-    data: FactoredData, panel: Panel, team: "core.Team", on_progress: ProgressCallback
+def ever_more_of_the_past(schema: Schema, inputs: list[Input]) -> list[list[Input]]:
+    """The present step alone, then with earlier values, and then with the running inputs."""
+    values = [input_ for input_ in inputs if not _is_running(schema, input_)]
+    present = [input_ for input_ in values if not input_.lag]
+    return list(map(list, dict.fromkeys(map(tuple, (present, values, inputs)))))
+
+
+def practice_given(
+    inputs: list[Input],
+    data: FactoredData,
+    panel: Panel,
+    team: "core.Team",
+    on_progress: ProgressCallback,
 ) -> dict[int, Factor]:
-    """The logging policy given the present step alone. It is fitted if need be."""
+    """The logging policy with no more of the past than those inputs have, fitted if need be."""
     schema, practice = data.schema, data.factors_of("action")
-    if not any(needs_earlier_steps(schema, input_) for input_ in inputs_of(practice)):
+    history = max(input_.lag for input_ in inputs)
+    reads_more = any(
+        input_.reach > history or _is_running(schema, input_) for input_ in inputs_of(practice)
+    )
+    if not reads_more or any(_is_running(schema, input_) for input_ in inputs):
         return practice
     specs = {
         variable: replace(spec, parents=data.parents.get(variable), has_running_inputs=False)
-        for variable, spec in factor_specs(schema, 0, "auto", None, None).items()
+        for variable, spec in factor_specs(schema, history, "auto", None, None).items()
     }
     return search_practice(Panel(schema, panel.logs), specs, team, on_progress)

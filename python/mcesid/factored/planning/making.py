@@ -19,11 +19,10 @@ from mcesid.factored.batch import CodedBatch
 from mcesid.factored.evaluation.diagnosis import CodedLogs
 from mcesid.factored.evaluation.estimates import FactoredEstimates
 from mcesid.factored.evaluation.simulator import Simulator, reward_of
-from mcesid.factored.factor import Factor
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.planning.distilling import TriedTree, distilled
-from mcesid.factored.planning.inputs import needs_earlier_steps, present_practice, state_inputs
+from mcesid.factored.planning.inputs import ever_more_of_the_past, practice_given, state_inputs
 from mcesid.factored.planning.permissions import permissions_of
 from mcesid.factored.planning.plan import FactoredPlan, TreeRule
 from mcesid.factored.planning.planner import Candidate, FactoredPlanner, sample_size
@@ -156,27 +155,24 @@ class _PlanMaker:
         states = before_action(self._logged_states)
         permissions = permissions_of(self._question.allowed, states)
         inputs = state_inputs(data, self._reward, permissions)
-        present = [input_ for input_ in inputs if not needs_earlier_steps(data.schema, input_)]
 
-        def planner_on(read: list[Input], practice: dict[int, Factor]) -> FactoredPlanner:
+        def planner_on(read: list[Input]) -> FactoredPlanner:
+            practice = {}
+            if caution and self._logs is not None:
+                practice = practice_given(
+                    read, data, self._logs.panel, self._team, self._on_progress
+                )
             support = ActionSupport.of(practice, permissions, states, data.transitions, self._team)
-            return FactoredPlanner(read, [], support, self._budget, caution).with_pairs(
-                trials, states
-            )
+            planner = FactoredPlanner(read, [], support, self._budget, caution)
+            return planner.with_pairs(trials, states)
 
-        practice = {}
-        if caution and self._logs is not None:
-            practice = present_practice(data, self._logs.panel, self._team, self._on_progress)
-        planned = self._refined(_Planned.by(planner_on(present, practice), trials, states, None))
-        if present == inputs:
-            return planned, planned
-        planner = planner_on(inputs, data.factors_of("action") if caution else {})
-        with_past = _Planned.by(planner, trials, planned.states, planned.search.best.prices)
-        if self._is_clearly_better(
-            with_past.candidate.trial, planned.candidate.trial, _WORTH_OF_PAST
-        ):
-            return planned, self._refined(with_past)
-        return planned, planned
+        present, *with_past = ever_more_of_the_past(data.schema, inputs)
+        simplest = best = self._refined(_Planned.by(planner_on(present), trials, states, None))
+        for read in with_past:
+            other = _Planned.by(planner_on(read), trials, best.states, best.search.best.prices)
+            if self._is_clearly_better(other.candidate.trial, best.candidate.trial, _WORTH_OF_PAST):
+                best = self._refined(other)
+        return simplest, best
 
     def _is_clearly_better(self, first: Trial, second: Trial, share_of_gain: float) -> bool:
         differences = first.returns - second.returns

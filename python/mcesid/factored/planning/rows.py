@@ -37,10 +37,11 @@ def _is_unknown(schema: Schema, variable: int, draw: Draw) -> Bools:
 class _WholeEpisodes:
     """Rows that show every earlier step of their episodes, and the actions that were taken."""
 
-    def __init__(self, rows: GivenRows, schema: Schema) -> None:
+    def __init__(self, rows: GivenRows, schema: Schema, remedy: str) -> None:
+        self._remedy = remedy
         self._rows = rows
         self._schema = schema
-        names = as_list(rows.reading["episode"])
+        names = rows.placing_columns("episode")
         episodes = combinations([read_labels(rows.table, name).codes for name in names])[1]
         if (episodes < 0).any():
             place = rows.table.describe_row(int(episodes.argmin()))
@@ -48,8 +49,8 @@ class _WholeEpisodes:
         self._lengths = np.bincount(episodes)
         self._positions = spans(np.zeros_like(self._lengths), self._lengths)
         self._order = np.argsort(episodes, kind="stable")
-        step_columns = as_list(rows.reading.get("step"))
-        if step_columns and all(rows.find(name) is not None for name in step_columns):
+        step_columns = rows.placing_columns("step")
+        if step_columns:
             times = read_steps(rows.table, step_columns, rows.reading.get("step_format"))
             self._order = np.lexsort((times.values, episodes))
             self._require_every_step(times.values[self._order], times.is_numeric)
@@ -68,7 +69,7 @@ class _WholeEpisodes:
             place = self._rows.table.describe_row(int(self._order[is_wrong.argmax()]))
             raise InputError(
                 f"The plan reads earlier steps, and those before {place} are missing or repeated. "
-                "Give each episode from its first step, with one row a step."
+                f"Give each episode from its first step, with one row a step, or {self._remedy}."
             )
 
     def _numbers(self, variable: int) -> Floats:
@@ -141,18 +142,18 @@ def coded_rows(
             batch.put(input_, _read(rows, name, schema, input_.variable))
         else:
             absent.append(input_)
-    episode_columns = as_list(rows.reading.get("episode"))
-    if absent and episode_columns and all(rows.find(name) is not None for name in episode_columns):
-        episodes = _WholeEpisodes(rows, schema)
+    columns = f"the columns {listing((input_.name(variables) for input_ in absent), 40)}"
+    if absent and rows.placing_columns("episode"):
+        episodes = _WholeEpisodes(rows, schema, columns)
         for input_ in absent:
             _put_numbers(batch, input_, episodes.numbers(input_))
         is_incomplete |= episodes.is_unknown
     elif absent and steps.any():
+        episode_columns = as_list(rows.reading.get("episode", "episode"))
         whole = f"whole episodes with {listing(episode_columns)}, or " if episode_columns else ""
         raise InputError(
-            f"The plan reads earlier steps. Give {whole}the columns "
-            f"{listing((input_.name(variables) for input_ in absent), 40)}. For an episode's first "
-            "row, a 'step' of 0 is enough."
+            f"The plan reads earlier steps. Give {whole}{columns}. For an episode's first row, a "
+            "'step' of 0 is enough."
         )
     else:
         batch.derive([input_.variable for input_ in absent if not input_.lag])
