@@ -108,6 +108,13 @@ def test_several_action_columns_and_more_inputs_than_can_be_paired(rng):
     assert plan.act(rows.iloc[0].to_dict()) == actions.iloc[0].to_dict()
 
 
+def test_many_actions_that_were_logged_evenly_are_all_open(rng):
+    rows = pd.DataFrame({"x": rng.integers(3, size=3000), "u": rng.integers(30, size=3000)})
+    model = factored.fit(Logs.from_frame(rows, observation="x", action="u"), history=0)
+    plan = model.plan(reward=lambda x, u: 1.0 - abs(u - 10 * x), horizon=2)
+    assert plan.act({"x": [0, 1, 2]}).tolist() == [0, 10, 20]
+
+
 def test_too_many_actions_are_refused(rng):
     rows = pd.DataFrame(rng.integers(12, size=(300, 3)), columns=["x", "u", "v"])
     model = factored.fit(Logs.from_frame(rows, observation="x", action=["u", "v"]), history=0)

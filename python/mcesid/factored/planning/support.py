@@ -19,14 +19,15 @@ from mcesid.factored.schema import Schema
 from mcesid.factored.simulation import action_codes
 
 _LEAST_PROBABILITY = 1e-12
+_USUAL = 0.5  # an action is usual at this share of the likeliest one's probability
 
 
 @dataclass(frozen=True, eq=False)
 class ActionSupport:
     schema: Schema
     practice: dict[int, Factor]  # of the action columns; with none, every logged action is as good
-    # [A]: the logged steps at which each action was the likeliest. Where practice favours another
-    # action the situation is of another kind, so the steps there say little about this one.
+    # [A]: the logged steps at which each action was a usual one. Where practice favours other
+    # actions the situation is of another kind, so the steps there say little about this one.
     like_steps: Floats
     permissions: Permissions | None
 
@@ -41,8 +42,8 @@ class ActionSupport:
     ) -> Self:
         """`states` are a sample of those that current practice reaches."""
         uncounted = cls(states.schema, practice, np.zeros(0), permissions)
-        usual = uncounted.probabilities(states, team).argmax(axis=1)
-        shares = np.bincount(usual, minlength=len(states.schema.actions)) / len(states)
+        probabilities = uncounted.probabilities(states, team)
+        shares = (probabilities >= _USUAL * probabilities.max(axis=1, keepdims=True)).mean(axis=0)
         return replace(uncounted, like_steps=1 + transitions * shares)
 
     @property
@@ -79,7 +80,7 @@ class ActionSupport:
     def errors(self, batch: CodedBatch, team: "core.Team") -> Floats:
         """[rows, A]: each action's standard error beyond the usual one's, for a unit of noise.
 
-        It is infinite for an action that is barred. The likeliest allowed action never is.
+        It is infinite for an action that is barred. One that is usual among the allowed never is.
         """
         probabilities = self.probabilities(batch, team).clip(min=_LEAST_PROBABILITY)
         is_open = self._is_logged
@@ -93,6 +94,6 @@ class ActionSupport:
                 )
         usual = (probabilities * is_open).max(axis=1, keepdims=True)
         steps = self.like_steps[probabilities.argmax(axis=1), None]
-        is_open = is_open & (probabilities >= np.minimum(usual, least_probability(steps)))
+        is_open = is_open & (probabilities >= np.minimum(_USUAL * usual, least_probability(steps)))
         errors = (probabilities**-0.5 - usual**-0.5) / np.sqrt(steps)
         return np.where(is_open, errors, np.inf)
