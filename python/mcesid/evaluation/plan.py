@@ -1,7 +1,7 @@
 """A better policy, a rule that a person can read, and what they are worth."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from pkgutil import resolve_name
@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import AnyArray, Floats, Ints
 from mcesid.base.errors import InputError, warn
@@ -184,7 +185,7 @@ class Plan(Presentable):
         """Reasons to doubt the plan: a gain that is not established, and those of a forecast."""
         return list(self._estimate.warnings)
 
-    def act(self, rows: Any) -> Any:
+    def act(self, rows: "Mapping[str, Any] | pd.DataFrame | pd.Series[Any] | ArrayLike") -> Any:
         """The action to take in each row, in the logs' units.
 
         One row gives one action, a mapping of arrays gives an array, and a frame gives a Series.

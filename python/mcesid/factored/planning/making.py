@@ -77,7 +77,7 @@ class _Planned:
         return self.search.best.policy
 
 
-class _PlanMaker:
+class _FactoredPlanMaker:
     def __init__(
         self,
         data: FactoredData,
@@ -296,7 +296,7 @@ def make_plan(
     logs: CodedLogs | None,
     on_progress: ProgressCallback,
 ) -> FactoredPlan:
-    maker = _PlanMaker(data, question, logs, on_progress)
+    maker = _FactoredPlanMaker(data, question, logs, on_progress)
     brief = PlanBrief.of(question, maker.population.steps, data.reading)
     fingerprint = None if logs is None else logs.fingerprint
     plan = FactoredPlan(brief, maker.estimate, maker.policy, maker.rule(), fingerprint)
