@@ -59,6 +59,11 @@ def test_a_damaged_file_is_named(tmp_path, suffix):
         mcesid.read_logs(path, **COLUMNS)
 
 
+def test_a_frame_in_place_of_a_path_is_sent_to_from_frame(table):
+    with pytest.raises(InputError, match=r"is a DataFrame.*from_frame"):
+        mcesid.read_logs(table, observation=0)
+
+
 def test_a_sheet_is_found_by_its_columns_or_named(table, tmp_path):
     path = tmp_path / "book.xlsx"
     with pd.ExcelWriter(path) as book:

@@ -131,7 +131,11 @@ def read_table(
     """`wanted` helps to find the header. A line may omit a last column that `may_be_empty`."""
     if is_parquet(path):
         return Table.from_frame(ParquetDataset.open(path).read())
-    assert isinstance(path, str | os.PathLike)
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"path must name a file, and is a {type(path).__name__}. For a table in memory, use "
+            "Logs.from_frame."
+        )
     wanted_names = {fold_name(column) for column in wanted if as_position(column) is None}
     with opened(path) as (stream, suffix):
         if suffix in UNREAD_SUFFIXES:
