@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "bindings/arrays.hpp"
+#include "planning/joined_runs.hpp"
 #include "planning/surprises.hpp"
 
 namespace mcesid {
@@ -247,6 +248,24 @@ Doubles bound_sampled_products(const Doubles& left, const Doubles& right,
   return result;
 }
 
+py::array_t<State> bound_join_runs(const Doubles& scores, const Input<State>& choices,
+                                   std::vector<Index> shape, std::vector<bool> is_ordered,
+                                   double change_price, const Team& team) {
+  const double* score = checked(scores, {kAny, kAny}, "scores");
+  const Index states = scores.shape(0), actions = scores.shape(1);
+  const State* given = checked(choices, {states}, "choices");
+  const auto is_choice = [&](State choice) { return choice >= -1 && choice < actions; };
+  require(std::all_of(given, given + states, is_choice), "no such action");
+  Index rest = states;
+  for (const Index size : shape) rest = size > 0 && rest % size == 0 ? rest / size : 0;
+  require(rest == 1 && shape.size() == is_ordered.size(), "the grid must have those states");
+  py::array_t<State> joined(states, given);
+  State* out = joined.mutable_data();
+  const JoinRequest request{std::move(shape), std::move(is_ordered), actions, score, change_price};
+  without_gil_if_long(scores.size(), [&] { join_runs(request, out, team); });
+  return joined;
+}
+
 }  // namespace
 
 void bind_planning(py::module_& module) {
@@ -264,6 +283,7 @@ void bind_planning(py::module_& module) {
       .def("class_errors", &BoundChain::errors_by_class)
       .def("influences", &BoundChain::influences)
       .def("plan", &BoundChain::plan);
+  module.def("join_runs", bound_join_runs);
   module.def("sampled_products", bound_sampled_products);
 }
 

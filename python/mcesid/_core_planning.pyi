@@ -1,4 +1,4 @@
-"""The regressions that plans use. cpp/planning/ explains each."""
+"""The regressions that plans use, and the searches for their rules. cpp/planning/ explains each."""
 
 from collections.abc import Sequence
 
@@ -58,3 +58,14 @@ def policy_tree(
     codes: AnyArray, scores: Floats, depth: int, split_price: float, team: Team, /
 ) -> list[tuple[int, int]]:
     """In preorder: an input and its greatest code on the low side, or -1 and an action."""
+
+def join_runs(
+    scores: Floats,
+    choices: AnyArray,
+    shape: Sequence[int],
+    is_ordered: Sequence[bool],
+    change_price: float,
+    team: Team,
+    /,
+) -> AnyArray:
+    """[S]: choices with a greater total score, less that price for neighbours that differ."""

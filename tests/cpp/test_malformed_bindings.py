@@ -174,7 +174,103 @@ def clusters(core, team, given):
     core.hash_groups([given["sources"]], 0, given["segments"], given["states"])
 
 
+def regressions(core, team, given):
+    tents = given["input"], given["size"], given["lower"], given["share"]
+    basis = core.TentBasis([[], [tents]])
+    basis.predict(given["codes"], given["weights"], team)
+    cells = given["rows"], given["arrivals"], given["counts"], given["counts"]
+    design = basis, given["codes"], given["slots"], given["width"], given["classes"], cells
+    variances = given["noise"], given["variances"], given["variances"]
+    reward = core.RewardRegression(*design, given["precision"], 1.0, *variances, team)
+    reward.means(team)
+    reward.deviations(team)
+    reward.variance(given["visits"], np.ones(1), team)
+    fit = core.FittedQ(basis, given["ridges"], given["codes"], given["reached"], team)
+    steps = given["rewards"], given["goes_on"], given["practice"], given["errors"], given["prices"]
+    fit.solve(given["discount"], *steps, 1.0, team)
+
+
+def rules(core, team, given):
+    scores, price = given["scores"], given["price"]
+    core.policy_tree(given["codes"], scores, given["depth"], price, team)
+    core.join_runs(scores, given["choices"], given["shape"], given["is_ordered"], price, team)
+
+
+def chain(core, team, given):
+    operator = core.SparseOperator(STATES, ACTIONS, STARTS, NEXT)
+    law = core.Chain(operator, given["potentials"], given["w"], given["rows"], given["goes"], team)
+    law.add(given["starts"], given["next"], given["potentials"])
+    law.arrivals(given["visits"])
+    masses, _ = law.masses(given["choices"], given["steps"], 0.9, given["initial"])
+    law.values(given["choices"], given["steps"], 0.9, given["paid"], masses)
+    payments = given["visits"], given["initial"], given["endings"], given["endings"]
+    caution = given["radii"], given["worst_share"]
+    law.plan(given["steps"], 0.9, *payments, *caution, given["rows"], given["prices"], given["w"])
+
+
+ROWS = STATES * ACTIONS
 CALLS = {
+    "regressions": (
+        regressions,
+        {
+            "input": 0,
+            "size": 2,
+            "lower": np.array([-1, 0, 1]),
+            "share": np.array([0.0, 0.5, 0.0]),
+            "codes": np.arange(STATES)[None],
+            "weights": np.ones((3, 2)),
+            "rows": np.array([0, 3, 3]),
+            "arrivals": np.array([-1, -1, 0]),
+            "counts": np.ones(3),
+            "slots": [0, -1],
+            "width": 2,
+            "classes": 1,
+            "precision": np.eye(3),
+            "noise": 1.0,
+            "variances": [1.0, 0.1],
+            "visits": np.ones(ROWS),
+            "ridges": np.ones(3),
+            "reached": np.arange(ROWS)[None] % STATES,
+            "rewards": np.ones((1, ROWS)),
+            "goes_on": np.ones(ROWS),
+            "practice": POLICY[0],
+            "errors": np.zeros((ROWS, ACTIONS)),
+            "prices": np.zeros((3, ACTIONS)),
+            "discount": 0.9,
+        },
+    ),
+    "rules": (
+        rules,
+        {
+            "codes": np.indices((2, 3)).reshape(2, -1),
+            "scores": np.sin(np.arange(12.0)).reshape(6, 2),
+            "depth": 2,
+            "price": 0.1,
+            "choices": np.array([0, 1, -1, 0, 1, 1]),
+            "shape": [2, 3],
+            "is_ordered": [True, True],
+        },
+    ),
+    "chain": (
+        chain,
+        {
+            "potentials": np.full(len(NEXT), 0.1),
+            "w": np.zeros(STATES),
+            "rows": np.full(ROWS, 0.5),
+            "goes": np.ones((1, STATES)),
+            "starts": STARTS,
+            "next": NEXT,
+            "visits": np.ones(ROWS),
+            "choices": np.zeros((3, STATES), np.int32),
+            "steps": 3,
+            "initial": np.ones(STATES),
+            "paid": np.ones((1, ROWS)),
+            "endings": np.full((ROWS, 1), 0.1),
+            "radii": np.ones(ROWS),
+            "worst_share": 0.5,
+            "prices": np.zeros((3, ACTIONS)),
+        },
+    ),
     "sweeps": (
         sweeps,
         {

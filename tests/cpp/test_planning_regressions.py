@@ -176,3 +176,28 @@ def test_a_first_split_that_gains_nothing_alone_is_found(core, team):
     codes = np.indices((2, 2)).reshape(2, -1)
     scores = np.eye(2)[codes[0] ^ codes[1]]
     assert total_of(core.policy_tree(codes, scores, 2, 0.01, team), codes, scores, 0) == 4
+
+
+def potts_total(scores, grid, is_ordered, price):
+    live = np.flatnonzero(grid.ravel() >= 0)
+    with_gaps = np.where(grid < 0, np.nan, grid)
+    changes = sum((abs(np.diff(with_gaps, axis=a)) > 0).sum() for a in np.flatnonzero(is_ordered))
+    return scores[live, grid.ravel()[live]].sum() - price * changes
+
+
+@pytest.mark.parametrize("is_ordered", [(True, False), (False, True), (True, True)], ids=str)
+def test_no_line_of_a_joined_grid_can_be_bettered(core, team, rng, is_ordered):
+    shape, price = (4, 5), 0.8
+    scores = rng.normal(size=(20, ACTIONS))
+    scores[rng.random(20) < 0.3, 1] = -np.inf
+    choices = np.where(np.arange(20) == 7, -1, 0)
+    for _ in range(20 if all(is_ordered) else 1):
+        choices = core.join_runs(scores, choices, shape, is_ordered, price, team)
+    assert np.flatnonzero(choices < 0).tolist() == [7]
+    total = potts_total(scores, choices.reshape(shape), is_ordered, price)
+    places = np.arange(20).reshape(shape)
+    for line in [*places, *places.T]:
+        free, other = line[line != 7], choices.copy()
+        for actions in itertools.product(range(ACTIONS), repeat=len(free)):
+            other[free] = actions
+            assert potts_total(scores, other.reshape(shape), is_ordered, price) <= total + EXACT
