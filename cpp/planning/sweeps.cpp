@@ -7,6 +7,7 @@ namespace {
 
 // The worst case is a maximum over temperatures, tried at these powers of two times the range.
 constexpr int kColdestPower = -7, kWarmestPower = 4;
+constexpr double kLeastScale = 1e-200;
 
 class Backup {
  public:
@@ -165,17 +166,28 @@ void plan_backward(Chain& chain, const PlanRequest& request) {
     const double* prices = request.prices + step * actions;
     chain.team().share(states, actions, [&](Range state_range) {
       for (Index state = state_range.begin; state < state_range.end; ++state) {
-        double best = -kInfinity, value = 0.0;
-        State choice = -1;
-        for (Index action = 0, row = state * actions; action < actions; ++action, ++row) {
-          const double total = request.paid[row] + worth[row] - prices[action];
-          if (total + request.preferences[row] > best) {
-            best = total + request.preferences[row];
-            value = total;
+        const Index first = state * actions;
+        const auto total = [&](Index action) {
+          return request.paid[first + action] + worth[first + action] - prices[action];
+        };
+        const auto best_action = [&](double scale) {
+          double best = -kInfinity;
+          State choice = -1;
+          for (Index action = 0; action < actions; ++action) {
+            const double score = total(action) + scale * request.preferences[first + action];
+            if (score <= best) continue;
+            best = score;
             choice = static_cast<State>(action);
           }
+          return choice;
+        };
+        // Ties are judged on the best action's scale, which a huge penalty on another cannot move.
+        State choice = best_action(kLeastScale);
+        if (choice >= 0) {
+          const Index row = first + choice;
+          choice = best_action(kLeastScale + std::abs(request.paid[row]) + std::abs(worth[row]));
         }
-        request.values[state] = value;
+        request.values[state] = choice < 0 ? 0.0 : total(choice);
         request.choices[step * states + state] = choice;
       }
     });

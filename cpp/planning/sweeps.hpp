@@ -51,7 +51,7 @@ struct PlanRequest {
   const double* ending_values;         // the same; paid beside `paid`
   const double* radii;                 // [rows]: of the balls of relative entropy; null for none
   double worst_share;                  // the weight of a ball's worst law, beside its centre's
-  const double* preferences;           // [rows]: small, to break ties; -infinity forbids the row
+  const double* preferences;           // [rows]: tiny shares, to break ties; -infinity forbids
   const double* prices;                // [steps, actions]: taken off what a step pays
   double* values;  // [states]: V after the last step, which becomes V at the first
   State* choices;  // [steps, states]; -1 where every action is forbidden
