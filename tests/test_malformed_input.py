@@ -3,8 +3,10 @@
 import io
 import json
 import zipfile
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import linear
@@ -44,7 +46,39 @@ def frame(o, a, r, t, **options):
     return mcesid.Logs.from_frame({"o": o, "a": a, "r": r, "t": t}, reward="r", step="t", **options)
 
 
+def plan_and_rule(model, **question):
+    return model.plan(**question).summary()
+
+
+def act(plan, x, step):
+    return plan.act({"x": x, "x[-1]": 0, "side": "left", "age": 30, "step": step})
+
+
+PLANS = sorted(FIXTURES.glob("plans/*.mcesid"))
+PLAN_ROWS = json.loads((FIXTURES / "plans/v3.json").read_text())["factored"]["rows"]
 CALLS = {
+    "plan": (
+        partial(plan_and_rule, MODEL),
+        {
+            "logs": LOGS,
+            "reward": MATRIX,
+            "horizon": 3,
+            "discount": 0.9,
+            "minimise": True,
+            "allowed": np.ones((3, 2), bool),
+            "budget": {1: 1.0},
+            "caution": 1.0,
+            "initial": INITIAL,
+            "seed": 0,
+        },
+    ),
+    **{
+        f"act {path.stem}": (
+            partial(act, mcesid.load(path)),
+            {"x": np.ones(2), "step": np.arange(2)},
+        )
+        for path in PLANS
+    },
     "from_arrays": (
         mcesid.Logs.from_arrays,
         {
@@ -200,22 +234,30 @@ def as_array(value):
     return value if isinstance(value, np.ndarray) else np.array(value, dtype=object)
 
 
+def use_model(model):
+    is_gaussian = isinstance(model, gaussian.GaussianModel)
+    policy = "logged" if is_gaussian else lambda _: model.actions[0]
+    model.what_if(policy, horizon=2)
+    model.log_loss(model.simulate(policy, horizon=3, episodes=3))
+
+
+def use_plan(plan):
+    plan.summary()
+    plan.act(pd.DataFrame(PLAN_ROWS))
+    plan.act(pd.DataFrame(PLAN_ROWS).assign(step=1, **{"x[-1]": 0}))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.mcesid")), ids=lambda path: path.stem)
-def test_a_damaged_model_is_refused_or_runs(rng, tmp_path, path):
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.mcesid")) + PLANS, ids=lambda p: p.stem)
+def test_a_damaged_file_is_refused_or_runs(rng, tmp_path, path):
+    use = use_plan if path in PLANS else use_model
+    use(mcesid.load(path))
     faults = set()
     refused = 0
     for _ in range(TRIALS):
         (tmp_path / "damaged").write_bytes(damaged(path, rng))
         try:
-            model = mcesid.load(tmp_path / "damaged")
-            policy = (
-                "logged"
-                if isinstance(model, gaussian.GaussianModel)
-                else lambda _, m=model: m.actions[0]
-            )
-            model.what_if(policy, horizon=2)
-            model.log_loss(model.simulate(policy, horizon=3, episodes=3))
+            use(mcesid.load(tmp_path / "damaged"))
         except InputError:
             refused += 1
         except Exception as error:

@@ -144,11 +144,30 @@ def tolerance_rows(rng, people, policy=None):
     return pd.concat(frames).sort_values(["person", "step"], ignore_index=True)
 
 
+def tolerance_model(rng, people, **options):
+    rows = tolerance_rows(rng, people)
+    logs = Logs.from_frame(rows, observation="relief", action="dose", episode="person")
+    return factored.fit(logs, **options)
+
+
+def relief(next_relief):
+    return 1.0 * next_relief
+
+
 @pytest.fixture(scope="module")
 def with_history(seed):
-    rows = tolerance_rows(np.random.default_rng(seed), 2000)
-    logs = Logs.from_frame(rows, observation="relief", action="dose", episode="person")
-    return factored.fit(logs).plan(reward=lambda next_relief: 1.0 * next_relief)
+    return tolerance_model(np.random.default_rng(seed), 2000).plan(reward=relief)
+
+
+@pytest.mark.parametrize("history", [0, 2])
+def test_a_loaded_plan_reads_the_past_on_another_model(rng, with_history, history, tmp_path):
+    with_history.save(tmp_path / "plan")
+    loaded, other = mcesid.load(tmp_path / "plan"), tolerance_model(rng, 1000, history=history)
+    names = {"episode": "person", "observation": "relief", "action": "dose"}
+    rows = other.simulate(loaded, horizon=7, episodes=50).to_frame().rename(columns=names)
+    rows = rows.dropna(subset="dose")
+    assert rows.dose.tolist() == loaded.act(rows).tolist()
+    assert 0.4 < rows.dose.mean() < 0.7
 
 
 def test_a_plan_reads_the_past_where_it_matters(rng, with_history):

@@ -138,6 +138,11 @@ def test_a_bad_budget_is_refused(model, budget, message):
         model.plan(horizon=4, minimise=True, budget=budget)
 
 
+def test_a_reward_too_large_to_work_with_is_refused(model):
+    with pytest.raises(InputError, match="rule an action out with allowed"):
+        model.plan(reward=lambda work: -1e30 * (work == "fix"), horizon=3)
+
+
 def test_allowed_actions_hold_in_the_saved_plan_and_in_its_rule(model, rows, tmp_path):
     plan = model.plan(
         horizon=STEPS, minimise=True, allowed=lambda wear, work: (work == "run") | (wear >= 6)

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mcesid.base.arrays import AnyArray, Floats, Ints
+from mcesid.base.arrays import AnyArray, Ints
 from mcesid.base.errors import InputError, warn
 from mcesid.base.files import PathLike
 from mcesid.base.wording import more_or_less, number
 from mcesid.evaluation.forecast import horizon_facts
-from mcesid.evaluation.plan_record import BudgetUse, PlanBrief, PlanEstimate
+from mcesid.evaluation.plan_record import BudgetUse, PlanBrief, PlanEstimate, RuleCost
 from mcesid.formats import documents
 from mcesid.formats.common import Document
 from mcesid.reports.charts import Chart
@@ -41,9 +41,22 @@ NOTHING_PAID = (
     "Every logged reward is 0, so the logs show nothing to plan for. State the reward with "
     "reward= (--reward), or gather logs in which something is earned."
 )
+RULE_OVER_BUDGET = (
+    "The rule uses more than the budget, which only a plan that varies with the step was found to "
+    "meet. Give act a column 'step'."
+)
 _NO_HIDDEN_CAUSE = (
     "that nothing outside the columns drove both the logged actions and their results"
 )
+_LARGEST_REWARD = 1e15  # its square must fit in single precision
+
+
+def require_moderate(largest_reward: float) -> None:
+    if not largest_reward <= _LARGEST_REWARD:
+        raise InputError(
+            f"A step's reward is past the limit of {_LARGEST_REWARD:g} in size. Use larger units, "
+            "and rule an action out with allowed= (--allowed) in place of a penalty."
+        )
 
 
 def _unproven(estimate: PlanEstimate) -> tuple[str, ...]:
@@ -102,21 +115,11 @@ class Plan(Presentable):
 
     @property
     @abstractmethod
-    def table_loss(self) -> float:
-        """What the rule loses against the full plan, on the model."""
+    def _rule_text(self) -> str: ...
 
     @property
     @abstractmethod
-    def rule(self) -> str:
-        """Text that a person can follow: ranges of states, or a small tree.
-
-        It does not vary with time, and `table_loss` is its price.
-        """
-
-    @property
-    @abstractmethod
-    def _rule_uses(self) -> Floats:
-        """Of each limit of the budget."""
+    def _rule_cost(self) -> RuleCost: ...
 
     @property
     @abstractmethod
@@ -142,7 +145,7 @@ class Plan(Presentable):
     @classmethod
     @abstractmethod
     def _from_document(
-        cls, document: Document, brief: PlanBrief, estimate: PlanEstimate
+        cls, document: Document, brief: PlanBrief, estimate: PlanEstimate, cost: RuleCost
     ) -> Self: ...
 
     @cached_property
@@ -179,6 +182,21 @@ class Plan(Presentable):
     def uses(self) -> dict[str, float]:
         """For each limit of the budget, the uses that an episode is expected to make."""
         return {use.name: use.planned for use in self._estimate.uses}
+
+    @property
+    def rule(self) -> str:
+        """Text that a person can follow: ranges of states, or a small tree.
+
+        It does not vary with time, and `table_loss` is its price.
+        """
+        if self._rule_cost.keeps_budget:
+            return self._rule_text
+        return f"{self._rule_text}\n{RULE_OVER_BUDGET}"
+
+    @property
+    def table_loss(self) -> float:
+        """What the rule loses against the full plan, on the model."""
+        return self._rule_cost.loss
 
     @property
     def warnings(self) -> list[str]:
@@ -229,6 +247,7 @@ class Plan(Presentable):
 
     def _whole_document(self) -> Document:
         shared = {"brief": self._brief.document(), "estimate": self._estimate.document()}
+        shared |= self._rule_cost.document()
         return documents.with_header(self._kind, self._document() | shared, [])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -251,7 +270,7 @@ class Plan(Presentable):
             verdict = "established" if self.lower_bound > 0 else "not established"
             bound = f"{number(self.lower_bound)} on the {noun}, which is {verdict}"
             facts.append(("Lower bound", bound))
-        facts += map(_budget_fact, self._estimate.uses, self._rule_uses)
+        facts += map(_budget_fact, self._estimate.uses, self._rule_cost.uses)
         loss = number(self.table_loss) if self.table_loss > 0 else "nothing"
         facts.append(("The rule", f"loses {loss} against the full plan"))
         if self.difference is not None:
@@ -261,7 +280,7 @@ class Plan(Presentable):
     def _fields(self) -> dict[str, Any]:
         names = "value", "difference", "lower_bound", "table_loss", "table", "rule"
         fields = {name: getattr(self, name) for name in names}
-        uses = zip(self._estimate.uses, self._rule_uses, strict=True)
+        uses = zip(self._estimate.uses, self._rule_cost.uses, strict=True)
         fields["budget"] = [asdict(use) | {"rule": of_rule} for use, of_rule in uses]
         return fields | {"horizon": self._brief.steps, "discount": self._brief.discount}
 
@@ -294,7 +313,9 @@ def _restore_plan(document: Document, title: str = "The pickle") -> Plan:
     kind, content = documents.opened(document, title, PLAN_TYPES)
     plan_type: type[Plan] = resolve_name(f"mcesid.{PLAN_TYPES[kind]}")
     brief = PlanBrief.from_document(content["brief"])
-    return plan_type._from_document(content, brief, PlanEstimate.from_document(content["estimate"]))
+    estimate = PlanEstimate.from_document(content["estimate"])
+    cost = RuleCost.from_document(content, estimate.uses)
+    return plan_type._from_document(content, brief, estimate, cost)
 
 
 _restore_plan.__module__ = "mcesid"

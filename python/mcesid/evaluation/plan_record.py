@@ -8,7 +8,8 @@ import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import LONGEST_HORIZON, number_in, whole_number
-from mcesid.formats.common import Document, optional, read_reading, write_reading
+from mcesid.evaluation.pricing import is_within
+from mcesid.formats.common import Document, array_in, optional, read_reading, write_reading
 from mcesid.specs.budget import Budget
 from mcesid.specs.descriptions import described
 from mcesid.specs.question import PlanQuestion
@@ -56,6 +57,27 @@ class BudgetUse:
     def of(cls, budget: Budget, planned: Floats, logged: Floats | None) -> tuple[Self, ...]:
         usual = [None] * len(planned) if logged is None else logged.tolist()
         return tuple(map(cls, budget.names, budget.limits.tolist(), planned.tolist(), usual))
+
+
+@dataclass(frozen=True)
+class RuleCost:
+    """What it means to follow the rule in place of the full plan, on the model."""
+
+    loss: float
+    uses: Floats  # of each limit of the budget
+    limits: Floats
+
+    @property
+    def keeps_budget(self) -> bool:
+        return is_within(self.limits, self.uses)
+
+    def document(self) -> Document:
+        return {"rule_loss": self.loss, "rule_uses": self.uses}
+
+    @classmethod
+    def from_document(cls, document: Document, budget: Sequence[BudgetUse]) -> Self:
+        uses = array_in(document, "rule_uses", (len(budget),))
+        return cls(float(document["rule_loss"]), uses, np.array([use.limit for use in budget]))
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,8 @@ def step_prices(budget: Budget, prices: Floats, steps: int, discount: float) -> 
     return np.asarray(np.outer(1 / weights, prices @ budget.usage))
 
 
-def is_within(budget: Budget, uses: Floats) -> bool:
-    return bool((uses <= budget.limits + _NEGLIGIBLE_USE).all())
+def is_within(limits: Floats, uses: Floats) -> bool:
+    return bool((uses <= limits + _NEGLIGIBLE_USE).all())
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,15 @@ class PriceSearch(Generic[Policy]):
         budget: Budget,
         solve: Callable[[Floats], Policy],
         action_counts: Callable[[Policy], Floats],
-        first_prices: Floats | float,
+        scale: float,
+        like: Floats | None = None,
     ) -> None:
-        """`first_prices` are the first above 0 to try."""
+        """The first prices to try above 0 are those of a `like` search, or else the `scale`."""
         self._budget = budget
         self._solve = solve
         self._action_counts = action_counts
         count = len(budget.limits)
-        self._first_prices = np.broadcast_to(first_prices, count)
+        self._first_prices = np.full(count, scale) if like is None else np.where(like, like, scale)
         self._units = np.where(budget.limits > 0, budget.limits, 1.0)
         self.too_cheap: Policy | None = None
         self.best = self._at(np.zeros(count))
@@ -75,7 +76,7 @@ class PriceSearch(Generic[Policy]):
                 # Actions that stand in for one another need their prices to rise together.
                 weights = self.best.prices * self._units
                 self._scale_all(partial(np.average, weights=weights))
-        if count > 1 and not is_within(budget, self.best.uses):
+        if count > 1 and not is_within(budget.limits, self.best.uses):
             is_unpriced = (self.best.prices == 0) & (self._excess(self.best) > 0)
             self.best = self._at(np.where(is_unpriced, self._first_prices, self.best.prices))
             self._scale_all(np.max)
@@ -93,7 +94,7 @@ class PriceSearch(Generic[Policy]):
         policy = self._solve(prices)
         usage = self._budget.usage
         uses = usage @ self._action_counts(policy) if len(usage) else np.zeros(0)
-        if not is_within(self._budget, uses):
+        if not is_within(self._budget.limits, uses):
             self.too_cheap = policy
         return Priced(policy, prices, uses)
 

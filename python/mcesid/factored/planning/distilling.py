@@ -5,7 +5,7 @@ The tree has the greatest total score, which is not the most agreement with the 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from mcesid.base.kernels import core
 from mcesid.evaluation.pricing import Priced, PriceSearch, is_within
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
-from mcesid.factored.planning.planner import Candidate
+from mcesid.factored.planning.policy import ValuePolicy
 from mcesid.factored.planning.tree import Split, Tree, tree_choices
-from mcesid.factored.planning.trials import Trial, Trials, before_action
+from mcesid.factored.planning.trials import Candidate, Trial, Trials, action_counts, before_action
 from mcesid.specs.budget import Budget
 
 _DEPTH = 5
@@ -29,16 +29,6 @@ _MOST_LABELS = 8  # of an unordered one, that a split may ask for
 _MOST_SPLIT_INPUTS = 24
 _SPLIT_PRICE = 0.005  # as a share of what the best single action loses
 _BARRED_REGRET = 3.0  # times that of the worst hundredth of the other actions
-
-
-@dataclass(frozen=True, eq=False)
-class TriedTree:
-    tree: Tree
-    trials: Trials
-
-    @cached_property
-    def trial(self) -> Trial:
-        return self.trials.run(partial(tree_choices, self.tree))
 
 
 @dataclass(frozen=True)
@@ -110,7 +100,7 @@ class _Grower:
             splitters, self._ranks = [splitters[place] for place in kept], self._ranks[kept]
         self._splitters = splitters
 
-    def _grow(self, charges: Floats) -> TriedTree:
+    def _grow(self, charges: Floats) -> Candidate[Tree]:
         """With those taken off each action's score."""
         self._trials.on_progress("growing the rule")
         team = self._trials.team
@@ -120,25 +110,29 @@ class _Grower:
         while len(nodes) >= 2 * _MOST_LEAVES:
             price = 2 * price or _SPLIT_PRICE
             nodes = core.policy_tree(self._ranks, scores, _DEPTH, price, team)
-        return TriedTree(_assembled(iter(nodes), self._splitters), self._trials)
+        tree = _assembled(iter(nodes), self._splitters)
+        return Candidate(tree, partial(tree_choices, tree), self._trials)
 
-    def within_budget(self, budget: Budget, plans_prices: Floats) -> PriceSearch[TriedTree]:
+    def within_budget(self, budget: Budget, plans_prices: Floats) -> PriceSearch[Candidate[Tree]]:
         """The plan's prices are in the scores. They are given back, and the tree finds its own."""
         return PriceSearch(
             budget,
             lambda prices: self._grow((prices - plans_prices) @ budget.usage),
-            lambda tree: tree.trial.action_counts,
-            np.where(plans_prices > 0, plans_prices, -self._regrets.mean() or 1.0),
+            action_counts,
+            -float(self._regrets.mean()) or 1.0,
+            plans_prices,
         )
 
 
-def distilled(planned: Priced[Candidate], practice: Trial, budget: Budget) -> Priced[TriedTree]:
+def distilled(
+    planned: Priced[Candidate[ValuePolicy]], practice: Trial, budget: Budget
+) -> Priced[Candidate[Tree]]:
     """Each round adds the states that the last tree reached, to mend its mistakes."""
     policy, trials = planned.policy.policy, planned.policy.trials
     inputs = [input_ for input_ in policy.inputs if not policy.schema.is_step(input_)]
     batches: list[CodedBatch] = []
     scores: list[Floats] = []
-    tried: list[Priced[TriedTree]] = []
+    tried: list[Priced[Candidate[Tree]]] = []
     latest = [practice, planned.policy.trial]
     value = planned.policy.trial.value
     good_enough = value - _SMALL_LOSS * abs(value - practice.value)
@@ -151,6 +145,8 @@ def distilled(planned: Priced[Candidate], practice: Trial, budget: Budget) -> Pr
         search = grower.within_budget(budget, planned.prices)
         tried.append(search.best)
         latest = [search.best.policy.trial]
-        if is_within(budget, search.best.uses) and latest[0].value >= good_enough:
+        if is_within(budget.limits, search.best.uses) and latest[0].value >= good_enough:
             break
-    return max(tried, key=lambda tree: (is_within(budget, tree.uses), tree.policy.trial.value))
+    return max(
+        tried, key=lambda tree: (is_within(budget.limits, tree.uses), tree.policy.trial.value)
+    )

@@ -11,6 +11,7 @@ import numpy as np
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import require_memory
 from mcesid.base.kernels import core
+from mcesid.evaluation.plan import require_moderate
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
 from mcesid.factored.planning.basis import ValueBasis
@@ -68,6 +69,7 @@ class SimulatedTransitions:
         reached = population.following(taken)
         reached.derive_across_columns(inputs)
         self._rewards = trials.sign * _rewards(trials, taken)
+        require_moderate(float(np.abs(self._rewards).max()))
         goes_on = taken.outcome_codes() == 0
         self._goes_on = goes_on.astype(np.float64)
         self._errors = np.zeros((len(taken), len(actions)))

@@ -13,7 +13,7 @@ from mcesid.base.kernels import make_team
 from mcesid.base.progress import ProgressCallback
 from mcesid.evaluation.estimates import NORMAL_95
 from mcesid.evaluation.plan import NEEDS_LOGS, NOT_HELD_OUT, NOTHING_PAID
-from mcesid.evaluation.plan_record import BudgetUse, PlanBrief, PlanEstimate
+from mcesid.evaluation.plan_record import BudgetUse, PlanBrief, PlanEstimate, RuleCost
 from mcesid.evaluation.pricing import Priced, PriceSearch
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.evaluation.diagnosis import CodedLogs
@@ -21,15 +21,15 @@ from mcesid.factored.evaluation.estimates import FactoredEstimates
 from mcesid.factored.evaluation.simulator import Simulator, reward_of
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
-from mcesid.factored.planning.distilling import TriedTree, distilled
+from mcesid.factored.planning.distilling import distilled
 from mcesid.factored.planning.inputs import ever_more_of_the_past, practice_given, state_inputs
 from mcesid.factored.planning.permissions import permissions_of
 from mcesid.factored.planning.plan import FactoredPlan, TreeRule
-from mcesid.factored.planning.planner import Candidate, FactoredPlanner, sample_size
+from mcesid.factored.planning.planner import FactoredPlanner, sample_size
 from mcesid.factored.planning.policy import ValuePolicy
 from mcesid.factored.planning.support import ActionSupport
 from mcesid.factored.planning.tree import Tree, tree_inputs
-from mcesid.factored.planning.trials import Trial, Trials, as_policy, before_action
+from mcesid.factored.planning.trials import Candidate, Trial, Trials, as_policy, before_action
 from mcesid.factored.population import Population
 from mcesid.factored.refitting import refitted
 from mcesid.logs.folds import split
@@ -64,7 +64,7 @@ def _uses_over(mapped: list[Input], trial: Trial) -> Floats:
 class _Planned:
     planner: FactoredPlanner
     states: CodedBatch
-    search: PriceSearch[Candidate]
+    search: PriceSearch[Candidate[ValuePolicy]]
 
     @classmethod
     def by(
@@ -73,7 +73,7 @@ class _Planned:
         return cls(planner, states, planner.search(trials, states, like))
 
     @property
-    def candidate(self) -> Candidate:
+    def candidate(self) -> Candidate[ValuePolicy]:
         return self.search.best.policy
 
 
@@ -180,7 +180,7 @@ class _FactoredPlanMaker:
         needed = max(NORMAL_95 * error, share_of_gain * abs(first.value - self._usual_value))
         return bool(differences.mean() > needed)
 
-    def _best_tree(self) -> tuple[Priced[TriedTree], ValuePolicy]:
+    def _best_tree(self) -> tuple[Priced[Candidate[Tree]], ValuePolicy]:
         """And the policy that it was grown on."""
         simpler, best = self._on_the_present, self._planned
         plain = distilled(simpler.search.best, self._practice, self._budget)
@@ -195,18 +195,19 @@ class _FactoredPlanMaker:
 
     def rule(self) -> TreeRule:
         priced, policy = self._best_tree()
-        tried, trial = priced.policy, priced.policy.trial
+        tree, trial = priced.policy.policy, priced.policy.trial
         is_barred = []
         for batch in self._trials.sample(trial, _CHECKED_STATES):
             errors = policy.support.errors(batch, self._team)
             is_barred.append(np.isinf(errors[range(len(batch)), batch.action_positions()]))
-        mapped = self._mapped_inputs(tried.tree)
+        mapped = self._mapped_inputs(tree)
         action_map = np.zeros((2, 0, 0, len(policy.schema.actions)))
         if mapped:
             action_map = np.array([_uses_over(mapped, self._practice), _uses_over(mapped, trial)])
         barred_share = float(np.concatenate(is_barred).mean())
         loss = self._planned.candidate.trial.value - trial.value
-        return TreeRule(tried.tree, loss, priced.uses, barred_share, mapped, action_map)
+        cost = RuleCost(loss, priced.uses, self._budget.limits)
+        return TreeRule(tree, cost, barred_share, mapped, action_map)
 
     def _mapped_inputs(self, tree: Tree) -> list[Input]:
         others = [input_.input for input_ in self.policy.basis.inputs]
@@ -230,7 +231,7 @@ class _FactoredPlanMaker:
         )
 
     def _as_policy(self, policy: ValuePolicy) -> Policy:
-        return as_policy(lambda batch: policy.choices(batch, batch.step, self._team))
+        return as_policy(policy.chooser(self._team))
 
     def estimate(self) -> PlanEstimate:
         logs = self._logs

@@ -12,7 +12,7 @@ from mcesid.base.arrays import Floats, Ints
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.evaluation.plan import Plan
-from mcesid.evaluation.plan_record import PlanBrief, PlanEstimate
+from mcesid.evaluation.plan_record import PlanBrief, PlanEstimate, RuleCost
 from mcesid.evaluation.rule_display import action_maps, label_text
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
@@ -35,8 +35,7 @@ _NOTED_SHARE = 0.005  # of the rule's steps
 @dataclass(frozen=True)
 class TreeRule:
     tree: Tree
-    loss: float
-    uses: Floats  # of each limit of the budget
+    cost: RuleCost
     barred_share: float  # of its steps, at which it takes an action that the plan may not
     mapped: list[Input]  # two inputs, or none
     action_map: Floats  # [2, y, x, A]: over those, under current practice and under the tree
@@ -120,15 +119,11 @@ class FactoredPlan(Plan):
         return tree_table(self._rule.tree, self._policy.schema)
 
     @property
-    def _rule_uses(self) -> Floats:
-        return self._rule.uses
+    def _rule_cost(self) -> RuleCost:
+        return self._rule.cost
 
     @property
-    def table_loss(self) -> float:
-        return self._rule.loss
-
-    @property
-    def rule(self) -> str:
+    def _rule_text(self) -> str:
         text, share = tree_text(self._rule.tree, self._policy.schema), self._rule.barred_share
         if share > (_NOTED_SHARE if self._policy.support.permissions is None else 0):
             text += (
@@ -177,21 +172,20 @@ class FactoredPlan(Plan):
         return write_policy(self._policy) | {
             "fingerprint": self._fingerprint,
             "rule": write_tree(rule.tree),
-            "rule_loss": rule.loss,
             "barred_share": rule.barred_share,
             "mapped": list(map(write_input, rule.mapped)),
-            "rule_uses": rule.uses,
             "action_map": rule.action_map,
         }
 
     @classmethod
-    def _from_document(cls, document: Document, brief: PlanBrief, estimate: PlanEstimate) -> Self:
+    def _from_document(
+        cls, document: Document, brief: PlanBrief, estimate: PlanEstimate, cost: RuleCost
+    ) -> Self:
         policy = read_policy(document, brief.steps)
         schema = policy.schema
         rule = TreeRule(
             read_tree(document["rule"], schema),
-            float(document["rule_loss"]),
-            array_in(document, "rule_uses", (len(estimate.uses),)),
+            cost,
             float(document["barred_share"]),
             list(map(read_input, document["mapped"])),
             array_in(document, "action_map", (2, None, None, len(schema.actions))),

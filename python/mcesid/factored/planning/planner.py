@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from mcesid.factored.planning.basis import MOST_PAIRED
 from mcesid.factored.planning.iteration import SimulatedTransitions
 from mcesid.factored.planning.policy import ValuePolicy
 from mcesid.factored.planning.support import ActionSupport
-from mcesid.factored.planning.trials import Trial, Trials
+from mcesid.factored.planning.trials import Candidate, Trials, action_counts
 from mcesid.factored.schema import Schema
 from mcesid.specs.budget import Budget
 
@@ -23,19 +22,6 @@ _STATES = 10_000
 # The work grows with the states times the square of the actions.
 _MOST_WORK = 4_000_000
 _FEWEST_STATES = 1000
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """A policy, and what it does on the model."""
-
-    policy: ValuePolicy
-    trials: Trials
-
-    @cached_property
-    def trial(self) -> Trial:
-        team = self.trials.team
-        return self.trials.run(lambda batch: self.policy.choices(batch, batch.step, team))
 
 
 def sample_size(schema: Schema) -> int:
@@ -62,16 +48,13 @@ class FactoredPlanner:
 
     def search(
         self, trials: Trials, states: CodedBatch, like: Floats | None = None
-    ) -> PriceSearch[Candidate]:
+    ) -> PriceSearch[Candidate[ValuePolicy]]:
         """`like` has the prices of a like plan, to start from."""
         transitions = SimulatedTransitions(trials, states, self.inputs, self.paired, self.support)
 
-        def solve(prices: Floats) -> Candidate:
+        def solve(prices: Floats) -> Candidate[ValuePolicy]:
             by_step = step_prices(self.budget, prices, trials.population.steps, trials.discount)
-            return Candidate(transitions.solve(by_step, self.caution), trials)
+            policy = transitions.solve(by_step, self.caution)
+            return Candidate(policy, policy.chooser(trials.team), trials)
 
-        scale = transitions.reward_scale
-        first_prices = scale if like is None else np.where(like > 0, like, scale)
-        return PriceSearch(
-            self.budget, solve, lambda candidate: candidate.trial.action_counts, first_prices
-        )
+        return PriceSearch(self.budget, solve, action_counts, transitions.reward_scale, like)

@@ -1,5 +1,6 @@
 """A factored plan's policy: the action with the best cautious value at each step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -42,3 +43,7 @@ class ValuePolicy:
 
     def choices(self, batch: CodedBatch, step: int, team: "core.Team") -> Ints:
         return np.asarray(self.scores(batch, step, team).argmax(axis=1))
+
+    def chooser(self, team: "core.Team") -> Callable[[CodedBatch], Ints]:
+        """For the batches of a simulation, which know their step."""
+        return lambda batch: self.choices(batch, batch.step, team)

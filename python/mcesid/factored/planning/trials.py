@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from mcesid.specs.rewards import Reward
 
 Chooser = Callable[[CodedBatch], Ints]
 """A position among the actions for each row."""
+
+Chosen = TypeVar("Chosen")
 
 _STEPS = 50_000  # of a trial, roughly
 _FEWEST_EPISODES = 300
@@ -120,6 +123,23 @@ class Trials:
         return [
             batch.take(rows) for batch, rows in zip(trial.steps, kept, strict=True) if len(rows)
         ]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate(Generic[Chosen]):
+    """A policy, and what it does on the model."""
+
+    policy: Chosen
+    choose: Chooser
+    trials: Trials
+
+    @cached_property
+    def trial(self) -> Trial:
+        return self.trials.run(self.choose)
+
+
+def action_counts(candidate: Candidate[Chosen]) -> Floats:
+    return candidate.trial.action_counts
 
 
 def before_action(batches: Sequence[CodedBatch]) -> CodedBatch:

@@ -1,6 +1,5 @@
 """Making a discrete model's plan: its choices, its stationary rule, and its held-out value."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,29 +11,28 @@ from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import ProgressCallback, working
 from mcesid.evaluation.plan import NEEDS_LOGS, NOT_HELD_OUT, NOTHING_PAID
-from mcesid.evaluation.plan_record import BudgetUse, PlanBrief, PlanEstimate
-from mcesid.evaluation.pricing import FULL_USE, PriceSearch, is_within
+from mcesid.evaluation.plan_record import BudgetUse, PlanBrief, PlanEstimate, RuleCost
 from mcesid.spaces.space import Spaces
 from mcesid.specs.allowed import as_allowed
 from mcesid.specs.budget import as_budget
 from mcesid.specs.question import PlanQuestion, Scenario
 from mcesid.specs.reward_tables import calls_user
-from mcesid.tabular.evaluation.counts import CHECK_PRIOR, TransitionCounts
+from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.evaluation.diagnosis import CountedLogs
 from mcesid.tabular.evaluation.doubts import Doubts
-from mcesid.tabular.evaluation.estimates import ForwardPass
 from mcesid.tabular.evaluation.estimator import OffPolicyEstimator
 from mcesid.tabular.evaluation.objective import Objective
-from mcesid.tabular.evaluation.posterior import PosteriorMean
 from mcesid.tabular.fitting.refitting import refitted
 from mcesid.tabular.model_data import DiscreteData
+from mcesid.tabular.planning.budgeting import BudgetKeeper
+from mcesid.tabular.planning.outlook import Outlook
 from mcesid.tabular.planning.plan import (
     DiscretePlan,
     PlannedChoices,
     StationaryRule,
-    one_hot_choices,
 )
 from mcesid.tabular.planning.planner import PLAN_PRIOR, Planner, PlanProblem, logged_visits
+from mcesid.tabular.planning.stationary import RuleFinder
 from mcesid.tabular.policy_tables import TargetPolicy
 from mcesid.tabular.rewards import tabulate_reward
 
@@ -51,100 +49,6 @@ def _allowed_actions(data: DiscreteData, allowed: object) -> Bools:
             "was ever logged. Allow one there."
         )
     return mask
-
-
-class _Outlook:
-    """What policies do on one model, with any logs' counts. It flatters one that was made on it.
-
-    A policy is an action [steps or 1, S], or else probabilities [1, S, A].
-    """
-
-    def __init__(
-        self,
-        problem: PlanProblem,
-        data: DiscreteData,
-        counts: TransitionCounts | None,
-        prior: float,
-    ) -> None:
-        self._problem = problem
-        self._data = data
-        self._counts = counts
-        self._team = make_team(problem.threads)
-        self._initial = data.start(None) if problem.initial is None else problem.initial
-        self._law = PosteriorMean(data, counts, prior, self._team)
-
-    def _for_each_step(self, policy: AnyArray) -> AnyArray:
-        shape = self._problem.steps, len(self._data.states)
-        return np.broadcast_to(policy, shape) if policy.ndim == 2 else policy
-
-    def _forward_pass(self, policy: AnyArray) -> ForwardPass:
-        """For a model that varies with time."""
-        data, problem = self._data, self._problem
-        if policy.ndim == 2:
-            policy = one_hot_choices(policy, len(data.actions))
-        rollout = data.rollout(policy * ~data.terminal[:, None], self._initial, problem.steps)
-        tables = problem.reward(data, self._counts).tables
-        return ForwardPass(data, rollout, tables, problem.discount, self._team)
-
-    def visits(self, policy: AnyArray, discount: float) -> Floats:
-        """[S, A]."""
-        policy, steps = self._for_each_step(policy), self._problem.steps
-        visits = self._law.chain.masses(policy, steps, discount, self._initial)[1]
-        return visits.reshape(len(self._data.states), -1)
-
-    def action_counts(self, policy: AnyArray) -> Floats:
-        is_stationary = self._data.dynamics.horizon is None
-        visits = self.visits(policy, 1.0) if is_stationary else self._forward_pass(policy).visits
-        return np.asarray(visits.sum(axis=0))
-
-    def value(self, policy: AnyArray) -> float:
-        problem = self._problem
-        if self._data.dynamics.horizon is not None:
-            return self._forward_pass(policy).value
-        visits = self.visits(policy, problem.discount).ravel()
-        rewards = self._law.expected_rewards(problem.reward(self._data, self._counts), visits > 0)
-        if len(rewards) == 1:
-            return float(visits @ rewards[0])
-        policy = self._for_each_step(policy)
-        values, _ = self._law.chain.values(policy, problem.steps, problem.discount, rewards, None)
-        return float(self._initial @ values[0])
-
-
-class _BudgetedChoices:
-    """The policy that `solve` gives at the least prices, with what is left of the budget spent."""
-
-    def __init__(
-        self,
-        problem: PlanProblem,
-        data: DiscreteData,
-        counts: TransitionCounts | None,
-        solve: Callable[[Floats], AnyArray],
-        first_prices: Floats | float,
-    ) -> None:
-        self._budget = budget = problem.budget
-        if len(budget.limits):
-            self.action_counts = _Outlook(problem, data, counts, CHECK_PRIOR).action_counts
-        self.search = PriceSearch(
-            budget, solve, lambda policy: self.action_counts(policy), first_prices
-        )
-        self.choices, self.uses = self.search.best.policy, self.search.best.uses
-        if self.search.too_cheap is not None and is_within(budget, self.uses):
-            self._spend_the_rest(self.search.too_cheap)
-
-    def _spend_the_rest(self, lavish: AnyArray) -> None:
-        """Use jumps at a price where choices tie, so some of those are made the dearer way."""
-        budget, thrifty = self._budget, self.choices
-        ties = np.flatnonzero(lavish != thrifty)
-        low, high = 0, len(ties)
-        while high - low > 1 and not (self.uses >= FULL_USE * budget.limits).any():
-            middle = (low + high) // 2
-            mixed = thrifty.copy()
-            mixed.flat[ties[:middle]] = lavish.flat[ties[:middle]]
-            uses = budget.usage @ self.action_counts(mixed)
-            if is_within(budget, uses):
-                low, self.choices, self.uses = middle, mixed, uses
-            else:
-                high = middle
 
 
 class _PlanMaker:
@@ -184,53 +88,51 @@ class _PlanMaker:
             if posterior.is_nothing:
                 raise InputError(NOTHING_PAID)
         planner = Planner(problem, data, counts, on_progress)
-        planned = _BudgetedChoices(problem, data, counts, planner.choices, planner.reward_scale)
-        planned.search.require_within()
-        self.choices, self._uses = planned.choices, planned.uses
-        self._prices = planned.search.best.prices
-        self._first_prices = np.where(self._prices > 0, self._prices, planner.reward_scale)
+        self._reward_scale = planner.reward_scale
+        keeper = BudgetKeeper(problem, data, counts)
+        search = keeper.search(planner.choices, self._reward_scale)
+        search.require_within()
+        self._planned = keeper.spent(search)
+        self._logged_uses = None
+        if len(problem.budget.limits) and data.practice is not None:
+            self._logged_uses = keeper.uses(data.practice[None])
+
+    @property
+    def choices(self) -> AnyArray:
+        return self._planned.policy
 
     def rule(self) -> StationaryRule:
-        """The better of the first step's choices and each state's commonest."""
         problem, data, counts = self.problem, self._data, self._counts
-        outlook = _Outlook(problem, data, counts, PLAN_PRIOR)
-
-        def rule_of(choices: AnyArray) -> AnyArray:
-            visits = outlook.visits(choices, problem.discount)
-            commonest = np.where(visits.max(axis=1) > 0, visits.argmax(axis=1), choices[0])
-            rules = [choices[:1], commonest[None].astype(choices.dtype)]
-            return max(rules, key=lambda rule: problem.sign * outlook.value(rule))
-
+        limits, prices = problem.budget.limits, self._planned.prices
         with working("plan", progress=None) as on_progress:
-            if len(problem.budget.limits):
+            finder = RuleFinder(problem, data, counts, self.choices)
+            if len(limits):
                 planner = Planner(problem, data, counts, on_progress)
 
                 def solve(prices: Floats) -> AnyArray:
-                    return rule_of(planner.choices(prices))
+                    return finder.rule_of(planner.choices(prices), prices)
 
-                budgeted = _BudgetedChoices(problem, data, counts, solve, self._first_prices)
-                rule, uses = budgeted.choices, budgeted.uses
+                keeper = BudgetKeeper(problem, data, counts)
+                search = keeper.search(solve, self._reward_scale, prices)
+                spent = [keeper.spent(search, backward) for backward in (False, True)]
+                rule = min(spent, key=lambda rule: finder.loss(rule.policy))
             else:
-                rule, uses = rule_of(self.choices), np.zeros(0)
-            loss = problem.sign * (outlook.value(self.choices) - outlook.value(rule))
-        return StationaryRule(rule[0], loss, uses)
+                rule = replace(self._planned, policy=finder.rule_of(self.choices, prices))
+            cost = RuleCost(finder.loss(rule.policy), rule.uses, limits)
+        return StationaryRule(rule.policy[0], cost)
 
     def estimate(self) -> PlanEstimate:
-        data, budget = self._data, self.problem.budget
         with working("plan", progress=None) as on_progress:
             if self._logs is None:
                 estimate = self._on_the_model()
             else:
                 estimate = self._cross_fitted(self._logs.counts, on_progress)
                 estimate = replace(estimate, warnings=self._warnings(self._logs, on_progress))
-            logged_uses = None
-            if len(budget.limits) and data.practice is not None:
-                outlook = _Outlook(self.problem, data, self._counts, CHECK_PRIOR)
-                logged_uses = budget.usage @ outlook.action_counts(data.practice[None])
-        return replace(estimate, uses=BudgetUse.of(budget, self._uses, logged_uses))
+        uses = BudgetUse.of(self.problem.budget, self._planned.uses, self._logged_uses)
+        return replace(estimate, uses=uses)
 
     def _on_the_model(self) -> PlanEstimate:
-        data, outlook = self._data, _Outlook(self.problem, self._data, None, PLAN_PRIOR)
+        data, outlook = self._data, Outlook(self.problem, self._data, None, PLAN_PRIOR)
         value = outlook.value(self.choices)
         if data.practice is None:
             return PlanEstimate(value)
@@ -272,6 +174,13 @@ class _PlanMaker:
         ]
         return PlanEstimate.cross_fitted(answers, self.problem.sign)
 
+    def _plan_of(
+        self, half: TransitionCounts, problem: PlanProblem, on_progress: ProgressCallback
+    ) -> AnyArray:
+        solve = Planner(problem, half.data, half, on_progress).choices
+        keeper = BudgetKeeper(problem, half.data, half)
+        return keeper.spent(keeper.search(solve, self._reward_scale, self._planned.prices)).policy
+
     def _judged(
         self,
         maker: TransitionCounts,
@@ -281,9 +190,7 @@ class _PlanMaker:
     ) -> tuple[float, float, float]:
         """The value of the maker's plan, its gain on current practice, and the gain's margin."""
         problem = replace(self.problem, initial=initial)
-        solve = Planner(problem, maker.data, maker, on_progress).choices
-        planned = _BudgetedChoices(problem, maker.data, maker, solve, self._first_prices).choices
-        del solve
+        planned = self._plan_of(maker, problem, on_progress)
         practice = TargetPolicy(np.zeros((1, *problem.allowed.shape)), ~judge.data.terminal[None])
         on_progress("judging on the other half")
         estimator = OffPolicyEstimator(

@@ -10,8 +10,9 @@ import pandas as pd
 
 from mcesid.base.arrays import AnyArray, Floats, Ints, read_only, shape_of
 from mcesid.base.checks import require_memory
-from mcesid.evaluation.plan import Plan
-from mcesid.evaluation.plan_record import PlanBrief, PlanEstimate
+from mcesid.base.errors import InputError
+from mcesid.evaluation.plan import RULE_OVER_BUDGET, Plan
+from mcesid.evaluation.plan_record import PlanBrief, PlanEstimate, RuleCost
 from mcesid.formats.common import Document, array_in, optional
 from mcesid.reports.charts import Chart
 from mcesid.spaces.space import Space, Spaces
@@ -32,8 +33,7 @@ def one_hot_choices(choices: AnyArray, actions: int) -> Floats:
 @dataclass(frozen=True)
 class StationaryRule:
     choices: AnyArray  # [S]
-    loss: float  # against the plan that varies with time
-    uses: Floats  # of each limit of the budget
+    cost: RuleCost
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,8 @@ class DiscretePlan(Plan):
         return read_only(policy)
 
     @property
-    def _rule_uses(self) -> Floats:
-        return self._rule.uses
-
-    @property
-    def table_loss(self) -> float:
-        return self._rule.loss
+    def _rule_cost(self) -> RuleCost:
+        return self._rule.cost
 
     @property
     def table(self) -> pd.DataFrame:
@@ -107,11 +103,17 @@ class DiscretePlan(Plan):
         return table
 
     @cached_property
-    def rule(self) -> str:
+    def _rule_text(self) -> str:
         return ranges_text(self._spaces, self._rule.choices, self._choices.logged)
 
     def _charts(self) -> list[Chart]:
         return [rule_chart(self._spaces, self._rule.choices, self._choices.logged)]
+
+    @property
+    def _choices_at_any_step(self) -> AnyArray:
+        if not self._rule.cost.keeps_budget:
+            raise InputError(RULE_OVER_BUDGET)
+        return self._rule.choices
 
     def _states_in(self, rows: GivenRows) -> Ints:
         """-1 where a cell is empty."""
@@ -141,7 +143,7 @@ class DiscretePlan(Plan):
         choices = self._choices.by_step[steps, states].astype(np.int64)
         is_timeless = steps == NO_STEP
         if is_timeless.any():
-            choices[is_timeless] = self._rule.choices[states[is_timeless]]
+            choices[is_timeless] = self._choices_at_any_step[states[is_timeless]]
         return np.where(states < 0, -1, choices)
 
     def _labels_for(self, states: Any) -> Any:
@@ -149,9 +151,9 @@ class DiscretePlan(Plan):
         if isinstance(states, tuple) and any(map(shape_of, states)):
             states = list(zip(*states, strict=True))  # as a policy's function is given them
         if isinstance(states, tuple) or not shape_of(states):
-            choice = self._rule.choices[space.index(states)]
+            choice = self._choices_at_any_step[space.index(states)]
             return None if choice < 0 else self._actions.label(choice)
-        choices = self._rule.choices[space.indices(states)]
+        choices = self._choices_at_any_step[space.indices(states)]
         labels = self._actions.column(choices.clip(min=0))
         if (choices >= 0).all():
             return labels
@@ -166,12 +168,12 @@ class DiscretePlan(Plan):
             "logged": self._choices.logged,
             "fingerprint": self._choices.fingerprint,
             "rule": self._rule.choices,
-            "rule_loss": self._rule.loss,
-            "rule_uses": self._rule.uses,
         }
 
     @classmethod
-    def _from_document(cls, document: Document, brief: PlanBrief, estimate: PlanEstimate) -> Self:
+    def _from_document(
+        cls, document: Document, brief: PlanBrief, estimate: PlanEstimate, cost: RuleCost
+    ) -> Self:
         states = read_space(document["states"], "state")
         actions = read_space(document["actions"], "action")
         by_step = array_in(document, "choices", (brief.steps, len(states)), np.int32)
@@ -185,6 +187,4 @@ class DiscretePlan(Plan):
             array_in(document, "logged", (len(states), len(actions))),
             optional(int, document["fingerprint"]),
         )
-        rule_uses = array_in(document, "rule_uses", (len(estimate.uses),))
-        rule = StationaryRule(of_rule, float(document["rule_loss"]), rule_uses)
-        return cls(brief, estimate, choices, lambda: rule)
+        return cls(brief, estimate, choices, lambda: StationaryRule(of_rule, cost))

@@ -12,6 +12,7 @@ from mcesid.base.arrays import AnyArray, Bools, Floats, ratio
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import ProgressCallback
+from mcesid.evaluation.plan import require_moderate
 from mcesid.evaluation.pricing import step_prices
 from mcesid.specs.budget import Budget
 from mcesid.specs.reward_tables import RewardTable, SeparableReward
@@ -50,7 +51,7 @@ class _Payments:
     @property
     def scale(self) -> float:
         parts = self.for_row, self.on_arrival, self.on_ending
-        return max(float(np.abs(part).max(initial=0)) for part in parts) or 1.0
+        return float(np.max([np.abs(part).max(initial=0) for part in parts])) or 1.0
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,13 @@ class PlanProblem:
     caution: float
     initial: Floats | None  # None for the starts that the logs show
     threads: int | None
+
+    def start(self, data: DiscreteData, counts: TransitionCounts | None) -> Floats:
+        if self.initial is not None:
+            return self.initial
+        if counts is not None and counts.transitions.is_start_known:
+            return counts.live_start
+        return data.start(None)
 
     def reward(self, data: DiscreteData, counts: TransitionCounts | None) -> RewardEstimate:
         if self.rewards is not None:
@@ -87,8 +95,8 @@ def _cautious_rewards(
     return data.learnt_rewards(charged, problem.steps)
 
 
-def _preferences(problem: PlanProblem, data: DiscreteData, visits: Floats) -> Floats:
-    """[rows]: ties go to the most logged action, and the unsupported are a last resort."""
+def open_pairs(problem: PlanProblem, data: DiscreteData, visits: Floats) -> Bools:
+    """[S, A]: those that are allowed and supported. The unsupported are a last resort."""
     is_open = problem.allowed & ~data.terminal[:, None]
     conditions = [visits.any(axis=0)]
     if problem.caution and data.practice is not None:
@@ -97,9 +105,14 @@ def _preferences(problem: PlanProblem, data: DiscreteData, visits: Floats) -> Fl
     for condition in conditions:
         is_supported = is_open & condition
         is_open = np.where(is_supported.any(axis=1, keepdims=True), is_supported, is_open)
+    return is_open
+
+
+def _preferences(problem: PlanProblem, data: DiscreteData, visits: Floats) -> Floats:
+    """[rows]: ties go to the most logged action."""
     overall = ratio(visits.sum(axis=0), 2 * visits.sum())
     shares = (visits + overall) / (visits.sum(axis=1, keepdims=True) + 1)
-    return np.where(is_open, _TIE * shares, -np.inf).ravel()
+    return np.where(open_pairs(problem, data, visits), _TIE * shares, -np.inf).ravel()
 
 
 class Planner:
@@ -162,7 +175,7 @@ class Planner:
             payments.on_ending,
             self._radii,
             self._worst_share,
-            self._preferences * payments.scale,
+            self._preferences,
             prices,
             final_values,
         )
@@ -181,8 +194,10 @@ class Planner:
                 squares = law.reward_of_moves(table, is_open, power=2)
                 variance = (squares - moving * for_row**2).clip(min=0)
                 charge = _WORTH_CHARGE * np.sqrt(variance / (self._trusted.visits + 1))
-        return _Payments(
+        payments = _Payments(
             sign * for_row - self._problem.caution * charge,
             sign * on_arrival,
             sign * (law.ending_values(table) - for_row[:, None]),
         )
+        require_moderate(payments.scale)
+        return payments

@@ -26,6 +26,13 @@ def named_columns(states: Space) -> list[tuple[str, Axis, Ints]]:
     return [(name, *states.levels(place)) for place, name in enumerate(names)]
 
 
+def ordered_axes(states: Space) -> list[bool]:
+    """For each axis of the states' shape."""
+    if len(states.axes) < len(states.shape):
+        return [True] * len(states.shape)
+    return [axis.is_ordered for axis in states.axes]
+
+
 def _joined(columns: Sequence[tuple[Axis, Ints]], actions: Ints, order: Sequence[int]) -> Ints:
     """Each state's box. Along each column in turn, boxes that agree in all else are joined."""
     boxes = np.arange(len(actions))
