@@ -115,7 +115,7 @@ def grid_plan(rng):
 
 def test_a_grid_is_joined_into_boxes_in_the_logs_units(grid_plan):
     lines = [line.partition(" (")[0] for line in grid_plan.rule.splitlines()]
-    assert "x from 2 and y from 1 and kind other than 'q': 1" in lines
+    assert "x from 2 and y from 1 and kind other than 'q': go 1" in lines
     assert len(lines) == 4
     rows = {"x": [1.99, 2, 50, 3], "y": 2, "kind": ["p", "p", "R", "q"]}
     assert grid_plan.act(rows).tolist() == [0, 1, 1, 0]

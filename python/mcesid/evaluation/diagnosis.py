@@ -87,7 +87,7 @@ class Diagnosis(Presentable):
         return {"table": self.table.reset_index(), "steps": self.steps, "findings": self.warnings}
 
     def _tests_block(self) -> TableBlock:
-        return TableBlock(self._caption, self._table.reset_index().round(4), "{:.4g}".format)
+        return TableBlock(self._caption, self._table.reset_index().round(4), "{:z.4g}".format)
 
     def _conclusion(self) -> list[str]:
         return [*(self._warnings or ["Nothing shows that the state is not enough."]), _HIDDEN_CAUSE]

@@ -73,7 +73,7 @@ def _unproven(estimate: PlanEstimate) -> tuple[str, ...]:
 
 
 def _budget_fact(use: BudgetUse, of_rule: float) -> Fact:
-    text = f"{number(use.limit)} of {use.name} an episode. On the model the plan uses "
+    text = f"{number(use.limit)} an episode for {use.name!r}. On the model the plan uses "
     text += f"{number(use.planned)}, the rule {number(of_rule)}"
     if use.logged is not None:
         text += f", and current practice {number(use.logged)}"

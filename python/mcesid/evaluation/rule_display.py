@@ -13,8 +13,9 @@ _MOST_COLOURS = 19
 
 
 def label_text(space: Space, index: int) -> str:
+    """A lone word stands by itself. Any other label follows the name of its column."""
     cells = {name: str(column[0]) for name, column in space.columns(np.array([index])).items()}
-    if len(cells) == 1:
+    if len(cells) == 1 and isinstance(space.label(index), str):
         return next(iter(cells.values()))
     return ", ".join(f"{name} {cell}" for name, cell in cells.items())
 
