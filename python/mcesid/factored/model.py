@@ -37,7 +37,6 @@ from mcesid.factored.factor_specs import Interactions, Monotone, Parents, factor
 from mcesid.factored.fitting import fit_factors
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData, history_of
-from mcesid.factored.planning.making import make_plan
 from mcesid.factored.population import Population
 from mcesid.factored.prediction import batch_of, next_probabilities
 from mcesid.factored.schema_building import schema_of
@@ -251,6 +250,8 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
     def _plan(
         self, question: PlanQuestion, logs: Logs | None, on_progress: ProgressCallback
     ) -> Plan:
+        from mcesid.factored.planning.making import make_plan
+
         return make_plan(self._data, question, self._coded_if_any(logs), on_progress)
 
     def _diagnose(self, logs: Logs | None, steps: int | None, threads: int | None) -> Diagnosis:

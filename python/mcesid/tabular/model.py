@@ -38,7 +38,6 @@ from mcesid.tabular.evaluation.long_run import long_run_shares
 from mcesid.tabular.exports import to_quantecon
 from mcesid.tabular.known import known_system
 from mcesid.tabular.model_data import DiscreteData
-from mcesid.tabular.planning.making import make_plan
 from mcesid.tabular.policy_tables import markov
 from mcesid.tabular.rewards import tabulate_reward
 from mcesid.tabular.simulation import simulate
@@ -356,6 +355,8 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
     def _plan(
         self, question: PlanQuestion, logs: Logs | None, on_progress: ProgressCallback
     ) -> Plan:
+        from mcesid.tabular.planning.making import make_plan
+
         counted = self._counted_if_stationary(logs, "judged on logs")
         return make_plan(self._data, question, counted, on_progress)
 
