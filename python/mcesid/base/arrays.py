@@ -46,6 +46,11 @@ def totals(groups: AnyArray, weights: AnyArray, size: int) -> Floats:
     return np.bincount(groups, weights, size).astype(np.float64, copy=False)
 
 
+def ranks_by_count(counts: AnyArray) -> Ints:
+    """0 for the greatest. Of equal counts, the earlier comes first."""
+    return np.argsort(np.argsort(-counts, kind="stable"))
+
+
 def ratio(numerator: Any, denominator: Any, otherwise: float = 0.0) -> Floats:
     """The quotient where the denominator is positive."""
     out = np.full(np.broadcast_shapes(np.shape(numerator), np.shape(denominator)), otherwise)

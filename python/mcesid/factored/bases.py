@@ -140,8 +140,9 @@ def _expand(input_: Input, variable: Variable, is_main_effect: bool) -> BasisExp
 
 def final_expansion(input_: Input, variable: Variable) -> BasisExpansion:
     """Whether the level is one from which no logged episode went on."""
-    is_final = np.isin(np.arange(variable.levels), variable.final)
-    return BasisExpansion(input_, np.append(is_final, 2).astype(np.int64), (_indicators(2),))
+    return BasisExpansion(
+        input_, np.append(variable.is_final[:-1], 2).astype(np.int64), (_indicators(2),)
+    )
 
 
 def monotone_expansion(input_: Input, variable: Variable, sign: int) -> BasisExpansion:

@@ -38,6 +38,7 @@ from mcesid.factored.factor_specs import FactorSpec
 from mcesid.factored.inputs import NEXT, RESIDUAL, Input
 from mcesid.factored.panel import Panel, PanelSteps
 from mcesid.factored.reading_fit import fit_reading_law
+from mcesid.factored.schema import Schema
 from mcesid.optimise.report import Solution
 
 _RAMP_PENALTY = 1.0  # a standard deviation of 1
@@ -313,13 +314,16 @@ def _search_side_by_side(
         return dict(zip(slowest_first, executor.map(search, slowest_first), strict=True))
 
 
+def _of_actions(schema: Schema, specs: Mapping[int, FactorSpec]) -> dict[int, FactorSpec]:
+    actions = schema.with_role("action")
+    return {variable: spec for variable, spec in specs.items() if variable in actions}
+
+
 def search_practice(
     panel: Panel, specs: Mapping[int, FactorSpec], team: "core.Team", on_progress: ProgressCallback
 ) -> dict[int, Factor]:
     """The factors of the actions alone."""
-    actions = panel.schema.with_role("action")
-    of_actions = {variable: spec for variable, spec in specs.items() if variable in actions}
-    catalogue = TermCatalogue(panel.schema.variables)
+    of_actions, catalogue = _of_actions(panel.schema, specs), TermCatalogue(panel.schema.variables)
     results = _search_side_by_side(panel, of_actions, {}, catalogue, team, on_progress)
     return {variable: results[variable][0] for variable in of_actions}
 
@@ -328,9 +332,8 @@ def search_each(
     panel: Panel, specs: Mapping[int, FactorSpec], team: "core.Team", on_progress: ProgressCallback
 ) -> tuple[dict[int, Factor], dict[int, Solution]]:
     """The logging policy comes first, since the rest adjust for what it reads."""
-    actions = panel.schema.with_role("action")
-    of_actions = {variable: spec for variable, spec in specs.items() if variable in actions}
-    of_the_rest = {variable: spec for variable, spec in specs.items() if variable not in actions}
+    of_actions = _of_actions(panel.schema, specs)
+    of_the_rest = {variable: spec for variable, spec in specs.items() if variable not in of_actions}
     catalogue = TermCatalogue(panel.schema.variables)
     results = _search_side_by_side(panel, of_actions, {}, catalogue, team, on_progress)
     policy = {variable: results[variable][0] for variable in of_actions}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from mcesid.base.arrays import AnyArray, Floats, Ints, totals
+from mcesid.base.arrays import Floats, Ints, ranks_by_count, totals
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.base.tents import Tents
@@ -102,16 +102,9 @@ def _smooth_basis(columns: tuple[_Column, ...], slots: int, is_by_action: bool) 
     return _SmoothBasis(core.TentBasis(terms), block_diag(*precisions), width)
 
 
-def commonest(counts: Floats, most: int) -> AnyArray:
-    """Numbers from 0 for the items with the greatest counts, and -1 for any others."""
-    ranks = np.argsort(np.argsort(-counts, kind="stable"))
-    return np.where(ranks < most, ranks, -1)
-
-
-def arrival_classes(arrivals: Floats) -> AnyArray:
+def arrival_classes(arrivals: Floats) -> Ints:
     """From each one's count. If there are many, the rarest share a class."""
-    classes = commonest(arrivals, _MOST_INDICATORS)
-    return np.where(classes < 0, _MOST_INDICATORS, classes)
+    return ranks_by_count(arrivals).clip(max=_MOST_INDICATORS)
 
 
 class AmountRegression:
@@ -159,7 +152,8 @@ class AmountRegression:
         # Only amounts with little noise can show that an effect is smaller still.
         variances = [share * signal for share in _SHARES_OF_SIGNAL] + [noise]
 
-        slots = commonest(totals(rows % actions, paid.count, actions), _MOST_SLOTS)
+        slots = ranks_by_count(totals(rows % actions, paid.count, actions))
+        slots[slots >= _MOST_SLOTS] = -1
         columns = _columns_of(states) if is_smooth and total > least_noise else ()
         basis = _smooth_basis(columns, min(actions, _MOST_SLOTS), is_by_action)
         precision = basis.precision * 2 / signal

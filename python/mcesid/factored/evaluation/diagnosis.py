@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Ints, totals
+from mcesid.base.arrays import Ints, ranks_by_count, totals
 from mcesid.base.counting import distinct
 from mcesid.base.errors import warn
 from mcesid.base.kernels import core
@@ -118,7 +118,7 @@ class CodedLogs:
         if column.axis.is_ordered:
             origins = steps.read(Input(variable)).astype(np.int64)
             return class_of_change(levels, origins[:, None], levels)
-        return np.argsort(np.argsort(-column.counts, kind="stable")).clip(max=CLASSES - 1)[None]
+        return ranks_by_count(column.counts).clip(max=CLASSES - 1)[None]
 
     def _class_predictions(
         self, variable: int, steps: PanelSteps, team: "core.Team"

@@ -95,7 +95,7 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
             )
             for rollout, table in zip(simulator.rollouts, evidence, strict=False)
         ]
-        returns = np.array([np.concatenate(rollout.returns) for rollout in simulator.rollouts])
+        returns = simulator.returns
         means = returns[: len(evidence)].mean(axis=1)
         self.values = self.model_values = means if simulator.has_reward else None
         simulated, logged = simulator.variances()

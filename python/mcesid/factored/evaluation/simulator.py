@@ -242,9 +242,14 @@ class Simulator:
         return np.array(simulated), self._inflation * np.array(logged)
 
     @property
+    def returns(self) -> Floats:
+        """[policies, episodes]."""
+        return np.array([np.concatenate(rollout.returns) for rollout in self.rollouts])
+
+    @property
     def corrected_values(self) -> Floats:
         """Before the anchor."""
-        means = np.array([np.concatenate(rollout.returns).mean() for rollout in self.rollouts])
+        means = self.returns.mean(axis=1)
         return means if self.influence is None else means + self.influence.corrections
 
     @property
@@ -253,7 +258,7 @@ class Simulator:
         values = self.corrected_values
         if self.anchor is not None:
             values = self.anchor.moved(values)
-        returns = np.array([np.concatenate(rollout.returns) for rollout in self.rollouts])
+        returns = self.returns
         return np.asarray(values.clip(returns.min(axis=1), returns.max(axis=1)))
 
     def _return_variance(self, weights: Floats) -> _ReturnVariance:

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from mcesid.base.arrays import AnyArray, Floats, Ints, ratio, totals
+from mcesid.base.arrays import AnyArray, Floats, Ints, ranks_by_count, ratio, totals
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.base.tents import Tents
@@ -62,7 +62,7 @@ def _cells(variable: Variable, counts: Ints) -> Ints:
     if variable.axis.is_ordered:
         cells = np.arange(variable.levels) * min(variable.levels, _MOST_CELLS) // variable.levels
     else:
-        cells = np.argsort(np.argsort(-counts, kind="stable")).clip(max=_MOST_CELLS - 1)
+        cells = ranks_by_count(counts).clip(max=_MOST_CELLS - 1)
     return np.append(cells, cells.max() + 1)
 
 

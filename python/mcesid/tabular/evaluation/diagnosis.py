@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import AnyArray, Floats, Ints, ratio, segment_ids, totals
+from mcesid.base.arrays import AnyArray, Floats, Ints, ranks_by_count, ratio, segment_ids, totals
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.evaluation.diagnosis import beside_forecasts, logged_means, quantity_of
@@ -204,7 +204,7 @@ def _classifiers(states: Space, arrivals: Floats) -> list[_Classifier]:
     for axis, position in enumerate(positions[:_MOST_AXES]):
         if states.grid is not None or states.axes[axis].is_ordered:
             classifiers.append(partial(class_of_change, position))
-        ranks = np.argsort(np.argsort(-totals(position, arrivals, 0), kind="stable"))
+        ranks = ranks_by_count(totals(position, arrivals, 0))
         if len(ranks) <= CLASSES:
             ranks = np.arange(len(ranks))
         classifiers.append(partial(_class_of_level, np.minimum(ranks, CLASSES - 1)[position]))
