@@ -208,6 +208,7 @@ class RowFunction:
         arrays = arrays_by_row(result, count)
         if arrays is None:
             return self._as_constant(row, result, form)
+        self._look_for_negation(row, 0)  # on arrays, every row takes the same path
         for index in _representatives(arrays, self._sample_size):
             if not self._holds_for(row, index, cells_of([array[index] for array in arrays])):
                 return None
@@ -231,7 +232,6 @@ class RowFunction:
 
     def _holds_for(self, row: _ColumnsRead, index: int, in_batch: list[Any]) -> bool:
         """Whether a row alone gets what it got in the batch. Refuses if the others changed that."""
-        self._look_for_negation(row, index)
         single = self._attempt(self._single(row, index))
         if single is not _FAILED and agree(cells_of(single), in_batch):
             return True
