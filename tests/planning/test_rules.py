@@ -142,6 +142,13 @@ def test_a_huge_penalty_on_one_action_does_not_blur_the_choice_among_the_others(
     assert plan.act({"state": [0, 1], "step": 0}).tolist() == [1, 1]
 
 
+def test_a_few_episodes_with_no_noise_do_not_prove_the_whole_gain():
+    logs = Logs.from_arrays(np.zeros((14, 101), int), np.tile([0, 1], (14, 50)))
+    plan = mcesid.fit(logs, logging_policy=np.full((1, 2), 0.5)).plan(reward=np.eye(2)[1:])
+    assert plan.difference == pytest.approx(50)
+    assert plan.lower_bound == pytest.approx(50 * (1 - 3 / (7 + 3)))
+
+
 def test_a_terminal_state_has_no_action():
     plan = staying(3, 2, terminal=[2]).plan(reward=np.eye(2)[[0, 1, 0]], horizon=2)
     assert plan.act({"state": [0, 1, 2]}).tolist() == [0, 1, None]

@@ -91,10 +91,17 @@ class PlanEstimate:
     uses: tuple[BudgetUse, ...] = ()
 
     @classmethod
-    def cross_fitted(cls, halves: Sequence[tuple[float, float, float]], sign: int) -> Self:
-        """From each half's value, difference and margin. The halves err together."""
+    def cross_fitted(
+        cls, halves: Sequence[tuple[float, float, float]], sign: int, episodes: float
+    ) -> Self:
+        """From each half's value, difference and margin, in logs worth so many episodes.
+
+        The halves err together. By the rule of three, a share of episodes may be of a kind that a
+        half never showed, so no gain is claimed in those.
+        """
         value, difference, margin = np.mean(halves, axis=0).tolist()
-        return cls(value, difference, sign * difference - margin)
+        gain, unseen_share = sign * difference, 3 / (episodes / 2 + 3)
+        return cls(value, difference, gain - max(margin, unseen_share * gain))
 
     def margin(self, sign: int) -> float:
         """Between the gain and its lower bound."""

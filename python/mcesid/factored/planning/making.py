@@ -265,7 +265,9 @@ class _FactoredPlanMaker:
         answers = [
             self._judged(self._plan_of(maker[0]), *judge) for maker, judge in (halves, halves[::-1])
         ]
-        return PlanEstimate.cross_fitted(answers, self._sign)
+        whole = logs.panel.logs
+        episodes = max(whole.episodes, whole.transitions / self.population.steps)
+        return PlanEstimate.cross_fitted(answers, self._sign, episodes)
 
     def _plan_of(self, half: Population) -> ValuePolicy:
         """At every other one of the whole plan's states."""

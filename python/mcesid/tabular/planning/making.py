@@ -172,7 +172,8 @@ class _PlanMaker:
             self._judged(maker, judge, initial, on_progress)
             for maker, judge in (halves, halves[::-1])
         ]
-        return PlanEstimate.cross_fitted(answers, self.problem.sign)
+        episodes = max(counts.transitions.episodes, counts.visits.sum() / self.problem.steps)
+        return PlanEstimate.cross_fitted(answers, self.problem.sign, episodes)
 
     def _plan_of(
         self, half: TransitionCounts, problem: PlanProblem, on_progress: ProgressCallback
