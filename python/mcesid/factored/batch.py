@@ -13,6 +13,7 @@ from mcesid.factored.columns import FactoredColumns, KeyColumns
 from mcesid.factored.derivations import present_values
 from mcesid.factored.factor import Draw
 from mcesid.factored.inputs import NEXT, RESIDUAL, Input, Rows
+from mcesid.factored.past import Past, PastName
 from mcesid.factored.schema import Schema
 from mcesid.factored.variables import Codes, Variable
 from mcesid.specs.batch import NEXT_PREFIX, StepBatch
@@ -46,8 +47,12 @@ class CodedBatch(StepBatch, Rows):
     readings: dict[Input, Floats] = field(default_factory=dict)  # exact, where codes are bins
     step: int = 0
     memory: int = 0  # the earlier steps that it keeps
+    past: Past | None = None  # all of them, where a user's function may ask for any
 
-    history_advice: ClassVar[str] = "Add '[-1]' to an observation or an action for a step ago."
+    history_advice: ClassVar[str] = (
+        "In a forecast or a simulation, a column's name may end in '[-1]' for a step ago, or in "
+        "'[total]', '[since]' or '[first]'."
+    )
 
     @classmethod
     def of(cls, schema: Schema, rows: Rows, values: Sequence[Input]) -> Self:
@@ -178,6 +183,11 @@ class CodedBatch(StepBatch, Rows):
                 shifted[source] = values
         return shifted
 
+    def add_to_past(self) -> None:
+        """Once its step is taken."""
+        if self.past is not None:
+            self.past.steps.append(replace(self, past=None))
+
     def advanced(self) -> Self:
         """The next step of the same episodes. A covariate with no next value is as it was."""
         codes, readings = self._shifted(self.codes), self._shifted(self.readings)
@@ -190,11 +200,16 @@ class CodedBatch(StepBatch, Rows):
         return FactoredColumns.of(self.schema)
 
     def remembers(self, name: object) -> bool:
+        if self.past is not None and PastName.of(self.schema, name) is not None:
+            return True
         source = input_named(self.schema, name)
         return source is not None and 0 < source.lag <= self.memory
 
     def column(self, name: str) -> AnyArray:
         schema = self.schema
+        past_name = None if name in schema.columns else PastName.of(schema, name)
+        if self.past is not None and past_name is not None:
+            return self.past.column(past_name, self)
         source = input_named(schema, name)
         if source is None:
             outcomes = schema.variables[schema.with_role("ending")[0]].axis.labels[1:]

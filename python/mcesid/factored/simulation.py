@@ -9,7 +9,8 @@ from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
 from mcesid.base.kernels import core
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.factor import Draw
-from mcesid.factored.inputs import NEXT, Input
+from mcesid.factored.inputs import NEXT, USUAL, Input
+from mcesid.factored.past import Past
 from mcesid.factored.population import Population
 from mcesid.factored.schema import Schema
 from mcesid.factored.variables import Codes
@@ -18,6 +19,7 @@ from mcesid.logs.episodes import Episodes
 from mcesid.specs.policies import Policy
 
 _POLICY_DRAW = -1  # in place of a variable, to key the policy's random numbers
+_INTERPOLATION = 2**48  # added to an action's key, since its usual value has drawn on that
 
 
 def spread_starts(weights: Floats, count: int, rng: np.random.Generator) -> Ints:
@@ -54,15 +56,17 @@ class Cohort:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def run(self, policy: Policy) -> Iterator[tuple[CodedBatch, Bools]]:
-        """Each step once it is taken, and its rows whose actions the logging policy chose."""
-        batch = self.population.first_batch(self.starts)
+    def run(self, policy: Policy, keeps_past: bool = False) -> Iterator[tuple[CodedBatch, Bools]]:
+        """Each step once it is taken, and its rows whose actions are the logging policy's own."""
+        past = Past() if keeps_past or policy.takes_row else None
+        batch = replace(self.population.first_batch(self.starts), past=past)
         is_over = self.population.first_outcomes(self.starts) > 0
         while batch.step < self.population.steps and not is_over.all():
             if is_over.any():
                 batch = batch.take(np.flatnonzero(~is_over))
             is_deferred = self._act(batch, policy)
             self.take_step(batch)
+            batch.add_to_past()
             yield batch, is_deferred
             is_over = batch.outcome_codes() > 0
             batch = self.population.following(batch)
@@ -88,33 +92,45 @@ class Cohort:
         return [batch.schema.variables[variable].values(codes[variable]) for variable in codes]
 
     def _act(self, batch: CodedBatch, policy: Policy) -> Bools:
-        """Sets the actions, and tells which rows the logging policy chose for."""
-        variables, decision = batch.schema.with_role("action"), policy(batch)
+        """Sets the actions, and tells which rows took the logging policy's own."""
+        variables = batch.schema.with_role("action")
+        usual = {}
+        for variable in variables if policy.may_need_usual(batch.columns) else []:
+            usual[variable] = self._draw(batch, variable)
+            batch.put(Input(variable), usual[variable])
+        decision = policy(batch)
+        usual_numbers = [batch.numbers(Input(variable)) for variable in usual]
         for rows, actions in decision.chosen:
             columns = actions.values
             if columns is None:
                 columns = self._drawn_actions(batch, rows, np.asarray(actions.probabilities))
             for variable, values in zip(variables, columns, strict=True):
                 batch.set(Input(variable), values, policy.name, rows)
-        for variable in variables:
-            if decision.chosen and batch.variables[variable].is_real:
-                self._interpolate(batch, variable)
-            if not decision.chosen:
-                batch.put(Input(variable), self._draw(batch, variable))
-            elif len(decision.deferred):
-                draw = self._draw(batch.take(decision.deferred), variable)
-                batch.put(Input(variable), draw, decision.deferred)
+
         is_deferred = np.zeros(len(batch), dtype=bool)
         is_deferred[decision.deferred] = True
+        if policy.reads_usual(batch.columns):
+            taken = [batch.numbers(Input(variable)) for variable in usual]
+            is_deferred[:] = np.equal(taken, usual_numbers).all(axis=0)
+            batch.codes.update(
+                {Input(variable, USUAL): usual[variable].codes for variable in usual}
+            )
+        for variable in variables if decision.chosen else []:
+            if batch.variables[variable].is_real:
+                codes = self._interpolated(batch, variable)
+                if usual:
+                    codes[is_deferred] = usual[variable].codes[is_deferred]
+                batch.codes[Input(variable)] = codes
         return is_deferred
 
-    def _interpolate(self, batch: CodedBatch, variable: int) -> None:
+    def _interpolated(self, batch: CodedBatch, variable: int) -> Codes:
         """A number between two bins' labels takes either at random, and so acts as itself."""
         labels = batch.variables[variable].amounts[:-1]
         readings = np.nan_to_num(batch.numbers(Input(variable)))
         places = np.interp(readings, labels, np.arange(len(labels)))
-        uniforms = core.keyed_uniforms(self.streams[batch.episodes], self._key(batch, variable))
-        batch.codes[Input(variable)] = (places + uniforms).astype(np.uint16)
+        key = _INTERPOLATION + self._key(batch, variable)
+        uniforms = core.keyed_uniforms(self.streams[batch.episodes], key)
+        return np.asarray(places + uniforms).astype(np.uint16)
 
     def take_step(self, batch: CodedBatch) -> None:
         """Fills in all that follows the actions."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,12 @@ from mcesid.spaces.space import Space
 from mcesid.specs.batch import ModelColumns
 from mcesid.specs.labelled import amounts_in, positions_of_index
 from mcesid.specs.results import ResultForm
+
+
+class Usual(Enum):
+    """In place of an action column's value, for the one that current practice would give it."""
+
+    VALUE = "usual"
 
 
 @dataclass(frozen=True)
@@ -108,7 +115,9 @@ class ActionResults(ResultForm[Actions]):
         """Its part for each action column, if it has that form."""
         names = self.columns.action_columns
         if isinstance(result, Mapping | pd.DataFrame):
-            return tuple(result[name] for name in names) if set(result) == set(names) else None
+            if not set(result) or not set(result) <= set(names):
+                return None
+            return tuple(result.get(name, Usual.VALUE) for name in names)
         if len(names) == 1:
             return (result,)
         if result is None:

@@ -26,19 +26,25 @@ _FAILED = object()
 
 
 class _ColumnsRead(Mapping[str, Any]):
-    """A batch's columns by name. It keeps those that were read."""
+    """A batch's columns by name. It keeps those that were read.
 
-    def __init__(self, batch: StepBatch, readable: Sequence[str], reader: str) -> None:
+    The `unlisted` ones must be asked for by name, so a loop over the row does not meet them.
+    """
+
+    def __init__(
+        self, batch: StepBatch, readable: Sequence[str], unlisted: Sequence[str], reader: str
+    ) -> None:
         self.batch = batch
         self.arrays: dict[str, AnyArray] = {}
-        self._readable = readable
+        self._listed = readable
+        self._readable = [*readable, *unlisted]
         self._reader = reader
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._readable)
+        return iter(self._listed)
 
     def __len__(self) -> int:
-        return len(self._readable)
+        return len(self._listed)
 
     def __contains__(self, name: object) -> bool:
         return name in self._readable or self.batch.remembers(name)
@@ -125,6 +131,7 @@ class RowFunction:
         columns: ModelColumns,
         name: str,
         labels: int | None,
+        unlisted: Sequence[str] = (),
     ) -> None:
         """`labels` is how many of (state, action, next state) it may see: None for up to all."""
         self.name = name
@@ -133,6 +140,7 @@ class RowFunction:
         self._readable = list(columns.before_action)
         if labels != 1:
             self._readable += columns.action_columns if labels == 2 else columns.after_action
+        self._unlisted = unlisted
         self.columns_read = self._signature.columns
         self._step_names = columns.step_names
         self._sample_size = _FIRST_SAMPLE
@@ -143,8 +151,13 @@ class RowFunction:
         """Whether it has been given the step so far."""
         return not self.columns_read.isdisjoint(self._step_names)
 
+    @property
+    def takes_row(self) -> bool:
+        """Whether only its calls can show what it reads."""
+        return self._signature.takes_row
+
     def __call__(self, batch: StepBatch, form: ResultForm[Parsed]) -> Parsed:
-        row = _ColumnsRead(batch, self._readable, self.name)
+        row = _ColumnsRead(batch, self._readable, self._unlisted, self.name)
         try:
             parsed = self._on_batch(row, form)
             return self._row_by_row(row, form) if parsed is None else parsed
@@ -154,7 +167,7 @@ class RowFunction:
 
     def uses(self, names: Collection[str], batch: StepBatch) -> bool:
         """Whether its results on this batch may depend on any of those columns."""
-        row = _ColumnsRead(batch, self._readable, self.name)
+        row = _ColumnsRead(batch, self._readable, self._unlisted, self.name)
         if self._signature.takes_row:
             if self._attempt(row) is _FAILED:
                 with suppress(InputError):  # it is raised again when the results are wanted

@@ -15,7 +15,14 @@ from mcesid.base.checks import as_floats
 from mcesid.base.errors import InputError
 from mcesid.base.files import PathLike
 from mcesid.spaces.space import Spaces
-from mcesid.specs.actions import ActionResults, Actions, normalised, one_hot, probabilities_of
+from mcesid.specs.actions import (
+    ActionResults,
+    Actions,
+    Usual,
+    normalised,
+    one_hot,
+    probabilities_of,
+)
 from mcesid.specs.batch import ModelColumns, StepBatch, TableKeys
 from mcesid.specs.functions import RowFunction
 from mcesid.specs.labelled import aligned_items
@@ -41,8 +48,8 @@ PolicyLike = (
     ArrayLike | Mapping[Any, Any] | Callable[..., Any] | pd.DataFrame | PathLike | HistoryPolicy
 )
 """Which action to take: one action, a function of some columns, an action for each state,
-probabilities, a table or its path, or `"logged"` for current practice. The page "What if" shows
-each form."""
+probabilities, a table or its path, or `"logged"` for current practice. A function may read the
+usual action, or set only some action columns. The page "What if" shows each form."""
 
 
 def is_logged(policy: object) -> bool:
@@ -68,7 +75,16 @@ class _FunctionRule:
     function: RowFunction
 
     def __call__(self, batch: StepBatch) -> Actions:
-        return self.function(batch, ActionResults(batch.columns, self.function.name))
+        actions = self.function(batch, ActionResults(batch.columns, self.function.name))
+        if actions.values is None:
+            return actions
+        columns = []
+        for name, values in zip(batch.columns.action_columns, actions.values, strict=True):
+            if values.dtype == object and (is_usual := values == Usual.VALUE).any():
+                self.function.columns_read.add(name)
+                values = np.where(is_usual, batch.column(name), values)
+            columns.append(values)
+        return Actions(columns)
 
 
 @dataclass(frozen=True)
@@ -97,6 +113,8 @@ class Policy:
     rules: list[Rule]
     defers: bool  # whether current practice covers the rest
     planned_on: int | None = None  # the fingerprint of the logs that made a plan
+    # Whether its rules read the usual action, apart from any function's.
+    rules_read_usual: bool = False
 
     @classmethod
     def of(
@@ -123,6 +141,21 @@ class Policy:
     @property
     def functions(self) -> list[RowFunction]:
         return [rule.function for rule in self.rules if isinstance(rule, _FunctionRule)]
+
+    @property
+    def takes_row(self) -> bool:
+        """Whether only its calls can show what it reads."""
+        return any(function.takes_row for function in self.functions)
+
+    def may_need_usual(self, columns: ModelColumns) -> bool:
+        """Whether a batch must hold the action that current practice would take."""
+        may_be_partial = bool(self.functions) and len(columns.action_columns) > 1
+        return self.defers or self.takes_row or may_be_partial or self.reads_usual(columns)
+
+    def reads_usual(self, columns: ModelColumns) -> bool:
+        """Whether its choices so far have depended on that action."""
+        read = {name for function in self.functions for name in function.columns_read}
+        return self.rules_read_usual or not read.isdisjoint(columns.action_columns)
 
     @property
     def tabled_steps(self) -> int:
@@ -161,8 +194,11 @@ def _only_action(columns: ModelColumns) -> Rule:
 
 
 def _rule(columns: ModelColumns, policy: Any, name: str, steps: int | None) -> Rule:
+    if _sets_some_columns(columns, policy):
+        settings = dict(policy)
+        return _rule(columns, lambda row: settings, name, steps)
     if callable(policy):
-        return _FunctionRule(RowFunction(policy, columns, name, labels=1))
+        return _FunctionRule(RowFunction(policy, columns, name, 1, columns.action_columns))
     values = _constant_values(columns, policy)
     if values is not None:
         return _ConstantRule(Actions([np.array([value]) for value in values]))
@@ -174,6 +210,12 @@ def _rule(columns: ModelColumns, policy: Any, name: str, steps: int | None) -> R
             "shorten the horizon."
         )
     return _TableRule(keys, _checked(keys.spaces, table[:steps], name))
+
+
+def _sets_some_columns(columns: ModelColumns, policy: Any) -> bool:
+    if not isinstance(policy, Mapping) or not policy or any(map(columns.is_state, policy)):
+        return False
+    return set(policy) < set(columns.action_columns)
 
 
 def _constant_values(columns: ModelColumns, policy: Any) -> tuple[Any, ...] | None:

@@ -1,7 +1,9 @@
 """A reward in any form that users give, as one function of a batch whose step has been taken."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,8 +21,8 @@ from mcesid.specs.reward_tables import RewardTable, as_reward_table
 from mcesid.specs.tables import is_table, open_table
 
 RewardLike = ArrayLike | Mapping[Any, Any] | Callable[..., Any] | pd.DataFrame | PathLike
-"""What a step pays: a function of some columns, an array, a mapping, or a table or its path. The
-page "What if" says when each is paid."""
+"""What a step pays: one number, a function of some columns, an array, a mapping, or a table or its
+path. The page "What if" says when each is paid."""
 
 NO_REWARD = "There is no reward. Pass reward=, or fit to logs that have a reward column."
 
@@ -89,6 +91,16 @@ class TableReward:
 
 
 @dataclass(frozen=True)
+class StepReward:
+    """The same amount for each step that is taken."""
+
+    amount: float
+
+    def __call__(self, batch: StepBatch) -> Floats:
+        return np.full(len(batch), self.amount)
+
+
+@dataclass(frozen=True)
 class BatchReward:
     """One that the package made itself, so that it needs no reading."""
 
@@ -116,7 +128,11 @@ def sign_of(minimise: bool | None, reward: object, reading: Mapping[str, Any] | 
     return 1
 
 
-def as_reward(columns: ModelColumns, reward: object) -> FunctionReward | TableReward:
+def as_reward(columns: ModelColumns, reward: object) -> FunctionReward | TableReward | StepReward:
+    if isinstance(reward, Real):
+        if not math.isfinite(reward):
+            raise InputError(f"reward must be finite, not {reward!r}.")
+        return StepReward(float(reward))
     if callable(reward):
         return FunctionReward(RowFunction(reward, columns, "The reward function", labels=None))
     keys = columns.keys_of(reward, "The reward table")

@@ -10,7 +10,7 @@ from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
 from mcesid.spaces.space import Spaces
 from mcesid.specs.actions import ActionResults, normalised
-from mcesid.specs.grid import Grid
+from mcesid.specs.grid import Grid, GridBatch
 from mcesid.specs.policies import HistoryPolicy, Policy
 from mcesid.specs.results import arrays_by_row
 
@@ -24,16 +24,80 @@ class TargetPolicy:
 
     table: AnyArray  # probabilities [1 or steps, S, A], or else an action [steps, S]
     is_deferred: Bools | None = None  # [1 or steps, S]: where current practice chooses
+    # In place of both: the probability of each action after each usual one [1 or steps, S, A, A].
+    responses: Floats | None = None
 
     def under(self, practice: Floats | None) -> AnyArray:
         """The whole table, given current practice [S, A]."""
-        if self.is_deferred is None:
+        if not self.follows_practice:
             return self.table
         if practice is None:
             raise InputError(
-                "This model was not fitted to logs, so it has no logged policy. Give one."
+                "This model was not fitted to logs, so it has no logged policy. Give one that "
+                "does not depend on current practice."
             )
-        return np.where(self.is_deferred[..., None], practice, self.table)
+        if self.responses is not None:
+            return np.asarray(np.einsum("sb,tsba->tsa", practice, self.responses))
+        return np.where(np.asarray(self.is_deferred)[..., None], practice, self.table)
+
+    @property
+    def follows_practice(self) -> bool:
+        return self.is_deferred is not None or self.responses is not None
+
+    @property
+    def keeping(self) -> Floats:
+        """[1 or steps, S, A]: the probability of taking each action where it is the usual one."""
+        if self.responses is not None:
+            return self.responses.diagonal(0, 2, 3)
+        return self.table if self.is_deferred is None else self.table + self.is_deferred[..., None]
+
+    def in_practice(self, slopes: Floats) -> Floats:
+        """[S, A]: from a value's slopes [1 or steps, S, A] in the whole table."""
+        if self.responses is not None:
+            return np.asarray(np.einsum("tsa,tsba->sb", slopes, self.responses))
+        is_deferred = False if self.is_deferred is None else self.is_deferred[..., None]
+        return np.asarray((slopes * is_deferred).sum(axis=0))
+
+
+def _choices(policy: Policy, batch: GridBatch) -> tuple[Floats, Bools]:
+    """[rows, A], and the rows that are left to current practice."""
+    decision, actions = policy(batch), batch.columns.actions
+    table = np.zeros((len(batch), len(actions)))
+    for rows, chosen in decision.chosen:
+        table[rows] = chosen.as_probabilities(actions)
+    is_deferred = np.zeros(len(batch), dtype=bool)
+    is_deferred[decision.deferred] = True
+    return table, is_deferred
+
+
+def _stage_count(policy: Policy, steps: int | None, cells: int) -> int:
+    count = policy.tabled_steps
+    if any(function.reads_step for function in policy.functions):
+        count = steps or count
+    require_memory(
+        16 * count * cells, f"A policy that varies over {count:,} steps", "Shorten the horizon."
+    )
+    return count
+
+
+def _responding(grid: Grid, policy: Policy, steps: int | None, first: int | None) -> TargetPolicy:
+    """Of a policy that reads the usual action."""
+    states, actions = len(grid.spaces.states), len(grid.actions)
+    require_memory(
+        16 * states * actions**2, "A policy that reads the usual action", 'Use family="factored".'
+    )
+    rows = np.flatnonzero(np.repeat(~grid.spaces.terminal, actions))
+
+    def at(step: int | None) -> Floats:
+        table, is_deferred = _choices(policy, grid.transitions(rows, rows // actions, step))
+        table[is_deferred, rows[is_deferred] % actions] = 1.0
+        responses = np.zeros((states * actions, actions))
+        responses[rows] = table
+        return responses.reshape(states, actions, actions)
+
+    stages = [at(first)]
+    stages += map(at, range(1, _stage_count(policy, steps, stages[0].size)))
+    return TargetPolicy(np.zeros((1, states, actions)), responses=np.stack(stages))
 
 
 def tabulate_policy(grid: Grid, policy: Policy, steps: int | None) -> TargetPolicy:
@@ -42,24 +106,17 @@ def tabulate_policy(grid: Grid, policy: Policy, steps: int | None) -> TargetPoli
     live = np.flatnonzero(~spaces.terminal)
 
     def at(step: int | None) -> tuple[Floats, Bools]:
-        decision = policy(grid.at_states(live, step))
         table = np.zeros((len(spaces.states), len(spaces.actions)))
-        for rows, actions in decision.chosen:
-            table[live[rows]] = actions.as_probabilities(spaces.actions)
         is_deferred = np.zeros(len(spaces.states), dtype=bool)
-        is_deferred[live[decision.deferred]] = True
+        table[live], is_deferred[live] = _choices(policy, grid.at_states(live, step))
         return table, is_deferred
 
-    count = policy.tabled_steps
-    stages = [at(None if steps is None and count == 1 else 0)]
-    if any(function.reads_step for function in policy.functions):
-        count = steps or count
-    require_memory(
-        16 * count * stages[0][0].size,
-        f"A policy that varies over {count:,} steps",
-        "Shorten the horizon.",
-    )
-    stages += map(at, range(1, count))
+    first = None if steps is None and policy.tabled_steps == 1 else 0
+    stages = [at(first)]
+    if not policy.reads_usual(grid):
+        stages += map(at, range(1, _stage_count(policy, steps, stages[0][0].size)))
+    if policy.reads_usual(grid):  # a later step may have shown it
+        return _responding(grid, policy, steps, first)
     tables, deferrals = zip(*stages, strict=True)
     return TargetPolicy(np.stack(tables), np.stack(deferrals) if policy.defers else None)
 

@@ -13,7 +13,7 @@ from mcesid.base.kernels import core
 from mcesid.specs.batch import OUTCOME
 from mcesid.specs.grid import Grid
 from mcesid.specs.reward_tables import PairwiseReward, RewardTable, SeparableReward, paid_on_ending
-from mcesid.specs.rewards import FunctionReward, TableReward, as_reward
+from mcesid.specs.rewards import FunctionReward, StepReward, TableReward, as_reward
 from mcesid.tabular.dynamics.protocol import Flow
 from mcesid.tabular.model_data import DiscreteData
 
@@ -25,6 +25,9 @@ def tabulate_reward(data: DiscreteData, stated: object, steps: int | None) -> li
     """A table for each step, or one for all. With no `steps`, it must not vary with time."""
     grid = data.grid
     reward = as_reward(grid, stated)
+    if isinstance(reward, StepReward):
+        for_row = np.full((len(data.states), len(data.actions)), reward.amount)
+        return [SeparableReward(for_row, np.zeros(len(for_row)))]
     if isinstance(reward, TableReward):
         if reward.table.on_ending is not None:
             _require_action_outcomes(data)

@@ -29,7 +29,7 @@ from mcesid.factored.confounders import (
 )
 from mcesid.factored.evaluation.rollouts import SimulatedStep
 from mcesid.factored.factor import Factor, FactorTerm, base_inputs
-from mcesid.factored.inputs import Input
+from mcesid.factored.inputs import USUAL, Input
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.panel import Panel, PanelSteps
 from mcesid.factored.schema import Schema
@@ -115,7 +115,7 @@ class _SimulatedSteps:
     def __init__(self, steps: Sequence[SimulatedStep], episodes: int) -> None:
         self._steps = steps
         self._codes: dict[Input, Codes] = {}
-        self._is_logged: Bools = np.concatenate([step.is_deferred for step in steps])
+        self._draws_on_practice: Bools = np.concatenate([step.draws_on_practice for step in steps])
         self._advantages = _advantages(steps, episodes)
 
     def _read(self, input_: Input) -> Codes:
@@ -123,11 +123,19 @@ class _SimulatedSteps:
             self._codes[input_] = np.concatenate([step.batch.read(input_) for step in self._steps])
         return self._codes[input_]
 
+    def _read_usual(self, input_: Input) -> Codes:
+        """As the logging policy saw it, before any policy changed the usual action."""
+        usual = Input(input_.variable, USUAL)
+        if input_.lag or not any(usual in step.batch.codes for step in self._steps):
+            return self._read(input_)
+        batches = (step.batch for step in self._steps)
+        return np.concatenate([batch.codes.get(usual, batch.read(input_)) for batch in batches])
+
     def _is_drawn_by(self, schema: Schema, factor: Factor) -> Bools:
         target = factor.target
         is_drawn = self._read(target) < schema.variables[target.variable].levels
         if schema.variables[target.variable].role == "action":
-            is_drawn &= self._is_logged
+            is_drawn &= self._draws_on_practice
         if target.variable == schema.arrival_ending and schema.action_ending is not None:
             is_drawn &= self._read(Input(schema.action_ending)) == 0
         return is_drawn
@@ -138,7 +146,9 @@ class _SimulatedSteps:
         if not len(rows):
             return np.zeros_like(factor.theta)
         values = base_inputs([*factor.design.inputs, factor.design.target])
-        steps = CodedBatch(schema, rows, {value: self._read(value)[rows] for value in values})
+        is_action = schema.variables[factor.target.variable].role == "action"
+        read = self._read_usual if is_action else self._read
+        steps = CodedBatch(schema, rows, {value: read(value)[rows] for value in values})
         loss = factor.design.objective(steps, self._advantages[rows], team)
         return np.where(factor.penalties < np.inf, -loss(factor.theta).gradient, 0.0)
 

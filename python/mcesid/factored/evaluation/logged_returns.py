@@ -10,6 +10,7 @@ from mcesid.evaluation.estimates import student_widening
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.panel import Panel, PanelSteps
+from mcesid.factored.past import Past
 from mcesid.factored.population import Population
 from mcesid.specs.rewards import Reward
 
@@ -59,10 +60,13 @@ def _returns(
     all_steps = CodedBatch.of(panel.schema, steps, _readable_values(population))
     firsts = starts_of(lengths)
     returns = np.zeros(len(lengths))
+    past = Past()
     for step in range(lengths.max()):
         running = np.flatnonzero(lengths > step)
         batch = all_steps.take(firsts[running] + step)
-        batch = replace(batch, step=step, memory=population.data.kept_steps)
+        memory = population.data.kept_steps
+        batch = replace(batch, episodes=running, step=step, memory=memory, past=past)
+        batch.add_to_past()
         returns[running] += discount**step * reward(batch)
     return returns
 

@@ -8,11 +8,11 @@ from mcesid.base.arrays import AnyArray, Bools, Floats, ratio, totals
 from mcesid.base.checks import require_memory
 from mcesid.base.progress import ProgressCallback
 from mcesid.factored.batch import CodedBatch
-from mcesid.factored.inputs import Input
+from mcesid.factored.inputs import USUAL, Input
 from mcesid.factored.population import Population
 from mcesid.factored.simulation import Cohort
 from mcesid.specs.policies import Policy
-from mcesid.specs.rewards import Reward
+from mcesid.specs.rewards import FunctionReward, Reward
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,13 @@ class SimulatedStep:
     """One step of the episodes that reached it."""
 
     batch: CodedBatch
-    is_deferred: Bools  # where the logging policy chose
+    is_deferred: Bools  # where the action is the logging policy's own
     paid: Floats  # discounted
+
+    @property
+    def draws_on_practice(self) -> Bools:
+        """Where the logging policy's choice had a part in the action."""
+        return self.is_deferred | any(value.lag == USUAL for value in self.batch.codes)
 
 
 class RolloutStatistics:
@@ -57,6 +62,14 @@ class RolloutStatistics:
         return sum(map(len, self.returns))
 
     @property
+    def keeps_past(self) -> bool:
+        """Whether a user's function may ask for any earlier step."""
+        reward = self._reward
+        return self._policy.takes_row or (
+            isinstance(reward, FunctionReward) and reward.function.takes_row
+        )
+
+    @property
     def outcome_stakes(self) -> Floats:
         """By how much the episodes of each outcome earned more than all did."""
         mean = self._outcome_returns.sum() / self.episodes
@@ -83,7 +96,7 @@ class RolloutStatistics:
             self._count(0, variable, first.codes[Input(variable)], outcomes > 0)
         returns = np.zeros(len(cohort))
         kept = []
-        for batch, is_deferred in cohort.run(self._policy):
+        for batch, is_deferred in cohort.run(self._policy, self.keeps_past):
             on_progress(f"{self.episodes + len(cohort):,} episodes")
             codes = batch.outcome_codes()
             outcomes[batch.episodes] = codes

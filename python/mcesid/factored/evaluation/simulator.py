@@ -149,6 +149,12 @@ class Simulator:
         unused = len(schema.with_role("derived")) - len(self._data.derived_in_use)
         return (len(schema.variables) - unused) * len(self.rollouts)
 
+    @property
+    def _episodes_kept(self) -> float:
+        """The most whose steps can all be held."""
+        affordable = _CELLS_KEPT / self._cells_a_step / max(self.population.steps, 1)
+        return max(affordable, _FEWEST_EPISODES)
+
     def _cohort(self, episodes: float) -> Cohort:
         weights = self.population.starts.weights
         starts = spread_starts(weights, math.ceil(episodes / 2), self._rng).repeat(2)
@@ -156,8 +162,7 @@ class Simulator:
 
     def run_first(self, episodes: int | None, logs: CodedLogs | None) -> list[list[SimulatedStep]]:
         """The one cohort whose steps are kept. It gives the influence and the evidence."""
-        affordable = _CELLS_KEPT / self._cells_a_step / max(self.population.steps, 1)
-        cohort = self._cohort(min(episodes or math.inf, _COHORT, max(affordable, _FEWEST_EPISODES)))
+        cohort = self._cohort(min(episodes or math.inf, _COHORT, self._episodes_kept))
         runs = [rollout.add(cohort, self._on_progress, keep=True) for rollout in self.rollouts]
         self._mean_length = max(sum(len(step.batch) for step in runs[0]) / self.episodes, 1)
         if logs is not None and self.has_reward:
@@ -208,6 +213,8 @@ class Simulator:
             if missing <= 0:
                 return
             size = missing if episodes else max(missing, _COHORT / 4)
+            if any(rollout.keeps_past for rollout in self.rollouts):
+                size = min(size, self._episodes_kept * len(self.rollouts))
             cohort = self._cohort(min(size, 4 * _COHORT))
             for rollout in self.rollouts:
                 rollout.add(cohort, self._on_progress, keep=False)

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, ratio, starts_of, totals
 from mcesid.base.checks import require_memory
@@ -212,13 +213,29 @@ class OffPolicyEstimator:
         paid = PaidSteps(*(np.tensordot(weights, part, 1) for part in parts))
         return self._counts.reward_posterior(self._law.team).variance(paid)
 
+    def _values_and_slopes(
+        self, policy: int, rewards: Floats, masses: Floats
+    ) -> tuple[Floats, Floats | float]:
+        """V [steps + 1, S], and the value's slopes in an estimated current practice."""
+        target, table = self._policies[policy], self._tables[policy]
+        if not target.follows_practice or self._counts.is_practice_given:
+            return self._backward(table, rewards)[0], 0.0
+        if target.responses is None:
+            is_deferred = np.asarray(target.is_deferred)[: len(masses) or 1]
+            return self._backward(table, rewards, masses * is_deferred)
+        # One pass serves all the steps at which the policy responds alike.
+        stages = [stage.tobytes() for stage in target.responses]
+        kinds = pd.factorize(np.array(stages, dtype=object))[0]
+        slopes = np.zeros(target.responses.shape[:3])
+        for kind in range(kinds.max() + 1):
+            is_alike = (kinds == kind)[: len(masses) or 1, None]
+            values, of_kind = self._backward(table, rewards, masses * is_alike)
+            slopes[is_alike.argmax()] = of_kind.reshape(slopes.shape[1:])
+        return values, target.in_practice(slopes).ravel()
+
     def _gradient(self, policy: int, rewards: Floats, occupancy: _Occupancy) -> _Gradient:
         sample, table = self.sample, self._tables[policy]
-        is_deferred = self._policies[policy].is_deferred
-        deferred = None
-        if is_deferred is not None and not self._counts.is_practice_given:
-            deferred = occupancy.by_step * is_deferred[: self._objective.steps or 1]
-        values, slopes = self._backward(table, rewards, deferred)
+        values, in_practice = self._values_and_slopes(policy, rewards, occupancy.by_step)
 
         state, action = np.divmod(sample.rows, len(self._counts.data.actions))
         if table.ndim == 2:
@@ -243,7 +260,7 @@ class OffPolicyEstimator:
         return _Gradient(
             float(self._initial @ values[0]),
             values[0].copy(),
-            0.0 if deferred is None else slopes,
+            in_practice,
             derivatives(sample.posterior, self._posterior_rewards, posterior_pattern),
             derivatives(sample.pooled, self._pooled_rewards, pooled_pattern),
             derivatives(self._extremes, self._extreme_rewards, extreme_pattern),

@@ -83,7 +83,15 @@ def _states_of(batch: StepBatch, is_next: bool = False) -> Any:
 
 def _tabulated_actions(policy: TargetPolicy, batch: StepBatch) -> Actions:
     """The rows of deferred states are zero, which leaves them open."""
-    return Actions(probabilities=at_step(policy.table, batch.step or 0)[_states_of(batch)])
+    states, step = _states_of(batch), batch.step or 0
+    if policy.responses is None:
+        return Actions(probabilities=at_step(policy.table, step)[states])
+    return Actions(probabilities=at_step(policy.responses, step)[states, batch.action_positions()])
+
+
+def _as_policy(name: str, policy: TargetPolicy) -> Policy:
+    rule = partial(_tabulated_actions, policy)
+    return Policy(name, [rule], defers=True, rules_read_usual=policy.responses is not None)
 
 
 def _tabulated_pay(data: DiscreteData, tables: Sequence[RewardTable], batch: StepBatch) -> Floats:
@@ -138,7 +146,7 @@ class SecondOpinion:
         return replace(
             question,
             policies={
-                name: Policy(name, [partial(_tabulated_actions, policy)], defers=True)
+                name: _as_policy(name, policy)
                 for name, policy in zip(question.policies, policies, strict=True)
             },
             scenario=Scenario(horizon=steps, initial=start),
