@@ -23,6 +23,7 @@ COMMANDS = {
     "fit": fitting.FIT,
     "fit-each": many_fits.FIT_EACH,
     "what-if": questions.WHAT_IF,
+    "compare": questions.COMPARE,
     "plan": questions.PLAN,
     "act": acting.ACT,
     "diagnose": questions.DIAGNOSE,

@@ -1,8 +1,10 @@
 """The flags that state a policy to run, a forecast and a plan."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,11 @@ from mcesid.loading import load
 from mcesid.spaces.labels import identity
 from mcesid.specs.tables import LOGGED, as_table_file, table_encoding
 
+_POLICY_FORMS = (
+    "a table, a plan, one action, COLUMN=VALUE or 'logged'; if Gaussian, pid=KP,KI,KD or "
+    "tf=2,-1.8/1,-1"
+)
+_CONTROLLERS = "pid", "tf"
 _COSTS = "observation_cost", "action_cost"
 RUN_KEYWORDS = "otherwise", "given", "reference", "disturbance", "limits"
 FORECAST_KEYWORDS = "baseline", "bootstrap", "episodes", *_COSTS
@@ -53,18 +60,19 @@ def add_objective(parser: ArgumentParser) -> None:
         "--reward",
         dest="reward_table",
         metavar="TABLE",
-        help="rewards or costs, or else the log's column of them; default: the model's own",
+        help="rewards or costs, the log's column of them, or a number such as 1.0 for each step",
     )
     parser.add_argument("--discount", type=float, help="the factor on each later step's reward")
 
 
-def add_run(parser: ArgumentParser) -> None:
+def add_run(parser: ArgumentParser, takes_several: bool = False) -> None:
     group = parser.add_argument_group("the policy, and where it runs")
-    group.add_argument(
-        "--policy",
-        metavar="TABLE",
-        help="a table, a plan, one action or 'logged'; if Gaussian, pid=KP,KI,KD or tf=2,-1.8/1,-1",
-    )
+    if takes_several:
+        group.add_argument(
+            "--policy", nargs="+", action="extend", metavar="[NAME=]TABLE", help=_POLICY_FORMS
+        )
+    else:
+        group.add_argument("--policy", metavar="TABLE", help=_POLICY_FORMS)
     group.add_argument("--otherwise", metavar="TABLE", help="for the rows that it leaves out")
     group.add_argument(
         "--given",
@@ -91,8 +99,8 @@ def add_run(parser: ArgumentParser) -> None:
     )
 
 
-def add_forecast(parser: ArgumentParser) -> None:
-    add_run(parser)
+def add_forecast(parser: ArgumentParser, takes_several: bool = False) -> None:
+    add_run(parser, takes_several)
     group = parser.add_argument_group("the forecast")
     group.add_argument("--baseline", metavar="TABLE", help="a policy to compare with, or 'logged'")
     group.add_argument(
@@ -166,7 +174,7 @@ def objective_keywords(arguments: Namespace) -> dict[str, Any]:
     """Those that a forecast and a plan share."""
     keywords = converted(stated(arguments, "horizon", "discount", "initial"), {"initial": _initial})
     if arguments.reward_table is not None:
-        keywords["reward"] = arguments.reward_table
+        keywords["reward"] = _number_or_table(arguments.reward_table)
     return _with_table_files(keywords, arguments)
 
 
@@ -177,11 +185,44 @@ def forecast_keywords(arguments: Namespace, model: Model[Any, Any]) -> dict[str,
     return keywords | _with_table_files(further, arguments) | costs
 
 
+def named_policies(words: list[str]) -> dict[str, str]:
+    """One with no name is called by its file's name, or else by itself."""
+    policies: dict[str, str] = {}
+    for word in words:
+        name, sign, policy = word.partition("=")
+        if os.path.exists(word):
+            name, policy = Path(word).stem, word
+        elif not sign or name in _CONTROLLERS:
+            name = policy = word
+        if name in policies:
+            raise InputError(f"Two policies are called {name!r}. Name each, as in never=0.")
+        policies[name] = policy
+    return policies
+
+
+def comparison_keywords(
+    arguments: Namespace, model: Model[Any, Any], policies: dict[str, str]
+) -> dict[str, Any]:
+    each = {
+        name: forecast_keywords(Namespace(**vars(arguments) | {"policy": word}), model)
+        for name, word in policies.items()
+    }
+    stated_policies = {name: keywords.pop("policy") for name, keywords in each.items()}
+    keywords = next(iter(each.values())) | {"policies": stated_policies}
+    if arguments.baseline in policies:
+        keywords["baseline"] = arguments.baseline
+    return keywords
+
+
 def plan_keywords(arguments: Namespace) -> dict[str, Any]:
     keywords = converted(stated(arguments, "seed", *PLAN_KEYWORDS), {"budget": _budget})
     return (
         objective_keywords(arguments) | _with_table_files(keywords, arguments) | running(arguments)
     )
+
+
+def _number_or_table(word: str) -> Any:
+    return word if os.path.exists(word) else identity(word)
 
 
 def _budget(words: list[str]) -> dict[str, Any]:

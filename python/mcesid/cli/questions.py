@@ -1,6 +1,7 @@
 """The commands that ask a question of a saved model, or of a log file that they first fit."""
 
 import os
+import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from mcesid.base.errors import InputError
 from mcesid.base.extras import require
 from mcesid.cli import files, fit_flags, outputs, question_flags, reading_flags
 from mcesid.cli.command import Command, refuse, remark, running, stated
+from mcesid.evaluation.comparison import comparison_section
 from mcesid.formats.archive import is_archive
 from mcesid.logs.read.table import FileOptions
 from mcesid.reports.sections import Section
@@ -62,15 +64,19 @@ def _subject(arguments: Namespace) -> tuple[mcesid.Model[Any, Any], mcesid.Logs 
 
 
 def _take_reward_column(arguments: Namespace) -> None:
-    """Where a log is read, a --reward that names no file names a column."""
+    """Where a log is read, a --reward that is no file and no decimal names a column."""
     word = getattr(arguments, "reward_table", None)
-    if word is not None and (not os.path.exists(word) or os.path.isdir(word)):
+    is_amount = word is not None and re.fullmatch(r"-?\d*\.\d+", word)
+    if word is not None and not is_amount and (not os.path.exists(word) or os.path.isdir(word)):
         arguments.reward, arguments.reward_table = word, None
 
 
 def _add_what_if(parser: ArgumentParser) -> None:
     _add_question(parser)
     question_flags.add_forecast(parser)
+    parser.add_argument(
+        "--curve", action="store_true", help="add the total by step, and the endings' intervals"
+    )
     _add_log_flags(parser)
 
 
@@ -79,7 +85,31 @@ def _what_if(arguments: Namespace) -> list[Section]:
     if arguments.policy is None and model._has_choice:
         raise InputError("Give the policy to forecast: --policy TABLE, or --policy logged.")
     forecast = model.what_if(**question_flags.forecast_keywords(arguments, model), logs=logs)
-    return [*forecast._sections(), forecast._evidence_section()]
+    sections = [*forecast._sections(), forecast._evidence_section()]
+    return [*sections, forecast._curve_section()] if arguments.curve else sections
+
+
+def _add_compare(parser: ArgumentParser) -> None:
+    _add_question(parser)
+    parser.add_argument("-o", "--output", metavar="FILE", help="where to write the table too")
+    question_flags.add_forecast(parser, takes_several=True)
+    _add_log_flags(parser)
+
+
+def _compare(arguments: Namespace) -> list[Section]:
+    if not arguments.policy:
+        raise InputError("Give the policies to compare, as in --policy never=0 always=1.")
+    policies = question_flags.named_policies(arguments.policy)
+    arguments.policy = list(policies.values())
+    outputs.require_table_output(arguments.output, arguments)
+    model, logs = _subject(arguments)
+    keywords = question_flags.comparison_keywords(arguments, model, policies)
+    table = model.compare(**keywords, logs=logs)
+    sections = [comparison_section(table, arguments.baseline or next(iter(policies)))]
+    if arguments.output is not None:
+        outputs.write_table(table.reset_index(), arguments.output)
+        sections.append(remark(f"Wrote the table to {arguments.output}", output=arguments.output))
+    return sections
 
 
 def _add_plan(parser: ArgumentParser) -> None:
@@ -166,6 +196,7 @@ def _report(arguments: Namespace) -> list[Section]:
 
 
 WHAT_IF = Command("Forecast a policy, and compare it with another.", _add_what_if, _what_if)
+COMPARE = Command("Set several policies beside one baseline.", _add_compare, _compare)
 PLAN = Command(
     "Find a better policy that the logs support, and judge it on held-out episodes.",
     _add_plan,

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Generic
 
 import numpy as np
@@ -9,7 +10,8 @@ import pandas as pd
 
 from mcesid.base.errors import InputError, holding_warnings
 from mcesid.base.wording import counted, more_or_less, number
-from mcesid.evaluation.estimates import Estimates, Interval, Outlook
+from mcesid.evaluation.curves import curves_chart, running_curves
+from mcesid.evaluation.estimates import NO_TOTAL, NORMAL_95, Estimates, Interval, Outlook
 from mcesid.reports.charts import Chart
 from mcesid.reports.sections import Fact, Presentable, Section, TableBlock
 from mcesid.spaces.labels import Label
@@ -68,10 +70,7 @@ class Forecast(Presentable, Generic[Outlook]):
     @staticmethod
     def _required(values: Any) -> Any:
         if values is None:
-            raise InputError(
-                "There is no reward to add up. Pass reward= to what_if, or fit to logs that have "
-                "a reward column."
-            )
+            raise InputError(NO_TOTAL)
         return values
 
     @property
@@ -109,6 +108,45 @@ class Forecast(Presentable, Generic[Outlook]):
         with holding_warnings():
             _ = self._estimates.intervals
         return list(self._estimates.warnings)
+
+    @cached_property
+    def _curves(self) -> list[pd.DataFrame]:
+        return running_curves(self._estimates)
+
+    @property
+    def curve(self) -> pd.DataFrame:
+        """The expected total so far, with a row a step. It is found when first read.
+
+        Beside the `value` stand the `lower` and `upper` ends of its 95% interval. `logged` is what
+        the logs' episodes had earned by then, allowing for those that were cut off.
+        """
+        return self._curves[0].copy()
+
+    def _ending_interval(self, ending: Label, probability: float) -> Interval:
+        estimates = self._estimates
+        asked, question = estimates.ending_question(ending), estimates.repeatable_question
+        first_policy = dict([next(iter(question.policies.items()))])
+        question = replace(question, policies=first_policy, contrasts=np.ones((1, 1)))
+        answer = estimates.ask(replace(question, reward=asked.reward, discount=1.0))
+        value = float(answer.required_values[0])
+        reaches = np.subtract(np.asarray(answer.intervals)[0], value)
+        below, above = np.sqrt(reaches**2 + NORMAL_95**2 * asked.variance)
+        lower, upper = value + asked.at_once - below, value + asked.at_once + above
+        return max(min(lower, probability), 0.0), min(max(upper, probability), 1.0)
+
+    @cached_property
+    def ending_intervals(self) -> pd.DataFrame | None:
+        """The `lower` and `upper` ends of a 95% interval for each of `endings`.
+
+        They are found when first read. None if no logs stand behind them.
+        """
+        endings = self.endings
+        if len(endings) and not self._estimates.has_logs:
+            return None
+        if len(endings):
+            self._estimates.require_repeatable()
+        rows = [self._ending_interval(*ending) for ending in endings.items()]
+        return pd.DataFrame(rows, endings.index, ["lower", "upper"], np.float64)
 
     @property
     @abstractmethod
@@ -196,6 +234,23 @@ class Forecast(Presentable, Generic[Outlook]):
         shown = self._shown_evidence().head(_SHOWN_EVIDENCE)
         return Section(blocks=[TableBlock("Thinnest evidence", shown)] if len(shown) else [])
 
+    def _curve_chart(self) -> Chart:
+        return curves_chart(dict(zip(("the policy", "the baseline"), self._curves, strict=False)))
+
+    def _endings_block(self) -> TableBlock:
+        table = pd.concat([self.endings, self.ending_intervals], axis=1)
+        return TableBlock("Endings, with 95% intervals", table.reset_index())
+
+    def _curve_section(self) -> Section:
+        """What takes further forecasts to find."""
+        blocks = {}
+        if self._has_value:
+            blocks["curve"] = TableBlock("The total so far", self.curve.reset_index())
+        if len(self.endings) and self.ending_intervals is not None:
+            blocks["ending_intervals"] = self._endings_block()
+        fields = {name: block.frame for name, block in blocks.items()}
+        return Section(blocks=list(blocks.values()), fields=lambda: fields)
+
     def _question_facts(self) -> list[Fact]:
         question = self._estimates.question
         stated = {
@@ -210,7 +265,14 @@ class Forecast(Presentable, Generic[Outlook]):
     def _page_sections(self) -> list[Section]:
         (section,) = self._sections()
         facts = [*self._question_facts(), *section.facts]
-        charted = replace(section, title="What if?", facts=facts, blocks=[self._chart()])
+        blocks: list[Chart | TableBlock | str] = []
+        try:
+            blocks += [self._curve_chart()] if self._has_value else []
+            if 0 < len(self.endings) <= _SHOWN_ENDINGS and self.ending_intervals is not None:
+                blocks.append(self._endings_block())
+        except InputError as error:
+            blocks.append(f"There is no running total. {error}")
+        charted = replace(section, title="What if?", facts=facts, blocks=[*blocks, self._chart()])
         return [charted, self._evidence_section()]
 
     def _answer(self) -> str:

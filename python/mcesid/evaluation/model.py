@@ -1,9 +1,11 @@
 """The base class of every model. Each question is written once here, over a family's hooks."""
 
+import inspect
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -19,6 +21,7 @@ from mcesid.base.files import PathLike
 from mcesid.base.progress import ProgressCallback, blas_held_to, working
 from mcesid.base.wording import flag_of
 from mcesid.evaluation.charts import ModelCharts
+from mcesid.evaluation.comparison import Comparison
 from mcesid.evaluation.diagnosis import Diagnosis
 from mcesid.evaluation.estimates import Estimates
 from mcesid.evaluation.forecast import Forecast
@@ -60,6 +63,8 @@ _FAMILIES_OF_KEYWORD = {
     "limits": ("gaussian",),
     "steps": ("gaussian",),
 }
+_SCENARIO_SETTINGS = "given", "reference", "disturbance", "limits"
+_PLAIN_SETTINGS = "observation_cost", "action_cost", "episodes", "client"
 _REPORT_FIELDS = (
     "converged",
     "reason",
@@ -289,7 +294,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             threads: How many to use; by default, one for each processor.
             progress: Whether to show a progress line; by default, on a terminal.
         """
-        scenario = self._scenario(horizon, initial, given, reference, disturbance, limits)
+        scenario = self._scenario(locals())
         self._refuse_other_families(otherwise=otherwise)
         question = Question(
             {"policy": self._stated(policy)},
@@ -301,21 +306,15 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         with working("simulate", progress) as on_progress:
             return Logs(self._rollout(question, whole_number(episodes, "episodes"), on_progress))
 
-    def _scenario(
-        self,
-        horizon: int | None,
-        initial: Any,
-        given: Any,
-        reference: Any,
-        disturbance: Any,
-        limits: Any,
-    ) -> Scenario:
-        settings = dict(given=given, reference=reference, disturbance=disturbance, limits=limits)  # noqa: C408
+    def _scenario(self, keywords: Mapping[str, Any]) -> Scenario:
+        """From the keywords of `what_if` or `simulate`."""
+        settings = {name: keywords[name] for name in _SCENARIO_SETTINGS}
         self._refuse_other_families(**settings)
+        horizon = keywords["horizon"]
         if horizon is not None:
             horizon = whole_number(horizon, "horizon", 0, LONGEST_HORIZON)
         settings = {keyword: self._stated(value) for keyword, value in settings.items()}
-        return Scenario(horizon=horizon, initial=initial, **settings)
+        return Scenario(horizon=horizon, initial=keywords["initial"], **settings)
 
     def what_if(
         self,
@@ -359,9 +358,9 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             baseline: A policy to compare with, such as "logged". It runs from the same starts.
             horizon: The number of steps. By default it is that of the longest logged episode, up to
                 120. A program has its own, and a Gaussian model that of the shortest given series.
-            reward: Discrete and factored. A function of some columns or of a `row`, a table or a
-                mapping; for a discrete model also an array `[S]`, `[S, A]` or `[S, A, S]`. By
-                default it is learnt from the logs.
+            reward: Discrete and factored. One number for each step, a function of some columns or
+                of a `row`, a table or a mapping; for a discrete model also an array `[S]`, `[S, A]`
+                or `[S, A, S]`. By default it is learnt from the logs.
             discount: The factor on each later step's reward, from 0 to 1.
             initial: Where episodes begin; by default, as the logged ones did. A discrete model
                 takes a state, or probabilities of states. A factored one takes values for some
@@ -389,34 +388,66 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             threads: How many to use; by default, one for each processor.
             progress: Whether to show a progress line; by default, on a terminal.
         """
-        replicates = whole_number(bootstrap, "bootstrap", 0, _MOST_REPLICATES)
-        settings: dict[str, Any] = {
-            "otherwise": self._stated(otherwise),
-            "reward": self._stated(reward),
-            "observation_cost": observation_cost,
-            "action_cost": action_cost,
-            "episodes": episodes,
-            "client": client,
-        }
-        self._refuse_other_families(**settings, bootstrap=replicates or None)
-        policies, contrasts = {"policy": self._stated(policy)}, [[1.0]]
+        keywords = locals()
+        policies, contrasts = {"policy": policy}, [[1.0]]
         if baseline is not None:
-            policies["baseline"] = self._stated(baseline)
+            policies["baseline"] = baseline
             contrasts = [[1.0, 0.0], [1.0, -1.0]]
-        question = Question(
-            policies,
-            self._scenario(horizon, initial, given, reference, disturbance, limits),
-            **settings,
-            discount=number_in(discount, "discount", 0, 1),
-            contrasts=np.array(contrasts),
-            bootstrap=replicates,
-            seed=whole_number(seed, "seed", 0),
-            threads=_checked_threads(threads),
-            progress=progress,
+        return self._forecast_type(self._estimates(policies, np.array(contrasts), keywords))
+
+    def compare(
+        self,
+        policies: Mapping[Hashable, PolicyLike],
+        *,
+        baseline: PolicyLike | None = None,
+        **keywords: Any,
+    ) -> pd.DataFrame:
+        """Several policies beside one baseline, with a row for each name.
+
+        Each row has the `value`, its `difference` from the baseline's, and its `ratio` to that.
+        Each has the ends of a 95% interval, as `lower`, `difference_lower`, `ratio_lower` and so
+        on. They are NaN without logs, and so are a ratio's where the baseline's own interval holds
+        0.
+
+        Args:
+            policies: A mapping from names to policies, in any form that `what_if` takes.
+            baseline: One of those names, or another policy. By default it is the first.
+            **keywords: Those of `what_if`.
+        """
+        comparison = Comparison.of(policies, baseline)
+        arguments = inspect.signature(self.what_if).bind(None, **keywords)
+        arguments.apply_defaults()
+        return comparison.table(
+            self._estimates(comparison.policies, comparison.contrasts, arguments.arguments)
         )
-        with working("what_if", progress) as on_progress:
-            estimates = self._evaluate(question, self._logs_or_remembered(logs), on_progress)
-        return self._forecast_type(estimates)
+
+    def _estimates(
+        self, policies: Mapping[str, Any], contrasts: Floats, keywords: Mapping[str, Any]
+    ) -> Estimates[Any]:
+        """From the keywords of `what_if`."""
+        replicates = whole_number(keywords["bootstrap"], "bootstrap", 0, _MOST_REPLICATES)
+        settings = {name: self._stated(keywords[name]) for name in ("otherwise", "reward")}
+        settings |= {name: keywords[name] for name in _PLAIN_SETTINGS}
+        self._refuse_other_families(**settings, bootstrap=replicates or None)
+        question = Question(
+            {name: self._stated(policy) for name, policy in policies.items()},
+            self._scenario(keywords),
+            **settings,
+            discount=number_in(keywords["discount"], "discount", 0, 1),
+            contrasts=contrasts,
+            bootstrap=replicates,
+            seed=whole_number(keywords["seed"], "seed", 0),
+            threads=_checked_threads(keywords["threads"]),
+            progress=keywords["progress"],
+        )
+        evaluate = partial(self._answer, logs=self._logs_or_remembered(keywords["logs"]))
+        estimates = evaluate(question)
+        estimates.answer_with(evaluate)
+        return estimates
+
+    def _answer(self, question: Question, logs: Logs | None) -> Estimates[Any]:
+        with working("what_if", question.progress) as on_progress:
+            return self._evaluate(question, logs, on_progress)
 
     def diagnose(
         self, logs: Logs | None = None, *, steps: int | None = None, threads: int | None = None

@@ -14,7 +14,7 @@ from mcesid.base.checks import is_auto, require_memory
 from mcesid.base.errors import InputError, warn
 from mcesid.base.extras import require
 from mcesid.base.kernels import make_team
-from mcesid.base.progress import ProgressCallback, working
+from mcesid.base.progress import ProgressCallback, blas_held_to, working
 from mcesid.base.wording import counted
 from mcesid.evaluation.diagnosis import Diagnosis, memory_diagnosis
 from mcesid.evaluation.model import Model
@@ -37,6 +37,7 @@ from mcesid.factored.factor_specs import Interactions, Monotone, Parents, factor
 from mcesid.factored.fitting import fit_factors
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData, history_of
+from mcesid.factored.odds_ratios import odds_ratios
 from mcesid.factored.population import Population
 from mcesid.factored.prediction import batch_of, next_probabilities
 from mcesid.factored.schema_building import schema_of
@@ -131,7 +132,9 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
             )
         return frames
 
-    def effects(self, *, threads: int | None = None) -> pd.DataFrame:
+    def effects(
+        self, *, intervals: bool = False, logs: Logs | None = None, threads: int | None = None
+    ) -> pd.DataFrame:
         """Which inputs matter to each column, the strongest first.
 
         `bits` is how much worse a logged step would be predicted if that input were drawn at
@@ -139,9 +142,21 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         up. The rows of an action column describe the logging policy.
 
         Args:
+            intervals: Whether to add each input's `odds_ratio`, with the `lower` and `upper` ends
+                of its 95% interval. It is of the `odds_of` some levels of the column, `comparing`
+                two levels or the outer quartiles of the input. Several labels take several rows.
+            logs: For those intervals; by default, the logs that the model was fitted to.
             threads: How many to use; by default, one for each processor.
         """
-        return effects_table(self._data, make_team(threads))
+        table = effects_table(self._data, make_team(threads))
+        if not intervals:
+            return table
+        coded = self._coded_if_any(self._logs_or_remembered(logs))
+        if coded is None:
+            raise InputError("A factored model's file holds no logs. Give logs= for the intervals.")
+        with blas_held_to():
+            ratios = odds_ratios(self._data, coded.panel, make_team(threads))
+        return table.merge(ratios, how="left", on=["column", "input"])
 
     def to_discrete(
         self,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -153,6 +153,19 @@ class GaussianEstimates(Estimates[LoopMoments]):
         if not math.isfinite(total):
             raise InputError(OVERFLOW)
         return float(total)
+
+    def running_values(self) -> Floats:
+        """A step pays for its action, and for the observation that follows."""
+        cost, totals = self._cost, []
+        parts = (
+            replace(cost, of_action=0 * cost.of_action),
+            replace(cost, of_observation=0 * cost.of_observation),
+        )
+        for moments in self.outlooks:
+            rows = moments.setup, np.arange(len(moments.mean)), moments.mean, moments.covariance
+            of_observations, of_actions = (part.of_rows(*rows) for part in parts)
+            totals.append((of_observations + np.append(0.0, of_actions[:-1])).cumsum())
+        return np.array(totals)
 
     def _cost_errors(
         self, centre: System, uncertainty: Uncertainty, setups: list[LoopSetup]

@@ -3,6 +3,7 @@
 from mcesid.plots.figures import (
     calibration,
     convergence,
+    curves,
     effects,
     evidence,
     forecast,
@@ -15,6 +16,7 @@ from mcesid.plots.page import report
 __all__ = [
     "calibration",
     "convergence",
+    "curves",
     "effects",
     "evidence",
     "forecast",

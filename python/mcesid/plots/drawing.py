@@ -51,6 +51,10 @@ def _draw_regions(axes: Any, regions: Regions, plot: Plot) -> None:
         axes.plot([], [], "s", color=colour, label=_text(name))
 
 
+def _colour(mark: Curve | Ribbon) -> str:
+    return mark.colour if isinstance(mark.colour, str) else f"C{mark.colour}"
+
+
 def _draw_mark(axes: Any, mark: Mark, plot: Plot) -> None:
     if isinstance(mark, Regions):
         _draw_regions(axes, mark, plot)
@@ -58,14 +62,13 @@ def _draw_mark(axes: Any, mark: Mark, plot: Plot) -> None:
     label = _text(mark.label) or None
     match mark:
         case Curve():
-            colour = mark.colour if isinstance(mark.colour, str) else f"C{mark.colour}"
-            style = {"color": colour, "label": label, **_CURVE_STYLES[mark.style]}
+            style = {"color": _colour(mark), "label": label, **_CURVE_STYLES[mark.style]}
             if mark.errors is None:
                 axes.plot(mark.x, mark.y, **style)
             else:
                 axes.errorbar(mark.x, mark.y, mark.errors, **style)
         case Ribbon():
-            style = {"color": mark.colour, "alpha": mark.opacity, "linewidth": 0, "label": label}
+            style = {"color": _colour(mark), "alpha": mark.opacity, "linewidth": 0, "label": label}
             axes.fill_between(mark.x, mark.lower, mark.upper, step=mark.step, **style)
         case Bars():
             axes.bar(mark.x, mark.heights, _BAR_WIDTH, color=mark.colour, label=label)

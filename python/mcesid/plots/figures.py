@@ -1,9 +1,11 @@
 """The public figures. Each model says what a figure shows of it, or why it has none."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from mcesid.base.errors import InputError
 from mcesid.evaluation.charts import ModelCharts
+from mcesid.evaluation.curves import curves_chart
 from mcesid.evaluation.forecast import Forecast
 from mcesid.evaluation.model import Model
 from mcesid.logs.logs import Logs
@@ -32,6 +34,20 @@ def forecast(result: Forecast[Any]) -> "Figure":
     if not isinstance(result, Forecast):
         raise InputError(f"Expected the result of what_if, not {type(result).__name__}.")
     return draw(result._chart())
+
+
+def curves(results: Forecast[Any] | Mapping[str, Forecast[Any]]) -> "Figure":
+    """The expected total so far with its 95% interval, beside what the logs did.
+
+    Args:
+        results: What `what_if` gave, which is drawn with any baseline; or several, by name.
+    """
+    forecasts = results if isinstance(results, Mapping) else {"": results}
+    if not forecasts or not all(isinstance(result, Forecast) for result in forecasts.values()):
+        raise InputError("Expected the result of what_if, or a mapping from names to such results.")
+    if isinstance(results, Forecast):
+        return draw(results._curve_chart())
+    return draw(curves_chart({str(name): result.curve for name, result in forecasts.items()}))
 
 
 def transitions(model: Model[Any, Any]) -> "Figure":

@@ -28,7 +28,7 @@ class Ribbon:
     lower: AnyArray
     upper: AnyArray
     label: str = ""
-    colour: str = BLUE
+    colour: str | int = BLUE
     opacity: float = 0.2
     step: Literal["mid", "post"] | None = None
 

@@ -14,6 +14,7 @@ from mcesid.base.arrays import Floats, Ints, shape_of
 from mcesid.base.checks import as_floats
 from mcesid.base.errors import InputError
 from mcesid.base.files import PathLike
+from mcesid.spaces.labels import identity
 from mcesid.spaces.space import Spaces
 from mcesid.specs.actions import (
     ActionResults,
@@ -194,6 +195,7 @@ def _only_action(columns: ModelColumns) -> Rule:
 
 
 def _rule(columns: ModelColumns, policy: Any, name: str, steps: int | None) -> Rule:
+    policy = _from_assignments(columns, policy)
     if _sets_some_columns(columns, policy):
         settings = dict(policy)
         return _rule(columns, lambda row: settings, name, steps)
@@ -210,6 +212,16 @@ def _rule(columns: ModelColumns, policy: Any, name: str, steps: int | None) -> R
             "shorten the horizon."
         )
     return _TableRule(keys, _checked(keys.spaces, table[:steps], name))
+
+
+def _from_assignments(columns: ModelColumns, policy: Any) -> Any:
+    """The command line's form of a mapping by action column: drug=1,dose=2."""
+    if not isinstance(policy, str) or os.path.exists(policy) or columns.actions.find(policy) >= 0:
+        return policy
+    parts = [part.partition("=") for part in policy.split(",")]
+    if not all(sign and name in columns.action_columns for name, sign, _ in parts):
+        return policy
+    return {name: identity(text) for name, _, text in parts}
 
 
 def _sets_some_columns(columns: ModelColumns, policy: Any) -> bool:

@@ -69,6 +69,10 @@ def paid_for(reward: RewardTable, rows: Ints, outcomes: Ints, actions: int) -> F
     return by_outcome[np.arange(len(rows)), outcomes % by_outcome.shape[1]]
 
 
+def reads_next_state(reward: RewardTable) -> bool:
+    return isinstance(reward, PairwiseReward) or bool(reward.on_arrival.any())
+
+
 def calls_user(tables: Sequence[RewardTable]) -> bool:
     """Whether a user's function is still called. It may mean something else at a later time."""
     return any(isinstance(table, PairwiseReward) and callable(table.source) for table in tables)

@@ -17,7 +17,7 @@ from mcesid.spaces.labels import fold_name
 from mcesid.specs.batch import ModelColumns, StepBatch, TableKeys
 from mcesid.specs.functions import RowFunction
 from mcesid.specs.results import Numbers
-from mcesid.specs.reward_tables import RewardTable, as_reward_table
+from mcesid.specs.reward_tables import RewardTable, as_reward_table, reads_next_state
 from mcesid.specs.tables import is_table, open_table
 
 RewardLike = ArrayLike | Mapping[Any, Any] | Callable[..., Any] | pd.DataFrame | PathLike
@@ -105,6 +105,15 @@ class BatchReward:
     """One that the package made itself, so that it needs no reading."""
 
     pay: Reward
+
+
+def reads_arrival(reward: Reward, columns: ModelColumns) -> bool:
+    """Whether it needs the next observations, as far as its calls have shown."""
+    if isinstance(reward, FunctionReward):
+        return not reward.function.columns_read.isdisjoint(columns.next_observations)
+    if isinstance(reward, TableReward):
+        return reads_next_state(reward.table)
+    return not isinstance(reward, StepReward)
 
 
 def sign_of(minimise: bool | None, reward: object, reading: Mapping[str, Any] | None) -> int:

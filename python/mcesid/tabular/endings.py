@@ -109,6 +109,17 @@ class EndingModel(Fields):
             probabilities[name] = probabilities.get(name, 0.0) + probability
         return probabilities
 
+    def indicator(self, spaces: Spaces, ending: Label) -> tuple[Floats, Floats]:
+        """How much an action's outcome [outcomes] and a stop in a state [S] count as that way."""
+        is_named = np.array([name == ending for name in spaces.outcomes or [ENDED]], np.float64)
+        if self.outcome_shares is not None:
+            return is_named[: self.action_outcomes], self.outcome_shares @ is_named
+        on_stopping = np.where(spaces.terminal, 0.0, float(ending == ENDED))
+        state = spaces.states.find(ending)
+        if state >= 0 and spaces.terminal[state] and spaces.states.label(state) == ending:
+            on_stopping[state] = 1.0
+        return is_named[: self.action_outcomes], on_stopping
+
 
 def ending_codes(transitions: Transitions) -> Ints:
     """For each step, 0 unless its action ended the episode, and then one more than its outcome."""

@@ -6,6 +6,7 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import pandas as pd
 
 from mcesid.base.arrays import Floats, read_only
 from mcesid.base.checks import LONGEST_HORIZON, ROUNDING, number_in, whole_number
@@ -31,9 +32,10 @@ from mcesid.tabular.argument_types import MatrixLike, TerminalLike
 from mcesid.tabular.charts import DiscreteCharts
 from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.evaluation.diagnosis import REMEDIES, CountedLogs
-from mcesid.tabular.evaluation.estimates import DiscreteEstimates, ForwardPass
+from mcesid.tabular.evaluation.estimates import DiscreteEstimates
 from mcesid.tabular.evaluation.evidence import warn_of_thin_evidence, warn_of_unlogged_pairs
 from mcesid.tabular.evaluation.forecast import DiscreteForecast
+from mcesid.tabular.evaluation.forward_pass import ForwardPass
 from mcesid.tabular.evaluation.long_run import long_run_shares
 from mcesid.tabular.exports import to_quantecon
 from mcesid.tabular.known import known_system
@@ -42,6 +44,7 @@ from mcesid.tabular.policy_tables import markov
 from mcesid.tabular.rewards import tabulate_reward
 from mcesid.tabular.simulation import simulate
 from mcesid.tabular.summary import describe
+from mcesid.tabular.transition_table import transition_table
 
 _NAMED_ACTIONS = 12
 
@@ -193,6 +196,22 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
             step: For a model with a horizon, the step whose matrix is wanted.
         """
         return probabilities.transition_matrix(self._data, sparse, step)
+
+    def transition_table(self, logs: Logs | None = None) -> pd.DataFrame:
+        """The probabilities of the next states from each logged pair of a state and an action.
+
+        A row has the `state`, `action` and `next_state`, the `probability` as checked against the
+        logs, the `lower` and `upper` ends of its 95% interval, and its `times_logged`. A next state
+        that was never logged there is listed if its probability is at least 0.001. Where actions
+        end episodes, the probabilities are those of the steps that go on.
+
+        Args:
+            logs: By default, those that the model was fitted to.
+        """
+        counted = self._counted_if_stationary(self._logs_or_remembered(logs), "set beside logs")
+        if counted is None:
+            raise InputError("This table needs logs. Give some, or use transition_matrix.")
+        return transition_table(counted.counts, make_team())
 
     def stationary(
         self,

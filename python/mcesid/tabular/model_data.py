@@ -195,6 +195,8 @@ class DiscreteData(Spaces):
         self, policy: Any, otherwise: Any, steps: int | None, name: str = "policy"
     ) -> TargetPolicy:
         """From any form that users give, apart from a `HistoryPolicy`."""
+        if isinstance(policy, TargetPolicy) and steps is not None:
+            return policy.first(steps)
         if steps is not None:
             steps = max(steps, 1)
         return tabulate_policy(

@@ -40,6 +40,10 @@ class TargetPolicy:
             return np.asarray(np.einsum("sb,tsba->tsa", practice, self.responses))
         return np.where(np.asarray(self.is_deferred)[..., None], practice, self.table)
 
+    def first(self, steps: int) -> "TargetPolicy":
+        parts = {name: part for name, part in vars(self).items() if part is not None}
+        return TargetPolicy(**{name: part[: max(steps, 1)] for name, part in parts.items()})
+
     @property
     def follows_practice(self) -> bool:
         return self.is_deferred is not None or self.responses is not None

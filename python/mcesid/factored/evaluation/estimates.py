@@ -11,7 +11,13 @@ from mcesid.base.arrays import Floats
 from mcesid.base.checks import whole_number
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import ProgressCallback
-from mcesid.evaluation.estimates import FLATTERING_LOGS, Estimates, Interval
+from mcesid.evaluation.estimates import (
+    FLATTERING_LOGS,
+    EndingQuestion,
+    Estimates,
+    Interval,
+    LoggedPay,
+)
 from mcesid.evaluation.memory_tests import memory_warnings
 from mcesid.factored.evaluation.diagnosis import REMEDIES, CodedLogs
 from mcesid.factored.evaluation.evidence import (
@@ -20,11 +26,15 @@ from mcesid.factored.evaluation.evidence import (
     rare_event,
     thin_evidence,
 )
-from mcesid.factored.evaluation.simulator import Simulator
+from mcesid.factored.evaluation.logged_returns import logged_pay
+from mcesid.factored.evaluation.simulator import Simulator, reward_of
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.population import Population
 from mcesid.factored.schema import Schema
+from mcesid.logs.segments import ENDED
+from mcesid.spaces.labels import Label
 from mcesid.specs.question import Question
+from mcesid.specs.rewards import BatchReward
 
 _Z = float(ndtri(0.975))
 _MOST_EPISODES = 100_000_000
@@ -43,6 +53,7 @@ class SimulatedOutlook:
     marginals: dict[int, Floats]  # [steps + 1, levels], by variable
     outcome_shares: Floats  # going on, and then each outcome
     evidence: pd.DataFrame
+    running: Floats  # [steps + 1]: the mean total so far
 
 
 def _wilson_interval(value: float, error: float, returns: Floats) -> Interval:
@@ -75,6 +86,10 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         population = Population.of(data, question.scenario, None if logs is None else logs.starts)
         simulator = Simulator(population, question, on_progress)
         super().__init__(question, simulator.population.steps)
+        self._population, self._logs = population, logs
+        self.has_logs = logs is not None
+        if question.reward is None and data.schema.final_step is not None:
+            self.shortest_horizon = data.schema.final_step + 1
         episodes = question.episodes
         if episodes is not None:
             episodes = whole_number(episodes, "episodes", 100, _MOST_EPISODES)
@@ -91,7 +106,12 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         count = simulator.episodes
         self.outlooks = [
             SimulatedOutlook(
-                data.schema, count, rollout.marginals(), rollout.outcome_counts / count, table
+                data.schema,
+                count,
+                rollout.marginals(),
+                rollout.outcome_counts / count,
+                table,
+                rollout.step_totals.cumsum() / count,
             )
             for rollout, table in zip(simulator.rollouts, evidence, strict=False)
         ]
@@ -113,6 +133,27 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         self._outcome_stakes = simulator.rollouts[0].outcome_stakes
         if logs is not None and self._intervals is not None:
             self.question_the_logs(logs, float(np.ptp(self._intervals[0])) / 2, on_progress)
+
+    def fingerprint(self) -> Floats:
+        return np.append(super().fingerprint(), self.outlooks[0].outcome_shares)
+
+    def running_values(self) -> Floats:
+        return np.array([outlook.running for outlook in self.outlooks])
+
+    def logged_pay(self) -> LoggedPay | None:
+        if self._logs is None:
+            return None
+        population, stated = self._population, self.question.reward
+        reward = None if stated is None else reward_of(population.data.schema, stated, self.steps)
+        return logged_pay(population, self._logs.panel, reward)
+
+    def ending_question(self, ending: Label) -> EndingQuestion:
+        population, weights = self._population, self._population.starts.weights
+        code = 1 + (population.data.schema.outcomes or [ENDED]).index(ending)
+        is_at_once = population.first_outcomes(np.arange(len(weights))) == code
+        at_once = float(np.average(is_at_once, weights=weights))
+        reward = BatchReward(lambda batch: 1.0 * (batch.outcome_codes() == code))
+        return EndingQuestion(reward, at_once, at_once * (1 - at_once) / weights.sum())
 
     def question_the_logs(
         self, logs: CodedLogs, reach: float, on_progress: ProgressCallback

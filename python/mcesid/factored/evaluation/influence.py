@@ -82,7 +82,7 @@ def _mean_terms(factor: Factor, expansions: ExpansionCache) -> dict[FactorTerm, 
     return {FactorTerm(expansions.of(group)): _MEAN_PENALTY for group in groups}
 
 
-def _checked_factor(data: FactoredData, variable: int, expansions: ExpansionCache) -> Factor:
+def checked_factor(data: FactoredData, variable: int, expansions: ExpansionCache) -> Factor:
     factor = data.factors[variable]
     penalties = _mean_terms(factor, expansions)
     if data.schema.variables[variable].role != "action":
@@ -153,11 +153,13 @@ class _SimulatedSteps:
         return np.where(factor.penalties < np.inf, -loss(factor.theta).gradient, 0.0)
 
 
-def _solve_each(loss: QuadraticModel, gradients: Floats, penalties: Floats) -> Floats:
-    """Each policy's gradient, over the penalised curvature."""
+def _solve_each(
+    loss: QuadraticModel, gradients: Floats, penalties: Floats, are_alike: bool
+) -> Floats:
+    """Each gradient, over the penalised curvature."""
     # Solving for the differences keeps them accurate when they are small beside the values.
-    policies = len(gradients)
-    differencing = np.eye(policies) - np.eye(policies, k=1)
+    count = len(gradients)
+    differencing = np.eye(count) - are_alike * np.eye(count, k=1)
     differences = differencing @ gradients
     solved = [loss.solve(difference, penalties, _SOLVE_ACCURACY) for difference in differences]
     return np.asarray(np.linalg.solve(differencing, solved), dtype=np.float64)
@@ -197,6 +199,34 @@ def _larger_covariance(first: Floats, second: Floats) -> Floats:
     return first + (axes * excess.clip(min=0)) @ axes.T
 
 
+class Linearisation:
+    """Of some figures that depend on the factors' parameters, built up a factor at a time."""
+
+    def __init__(self, panel: Panel, figures: int, team: "core.Team") -> None:
+        self._panel = panel
+        self._team = team
+        self._model_covariance = np.zeros((figures, figures))
+        self._prior_covariance = np.zeros((figures, figures))
+        self._slopes = np.zeros((figures, len(panel.logs.segment)))
+
+    def add(self, variable: int, factor: Factor, gradients: Floats, are_alike: bool) -> None:
+        """`gradients` is [figures, parameters]."""
+        steps = self._panel.steps_of(variable)
+        loss = factor.design.objective(steps, steps.weights, self._team)(factor.theta)
+        directions = _solve_each(loss, gradients, factor.penalties, are_alike)
+        _add_slopes(self._slopes, factor, steps, directions, self._team)
+        curvature_products = [loss.times(direction) for direction in directions]
+        self._model_covariance += directions @ np.transpose(curvature_products)
+        self._prior_covariance += (directions * finite_part(factor.penalties)) @ directions.T
+
+    def influence(self) -> Influence:
+        # The sandwich allows for dependence within episodes, and the model's curvature for events
+        # too rare to have been logged.
+        sandwich = _sandwich_covariance(self._slopes, self._panel)
+        covariance = _larger_covariance(self._model_covariance, sandwich) + self._prior_covariance
+        return Influence(self._slopes @ self._panel.logs.count, covariance)
+
+
 def influence_of(
     data: FactoredData,
     panel: Panel,
@@ -208,31 +238,18 @@ def influence_of(
     """`rollouts` has the steps of one cohort under each policy."""
     schema = data.schema
     policies = len(rollouts)
-    model_covariance = np.zeros((policies, policies))
-    prior_covariance = np.zeros((policies, policies))
     simulations = [_SimulatedSteps(steps, episodes) for steps in rollouts if steps]
     if not simulations:  # every episode ended where it began
-        return Influence(np.zeros(policies), model_covariance)
+        return Influence(np.zeros(policies), np.zeros((policies, policies)))
 
-    slopes = np.zeros((policies, len(panel.logs.segment)))
+    linearisation = Linearisation(panel, policies, team)
     expansions = ExpansionCache(schema.variables)
     for variable in data.factors:
         on_progress(f"checking {schema.variables[variable].name} against the logs")
-        factor = _checked_factor(data, variable, expansions)
+        factor = checked_factor(data, variable, expansions)
         gradients = np.array(
             [simulation.value_gradient(schema, factor, team) for simulation in simulations]
         )
-        if not gradients.any():
-            continue
-        steps = panel.steps_of(variable)
-        loss = factor.design.objective(steps, steps.weights, team)(factor.theta)
-        directions = _solve_each(loss, gradients, factor.penalties)
-        _add_slopes(slopes, factor, steps, directions, team)
-        curvature_products = [loss.times(direction) for direction in directions]
-        model_covariance += directions @ np.transpose(curvature_products)
-        prior_covariance += (directions * finite_part(factor.penalties)) @ directions.T
-
-    # The sandwich allows for dependence within episodes, and the model's curvature for events too
-    # rare to have been logged.
-    sampling_covariance = _larger_covariance(model_covariance, _sandwich_covariance(slopes, panel))
-    return Influence(slopes @ panel.logs.count, sampling_covariance + prior_covariance)
+        if gradients.any():
+            linearisation.add(variable, factor, gradients, are_alike=True)
+    return linearisation.influence()

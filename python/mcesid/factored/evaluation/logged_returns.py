@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Floats, spans, starts_of, totals
-from mcesid.evaluation.estimates import student_widening
+from mcesid.base.arrays import Bools, Floats, Ints, spans, starts_of, totals
+from mcesid.evaluation.estimates import LoggedPay, student_widening
 from mcesid.factored.batch import CodedBatch
+from mcesid.factored.columns import FactoredColumns
 from mcesid.factored.inputs import NEXT, Input
 from mcesid.factored.panel import Panel, PanelSteps
 from mcesid.factored.past import Past
 from mcesid.factored.population import Population
-from mcesid.specs.rewards import Reward
+from mcesid.logs.episodes import Episodes
+from mcesid.specs.rewards import Reward, reads_arrival
 
 _FEWEST_EPISODES = 20
 # Who drops out may depend on how they fare, so only the model can allow for more of them.
@@ -24,12 +26,16 @@ class LoggedMean(NamedTuple):
     variance: float
 
 
+def _steps_with_results(logs: Episodes) -> Ints:
+    """For each segment."""
+    return np.asarray(logs.lengths - ((logs.is_open & ~logs.terminated) | logs.may_have_ended))
+
+
 def _shows_whole_return(panel: Panel, steps: int, is_learnt: bool) -> Bools:
     """For each segment, if it begins its episode."""
     logs, final_step = panel.logs, panel.schema.final_step
     if not is_learnt:
-        lacks_last_result = (logs.is_open & ~logs.terminated) | logs.may_have_ended
-        return logs.terminated | (logs.lengths - lacks_last_result >= steps)
+        return logs.terminated | (_steps_with_results(logs) >= steps)
     if logs.reward is None:
         return np.zeros_like(logs.terminated)
     is_due = logs.step < steps
@@ -51,24 +57,38 @@ def _readable_values(population: Population) -> list[Input]:
     return values
 
 
-def _returns(
-    population: Population, panel: Panel, is_used: Bools, reward: Reward, discount: float
-) -> Floats:
-    logs = panel.logs
-    lengths = logs.lengths[is_used].clip(max=population.steps)
-    steps = PanelSteps(panel, spans(logs.starts[:-1][is_used], lengths))
-    all_steps = CodedBatch.of(panel.schema, steps, _readable_values(population))
-    firsts = starts_of(lengths)
-    returns = np.zeros(len(lengths))
-    past = Past()
+def _amounts(population: Population, panel: Panel, lengths: Ints, reward: Reward) -> Floats:
+    """For each logged step. It is NaN past those lengths of the segments, which begin episodes."""
+    logs, memory = panel.logs, population.data.kept_steps
+    used = spans(logs.starts[:-1], lengths)
+    all_steps = CodedBatch.of(panel.schema, PanelSteps(panel, used), _readable_values(population))
+    firsts, past = starts_of(lengths), Past()
+    amounts = np.full(logs.starts[-1], np.nan)
     for step in range(lengths.max()):
         running = np.flatnonzero(lengths > step)
         batch = all_steps.take(firsts[running] + step)
-        memory = population.data.kept_steps
         batch = replace(batch, episodes=running, step=step, memory=memory, past=past)
         batch.add_to_past()
-        returns[running] += discount**step * reward(batch)
-    return returns
+        amounts[logs.starts[running] + step] = reward(batch)
+    return amounts
+
+
+def logged_pay(population: Population, panel: Panel, stated: Reward | None) -> LoggedPay | None:
+    """Of a stated reward, or else of the logs' own."""
+    logs = panel.logs
+    if logs.is_aggregated:
+        return None
+    if stated is None:
+        return None if logs.reward is None else LoggedPay.of(logs, logs.reward[logs.departures])
+    # A last step that went on to an unknown state serves a reward that does not ask where.
+    lengths = logs.lengths - logs.may_have_ended
+    if panel.schema.arrival_ending is not None:
+        lengths = _steps_with_results(logs)
+    lengths = lengths.clip(0, population.steps) * (logs.first_step == 0)
+    amounts = _amounts(population, panel, lengths, stated)
+    if reads_arrival(stated, FactoredColumns.of(panel.schema)):
+        amounts[~logs.is_transition] = np.nan
+    return LoggedPay.of(logs, amounts)
 
 
 def logged_mean(
@@ -83,7 +103,9 @@ def logged_mean(
     episodes = weights.sum()
     if episodes < max(_FEWEST_EPISODES, (1 - _MOST_CUT_SHORT) * logs.episodes):
         return None
-    returns = _returns(population, panel, is_used, reward, discount)
+    amounts = _amounts(population, panel, is_used * logs.lengths.clip(max=population.steps), reward)
+    paid = np.nan_to_num(amounts) * discount**logs.step
+    returns = totals(logs.segment, paid, len(is_used))[is_used]
     mean = float(weights @ returns / episodes)
     variance = weights @ (returns - mean) ** 2 / (episodes - 1) / episodes
     return LoggedMean(mean, float(variance) * student_widening(int(episodes)))

@@ -33,6 +33,7 @@ class RolloutStatistics:
     """Running totals over any number of cohorts.
 
     Attributes:
+        step_totals: What all episodes earned at each step, after a 0 for the start.
         returns: Each episode's total reward, by cohort.
         outcome_counts: The episodes that are still going on, and then those of each outcome.
     """
@@ -53,6 +54,7 @@ class RolloutStatistics:
         require_memory(32 * cells, f"A forecast of {steps:,} steps", "Shorten it.")
         self._present = {variable: np.zeros(shape) for variable, shape in shapes.items()}
         self._stopped = {variable: np.zeros(shape) for variable, shape in shapes.items()}
+        self.step_totals = np.zeros(steps + 1)
         self.returns: list[Floats] = []
         self.outcome_counts = np.zeros(1 + len(schema.outcomes or [None]))
         self._outcome_returns = np.zeros_like(self.outcome_counts)
@@ -106,6 +108,7 @@ class RolloutStatistics:
             if self._reward is not None:
                 paid = self._reward(batch) * self._discount**batch.step
             returns[batch.episodes] += paid
+            self.step_totals[batch.step + 1] += paid.sum()
             if keep:
                 kept.append(SimulatedStep(batch, is_deferred, paid))
         self.outcome_counts += np.bincount(outcomes, minlength=len(self.outcome_counts))

@@ -88,6 +88,9 @@ class Anchor:
                 on_ending = (law.ending_probabilities * law.ending_values(table)).sum(axis=1)
                 amounts[stage, unknown] = ratio((paid[stage] - on_ending)[rows[unknown]], going_on)
         next_states = np.where(results < len(data.states), results, 0).astype(np.int32)
+        if self._reward.on_stopping is not None:  # where the logs do not say whether it stopped
+            is_move = (results >= 0) & (results < len(data.states))
+            amounts += is_move * (1 - survival) * self._reward.on_stopping[next_states]
         return rows, next_states, continuations, counts, amounts
 
     def value(self, policy: AnyArray, masses: Floats) -> AnchoredValue:

@@ -6,7 +6,7 @@ ending there, and 2 S + k for ending with outcome k.
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -39,6 +39,11 @@ class RewardEstimate:
     is_learnt: bool = False
     is_noisy: bool = False  # whether steps that were alike paid differently
     final_step: int | None = None  # if it is a final outcome, which only this step and endings pay
+    # [S]: paid as well for ending on arrival there. The total is then a probability.
+    on_stopping: Floats | None = None
+
+    def first(self, steps: int) -> "RewardEstimate":
+        return replace(self, tables=self.tables[: max(steps, 1)])
 
     def of_results(self, data: DiscreteData, stage: int, rows: Ints, results: Ints) -> Floats:
         table, size = self.tables[stage], len(data.states)
@@ -48,6 +53,9 @@ class RewardEstimate:
         if is_ending.any():
             outcomes = results[is_ending] - 2 * size
             amounts[is_ending] = paid_for(table, rows[is_ending], outcomes, len(data.actions))
+        if self.on_stopping is not None:
+            is_stop = ~is_ending & (results >= size)
+            amounts[is_stop] += self.on_stopping[results[is_stop] - size]
         return amounts
 
 

@@ -1,7 +1,8 @@
 """A question asked of a discrete model, and checked against its logs."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -9,86 +10,40 @@ import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError
-from mcesid.base.kernels import core, make_team
+from mcesid.base.kernels import make_team
 from mcesid.base.progress import ProgressCallback, working
-from mcesid.evaluation.estimates import FLATTERING_LOGS, NORMAL_95, Estimates, Interval
+from mcesid.evaluation.estimates import (
+    FLATTERING_LOGS,
+    NORMAL_95,
+    EndingQuestion,
+    Estimates,
+    Interval,
+    LoggedPay,
+)
 from mcesid.evaluation.memory_tests import NOT_ENOUGH
 from mcesid.spaces.labels import Label
 from mcesid.specs.policies import HistoryPolicy
 from mcesid.specs.question import Question
-from mcesid.specs.reward_tables import PairwiseReward, RewardTable, calls_user
-from mcesid.tabular.dynamics.protocol import Rollout, follow
+from mcesid.specs.reward_tables import SeparableReward, calls_user, reads_next_state
 from mcesid.tabular.evaluation.bootstrap import bootstrap_intervals
 from mcesid.tabular.evaluation.counts import RewardEstimate
 from mcesid.tabular.evaluation.diagnosis import CountedLogs
 from mcesid.tabular.evaluation.doubts import Doubts
 from mcesid.tabular.evaluation.estimator import OffPolicyEstimator
 from mcesid.tabular.evaluation.evidence import thin_evidence
+from mcesid.tabular.evaluation.forward_pass import ForwardPass
 from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.evaluation.planned_policy import is_planned_on
 from mcesid.tabular.evaluation.second_opinion import SampledPass, SecondOpinion
 from mcesid.tabular.fitting.refitting import settings_of
 from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.policy_tables import TargetPolicy, markov
-from mcesid.tabular.rewards import expected_step_reward, tabulate_reward
+from mcesid.tabular.rewards import tabulate_reward
 
 _GIVE_THE_LOGS = " Or give logs= (--logs), so that a factored model can answer."
 # An interval starts from the value's large arrays. Only the latest forecast keeps them, so that a
 # search may hold many forecasts.
 _latest_estimator: "WeakKeyDictionary[DiscreteEstimates, OffPolicyEstimator]" = WeakKeyDictionary()
-
-
-class ForwardPass:
-    """What the model alone expects of one policy, by carrying every state's probability forward.
-
-    Attributes:
-        visits: [S, A]: the expected steps of an episode.
-        stopped: [S]: the probability of ending on arriving at each state.
-    """
-
-    def __init__(
-        self,
-        data: DiscreteData,
-        rollout: Rollout,
-        rewards: Sequence[RewardTable],
-        discount: float,
-        team: "core.Team",
-        on_progress: ProgressCallback = lambda _: None,
-    ) -> None:
-        self.data = data
-        self.rollout = rollout
-        self.steps = rollout.steps
-        self._threads = team.threads
-        self.visits = np.zeros((len(data.states), len(data.actions)))
-        self._over_at_once = data.over_at_once(rollout.initial)
-        self.stopped = rollout.initial * data.terminal + self._over_at_once
-        self.value = 0.0
-        alive = rollout.initial * ~data.terminal
-        is_pairwise = any(isinstance(reward, PairwiseReward) for reward in rewards)
-        flows = follow(data.dynamics, rollout, team, is_pairwise and not data.dynamics.is_markov)
-        step_reward = None
-        for step, (mass, flow) in enumerate(flows):
-            on_progress("forecasting")
-            if step < len(rewards):
-                step_reward = expected_step_reward(data, rewards[step], team)
-            if step_reward is not None:
-                self.value += discount**step * step_reward(step, mass, flow)
-            self.visits += mass
-            self.stopped += flow.arrivals - flow.alive
-            alive = flow.alive
-        self.unfinished = min(float(alive.sum()), 1.0)
-
-    def endings(self) -> dict[Label, float]:
-        return self.data.endings.by_outcome(self.data, self.visits, self.stopped.clip(min=0))
-
-    def occupancies(self) -> Iterator[Floats]:
-        """[S] at each step. An episode that has ended stays where it ended."""
-        yield self.rollout.initial + self._over_at_once
-        ended = self.rollout.initial * self.data.terminal + self._over_at_once
-        for mass, flow in follow(self.data.dynamics, self.rollout, make_team(self._threads)):
-            ended = ended + (mass - flow.mass).sum(axis=1)
-            yield ended + flow.arrivals
-            ended = ended + (flow.arrivals - flow.alive)
 
 
 Outlook = ForwardPass | SampledPass
@@ -120,6 +75,8 @@ class DiscreteEstimates(Estimates[Outlook]):
         second_opinion: Why they are, or else None.
     """
 
+    checked_horizons = 12
+
     def __init__(
         self,
         data: DiscreteData,
@@ -136,12 +93,11 @@ class DiscreteEstimates(Estimates[Outlook]):
             else data.target_policy(policy, question.otherwise, self.steps, name)
             for name, policy in question.policies.items()
         }
-        if question.reward is not None:
-            self._rewards = tabulate_reward(data, question.reward, self.steps)
-        elif data.learnt_reward is not None:
-            self._rewards = list(data.learnt_rewards(data.learnt_reward, self.steps))
-        else:
-            self._rewards = []
+        self._reward = self._reward_of(question.reward)
+        self._rewards = self._reward.tables
+        self.has_logs = logs is not None
+        if question.reward is None and data.final_step is not None:
+            self.shortest_horizon = data.final_step + 1
         if question.bootstrap:
             self._require_episodes(logs)
         self._logs = logs
@@ -154,6 +110,75 @@ class DiscreteEstimates(Estimates[Outlook]):
             self._trust_the_model(on_progress)
         if logs is not None:
             self._allow_for_memory(logs, on_progress)
+
+    def _reward_of(self, stated: object) -> RewardEstimate:
+        """It has no tables if there is none."""
+        data = self._data
+        if isinstance(stated, RewardEstimate):
+            return stated.first(self.steps)
+        if stated is not None:
+            return RewardEstimate(tabulate_reward(data, stated, self.steps))
+        learnt = data.learnt_reward
+        return RewardEstimate([] if learnt is None else data.learnt_rewards(learnt, self.steps))
+
+    @property
+    def repeatable_question(self) -> Question:
+        reward = None if self.question.reward is None else self._reward
+        scenario = replace(self.question.scenario, horizon=self.steps)
+        if scenario.initial is not None:
+            scenario = replace(scenario, initial=self._initial)
+        question = super().repeatable_question
+        return replace(question, policies=self._policies, reward=reward, scenario=scenario)
+
+    @property
+    def _may_have_changed(self) -> bool:
+        is_history = any(isinstance(policy, HistoryPolicy) for policy in self._policies.values())
+        return is_history or calls_user(self._rewards)
+
+    def running_values(self) -> Floats:
+        outlooks = self.outlooks
+        if not isinstance(outlooks[0], ForwardPass):
+            outlooks = self._forward_passes(lambda _: None)
+        return np.array(
+            [outlook.running for outlook in outlooks if isinstance(outlook, ForwardPass)]
+        )
+
+    def logged_pay(self) -> LoggedPay | None:
+        if self._logs is None or self._logs.is_saved:
+            return None
+        counts = self._logs.counts
+        transitions, results = counts.transitions, counts.step_results
+        amounts = np.full(len(results), np.nan)
+        if self.question.reward is None and transitions.reward is not None:
+            amounts = transitions.reward
+        elif self.question.reward is not None:
+            stages = transitions.step * (len(self._rewards) > 1)
+            if not any(map(reads_next_state, self._rewards)):
+                results = np.where(results < 0, transitions.source, results)
+            for stage in range(len(self._rewards)):
+                known = np.flatnonzero((stages == stage) & (results >= 0))
+                rows = transitions.row[known]
+                amounts[known] = self._reward.of_results(self._data, stage, rows, results[known])
+        return LoggedPay.of(transitions, amounts)
+
+    def ending_question(self, ending: Label) -> EndingQuestion:
+        assert self._logs is not None
+        data, counts, size = self._data, self._logs.counts, len(self._data.states)
+        of_outcomes, on_stopping = data.endings.indicator(data, ending)
+        on_ending = np.broadcast_to(of_outcomes, data.endings.by_action.shape)
+        nothing = np.zeros((size, len(data.actions))), np.zeros(size)
+        table = SeparableReward(*nothing, on_ending if len(of_outcomes) else None)
+        over_at_once = self._initial * data.terminal + data.over_at_once(self._initial)
+        at_once = float(over_at_once @ on_stopping)
+        variance = 0.0
+        if self.question.scenario.initial is None:
+            variance = at_once * (1 - at_once) / max(counts.transitions.episodes, 1)
+        if data.endings.outcome_shares is not None:
+            # The share of each outcome among the stops in a state is estimated too.
+            stopped = self._forward_passes(lambda _: None)[0].stopped
+            logged = counts.results[:, size : 2 * size].sum(axis=0)
+            variance += float(stopped**2 @ (on_stopping * (1 - on_stopping) / (logged + 1)))
+        return EndingQuestion(RewardEstimate([table], on_stopping=on_stopping), at_once, variance)
 
     def _require_episodes(self, logs: CountedLogs | None) -> None:
         settings_of(self._data)
@@ -196,7 +221,7 @@ class DiscreteEstimates(Estimates[Outlook]):
         on_progress("checking against the logs")
         self.is_checked = True
         self._targets = [markov(policy) for policy in self._policies.values()]
-        reward = RewardEstimate(self._rewards)
+        reward = self._reward
         if question.reward is None:
             reward = counts.learnt_reward(self.steps, make_team(question.threads))
         are_starts_logged = question.scenario.initial is None and counts.transitions.is_start_known
@@ -237,7 +262,7 @@ class DiscreteEstimates(Estimates[Outlook]):
             opinion = logs.second_opinion(self.question.threads)
         if opinion is not None:
             question = opinion.translated(
-                self.question, policies, self._rewards, self._initial, self.steps
+                self.question, policies, self._reward, self._initial, self.steps
             )
         if opinion is None or question is None or opinion.finds_memory:
             advice = _GIVE_THE_LOGS if logs.is_saved else ""

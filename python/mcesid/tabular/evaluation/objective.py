@@ -22,6 +22,8 @@ class Objective:
 
     def possible_range(self, data: DiscreteData) -> Floats:
         """The least and the greatest total of an episode."""
+        if self.reward.on_stopping is not None:
+            return np.array([0.0, 1.0])
         return np.array([-_most_total(data, self, -1), _most_total(data, self, 1)])
 
 

@@ -103,4 +103,6 @@ class PosteriorMean:
         for stage, table in enumerate(reward.tables):
             on_ending = (self.ending_probabilities * self.ending_values(table)).sum(axis=1)
             expected[stage] = self.reward_of_moves(table, is_needed) + on_ending
+        if reward.on_stopping is not None:
+            expected += self.chain.expect(np.outer([0, 1], reward.on_stopping))
         return expected

@@ -24,7 +24,6 @@ from mcesid.specs.actions import Actions
 from mcesid.specs.batch import StepBatch
 from mcesid.specs.policies import Policy
 from mcesid.specs.question import Question, Scenario
-from mcesid.specs.reward_tables import RewardTable
 from mcesid.specs.rewards import BatchReward
 from mcesid.tabular.evaluation.counts import RewardEstimate
 from mcesid.tabular.model_data import DiscreteData
@@ -94,15 +93,16 @@ def _as_policy(name: str, policy: TargetPolicy) -> Policy:
     return Policy(name, [rule], defers=True, rules_read_usual=policy.responses is not None)
 
 
-def _tabulated_pay(data: DiscreteData, tables: Sequence[RewardTable], batch: StepBatch) -> Floats:
+def _tabulated_pay(data: DiscreteData, reward: RewardEstimate, batch: StepBatch) -> Floats:
     states, results = _states_of(batch), _states_of(batch, is_next=True)
     actions, outcomes = batch.action_positions(), batch.outcome_codes().astype(np.int64)
     rows = states * len(data.actions) + actions
+    is_by_action = (outcomes > 0) & (data.endings.survival_after(rows, results) == 1)
+    results = results + len(data.states) * (outcomes > 0)
     if data.endings.action_outcomes:
-        is_by_action = (outcomes > 0) & (data.endings.survival_after(rows, results) == 1)
         results[is_by_action] = 2 * len(data.states) + outcomes[is_by_action] - 1
-    stage = (batch.step or 0) if len(tables) > 1 else 0
-    return RewardEstimate(tables).of_results(data, stage, rows, results) * ~data.terminal[states]
+    stage = (batch.step or 0) if len(reward.tables) > 1 else 0
+    return reward.of_results(data, stage, rows, results) * ~data.terminal[states]
 
 
 class SecondOpinion:
@@ -131,7 +131,7 @@ class SecondOpinion:
         self,
         question: Question,
         policies: Sequence[TargetPolicy],
-        rewards: Sequence[RewardTable],
+        reward: RewardEstimate,
         initial: Floats,
         steps: int,
     ) -> Question | None:
@@ -153,7 +153,7 @@ class SecondOpinion:
             otherwise=None,
             reward=None
             if question.reward is None
-            else BatchReward(partial(_tabulated_pay, data, rewards)),
+            else BatchReward(partial(_tabulated_pay, data, reward)),
         )
 
     def estimates(self, question: Question, on_progress: ProgressCallback) -> Estimates[Any]:

@@ -5,7 +5,7 @@ import numpy as np
 from mcesid.base.arrays import AnyArray, Bools, Floats
 from mcesid.base.kernels import make_team
 from mcesid.tabular.evaluation.counts import TransitionCounts
-from mcesid.tabular.evaluation.estimates import ForwardPass
+from mcesid.tabular.evaluation.forward_pass import ForwardPass
 from mcesid.tabular.evaluation.posterior import PosteriorMean
 from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.planning.plan import one_hot_choices
