@@ -47,6 +47,20 @@ void require_below(const Input<Value>& indices, Index limit, const char* message
   require(values.minCoeff() >= 0 && values.maxCoeff() < limit, message);
 }
 
+inline const Index* checked_starts(const Input<Index>& starts, Index rows, Index entries) {
+  const Index* first = checked(starts, {rows + 1}, "starts");
+  require(first[0] == 0 && std::is_sorted(first, first + rows + 1) && first[rows] == entries,
+          "starts must rise from 0 to the number of entries");
+  return first;
+}
+
+inline Schedule checked_schedule(const Doubles& table, Index steps, Index width, const char* name) {
+  const double* data = checked(table, {kAny, width}, name);
+  if (table.shape(0) != 1 && table.shape(0) != steps)
+    throw std::invalid_argument(std::string(name) + " must have one row, or one for each step");
+  return {data, table.shape(0) == 1 ? 0 : width};
+}
+
 template <typename Value>
 std::vector<Value> to_vector(const Input<Value>& array) {
   std::vector<Value> values;
@@ -140,6 +154,7 @@ void bind_operators(py::module_& module);
 void bind_passes(py::module_& module);
 void bind_planning(py::module_& module);
 void bind_regressions(py::module_& module);
+void bind_listed_laws(py::module_& module);
 void bind_linear_maps(py::module_& module);
 void bind_histories(py::module_& module);
 void bind_counting(py::module_& module);

@@ -8,13 +8,6 @@
 namespace mcesid {
 namespace {
 
-const Index* checked_starts(const Input<Index>& starts, Index rows, Index entries) {
-  const Index* first = checked(starts, {rows + 1}, "starts");
-  require(first[0] == 0 && std::is_sorted(first, first + rows + 1) && first[rows] == entries,
-          "starts must rise from 0 to the number of entries");
-  return first;
-}
-
 // The arrays of LoggedResults and of RowClasses, as Python gives them.
 using ResultArrays = std::tuple<Input<State>, Input<State>, Doubles, Doubles, Doubles>;
 using ClassArrays = std::tuple<Index, Input<State>, Doubles>;
@@ -79,14 +72,16 @@ class BoundChain {
   }
 
   py::tuple values(const py::array& policy, Index steps, double discount, const Doubles& paid,
-                   const std::optional<Doubles>& by_step) {
+                   const std::optional<Doubles>& by_step,
+                   const std::optional<Doubles>& final_values) {
     const auto [held, chosen] = to_policy(policy, steps);
-    const Schedule rewards = to_rewards(paid, steps, rows_);
+    const Horizon horizon{steps, discount, checked(final_values, {states_}, "final_values")};
+    const Schedule rewards = checked_schedule(paid, steps, rows_, "paid");
     const double* mass = checked(by_step, {steps, states_}, "masses");
     Doubles result = output({steps + 1, states_}), slopes = output({mass ? rows_ : 0});
     double *values_out = result.mutable_data(), *slopes_out = slopes.mutable_data();
     run([&, &step_policy = chosen] {
-      follow_values(*chain_, step_policy, {steps, discount}, rewards, values_out, mass, slopes_out);
+      follow_values(*chain_, step_policy, horizon, rewards, values_out, mass, slopes_out);
     });
     return py::make_tuple(result, slopes);
   }
@@ -107,15 +102,17 @@ class BoundChain {
 
   py::tuple errors_by_class(const py::array& policy, Index steps, double discount,
                             const Doubles& paid, const ResultArrays& result_arrays,
-                            const ClassArrays& class_arrays) {
+                            const ClassArrays& class_arrays,
+                            const std::optional<Doubles>& final_values) {
     const auto [held, chosen] = to_policy(policy, steps);
-    const Schedule rewards = to_rewards(paid, steps, rows_);
+    const Horizon horizon{steps, discount, checked(final_values, {states_}, "final_values")};
+    const Schedule rewards = checked_schedule(paid, steps, rows_, "paid");
     const LoggedResults results = to_results(result_arrays, steps);
     const RowClasses classes = to_classes(class_arrays);
     Doubles values = output({steps + 1, states_}), errors = output({steps, classes.count});
     double *values_out = values.mutable_data(), *errors_out = errors.mutable_data();
     run([&, &step_policy = chosen] {
-      class_errors(*chain_, step_policy, {steps, discount}, rewards, results, classes, values_out,
+      class_errors(*chain_, step_policy, horizon, rewards, results, classes, values_out,
                    errors_out);
     });
     return py::make_tuple(values, errors);
@@ -123,9 +120,11 @@ class BoundChain {
 
   Doubles influences(const py::array& policy, Index steps, double discount, const Doubles& paid,
                      const ResultArrays& result_arrays, const ClassArrays& class_arrays,
-                     const Doubles& by_step, double own_weight, const Doubles& class_weights) {
+                     const Doubles& by_step, double own_weight, const Doubles& class_weights,
+                     const std::optional<Doubles>& final_values) {
     const auto [held, chosen] = to_policy(policy, steps);
-    const Schedule rewards = to_rewards(paid, steps, rows_);
+    const Horizon horizon{steps, discount, checked(final_values, {states_}, "final_values")};
+    const Schedule rewards = checked_schedule(paid, steps, rows_, "paid");
     const LoggedResults results = to_results(result_arrays, steps);
     const RowClasses classes = to_classes(class_arrays);
     const double* mass = checked(by_step, {steps, states_}, "masses");
@@ -133,8 +132,8 @@ class BoundChain {
     Doubles values = output({steps + 1, states_}), result = output({results.size});
     double *values_out = values.mutable_data(), *out = result.mutable_data();
     run([&, &step_policy = chosen] {
-      result_influences(*chain_, step_policy, {steps, discount}, rewards, results, classes, mass,
-                        own_weight, weights, values_out, out);
+      result_influences(*chain_, step_policy, horizon, rewards, results, classes, mass, own_weight,
+                        weights, values_out, out);
     });
     return result;
   }
@@ -185,13 +184,6 @@ class BoundChain {
     return {probabilities, {{data, probabilities.shape(0) == 1 ? 0 : rows_}, nullptr}};
   }
 
-  static Schedule to_rewards(const Doubles& paid, Index steps, Index width) {
-    const double* data = checked(paid, {kAny, width}, "paid");
-    require(paid.shape(0) == 1 || paid.shape(0) == steps,
-            "paid must have one row, or one for each step");
-    return {data, paid.shape(0) == 1 ? 0 : width};
-  }
-
   LoggedResults to_results(const ResultArrays& arrays, Index steps) const {
     const auto& [rows, next_states, continuations, counts, amounts] = arrays;
     const Index size = rows.size();
@@ -204,7 +196,7 @@ class BoundChain {
             next,
             checked(continuations, {size}, "continuations"),
             checked(counts, {size}, "counts"),
-            to_rewards(amounts, steps, size)};
+            checked_schedule(amounts, steps, size, "paid")};
   }
 
   RowClasses to_classes(const ClassArrays& arrays) const {

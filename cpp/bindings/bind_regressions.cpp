@@ -167,12 +167,9 @@ py::tuple solve_fitted_q(const FittedQ& fit, double discount, const Doubles& rew
   const Index actions = fit.actions(), transitions = fit.states() * actions;
   const double* price = checked(prices, {kAny, actions}, "prices");
   const Index steps = prices.shape(0);
-  const double* paid = checked(rewards, {kAny, transitions}, "rewards");
-  require(rewards.shape(0) == 1 || rewards.shape(0) == steps,
-          "rewards must have one row, or one for each step");
   Doubles weights = output({steps, fit.functions(), actions}), charges = output({steps});
   const FittedQRequest request{{steps, discount},
-                               {paid, rewards.shape(0) == 1 ? 0 : transitions},
+                               checked_schedule(rewards, steps, transitions, "rewards"),
                                checked(goes_on, {transitions}, "goes_on"),
                                checked(practice, {fit.states(), actions}, "practice"),
                                checked(errors, {transitions, actions}, "errors"),

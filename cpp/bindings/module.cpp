@@ -80,6 +80,7 @@ PYBIND11_MODULE(MCESID_MODULE, module) {
   bind_passes(module);
   bind_planning(module);
   bind_regressions(module);
+  bind_listed_laws(module);
   bind_linear_maps(module);
   bind_histories(module);
   bind_counting(module);

@@ -138,7 +138,9 @@ void follow_values(Chain& chain, const StepPolicy& policy, Horizon horizon, Sche
   const Operator& layout = chain.layout();
   const Index states = layout.states();
   Array futures = Array::Zero(2 * states), worth(layout.rows());
-  view(values + horizon.steps * states, states).setZero();
+  auto last = view(values + horizon.steps * states, states);
+  last.setZero();
+  if (horizon.final_values) last = view(horizon.final_values, states);
   if (masses) view(slopes, layout.rows()).setZero();
   for (Index step = horizon.steps - 1; step >= 0; --step) {
     double* now = values + step * states;

@@ -27,6 +27,7 @@ void for_each_choice(const Operator& layout, const StepPolicy& policy, Index ste
 struct Horizon {
   Index steps;
   double discount;
+  const double* final_values = nullptr;  // [states]: V after the last step, if it is not 0
 };
 
 // masses[t] is each state's discounted probability at step t, and visits sums those of the rows.
@@ -36,7 +37,7 @@ void follow_masses(Chain& chain, const StepPolicy& policy, Horizon horizon, cons
 // Is shown each step's discounted V of the next step [states], and its mean from each row [rows].
 using BackupObserver = std::function<void(Index step, const double* futures, const double* worth)>;
 
-// values[t] is V at step t, up to the zeros of the last, where a row pays paid.at(t)[row].
+// values[t] is V at step t, up to the final values, where a row pays paid.at(t)[row].
 // With `masses`, slopes[row] is the value's derivative in the policy's probability of that row.
 void follow_values(Chain& chain, const StepPolicy& policy, Horizon horizon, Schedule paid,
                    double* values, const double* masses, double* slopes,

@@ -273,7 +273,14 @@ class Chain:
         """Discounted probabilities [steps, S] and visits [rows], under probabilities or choices."""
 
     def values(
-        self, policy: AnyArray, steps: int, discount: float, paid: Floats, masses: Floats | None, /
+        self,
+        policy: AnyArray,
+        steps: int,
+        discount: float,
+        paid: Floats,
+        masses: Floats | None,
+        final_values: Floats | None,
+        /,
     ) -> tuple[Floats, Floats]:
         """V [steps + 1, S], and with `masses` the value's slope in each row's probability.
 
@@ -291,6 +298,7 @@ class Chain:
         paid: Floats,
         results: tuple[Any, ...],
         classes: tuple[Any, ...],
+        final_values: Floats | None,
         /,
     ) -> tuple[Floats, Floats]:
         """V, and the logged steps' temporal-difference errors summed as [steps, classes]."""
@@ -306,6 +314,7 @@ class Chain:
         masses: Floats,
         own_weight: float,
         class_weights: Floats,
+        final_values: Floats | None,
         /,
     ) -> Floats:
         """Each logged result's weighted errors, summed over the steps."""

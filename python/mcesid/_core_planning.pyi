@@ -1,4 +1,4 @@
-"""The regressions that plans use, and the searches for their rules. cpp/planning/ explains each."""
+"""Plans' regressions and searches, and the passes over listed laws. cpp/planning/ has each."""
 
 from collections.abc import Sequence
 
@@ -69,3 +69,29 @@ def join_runs(
     /,
 ) -> AnyArray:
     """[S]: choices with a greater total score, less that price for neighbours that differ."""
+
+def worst_case(
+    law: tuple[Ints, Ints, AnyArray, Floats, Floats],
+    kept: Floats,
+    overriding: Floats,
+    charges: Floats,
+    initial: Floats,
+    steps: int,
+    discount: float,
+    sign: float,
+    gamma: float,
+    team: Team,
+    /,
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """V [S], and the value's derivatives in the probabilities, in `kept` and in `overriding`."""
+
+def fill_gaps(
+    actions: int,
+    starts: AnyArray,
+    next_states: AnyArray,
+    probabilities: Floats,
+    gaps: tuple[Ints, Ints, Ints, Floats],
+    team: Team,
+    /,
+) -> tuple[Floats, Floats]:
+    """Each gap's probability and each entry's expected count, from rows, periods, ends, counts."""

@@ -69,7 +69,7 @@ def test_sweeps(system, rng, is_rule, reward_steps):
     else:
         policy = probabilities = random_policy(rng, STEPS, STATES, ACTIONS)
     masses, visits = chain.masses(policy, STEPS, DISCOUNT, initial)
-    values, slopes = chain.values(policy, STEPS, DISCOUNT, paid, masses)
+    values, slopes = chain.values(policy, STEPS, DISCOUNT, paid, masses, None)
     action_values = (paid + DISCOUNT * values[1:] @ law[:, :STATES].T).reshape(probabilities.shape)
     taken = (masses[..., None] * probabilities).reshape(STEPS, ROWS)
     assert (values[-1] == 0).all()
@@ -91,7 +91,7 @@ def test_rewards_of_the_wrong_shape_are_refused(core, shape):
     steps = 3
     choices = np.zeros((steps, 2), int)
     with pytest.raises(ValueError, match=r"^paid "):
-        chain.values(choices, steps, 1.0, np.ones(shape), None)
+        chain.values(choices, steps, 1.0, np.ones(shape), None, None)
 
 
 @pytest.mark.parametrize("is_cautious", [False, True])
@@ -164,7 +164,7 @@ def test_wrong_shapes_and_indices_are_refused(core):
         chain.remove_last,
         lambda: chain.expect(per_state),
         lambda: chain.masses(np.ones((2, 2, 1)), 3, 1.0, per_state),
-        lambda: chain.values(np.zeros((1, 2), int), -1, 1.0, per_state[None], None),
+        lambda: chain.values(np.zeros((1, 2), int), -1, 1.0, per_state[None], None, None),
         lambda: core.sampled_products(np.ones((1, 2)), np.ones((1, 2)), [0, 1], [1], team),
     ]
     for call in calls:

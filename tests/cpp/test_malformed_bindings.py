@@ -202,7 +202,7 @@ def chain(core, team, given):
     law.add(given["starts"], given["next"], given["potentials"])
     law.arrivals(given["visits"])
     masses, _ = law.masses(given["choices"], given["steps"], 0.9, given["initial"])
-    law.values(given["choices"], given["steps"], 0.9, given["paid"], masses)
+    law.values(given["choices"], given["steps"], 0.9, given["paid"], masses, given["w"])
     payments = given["visits"], given["initial"], given["endings"], given["endings"]
     caution = given["radii"], given["worst_share"]
     law.plan(given["steps"], 0.9, *payments, *caution, given["rows"], given["prices"], given["w"])
