@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mcesid.evaluation.forecast import Forecast
     from mcesid.evaluation.model import Model
     from mcesid.evaluation.plan import Plan
+    from mcesid.evaluation.sensitivity import Sensitivity
     from mcesid.fitting import cross_validate, fit
     from mcesid.loading import load
     from mcesid.logs.logs import Logs
@@ -39,6 +40,7 @@ _MODULE_OF = {
     "MaxEntProblem": "tabular.maxent.problem",
     "Model": "evaluation.model",
     "Plan": "evaluation.plan",
+    "Sensitivity": "evaluation.sensitivity",
     "SequenceStatistic": "tabular.dynamics.histories",
     "_restore_model": "evaluation.model",  # pickles name it here
     "_restore_plan": "evaluation.plan",
@@ -66,6 +68,7 @@ __all__ = [
     "McesidWarning",
     "Model",
     "Plan",
+    "Sensitivity",
     "SequenceStatistic",
     "cross_validate",
     "factored",

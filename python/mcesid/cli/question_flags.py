@@ -1,7 +1,8 @@
 """The flags that state a policy to run, a forecast and a plan."""
 
+import math
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 
 from mcesid.base.errors import InputError, listing
 from mcesid.base.wording import flag_of
-from mcesid.cli.command import assignments, converted, running, stated
+from mcesid.cli.command import assignments, converted, lists_by_name, running, stated
 from mcesid.evaluation.model import Model
 from mcesid.evaluation.plan import Plan
 from mcesid.formats.archive import is_archive
@@ -26,7 +27,7 @@ _POLICY_FORMS = (
 _CONTROLLERS = "pid", "tf"
 _COSTS = "observation_cost", "action_cost"
 RUN_KEYWORDS = "otherwise", "given", "reference", "disturbance", "limits"
-FORECAST_KEYWORDS = "baseline", "bootstrap", "episodes", *_COSTS
+FORECAST_KEYWORDS = "baseline", "until", "bootstrap", "episodes", *_COSTS
 PLAN_KEYWORDS = "minimise", "allowed", "caution", "budget"
 # The flags that may name a table.
 TABLE_KEYWORDS = (
@@ -40,9 +41,16 @@ TABLE_KEYWORDS = (
 )
 
 
+def _steps(word: str) -> float:
+    try:
+        return math.inf if word.lower() in ("inf", "infinite") else int(word)
+    except ValueError:
+        raise ArgumentTypeError(f"{word!r} is neither a whole number nor inf") from None
+
+
 def add_horizon(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--horizon", type=int, help="the number of steps; default: as long as the logs"
+        "--horizon", type=_steps, help="the number of steps, or inf; default: as long as the logs"
     )
     parser.add_argument("--seed", type=int, help="for any random draws; default: 0")
     parser.add_argument(
@@ -103,6 +111,17 @@ def add_forecast(parser: ArgumentParser, takes_several: bool = False) -> None:
     add_run(parser, takes_several)
     group = parser.add_argument_group("the forecast")
     group.add_argument("--baseline", metavar="TABLE", help="a policy to compare with, or 'logged'")
+    group.add_argument(
+        "--until",
+        nargs="+",
+        action="extend",
+        metavar="STATE",
+        help="or COLUMN=LABEL,...: where an episode stops",
+    )
+    if not takes_several:
+        group.add_argument(
+            "--gamma", type=float, help="discrete: add bounds for a hidden cause of this strength"
+        )
     group.add_argument(
         "--bootstrap", type=int, metavar="N", help="discrete: refits, for a second interval"
     )
@@ -181,7 +200,8 @@ def objective_keywords(arguments: Namespace) -> dict[str, Any]:
 def forecast_keywords(arguments: Namespace, model: Model[Any, Any]) -> dict[str, Any]:
     keywords = run_keywords(arguments, model) | objective_keywords(arguments)
     costs = {keyword: np.squeeze(values) for keyword, values in stated(arguments, *_COSTS).items()}
-    further = converted(stated(arguments, *FORECAST_KEYWORDS), {"baseline": _plan_if_saved})
+    converters = {"baseline": _plan_if_saved, "until": _until}
+    further = converted(stated(arguments, *FORECAST_KEYWORDS), converters)
     return keywords | _with_table_files(further, arguments) | costs
 
 
@@ -243,6 +263,12 @@ def _initial(words: list[str]) -> Any:
     if all("=" in word[1:] for word in words):
         return assignments(words, "--initial", "status=0")
     return words[0] if len(words) == 1 else tuple(words)
+
+
+def _until(words: list[str]) -> Any:
+    if all("=" in word[1:] for word in words):
+        return lists_by_name(words, "--until", "status=failed")
+    return words
 
 
 def _given(words: list[str]) -> dict[str, Any]:

@@ -86,7 +86,11 @@ def _what_if(arguments: Namespace) -> list[Section]:
         raise InputError("Give the policy to forecast: --policy TABLE, or --policy logged.")
     forecast = model.what_if(**question_flags.forecast_keywords(arguments, model), logs=logs)
     sections = [*forecast._sections(), forecast._evidence_section()]
-    return [*sections, forecast._curve_section()] if arguments.curve else sections
+    if arguments.curve:
+        sections.append(forecast._curve_section())
+    if arguments.gamma is not None:
+        sections += forecast.sensitivity(arguments.gamma)._sections()
+    return sections
 
 
 def _add_compare(parser: ArgumentParser) -> None:
@@ -176,7 +180,7 @@ def _report(arguments: Namespace) -> list[Section]:
     if not arguments.plan:
         refuse(stated(arguments, *question_flags.PLAN_KEYWORDS), "a plan. Add --plan")
     if arguments.policy is None:
-        keywords = *question_flags.RUN_KEYWORDS, *question_flags.FORECAST_KEYWORDS
+        keywords = *question_flags.RUN_KEYWORDS, *question_flags.FORECAST_KEYWORDS, "gamma"
         refuse(stated(arguments, *keywords), "a forecast. Add --policy")
     model, logs = _subject(arguments)
 
@@ -190,7 +194,9 @@ def _report(arguments: Namespace) -> list[Section]:
     if plan is None and forecast is None:
         unused = question_flags.objective_keywords(arguments)
         refuse(unused, "a forecast or a plan. Add --policy or --plan")
-    mcesid.plots.report(model, output, logs=logs, forecast=forecast, plan=plan, title=title)
+    mcesid.plots.report(
+        model, output, logs=logs, forecast=forecast, plan=plan, title=title, gamma=arguments.gamma
+    )
     warnings = [message for result in (forecast, plan) if result for message in result.warnings]
     return [Section(warnings=warnings), remark(f"Wrote {output}", output=output)]
 

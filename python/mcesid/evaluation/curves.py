@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from mcesid.base.arrays import Floats, ratio, totals
-from mcesid.evaluation.estimates import Estimates, LoggedPay
+from mcesid.base.errors import InputError
+from mcesid.evaluation.estimates import NO_STEPS, Estimates, LoggedPay
 from mcesid.reports.charts import GREY, Chart, Curve, Mark, Plot, Ribbon, Scale
 
 _BY_THE_STEP = 1e-9  # a share of the progress, so that it rises even where nothing is paid
@@ -74,6 +75,8 @@ def _interpolated(running: Floats, horizons: list[int], checked: Floats) -> Floa
 def running_curves(estimates: Estimates[Any]) -> list[pd.DataFrame]:
     """One for each policy."""
     steps, values = estimates.steps, estimates.required_values
+    if estimates.is_endless:
+        raise InputError(NO_STEPS)
     estimates.require_repeatable()
     has_intervals = estimates.intervals is not None
     horizons = [steps]

@@ -30,6 +30,11 @@ NO_TOTAL = (
     "There is no reward to add up. Pass reward= (--reward), or fit to logs that have a reward "
     "column."
 )
+NO_STEPS = "An infinite horizon has no figures by step. Give a finite one."
+NO_END = (
+    "The infinite horizon does not converge, since the logs never show an episode ending, or "
+    "reaching what it runs until. Give a discount below 1, until= (--until), or a finite horizon."
+)
 _SAME = 1e-9
 _FOUND_WHEN_READ = "intervals", "outlooks", "model_values"
 
@@ -96,7 +101,7 @@ class Estimates(ABC, Generic[Outlook]):
 
     Attributes:
         question: What was asked.
-        steps: The horizon.
+        steps: The horizon, unless it is endless.
         values: Of each policy, or None if there is no reward.
         has_logs: Whether any were at hand to check an answer against.
         is_checked: Whether the logs corrected those values.
@@ -110,11 +115,13 @@ class Estimates(ABC, Generic[Outlook]):
     outlooks: Sequence[Outlook]
     checked_horizons: ClassVar[int] = 4  # the most at which a curve's interval is found
     shortest_horizon = 1  # that the reward allows
+    has_cheap_bounds = False  # on a hidden cause, which a page then shows without being asked to
     _evaluate: "Callable[[Question], Estimates[Outlook]] | None" = None
 
     def __init__(self, question: Question, steps: int) -> None:
         self.question = question
         self.steps = steps
+        self.is_endless = question.scenario.is_endless
         self.has_logs = False
         self.is_checked = False
         self.warnings: list[str] = []
@@ -147,6 +154,13 @@ class Estimates(ABC, Generic[Outlook]):
 
     def logged_pay(self) -> LoggedPay | None:
         return None
+
+    def sensitivity(self, gamma: float) -> Any:
+        """The bounds on the first policy's difference from the second."""
+        raise InputError(
+            'Bounds on a hidden cause need a discrete model. Fit with family="discrete" '
+            "(--family), and with bins= for any readings."
+        )
 
     def ending_question(self, ending: Label) -> EndingQuestion:
         raise NotImplementedError

@@ -1,21 +1,26 @@
 """The answer to a what-if question, in every family."""
 
 from abc import abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from numbers import Real
 from typing import Any, Generic
 
 import numpy as np
 import pandas as pd
 
-from mcesid.base.errors import InputError, holding_warnings
+from mcesid.base.checks import number_in
+from mcesid.base.errors import InputError, holding_warnings, listing, warn
 from mcesid.base.wording import counted, more_or_less, number
 from mcesid.evaluation.curves import curves_chart, running_curves
 from mcesid.evaluation.estimates import NO_TOTAL, NORMAL_95, Estimates, Interval, Outlook
+from mcesid.evaluation.sensitivity import MOST_GAMMA, Sensitivity
+from mcesid.logs.read.keywords import as_list
 from mcesid.reports.charts import Chart
 from mcesid.reports.sections import Fact, Presentable, Section, TableBlock
 from mcesid.spaces.labels import Label
-from mcesid.specs.descriptions import described
+from mcesid.specs.descriptions import Description, described
 
 FORECAST_CAPTION = (
     "Where the system will be. Any bands show its own randomness, not uncertainty about the model."
@@ -30,9 +35,12 @@ def as_endings(probabilities: dict[Label, float]) -> "pd.Series[float]":
     return pd.Series(list(probabilities.values()), index, np.float64, "probability")
 
 
-def horizon_facts(steps: int, discount: float) -> list[Fact]:
+def horizon_facts(steps: int | None, discount: float) -> list[Fact]:
     weight = "none" if discount == 1 else f"each step counts {discount:g} times the one before"
-    return [("Horizon", counted(steps, "step")), ("Discount", weight)]
+    return [
+        ("Horizon", "infinite" if steps is None else counted(steps, "step")),
+        ("Discount", weight),
+    ]
 
 
 def _with_interval(value: float, interval: Interval | None) -> str:
@@ -53,7 +61,12 @@ class Forecast(Presentable, Generic[Outlook]):
 
     def __repr__(self) -> str:
         value = f": value {self.value:.6g}" if self._has_value else ""
-        return f"<Forecast of {self._estimates.steps:,} steps{value}>"
+        steps = "endless" if self._steps is None else f"{self._steps:,}"
+        return f"<Forecast of {steps} steps{value}>"
+
+    @property
+    def _steps(self) -> int | None:
+        return None if self._estimates.is_endless else self._estimates.steps
 
     @property
     def _has_value(self) -> bool:
@@ -121,6 +134,23 @@ class Forecast(Presentable, Generic[Outlook]):
         the logs' episodes had earned by then, allowing for those that were cut off.
         """
         return self._curves[0].copy()
+
+    def sensitivity(self, gamma: float = 2.0) -> Sensitivity:
+        """How far a hidden cause of both the action and its result could move the difference.
+
+        It needs a baseline, and a discrete model that was fitted to logs.
+
+        Args:
+            gamma: The greatest factor by which that cause changes the odds between two actions.
+        """
+        gamma = number_in(gamma, "gamma", 1, MOST_GAMMA)
+        if not self._has_baseline:
+            raise InputError('The bounds are on a difference. Give baseline="logged" (--baseline).')
+        self._estimates.require_repeatable()
+        bounds: Sensitivity = self._estimates.sensitivity(gamma)
+        for message in bounds.warnings:
+            warn(message)
+        return bounds
 
     def _ending_interval(self, ending: Label, probability: float) -> Interval:
         estimates = self._estimates
@@ -210,7 +240,7 @@ class Forecast(Presentable, Generic[Outlook]):
         fields = {name: getattr(self, name) if self._has_value else None for name in names}
         model_values = self._estimates.model_values
         return fields | {
-            "horizon": self._estimates.steps,
+            "horizon": self._steps,
             "discount": self._estimates.question.discount,
             "model_value": None if model_values is None else model_values[0],
             "unfinished": self.unfinished,
@@ -222,7 +252,7 @@ class Forecast(Presentable, Generic[Outlook]):
     def _sections(self) -> list[Section]:
         warnings = self.warnings
         facts = [
-            *horizon_facts(self._estimates.steps, self._estimates.question.discount),
+            *horizon_facts(self._steps, self._estimates.question.discount),
             *self._value_facts(),
             *self._ending_facts(),
             *self._further_facts(),
@@ -244,7 +274,7 @@ class Forecast(Presentable, Generic[Outlook]):
     def _curve_section(self) -> Section:
         """What takes further forecasts to find."""
         blocks = {}
-        if self._has_value:
+        if self._has_value and self._steps is not None:
             blocks["curve"] = TableBlock("The total so far", self.curve.reset_index())
         if len(self.endings) and self.ending_intervals is not None:
             blocks["ending_intervals"] = self._endings_block()
@@ -253,27 +283,43 @@ class Forecast(Presentable, Generic[Outlook]):
 
     def _question_facts(self) -> list[Fact]:
         question = self._estimates.question
+        until = question.scenario.until
         stated = {
             "Policy": question.policies["policy"],
             "Elsewhere": question.otherwise,
             "Compared with": question.policies.get("baseline"),
             "Reward": question.reward,
+            "Until": until,
             "Given": question.scenario.given,
         }
+        if isinstance(question.reward, Real):
+            stated["Reward"] = Description(f"{question.reward} for each step")
+        if np.isscalar(until) or isinstance(until, list):
+            stated["Until"] = Description(listing(as_list(until)))
         return [(name, described(value)) for name, value in stated.items() if value is not None]
 
-    def _page_sections(self) -> list[Section]:
-        (section,) = self._sections()
-        facts = [*self._question_facts(), *section.facts]
-        blocks: list[Chart | TableBlock | str] = []
-        try:
-            blocks += [self._curve_chart()] if self._has_value else []
+    def _further_blocks(self) -> list[Chart | TableBlock]:
+        """Those that take further forecasts, which a pickled one cannot make."""
+        blocks: list[Chart | TableBlock] = []
+        with suppress(InputError):
             if 0 < len(self.endings) <= _SHOWN_ENDINGS and self.ending_intervals is not None:
                 blocks.append(self._endings_block())
-        except InputError as error:
-            blocks.append(f"There is no running total. {error}")
-        charted = replace(section, title="What if?", facts=facts, blocks=[*blocks, self._chart()])
-        return [charted, self._evidence_section()]
+        with suppress(InputError):
+            blocks.append(self._curve_chart())
+        return blocks
+
+    def _page_sections(self, gamma: float | None = None) -> list[Section]:
+        (section,) = self._sections()
+        facts = [*self._question_facts(), *section.facts]
+        blocks = self._further_blocks() + ([] if self._steps is None else [self._chart()])
+        sections = [replace(section, title="What if?", facts=facts, blocks=blocks)]
+        sections.append(self._evidence_section())
+        if gamma is not None:
+            sections += self.sensitivity(gamma)._page_sections()
+        elif self._estimates.has_cheap_bounds:
+            with suppress(InputError), holding_warnings():
+                sections += self.sensitivity()._page_sections()
+        return sections
 
     def _answer(self) -> str:
         """The result in a sentence or two."""

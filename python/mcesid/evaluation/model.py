@@ -40,6 +40,7 @@ from mcesid.specs.question import SIMULATION_STEPS, PlanQuestion, Question, Scen
 from mcesid.specs.rewards import RewardLike, sign_of
 from mcesid.specs.starts import StartLike
 from mcesid.specs.tables import as_table_file, table_encoding
+from mcesid.specs.terminal import TerminalLike
 
 _MOST_REPLICATES = 100_000
 _MOST_CAUTION = 1e6
@@ -52,6 +53,7 @@ _MODEL_TYPES = {
 _FAMILIES_OF_KEYWORD = {
     "otherwise": ("discrete", "factored"),
     "reward": ("discrete", "factored"),
+    "until": ("discrete", "factored"),
     "bootstrap": ("discrete",),
     "client": ("discrete",),
     "given": ("factored",),
@@ -309,12 +311,21 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
     def _scenario(self, keywords: Mapping[str, Any]) -> Scenario:
         """From the keywords of `what_if` or `simulate`."""
         settings = {name: keywords[name] for name in _SCENARIO_SETTINGS}
-        self._refuse_other_families(**settings)
-        horizon = keywords["horizon"]
+        horizon, until = keywords["horizon"], keywords.get("until")
+        self._refuse_other_families(**settings, until=until)
+        is_endless = "until" in keywords and isinstance(horizon, float) and horizon == math.inf
+        if is_endless and self.family not in _FAMILIES_OF_KEYWORD["until"]:
+            raise InputError("A Gaussian model needs a finite horizon. Give a long one.")
         if horizon is not None:
-            horizon = whole_number(horizon, "horizon", 0, LONGEST_HORIZON)
+            horizon = None if is_endless else whole_number(horizon, "horizon", 0, LONGEST_HORIZON)
         settings = {keyword: self._stated(value) for keyword, value in settings.items()}
-        return Scenario(horizon=horizon, initial=keywords["initial"], **settings)
+        return Scenario(
+            horizon=horizon,
+            initial=keywords["initial"],
+            until=until,
+            is_endless=is_endless,
+            **settings,
+        )
 
     def what_if(
         self,
@@ -322,7 +333,8 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         *,
         otherwise: PolicyLike | None = None,
         baseline: PolicyLike | None = None,
-        horizon: int | None = None,
+        horizon: float | None = None,
+        until: TerminalLike | None = None,
         reward: RewardLike | None = None,
         discount: float = 1.0,
         initial: StartLike | None = None,
@@ -358,6 +370,9 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             baseline: A policy to compare with, such as "logged". It runs from the same starts.
             horizon: The number of steps. By default it is that of the longest logged episode, up to
                 120. A program has its own, and a Gaussian model that of the shortest given series.
+                Discrete and factored models take `math.inf`, given a discount or a certain ending.
+            until: Discrete and factored. The states at which an episode stops: a label, a list, a
+                function of the state, or a mapping from columns to labels.
             reward: Discrete and factored. One number for each step, a function of some columns or
                 of a `row`, a table or a mapping; for a discrete model also an array `[S]`, `[S, A]`
                 or `[S, A, S]`. By default it is learnt from the logs.

@@ -12,7 +12,7 @@ from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
 from mcesid.factored.columns import FactoredColumns, KeyColumns
 from mcesid.factored.derivations import present_values
 from mcesid.factored.factor import Draw
-from mcesid.factored.inputs import NEXT, RESIDUAL, Input, Rows
+from mcesid.factored.inputs import NEXT, RESIDUAL, STOPPED, Input, Rows
 from mcesid.factored.past import Past, PastName
 from mcesid.factored.schema import Schema
 from mcesid.factored.variables import Codes, Variable
@@ -255,6 +255,10 @@ class CodedBatch(StepBatch, Rows):
             codes += self.codes[Input(variable)]
         return codes
 
+    @property
+    def is_stopped(self) -> Bools:
+        return np.asarray(self.codes.get(Input(0, STOPPED), np.zeros(len(self))) > 0)
+
     def terminal_arrivals(self) -> tuple[Ints, Self]:
-        rows = np.flatnonzero(self.reaches_final_level())
+        rows = np.flatnonzero(self.reaches_final_level() | self.is_stopped)
         return rows, self.take(rows).advanced()

@@ -12,6 +12,7 @@ from mcesid.factored.variables import Codes, Variable
 NEXT = -1  # the lag of the value that a step reaches
 RESIDUAL = -2  # in place of a lag, for what the factor of a real-valued column draws
 USUAL = -3  # likewise, for the action that current practice would have taken
+STOPPED = -4  # likewise, for whether a step reached what the question runs until
 
 
 class Input(NamedTuple):

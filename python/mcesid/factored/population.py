@@ -1,22 +1,27 @@
 """Where simulated episodes begin, and what their covariates do."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mcesid.base.arrays import AnyArray, Ints, shape_of
+from mcesid.base.arrays import AnyArray, Bools, Ints, shape_of
 from mcesid.base.checks import whole_number
 from mcesid.base.errors import InputError, listing
 from mcesid.factored.batch import CodedBatch
+from mcesid.factored.columns import FactoredColumns
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData, Starts
 from mcesid.factored.schema import Schema
+from mcesid.logs.segments import ENDED
+from mcesid.spaces.labels import Label
 from mcesid.specs.question import Scenario
 from mcesid.specs.starts import UNKNOWN_START
+from mcesid.specs.terminal import state_test
 
-_LONGEST_HORIZON = 100_000
+LONGEST_SIMULATION = 100_000
+_UNTIL = "until"  # the ending of an episode that the question stops
 _DECIMALS = 12  # so that 6.9 and a step of 0.1 make 7
 
 
@@ -74,6 +79,8 @@ class Population:
     steps: int
     first_values: dict[int, Any]  # which replace the logged starts'
     schedules: dict[int, list[Any]]  # of covariates, with a value a step
+    until: Callable[[CodedBatch], Bools] | None = None  # whether each row's episode stops there
+    usual_steps: float | None = None  # of an episode, if that is known to be far under `steps`
 
     @classmethod
     def of(
@@ -83,7 +90,9 @@ class Population:
         starts = logged if logged is not None and logged.are_known else data.starts
         steps = scenario.default_for(data.longest_episode, data.schema.final_step)
         if scenario.horizon is not None:
-            steps = whole_number(scenario.horizon, "horizon", 0, _LONGEST_HORIZON)
+            steps = whole_number(scenario.horizon, "horizon", 0, LONGEST_SIMULATION)
+        if scenario.is_endless:
+            steps = LONGEST_SIMULATION
         values = {} if scenario.given is None else _given_values(data.schema, scenario.given, steps)
         if scenario.initial is not None:
             values |= _initial_values(data.schema, scenario.initial)
@@ -91,7 +100,23 @@ class Population:
             variable: value for variable, value in values.items() if isinstance(value, list)
         }
         first_values = values | {variable: value[0] for variable, value in schedules.items()}
-        return cls(data, starts, steps, first_values, schedules)
+        until = None
+        if scenario.until is not None:
+            until = state_test(FactoredColumns.of(data.schema), scenario.until)
+        return cls(data, starts, steps, first_values, schedules, until)
+
+    @property
+    def endings(self) -> list[Label]:
+        """The ways to end, whose codes count from 1."""
+        schema = self.data.schema
+        logged = (schema.outcomes or [ENDED]) if schema.with_role("ending") else []
+        return logged if self.until is None else [*logged, _UNTIL]
+
+    def ending_codes(self, batch: CodedBatch) -> AnyArray:
+        """Once its step is taken: 0 where an episode goes on."""
+        if self.until is None:
+            return batch.outcome_codes()
+        return np.where(batch.is_stopped, len(self.endings), batch.outcome_codes())
 
     def first_batch(self, starts: Ints) -> CodedBatch:
         batch = CodedBatch(
@@ -115,7 +140,10 @@ class Population:
         is_moved = not self.first_values.keys().isdisjoint(
             self.data.schema.with_role("observation")
         )
-        return np.zeros_like(outcomes) if is_moved else outcomes
+        outcomes = np.zeros_like(outcomes) if is_moved else outcomes
+        if self.until is None:
+            return outcomes
+        return np.where(self.until(self.first_batch(starts)), len(self.endings), outcomes)
 
     @property
     def forecast_covariates(self) -> list[int]:

@@ -9,7 +9,7 @@ from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
 from mcesid.base.kernels import core
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.factor import Draw
-from mcesid.factored.inputs import NEXT, USUAL, Input
+from mcesid.factored.inputs import NEXT, STOPPED, USUAL, Input
 from mcesid.factored.past import Past
 from mcesid.factored.population import Population
 from mcesid.factored.schema import Schema
@@ -67,9 +67,22 @@ class Cohort:
             is_deferred = self._act(batch, policy)
             self.take_step(batch)
             batch.add_to_past()
+            after = self.population.following(batch)
+            self._mark_stops(batch, after)
             yield batch, is_deferred
-            is_over = batch.outcome_codes() > 0
-            batch = self.population.following(batch)
+            is_over = self.population.ending_codes(batch) > 0
+            batch = after
+
+    def _mark_stops(self, batch: CodedBatch, after: CodedBatch) -> None:
+        until, action_ending = self.population.until, batch.schema.action_ending
+        if until is None:
+            return
+        arrivals = np.arange(len(batch))
+        if action_ending is not None:
+            arrivals = np.flatnonzero(batch.codes[Input(action_ending)] == 0)
+        batch.codes[Input(0, STOPPED)] = is_stopped = np.zeros(len(batch), dtype=np.uint16)
+        if len(arrivals):
+            is_stopped[arrivals] = until(after.take(arrivals))
 
     def _key(self, batch: CodedBatch, variable: int) -> int:
         return batch.step * (len(batch.schema.variables) + 1) + variable + 1

@@ -214,6 +214,19 @@ class Transitions(Segments):
             f"Episode {episode!r}, step {self.step[index]} ({', '.join(details)}) {fault}"
         )
 
+    def up_to(self, is_stop: Bools) -> "Transitions":
+        """Each episode's first segment, ended on first reaching one of those states."""
+        logs = self.take(self.first_segments)
+        is_arrival = np.append(is_stop, False)[logs.next]
+        lengths = logs.lengths + 1
+        np.minimum.at(lengths, logs.segment[is_arrival], logs.position[is_arrival] + 1)
+        lengths[is_stop[logs.first_state]] = 0
+        cut = logs.shortened((logs.lengths - lengths).clip(min=0))
+        is_stopped = lengths <= logs.lengths
+        return replace(
+            cut, terminated=cut.terminated | is_stopped, is_open=cut.is_open & ~is_stopped
+        )
+
     def stopped_at(self, terminal: Bools) -> "Transitions":
         """The transitions without the padding of episodes that idle in a terminal state."""
         is_padding = terminal[self.source]

@@ -9,6 +9,7 @@ from mcesid.plots.figures import (
     forecast,
     free_run,
     residuals,
+    sensitivity,
     transitions,
 )
 from mcesid.plots.page import report
@@ -23,5 +24,6 @@ __all__ = [
     "free_run",
     "report",
     "residuals",
+    "sensitivity",
     "transitions",
 ]

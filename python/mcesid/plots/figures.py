@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from mcesid.base.errors import InputError
 from mcesid.evaluation.charts import ModelCharts
 from mcesid.evaluation.curves import curves_chart
+from mcesid.evaluation.estimates import NO_STEPS
 from mcesid.evaluation.forecast import Forecast
 from mcesid.evaluation.model import Model
+from mcesid.evaluation.sensitivity import Sensitivity
 from mcesid.logs.logs import Logs
 from mcesid.plots.drawing import draw
 
@@ -33,6 +35,8 @@ def forecast(result: Forecast[Any]) -> "Figure":
     """
     if not isinstance(result, Forecast):
         raise InputError(f"Expected the result of what_if, not {type(result).__name__}.")
+    if result._steps is None:
+        raise InputError(NO_STEPS)
     return draw(result._chart())
 
 
@@ -48,6 +52,17 @@ def curves(results: Forecast[Any] | Mapping[str, Forecast[Any]]) -> "Figure":
     if isinstance(results, Forecast):
         return draw(results._curve_chart())
     return draw(curves_chart({str(name): result.curve for name, result in forecasts.items()}))
+
+
+def sensitivity(bounds: Sensitivity) -> "Figure":
+    """The bounds on a difference against gamma, with the break-even and its yardstick.
+
+    Args:
+        bounds: What a forecast's `sensitivity` gave.
+    """
+    if not isinstance(bounds, Sensitivity):
+        raise InputError(f"Expected the result of sensitivity, not {type(bounds).__name__}.")
+    return draw(bounds._chart())
 
 
 def transitions(model: Model[Any, Any]) -> "Figure":

@@ -34,6 +34,7 @@ def report(
     forecast: Forecast[Any] | None = None,
     plan: Plan | None = None,
     title: str = "mcesid report",
+    gamma: float | None = None,
 ) -> None:
     """Writes every figure that applies into one page, which needs no network and no script.
 
@@ -44,6 +45,7 @@ def report(
         forecast: A result of `what_if`, whose answer opens the page.
         plan: A result of `plan`, whose rule is shown beside current practice.
         title: The page's heading.
+        gamma: For the forecast's `sensitivity`, which a small discrete model shows anyway.
     """
     require_model(model)
     results = [result for result in (forecast, plan) if result is not None]
@@ -53,8 +55,8 @@ def report(
     sections = []
     if not model.report.converged:
         sections.append(Section(warnings=[f"The fit did not converge: {model.report.reason}."]))
-    for result in results:
-        sections += result._page_sections()
+    sections += [] if forecast is None else forecast._page_sections(gamma)
+    sections += [] if plan is None else plan._page_sections()
     sections += model._page_sections(logs, forecast)
     page = as_html(sections, title=title, answer=" ".join(sentences), image_of=_png)
     with replacing(path) as stream:

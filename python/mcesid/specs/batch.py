@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from mcesid.base.arrays import AnyArray, Ints
+from mcesid.base.arrays import AnyArray, Bools, Ints
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.segments import Clock
 from mcesid.spaces.labels import Label
@@ -114,6 +114,11 @@ class StepBatch(ABC):
     @abstractmethod
     def terminal_arrivals(self) -> tuple[Ints, Self]:
         """The rows that reached a terminal state, and those rows a step later."""
+
+    @property
+    def is_stopped(self) -> Bools:
+        """Once the step is taken: whether it reached what the question runs until."""
+        return np.zeros(len(self), dtype=bool)
 
     def remembers(self, name: object) -> bool:
         """Whether it names a value at an earlier step, which the batch holds."""

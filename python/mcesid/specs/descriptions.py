@@ -21,18 +21,18 @@ _MOST_ITEMS = 12
 
 
 @dataclass(frozen=True)
-class _Description:
+class Description:
     text: str
 
 
 def picklable(value: Any) -> Any:
     """A function gives way to its description, since a lambda cannot be pickled."""
-    return _Description(described(value)) if callable(value) else value
+    return Description(described(value)) if callable(value) else value
 
 
 def described(value: Any) -> str:
     """A policy or a reward, in whichever form it was given."""
-    if isinstance(value, _Description):
+    if isinstance(value, Description):
         return value.text
     if isinstance(value, str) and value == "logged":
         return "current practice"

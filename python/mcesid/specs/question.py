@@ -24,6 +24,8 @@ class Scenario:
     reference: Any = None
     disturbance: Any = None
     limits: Any = None
+    until: Any = None
+    is_endless: bool = False  # and then there is no horizon
 
     def default_for(self, longest_episode: int | None, final_step: int | None) -> int:
         """The horizon stays within the logs, and reaches any final outcome."""
@@ -62,6 +64,7 @@ class Question:
         return replace(
             self,
             policies={name: picklable(policy) for name, policy in self.policies.items()},
+            scenario=replace(self.scenario, until=picklable(self.scenario.until)),
             otherwise=picklable(self.otherwise),
             reward=picklable(self.reward),
             client=None,

@@ -34,6 +34,7 @@ class SeparableReward(Fields):
     on_arrival: Floats
     # [S, A, outcomes]: in place of both, where a step ends the episode.
     on_ending: Floats | None = None
+    is_of_state: bool = False  # so that it pays on arrival where an episode stops
 
     def at(self, rows: Ints, next_states: Ints) -> Floats:
         return self.for_row.ravel()[rows] + self.on_arrival[next_states]
@@ -102,7 +103,7 @@ def as_reward_table(reward: Any, spaces: Spaces) -> RewardTable:
 def _of_states(amounts: Floats, spaces: Spaces) -> SeparableReward:
     """A state pays for each step that begins in it, and a terminal state once, on arrival."""
     for_row = np.repeat(amounts[:, None], len(spaces.actions), axis=1)
-    return SeparableReward(for_row, amounts * spaces.terminal)
+    return SeparableReward(for_row, amounts * spaces.terminal, is_of_state=True)
 
 
 def _of_transitions(amounts: Floats) -> RewardTable:

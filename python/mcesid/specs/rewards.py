@@ -17,7 +17,12 @@ from mcesid.spaces.labels import fold_name
 from mcesid.specs.batch import ModelColumns, StepBatch, TableKeys
 from mcesid.specs.functions import RowFunction
 from mcesid.specs.results import Numbers
-from mcesid.specs.reward_tables import RewardTable, as_reward_table, reads_next_state
+from mcesid.specs.reward_tables import (
+    RewardTable,
+    SeparableReward,
+    as_reward_table,
+    reads_next_state,
+)
 from mcesid.specs.tables import is_table, open_table
 
 RewardLike = ArrayLike | Mapping[Any, Any] | Callable[..., Any] | pd.DataFrame | PathLike
@@ -80,7 +85,11 @@ class TableReward:
         states = batch.states_in(self.keys)
         actions = batch.action_positions()
         rows = states * len(self.keys.spaces.actions) + actions
-        amounts = self.table.at(rows, batch.states_in(self.keys, is_next=True))
+        reached = batch.states_in(self.keys, is_next=True)
+        amounts = self.table.at(rows, reached)
+        if isinstance(self.table, SeparableReward) and self.table.is_of_state:
+            is_unpaid = batch.is_stopped & ~self.keys.spaces.terminal[reached]
+            amounts += is_unpaid * self.table.for_row[reached, 0]
         if self.table.on_ending is not None:
             outcomes = batch.outcome_codes()
             ended = np.flatnonzero(outcomes)

@@ -1,14 +1,12 @@
 """Names for what the functions of the discrete family take."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import sparray, spmatrix
 
-from mcesid.logs.read.table import Column
-from mcesid.spaces.labels import Label
 from mcesid.spaces.support import Lattice
 from mcesid.tabular.features.blocks import Block
 
@@ -18,12 +16,6 @@ MatrixLike: TypeAlias = ArrayLike | sparray | spmatrix | pd.DataFrame
 SupportLike: TypeAlias = Literal["auto", "full"] | Lattice | ArrayLike | sparray | spmatrix
 """The transitions that are possible: all of them, the steps of a `Lattice`, a boolean array
 `[S, A, S]`, or a sparse pattern `[S * A, S]`."""
-
-TerminalLike: TypeAlias = (
-    Hashable | Collection[Label] | Callable[[Label], bool] | Mapping[Column, Collection[Label]]
-)
-"""The states that end an episode: their labels, a boolean mask, a function of the state, or
-`{column: labels}` where a state has several columns."""
 
 _Features: TypeAlias = Literal["auto"] | Block | ArrayLike | Callable[[Any, Any, Any], Any]
 FeaturesLike: TypeAlias = _Features | Sequence[_Features]

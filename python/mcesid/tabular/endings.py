@@ -36,6 +36,7 @@ class EndingModel(Fields):
     penalties: dict[str, float] = field(default_factory=dict)  # of by_action's feature blocks
     # [S]: that an episode which begins in a state that is not terminal is over before any step.
     at_start: Floats | None = None
+    stops: Bools | None = None  # [S]: the states that are terminal only for one question
 
     @classmethod
     def only_terminal(cls, spaces: Spaces) -> "EndingModel":
@@ -97,6 +98,10 @@ class EndingModel(Fields):
         names = spaces.outcomes or [ENDED]
         parts: list[tuple[Label, float]] = []
         if self.outcome_shares is not None:
+            if self.stops is not None:
+                stops = np.flatnonzero(self.stops)
+                parts += zip(map(spaces.states.label, stops), stopped[stops], strict=True)
+                stopped = stopped * ~self.stops
             parts += zip(names, stopped @ self.outcome_shares, strict=True)
         else:
             terminal = np.flatnonzero(spaces.terminal)
@@ -112,11 +117,14 @@ class EndingModel(Fields):
     def indicator(self, spaces: Spaces, ending: Label) -> tuple[Floats, Floats]:
         """How much an action's outcome [outcomes] and a stop in a state [S] count as that way."""
         is_named = np.array([name == ending for name in spaces.outcomes or [ENDED]], np.float64)
+        on_stopping = np.full(len(spaces.states), float(ending == ENDED))
+        has_own_label = spaces.terminal
         if self.outcome_shares is not None:
-            return is_named[: self.action_outcomes], self.outcome_shares @ is_named
-        on_stopping = np.where(spaces.terminal, 0.0, float(ending == ENDED))
+            on_stopping = self.outcome_shares @ is_named
+            has_own_label = np.zeros_like(spaces.terminal) if self.stops is None else self.stops
+        on_stopping[has_own_label] = 0.0
         state = spaces.states.find(ending)
-        if state >= 0 and spaces.terminal[state] and spaces.states.label(state) == ending:
+        if state >= 0 and has_own_label[state] and spaces.states.label(state) == ending:
             on_stopping[state] = 1.0
         return is_named[: self.action_outcomes], on_stopping
 

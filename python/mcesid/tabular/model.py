@@ -27,8 +27,9 @@ from mcesid.specs.question import PlanQuestion, Question, Scenario
 from mcesid.specs.reward_tables import RewardTable
 from mcesid.specs.rewards import NO_REWARD, RewardLike
 from mcesid.specs.starts import UNKNOWN_START, StartLike, as_start
+from mcesid.specs.terminal import TerminalLike
 from mcesid.tabular import probabilities, storage
-from mcesid.tabular.argument_types import MatrixLike, TerminalLike
+from mcesid.tabular.argument_types import MatrixLike
 from mcesid.tabular.charts import DiscreteCharts
 from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.evaluation.diagnosis import REMEDIES, CountedLogs

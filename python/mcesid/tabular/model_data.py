@@ -21,6 +21,7 @@ from mcesid.specs.policies import HistoryPolicy, Policy
 from mcesid.specs.question import Scenario
 from mcesid.specs.reward_tables import SeparableReward
 from mcesid.specs.starts import UNKNOWN_START, as_start
+from mcesid.specs.terminal import declared_terminal
 from mcesid.tabular.dynamics.protocol import Dynamics, Rollout
 from mcesid.tabular.endings import EndingModel, with_outcomes
 from mcesid.tabular.features.affinity import Similarity
@@ -127,7 +128,15 @@ class DiscreteData(Spaces):
 
     @property
     def is_live_row(self) -> Bools:
-        return np.repeat(~self.terminal, len(self.actions))
+        """A state at which only a question stops keeps its law, which no policy then uses."""
+        stops = False if self.endings.stops is None else self.endings.stops
+        return np.repeat(~self.terminal | stops, len(self.actions))
+
+    def stopped_at(self, until: Any) -> "DiscreteData":
+        """With those states terminal too."""
+        stops = declared_terminal(self.states, until, "until") & ~self.terminal
+        endings = replace(self.endings, survival=self.endings.survival * ~stops, stops=stops)
+        return replace(self, terminal=self.terminal | stops, endings=endings)
 
     @cached_property
     def grid(self) -> Grid:
@@ -157,6 +166,10 @@ class DiscreteData(Spaces):
         return transitions
 
     def steps(self, scenario: Scenario) -> int:
+        if scenario.is_endless:
+            if self.dynamics.horizon is not None or not self.dynamics.is_markov:
+                raise InputError("An infinite horizon needs a stationary model. Give a finite one.")
+            return 1  # which stands for all
         steps = scenario.horizon
         longest = None if self.logged is None else self.logged.longest_episode
         if steps is None:
@@ -195,8 +208,8 @@ class DiscreteData(Spaces):
         self, policy: Any, otherwise: Any, steps: int | None, name: str = "policy"
     ) -> TargetPolicy:
         """From any form that users give, apart from a `HistoryPolicy`."""
-        if isinstance(policy, TargetPolicy) and steps is not None:
-            return policy.first(steps)
+        if isinstance(policy, TargetPolicy):
+            return policy.first(steps or 1)
         if steps is not None:
             steps = max(steps, 1)
         return tabulate_policy(

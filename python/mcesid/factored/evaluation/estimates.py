@@ -20,6 +20,7 @@ from mcesid.evaluation.estimates import (
 )
 from mcesid.evaluation.memory_tests import memory_warnings
 from mcesid.factored.evaluation.diagnosis import REMEDIES, CodedLogs
+from mcesid.factored.evaluation.endless import with_enough_steps
 from mcesid.factored.evaluation.evidence import (
     beyond_the_logs,
     evidence_table,
@@ -31,7 +32,6 @@ from mcesid.factored.evaluation.simulator import Simulator, reward_of
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.population import Population
 from mcesid.factored.schema import Schema
-from mcesid.logs.segments import ENDED
 from mcesid.spaces.labels import Label
 from mcesid.specs.question import Question
 from mcesid.specs.rewards import BatchReward
@@ -51,7 +51,8 @@ class SimulatedOutlook:
     schema: Schema
     episodes: int
     marginals: dict[int, Floats]  # [steps + 1, levels], by variable
-    outcome_shares: Floats  # going on, and then each outcome
+    endings: list[Label]
+    outcome_shares: Floats  # going on, and then each of those
     evidence: pd.DataFrame
     running: Floats  # [steps + 1]: the mean total so far
 
@@ -84,6 +85,9 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         on_progress: ProgressCallback,
     ) -> None:
         population = Population.of(data, question.scenario, None if logs is None else logs.starts)
+        if question.scenario.is_endless:
+            panel = None if logs is None else logs.panel
+            population = with_enough_steps(population, question, panel, on_progress)
         simulator = Simulator(population, question, on_progress)
         super().__init__(question, simulator.population.steps)
         self._population, self._logs = population, logs
@@ -109,6 +113,7 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
                 data.schema,
                 count,
                 rollout.marginals(),
+                population.endings,
                 rollout.outcome_counts / count,
                 table,
                 rollout.step_totals.cumsum() / count,
@@ -149,10 +154,10 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
 
     def ending_question(self, ending: Label) -> EndingQuestion:
         population, weights = self._population, self._population.starts.weights
-        code = 1 + (population.data.schema.outcomes or [ENDED]).index(ending)
+        code = 1 + population.endings.index(ending)
         is_at_once = population.first_outcomes(np.arange(len(weights))) == code
         at_once = float(np.average(is_at_once, weights=weights))
-        reward = BatchReward(lambda batch: 1.0 * (batch.outcome_codes() == code))
+        reward = BatchReward(lambda batch: 1.0 * (population.ending_codes(batch) == code))
         return EndingQuestion(reward, at_once, at_once * (1 - at_once) / weights.sum())
 
     def question_the_logs(

@@ -103,7 +103,9 @@ def _events(
     """Each outcome and each amount of a learnt reward, with its logged count and its stake."""
     schema = data.schema
     endings = [schema.variables[variable] for variable in schema.with_role("ending")]
-    for level, stake in enumerate(outcome_stakes if endings else [], start=1):
+    for level, stake in zip(
+        range(1, endings[0].levels if endings else 1), outcome_stakes, strict=False
+    ):
         count = sum(ending.counts[level] for ending in endings)
         yield f"The outcome {endings[0].axis.labels[level]!r}", count, stake
     if is_learnt and schema.reward is not None and not schema.variables[schema.reward].is_real:

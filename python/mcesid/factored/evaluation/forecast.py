@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from mcesid.base.arrays import Floats
+from mcesid.base.errors import InputError
 from mcesid.evaluation.charts import likeliest_plot, ordered_plot
+from mcesid.evaluation.estimates import NO_STEPS
 from mcesid.evaluation.forecast import FORECAST_CAPTION, Forecast, as_endings
 from mcesid.factored.evaluation.estimates import FactoredEstimates, SimulatedOutlook
 from mcesid.factored.variables import Variable
-from mcesid.logs.segments import ENDED
 from mcesid.reports.charts import MOST_PLOTS, Chart, Plot, Scale
 from mcesid.reports.sections import Fact
 
@@ -50,9 +51,8 @@ class FactoredForecast(Forecast[SimulatedOutlook]):
 
     @property
     def endings(self) -> "pd.Series[float]":
-        schema = self._outlook.schema
-        names = (schema.outcomes or [ENDED]) if schema.with_role("ending") else []
-        return as_endings(dict(zip(names, self._outlook.outcome_shares[1:], strict=False)))
+        outlook = self._outlook
+        return as_endings(dict(zip(outlook.endings, outlook.outcome_shares[1:], strict=True)))
 
     def marginal(self, column: str | int = 0) -> pd.DataFrame:
         """The probability of each level of one observation column, with a row a step.
@@ -62,6 +62,8 @@ class FactoredForecast(Forecast[SimulatedOutlook]):
         Args:
             column: Its name or position. A bin is headed by the reading that stands for it.
         """
+        if self._steps is None:
+            raise InputError(NO_STEPS)
         schema, marginals = self._outlook.schema, self._outlook.marginals
         by_position: dict[str | int, str] = {
             position: schema.variables[variable].name for position, variable in enumerate(marginals)
@@ -86,8 +88,9 @@ class FactoredForecast(Forecast[SimulatedOutlook]):
         if self._has_value and self._has_baseline:
             errors.append(f"{self.difference_monte_carlo_error:.2g} in the difference")
         errors.append(f"at most {0.5 / self.episodes**0.5:.2g} in a probability")
+        length = f" of up to {self._estimates.steps:,} steps" if self._steps is None else ""
         return [
-            ("Simulated", f"{self.episodes:,} episodes"),
+            ("Simulated", f"{self.episodes:,} episodes{length}"),
             ("Monte Carlo", f"standard error {', '.join(errors)}"),
         ]
 

@@ -46,28 +46,28 @@ def _shows_whole_return(panel: Panel, steps: int, is_learnt: bool) -> Bools:
     return has_every_reward & (logs.terminated | (logs.lengths >= steps))
 
 
-def _readable_values(population: Population) -> list[Input]:
-    """All that a reward may read of a step."""
+def logged_batch(population: Population, panel: Panel, steps: Ints) -> CodedBatch:
+    """With all that a reward may read of those steps."""
     schema = population.data.schema
     values = list(map(Input, [*schema.columns.values(), *schema.with_role("ending", "reward")]))
     values += [Input(variable, NEXT) for variable in schema.with_role("observation")]
     for lag in range(1, population.data.kept_steps + 1):
         values += [Input(variable, lag) for variable in schema.with_role("observation", "action")]
         values += [Input(variable, lag) for variable in population.forecast_covariates]
-    return values
+    batch = CodedBatch.of(schema, PanelSteps(panel, steps), values)
+    return replace(batch, memory=population.data.kept_steps)
 
 
 def _amounts(population: Population, panel: Panel, lengths: Ints, reward: Reward) -> Floats:
     """For each logged step. It is NaN past those lengths of the segments, which begin episodes."""
-    logs, memory = panel.logs, population.data.kept_steps
-    used = spans(logs.starts[:-1], lengths)
-    all_steps = CodedBatch.of(panel.schema, PanelSteps(panel, used), _readable_values(population))
+    logs = panel.logs
+    all_steps = logged_batch(population, panel, spans(logs.starts[:-1], lengths))
     firsts, past = starts_of(lengths), Past()
     amounts = np.full(logs.starts[-1], np.nan)
     for step in range(lengths.max()):
         running = np.flatnonzero(lengths > step)
         batch = all_steps.take(firsts[running] + step)
-        batch = replace(batch, episodes=running, step=step, memory=memory, past=past)
+        batch = replace(batch, episodes=running, step=step, past=past)
         batch.add_to_past()
         amounts[logs.starts[running] + step] = reward(batch)
     return amounts
@@ -76,7 +76,7 @@ def _amounts(population: Population, panel: Panel, lengths: Ints, reward: Reward
 def logged_pay(population: Population, panel: Panel, stated: Reward | None) -> LoggedPay | None:
     """Of a stated reward, or else of the logs' own."""
     logs = panel.logs
-    if logs.is_aggregated:
+    if logs.is_aggregated or population.until is not None:
         return None
     if stated is None:
         return None if logs.reward is None else LoggedPay.of(logs, logs.reward[logs.departures])
@@ -96,7 +96,8 @@ def logged_mean(
 ) -> LoggedMean | None:
     """None unless the logs followed such episodes as these to the horizon."""
     logs = panel.logs
-    if population.first_values or logs.is_aggregated or not logs.is_start_known:
+    is_as_logged = not population.first_values and population.until is None
+    if not is_as_logged or logs.is_aggregated or not logs.is_start_known:
         return None
     is_used = (logs.first_step == 0) & _shows_whole_return(panel, population.steps, is_learnt)
     weights = logs.weight[is_used]

@@ -56,7 +56,7 @@ class RolloutStatistics:
         self._stopped = {variable: np.zeros(shape) for variable, shape in shapes.items()}
         self.step_totals = np.zeros(steps + 1)
         self.returns: list[Floats] = []
-        self.outcome_counts = np.zeros(1 + len(schema.outcomes or [None]))
+        self.outcome_counts = np.zeros(1 + len(population.endings))
         self._outcome_returns = np.zeros_like(self.outcome_counts)
 
     @property
@@ -100,7 +100,7 @@ class RolloutStatistics:
         kept = []
         for batch, is_deferred in cohort.run(self._policy, self.keeps_past):
             on_progress(f"{self.episodes + len(cohort):,} episodes")
-            codes = batch.outcome_codes()
+            codes = self._population.ending_codes(batch)
             outcomes[batch.episodes] = codes
             for variable in self._present:
                 self._count(batch.step + 1, variable, batch.reached(variable), codes > 0)

@@ -152,7 +152,8 @@ class Simulator:
     @property
     def _episodes_kept(self) -> float:
         """The most whose steps can all be held."""
-        affordable = _CELLS_KEPT / self._cells_a_step / max(self.population.steps, 1)
+        steps = self.population.usual_steps or self.population.steps
+        affordable = _CELLS_KEPT / self._cells_a_step / max(steps, 1)
         return max(affordable, _FEWEST_EPISODES)
 
     def _cohort(self, episodes: float) -> Cohort:

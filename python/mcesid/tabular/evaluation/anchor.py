@@ -5,13 +5,14 @@ the logged steps, as an error for each filled-in step of each class of rows.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from mcesid.base.arrays import AnyArray, Floats, ratio, totals
 from mcesid.base.checks import require_memory
 from mcesid.tabular.evaluation.counts import RewardEstimate, TransitionCounts
-from mcesid.tabular.evaluation.posterior import PosteriorMean
+from mcesid.tabular.evaluation.value_passes import ValuePasses
 
 # The pseudo-count of filled-in steps of each class on which the model made no error.
 _CLASS_PRIOR = 10.0
@@ -46,6 +47,7 @@ class AnchoredValue:
     unlogged_part: float  # of the correction, from rows that were never logged
     class_weights: Floats  # [steps, classes]
     state_values: Floats  # [S], on average over the steps
+    final_values: Floats | None
 
 
 class Anchor:
@@ -54,18 +56,18 @@ class Anchor:
     def __init__(
         self,
         counts: TransitionCounts,
-        law: PosteriorMean,
+        passes: ValuePasses,
         reward: RewardEstimate,
         paid: Floats,
-        steps: int,
-        discount: float,
     ) -> None:
         """`paid` [1 or steps, rows] is what a step is expected to pay."""
         self._counts = counts
-        self._law = law
+        self._law = passes.law
         self._reward = reward
         self._classes = RowClasses(counts)
-        self._pass = steps, discount, paid, self._logged_results(paid), self._classes.for_kernel
+        self._final_values = partial(passes.final_values, paid=paid)
+        results = self._logged_results(paid)
+        self._pass = passes.steps, passes.discount, paid, results, self._classes.for_kernel
 
     def _logged_results(self, paid: Floats) -> tuple[AnyArray, ...]:
         """A step that went on to an unknown state is worth the mean of its row's moves."""
@@ -93,22 +95,33 @@ class Anchor:
             amounts += is_move * (1 - survival) * self._reward.on_stopping[next_states]
         return rows, next_states, continuations, counts, amounts
 
-    def value(self, policy: AnyArray, masses: Floats) -> AnchoredValue:
+    def value(self, policy: AnyArray, masses: Floats, initial: Floats) -> AnchoredValue:
         """`masses` is the policy's occupancy [steps, S]."""
         chain = self._law.chain
         weights = self._classes.weights(
             chain.class_masses(policy, masses, self._classes.for_kernel)
         )
-        values, errors = chain.class_errors(policy, *self._pass)
+        final_values = self._final_values(policy)
+        values, errors = chain.class_errors(policy, *self._pass, final_values)
         correction, unlogged_part = np.einsum("tkc,tc->k", weights, errors)
-        plug_in = float(masses[0] @ values[0]) if len(masses) else 0.0
+        plug_in = float(initial @ values[0])
         return AnchoredValue(
-            plug_in, correction, unlogged_part, weights[:, 0].copy(), values.mean(axis=0)
+            plug_in,
+            correction,
+            unlogged_part,
+            weights[:, 0].copy(),
+            values.mean(axis=0),
+            final_values,
         )
 
     def result_influences(self, policy: AnyArray, masses: Floats, value: AnchoredValue) -> Floats:
         """By how much one more step with each logged result would move the value."""
         chain = self._law.chain
         return chain.influences(
-            policy, *self._pass, masses, 1 / self._counts.prior, value.class_weights
+            policy,
+            *self._pass,
+            masses,
+            1 / self._counts.prior,
+            value.class_weights,
+            value.final_values,
         )

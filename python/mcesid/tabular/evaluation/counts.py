@@ -6,9 +6,9 @@ ending there, and 2 S + k for ending with outcome k.
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -75,6 +75,7 @@ class TransitionCounts(Fields):
 
     data: DiscreteData
     transitions: Transitions
+    unstopped: "TransitionCounts | None" = field(default=None, kw_only=True)
 
     def halves(self, seed: int) -> Sequence[Transitions]:
         """Two parts with no episode in common, for cross-fitting."""
@@ -172,6 +173,28 @@ class TransitionCounts(Fields):
         uses = np.where(visits.any(axis=1, keepdims=True), visits, overall)
         return uses / uses.sum(axis=1, keepdims=True) * ~self.data.terminal[:, None]
 
+    def about_practice(self, slopes: Floats) -> Floats:
+        """[S, A]: a value's slopes in current practice, about each state's mean."""
+        slopes = slopes.reshape(self.practice.shape)
+        return slopes - (self.practice * slopes).sum(axis=1, keepdims=True)
+
+    def practice_variance(self, slopes: Floats) -> float:
+        """Of a value with those slopes, from the estimate of current practice."""
+        between_actions = (self.practice * self.about_practice(slopes) ** 2).sum(axis=1)
+        return float(between_actions @ (1 / (self.visit_table.sum(axis=1) + 1)))
+
+    def start_variance(self, values: Floats) -> float:
+        """Of the mean of those values [S] over the logged starts."""
+        start = self.live_start
+        mean = start @ values
+        # An episode that is over at once earns nothing.
+        between_starts = start @ (values - mean) ** 2 + (1 - start.sum()) * mean**2
+        return max(float(between_starts), 0.0) / max(self.transitions.episodes, 1)
+
+    def of_stopped(self, data: DiscreteData) -> Self:
+        """For the same model, with some states made to stop an episode."""
+        return replace(self, data=data, unstopped=self)
+
     @cached_property
     def fingerprint(self) -> int:
         """Equal for logs with the same counts, in any process."""
@@ -188,6 +211,8 @@ class TransitionCounts(Fields):
         return {}
 
     def reward_posterior(self, team: "core.Team") -> RewardPosterior:
+        if self.unstopped is not None:
+            return self.unstopped.reward_posterior(team)
         if team.threads not in self._reward_posteriors:
             paid, logged = LoggedRewards.of(self.transitions), self.data.logged
             if paid is None:

@@ -14,6 +14,7 @@ from mcesid.base.kernels import make_team
 from mcesid.base.progress import ProgressCallback, working
 from mcesid.evaluation.estimates import (
     FLATTERING_LOGS,
+    NO_END,
     NORMAL_95,
     EndingQuestion,
     Estimates,
@@ -21,17 +22,19 @@ from mcesid.evaluation.estimates import (
     LoggedPay,
 )
 from mcesid.evaluation.memory_tests import NOT_ENOUGH
+from mcesid.evaluation.sensitivity import Sensitivity
 from mcesid.spaces.labels import Label
 from mcesid.specs.policies import HistoryPolicy
 from mcesid.specs.question import Question
 from mcesid.specs.reward_tables import SeparableReward, calls_user, reads_next_state
 from mcesid.tabular.evaluation.bootstrap import bootstrap_intervals
-from mcesid.tabular.evaluation.counts import RewardEstimate
+from mcesid.tabular.evaluation.counts import RewardEstimate, TransitionCounts
 from mcesid.tabular.evaluation.diagnosis import CountedLogs
 from mcesid.tabular.evaluation.doubts import Doubts
 from mcesid.tabular.evaluation.estimator import OffPolicyEstimator
 from mcesid.tabular.evaluation.evidence import thin_evidence
-from mcesid.tabular.evaluation.forward_pass import ForwardPass
+from mcesid.tabular.evaluation.forward_pass import EndlessPass, ForwardPass
+from mcesid.tabular.evaluation.hidden_cause import HiddenCause, yardstick
 from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.evaluation.planned_policy import is_planned_on
 from mcesid.tabular.evaluation.second_opinion import SampledPass, SecondOpinion
@@ -40,13 +43,18 @@ from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.policy_tables import TargetPolicy, markov
 from mcesid.tabular.rewards import tabulate_reward
 
+_LASTING_CAUSE = (
+    "The state is not enough to predict these logs, so a hidden cause may last from step to step. "
+    "The bounds allow only for one that is drawn afresh at each step."
+)
+_CHEAP_BOUNDS = 500_000  # steps times pairs
 _GIVE_THE_LOGS = " Or give logs= (--logs), so that a factored model can answer."
 # An interval starts from the value's large arrays. Only the latest forecast keeps them, so that a
 # search may hold many forecasts.
 _latest_estimator: "WeakKeyDictionary[DiscreteEstimates, OffPolicyEstimator]" = WeakKeyDictionary()
 
 
-Outlook = ForwardPass | SampledPass
+Outlook = ForwardPass | EndlessPass | SampledPass
 
 
 def _hulls(intervals: Sequence[Interval], others: Sequence[Interval]) -> list[Interval]:
@@ -85,12 +93,18 @@ class DiscreteEstimates(Estimates[Outlook]):
         on_progress: ProgressCallback,
     ) -> None:
         super().__init__(question, data.steps(question.scenario))
-        self._data = data
+        counts = None if logs is None else logs.counts
+        if question.scenario.until is not None:
+            data = data.stopped_at(question.scenario.until)
+            counts = None if counts is None else counts.of_stopped(data)
+        self._data, self._counts = data, counts
+        # With no steps, nothing may vary with time.
+        self._tabled_steps = steps = None if self.is_endless else self.steps
         self._initial = data.start(question.scenario.initial)
         self._policies = {
             name: policy
             if isinstance(policy, HistoryPolicy)
-            else data.target_policy(policy, question.otherwise, self.steps, name)
+            else data.target_policy(policy, question.otherwise, steps, name)
             for name, policy in question.policies.items()
         }
         self._reward = self._reward_of(question.reward)
@@ -100,6 +114,8 @@ class DiscreteEstimates(Estimates[Outlook]):
             self.shortest_horizon = data.final_step + 1
         if question.bootstrap:
             self._require_episodes(logs)
+        if self.is_endless:
+            self._require_end()
         self._logs = logs
         self.second_opinion: str | None = None
         if logs is not None and (
@@ -111,20 +127,49 @@ class DiscreteEstimates(Estimates[Outlook]):
         if logs is not None:
             self._allow_for_memory(logs, on_progress)
 
+    @property
+    def _required_counts(self) -> TransitionCounts:
+        if self._counts is None:
+            raise InputError("This needs a model that was fitted to logs. Give logs= (--logs).")
+        return self._counts
+
+    def sensitivity(self, gamma: float) -> Sensitivity:
+        team = make_team(self.question.threads)
+        if self.is_endless:
+            raise InputError("Bounds on a hidden cause need a finite horizon. Give a long one.")
+        warnings = []
+        if self._logs is not None and any(each.is_found for each in self._logs.findings(team)):
+            warnings.append(_LASTING_CAUSE)
+        with working("sensitivity", self.question.progress):
+            return Sensitivity(
+                gamma, self._hidden_cause, yardstick(self._required_counts), warnings
+            )
+
+    @cached_property
+    def _hidden_cause(self) -> HiddenCause:
+        counts, values = self._required_counts, self.required_values
+        assert self.intervals is not None
+        policies = self._objective, self._targets, values[0] - values[1], self.intervals[1]
+        return HiddenCause(counts, *policies, make_team(self.question.threads))
+
     def _reward_of(self, stated: object) -> RewardEstimate:
         """It has no tables if there is none."""
         data = self._data
         if isinstance(stated, RewardEstimate):
             return stated.first(self.steps)
         if stated is not None:
-            return RewardEstimate(tabulate_reward(data, stated, self.steps))
+            return RewardEstimate(tabulate_reward(data, stated, self._tabled_steps))
         learnt = data.learnt_reward
-        return RewardEstimate([] if learnt is None else data.learnt_rewards(learnt, self.steps))
+        if learnt is None:
+            return RewardEstimate([])
+        return RewardEstimate(data.learnt_rewards(learnt, self._tabled_steps))
 
     @property
     def repeatable_question(self) -> Question:
         reward = None if self.question.reward is None else self._reward
-        scenario = replace(self.question.scenario, horizon=self.steps)
+        scenario = replace(self.question.scenario, horizon=self._tabled_steps)
+        if scenario.until is not None:
+            scenario = replace(scenario, until=self._data.terminal)
         if scenario.initial is not None:
             scenario = replace(scenario, initial=self._initial)
         question = super().repeatable_question
@@ -144,9 +189,11 @@ class DiscreteEstimates(Estimates[Outlook]):
         )
 
     def logged_pay(self) -> LoggedPay | None:
-        if self._logs is None or self._logs.is_saved:
+        counts = self._counts
+        if counts is None or counts.transitions.is_aggregated:
             return None
-        counts = self._logs.counts
+        if counts.unstopped is not None:
+            counts = replace(counts, transitions=counts.transitions.up_to(self._data.terminal))
         transitions, results = counts.transitions, counts.step_results
         amounts = np.full(len(results), np.nan)
         if self.question.reward is None and transitions.reward is not None:
@@ -162,8 +209,7 @@ class DiscreteEstimates(Estimates[Outlook]):
         return LoggedPay.of(transitions, amounts)
 
     def ending_question(self, ending: Label) -> EndingQuestion:
-        assert self._logs is not None
-        data, counts, size = self._data, self._logs.counts, len(self._data.states)
+        data, counts, size = self._data, self._required_counts, len(self._data.states)
         of_outcomes, on_stopping = data.endings.indicator(data, ending)
         on_ending = np.broadcast_to(of_outcomes, data.endings.by_action.shape)
         nothing = np.zeros((size, len(data.actions))), np.zeros(size)
@@ -182,16 +228,32 @@ class DiscreteEstimates(Estimates[Outlook]):
 
     def _require_episodes(self, logs: CountedLogs | None) -> None:
         settings_of(self._data)
+        if self.is_endless or self.question.scenario.until is not None:
+            raise InputError("A bootstrap takes neither until nor an infinite horizon. Omit it.")
         if logs is None or logs.is_saved:
             raise InputError(
                 "A bootstrap needs the logs that the model was fitted to, which a file does not "
                 "hold. Give them as logs= (--logs)."
             )
 
-    def _forward_passes(self, on_progress: ProgressCallback) -> list[ForwardPass]:
+    def _require_end(self) -> None:
+        data, counts = self._data, self._counts
+        for name, policy in self._policies.items():
+            if len(markov(policy).under(data.practice)) > 1:
+                raise InputError(f"Over an infinite horizon, {name} must not vary with time.")
+        never_ends = counts is not None and not counts.results[:, len(data.states) :].sum()
+        if never_ends and self.question.discount == 1:
+            raise InputError(NO_END)
+
+    def _forward_passes(self, on_progress: ProgressCallback) -> list[ForwardPass | EndlessPass]:
         data, team = self._data, make_team(self.question.threads)
-        passes = []
+        passes: list[ForwardPass | EndlessPass] = []
         for policy in self._policies.values():
+            if self.is_endless:
+                stationary = markov(policy).under(data.practice)
+                objective = self._initial, self._reward, self.question.discount
+                passes.append(EndlessPass(data, stationary, *objective, team))
+                continue
             table = policy if isinstance(policy, HistoryPolicy) else policy.under(data.practice)
             rollout = data.rollout(table, self._initial, self.steps)
             passes.append(
@@ -217,21 +279,22 @@ class DiscreteEstimates(Estimates[Outlook]):
                 self._warn(thin_evidence(self._data, logged.visits, outlook.visits, subject))
 
     def _check(self, logs: CountedLogs, on_progress: ProgressCallback) -> None:
-        question, counts = self.question, logs.counts
+        question, counts = self.question, self._required_counts
         on_progress("checking against the logs")
         self.is_checked = True
+        self.has_cheap_bounds = self.steps * counts.visits.size <= _CHEAP_BOUNDS
         self._targets = [markov(policy) for policy in self._policies.values()]
         reward = self._reward
         if question.reward is None:
             reward = counts.learnt_reward(self.steps, make_team(question.threads))
         are_starts_logged = question.scenario.initial is None and counts.transitions.is_start_known
         initial = None if are_starts_logged else self._initial
-        self._objective = Objective(reward, self.steps, question.discount, initial)
+        self._objective = Objective(reward, self.steps, question.discount, initial, self.is_endless)
         _latest_estimator.clear()
-        estimator = self._estimator(logs)
+        estimator = self._estimator()
         self.values = estimator.values
 
-        if any(is_planned_on(policy, counts) for policy in question.policies.values()):
+        if any(is_planned_on(policy, logs.counts) for policy in question.policies.values()):
             self._warn([FLATTERING_LOGS])
         self._doubts = Doubts(counts, reward, estimator, question.subjects)
         self._warn(self._doubts.of_values)
@@ -262,12 +325,15 @@ class DiscreteEstimates(Estimates[Outlook]):
             opinion = logs.second_opinion(self.question.threads)
         if opinion is not None:
             question = opinion.translated(
-                self.question, policies, self._reward, self._initial, self.steps
+                self.repeatable_question, policies, self._reward, self._initial
             )
         if opinion is None or question is None or opinion.finds_memory:
             advice = _GIVE_THE_LOGS if logs.is_saved else ""
             self._warn(message + advice for message in logs.memory_warnings(team))
         if opinion is None or question is None:
+            return
+        if not self.is_checked and (self.is_endless or question.scenario.until is not None):
+            self._warn(logs.memory_warnings(team))
             return
         if self.is_checked:
             is_taken = self._compare_values(opinion, question, on_progress)
@@ -291,7 +357,8 @@ class DiscreteEstimates(Estimates[Outlook]):
             return False
         self.values, self.model_values = other.values, other.model_values
         self.intervals = other.intervals
-        self.outlooks = opinion.passes(question, other.model_values, on_progress)
+        if not self.is_endless and question.scenario.until is None:
+            self.outlooks = opinion.passes(question, other.model_values, on_progress)
         self._warn(message for message in other.warnings if not message.startswith(NOT_ENOUGH))
         return True
 
@@ -311,15 +378,15 @@ class DiscreteEstimates(Estimates[Outlook]):
         self.outlooks = passes
         return True
 
-    def _estimator(self, logs: CountedLogs) -> OffPolicyEstimator:
+    def _estimator(self) -> OffPolicyEstimator:
         team = make_team(self.question.threads)
-        return OffPolicyEstimator(logs.counts, self._objective, self._targets, team)
+        return OffPolicyEstimator(self._required_counts, self._objective, self._targets, team)
 
     def _find_intervals(self) -> list[Interval] | None:
         if not self.is_checked or self._logs is None:
             return None
         with working("interval", self.question.progress) as on_progress:
-            estimator = _latest_estimator.pop(self, None) or self._estimator(self._logs)
+            estimator = _latest_estimator.pop(self, None) or self._estimator()
             return self._intervals_from(estimator, self._logs, on_progress)
 
     def _intervals_from(

@@ -24,6 +24,7 @@ from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.evaluation.posterior import PosteriorMean
 from mcesid.tabular.evaluation.rare_steps import extreme_entries
 from mcesid.tabular.evaluation.row_sample import Entries, RowSample
+from mcesid.tabular.evaluation.value_passes import ValuePasses
 from mcesid.tabular.learnt_reward import PaidSteps
 from mcesid.tabular.policy_tables import TargetPolicy
 
@@ -102,14 +103,13 @@ class OffPolicyEstimator:
         given_start = objective.initial
         self._initial = counts.live_start if given_start is None else given_start
         self._law = PosteriorMean(data, counts, counts.prior, team)
+        self._passes = ValuePasses(self._law, steps, objective.discount, objective.is_endless)
         self._occupancies = list(map(self._forward, self._tables))
         self.visits = [occupancy.visits for occupancy in self._occupancies]
         self._rewards = self._law.expected_rewards(objective.reward, data.is_live_row)
-        self._anchor = Anchor(
-            counts, self._law, objective.reward, self._rewards, steps, objective.discount
-        )
+        self._anchor = Anchor(counts, self._passes, objective.reward, self._rewards)
         self._anchored = [
-            self._anchor.value(table, occupancy.by_step)
+            self._anchor.value(table, occupancy.by_step, self._initial)
             for table, occupancy in zip(self._tables, self._occupancies, strict=True)
         ]
         self._range = objective.possible_range(data)
@@ -119,15 +119,15 @@ class OffPolicyEstimator:
         self.values = corrected.clip(np.minimum(least, plug_ins), np.maximum(most, plug_ins))
 
     def _forward(self, table: AnyArray) -> _Occupancy:
-        steps, discount = self._objective.steps, self._objective.discount
-        return _Occupancy(*self._law.chain.masses(table, steps, discount, self._initial))
+        return _Occupancy(*self._passes.masses(table, self._initial))
 
     def _backward(
         self, table: AnyArray, rewards: Floats, deferred: Floats | None = None
     ) -> tuple[Floats, Floats]:
         """V [steps + 1, S], and the value's slopes in the policy where it is `deferred`."""
         steps, discount = self._objective.steps, self._objective.discount
-        return self._law.chain.values(table, steps, discount, rewards, deferred)
+        final_values = self._passes.final_values(table, rewards)
+        return self._law.chain.values(table, steps, discount, rewards, deferred, final_values)
 
     @cached_property
     def sample(self) -> RowSample:
@@ -307,30 +307,19 @@ class OffPolicyEstimator:
         counts = self._counts
         variance = 0.0
         if self._objective.initial is None:
-            between_starts = float(self._initial @ (gradient.in_start - gradient.value) ** 2)
-            between_starts += (1 - self._initial.sum()) * gradient.value**2  # those over at once
-            variance += max(between_starts, 0.0) / max(counts.transitions.episodes, 1)
-        deviations = self._practice_deviations(gradient)
-        if deviations is not None:
-            between_actions = (counts.practice * deviations**2).sum(axis=1)
-            variance += between_actions @ (1 / (counts.visit_table.sum(axis=1) + 1))
-        return float(variance)
-
-    def _practice_deviations(self, gradient: _Gradient) -> Floats | None:
-        """[S, A]: the value's slopes in an estimated current practice, about each state's mean."""
-        if not np.ndim(gradient.in_practice):
-            return None
-        practice = self._counts.practice
-        slopes = np.reshape(gradient.in_practice, practice.shape)
-        return slopes - (practice * slopes).sum(axis=1, keepdims=True)
+            variance += counts.start_variance(gradient.in_start)
+        if np.ndim(gradient.in_practice):
+            variance += counts.practice_variance(np.asarray(gradient.in_practice))
+        return variance
 
     def _episode_variance(
         self, weights: Floats, gradient: _Gradient, of_rewards: Floats | None
     ) -> float:
         counts = self._counts
-        of_actions = self._practice_deviations(gradient)
-        if of_actions is not None:
-            of_actions = ratio(of_actions, counts.visit_table.sum(axis=1, keepdims=True)).ravel()
+        of_actions = None
+        if np.ndim(gradient.in_practice):
+            deviations = counts.about_practice(np.asarray(gradient.in_practice))
+            of_actions = ratio(deviations, counts.visit_table.sum(axis=1, keepdims=True)).ravel()
         influences = Influences(
             weights @ self._derivatives[1],
             of_actions,

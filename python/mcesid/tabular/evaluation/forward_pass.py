@@ -5,11 +5,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mcesid.base.arrays import Floats
+from mcesid.base.errors import InputError
 from mcesid.base.kernels import core, make_team
 from mcesid.base.progress import ProgressCallback
+from mcesid.evaluation.estimates import NO_STEPS
 from mcesid.spaces.labels import Label
 from mcesid.specs.reward_tables import PairwiseReward, RewardTable
 from mcesid.tabular.dynamics.protocol import Rollout, follow
+from mcesid.tabular.evaluation.counts import RewardEstimate
+from mcesid.tabular.evaluation.posterior import PosteriorMean
+from mcesid.tabular.evaluation.value_passes import StationaryChain, ValuePasses
 from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.rewards import expected_step_reward
 
@@ -68,3 +73,39 @@ class ForwardPass:
             ended = ended + (mass - flow.mass).sum(axis=1)
             yield ended + flow.arrivals
             ended = ended + (flow.arrivals - flow.alive)
+
+
+class EndlessPass:
+    """The same over an infinite horizon, in which `visits` are discounted."""
+
+    steps = 0
+
+    def __init__(
+        self,
+        data: DiscreteData,
+        policy: Floats,
+        initial: Floats,
+        reward: RewardEstimate,
+        discount: float,
+        team: "core.Team",
+    ) -> None:
+        self.data = data
+        law = PosteriorMean(data, None, 0.0, team)
+        visits = ValuePasses(law, 1, discount, is_endless=True).masses(policy, initial)[1]
+        self.visits = visits.reshape(policy[0].shape)
+        self.value = float(law.expected_rewards(reward, visits > 0).sum(axis=0) @ visits)
+        self._ending_visits = np.zeros_like(self.visits)
+        self.stopped = initial * data.terminal + data.over_at_once(initial)
+        if data.endings.action_outcomes or (data.endings.survival < 1).any():
+            chain = StationaryChain(law, policy, 1.0)
+            occupancy = self.visits.sum(axis=1) if discount == 1 else chain.occupancy(initial)
+            self._ending_visits = occupancy[:, None] * policy[0]
+            arrived = law.chain.arrivals(self._ending_visits.ravel())
+            self.stopped += (arrived - chain.pushed(occupancy)).clip(min=0)
+        self.unfinished = 0.0 if discount == 1 else max(1 - sum(self.endings().values()), 0.0)
+
+    def endings(self) -> dict[Label, float]:
+        return self.data.endings.by_outcome(self.data, self._ending_visits, self.stopped)
+
+    def occupancies(self) -> Iterator[Floats]:
+        raise InputError(NO_STEPS)

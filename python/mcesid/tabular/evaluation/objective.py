@@ -19,6 +19,7 @@ class Objective:
     steps: int
     discount: float
     initial: Floats | None  # None for the starts that the logs show
+    is_endless: bool = False  # and then `steps` is 1
 
     def possible_range(self, data: DiscreteData) -> Floats:
         """The least and the greatest total of an episode."""
@@ -34,6 +35,9 @@ def _most_total(data: DiscreteData, objective: Objective, sign: int) -> float:
     if not is_known or not objective.steps or data.terminal.all():
         return math.inf
     of_going_on, of_ending = np.transpose([_most_of_step(data, table, sign) for table in tables])
+    if objective.is_endless:
+        steps = 1 / (1 - objective.discount) if objective.discount < 1 else math.inf
+        return float((steps * of_going_on[0] if of_going_on[0] > 0 else 0) + max(of_ending[0], 0))
     weights = objective.discount ** np.arange(objective.steps)
     running = np.cumsum(of_going_on * weights)
     most = running[-1]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 from scipy import sparse
 
-from mcesid.base.arrays import Bools, Floats, Ints, ratio, totals
+from mcesid.base.arrays import Bools, Floats, Ints, Matrix, ratio, totals
 from mcesid.base.kernels import core
 from mcesid.specs.reward_tables import RewardTable, SeparableReward, paid_on_ending
 from mcesid.tabular.evaluation.counts import RewardEstimate, TransitionCounts
@@ -36,6 +36,7 @@ class PosteriorMean:
         self.data = data
         self.team = team
         self._step = step
+        self._changes: tuple[Floats, Ints, Ints] | None = None
         is_live = data.is_live_row
         self.model_weights = data.endings.going_on.ravel() * is_live
         self.logged_moves = sparse.csr_array((len(is_live), 2 * len(data.states)))
@@ -69,10 +70,22 @@ class PosteriorMean:
     def changed_by(self, starts: Ints, next_states: Ints, changes: Floats) -> Iterator[None]:
         """With these added to the probabilities of going on, which are given as CSR."""
         self.chain.add(starts, next_states, changes)
+        self._changes = changes, next_states, starts
         try:
             yield
         finally:
+            self._changes = None
             self.chain.remove_last()
+
+    @property
+    def listed_moves(self) -> Matrix:
+        """The logged moves, with any changes. What goes on the more ends the less."""
+        if self._changes is None:
+            return self.logged_moves
+        shape = self.logged_moves.shape
+        changes = sparse.csr_array(self._changes, shape, copy=True)
+        places = np.arange(shape[0]), np.full(shape[0], shape[1] - 1)
+        return self.logged_moves + changes - sparse.csr_array((changes.sum(axis=1), places), shape)
 
     def ending_values(self, reward: RewardTable) -> Floats:
         """[rows, outcomes]."""

@@ -53,7 +53,9 @@ class RowSample:
         chosen, weights = _proportional(importance[active], most)
         rows = active[chosen]
         width = max(_ENTRIES // max(len(rows), 1), _ENTRIES // _FEWEST_ROWS)
-        return cls(rows, weights, _posterior(law, rows, width), _pooled(counts, rows, width))
+        return cls(
+            rows, weights, posterior_entries(law, rows, width), pooled_entries(counts, rows, width)
+        )
 
     def row_sums(self, entries: Entries, values: Floats) -> Floats:
         return totals(entries.place, values, len(self.rows))
@@ -80,7 +82,7 @@ def _quantiles(rows: int, width: int) -> Floats:
     return ((np.arange(width) + shifts[:, None]) / width).ravel()
 
 
-def _posterior(law: PosteriorMean, rows: Ints, width: int) -> Entries:
+def posterior_entries(law: PosteriorMean, rows: Ints, width: int) -> Entries:
     """A row of the model that is longer than `width` gives that many quantiles."""
     dynamics, size = law.data.dynamics, len(law.data.states)
     is_short = dynamics.layout.support.lengths[rows] <= width
@@ -108,7 +110,7 @@ def _posterior(law: PosteriorMean, rows: Ints, width: int) -> Entries:
     )
 
 
-def _pooled(counts: TransitionCounts, rows: Ints, width: int) -> Entries:
+def pooled_entries(counts: TransitionCounts, rows: Ints, width: int) -> Entries:
     """A state that was never logged takes the results of all states."""
     pooled = counts.pooled
     states = rows // len(counts.data.actions)

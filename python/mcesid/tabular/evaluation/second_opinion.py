@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, totals
+from mcesid.base.arrays import Bools, Floats, totals
 from mcesid.base.errors import InputError, holding_warnings
 from mcesid.base.progress import ProgressCallback
 from mcesid.evaluation.estimates import Estimates
@@ -23,8 +23,9 @@ from mcesid.spaces.labels import Label
 from mcesid.specs.actions import Actions
 from mcesid.specs.batch import StepBatch
 from mcesid.specs.policies import Policy
-from mcesid.specs.question import Question, Scenario
+from mcesid.specs.question import Question
 from mcesid.specs.rewards import BatchReward
+from mcesid.specs.terminal import BatchTest
 from mcesid.tabular.evaluation.counts import RewardEstimate
 from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.policy_tables import TargetPolicy, at_step
@@ -80,6 +81,10 @@ def _states_of(batch: StepBatch, is_next: bool = False) -> Any:
     return batch.states_in(batch.columns.whole_state, is_next)
 
 
+def _is_among(is_chosen: Bools, batch: StepBatch) -> Bools:
+    return np.asarray(is_chosen[_states_of(batch)])
+
+
 def _tabulated_actions(policy: TargetPolicy, batch: StepBatch) -> Actions:
     """The rows of deferred states are zero, which leaves them open."""
     states, step = _states_of(batch), batch.step or 0
@@ -98,7 +103,7 @@ def _tabulated_pay(data: DiscreteData, reward: RewardEstimate, batch: StepBatch)
     actions, outcomes = batch.action_positions(), batch.outcome_codes().astype(np.int64)
     rows = states * len(data.actions) + actions
     is_by_action = (outcomes > 0) & (data.endings.survival_after(rows, results) == 1)
-    results = results + len(data.states) * (outcomes > 0)
+    results = results + len(data.states) * ((outcomes > 0) | batch.is_stopped)
     if data.endings.action_outcomes:
         results[is_by_action] = 2 * len(data.states) + outcomes[is_by_action] - 1
     stage = (batch.step or 0) if len(reward.tables) > 1 else 0
@@ -133,7 +138,6 @@ class SecondOpinion:
         policies: Sequence[TargetPolicy],
         reward: RewardEstimate,
         initial: Floats,
-        steps: int,
     ) -> Question | None:
         """None for a stated mixture of starts, which a factored model does not take."""
         data, start = self._data, None
@@ -143,13 +147,15 @@ class SecondOpinion:
             axes = data.states.axes
             places = np.unravel_index(initial.argmax(), list(map(len, axes)))
             start = tuple(axis.labels[int(place)] for axis, place in zip(axes, places, strict=True))
+        stops = question.scenario.until
+        until = None if stops is None else BatchTest(partial(_is_among, stops))
         return replace(
             question,
             policies={
                 name: _as_policy(name, policy)
                 for name, policy in zip(question.policies, policies, strict=True)
             },
-            scenario=Scenario(horizon=steps, initial=start),
+            scenario=replace(question.scenario, initial=start, until=until),
             otherwise=None,
             reward=None
             if question.reward is None

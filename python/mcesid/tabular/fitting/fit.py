@@ -31,7 +31,8 @@ from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
 from mcesid.specs.policies import PolicyLike
 from mcesid.specs.tables import as_table_file, by_state, table_encoding
-from mcesid.tabular.argument_types import FeaturesLike, SupportLike, TerminalLike
+from mcesid.specs.terminal import TerminalLike
+from mcesid.tabular.argument_types import FeaturesLike, SupportLike
 from mcesid.tabular.endings import EndingModel
 from mcesid.tabular.features.affinity import BYTES_A_PAIR, Similarity
 from mcesid.tabular.features.terms import FeatureContext

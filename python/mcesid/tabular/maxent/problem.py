@@ -22,7 +22,8 @@ from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
 from mcesid.specs.policies import PolicyLike
 from mcesid.specs.starts import StartLike
-from mcesid.tabular.argument_types import FeaturesLike, SupportLike, TerminalLike
+from mcesid.specs.terminal import TerminalLike
+from mcesid.tabular.argument_types import FeaturesLike, SupportLike
 from mcesid.tabular.dynamics.histories import SequenceStatistic
 from mcesid.tabular.maxent.constraints import Constraint, as_ball, title_of
 from mcesid.tabular.maxent.recursions import Recursion

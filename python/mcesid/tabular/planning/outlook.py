@@ -72,7 +72,9 @@ class Outlook:
         if len(rewards) == 1:
             return float(visits @ rewards[0])
         policy = self._for_each_step(policy)
-        values, _ = self._law.chain.values(policy, problem.steps, problem.discount, rewards, None)
+        values, _ = self._law.chain.values(
+            policy, problem.steps, problem.discount, rewards, None, None
+        )
         return float(self._initial @ values[0])
 
     def priced_value(self, policy: AnyArray, action_prices: Floats) -> float:
@@ -93,7 +95,7 @@ class Outlook:
             masses = self._masses(policy, discount)[0]
             masses[0] += masses.sum() * elsewhere
             by_step = self._for_each_step(policy)
-            return self._law.chain.values(by_step, problem.steps, discount, paid, masses)[1]
+            return self._law.chain.values(by_step, problem.steps, discount, paid, masses, None)[1]
 
         gradient = problem.sign * slopes(self._rewards(is_needed.ravel()), problem.discount)
         if action_prices.any():
