@@ -122,7 +122,7 @@ def _by_columns(episodes: Episodes) -> tuple[str, str]:
         return "factored", "the logs have covariates"
     if episodes.observations.is_real or episodes.actions.is_real:
         return "factored", "the logs have real-valued columns"
-    if _is_thin_grid(episodes):
+    if _is_thin_grid(episodes) and episodes.elapsed is None:
         return "factored", "the logs hardly cover the grid that their columns make"
     return "discrete", "the states and the actions can be listed"
 

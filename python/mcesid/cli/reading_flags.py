@@ -21,7 +21,8 @@ _COLUMNS = {
     "logged_by": "the name of each episode's policy",
     "truncated": "true where a record was cut off without ending",
     "outcome": "how an episode ended",
-    "count": "how often each transition was seen; needs --next-observation",
+    "count": "how often each episode, or with --next-observation each transition, was seen",
+    "weights": "each episode's survey weight",
 }
 _SPACES = "state_space", "action_space"
 _OTHERS = (
@@ -30,6 +31,7 @@ _OTHERS = (
     "bin_labels",
     "ending",
     "gaps",
+    "period",
     "step_format",
     "missing",
     "delimiter",
@@ -74,7 +76,12 @@ def add(parser: ArgumentParser, description: str | None = None, has_reward: bool
         choices=["auto", "state", "action"],
         help="a terminated row is the last state, or a step whose action ended the episode",
     )
-    group.add_argument("--gaps", choices=["auto", "split", "join"], help="at a gap in the steps")
+    group.add_argument(
+        "--gaps", choices=["auto", "split", "join", "unseen", "held"], help="at a gap in the steps"
+    )
+    group.add_argument(
+        "--period", help="of one step, for rows at uneven times: a number, or such as 7D or 1MS"
+    )
     group.add_argument(
         "--step-format", metavar="FORMAT", help="of dates in --step, such as %%m.%%Y"
     )

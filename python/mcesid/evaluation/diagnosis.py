@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats, Ints
+from mcesid.base.arrays import Floats, Ints, ratio, totals
 from mcesid.evaluation.memory_tests import Finding, memory_warnings
 from mcesid.reports.charts import GREY, Chart, Curve, Plot, Ribbon, Scale
 from mcesid.reports.sections import Presentable, Section, TableBlock
@@ -132,14 +132,18 @@ def quantity_of(name: str, axis: Axis, counts: Floats) -> tuple[str, Floats]:
     return f"share of {name} {axis.text(commonest)}", np.eye(1, len(axis), commonest)[0]
 
 
-def logged_means(quantities: Mapping[str, Floats], step: Ints) -> pd.DataFrame:
+def logged_means(quantities: Mapping[str, Floats], step: Ints, weights: Floats) -> pd.DataFrame:
     """A row for each quantity and early step, from the quantities' values at every logged step."""
-    is_early = step < MOST_COMPARED_STEPS
     tables = []
     for name, values in quantities.items():
-        by_step = pd.Series(values[is_early]).groupby(step[is_early])
-        columns = {"quantity": name, "logged": by_step.mean(), "standard_error": by_step.sem()}
-        tables.append(pd.DataFrame(columns).rename_axis("step").reset_index())
+        is_used = (step < MOST_COMPARED_STEPS) & ~np.isnan(values)
+        steps, places, sizes = np.unique(step[is_used], return_inverse=True, return_counts=True)
+        shares = weights[is_used] / totals(places, weights[is_used], 0)[places]
+        means = totals(places, shares * values[is_used], 0)
+        squares = totals(places, (shares * (values[is_used] - means[places])) ** 2, 0)
+        errors = np.sqrt(ratio(squares * sizes, sizes - 1, np.nan))
+        columns = {"step": steps, "quantity": name, "logged": means, "standard_error": errors}
+        tables.append(pd.DataFrame(columns))
     return pd.concat(tables, ignore_index=True)
 
 

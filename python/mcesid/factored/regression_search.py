@@ -99,7 +99,9 @@ class _HuberFit:
         units = self._steps.units
         if units is None:
             return of_steps, of_steps
-        return of_steps, max(of_steps, float((totals(units, scores, 0) ** 2).sum() / mass))
+        return of_steps, max(
+            of_steps, float((totals(units, self._steps.weights * scores, 0) ** 2).sum() / mass)
+        )
 
 
 def refitted_regression(

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Floats, Ints, spans, starts_of
+from mcesid.base.arrays import Bools, Floats, Ints, spans, starts_of, totals
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.columns import ColumnGroup, TypedColumn, all_present, combinations
 from mcesid.logs.segments import Segments
@@ -24,6 +24,7 @@ class Episodes(Segments):
     actions: ColumnGroup
     covariates: tuple[TypedColumn, ...] = ()
     reward: Floats | None = None
+    elapsed: Floats | None = None  # the periods to the next row, if the rows are uneven visits
 
     @cached_property
     def rows(self) -> Ints:
@@ -67,7 +68,12 @@ class Episodes(Segments):
     @property
     def horizon(self) -> int | None:
         """The steps of the longest episode, with a last row that acts. None if that is unknown."""
-        if not self.is_start_known or self.is_aggregated or (self.weight != 1).any():
+        if (
+            not self.is_start_known
+            or self.is_aggregated
+            or self.has_counts
+            or self.elapsed is not None
+        ):
             return self.longest_episode if self.is_start_known else None
         acts = self.has_action[self.last_rows] & bool(self.actions.columns)
         if self.reward is not None:
@@ -166,7 +172,25 @@ class Episodes(Segments):
             actions=self.actions.take(rows),
             covariates=tuple(column.take(rows) for column in self.covariates),
             reward=reward,
+            elapsed=None if self.elapsed is None else self.elapsed[rows],
         )
+
+    def with_elapsed(self, elapsed: Floats) -> Self:
+        if not self.is_complete:
+            raise InputError(
+                "Between uneven visits the action stays in force, so each visit but the last needs "
+                "one, and an ending needs its state. Fill in the empty cells."
+            )
+        longest = totals(self.episode[self.segment], elapsed[self.departures], 1).max()
+        return replace(self, elapsed=elapsed, longest_episode=max(round(longest), 1))
+
+    def require_even_steps(self) -> None:
+        if self.elapsed is not None:
+            raise InputError(
+                "These logs are visits at uneven times, which only a discrete model's fit, "
+                "forecasts and log_loss take. Such a model has no covariates or readings. Read the "
+                'logs with gaps="held" (--gaps) if each row holds until the next.'
+            )
 
     def require_no_covariates(self) -> None:
         if self.covariates:

@@ -60,8 +60,7 @@ def held_out_shares(logs: Segments, folds: int, seed: int) -> list[AnyArray]:
     Folds take whole episodes. One too long to fit in a fold is divided into blocks of time. A fold
     that would hold out nothing, or everything, is left out.
     """
-    has_counts = (logs.weight[logs.lengths > 0] != 1).any()
-    if has_counts:
+    if logs.has_counts and (logs.weight[logs.lengths > 0] != 1).any():
         counts = logs.count
         order = _sorted_by_content(logs, counts)
         shares = list(_thin(counts, np.full(folds, 1 / folds), order, seed) / counts)
@@ -102,9 +101,9 @@ def _split_in_time(logs: SegmentsT, test_share: float) -> tuple[SegmentsT, Segme
 
 def split(logs: SegmentsT, test_share: float, seed: int) -> tuple[SegmentsT, SegmentsT]:
     """A training set and a test set, of whole episodes if there are several and no counts."""
-    if logs.count.sum() < 2:
+    if (len(logs.count) if logs.is_weighted else logs.count.sum()) < 2:
         raise InputError("Splitting needs at least two transitions. Give more logs.")
-    if (logs.weight != 1).any():
+    if logs.has_counts:
         return _split_counts(logs, test_share, seed)
     episode_lengths = totals(logs.episode, logs.lengths, len(logs.episode_names))
     episodes = np.flatnonzero(episode_lengths)  # those with any steps
@@ -122,7 +121,7 @@ def resampling_units(logs: SegmentsT) -> tuple[SegmentsT, Ints | None]:
     Units are episodes, as in a cluster bootstrap. Too few of those are cut into blocks of time, as
     in a block bootstrap.
     """
-    if (logs.weight != 1).any():
+    if logs.has_counts:
         return logs, None
     episodes, units = distinct(logs.episode)
     if len(episodes) >= _MIN_RESAMPLED_EPISODES:
@@ -141,4 +140,4 @@ def resampled(logs: SegmentsT, units: Ints | None, rng: np.random.Generator) -> 
         return replace(logs, weight=times_drawn * (total / draws))
     unit_count = int(units.max()) + 1
     times_drawn = np.bincount(rng.integers(unit_count, size=unit_count), minlength=unit_count)
-    return replace(logs, weight=times_drawn[units].astype(float))
+    return replace(logs, weight=times_drawn[units] * logs.weight)

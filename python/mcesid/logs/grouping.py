@@ -22,6 +22,7 @@ _SHARED_FIELDS = {
     "logged_by_names": "logging policies",
     "final_step": "steps for their final outcomes",
     "is_aggregated": "forms, since only some are counts",
+    "is_weighted": "forms, since only some have weights",
 }
 
 

@@ -32,7 +32,7 @@ def completed(episodes: Episodes) -> Episodes:
     """With no empty cell in any observation or in any step's action."""
     if episodes.is_complete:
         return episodes
-    if episodes.is_aggregated or (episodes.weight != 1).any():
+    if episodes.is_aggregated or episodes.has_counts:
         return _reweighted(episodes)
     return _HotDeck(episodes).completed()
 

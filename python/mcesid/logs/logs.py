@@ -43,7 +43,7 @@ class Logs:
     """Episodes of a controlled system. Make them with read_logs, from_frame or from_arrays."""
 
     def __init__(self, episodes: Episodes) -> None:
-        self._episodes = episodes
+        self._episodes = episodes.with_effective_weights()
 
     @cached_property
     def _completed(self) -> Episodes:
@@ -118,13 +118,13 @@ class Logs:
     @property
     def n_episodes(self) -> int:
         """How many episodes there are."""
-        return self._episodes.episodes
+        return _unweighted(self._episodes).episodes
 
     @property
     def n_transitions(self) -> int:
         """How many steps lead to an ending, or from a known observation and action to another."""
-        episodes, known = self._episodes, complete_cases(self)._episodes
-        if known is episodes:
+        episodes, known = _unweighted(self._episodes), _unweighted(complete_cases(self)._episodes)
+        if self._episodes.is_complete:
             return round(episodes.transitions)
         return round(known.transitions + episodes.ending_steps - known.ending_steps)
 
@@ -194,12 +194,22 @@ class Logs:
                 Axis(episodes.outcomes).values[episodes.outcome[episodes.terminated]], ends
             )
         if (episodes.weight != 1).any():
-            frame["count"] = episodes.weight[segment]
+            frame["weight" if episodes.is_weighted else "count"] = episodes.weight[segment]
+        if episodes.elapsed is not None:
+            frame["periods_to_next"] = episodes.elapsed
         for column in episodes.covariates:
             rows = np.flatnonzero(column.is_present)
             name = f"covariate {column.name}" if column.name in frame else column.name
             frame[name] = pd.Series(column.take(rows).labels(), rows)
         return frame
+
+
+def _unweighted(episodes: Episodes) -> Episodes:
+    return (
+        replace(episodes, weight=np.ones(len(episodes.weight)))
+        if episodes.is_weighted
+        else episodes
+    )
 
 
 def _is_among(codes: Ints, names: Sequence[Label], wanted: Any, noun: str) -> Bools:
@@ -253,17 +263,21 @@ def complete_cases(logs: Logs) -> Logs:
 
 def completed_episodes(logs: Logs) -> Episodes:
     """With their empty cells filled in."""
-    episodes_of(logs)  # refuses anything but Logs
+    episodes_of(logs).require_even_steps()
     return logs._completed
 
 
-def transitions_of(logs: Logs) -> Transitions:
+def transitions_of(logs: Logs, takes_visits: bool = False) -> Transitions:
     """The same, with the states and actions enumerated."""
-    episodes_of(logs)  # refuses anything but Logs
+    episodes = episodes_of(logs)
+    if not takes_visits:
+        episodes.require_even_steps()
     return logs._transitions
 
 
-def transitions_to_fit(logs: Logs, defines_spaces: bool = True) -> Transitions:
+def transitions_to_fit(
+    logs: Logs, defines_spaces: bool = True, takes_visits: bool = False
+) -> Transitions:
     """The same, for logs that an enumerated model can use whole.
 
     Unless the logs define the model's spaces, their readings may yet be labels of a base model.
@@ -274,11 +288,12 @@ def transitions_to_fit(logs: Logs, defines_spaces: bool = True) -> Transitions:
     if defines_spaces:
         episodes.observations.require_discrete()
         episodes.actions.require_discrete()
-    return logs._transitions
+    return transitions_of(logs, takes_visits)
 
 
 def moves_to_fit(logs: Logs) -> Episodes:
     """For a Gaussian model, whose episodes have no endings."""
     episodes = episodes_of(logs)
+    episodes.require_even_steps()
     episodes.require_no_covariates()
     return episodes.known_steps().moves()

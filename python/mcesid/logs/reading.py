@@ -11,6 +11,7 @@ from mcesid.logs.read.by_parts import reduce_to_episodes
 from mcesid.logs.read.in_memory import to_episodes
 from mcesid.logs.read.keywords import ColumnList, Keywords, as_list
 from mcesid.logs.read.parquet import ParquetSource
+from mcesid.logs.read.periods import Period
 from mcesid.logs.read.table import Column, FileOptions, read_table
 from mcesid.logs.read.totals import without_totals
 from mcesid.spaces.labels import Label
@@ -34,9 +35,11 @@ def read_logs(
     ending: str = "auto",
     next_observation: ColumnList = None,
     count: Column | None = None,
+    weights: Column | None = None,
     covariates: ColumnList = None,
     categorical: ColumnList = None,
     gaps: str = "auto",
+    period: Period | None = None,
     step_format: str | None = None,
     bins: BinsLike | None = None,
     bin_labels: str = "values",
@@ -72,11 +75,16 @@ def read_logs(
         ending: What a terminated row is: "state" for the last observation, "action" for a step
             whose action ended the episode, or "auto" to tell from the rows.
         next_observation: The columns of the next state, if each row is a whole transition.
-        count: How often each such transition was seen.
+        count: How often each such transition, or else each whole episode, was seen.
+        weights: Each episode's survey weight. Only their ratios matter.
         covariates: Columns that a model is told and does not predict.
         categorical: Columns whose cells are names. They are taken as typed, with no order.
         gaps: "split" or "join" at a gap in `step` of over one and a half periods. "auto" splits
-            regular steps where some are missing, and refuses uneven ones.
+            regular steps where some are missing, and refuses uneven ones. With a `period`, "unseen"
+            takes the rows for visits, and "held" for changes. "auto" then takes them for changes
+            if no row repeats the state before it.
+        period: The length of one step, for rows at uneven times: a number in the units of `step`,
+            or for dates a length such as "7D" or "1MS". A horizon then counts periods.
         step_format: A `strptime` format for the steps, such as "%m.%Y".
         bins: A count of equal bins or their edges, for all observation columns or as a mapping
             from column. The outer bins are open-ended.
@@ -120,7 +128,7 @@ def reduce_logs(
     Args:
         source: A Parquet file, folder, pattern or list of files, or a Dask frame.
         client: A Dask client or a `concurrent.futures` executor to spread the work over.
-        **columns: The keywords of `Logs.from_frame`, apart from `covariates`.
+        **columns: The keywords of `Logs.from_frame`, apart from `covariates` and `period`.
     """
     return Logs(reduce_to_episodes(source, Keywords(**columns), client))
 

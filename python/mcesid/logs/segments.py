@@ -41,7 +41,7 @@ class Segments(ABC):
     first_step: Ints  # within its episode
     episode: Ints  # into episode_names
     logged_by: Ints  # into logged_by_names
-    weight: Floats  # how many times the segment was seen
+    weight: Floats  # how many times the segment was seen, or else its episode's survey weight
 
     episode_names: Sequence[Label]
     logged_by_names: list[Label]  # [None] if the logging policy is not named
@@ -50,6 +50,7 @@ class Segments(ABC):
     clock: Clock | None = None  # None unless one named column orders the rows
     # Whether segments are distinct steps, with first_step 0 if they open episodes.
     is_aggregated: bool = False
+    is_weighted: bool = False  # whether the weights are those of whole episodes, and no counts
     is_start_known: bool = True
     reward_scatter: float = 0.0  # squared deviations of rewards that aggregation averaged away
     ending_scatter: float | None = 0.0  # the part of those at endings by the action, if it is known
@@ -105,6 +106,19 @@ class Segments(ABC):
             "groups": self.groups and self.groups.take(segments),
         }
         return piece_fields, reaches_end
+
+    @property
+    def has_counts(self) -> bool:
+        """Whether a segment may stand for several independent ones."""
+        return not self.is_weighted and bool((self.weight != 1).any())
+
+    def with_effective_weights(self) -> Self:
+        """Survey weights, scaled to add up to Kish's effective number of episodes."""
+        if not self.is_weighted or not len(self.weight):
+            return self
+        weight = self.weight / self.weight.max()
+        of_episodes = weight[self._earliest_segments]
+        return replace(self, weight=weight * of_episodes.sum() / (of_episodes @ of_episodes))
 
     @cached_property
     def starts(self) -> Ints:
@@ -180,7 +194,7 @@ class Segments(ABC):
 
     @property
     def episodes(self) -> int:
-        """How many were seen."""
+        """How many were seen. With survey weights it is their effective number."""
         segments = self.first_segments if self.is_aggregated else self._earliest_segments
         return round(float(self.weight[segments].sum()))
 

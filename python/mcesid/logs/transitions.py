@@ -25,6 +25,7 @@ class Transitions(Segments):
     action: Ints
     next: Ints  # -1 at the last step of an open segment
     reward: Floats | None = None
+    elapsed: Floats | None = None  # in periods, if the steps are gaps between uneven visits
     # One value a segment.
     first_state: Ints
     # What the observation after the last step went on to do and earn, where the logs show both.
@@ -54,6 +55,7 @@ class Transitions(Segments):
             next=np.append(state_of_row, -1)[episodes.arrivals],
             first_state=state_of_row[episodes.row_starts[:-1]],
             reward=reward,
+            elapsed=None if episodes.elapsed is None else episodes.elapsed[departures],
             last_action=last_action,
             last_reward=last_reward,
         )
@@ -157,6 +159,8 @@ class Transitions(Segments):
         first_state[starts_midway] = self.next[first_steps[starts_midway] - 1]
         if self.reward is not None:
             piece_fields["reward"] = self.reward[steps]
+        if self.elapsed is not None:
+            piece_fields["elapsed"] = self.elapsed[steps]
         if self.last_action is not None and self.last_reward is not None:
             piece_fields["last_action"] = self.last_action[segments]
             piece_fields["last_reward"] = np.where(reaches_end, self.last_reward[segments], np.nan)

@@ -12,6 +12,7 @@ from mcesid.base.errors import InputError
 from mcesid.logs.columns import ColumnGroup, TypedColumn
 from mcesid.logs.logs import Logs, episodes_of
 from mcesid.logs.read.keywords import as_list
+from mcesid.logs.read.periods import length_of, months_in
 from mcesid.logs.read.table import Column, as_position
 from mcesid.spaces.bins import midpoints
 from mcesid.spaces.labels import fold_name
@@ -129,12 +130,21 @@ def _add_places(layout: _Layout, rows: pd.DataFrame, reading: Mapping[str, Any])
     episode_sources = layout.free_sources("episode", "episode")
     layout.add_each("episode", rows["episode"], 1, default="episode")
     step_sources = layout.free_sources("step", "step")
-    steps = rows["step"]
-    if "step_format" in reading:
+    steps: Any = rows["step"]
+    period = reading.get("period")
+    if isinstance(period, str):
+        length = pd.DateOffset(months=months_in(period)) if months_in(period) else length_of(period)
+        dates = pd.date_range(f"{_FIRST_YEAR}-01-01", periods=steps.max() + 1, freq=length)
+        steps = dates.strftime(reading.get("step_format", "%Y-%m-%d %H:%M:%S"))[steps]
+    elif period is not None:
+        steps = steps * period
+    elif "step_format" in reading:
         steps = _dates(steps, reading["step_format"])
     elif len(layout.sources("step")) > 1:  # such as a year and a month
         steps = _FIRST_YEAR + steps
     layout.add_each("step", steps, 1, default="step")
+    layout.add_each("count", 1)
+    layout.add_each("weights", 1)
     return episode_sources + step_sources
 
 
@@ -158,7 +168,6 @@ def _as_transitions(layout: _Layout, rows: pd.DataFrame, by_action: bool) -> pd.
     for source, following in pairs:
         cells = layout.cells(source)
         layout.add(following, cells.shift(-1).mask(rows["is_last"], cells))
-    layout.add_each("count", 1)
     is_step = ~rows["is_last"] | (rows["terminated"] & by_action)
     # What the last observation shows belongs to the step that reaches it.
     arrives = ~is_step.shift(-1, fill_value=True) & ~rows["is_last"]

@@ -39,6 +39,7 @@ from mcesid.tabular.evaluation.forecast import DiscreteForecast
 from mcesid.tabular.evaluation.forward_pass import ForwardPass
 from mcesid.tabular.evaluation.long_run import long_run_shares
 from mcesid.tabular.exports import to_quantecon
+from mcesid.tabular.filled_logs import filled, gap_log_probabilities
 from mcesid.tabular.known import known_system
 from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.policy_tables import markov
@@ -340,9 +341,18 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         if logs is None:
             return self._saved
         if logs not in self._counted_logs:
-            counts = TransitionCounts(self._data, self._data.aligned(transitions_of(logs)))
-            self._counted_logs[logs] = CountedLogs(counts)
+            data, unseen = self._data, None
+            transitions = data.aligned(transitions_of(logs, takes_visits=True))
+            if transitions.elapsed is not None:
+                support = data.dynamics.layout.support
+                transitions, unseen = filled(
+                    transitions, data, support, make_team(), lambda _: None
+                )
+            self._remember_counts(logs, TransitionCounts(data, transitions, unseen=unseen))
         return self._counted_logs[logs]
+
+    def _remember_counts(self, logs: Logs, counts: TransitionCounts) -> None:
+        self._counted_logs[logs] = CountedLogs(counts)
 
     def _counted_if_stationary(self, logs: Logs | None, purpose: str) -> CountedLogs | None:
         if logs is not None and self.horizon is not None:
@@ -350,7 +360,9 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         return self._counted(logs)
 
     def _log_probabilities(self, logs: Logs, threads: int | None) -> tuple[Floats, Floats]:
-        transitions = self._data.aligned(transitions_of(logs))
+        transitions = self._data.aligned(transitions_of(logs, takes_visits=True))
+        if transitions.elapsed is not None:
+            return gap_log_probabilities(self._data, transitions, make_team(threads))
         log_probabilities = probabilities.score(self._data, transitions, threads)
         return log_probabilities, transitions.count / transitions.transitions
 
@@ -405,8 +417,8 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         return len(self._data.actions) > 1
 
     def _document(self) -> tuple[Document, list[str]]:
-        document = storage.write_discrete(self._data, self._counted(self._logs))
-        return document, storage.required_by(self._data)
+        counted = self._counted(self._logs)
+        return storage.write_discrete(self._data, counted), storage.required_by(self._data, counted)
 
     @classmethod
     def _from_document(cls, document: Document) -> Self:

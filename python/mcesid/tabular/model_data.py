@@ -162,7 +162,8 @@ class DiscreteData(Spaces):
             transitions = transitions.moves()
         transitions.require_transitions()
         self.require_within_horizon(int(transitions.lengths.max()), "The longest episode")
-        transitions.require_within(self.dynamics.layout.support)
+        if transitions.elapsed is None:
+            transitions.require_within(self.dynamics.layout.support)
         return transitions
 
     def steps(self, scenario: Scenario) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 from mcesid.base.checks import MOST_PAIRS, require_memory, whole_number
 from mcesid.base.errors import InputError, warn
 from mcesid.base.kernels import core
+from mcesid.base.progress import working
 from mcesid.logs.columns import is_thin_grid
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Space, Spaces
@@ -13,10 +14,12 @@ from mcesid.spaces.support import as_support
 from mcesid.tabular.endings import require_no_dead_ends, terminal_states
 from mcesid.tabular.features.feature_map import NO_BASE, BaseTerms
 from mcesid.tabular.features.terms import FeatureContext
+from mcesid.tabular.filled_logs import filled
 from mcesid.tabular.learnt_reward import learn_reward
 from mcesid.tabular.logging_policies import average_policy, logging_policies, policies_by_name
 from mcesid.tabular.model_data import DiscreteData, LogSummary
 from mcesid.tabular.policy_tables import PolicyTable
+from mcesid.tabular.unseen_steps import UnseenSteps
 
 # A fit keeps several folds' θ, and a history of steps.
 _BYTES_A_ROW = 1000
@@ -28,6 +31,7 @@ class TrainingLogs:
     spaces: Spaces
     policies: dict[int, PolicyTable]  # by position in logged_by_names
     summary: LogSummary
+    unseen: UnseenSteps | None = None  # if the transitions are expected counts between visits
 
 
 def training_logs(
@@ -36,6 +40,8 @@ def training_logs(
     terminal: Any,
     base: DiscreteData | None,
     team: "core.Team",
+    support: Any = "auto",
+    progress: bool | None = None,
 ) -> TrainingLogs:
     is_terminal_stated = terminal is not None
     if base is not None:
@@ -53,6 +59,13 @@ def training_logs(
     transitions.require_transitions()
     if not is_terminal_stated and base is None:
         require_no_dead_ends(transitions, spaces.terminal)
+    unseen = None
+    if transitions.elapsed is not None:
+        allowed = as_support(support, len(spaces.states), len(spaces.actions))
+        if base is not None:
+            allowed = allowed.intersection(base.dynamics.layout.support)
+        with working("fit", progress) as on_progress:
+            transitions, unseen = filled(transitions, spaces, allowed, team, on_progress)
     policies = logging_policies(transitions, logging_policy, spaces)
     summary = LogSummary(
         episodes=transitions.episodes,
@@ -66,7 +79,7 @@ def training_logs(
         longest_episode=transitions.longest_episode,
         final_step=transitions.final_step,
     )
-    return TrainingLogs(transitions, spaces, policies, summary)
+    return TrainingLogs(transitions, spaces, policies, summary, unseen)
 
 
 def require_room_for(states: Space, actions: Space) -> None:

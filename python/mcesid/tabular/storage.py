@@ -6,7 +6,7 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
-from mcesid.base.checks import number_in, whole_number
+from mcesid.base.checks import ROUNDING, number_in, whole_number
 from mcesid.base.kernels import make_team
 from mcesid.evaluation.diagnosis import MOST_COMPARED_STEPS
 from mcesid.evaluation.memory_tests import Finding
@@ -49,6 +49,7 @@ from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import Layout
 from mcesid.tabular.features.terms import Term
 from mcesid.tabular.model_data import DiscreteData, FitSettings, Guarantee, LogSummary
+from mcesid.tabular.unseen_steps import Gaps, UnseenSteps
 
 
 def write_space(space: Space) -> Document:
@@ -237,12 +238,37 @@ def _read_guarantee(document: Document, layout: Layout) -> Guarantee:
     )
 
 
-def required_by(data: DiscreteData) -> list[str]:
+def required_by(data: DiscreteData, logs: CountedLogs | None) -> list[str]:
     """The optional fields without which a reader would give wrong answers."""
+    required = [] if logs is None or logs.counts.unseen is None else ["unseen"]
     affinity = data.dynamics.layout.affinity
     if isinstance(affinity, ClassAffinity):
-        return ["classes"]
-    return ["affinity"] if affinity or (data.settings and data.settings.similarity) else []
+        required.append("classes")
+    elif affinity or (data.settings and data.settings.similarity):
+        required.append("affinity")
+    return required
+
+
+def _write_unseen(unseen: UnseenSteps) -> Document:
+    return unseen.gaps._asdict() | {"keys": unseen.keys, "probabilities": unseen.probabilities}
+
+
+def _read_unseen(document: Document, data: DiscreteData) -> UnseenSteps:
+    states, actions = len(data.states), len(data.actions)
+    counts, law = (
+        array_in(document, "counts", (None,)),
+        array_in(document, "probabilities", (None,)),
+    )
+    rows, periods, reached = (
+        array_in(document, name, counts.shape, np.int64) for name in Gaps._fields[:3]
+    )
+    keys = array_in(document, "keys", law.shape, np.int64)
+    is_listed = (np.diff(keys, prepend=-1, append=states**2 * actions) > 0).all()
+    if not is_listed or counts.min() <= 0 or law.min() <= 0 or law.max() > 1 + ROUNDING:
+        raise ValueError("the unseen steps are no law")
+    unseen = UnseenSteps(states, actions, Gaps(rows, periods, reached, counts), keys, law)
+    unseen.fill(law, make_team())  # which checks the gaps
+    return unseen
 
 
 def _write_step_counts(counts: StepCounts) -> Document:
@@ -317,6 +343,7 @@ def _write_counts(logs: CountedLogs) -> Document:
         "parts": list(map(_write_step_counts, logs.saved_parts)),
         "starts": start_counts(transitions),
         "logged_by": transitions.logged_by_names,
+        "unseen": optional(_write_unseen, logs.counts.unseen),
         "diagnosis": optional(_write_tests, logs.tests_to_save(make_team())),
     }
 
@@ -325,7 +352,8 @@ def _read_counts(document: Document, data: DiscreteData) -> CountedLogs:
     names = list(map(as_tuples, document["logged_by"]))
     parts = [_read_step_counts(part, data, len(names)) for part in document["parts"]]
     starts = array_in(document, "starts", (len(data.states),))
-    counts = SavedCounts.of_parts(data, parts, starts, names)
+    unseen = optional(_read_unseen, document.get("unseen"), data)
+    counts = SavedCounts.of_parts(data, parts, starts, names, unseen)
     counts.transitions.require_within(data.dynamics.layout.support)
     return CountedLogs(counts, optional(_read_tests, document.get("diagnosis")))
 

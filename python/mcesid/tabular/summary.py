@@ -73,6 +73,11 @@ def _log_facts(data: DiscreteData, logged: LogSummary) -> list[Fact]:
         ("Unvisited", f"{int((visits == 0).sum()):,} of {visits.size:,} state-action pairs"),
         ("Action uses", ", ".join(uses)),
     ]
+    reading = logged.reading or {}
+    if "period" in reading:
+        facts.insert(0, ("One step", f"{reading['period']} in {reading.get('step', 'step')!r}"))
+    if "weights" in reading:
+        facts.insert(1, ("Weights", f"{reading['weights']!r}, so those are effective numbers"))
     if logged.final_step is not None:
         facts.append(("Reward", describe_final_outcome(logged.final_step)))
     if logged.policies:

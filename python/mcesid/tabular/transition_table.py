@@ -4,14 +4,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mcesid.base.arrays import Floats, Matrix, ratio
+from mcesid.base.arrays import Floats, Ints, Matrix, ratio
 from mcesid.base.checks import require_memory
+from mcesid.base.errors import InputError
 from mcesid.base.kernels import core
 from mcesid.evaluation.estimates import NORMAL_95
 from mcesid.spaces.support import BYTES_AN_ENTRY
 from mcesid.tabular.evaluation.counts import TransitionCounts
+from mcesid.tabular.unseen_steps import UnseenSteps
 
 _LEAST_LISTED = 1e-3  # the probability of a next state that was never logged there
+_MOST_UNSEEN = 1000  # rows, since each takes a solve
 _ENTRIES_AT_ONCE = 1 << 22
 
 
@@ -41,6 +44,15 @@ def _posterior_means(counts: TransitionCounts, moves: Matrix, team: "core.Team")
     return sparse.vstack(parts, format="csr")
 
 
+def _unseen_inflations(unseen: UnseenSteps, keys: Ints, team: "core.Team") -> Floats:
+    if len(keys) > _MOST_UNSEEN:
+        raise InputError(
+            f"From uneven visits this table is limited to {_MOST_UNSEEN:,} rows, and it has "
+            f"{len(keys):,}. Use what_if with initial= and a horizon of 1."
+        )
+    return np.array([unseen.inflation(key[None], np.ones(1), team) for key in keys])
+
+
 def transition_table(counts: TransitionCounts, team: "core.Team") -> pd.DataFrame:
     data, size = counts.data, len(counts.data.states)
     moves = sparse.csr_array(counts.results[:, :size] + counts.results[:, size : 2 * size])
@@ -49,6 +61,8 @@ def transition_table(counts: TransitionCounts, team: "core.Team") -> pd.DataFram
     rows = np.flatnonzero(logged)[means.row]
     times = moves[rows, means.col]
     trials = logged[rows] / counts.transitions.variance_inflation
+    if counts.unseen is not None:
+        trials /= _unseen_inflations(counts.unseen, rows * size + means.col, team)
     lower, upper = _wilson_interval(ratio(times, logged[rows]), trials)
     states, actions = np.divmod(rows, len(data.actions))
     return pd.DataFrame(

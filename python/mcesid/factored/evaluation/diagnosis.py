@@ -145,7 +145,7 @@ class CodedLogs:
             name, by_level = quantity_of(column.name, column.axis, column.counts)
             quantities[Input(variable)] = by_level
             logged[name] = by_level[panel.codes_of(variable)[logs.departures]]
-        means = logged_means(logged, logs.step)
+        means = logged_means(logged, logs.step, logs.count)
 
         population = Population(self.data, self.starts, int(means.step.max()) + 1, {}, {})
         rng = np.random.default_rng(0)

@@ -182,11 +182,14 @@ def _sums_by(units: Ints, slopes: Floats) -> Floats:
 
 
 def _sandwich_covariance(slopes: Floats, panel: Panel) -> Floats:
-    """From the scatter of the slopes between independent units, or else between counted steps."""
+    """From the scatter of the slopes between independent units, or else counted segments."""
+    logs = panel.logs
     if panel.units is None:
-        return (slopes * panel.logs.count) @ slopes.T
+        sums = _sums_by(logs.segment, slopes)
+        return (sums * logs.weight[: sums.shape[1]]) @ sums.T
+    slopes = slopes * logs.count
     covariance = covariance_between(_sums_by(panel.units, slopes))
-    episodes = distinct(panel.logs.episode)[1][panel.logs.segment]
+    episodes = distinct(logs.episode)[1][logs.segment]
     if episodes.max() == panel.units.max():
         return covariance
     # Blocks of a few long episodes miss what sets those episodes apart.

@@ -108,5 +108,6 @@ def logged_mean(
     paid = np.nan_to_num(amounts) * discount**logs.step
     returns = totals(logs.segment, paid, len(is_used))[is_used]
     mean = float(weights @ returns / episodes)
-    variance = weights @ (returns - mean) ** 2 / (episodes - 1) / episodes
+    multiples = weights**2 if logs.is_weighted else weights
+    variance = multiples @ (returns - mean) ** 2 / (episodes - 1) / episodes
     return LoggedMean(mean, float(variance) * student_widening(int(episodes)))

@@ -77,7 +77,8 @@ class EpisodeBuilder:
         """Each array has a value for each sorted row."""
         roles = self.roles
         if not (is_kept & has(self.rules.flags, RowFlag.HAS_STATE)).any():
-            count = "" if self.rules.keywords.count is None else " and a count above 0"
+            is_counted = self.rules.keywords.weight_column is not None
+            count = " and a count or weight above 0" if is_counted else ""
             raise InputError(
                 f"The logs have no usable row: one needs an observation with no empty cell{count}. "
                 "Fill those in, or check the columns that are named and the labels in missing=."

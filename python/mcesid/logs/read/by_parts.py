@@ -28,6 +28,7 @@ from mcesid.logs.read.partition_counts import (
     PartitionCounts,
     add_counts,
     compacted,
+    with_effective_counts,
     with_equal_rows_summed,
 )
 from mcesid.logs.read.partitions import Partitions, partitions_of
@@ -50,6 +51,8 @@ def reduce_to_episodes(source: Any, keywords: Keywords, client: Any) -> Episodes
     stated = keywords
     keywords = keywords.with_default_columns(header)
     _require_reducible(keywords)
+    if keywords.weights is not None and not keywords.names_episodes:
+        raise InputError("To read weights by parts, name the episodes' column in episode=.")
     require_distinct_roles(header, keywords)
     positions, batch_keywords = _select_columns(keywords, header)
     # A column at a time, since an integer could be taken for another column's name.
@@ -62,6 +65,8 @@ def reduce_to_episodes(source: Any, keywords: Keywords, client: Any) -> Episodes
 
 
 def _require_reducible(keywords: Keywords) -> None:
+    if keywords.period is not None:
+        raise InputError("Rows at uneven times do not reduce to counts. Use read_logs for period=.")
     if as_list(keywords.covariates):
         raise InputError(
             "Rows with covariates do not reduce to counts. List them in observation=, or use "
@@ -246,6 +251,8 @@ def _build_episodes(
     settled: set[str],
 ) -> Episodes:
     by_group = counts.patterns
+    if keywords.weights is not None:
+        by_group = with_effective_counts(by_group)
     patterns, pattern_of_row = with_equal_rows_summed(by_group.drop(columns=GROUP))
     counts = replace(counts, patterns=patterns)
     size = len(patterns)

@@ -18,6 +18,7 @@ from mcesid.logs.read.partition_counts import (
     FINAL_REWARD_MOMENTS,
     GROUP,
     REWARD_MOMENTS,
+    WEIGHT_MOMENTS,
     PartitionCounts,
     concatenate,
     group_rows,
@@ -34,6 +35,7 @@ from mcesid.logs.read.typed_columns import (
     read_rewards,
     read_truncated,
 )
+from mcesid.logs.read.weights import of_episodes
 from mcesid.spaces.bins import bins_of, midpoints
 from mcesid.spaces.space import Axis
 
@@ -245,6 +247,9 @@ class PartitionCounter:
             final_rewards = with_final_reward(rewards[rows], rewards[successors])
             sums |= _moments(REWARD_MOMENTS, rewards[rows], weights)
             sums |= _moments(FINAL_REWARD_MOMENTS, final_rewards, weights)
+        if self.keywords.weights is not None:
+            of_firsts = weights * batch.is_first[rows]
+            sums |= dict(zip(WEIGHT_MOMENTS, (of_firsts, of_firsts**2), strict=True))
         keys[GROUP] = _CodedColumn(batch.group, batch.group), rows
         patterns = self._group(table, keys, sums, rows)
         counts = PartitionCounts(
@@ -262,6 +267,8 @@ class PartitionCounter:
         terminated = endings.terminated
         truncated = read_truncated(batch.table, self.keywords)
         counts = read_counts(batch.table, self.keywords)
+        if counts is not None and self.keywords.counts_episodes:
+            of_episodes(counts, batch.episode, self.keywords.weight_noun, lambda _: "the data")
         shows_ending = terminated | batch.carried.get("in_terminated_episode", False)
         states = [column.codes for column in columns["observation"]]
         has_state = all_coded(states, len(terminated))

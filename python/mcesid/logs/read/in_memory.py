@@ -1,20 +1,20 @@
 """A whole table to Episodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, Ints
 from mcesid.base.errors import InputError, listing
-from mcesid.logs.columns import TypedColumn, all_present, combinations
+from mcesid.logs.columns import all_present, combinations
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.read.blanks import require_meant_blanks
 from mcesid.logs.read.builder import EpisodeBuilder
-from mcesid.logs.read.cells import read_names
+from mcesid.logs.read.cells import read_names, read_numbers
 from mcesid.logs.read.clock import find_clock
-from mcesid.logs.read.endings import EndingCells, read_endings, require_outcomes_of_endings
+from mcesid.logs.read.endings import read_endings, require_outcomes_of_endings
 from mcesid.logs.read.final_outcomes import with_final_outcome
 from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.places import place_text
@@ -25,11 +25,11 @@ from mcesid.logs.read.roles import (
     require_time_order,
 )
 from mcesid.logs.read.row_flags import RowFlag, SortedRows, has
+from mcesid.logs.read.row_order import RowOrder, StepCells
 from mcesid.logs.read.rules import EpisodeRules, RowRoles, with_final_reward
 from mcesid.logs.read.sampling_interval import Intervals, SamplingInterval
 from mcesid.logs.read.shapes import check_shape
 from mcesid.logs.read.step_column import (
-    StepColumn,
     read_steps,
     require_no_reshuffling,
     require_ordered_ties,
@@ -38,48 +38,9 @@ from mcesid.logs.read.step_column import (
 from mcesid.logs.read.suspect_values import require_distinct_spellings
 from mcesid.logs.read.table import Table
 from mcesid.logs.read.typed_columns import read_counts, read_rewards, read_role, read_truncated
+from mcesid.logs.read.uneven_rows import rows_in_periods
+from mcesid.logs.read.weights import of_episodes, with_weights
 from mcesid.spaces.labels import Label, identity, plain
-
-
-@dataclass(frozen=True)
-class _RowOrder:
-    """The rows that take part, sorted by episode and step."""
-
-    positions: Ints  # in the table
-    episode: Ints  # into episode_names
-    episode_names: list[Label]
-    steps: StepColumn | None
-    is_absent: Bools  # the row only holds the place of one that was not logged
-
-    def take(self, rows: Ints) -> "_RowOrder":
-        steps = None if self.steps is None else self.steps.take(rows)
-        return _RowOrder(
-            self.positions[rows],
-            self.episode[rows],
-            self.episode_names,
-            steps,
-            self.is_absent[rows],
-        )
-
-
-@dataclass(frozen=True)
-class _Cells:
-    """The columns that say what happened, in the table's order."""
-
-    states: list[TypedColumn]  # followed by any next states
-    actions: list[TypedColumn]
-    rewards: Floats | None
-    endings: EndingCells
-
-    def is_blank(self) -> Bools:
-        """Whether each row shows nothing at all."""
-        row_count = len(self.endings.terminated)
-        is_blank = ~self.endings.terminated
-        if self.endings.is_unknown.any():  # so a filled cell says that the episode went on
-            is_blank &= self.endings.is_unknown
-        for column in (*self.states, *self.actions):
-            is_blank &= ~column.is_present.reshape(-1, row_count).any(axis=0)
-        return is_blank if self.rewards is None else is_blank & np.isnan(self.rewards)
 
 
 def to_episodes(table: Table, stated: Keywords) -> Episodes:
@@ -88,7 +49,9 @@ def to_episodes(table: Table, stated: Keywords) -> Episodes:
     table = replace(table, missing=keywords.missing_by_position(table))
     require_distinct_roles(table, keywords)
     require_codes_of_one_column(code_uses(table, keywords))
-    cells = _Cells(
+    in_full = keywords
+    keywords = _for_rows(keywords)
+    cells = StepCells(
         read_role(table, keywords, "state"),
         read_role(table, keywords, "action"),
         read_rewards(table, keywords),
@@ -96,7 +59,10 @@ def to_episodes(table: Table, stated: Keywords) -> Episodes:
     )
     check_shape(table, keywords, cells.states)
     is_blank = cells.is_blank()
-    order = _without_padding(_sort_rows(table, keywords, is_blank), is_blank)
+    order = _without_padding(_sort_rows(table, in_full, is_blank), is_blank)
+    elapsed = None
+    if in_full.period is not None:
+        order, elapsed = rows_in_periods(table, in_full, order, cells)
     rules, steps_to_next = _rules_for(table, keywords, order, cells)
     builder = EpisodeBuilder(table, keywords, order.positions, cells.states, cells.actions, rules)
 
@@ -125,12 +91,42 @@ def to_episodes(table: Table, stated: Keywords) -> Episodes:
         episode_names=episode_names,
         step=step,
     )
+    if elapsed is not None:
+        episodes = episodes.with_elapsed(elapsed[roles.is_kept])
     episodes = with_final_outcome(episodes, keywords)
     if pays_endings and episodes.final_step is None:
         episodes = episodes.without_last_rewards()  # those may lack what an ending would pay
     require_meant_blanks(episodes, keywords, keywords.settled_roles(table))
+    episodes = _weighted(episodes, table, in_full, order, episode)
     reading = stated.reading(episodes.observations, episodes.actions, builder.by_action)
     return replace(episodes, clock=clock, reading=reading)
+
+
+def _for_rows(keywords: Keywords) -> Keywords:
+    """As the rules take them. Whole episodes are weighted afterward, and periods beforehand."""
+    count = None if keywords.counts_episodes else keywords.weight_column
+    keywords = replace(keywords, count=count, weights=None)
+    if keywords.period is None:
+        return keywords
+    return replace(keywords, period=None, gaps="join", ending="state")
+
+
+def _weighted(
+    episodes: Episodes, table: Table, keywords: Keywords, order: RowOrder, episode: Ints
+) -> Episodes:
+    """`episode` is that of each sorted row."""
+    if keywords.weight_column is None:
+        return episodes
+    if not keywords.counts_episodes:
+        if keywords.weights is None:
+            return episodes
+        weight = episodes.weight / episodes.weight.max()
+        return replace(episodes, weight=weight * weight.sum() / (weight @ weight))
+    cells = read_numbers(table, keywords.weight_column)[order.positions]
+    weights = np.zeros(episode.max() + 1)
+    describe_row = partial(_describe_row, table, keywords, order)
+    weights[episode] = of_episodes(cells, episode, keywords.weight_noun, describe_row)
+    return with_weights(episodes, weights[episodes.episode], keywords.weights is None)
 
 
 def _require_columns(table: Table, keywords: Keywords) -> None:
@@ -165,7 +161,7 @@ def _read_episodes(table: Table, keywords: Keywords) -> tuple[Ints, list[Label]]
     return episode, list(zip(*name_parts, strict=True))
 
 
-def _sort_rows(table: Table, keywords: Keywords, is_blank: Bools) -> _RowOrder:
+def _sort_rows(table: Table, keywords: Keywords, is_blank: Bools) -> RowOrder:
     episode, episode_names = _read_episodes(table, keywords)
     is_placed = episode >= 0
     steps = None
@@ -194,17 +190,17 @@ def _sort_rows(table: Table, keywords: Keywords, is_blank: Bools) -> _RowOrder:
     if steps is not None:
         steps = steps.take(positions)
         if steps.goes_back(episode):
-            if steps.is_guessed:
+            if steps.is_guessed and not (steps.is_numeric and keywords.period is not None):
                 require_no_reshuffling(steps, episode, table.title(step_columns[0]))
             by_step = np.lexsort((steps.values, episode))
             positions = positions[by_step]
             steps = steps.take(by_step)
             require_ordered_ties(steps, episode, table.title(step_columns[0]))
 
-    return _RowOrder(positions, episode, episode_names, steps, np.zeros(len(positions), dtype=bool))
+    return RowOrder(positions, episode, episode_names, steps, np.zeros(len(positions), dtype=bool))
 
 
-def _without_padding(order: _RowOrder, is_blank: Bools) -> _RowOrder:
+def _without_padding(order: RowOrder, is_blank: Bools) -> RowOrder:
     """Blank rows after an episode's last filled one are padding, as from a wide table.
 
     Other blank rows are then padding too. Otherwise they are steps of which nothing is known.
@@ -219,7 +215,7 @@ def _without_padding(order: _RowOrder, is_blank: Bools) -> _RowOrder:
     return order if is_within.all() else replace(order, is_absent=is_blank).take(rows[is_within])
 
 
-def _describe_row(table: Table, keywords: Keywords, order: _RowOrder, row: int) -> str:
+def _describe_row(table: Table, keywords: Keywords, order: RowOrder, row: int) -> str:
     position = int(order.positions[row])
     episode = [order.episode_names[order.episode[row]]] if keywords.names_episodes else []
     step_cells = [table.column(column).iloc[position] for column in as_list(keywords.step)]
@@ -230,8 +226,8 @@ def _describe_row(table: Table, keywords: Keywords, order: _RowOrder, row: int) 
 def _rules_for(
     table: Table,
     keywords: Keywords,
-    order: _RowOrder,
-    cells: _Cells,
+    order: RowOrder,
+    cells: StepCells,
 ) -> tuple[EpisodeRules, Ints]:
     """The rules for the sorted rows, and how many steps lie between each row and the next."""
     positions, states = order.positions, cells.states
@@ -289,7 +285,7 @@ def _rules_for(
 
 
 def _number_episodes(
-    table: Table, keywords: Keywords, order: _RowOrder, opens_episode: Bools
+    table: Table, keywords: Keywords, order: RowOrder, opens_episode: Bools
 ) -> tuple[Ints, Sequence[Label]]:
     """Each sorted row's episode, and the episodes' names."""
     if keywords.names_episodes:

@@ -11,12 +11,13 @@ from mcesid.base.arrays import Floats
 from mcesid.base.checks import one_of
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.columns import ColumnGroup
+from mcesid.logs.read.periods import checked_period
 from mcesid.logs.read.table import Column, Table
 from mcesid.spaces.labels import Label, fold_name, plain
 
 ColumnList = Column | Sequence[Column] | None
 
-_SINGLE_COLUMN_ROLES = "reward", "logged_by", "truncated", "outcome", "count"
+_SINGLE_COLUMN_ROLES = "reward", "logged_by", "truncated", "outcome", "count", "weights"
 _ROLES = (
     "observation",
     "action",
@@ -27,6 +28,7 @@ _ROLES = (
     "terminated",
     *_SINGLE_COLUMN_ROLES,
 )
+_TIMED_GAPS = "unseen", "held"
 _PLACING_ROLES = "episode", "step"
 _LABELLED_ROLES = (
     "observation",
@@ -67,10 +69,12 @@ class Keywords:
     outcome: Column | None = None
     next_observation: ColumnList = None
     count: Column | None = None
+    weights: Column | None = None
     covariates: ColumnList = None
     categorical: ColumnList = None
     ending: str = "auto"
     gaps: str = "auto"
+    period: Any = None
     step_format: str | None = None
     bins: Any = None
     bin_labels: str = "values"
@@ -88,10 +92,11 @@ class Keywords:
                 f"next_observation names {len(following)} columns and observation names "
                 f"{len(observed)}. Give the same number, in the same order."
             )
-        if self.count is not None and not following:
-            raise InputError("count is for tables of transitions: give next_observation too.")
+        if self.count is not None and self.weights is not None:
+            raise InputError("Give count or weights, but not both.")
         one_of(self.ending, "ending", ("auto", "state", "action"))
-        one_of(self.gaps, "gaps", ("auto", "split", "join"))
+        one_of(self.gaps, "gaps", ("auto", "split", "join", *_TIMED_GAPS))
+        self._check_period()
         one_of(self.bin_labels, "bin_labels", ("values", "numbers"))
         for role in _SINGLE_COLUMN_ROLES:
             column = getattr(self, role)
@@ -106,6 +111,21 @@ class Keywords:
             isinstance(self.step_format, str) and as_list(self.step)
         ):
             raise InputError("step_format is a format such as '%m.%Y' for the column in step=.")
+
+    def _check_period(self) -> None:
+        if self.period is None:
+            if self.gaps in _TIMED_GAPS:
+                raise InputError(f"gaps={self.gaps!r} needs the length of a step. Give period=.")
+            return
+        checked_period(self.period)
+        conflicts = {
+            f"gaps={self.gaps!r}": self.gaps in ("split", "join"),
+            "next_observation": self.has_whole_transitions,
+            "ending='action'": self.ending == "action",
+        }
+        for keyword, is_given in conflicts.items():
+            if is_given:
+                raise InputError(f"period measures the time between rows. Omit it, or {keyword}.")
 
     def named(self) -> dict[str, list[Column]]:
         """The columns of each role."""
@@ -174,6 +194,28 @@ class Keywords:
     def has_whole_transitions(self) -> bool:
         return bool(as_list(self.next_observation))
 
+    @property
+    def counts_episodes(self) -> bool:
+        """Whether a count or a weight is of a whole episode, and not of one row."""
+        if self.weights is not None:
+            return self.names_episodes or not self.has_whole_transitions
+        if self.count is None or self.has_whole_transitions:
+            return False
+        if not self.names_episodes:
+            raise InputError(
+                "count is for whole episodes or for a table of transitions. Give episode or "
+                "next_observation too."
+            )
+        return True
+
+    @property
+    def weight_column(self) -> Column | None:
+        return self.count if self.weights is None else self.weights
+
+    @property
+    def weight_noun(self) -> str:
+        return "count" if self.weights is None else "weight"
+
     def declared_space(self, role: str) -> Any:
         return self.state_space if role == "state" else self.action_space
 
@@ -216,6 +258,8 @@ class Keywords:
         for option in ("gaps", "step_format", "bin_labels"):
             if getattr(self, option) != getattr(Keywords, option):
                 keywords[option] = getattr(self, option)
+        if self.period is not None:
+            keywords["period"] = checked_period(self.period)
         if self.marks_endings:
             keywords["ending"] = "action" if by_action else "state"
         edges = _bin_edges(named["observation"], states) | _bin_edges(named["action"], actions)

@@ -11,7 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Ints, totals
+from mcesid.base.arrays import Ints, ratio, totals
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.columns import MOST_KEYS
 from mcesid.logs.read.cells import has_ordered_categories
@@ -23,7 +23,9 @@ from mcesid.spaces.labels import Label
 # the next row's, since only the whole log shows whether that row is a last observation.
 REWARD_MOMENTS = "reward count", "reward sum", "reward squares"
 FINAL_REWARD_MOMENTS = "final reward count", "final reward sum", "final reward squares"
-_SUMMED_COLUMNS = "count", *REWARD_MOMENTS, *FINAL_REWARD_MOMENTS
+WEIGHT_MOMENTS = "weight sum", "weight squares"  # over the first rows of episodes
+_COUNTED_COLUMNS = "count", *REWARD_MOMENTS, *FINAL_REWARD_MOMENTS
+_SUMMED_COLUMNS = *_COUNTED_COLUMNS, *WEIGHT_MOMENTS
 # The cells of these roles are kept from the first row of each pattern, for messages.
 EXAMPLE_ROLES = "episode", "step"
 GROUP = "group"  # the column for the group of episodes
@@ -56,6 +58,13 @@ def compacted(parts: list[PartitionCounts]) -> list[PartitionCounts]:
     if parts and sum(sizes[1:]) > sizes[0]:
         return [add_counts(parts)]
     return parts
+
+
+def with_effective_counts(patterns: pd.DataFrame) -> pd.DataFrame:
+    """With survey weights scaled to add up to Kish's effective number of episodes."""
+    total, squares = patterns[list(WEIGHT_MOMENTS)].sum()
+    counted = [name for name in _COUNTED_COLUMNS if name in patterns]
+    return patterns.assign(**{name: patterns[name] * ratio(total, squares) for name in counted})
 
 
 def _sum_equal_rows(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:

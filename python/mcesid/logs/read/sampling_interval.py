@@ -144,9 +144,10 @@ class SamplingInterval:
         raise InputError(
             f"The steps are uneven. The commonest period is {self.period:g}{unit}, but "
             f"{counted(counts[is_odd].sum(), 'step')} of {total:,.0f} differ, first after "
-            f'{describe_row(int(is_odd.argmax()))}. Say gaps="join" (--gaps) to count each row as '
-            'a step, so that a horizon counts rows and not time. Or say gaps="split" to leave out '
-            f"the steps that are over half as long again.{dates}"
+            f"{describe_row(int(is_odd.argmax()))}. Give the length of a step as period= "
+            '(--period). Or say gaps="join" (--gaps) to count each row as a step, so that a '
+            'horizon counts rows and not time. Or say gaps="split" to leave out the steps that are '
+            f"over half as long again.{dates}"
         )
 
     def steps_in(self, intervals: Intervals) -> Ints:

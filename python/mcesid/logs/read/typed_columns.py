@@ -267,14 +267,15 @@ def read_truncated(table: Table, keywords: Keywords) -> Bools:
 
 
 def read_counts(table: Table, keywords: Keywords) -> Floats | None:
-    if keywords.count is None:
+    if keywords.weight_column is None:
         return None
-    counts = read_numbers(table, keywords.count)
+    counts = read_numbers(table, keywords.weight_column)
     is_bad = ~(counts >= 0)
     if is_bad.any():
         position = int(is_bad.argmax())
         count = "empty" if np.isnan(counts[position]) else f"{counts[position]:g}"
         raise InputError(
-            f"The count in {table.describe_row(position)} is {count}. It must be 0 or more."
+            f"The {keywords.weight_noun} in {table.describe_row(position)} is {count}. It must be "
+            "0 or more."
         )
     return counts

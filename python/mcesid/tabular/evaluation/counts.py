@@ -24,6 +24,7 @@ from mcesid.specs.reward_tables import RewardTable, paid_for
 from mcesid.tabular.endings import ending_codes
 from mcesid.tabular.learnt_reward import LoggedRewards, RewardPosterior
 from mcesid.tabular.model_data import DiscreteData
+from mcesid.tabular.unseen_steps import UnseenSteps
 
 # The pseudo-count of steps from each row that follow the model, in a checked value.
 CHECK_PRIOR = 2.0
@@ -76,6 +77,15 @@ class TransitionCounts(Fields):
     data: DiscreteData
     transitions: Transitions
     unstopped: "TransitionCounts | None" = field(default=None, kw_only=True)
+    # If the counts are those expected between uneven visits, which are no real counts.
+    unseen: UnseenSteps | None = field(default=None, kw_only=True)
+
+    def require_seen_steps(self, purpose: str) -> None:
+        if self.unseen is not None:
+            raise InputError(
+                f"{purpose} needs logs that show every step, and these are visits at uneven times. "
+                "Use what_if or compare, whose intervals allow for that."
+            )
 
     def halves(self, seed: int) -> Sequence[Transitions]:
         """Two parts with no episode in common, for cross-fitting."""
@@ -181,7 +191,10 @@ class TransitionCounts(Fields):
     def practice_variance(self, slopes: Floats) -> float:
         """Of a value with those slopes, from the estimate of current practice."""
         between_actions = (self.practice * self.about_practice(slopes) ** 2).sum(axis=1)
-        return float(between_actions @ (1 / (self.visit_table.sum(axis=1) + 1)))
+        choices = self.visit_table.sum(axis=1) / (
+            1 if self.unseen is None else self.unseen.mean_periods
+        )
+        return float(between_actions @ (1 / (choices + 1)))
 
     def start_variance(self, values: Floats) -> float:
         """Of the mean of those values [S] over the logged starts."""

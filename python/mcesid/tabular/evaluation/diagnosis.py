@@ -102,7 +102,7 @@ class CountedLogs:
             return self._saved.logged_means
         transitions = self.counts.transitions
         by_step = {name: values[transitions.source] for name, values in self._quantities.items()}
-        return logged_means(by_step, transitions.step)
+        return logged_means(by_step, transitions.step, transitions.count)
 
     def practice_beside_logs(self, team: "core.Team") -> pd.DataFrame:
         data, means = self.counts.data, self._logged_means()
@@ -131,7 +131,7 @@ class CountedLogs:
 
 def _find_memory(counts: TransitionCounts, team: "core.Team") -> list[Finding]:
     transitions = counts.transitions
-    has_episodes = not transitions.is_aggregated and (transitions.weight == 1).all()
+    has_episodes = not transitions.is_aggregated and not transitions.has_counts
     if not has_episodes or not transitions.is_start_known:
         return []
     steps, unit = _tested_steps(counts)

@@ -64,7 +64,9 @@ def episode_variance(
     pieces, units = resampling_units(transitions)
     if units is None:
         return float(transitions.weight @ of_segments**2)
-    between_episodes = variance_between(totals(distinct(transitions.episode)[1], of_segments, 0))
+    episodes = distinct(transitions.episode)[1]
+    between_episodes = variance_between(totals(episodes, transitions.weight * of_segments, 0))
     if pieces is transitions:
         return between_episodes
-    return max(between_episodes, variance_between(totals(units[pieces.segment], of_steps, 0)))
+    of_blocks = totals(units[pieces.segment], transitions.count * of_steps, 0)
+    return max(between_episodes, variance_between(of_blocks))

@@ -137,6 +137,7 @@ class DiscreteEstimates(Estimates[Outlook]):
         team = make_team(self.question.threads)
         if self.is_endless:
             raise InputError("Bounds on a hidden cause need a finite horizon. Give a long one.")
+        self._required_counts.require_seen_steps("A bound on a hidden cause")
         warnings = []
         if self._logs is not None and any(each.is_found for each in self._logs.findings(team)):
             warnings.append(_LASTING_CAUSE)
@@ -235,6 +236,7 @@ class DiscreteEstimates(Estimates[Outlook]):
                 "A bootstrap needs the logs that the model was fitted to, which a file does not "
                 "hold. Give them as logs= (--logs)."
             )
+        logs.counts.require_seen_steps("A bootstrap")
 
     def _require_end(self) -> None:
         data, counts = self._data, self._counts

@@ -365,7 +365,8 @@ class OffPolicyEstimator:
         )
         by_row = variances + self._silent_variances(gradient, means)
         inflation = self._counts.transitions.variance_inflation
-        by_row *= inflation
+        of_unseen = self._unseen_inflation(gradient, means)
+        by_row *= inflation * of_unseen
         of_reward, reward_influences = self._reward_variance(weights)
         variance = float(by_row.sum()) + inflation * (of_reward + self._other_variance(gradient))
         between_episodes = self._episode_variance(weights, gradient, reward_influences)
@@ -376,7 +377,7 @@ class OffPolicyEstimator:
         rounding = 1e-13 * np.abs(gradient.in_posterior).max(initial=0)
         skew = 0.0
         if variances.sum() > rounding**2:
-            skew = self._skew(weights, gradient, means, float(variances.sum()))
+            skew = of_unseen * self._skew(weights, gradient, means, float(variances.sum()))
 
         near = NORMAL_95 * math.sqrt(variance)
         far = abs(skew) + math.hypot(near, skew)
@@ -385,6 +386,14 @@ class OffPolicyEstimator:
         value = float(weights @ self.values)
         interval = min(max(value - below, least), value), max(min(value + above, most), value)
         return Contrast(value, interval, variance, by_row, self._one_more_step(gradient, means))
+
+    def _unseen_inflation(self, gradient: _Gradient, means: Floats) -> float:
+        unseen, entries = self._counts.unseen, self.sample.posterior
+        if unseen is None:
+            return 1.0
+        keys = self.sample.rows[entries.place] * unseen.states + entries.result % unseen.states
+        changes = entries.probability * (gradient.in_posterior - means[entries.place])
+        return unseen.inflation(keys, changes, self._law.team)
 
     def _one_more_step(self, gradient: _Gradient, means: Floats) -> Interval:
         places = self._extremes.place

@@ -12,8 +12,10 @@ from mcesid.logs.columns import combinations
 from mcesid.logs.groups import FEWEST_UNITS, GROUPS, EpisodeGroups, dealt, reward_excess
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.labels import Label
+from mcesid.spaces.space import Spaces
 from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.model_data import DiscreteData
+from mcesid.tabular.unseen_steps import UnseenSteps
 
 NO_STEP = -2  # in place of a next state: an episode's start, or a reward with no step after it
 MAY_HAVE_ENDED = -1  # in place of an ending, where the logs do not say
@@ -81,7 +83,8 @@ class StepCounts:
         groups = transitions.groups
         if group_count:
             group = dealt(transitions.episode, group_count)
-            excess = reward_excess(places, group[segments], rewarded * count, reward, group_count)
+            moments = rewarded * count, reward * count
+            excess = reward_excess(places, group[segments], *moments, group_count)
             size = len(group)
             groups = EpisodeGroups.of(np.arange(size), group, np.ones(size), size, excess)
         return cls(
@@ -114,7 +117,9 @@ class StepCounts:
             groups=_joined_groups(parts, starts),
         )
 
-    def as_transitions(self, data: DiscreteData, logged_by_names: list[Label]) -> Transitions:
+    def as_transitions(
+        self, data: Spaces, logged_by_names: list[Label], is_start_known: bool
+    ) -> Transitions:
         """With a segment for each distinct step, and an empty one for each start."""
         start_states = np.flatnonzero(self.starts)
 
@@ -139,7 +144,7 @@ class StepCounts:
             logged_by_names=logged_by_names,
             outcomes=data.outcomes,
             is_aggregated=True,
-            is_start_known=data.logged is None or data.logged.is_start_known,
+            is_start_known=is_start_known,
             reward_scatter=self.reward_scatter,
             ending_scatter=self.ending_scatter,
             variance_inflation=self.variance_inflation,
@@ -205,15 +210,22 @@ class SavedCounts(TransitionCounts):
 
     @classmethod
     def of_parts(
-        cls, data: DiscreteData, parts: Sequence[StepCounts], starts: Floats, names: list[Label]
+        cls,
+        data: DiscreteData,
+        parts: Sequence[StepCounts],
+        starts: Floats,
+        names: list[Label],
+        unseen: UnseenSteps | None,
     ) -> "SavedCounts":
-        return cls(data, StepCounts.joined(parts, starts).as_transitions(data, names), parts)
+        is_start_known = data.logged is None or data.logged.is_start_known
+        transitions = StepCounts.joined(parts, starts).as_transitions(data, names, is_start_known)
+        return cls(data, transitions, parts, unseen=unseen)
 
     def halves(self, seed: int) -> Sequence[Transitions]:
         if len(self.parts) == 1:
             return super().halves(seed)
-        names = self.transitions.logged_by_names
-        return [part.as_transitions(self.data, names) for part in self.parts]
+        names, is_start_known = self.transitions.logged_by_names, self.transitions.is_start_known
+        return [part.as_transitions(self.data, names, is_start_known) for part in self.parts]
 
 
 def parts_to_save(counts: TransitionCounts) -> Sequence[StepCounts]:
@@ -221,7 +233,7 @@ def parts_to_save(counts: TransitionCounts) -> Sequence[StepCounts]:
         return counts.parts
     transitions = counts.transitions
     # Logs that are already counted have no episodes to keep apart.
-    is_divisible = len(transitions.source) > 1 and (transitions.weight == 1).all()
+    is_divisible = len(transitions.source) > 1 and not transitions.has_counts
     if not is_divisible:
         return [StepCounts.of(transitions)]
     group_count = min(GROUPS, transitions.episodes // _EPISODES_A_GROUP)

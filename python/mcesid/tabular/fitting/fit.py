@@ -34,6 +34,7 @@ from mcesid.specs.tables import as_table_file, by_state, table_encoding
 from mcesid.specs.terminal import TerminalLike
 from mcesid.tabular.argument_types import FeaturesLike, SupportLike
 from mcesid.tabular.endings import EndingModel
+from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.features.affinity import BYTES_A_PAIR, Similarity
 from mcesid.tabular.features.terms import FeatureContext
 from mcesid.tabular.fitting.candidates import ModelSelector
@@ -127,7 +128,13 @@ def fit(
     given_lookahead = checked_lookahead(lookahead)
     base_model = base_data(base)
     training = training_logs(
-        transitions_to_fit(logs, base is None), logging_policy, terminal, base_model, team
+        transitions_to_fit(logs, base is None, takes_visits=target is None),
+        logging_policy,
+        terminal,
+        base_model,
+        team,
+        support,
+        progress,
     )
     transitions = training.transitions
     _require_room_for_lookahead(given_lookahead, transitions)
@@ -172,7 +179,10 @@ def fit(
     is_penalty_shared = not (is_auto(penalty) or isinstance(penalty, Mapping) or np.ndim(penalty))
     report = fitted.report(log_loss, time.perf_counter() - began, team, is_penalty_shared)
     data = fitted.data(report, is_logging_policy_given=logging_policy is not None)
-    return DiscreteModel(data, logs)
+    model = DiscreteModel(data, logs)
+    if training.unseen is not None:
+        model._remember_counts(logs, TransitionCounts(data, transitions, unseen=training.unseen))
+    return model
 
 
 def _require_room_for_lookahead(lookahead: int | None, transitions: Transitions) -> None:

@@ -62,6 +62,8 @@ class _PlanMaker:
         steps = data.steps(Scenario(question.horizon))
         if logs is None and question.caution > 0 and data.settings is not None:
             raise InputError(NEEDS_LOGS)
+        if logs is not None:
+            logs.counts.require_seen_steps("A plan")
         require_memory(
             8 * steps * len(data.states), f"A plan of {steps:,} steps", "Shorten the horizon."
         )
