@@ -149,7 +149,7 @@ def test_equal_episodes_are_split_at_random():
     [
         ({"missing": {"s": [0, 1]}}, "an observation"),
         ({"missing": [0, 1], "state_space": 3}, "an observation"),
-        ({"next_observation": "to", "count": "zero"}, "a count above 0"),
+        ({"next_observation": "to", "count": "zero"}, "a count or weight above 0"),
     ],
 )
 def test_logs_with_no_usable_row_are_refused(keywords, need, tmp_path):

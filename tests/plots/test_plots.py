@@ -34,7 +34,7 @@ def test_a_page_is_self_contained_and_labels_stay_text(rng, tmp_path):
     assert not {"b", "i", "script", "link"} & {tag for tag, _ in tags}
     assert [attributes["src"][:10] for tag, attributes in tags if tag == "img"] == [
         "data:image"
-    ] * 6
+    ] * 8
     assert all(label in text for label in ("<b>", "<script>", "=1+1", "日本"))
 
 
@@ -44,7 +44,7 @@ def test_a_gaussian_page_and_its_bands(rng, tmp_path):
     model = mcesid.gaussian.fit(logs)
     forecast = model.what_if(np.ones(20))
     plots.report(model, tmp_path / "page.html", logs=logs, forecast=forecast)
-    assert [tag for tag, _ in tags_and_text(tmp_path / "page.html")[0]].count("img") == 6
+    assert [tag for tag, _ in tags_and_text(tmp_path / "page.html")[0]].count("img") == 7
     np.testing.assert_array_equal(
         plots.forecast(forecast).axes[1].lines[0].get_ydata(), forecast.mean[:, 1]
     )

@@ -233,6 +233,7 @@ def test_what_needs_every_step_is_refused(rows, logs, model):
         lambda: mcesid.fit(logs, family="factored"),
         lambda: mcesid.cross_validate(logs, terminal=2),
         lambda: model.plan(reward=1),
+        model.diagnose,
         lambda: model.what_if(**RISK, bootstrap=5),
         lambda: model.what_if(**RISK, baseline="logged").sensitivity(),
     ):

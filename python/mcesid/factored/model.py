@@ -276,7 +276,7 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         if not coded.findings(team):
             raise InputError(
                 "A diagnosis needs whole episodes, at least a few dozen steps, and a column "
-                "that changes. Give logs from read_logs, with no count column."
+                "that changes. Give logs from read_logs, with no counted transitions."
             )
         compare_steps = partial(coded.practice_beside_logs, team)
         return memory_diagnosis(coded.findings(team), REMEDIES, compare_steps)

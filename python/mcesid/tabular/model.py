@@ -396,10 +396,12 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         if self.horizon is not None:
             raise InputError("Only a stationary model can be diagnosed. Use one from mcesid.fit.")
         counted, team = self._counted(logs), make_team(threads)
+        if counted is not None:
+            counted.counts.require_seen_steps("A diagnosis")
         if counted is None or not counted.findings(team):
             raise InputError(
                 "A diagnosis needs whole episodes, and at least a few dozen steps. Give logs from "
-                "read_logs, with no count column; a sample of large ones will do."
+                "read_logs, with no counted transitions; a sample of large ones will do."
             )
         compare_steps = partial(counted.practice_beside_logs, team)
         return memory_diagnosis(counted.findings(team), REMEDIES, compare_steps)

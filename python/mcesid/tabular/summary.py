@@ -75,7 +75,8 @@ def _log_facts(data: DiscreteData, logged: LogSummary) -> list[Fact]:
     ]
     reading = logged.reading or {}
     if "period" in reading:
-        facts.insert(0, ("One step", f"{reading['period']} in {reading.get('step', 'step')!r}"))
+        period = f"{reading['period']} in {reading.get('step', 'step')!r}"
+        facts.insert(0, ("One step", f"{period}, so the counts below are of periods, not of rows"))
     if "weights" in reading:
         facts.insert(1, ("Weights", f"{reading['weights']!r}, so those are effective numbers"))
     if logged.final_step is not None:
