@@ -50,6 +50,17 @@ def plan_and_rule(model, **question):
     return model.plan(**question).summary()
 
 
+def ask_everything(gamma, **question):
+    forecast = MODEL.what_if(POLICY, baseline="logged", reward=MATRIX, **question)
+    return forecast.curve, forecast.ending_intervals, forecast.sensitivity(gamma).break_even
+
+
+def fit_visits(t, w, **options):
+    rows = {"o": [0, 1, 1, 0, 0, 1], "e": [0, 0, 0, 1, 1, 1], "t": t, "w": w}
+    roles = {"observation": "o", "episode": "e", "step": "t", "weights": "w"}
+    return mcesid.fit(mcesid.Logs.from_frame(rows, **roles, **options))
+
+
 def act(plan, x, step):
     return plan.act({"x": x, "x[-1]": 0, "side": "left", "age": 30, "step": step})
 
@@ -119,6 +130,15 @@ CALLS = {
     "what_if": (
         MODEL.what_if,
         RUN | {"reward": MATRIX, "discount": 0.9, "baseline": POLICY, "bootstrap": 0},
+    ),
+    "compare": (
+        MODEL.compare,
+        {"policies": {"a": 0, "b": POLICY}, "baseline": "a", "reward": 1, "until": [2]},
+    ),
+    "bounds": (ask_everything, {"gamma": 2.0, "horizon": 2, "until": None}),
+    "visits": (
+        fit_visits,
+        {"t": np.array([0, 2, 5.5, 0, 1, 4]), "w": np.ones(6), "period": 1.0, "gaps": "auto"},
     ),
     "simulate": (MODEL.simulate, RUN | {"episodes": 2, "seed": 0}),
     "predict": (MODEL.predict, {"observation": 0, "action": 1, "step": 0, "history": [(0, 1)]}),

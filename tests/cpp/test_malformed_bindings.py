@@ -208,8 +208,47 @@ def chain(core, team, given):
     law.plan(given["steps"], 0.9, *payments, *caution, given["rows"], given["prices"], given["w"])
 
 
+def worst_case(core, team, given):
+    law = given["state_starts"], given["starts"], given["next"], given["law"], given["amounts"]
+    shares = given["kept"], given["overriding"]
+    question = given["initial"], given["steps"], 0.9, given["sign"], given["gamma"]
+    core.worst_case(law, *shares, given["charges"], *question, team)
+
+
+def gaps(core, team, given):
+    each = given["rows"], given["periods"], given["reached"], given["counts"]
+    core.fill_gaps(given["actions"], given["starts"], given["next"], given["law"], each, team)
+
+
 ROWS = STATES * ACTIONS
+LISTED_LAW = {"starts": STARTS, "next": NEXT, "law": np.full(len(NEXT), 0.5)}
 CALLS = {
+    "worst case": (
+        worst_case,
+        LISTED_LAW
+        | {
+            "state_starts": np.arange(STATES + 1) * ACTIONS,
+            "amounts": np.ones((1, len(NEXT))),
+            "kept": np.full((1, ROWS), 0.25),
+            "overriding": np.full((1, ROWS), 0.25),
+            "charges": np.zeros(ROWS),
+            "initial": np.ones(STATES),
+            "steps": 3,
+            "sign": 1.0,
+            "gamma": 2.0,
+        },
+    ),
+    "gaps": (
+        gaps,
+        LISTED_LAW
+        | {
+            "actions": ACTIONS,
+            "rows": np.array([0, 0, 3]),
+            "periods": np.array([1, 3, 2]),
+            "reached": np.array([0, 2, 1]),
+            "counts": np.ones(3),
+        },
+    ),
     "regressions": (
         regressions,
         {
