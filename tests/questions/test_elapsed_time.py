@@ -228,6 +228,14 @@ def test_bad_ways_to_read_uneven_rows_are_refused(rows, keywords, message):
         Logs.from_frame(rows, **VISITS | keywords)
 
 
+@pytest.mark.parametrize("gap", [0.1, 0.8, 1.2, 1.4])
+def test_a_period_that_would_distort_the_time_is_refused(rng, gap):
+    rows = {"who": np.arange(50).repeat(4), "time": np.tile(gap * np.arange(4), 50)}
+    rows["grade"] = rng.integers(2, size=200)
+    with pytest.raises(InputError, match="too long for these visits"):
+        mcesid.fit(Logs.from_frame(rows, **VISITS, period=1))
+
+
 def test_what_needs_every_step_is_refused(rows, logs, model):
     for call in (
         lambda: mcesid.fit(logs, family="factored"),

@@ -18,6 +18,7 @@ from mcesid.base.pickling import Fields
 from mcesid.base.progress import ProgressCallback
 from mcesid.base.wording import counted
 from mcesid.logs.columns import combinations
+from mcesid.logs.read.periods import MOST_TIME_ERROR
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Spaces
 from mcesid.spaces.support import Support
@@ -53,9 +54,14 @@ class Gaps(NamedTuple):
         elapsed, reached = np.asarray(transitions.elapsed), transitions.next
         periods = np.where(terminal[reached], np.ceil(elapsed - _ROUNDING), np.floor(elapsed + 0.5))
         periods = np.maximum(periods, reached != transitions.source).astype(np.int64)
+        goes_on = transitions.count * ~terminal[reached]
+        rounded, exact = goes_on @ periods, goes_on @ elapsed
+        if abs(rounded - exact) > MOST_TIME_ERROR * exact or not periods.any():
+            raise InputError(
+                f"The period is too long for these visits: gaps of {exact:,.0f} periods in all "
+                f"would be rounded to {rounded:,.0f}. Give a shorter period."
+            )
         kept = np.flatnonzero(periods)
-        if not len(kept):
-            raise InputError("No gap between visits is half a period long. Give a shorter period.")
         columns = transitions.row[kept], periods[kept], reached[kept]
         examples, places = combinations(columns)
         order = np.lexsort([column[examples] for column in columns[::-1]])

@@ -14,6 +14,10 @@ from mcesid.logs.read.step_column import StepColumn, StepKind
 
 Period = float | str | datetime.timedelta
 
+MOST_TIME_ERROR = (
+    0.05  # the share of the logs' time that rounding to whole periods may gain or lose
+)
+
 _CALENDAR = re.compile(r"\s*(\d*)\s*(M|Q|Y)[SE]?\s*")
 _MONTHS = {"M": 1, "Q": 3, "Y": 12}
 

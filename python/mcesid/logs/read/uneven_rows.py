@@ -10,7 +10,7 @@ from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
 from mcesid.logs.columns import TypedColumn, all_present
 from mcesid.logs.read.keywords import Keywords
-from mcesid.logs.read.periods import checked_period, in_periods
+from mcesid.logs.read.periods import MOST_TIME_ERROR, checked_period, in_periods
 from mcesid.logs.read.row_order import RowOrder, StepCells
 from mcesid.logs.read.step_column import StepColumn, StepKind
 from mcesid.logs.read.table import Table
@@ -35,7 +35,9 @@ def _gaps_after(times: Floats, is_last: Bools) -> Floats:
 
 
 def _are_regular(gaps: Floats) -> bool:
-    return not (np.abs(gaps - 1) > _JITTER).any()
+    """About one period each, with errors that cancel."""
+    errors = gaps - 1
+    return not (np.abs(errors) > _JITTER).any() and abs(errors.sum()) <= MOST_TIME_ERROR * len(gaps)
 
 
 def _are_changes(changes_nothing: Bools, is_first: Bools) -> bool:
