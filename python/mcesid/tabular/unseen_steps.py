@@ -56,9 +56,9 @@ class Gaps(NamedTuple):
         periods = np.maximum(periods, reached != transitions.source).astype(np.int64)
         goes_on = transitions.count * ~terminal[reached]
         rounded, exact = goes_on @ periods, goes_on @ elapsed
-        if abs(rounded - exact) > MOST_TIME_ERROR * exact or not periods.any():
+        if abs(rounded - exact) > max(MOST_TIME_ERROR * exact, 1) or not periods.any():
             raise InputError(
-                f"The period is too long for these visits: gaps of {exact:,.0f} periods in all "
+                f"The period is too long for these visits: gaps of {exact:,.1f} periods in all "
                 f"would be rounded to {rounded:,.0f}. Give a shorter period."
             )
         kept = np.flatnonzero(periods)
