@@ -133,7 +133,7 @@ class StepBatch(ABC):
         if self.step is None:
             raise InputError(
                 f"It reads {name!r}, but here it must not vary with time. Leave the step out, or "
-                "use what_if."
+                "use what_if with a finite horizon."
             )
         clock = self.columns.clock
         if name == STEP or clock is None:
