@@ -53,7 +53,7 @@ def with_weights(episodes: Episodes, weights: Floats, are_counts: bool) -> Episo
         raise InputError("Every episode has a weight or a count of 0. Give some more than that.")
     episodes, weights = episodes.take(weights > 0), weights[weights > 0]
     if not are_counts:
-        return replace(episodes, weight=weights, is_weighted=True).with_effective_weights()
+        return replace(episodes, weight=weights, is_weighted=True)
     if (weights == 1).all():
         return episodes
     if weights @ episodes.rows <= _MOST_COPIED_ROWS and not (weights % 1).any():
