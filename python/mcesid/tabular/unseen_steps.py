@@ -18,12 +18,11 @@ from mcesid.base.pickling import Fields
 from mcesid.base.progress import ProgressCallback
 from mcesid.base.wording import counted
 from mcesid.logs.columns import combinations
-from mcesid.logs.read.periods import MOST_TIME_ERROR
+from mcesid.logs.read.periods import MOST_TIME_ERROR, TIME_TOLERANCE
 from mcesid.logs.transitions import Transitions
 from mcesid.spaces.space import Spaces
 from mcesid.spaces.support import Support
 
-_ROUNDING = 1e-6  # of a period
 _FEW_STATES = 32  # among which any move is tried
 _PRIOR = 0.05  # steps from each row, spread over its entries
 _MOST_ROUNDS = 300
@@ -52,7 +51,9 @@ class Gaps(NamedTuple):
                 "each way of ending its own label in the observation, and omit outcome=."
             )
         elapsed, reached = np.asarray(transitions.elapsed), transitions.next
-        periods = np.where(terminal[reached], np.ceil(elapsed - _ROUNDING), np.floor(elapsed + 0.5))
+        periods = np.where(
+            terminal[reached], np.ceil(elapsed - TIME_TOLERANCE), np.floor(elapsed + 0.5)
+        )
         periods = np.maximum(periods, reached != transitions.source).astype(np.int64)
         goes_on = transitions.count * ~terminal[reached]
         rounded, exact = goes_on @ periods, goes_on @ elapsed

@@ -14,6 +14,7 @@ from mcesid.logs.read.step_column import StepColumn, StepKind
 
 Period = float | str | datetime.timedelta
 
+TIME_TOLERANCE = 1e-6  # of a period, for floating-point error
 MOST_TIME_ERROR = (
     0.05  # the share of the logs' time that rounding to whole periods may gain or lose
 )

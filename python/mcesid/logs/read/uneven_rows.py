@@ -10,14 +10,13 @@ from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
 from mcesid.logs.columns import TypedColumn, all_present
 from mcesid.logs.read.keywords import Keywords
-from mcesid.logs.read.periods import MOST_TIME_ERROR, checked_period, in_periods
+from mcesid.logs.read.periods import MOST_TIME_ERROR, TIME_TOLERANCE, checked_period, in_periods
 from mcesid.logs.read.row_order import RowOrder, StepCells
 from mcesid.logs.read.step_column import StepColumn, StepKind
 from mcesid.logs.read.table import Table
 from mcesid.logs.read.typed_columns import read_truncated
 
-_ROUNDING = 1e-6  # of a period
-_JITTER = 0.25  # likewise, for steps that are regular
+_JITTER = 0.25  # of a period, for steps that are regular
 _MOST_PERIODS = 100_000  # in one gap
 _FEWEST_CHANGES = 30  # that show a log to have a row for each
 _BYTES_A_ROW = 300
@@ -56,9 +55,9 @@ def _held_rows(times: Floats, is_first: Bools, has_ended: Bools, is_cut_off: Boo
     """
     firsts, lasts = np.flatnonzero(is_first), np.flatnonzero(np.roll(is_first, -1))
     episode = is_first.cumsum() - 1
-    first_periods = np.ceil(times - times[firsts][episode] - _ROUNDING)
+    first_periods = np.ceil(times - times[firsts][episode] - TIME_TOLERANCE)
     followed = np.where(is_cut_off[lasts], times[lasts], times.max()) - times[firsts]
-    periods = np.floor(followed + _ROUNDING)
+    periods = np.floor(followed + TIME_TOLERANCE)
     periods = np.where(has_ended[lasts], np.minimum(periods, first_periods[lasts]), periods)
     require_memory(
         _BYTES_A_ROW * (periods + 1).sum(), "A row for each period", "Give a longer period."
