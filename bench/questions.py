@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 import mcesid
-from decisions import simulate, task_named
+from decision_systems import task_named
+from decisions import simulate
 from tables import print_header, print_row
 from timing import by_turns
 
