@@ -46,6 +46,10 @@ def burden(next_illness):
     return 1.0 * next_illness
 
 
+FAMILIES = ["discrete", "factored"]
+QUESTION = {"reward": burden, "horizon": STEPS}
+
+
 def true_burdens(policy, steps=STEPS):
     """The running total, from probabilities [illness, dose] or one such table a step."""
     occupancy, paid = START, [0.0]

@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from question_cases import (
+    FAMILIES,
     LAW,
     PRACTICE,
+    QUESTION,
     STEPS,
     WARD,
     always,
@@ -30,8 +32,6 @@ from mcesid import InputError, Logs
 from mcesid.cli.main import main
 from mcesid.evaluation.comparison import ratio_interval
 
-FAMILIES = ["discrete", "factored"]
-QUESTION = {"reward": burden, "horizon": STEPS}
 POLICIES = {"none": 0, "most": 2, "usual": "logged"}
 TRUTHS = {"none": always(0), "most": always(2), "usual": PRACTICE}
 SIMULATION_ERROR = 0.3  # between two runs, as a share of an interval's width

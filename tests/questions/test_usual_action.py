@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from question_cases import (
     DOSES,
+    FAMILIES,
     PRACTICE,
+    QUESTION,
     STEPS,
     WARD,
     assert_covered,
-    burden,
     true_burdens,
     ward_model,
     ward_rows,
@@ -17,8 +18,6 @@ from question_cases import (
 import mcesid
 from mcesid import InputError, Logs
 
-FAMILIES = ["discrete", "factored"]
-QUESTION = {"reward": burden, "horizon": STEPS}
 ONE_MORE = np.eye(DOSES)[[1, 2, 2]]  # [usual, taken]
 
 

@@ -3,14 +3,20 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from question_cases import STEPS, WARD, always, assert_covered, burden, true_burdens, ward_rows
+from question_cases import (
+    FAMILIES,
+    QUESTION,
+    WARD,
+    always,
+    assert_covered,
+    true_burdens,
+    ward_rows,
+)
 
 import mcesid
 from mcesid import InputError, Logs
 from mcesid.cli.main import main
 
-FAMILIES = ["discrete", "factored"]
-QUESTION = {"reward": burden, "horizon": STEPS}
 SAME = 1e-6
 WIDTH_ERROR = 0.4  # as a share, where 20 groups stand in for the episodes
 
