@@ -156,6 +156,7 @@ void bind_planning(py::module_& module);
 void bind_regressions(py::module_& module);
 void bind_listed_laws(py::module_& module);
 void bind_linear_maps(py::module_& module);
+void bind_linear_systems(py::module_& module);
 void bind_histories(py::module_& module);
 void bind_counting(py::module_& module);
 void bind_factored(py::module_& module);

@@ -82,6 +82,7 @@ PYBIND11_MODULE(MCESID_MODULE, module) {
   bind_regressions(module);
   bind_listed_laws(module);
   bind_linear_maps(module);
+  bind_linear_systems(module);
   bind_histories(module);
   bind_counting(module);
   bind_factored(module);

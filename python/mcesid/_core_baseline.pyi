@@ -2,6 +2,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from mcesid._core_factored import *  # noqa: F403
+from mcesid._core_linear import *  # noqa: F403
 from mcesid._core_planning import *  # noqa: F403
 from mcesid.base.arrays import AnyArray, Floats, Ints
 

@@ -222,7 +222,85 @@ def gaps(core, team, given):
 
 ROWS = STATES * ACTIONS
 LISTED_LAW = {"starts": STARTS, "next": NEXT, "law": np.full(len(NEXT), 0.5)}
+
+
+def linear_system(core, team, given):
+    system = core.LinearSystem(
+        *(given[name] for name in ("states", "noisy", "rows", "columns", "values", "direct"))
+    )
+    stretches = given["readings"], given["bounds"], given["starts"]
+    system.filter(*stretches, given["prior_mean"], given["prior_covariance"], given["kept"], team)
+    system.free_responses(*stretches, given["first_steps"], team)
+    one = given["one"]
+    controller = core.LoopController(
+        *(one, given["from_observation"], one, given["readout"], one, given["state_gain"], one),
+        *(given["integrated"], given["signal"], given["drive"], given["loads"], given["limits"]),
+    )
+    loop = core.ClosedLoop(
+        system, controller, given["solver"], one, given["sweeps"], given["mean"], given["root"]
+    )
+    loop.transition()
+    loop.moments(0, 0, team)
+    loop.moments(2, 0, team)
+    loop.episodes(2, 0, team)
+
+
+def series(core, team, given):
+    names = "readings", "inputs", "starts", "order", "taps", "parameters", "delays"
+    for starts_at_rest in (False, True):
+        core.box_jenkins_errors(*map(given.get, names), starts_at_rest, True, team)
+    core.excursions(given["readings"], given["starts"], 0.1, given["longest"])
+    core.inverse_filtered(given["autoregression"], given["residuals"], given["is_predicted"])
+
+
 CALLS = {
+    "linear system": (
+        linear_system,
+        {
+            "states": 2,
+            "noisy": 1,
+            "rows": np.array([0, 0, 0, 1]),
+            "columns": np.array([0, 1, 4, 2]),
+            "values": np.full((1, 4), 0.5),
+            "direct": np.zeros((1, 1, 1)),
+            "readings": np.ones((6, 2)),
+            "bounds": np.array([[0, 3], [3, 6]]),
+            "starts": np.zeros((2, 2)),
+            "prior_mean": np.zeros(1),
+            "prior_covariance": np.ones((1, 1)),
+            "kept": np.array([2, 5]),
+            "first_steps": np.zeros(2, int),
+            "one": np.full((1, 1), 0.1),
+            "from_observation": np.ones((1, 1)),
+            "readout": np.ones((1, 1)),
+            "state_gain": np.zeros((1, 2)),
+            "integrated": np.array([0]),
+            "signal": np.ones((4, 1)),
+            "drive": np.ones((4, 1)),
+            "loads": np.ones((4, 1)),
+            "limits": np.array([[-1.0], [1.0]]),
+            "solver": np.ones((1, 1)),
+            "sweeps": 1,
+            "mean": np.zeros(3),
+            "root": np.ones((3, 2)),
+        },
+    ),
+    "series": (
+        series,
+        {
+            "readings": np.array([9.0, 0, 0, 5, 0, 0, 0, 9, 1, 2]),
+            "inputs": np.ones((1, 10)),
+            "starts": np.array([0, 8, 10]),
+            "order": 2,
+            "taps": 2,
+            "parameters": np.full((11, 9), 0.1),
+            "delays": np.arange(-1, 10)[:, None],
+            "longest": 3,
+            "autoregression": np.full((2, 4), 0.1),
+            "residuals": np.ones((5, 2)),
+            "is_predicted": np.ones(5, bool),
+        },
+    ),
     "worst case": (
         worst_case,
         LISTED_LAW
