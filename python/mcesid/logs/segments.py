@@ -1,5 +1,6 @@
 """How a log's steps divide into segments and episodes, whatever each step holds."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
@@ -14,6 +15,7 @@ from mcesid.logs.groups import EpisodeGroups
 from mcesid.spaces.labels import Label
 
 ENDED = "ended"  # the outcome of an ending that the logs do not name
+_SAME_PERIOD = 0.01  # the share by which a clock may err
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,33 @@ class Clock:
     column: str
     first: float | None = None
     period: float | None = None
+
+
+@dataclass(frozen=True)
+class SamplingPeriod:
+    """The length of a step: in seconds for dates and times, and else in the step column's units."""
+
+    length: float
+    is_in_seconds: bool
+
+    def __str__(self) -> str:
+        unit = " s" if self.is_in_seconds else " on the step column"
+        return f"{self.length:.9g}{unit}"
+
+    def is_close_to(self, length: float) -> bool:
+        return math.isclose(length, self.length, rel_tol=_SAME_PERIOD)
+
+
+def time_unit(period: SamplingPeriod | None) -> str:
+    if period is None:
+        return "samples"
+    return "s" if period.is_in_seconds else "time units"
+
+
+def rate_unit(period: SamplingPeriod | None) -> str:
+    if period is None:
+        return "a sample"
+    return "a second" if period.is_in_seconds else "a time unit"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,6 +77,7 @@ class Segments(ABC):
     outcomes: list[Label] | None = None  # None if the logs name none
     reading: dict[str, Any] | None = None  # the keywords that read another table like this one
     clock: Clock | None = None  # None unless one named column orders the rows
+    period: SamplingPeriod | None = None  # None unless that column shows one
     # Whether segments are distinct steps, with first_step 0 if they open episodes.
     is_aggregated: bool = False
     is_weighted: bool = False  # whether the weights are those of whole episodes, and no counts

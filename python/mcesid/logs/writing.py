@@ -14,9 +14,11 @@ from mcesid.logs.logs import Logs, episodes_of
 from mcesid.logs.read.keywords import as_list
 from mcesid.logs.read.periods import length_of, months_in
 from mcesid.logs.read.table import Column, as_position
+from mcesid.logs.segments import SamplingPeriod
 from mcesid.spaces.bins import midpoints
 from mcesid.spaces.labels import fold_name
 
+_FOUR_WEEKS = pd.Timedelta(weeks=4)
 _FIRST_YEAR = 2000
 _PERIODS = "s", "min", "h", "D", "MS", "YS"
 
@@ -118,7 +120,19 @@ class _Layout:
         return self.frame.reindex(columns=order, fill_value=0)
 
 
-def _add_places(layout: _Layout, rows: pd.DataFrame, reading: Mapping[str, Any]) -> list[Column]:
+def _as_stated(period: SamplingPeriod | None) -> float | str | None:
+    """None for months and longer, whose lengths vary."""
+    if period is None:
+        return None
+    if not period.is_in_seconds:
+        return int(period.length) if period.length.is_integer() else period.length
+    length = pd.Timedelta(seconds=period.length)
+    return str(length) if length <= _FOUR_WEEKS else None
+
+
+def _add_places(
+    layout: _Layout, rows: pd.DataFrame, reading: Mapping[str, Any], sampling: SamplingPeriod | None
+) -> list[Column]:
     """Adds the episodes and the steps, and gives their columns."""
     can_be_named = reading.get("episode") is None and reading.get("header") is not False
     is_marked = can_be_named or layout.sources("episode") or layout.sources("truncated")
@@ -131,11 +145,12 @@ def _add_places(layout: _Layout, rows: pd.DataFrame, reading: Mapping[str, Any])
     layout.add_each("episode", rows["episode"], 1, default="episode")
     step_sources = layout.free_sources("step", "step")
     steps: Any = rows["step"]
-    period = reading.get("period")
+    period = reading.get("period") or _as_stated(sampling)
     if isinstance(period, str):
         length = pd.DateOffset(months=months_in(period)) if months_in(period) else length_of(period)
         dates = pd.date_range(f"{_FIRST_YEAR}-01-01", periods=steps.max() + 1, freq=length)
-        steps = dates.strftime(reading.get("step_format", "%Y-%m-%d %H:%M:%S"))[steps]
+        exact = "%Y-%m-%d %H:%M:%S.%f" if dates.microsecond.any() else "%Y-%m-%d %H:%M:%S"
+        steps = dates.strftime(reading.get("step_format", exact))[steps]
     elif period is not None:
         steps = steps * period
     elif "step_format" in reading:
@@ -189,7 +204,7 @@ def as_logged(logs: Logs, reading: Mapping[str, Any]) -> pd.DataFrame:
     layout.add_named(
         "covariates", [(column.name, _cells(column)) for column in episodes.covariates]
     )
-    places = _add_places(layout, rows, reading)
+    places = _add_places(layout, rows, reading, episodes.period)
     if layout.sources("next_observation"):
         rows = _as_transitions(layout, rows, by_action)
     is_event_paid = not set(layout.sources("reward")).isdisjoint(layout.sources("terminated"))

@@ -17,6 +17,7 @@ from mcesid.logs.read.clock import find_clock
 from mcesid.logs.read.endings import read_endings, require_outcomes_of_endings
 from mcesid.logs.read.final_outcomes import with_final_outcome
 from mcesid.logs.read.keywords import Keywords, as_list
+from mcesid.logs.read.periods import checked_period, logged_period, stated_period
 from mcesid.logs.read.places import place_text
 from mcesid.logs.read.roles import (
     code_uses,
@@ -78,6 +79,11 @@ def to_episodes(table: Table, stated: Keywords) -> Episodes:
         reward = cells.rewards[order.positions]
         pays_endings = bool(np.nan_to_num(reward[roles.is_end]).any())
         _pay_endings_on_arrival(reward, keywords, roles)
+    period = None
+    if in_full.period is not None:
+        period = stated_period(checked_period(in_full.period))
+    elif order.steps is not None:
+        period = logged_period(order.steps, (steps_to_next == 1) & ~np.roll(opens_episode, -1))
     del steps_to_next, cells  # on long logs, what follows is the peak of memory
     clock = None
     step_columns = as_list(keywords.step)
@@ -99,7 +105,7 @@ def to_episodes(table: Table, stated: Keywords) -> Episodes:
     require_meant_blanks(episodes, keywords, keywords.settled_roles(table))
     episodes = _weighted(episodes, table, in_full, order, episode)
     reading = stated.reading(episodes.observations, episodes.actions, builder.by_action)
-    return replace(episodes, clock=clock, reading=reading)
+    return replace(episodes, clock=clock, period=period, reading=reading)
 
 
 def _for_rows(keywords: Keywords) -> Keywords:

@@ -1,4 +1,4 @@
-"""The stated length of one step, and times measured in it."""
+"""The length of one step, as stated or as logged, and times measured in it."""
 
 import datetime
 import math
@@ -8,9 +8,10 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from mcesid.base.arrays import Floats
+from mcesid.base.arrays import Bools, Floats
 from mcesid.base.errors import InputError
-from mcesid.logs.read.step_column import StepColumn, StepKind
+from mcesid.logs.read.step_column import NANOSECONDS_A_DAY, StepColumn, StepKind
+from mcesid.logs.segments import SamplingPeriod
 
 Period = float | str | datetime.timedelta
 
@@ -19,6 +20,13 @@ MOST_TIME_ERROR = (
     0.05  # the share of the logs' time that rounding to whole periods may gain or lose
 )
 
+JITTER = 0.25  # of a period, for steps that are regular
+DAYS_A_MONTH = 365.2425 / 12
+
+_NANOSECONDS_A_SECOND = 1e9
+# The significant digits of a logged period, which is seldom known to more if the clock jitters.
+_EXACT_DIGITS = 9
+_JITTERY_DIGITS = 3
 _CALENDAR = re.compile(r"\s*(\d*)\s*(M|Q|Y)[SE]?\s*")
 _MONTHS = {"M": 1, "Q": 3, "Y": 12}
 
@@ -57,11 +65,9 @@ def length_of(period: str) -> pd.Timedelta:
 
 def in_periods(steps: StepColumn, period: float | str) -> Floats:
     """Each row's time since the earliest."""
-    is_time = steps.kind == StepKind.DATE or (steps.kind == StepKind.TIME and not steps.is_numeric)
-    is_time &= steps.values.dtype.kind == "i"
     if not isinstance(period, str) and steps.is_numeric:
         return np.asarray((steps.values - steps.values.min()) / period)
-    if isinstance(period, str) and is_time and not months_in(period):
+    if isinstance(period, str) and steps.is_in_nanoseconds and not months_in(period):
         return np.asarray((steps.values - steps.values.min()) / length_of(period).value)
     if isinstance(period, str) and steps.kind == StepKind.DATE:
         times = pd.DatetimeIndex(steps.values)
@@ -72,3 +78,24 @@ def in_periods(steps: StepColumn, period: float | str) -> Floats:
         f"A period of {period!r} does not measure these steps. Numbers take a number in the same "
         'units, and dates a length such as "7D" or "1MS".'
     )
+
+
+def stated_period(period: float | str) -> SamplingPeriod:
+    if not isinstance(period, str):
+        return SamplingPeriod(period, is_in_seconds=False)
+    nanoseconds = months_in(period) * DAYS_A_MONTH * NANOSECONDS_A_DAY or length_of(period).value
+    return SamplingPeriod(nanoseconds / _NANOSECONDS_A_SECOND, is_in_seconds=True)
+
+
+def logged_period(steps: StepColumn, is_single_step: Bools) -> SamplingPeriod | None:
+    """From the rows that one step parts from the next. None if most of those are uneven."""
+    intervals = np.diff(steps.values)[is_single_step[:-1]]
+    if not (steps.is_numeric or steps.is_in_nanoseconds) or not len(intervals):
+        return None
+    usual = np.median(intervals)
+    regular = intervals[np.abs(intervals - usual) < JITTER * usual]
+    if 2 * len(regular) <= len(intervals):
+        return None
+    digits = _EXACT_DIGITS if np.ptp(regular) <= TIME_TOLERANCE * usual else _JITTERY_DIGITS
+    length = regular.mean() / (1 if steps.is_numeric else _NANOSECONDS_A_SECOND)
+    return SamplingPeriod(float(f"{length:.{digits}g}"), is_in_seconds=not steps.is_numeric)

@@ -9,13 +9,13 @@ from mcesid.base.arrays import AnyArray, Bools, Floats, Ints
 from mcesid.base.errors import InputError
 from mcesid.base.wording import counted
 from mcesid.logs.read.keywords import Keywords
+from mcesid.logs.read.periods import DAYS_A_MONTH, JITTER
 from mcesid.logs.read.places import DescribeRow
 from mcesid.logs.read.row_flags import RowFlag, has
 from mcesid.logs.read.step_column import NANOSECONDS_A_DAY, THURSDAY, StepColumn, StepKind
 
 # As multiples of the period, with room for the rounding of the intervals.
 _LONGEST_STEP = 1.5 * 1.01
-_JITTER = 0.25
 _OUTAGE = 2.5  # a longer gap need not be a whole number of periods
 
 # Steps are regular if at least this share take one period, and at most this share lie between.
@@ -24,7 +24,6 @@ _MOST_SHARE_OF_UNEVEN_STEPS = 0.01
 _MOST_CLOSED_DAYS = 2
 
 _SIGNIFICANT_DIGITS = 3
-_DAYS_A_MONTH = 365.2425 / 12
 _DAYS_THAT_MONTHS_VARY = 3
 _MOST_STEPS_A_GAP = 2**40  # so that an episode's steps add up without overflow
 
@@ -68,7 +67,7 @@ def _is_reset(flags: AnyArray, keywords: Keywords) -> Bools:
 
 
 def _with_even_months(days: Floats) -> Floats:
-    whole_months = np.round(days / _DAYS_A_MONTH) * _DAYS_A_MONTH
+    whole_months = np.round(days / DAYS_A_MONTH) * DAYS_A_MONTH
     are_months = (whole_months > 0) & (np.abs(days - whole_months) < _DAYS_THAT_MONTHS_VARY)
     return np.where(are_months, whole_months, days)
 
@@ -129,8 +128,8 @@ class SamplingInterval:
         """Regular steps may have some missing. Others would make a horizon count visits."""
         periods = self._in_periods(intervals)
         is_step = ~np.isnan(periods)
-        is_single = np.abs(periods - 1) <= _JITTER
-        is_uneven = (periods < _OUTAGE) & ~is_single & (np.abs(periods - 2) > _JITTER)
+        is_single = np.abs(periods - 1) <= JITTER
+        is_uneven = (periods < _OUTAGE) & ~is_single & (np.abs(periods - 2) > JITTER)
         total = counts @ is_step
         is_regular = (
             counts @ is_single >= _LEAST_SHARE_OF_SINGLE_STEPS * total
@@ -162,7 +161,7 @@ class SamplingInterval:
 
 def _open_days(intervals: Intervals, period: float) -> Bools | None:
     """Business days, if daily logs never fall on one or two days of the week."""
-    if intervals.weekdays is None or abs(period - 1) > _JITTER:
+    if intervals.weekdays is None or abs(period - 1) > JITTER:
         return None
     is_open = np.bincount(intervals.weekdays, minlength=7) > 0
     return is_open if 0 < np.count_nonzero(~is_open) <= _MOST_CLOSED_DAYS else None

@@ -83,6 +83,11 @@ class StepColumn:
         kind = StepKind.TIME if are_durations else StepKind.DATE
         return cls(units * nanoseconds_a_unit, is_present, kind)
 
+    @property
+    def is_in_nanoseconds(self) -> bool:
+        is_time = self.kind in (StepKind.DATE, StepKind.TIME) and not self.is_numeric
+        return is_time and self.values.dtype.kind == "i"
+
     def take(self, rows: Ints) -> "StepColumn":
         return replace(self, values=self.values[rows], is_present=self.is_present[rows])
 

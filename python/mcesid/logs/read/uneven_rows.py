@@ -10,13 +10,18 @@ from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
 from mcesid.logs.columns import TypedColumn, all_present
 from mcesid.logs.read.keywords import Keywords
-from mcesid.logs.read.periods import MOST_TIME_ERROR, TIME_TOLERANCE, checked_period, in_periods
+from mcesid.logs.read.periods import (
+    JITTER,
+    MOST_TIME_ERROR,
+    TIME_TOLERANCE,
+    checked_period,
+    in_periods,
+)
 from mcesid.logs.read.row_order import RowOrder, StepCells
 from mcesid.logs.read.step_column import StepColumn, StepKind
 from mcesid.logs.read.table import Table
 from mcesid.logs.read.typed_columns import read_truncated
 
-_JITTER = 0.25  # of a period, for steps that are regular
 _MOST_PERIODS = 100_000  # in one gap
 _FEWEST_CHANGES = 30  # that show a log to have a row for each
 _BYTES_A_ROW = 300
@@ -36,7 +41,7 @@ def _gaps_after(times: Floats, is_last: Bools) -> Floats:
 def _are_regular(gaps: Floats) -> bool:
     """About one period each, with errors that cancel."""
     errors = gaps - 1
-    return not (np.abs(errors) > _JITTER).any() and abs(errors.sum()) <= MOST_TIME_ERROR * len(gaps)
+    return not (np.abs(errors) > JITTER).any() and abs(errors.sum()) <= MOST_TIME_ERROR * len(gaps)
 
 
 def _are_changes(changes_nothing: Bools, is_first: Bools) -> bool:
