@@ -2,9 +2,11 @@
 
 import numpy as np
 import pandas as pd
+from numpy.polynomial.polynomial import polyadd
 from scipy.signal import lfilter
 
 import mcesid
+from helpers import STANDARD_ERRORS
 
 A = np.array([[[0.6, 0.2], [-0.1, 0.5]], [[-0.2, 0.0], [0.1, 0.2]]])
 B = np.array([[[1.0], [0.3]], [[0.0], [-0.5]]])
@@ -72,3 +74,37 @@ def rig_logs(frame):
 
 def single(y, u):
     return mcesid.Logs.from_frame({"y": y, "u": u}, observation="y", action="u")
+
+
+# A plant with a gain of 2, a time constant of 20 samples and a dead time of 3.
+POLE = np.exp(-1 / 20)
+NUMERATOR = np.array([0, 0, 0, 0, 2 * (1 - POLE)])
+DENOMINATOR = np.array([1, -POLE])
+
+
+def stepped(rng, rows=1200):
+    """A valve that is switched at random, and the level without noise."""
+    valve = rng.choice([-5.0, 5.0], rows // 30).repeat(30)
+    return valve, lfilter(NUMERATOR, DENOMINATOR, valve)
+
+
+def under_pi(rng, dither, rows=1500, numerator=NUMERATOR, denominator=DENOMINATOR, gains=(1, 0.05)):
+    """The valve and the level under PI control, with a slow disturbance and a noisy sensor."""
+    noise = lfilter([1], [1, -0.98], rng.normal(0, 0.1, rows)) + rng.normal(0, 0.3, rows)
+    controller = [sum(gains), -gains[0]]
+    closed = polyadd(np.convolve(denominator, [1, -1]), np.convolve(numerator, controller))
+    drive = lfilter([1, -1], 1, rng.normal(0, dither, rows)) - lfilter(controller, 1, noise)
+    valve = lfilter(denominator, closed, drive)
+    return valve, lfilter(numerator, denominator, valve) + noise
+
+
+def timed(y, u, period="10s"):
+    table = {"at": pd.date_range("2024-03-01", periods=len(y), freq=period), "y": y, "u": u}
+    return mcesid.Logs.from_frame(table, step="at", observation="y", action="u")
+
+
+def assert_near_truth(band, truth, widest):
+    """Within chance by its own standard error, which must be small enough to be of use."""
+    standard_errors = (band.upper - band.lower) / 3.92
+    assert (np.abs(band.value - truth) <= STANDARD_ERRORS * standard_errors).all()
+    assert (standard_errors < widest).all()

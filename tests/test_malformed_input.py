@@ -171,7 +171,13 @@ CALLS = {
             "logging_policy": None,
             "target": None,
             "max_iterations": 2,
+            "feedthrough": False,
+            "keep_spikes": False,
         },
+    ),
+    "process model": (
+        mcesid.load(FIXTURES / "v3-gaussian-low-order.mcesid").process_model,
+        {"output": "level", "input": "valve", "order": 2},
     ),
     "linear policy": (
         gaussian.LinearPolicy,

@@ -88,7 +88,7 @@ def cross_validate(
     Args:
         logs: The logs to divide.
         folds: How many parts to hold out in turn.
-        family: As for `fit`. A Gaussian model has lags="auto" here, unless `lags` is given.
+        family: As for `fit`.
         gaussian: True is short for family="gaussian".
         factored: True is short for family="factored".
         steps: For a Gaussian model, adds `k_step_fit`: the fit that many steps ahead.
@@ -98,8 +98,13 @@ def cross_validate(
         progress: Whether to show a progress line; by default, on a terminal.
         **options: Keywords for the fit.
     """
-    logs = complete_cases(logs)
     episodes_of(logs).require_transitions()
+    logs = complete_cases(logs)
+    if not episodes_of(logs).transitions:
+        raise InputError(
+            "Cross-validation needs steps with no empty cell at either end, and there are none. "
+            "Fit to one part of logs.split(), and diagnose the model on the other."
+        )
     named = {
         name for name, is_named in (("gaussian", gaussian), ("factored", factored)) if is_named
     }

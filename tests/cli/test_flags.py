@@ -20,7 +20,7 @@ FLEET_FLAGS = "fleet.csv --observation wear --action work --episode unit"
 QUICK = {"penalty": 1, "lookahead": 0}
 QUICK_FLAGS = "--penalty 1 --lookahead 0"
 RIG = {"observation": ["x", "y"], "action": ["u", "v"], "covariates": "d"}
-RIG_FLAGS = "rig.csv --observation x y --action u v --covariates d"
+PLAIN_RIG = "rig.csv --observation x y --action u v --covariates d --no-feedthrough"
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcesid.McesidWarning")
 
@@ -72,7 +72,9 @@ def folder(tmp_path_factory, seed):
     (folder / "latin.csv").write_bytes("état\nusé\nneuf\nusé\n".encode("latin-1"))
     logs = mcesid.read_logs(folder / "fleet.csv", **FLEET, reward="cost")
     mcesid.fit(logs, **QUICK).save(folder / "fleet.mcesid")
-    mcesid.fit(mcesid.read_logs(folder / "rig.csv", **RIG), lags=3).save(folder / "rig.mcesid")
+    mcesid.fit(mcesid.read_logs(folder / "rig.csv", **RIG), lags=3, feedthrough=False).save(
+        folder / "rig.mcesid"
+    )
     return folder
 
 
@@ -167,16 +169,18 @@ def test_a_terminal_state_is_named(answer):
 @pytest.mark.parametrize(
     ("line", "flags", "keywords"),
     [
-        (RIG_FLAGS, "--feedthrough", {"feedthrough": True}),
-        (RIG_FLAGS, "--method moments", {"method": "moments"}),
-        (RIG_FLAGS, "--no-intercept", {"intercept": False}),
-        (f"{RIG_FLAGS} --no-intercept", "--intercept", {"intercept": True}),
-        (f"{RIG_FLAGS} --lags auto", "--select bic", {"lags": "auto", "select": "bic"}),
+        (PLAIN_RIG, "--feedthrough", {"feedthrough": True}),
+        (f"{PLAIN_RIG} --feedthrough", "--no-feedthrough", {}),
+        (PLAIN_RIG, "--method moments", {"method": "moments"}),
+        (PLAIN_RIG, "--no-intercept", {"intercept": False}),
+        (f"{PLAIN_RIG} --no-intercept", "--intercept", {"intercept": True}),
+        (PLAIN_RIG, "--select bic", {"select": "bic"}),
     ],
     ids=str,
 )
 def test_a_flag_of_a_gaussian_fit(answer, line, flags, keywords):
-    check_fit(answer, line, flags, mcesid.fit(mcesid.read_logs("rig.csv", **RIG), **keywords))
+    model = mcesid.fit(mcesid.read_logs("rig.csv", **RIG), **{"feedthrough": False} | keywords)
+    check_fit(answer, line, flags, model)
 
 
 def test_reducing_gives_the_counts_of_the_whole_file(answer):

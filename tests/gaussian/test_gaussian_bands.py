@@ -34,9 +34,9 @@ def test_the_covariance_is_statsmodels(rng):
 
 def test_a_band_on_one_coefficient_is_its_confidence_interval(rng):
     runs = [run(rng, 2000, a=np.array([[[0.5]]]), b=np.array([[[1.0]]]), offset=0.0)]
-    model = gaussian.fit(logs_of(*runs))
-    # A fit sometimes gains a high-order ARX by chance, so drop it.
-    model = gaussian.GaussianModel(replace(model._data, high_order=None))
+    model = gaussian.fit(logs_of(*runs), lags=1)
+    # A fit sometimes gains a rival by chance, so drop it.
+    model = gaussian.GaussianModel(replace(model._data, rival=None))
     x, y = regression(runs, 1, 1)
     ols = OLS(y, x).fit()
     band = model.step_response(2)
@@ -96,7 +96,7 @@ def test_bands_survive_a_file_and_a_forecast_survives_a_pickle(rng, tmp_path):
     model = gaussian.fit(logs, lags=(1, 2), delay=RIG_DELAYS, feedthrough=True)  # too few lags
     model.save(tmp_path / "rig.mcesid")
     loaded = mcesid.load(tmp_path / "rig.mcesid")
-    assert loaded._data.high_order is not None
+    assert loaded._data.rival is not None
     np.testing.assert_array_equal(loaded.dc_gain.lower, model.dc_gain.lower)
     np.testing.assert_array_equal(loaded.parameter_covariance, model.parameter_covariance)
     forecast = pickle.loads(pickle.dumps(loaded.what_if("logged", horizon=2)))
@@ -105,7 +105,8 @@ def test_bands_survive_a_file_and_a_forecast_survives_a_pickle(rng, tmp_path):
 
 def test_residuals_that_no_lags_whiten_put_a_caution_on_the_band(rng):
     u, noise = rng.normal(size=(2, 2000))
-    model = gaussian.fit(single(lfilter([0, 1], 1, u) + lfilter([1, *[0] * 17, 0.9], 1, noise), u))
+    y = lfilter([0, 1], 1, u) + lfilter([1, *[0] * 17, 0.9], 1, noise)
+    model = gaussian.fit(single(y, u), lags=1)
     assert model.dc_gain.value.shape == (1, 1)
     with pytest.warns(McesidWarning, match="may miss the truth"):
         _ = model.dc_gain.lower

@@ -76,3 +76,48 @@ def test_the_fit_some_steps_ahead(run):
     assert printed["table"][0]["k_step_fit"] == pytest.approx(expected, abs=ROUNDING)
     methods = json.loads(run(f"cross-validate {READING} --steps 5 --json").out)["methods"]
     assert max(methods, key=lambda row: row["k_step_fit"])["method"] == "mcesid"
+
+
+def test_the_process_model_is_printed_with_its_intervals(run):
+    printed = json.loads(run("response model.mcesid --process u y --order 1 --json").out)
+    expected = mcesid.load("model.mcesid").process_model(order=1).intervals
+    assert_allclose(pd.DataFrame(printed["figures"]).set_index("figure"), expected, atol=ROUNDING)
+    assert "--process" in run("response model.mcesid --order 1", status=2).err
+    assert "'u'" in run("response model.mcesid --process valve", status=2).err
+
+
+def test_a_forecast_goes_on_from_a_log_file(run):
+    line = "what-if model.mcesid --policy pid=0.3,0.1 --initial heater.csv --horizon 4 --json"
+    printed = json.loads(run(line).out)
+    assert printed["mean"][0] == pytest.approx([pd.read_csv("heater.csv").y.iloc[-1]], abs=ROUNDING)
+    assert 0 < printed["phase_margin"] < 180
+
+
+def test_a_spike_is_reported_by_its_row_unless_it_is_kept(run):
+    rows = pd.read_csv("heater.csv")
+    rows.loc[123, "y"] = 500.0
+    rows.to_csv("heater.csv", index=False)
+    result = run(f"fit {READING} --json")
+    assert json.loads(result.out)["spikes"] == [{"row": 123, "channel": "y", "reading": 500.0}]
+    assert "row 123" in result.err
+    assert json.loads(run(f"fit {READING} --keep-spikes --json").out)["spikes"] == []
+
+
+@pytest.mark.parametrize(
+    ("times", "flags"),
+    [
+        (np.arange(400) / 4, ""),
+        (pd.date_range("2024-05-01", periods=400, freq="250ms"), ""),
+        (
+            pd.date_range("2024-05-01", periods=400, freq="5min").strftime("%d/%m/%Y_%H:%M"),
+            "--step-format %d/%m/%Y_%H:%M",
+        ),
+    ],
+    ids=["numbers", "times", "a format"],
+)
+def test_simulated_logs_have_the_models_period(run, times, flags):
+    pd.read_csv("heater.csv").assign(at=times).to_csv("heater.csv", index=False)
+    run(f"fit {READING} --step at {flags} -o timed.mcesid")
+    run("simulate timed.mcesid --episodes 4 -o runs.csv")
+    model = mcesid.load("timed.mcesid")
+    assert mcesid.gaussian.fit(model.read_logs("runs.csv"), lags=2).period == model.period

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,7 +67,7 @@ def test_moments_are_yule_walker(rng):
     centred = pairs - pairs.mean(axis=0)
     weights = centred[1:, :2].T @ centred[:-1] @ np.linalg.inv(centred.T @ centred)
     offset = pairs.mean(axis=0)[:2] - weights @ pairs.mean(axis=0)
-    model = gaussian.fit(logs_of((o, u)), method="moments")
+    model = gaussian.fit(logs_of((o, u)), lags=1, method="moments")
     np.testing.assert_allclose(packed(model), np.column_stack([weights, offset]), atol=EXACT)
 
 
@@ -115,15 +117,14 @@ def test_the_likelihood_gradient_matches_finite_differences(rng, lookahead):
 @pytest.mark.slow
 def test_lookahead_matters_with_a_mask_or_a_penalty_and_only_then(rng):
     logs = logs_of(run(rng, gain=[[-0.3, 0.2]]))
-    free = packed(gaussian.fit(logs))
-    np.testing.assert_allclose(
-        packed(gaussian.fit(logs, penalty=1e-9, lookahead=3)), free, atol=SOLVED
-    )
+    fit = partial(gaussian.fit, logs, lags=1, feedthrough=False)
+    free = packed(fit())
+    np.testing.assert_allclose(packed(fit(penalty=1e-9, lookahead=3)), free, atol=SOLVED)
     for options in ({"structure": sparse_mask()}, {"penalty": 20.0}):
-        myopic, far = (gaussian.fit(logs, lookahead=steps, **options) for steps in (0, 3))
+        myopic, far = (fit(lookahead=steps, **options) for steps in (0, 3))
         assert np.abs(packed(myopic) - packed(far)).max() > 100 * SOLVED
     assert np.linalg.norm(myopic.A) < np.linalg.norm(free[:, :2])
-    chosen = gaussian.fit(logs, structure=sparse_mask()).report
+    chosen = fit(structure=sparse_mask()).report
     assert chosen.validation[chosen.lookahead] == min(chosen.validation.values())
 
 
@@ -183,10 +184,11 @@ def test_units_and_operating_points_do_not_matter(rng, options):
 def test_exact_feedback_is_named(rng, digits):
     o, u = run(rng, gain=-0.5, dither=0.0, **SCALAR)
     frame = pd.DataFrame({"level": o[:-1, 0], "valve": u[:, 0]}).round(digits)
+    logs = mcesid.Logs.from_frame(frame, observation="level", action="valve")
     with pytest.warns(
         McesidWarning, match="'valve' is an exact function of 'level'.*not identified"
     ):
-        model = gaussian.fit(mcesid.Logs.from_frame(frame, observation="level", action="valve"))
+        model = gaussian.fit(logs, lags=1, feedthrough=False)
     assert np.isinf(model.standard_errors.B).all()
     assert model.A.item() - 0.5 * model.B.item() == pytest.approx(0.3, abs=0.15)
     with pytest.warns(McesidWarning, match="do not identify"):
@@ -243,7 +245,7 @@ def test_whole_numbers_and_missing_marks_are_read_as_readings(rng, tmp_path):
         (part[["y"]].to_numpy(), part[["u"]].to_numpy()[:-1]) for part in (frame[:100], frame[101:])
     ]
     np.testing.assert_allclose(
-        packed(gaussian.fit(logs)), np.linalg.lstsq(*regression(runs, 1, 1))[0].T
+        packed(gaussian.fit(logs, lags=1)), np.linalg.lstsq(*regression(runs, 1, 1))[0].T
     )
 
 

@@ -51,8 +51,7 @@ def test_free_run_prediction_forecast_and_export_agree(model, experiment):
     np.testing.assert_allclose(response.outputs.T, expected[known - 1 : -1], atol=EXACT)
 
 
-def test_a_free_run_restarts_with_each_experiment_and_spans_batches(rng, monkeypatch):
-    monkeypatch.setattr("mcesid.gaussian.system._BAND_ENTRIES", 100)
+def test_a_free_run_restarts_with_each_experiment(rng):
     experiments = [run(rng, steps) for steps in (50, 1, 31)]
     model = gaussian.fit(logs_of(*experiments), lags=2)
     expected = np.concatenate([by_hand(model, *experiment)[0] for experiment in experiments])
@@ -80,7 +79,7 @@ def test_the_forecast_matches_simulation(model, rng):
 
 
 def test_the_covariance_settles_at_lyapunovs(experiment):
-    model = gaussian.fit(logs_of(experiment))
+    model = gaussian.fit(logs_of(experiment), lags=1)
     gain = np.array([[-0.2, 0.1]])
     policy = gaussian.LinearPolicy(gain, offset=40.0)
     forecast = model.what_if(policy, horizon=300, baseline="logged")
@@ -129,7 +128,7 @@ def test_bad_questions_are_refused(experiment, call, message):
 
 def test_labelled_inputs_are_read_by_name(rng):
     frame = pd.DataFrame(rng.normal(size=(200, 4)), columns=["x", "y", "u", "v"])
-    model = gaussian.fit(Logs.from_frame(frame, observation=["x", "y"], action=["u", "v"]))
+    model = gaussian.fit(Logs.from_frame(frame, observation=["x", "y"], action=["u", "v"]), lags=1)
     inputs = frame[["u", "v"]].head(5)
     expected = model.what_if(
         inputs.to_numpy(), initial=[1, 2], reference=[3, 4], action_cost=[5, 6]

@@ -1,4 +1,4 @@
-"""The automatic lags and delays, and the advice that residuals give."""
+"""The automatic lags and delays, and the question of feedthrough."""
 
 import warnings
 
@@ -93,17 +93,7 @@ def test_many_short_runs_and_one_tiny_run_are_fitted(rng):
         assert gaussian.fit(logs_of(run(rng, 7)), lags="auto").lags == (1, 1)
 
 
-def test_a_one_lag_fit_points_to_auto_where_it_is_far_better(rng):
-    delayed = logs_of(run(rng, 600, delay=4))
-    for options in ({}, {"lags": 1}, {"lags": (1, 1)}):
-        assert 'lags="auto"' in gaussian.fit(delayed, **options).summary()
-    assert 'lags="auto"' not in gaussian.fit(delayed, lags=2).summary()
-    u = rng.normal(size=600)
-    right = single(lfilter([0, 1], [1, -0.8], u + rng.normal(0, 0.1, 600)), u)
-    assert gaussian.fit(right).report.notes == ()
-
-
-def test_feedthrough_is_fitted_when_allowed_and_hinted_at_when_not():
+def test_feedthrough_is_fitted_when_allowed_and_asked_about_when_unstated():
     logs = mcesid.read_logs(INPUTS / "feedthrough.csv", observation="y", action="u")
     for lags in (1, "auto"):
         model = gaussian.fit(logs, lags=lags, feedthrough=True)
@@ -113,25 +103,34 @@ def test_feedthrough_is_fitted_when_allowed_and_hinted_at_when_not():
     assert model.predict(rows.y[:5], rows.u[:6]) == pytest.approx(
         rows.y[5] - model.residuals(logs)[5]
     )
-    with pytest.warns(McesidWarning, match="feedthrough=True"):
-        assert "feedthrough=True" in gaussian.fit(logs).summary()
+    for lags in (1, "auto"):
+        with pytest.raises(InputError, match="feedthrough=True"):
+            gaussian.fit(logs, lags=lags)
+
+
+def test_feedthrough_is_asked_about_where_the_output_is_seldom_read(rng):
+    u = rng.normal(size=1200)
+    y = lfilter([1.2, 0.24], [1, -0.4], u) + rng.normal(0, 0.1, 1200)
+    logs = single(np.where(np.arange(1200) % 4, np.nan, y), u)
+    with pytest.raises(InputError, match="feedthrough=True"):
+        gaussian.fit(logs)
+    assert gaussian.fit(logs, feedthrough=True).dc_gain.value.item() == pytest.approx(2.4, abs=0.15)
 
 
 def test_the_residual_test_sees_an_input_that_acts_only_within_its_row(rng):
     u = rng.normal(size=500)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*feedthrough=True")
-        model = gaussian.fit(single(u + rng.normal(0, 0.3, 500), u))
+    model = gaussian.fit(single(u + rng.normal(0, 0.3, 500), u), lags=1, feedthrough=False)
     assert model.diagnose().table.input_correlation_p.item() < UNLIKELY
-    assert "feedthrough=True" in model.summary()
 
 
-def test_feedback_is_not_mistaken_for_feedthrough(rng):
-    """It leaves the same trace, so the summary has the note, but nothing warns."""
+def test_feedback_leaves_the_same_trace_so_it_must_be_stated(rng):
     noise, dither = rng.normal(size=(2, 2000))
     y = lfilter([0, 1], [1, -0.4], dither + noise)
-    model = gaussian.fit(single(y, dither - 0.5 * y))
-    assert "If a controller set them" in model.summary()
+    logs = single(y, dither - 0.5 * y)
+    with pytest.raises(InputError, match="feedthrough=False"):
+        gaussian.fit(logs)
+    for stated in ({"feedthrough": False}, {"logging_policy": gaussian.LinearPolicy(-0.5, 0, 1)}):
+        assert gaussian.fit(logs, **stated).poles[0] == pytest.approx(0.9, abs=0.06)
 
 
 @pytest.mark.parametrize("feedthrough", [False, True])

@@ -23,6 +23,7 @@ _KEYWORDS = (
     "delay",
     "select",
     "feedthrough",
+    "keep_spikes",
     "method",
     "intercept",
 )
@@ -107,7 +108,7 @@ def add(parser: ArgumentParser) -> None:
         nargs="+",
         type=_number_or_auto,
         metavar="N",
-        help="one number, NA NB, or auto; default 1",
+        help="one number, NA NB, or auto; default auto",
     )
     group.add_argument(
         "--delay", type=_delay, help="steps before an input acts, or one for each such as 2,0"
@@ -119,9 +120,14 @@ def add(parser: ArgumentParser) -> None:
     )
     group.add_argument(
         "--feedthrough",
+        action=BooleanOptionalAction,
+        help="whether a row's input reaches the same row's output; not if a controller set it",
+    )
+    group.add_argument(
+        "--keep-spikes",
         action="store_true",
         default=None,
-        help="let a row's input reach the same row's output",
+        help="take brief readings far from their neighbours as real",
     )
     group.add_argument("--method", choices=["likelihood", "moments"], help="moments is Yule-Walker")
     group.add_argument("--intercept", action=BooleanOptionalAction, help="whether to fit an offset")

@@ -58,7 +58,7 @@ def add_horizon(parser: ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="STATE",
-        help="or COLUMN=VALUE; default: as in the logs",
+        help="or COLUMN=VALUE; if Gaussian, also a log to go on from; default: as in the logs",
     )
 
 

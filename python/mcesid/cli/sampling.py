@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from mcesid.cli import files, outputs, question_flags
-from mcesid.cli.command import Command, stated
+from mcesid.cli.command import Command, refuse, stated
 from mcesid.logs.writing import as_logged
 from mcesid.reports.sections import Section
 
@@ -43,9 +43,21 @@ def _add_response(parser: ArgumentParser) -> None:
     kind.add_argument(
         "--frequencies", nargs="+", type=float, metavar="W", help="in radians a sample, up to pi"
     )
+    kind.add_argument(
+        "--process",
+        nargs="*",
+        metavar="CHANNEL",
+        help="the time constants and dead time; name the output and the input if there are several",
+    )
+    parser.add_argument("--order", type=int, choices=[1, 2], help="of --process; default: by fit")
 
 
 def _response(arguments: Namespace) -> list[Section]:
+    if arguments.process is not None:
+        refuse(stated(arguments, "output"), "a table. To keep a process model, print it as --json")
+        model = files.load_model(arguments.model)
+        return model._process_sections(arguments.process, arguments.order)
+    refuse(stated(arguments, "order"), "--process")
     outputs.require_table_output(arguments.output, arguments)
     table = files.load_model(arguments.model)._response_table(
         arguments.steps, arguments.frequencies
@@ -55,7 +67,7 @@ def _response(arguments: Namespace) -> list[Section]:
 
 SIMULATE = Command("Sample episodes from a model, as a table of logs.", _add_simulate, _simulate)
 RESPONSE = Command(
-    "Print a Gaussian model's gain, or its step or frequency response, with 95% bands.",
+    "Print a Gaussian model's gain, response or time constants, with 95% bands.",
     _add_response,
     _response,
 )

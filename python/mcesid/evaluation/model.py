@@ -3,7 +3,7 @@
 import inspect
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
@@ -42,6 +42,7 @@ from mcesid.specs.starts import StartLike
 from mcesid.specs.tables import as_table_file, table_encoding
 from mcesid.specs.terminal import TerminalLike
 
+_NO_RESPONSE = "Only a Gaussian model with inputs has a response. Fit one with --gaussian --action."
 _MOST_REPLICATES = 100_000
 _MOST_CAUTION = 1e6
 _MODEL_TYPES = {
@@ -118,6 +119,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
 
     family: ClassVar[str]
     _takes_counts: ClassVar[bool] = False  # whether counted logs serve it as well as whole ones
+    _scores_empty_cells: ClassVar[bool] = False  # whether it can predict across them
     _forecast_type: type[FamilyForecast]
 
     def __init__(self, data: Data, logs: Logs | None = None) -> None:
@@ -182,9 +184,10 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         raise NotImplementedError
 
     def _response_table(self, steps: int | None, frequencies: ArrayLike | None) -> pd.DataFrame:
-        raise InputError(
-            "Only a Gaussian model with inputs has a response. Fit one with --gaussian --action."
-        )
+        raise InputError(_NO_RESPONSE)
+
+    def _process_sections(self, names: Sequence[str], order: int | None) -> list[Section]:
+        raise InputError(_NO_RESPONSE)
 
     # What is written once.
 
@@ -250,15 +253,15 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
 
         It is the mean of minus the base-2 logarithm of the probability, or the density, that the
         model gave to what happened. Where actions end episodes, that includes whether each step
-        ended one. Steps with an empty cell are left out, and so are those that lack a Gaussian
-        model's lags.
+        ended one. Steps with an empty cell are left out, unless a Gaussian model's noise filter
+        carries it across them, and so are those that lack such a model's lags.
 
         Args:
             logs: The logs to predict. Use some that the model was not fitted to.
             threads: How many to use; by default, one for each processor.
         """
         log_probabilities, weights = self._log_probabilities(
-            complete_cases(logs), _checked_threads(threads)
+            logs if self._scores_empty_cells else complete_cases(logs), _checked_threads(threads)
         )
         # Subtracting from 0 keeps a loss of nothing from printing as -0.
         return 0.0 - float(weights @ log_probabilities) / math.log(2)
@@ -270,7 +273,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         otherwise: PolicyLike | None = None,
         horizon: int | None = None,
         episodes: int = 100,
-        initial: StartLike | None = None,
+        initial: StartLike | Logs | None = None,
         given: Mapping[str, ArrayLike | None] | None = None,
         reference: ChannelValues | None = None,
         disturbance: ChannelValues | None = None,
@@ -337,7 +340,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         until: TerminalLike | None = None,
         reward: RewardLike | None = None,
         discount: float = 1.0,
-        initial: StartLike | None = None,
+        initial: StartLike | Logs | None = None,
         logs: Logs | None = None,
         bootstrap: int = 0,
         client: "Client | None" = None,
@@ -379,9 +382,9 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
             discount: The factor on each later step's reward, from 0 to 1.
             initial: Where episodes begin; by default, as the logged ones did. A discrete model
                 takes a state, or probabilities of states. A factored one takes values for some
-                observations. A Gaussian one takes an observation at which the system rests, or
-                (past_observations, past_actions) as for `predict`. The policy chooses the
-                present action.
+                observations. A Gaussian one takes an observation at which the system rests;
+                (past_observations, past_actions) as for `predict`; or logs, to go on from their
+                last row. The policy chooses the present action.
             logs: Logs to check the forecast against, in place of those that the model remembers.
             bootstrap: Discrete. A number of refits to resampled episodes. The interval is widened
                 to hold the middle 95% of their values.

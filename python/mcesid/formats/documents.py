@@ -12,7 +12,7 @@ from mcesid.formats.common import Document
 FORMAT_NAME = "mcesid-model"
 FORMAT_VERSION = 3
 # Optional fields that change a model's answers. A document lists those it has under "requires".
-_UNDERSTOOD = frozenset({"affinity", "classes", "unseen"})
+_UNDERSTOOD = frozenset({"affinity", "classes", "start", "unseen"})
 
 Content = TypeVar("Content")
 

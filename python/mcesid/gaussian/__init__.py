@@ -6,5 +6,14 @@ from mcesid.gaussian.forecast import GaussianForecast as Forecast
 from mcesid.gaussian.model import GaussianModel
 from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.problem import MaxEntProblem
+from mcesid.gaussian.process_model import ProcessModel
 
-__all__ = ["PID", "Forecast", "GaussianModel", "LinearPolicy", "MaxEntProblem", "fit"]
+__all__ = [
+    "PID",
+    "Forecast",
+    "GaussianModel",
+    "LinearPolicy",
+    "MaxEntProblem",
+    "ProcessModel",
+    "fit",
+]

@@ -11,6 +11,7 @@ from scipy.special import chdtrc
 
 from mcesid.base.arrays import Floats, Ints, triangle_of
 from mcesid.base.checks import require_memory
+from mcesid.gaussian.constancy import LinearisedFit
 from mcesid.gaussian.design import (
     MIN_ROWS_PER_COLUMN,
     Lags,
@@ -20,7 +21,7 @@ from mcesid.gaussian.design import (
     normalised,
 )
 from mcesid.gaussian.diagnostics import SIGNIFICANT_P
-from mcesid.gaussian.least_squares import RANK_TOLERANCE, floored
+from mcesid.gaussian.least_squares import FILE_PRECISION, RANK_TOLERANCE, floored_spectrum
 from mcesid.gaussian.signals import Signals
 
 _CONSTANT_COLUMN = -1
@@ -134,29 +135,27 @@ class Candidates:
             width = self._design_width(replace(lags, nb=nb))
             yield solve_triangular(triangle[:width, :width], triangle[:width, -lags.outputs :])
 
-    def _bic_by_nb(self, lags: Lags) -> Iterator[tuple[float, Lags]]:
-        """Each nb up to `lags.nb`, with its `bic`. A single QR factorisation serves them all."""
+    def _bic_by_nb(self, lags: Lags) -> Floats:
+        """The `bic` of each nb up to `lags.nb`. A single QR factorisation serves them all."""
         triangle = triangle_of(self.root[:, self.columns(lags)])
         triangle /= np.linalg.norm(self.root[:, _CONSTANT_COLUMN])
         count = len(self.rows)
-        max_nb = lags.nb if lags.inputs else 1
-        for nb in range(1, max_nb + 1):
-            nested = replace(lags, nb=nb)
-            width = self._design_width(nested)
-            residuals = triangle[width:, -lags.outputs :]
-            penalty = width * lags.outputs * math.log(count) / count
-            yield _log_determinant(residuals) + penalty, nested
+        nb_values = np.arange(1, (lags.nb if lags.inputs else 1) + 1)
+        widths = self._design_width(lags) - (lags.nb - nb_values) * lags.inputs
+        targets = triangle[::-1, -lags.outputs :]
+        # The residuals of a design lie in the triangle's rows below it.
+        covariances = np.cumsum(targets[:, :, None] * targets[:, None, :], axis=0)[::-1][widths]
+        return _log_determinants(covariances) + widths * lags.outputs * math.log(count) / count
 
     def bic(self, lags: Lags) -> float:
         """The Bayesian information criterion, divided by the number of rows."""
-        bic, _ = list(self._bic_by_nb(lags))[-1]
-        return bic
+        return float(self._bic_by_nb(lags)[-1])
 
     def best_by_bic(self, options: Iterable[Lags]) -> Lags:
         """The best among the options, each of which is also tried with every smaller nb."""
-        scores = (score for lags in options for score in self._bic_by_nb(lags))
-        _, best = min(scores, key=lambda score: score[0])
-        return best
+        scores = [(self._bic_by_nb(lags), lags) for lags in options]
+        bics, best = min(scores, key=lambda score: score[0].min())
+        return replace(best, nb=int(bics.argmin()) + 1)
 
     def _wilks_p(self, targets: list[int], design: list[int], added: list[int]) -> float:
         """Wilks's test that the added columns explain no more of the targets than the design."""
@@ -166,12 +165,21 @@ class Candidates:
             return 1.0
         root = normalised(self.root)
 
-        def log_determinant_given(columns: list[int]) -> float:
-            coefficients = np.linalg.lstsq(root[:, columns], root[:, targets])[0]
-            return _log_determinant(root[:, targets] - root[:, columns] @ coefficients)
+        covariances = [
+            _residual_covariance(root, used, targets) for used in (design, design + added)
+        ]
+        without, with_added = _log_determinants(np.array(covariances))
+        return float(chdtrc(len(targets) * len(added), multiplier * max(without - with_added, 0)))
 
-        gain = max(log_determinant_given(design) - log_determinant_given(design + added), 0)
-        return float(chdtrc(len(targets) * len(added), multiplier * gain))
+    def linearised(self, lags: Lags) -> Iterator[LinearisedFit]:
+        """The regression of each output, on up to as many rows as validation has."""
+        rows = self.rows[:: len(self.rows) // _MAX_VALIDATION_ROWS + 1]
+        centred = lags.gather(self.signals.values, rows) - self.units.centre[lags.channel]
+        design, targets = np.hsplit(centred / self.units.scale[lags.channel], [lags.regressors])
+        design = np.column_stack([design, np.full(len(rows), self.intercept)])
+        residuals = targets - design @ np.linalg.lstsq(design, targets)[0]
+        for errors, levels in zip(residuals.T, self.signals.observations[rows].T, strict=True):
+            yield LinearisedFit(errors, design, levels)
 
     def is_adequate(self, lags: Lags) -> bool:
         """Whether the other regressors add nothing to the one-step predictions of `lags`."""
@@ -186,15 +194,27 @@ class Candidates:
         end = start + widest.inputs
         return list(range(start, end)), [*range(end, widest.regressors), _CONSTANT_COLUMN]
 
-    def has_feedback(self) -> bool:
-        """Whether outputs help to predict the inputs that follow them: Granger causality."""
+    def _feedback_columns(self) -> tuple[list[int], list[int], list[int]]:
+        """The inputs of a row, all older inputs, and the outputs that they could answer."""
         widest = self.widest
-        outputs = list(range(widest.output_regressors))
-        if widest.feedthrough:
-            # A row's input shows in that row's output without any feedback.
-            outputs = outputs[widest.outputs :]
-        inputs, older_inputs = self._input_columns(1 if widest.feedthrough else 0)
-        return self._wilks_p(inputs, older_inputs, outputs) < SIGNIFICANT_P
+        # With feedthrough a row's input shows in that row's output without any feedback.
+        outputs = list(range(widest.outputs * widest.feedthrough, widest.output_regressors))
+        return *self._input_columns(1 if widest.feedthrough else 0), outputs
+
+    def feedback_p(self) -> float:
+        """The test that outputs do not help to predict the inputs that follow: Granger's."""
+        return self._wilks_p(*self._feedback_columns())
+
+    def free_shares(self) -> Floats:
+        """For each input, the share of its new movement that does not answer the outputs."""
+        inputs, older_inputs, outputs = self._feedback_columns()
+        variances = [
+            _residual_covariance(normalised(self.root), design, inputs).diagonal()
+            / max(1 - len(design) / len(self.rows), FILE_PRECISION)
+            + FILE_PRECISION**2
+            for design in (older_inputs + outputs, older_inputs)
+        ]
+        return np.asarray(variances[0] / variances[1])
 
     def feedthrough_p(self) -> float:
         """The test that a row's inputs add nothing to the prediction of that row's outputs.
@@ -205,19 +225,16 @@ class Candidates:
         inputs, older_inputs = self._input_columns(0)
         return self._wilks_p(self.target_columns, outputs + older_inputs, inputs)
 
-    def feedback_p(self) -> float:
-        """The test that past outputs add nothing to the prediction of the next row's inputs.
 
-        The widest lags must have feedthrough.
-        """
-        outputs = list(range(self.widest.output_regressors))
-        inputs, older_inputs = self._input_columns(0)
-        return self._wilks_p(inputs, older_inputs, outputs)
+def _log_determinants(covariances: Floats) -> Floats:
+    scale, eigenvalues, _ = floored_spectrum(covariances)
+    return np.asarray(np.log(eigenvalues * scale**2).sum(axis=-1))
 
 
-def _log_determinant(residuals: Floats) -> float:
-    """Of the residuals' covariance, given a root of it."""
-    return float(np.linalg.slogdet(floored(residuals.T @ residuals)).logabsdet)
+def _residual_covariance(root: Floats, design: list[int], targets: list[int]) -> Floats:
+    coefficients = np.linalg.lstsq(root[:, design], root[:, targets])[0]
+    residuals = root[:, targets] - root[:, design] @ coefficients
+    return residuals.T @ residuals
 
 
 def _widest_affordable(signals: Signals, all_rows: Ints, options: list[Lags]) -> Lags:

@@ -1,7 +1,9 @@
 """How a Gaussian model follows its logs, and its step response, Bode plot and poles."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,10 @@ from mcesid.evaluation.charts import ModelCharts
 from mcesid.gaussian import responses
 from mcesid.gaussian.diagnostics import Diagnostics, diagnose
 from mcesid.gaussian.model_data import GaussianData
+from mcesid.gaussian.process_model import ProcessModel
 from mcesid.gaussian.signals import Signals
 from mcesid.logs.logs import Logs
+from mcesid.logs.segments import rate_unit, time_unit
 from mcesid.reports.charts import (
     GREY,
     MOST_PLOTS,
@@ -31,7 +35,6 @@ from mcesid.reports.sections import Section
 _MOST_INPUTS = 4
 _MOST_SAMPLES = 30_000
 _NORMAL_99 = 2.58
-_SETTLED = 0.01  # of the largest change
 _FEWEST_STEPS = 10
 _MOST_STEPS = 1000
 _FREQUENCIES = 200
@@ -73,6 +76,9 @@ class GaussianCharts(ModelCharts):
                 charts.append(self._poles())
             warnings = [data.band_warning] if self._exogenous and data.band_warning else []
             sections.append(Section("Dynamics", warnings=warnings, blocks=charts))
+            for output, source in product(self._outputs[:_MOST_INPUTS], self._exogenous):
+                with suppress(InputError):  # no low order follows that response
+                    sections += ProcessModel(data, output, source, None)._sections()
         return sections
 
     def free_run(self, logs: Logs | None) -> Chart:
@@ -81,13 +87,14 @@ class GaussianCharts(ModelCharts):
             raise InputError("This model remembers no logs. Give some to run it on.")
         system, signals = self._data.system, signals.head(_MOST_SAMPLES)
         fits, simulated = diagnose(system, signals).fits, system.free_run(signals)
-        samples, plots = np.arange(len(simulated)), []
+        samples, plots = np.arange(len(simulated)) * self._data.step_length, []
         for index, name in enumerate(self._outputs):
-            measured = signals.observations[:, index]
+            is_read = ~np.isnan(signals.observations[:, index])
+            measured = signals.observations[is_read, index]
             margin = np.ptp(measured) or 1.0
             shown = simulated[:, index].clip(measured.min() - margin, measured.max() + margin)
             curves = [
-                Curve(samples, measured, "measured", GREY, "thin"),
+                Curve(samples[is_read], measured, "measured", GREY, "thin"),
                 Curve(samples, shown, "free run", style="thin"),
             ]
             one_step, free_run, no_change = fits[:, index]
@@ -95,7 +102,7 @@ class GaussianCharts(ModelCharts):
                 f"Fit: free run {free_run:.4g}%, one step {one_step:.4g}%, "
                 f"no change {no_change:.4g}%"
             )
-            plots.append(Plot(curves, Scale("sample"), Scale(name), title))
+            plots.append(Plot(curves, Scale(time_unit(self._data.period)), Scale(name), title))
         caption = "The model's response to the logged inputs, with no help from measured outputs."
         return Chart(plots, caption, height=2.6)
 
@@ -133,9 +140,7 @@ class GaussianCharts(ModelCharts):
         if np.abs(self._data.system.poles).max(initial=0) >= 1:
             return 10 * _FEWEST_STEPS
         values = responses.step_response(self._data, _MOST_STEPS).value
-        is_moving = np.abs(values - values[-1]) > _SETTLED * np.abs(values).max(axis=0)
-        last = np.flatnonzero(is_moving.any(axis=(1, 2))).max(initial=0)
-        return int(np.clip(1.3 * last, _FEWEST_STEPS, _MOST_STEPS))
+        return int(np.clip(1.3 * responses.settling_steps(values), _FEWEST_STEPS, _MOST_STEPS))
 
     def _response_chart(self, plots: list[Plot], caption: str, height: float) -> Chart:
         channels = self._data.channels
@@ -147,11 +152,11 @@ class GaussianCharts(ModelCharts):
 
     def _step_response(self) -> Chart:
         band = responses.step_response(self._data, self._settling_steps)
-        steps = np.arange(len(band.value), dtype=np.float64)
+        steps = np.arange(len(band.value), dtype=np.float64) * self._data.step_length
         plots = [
             Plot(
                 _banded(steps, band.value[:, row, column], band._ends[..., row, column]),
-                Scale("samples after a unit step"),
+                Scale(f"{time_unit(self._data.period)} after a unit step"),
                 Scale(output),
                 f"From {driver}",
             )
@@ -167,7 +172,8 @@ class GaussianCharts(ModelCharts):
         with np.errstate(divide="ignore"):
             gains, ends = 20 * np.log10(np.abs(band.value)), 20 * np.log10(band._ends)
         phases = np.degrees(np.unwrap(np.angle(band.value), axis=0))
-        scale, plots = Scale("radians a sample", is_log=True), []
+        frequencies /= self._data.step_length
+        scale, plots = Scale(f"radians {rate_unit(self._data.period)}", is_log=True), []
         for row, output in enumerate(self._outputs):
             for column, driver in enumerate(self._exogenous):
                 marks = _banded(frequencies, gains[:, row, column], ends[..., row, column])

@@ -4,15 +4,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import Floats, Ints, read_only
 from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError
 from mcesid.base.extras import require
+from mcesid.gaussian.history import History
+from mcesid.gaussian.logged_controller import LoggedController
 from mcesid.gaussian.normal import as_square, square_root
 from mcesid.gaussian.policy import LinearPolicy, in_gain_order, is_labelled
 from mcesid.gaussian.signals import Channels
+from mcesid.logs.segments import SamplingPeriod
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,30 +49,66 @@ class PID:
 
 @dataclass(frozen=True)
 class Controller:
-    """a = C c + D e + state_gain x + an offset + noise, and c' = A c + B e.
+    """a = C c + D e + on_row z + state_gain x + an offset + noise, and c' = A c + B e + from_row z.
 
-    Here e is the error, c the controller's state and x the plant's.
+    Here e is the error, z the row of every channel, c the controller's memory and x the plant's
+    lag state.
     """
 
     A: Floats
     B: Floats
     C: Floats
     D: Floats
+    on_row: Floats
+    from_row: Floats
     state_gain: Floats
     noise_root: Floats
     integrated_inputs: Ints  # those whose integral terms are the first entries of c
+    adds_to_input: bool = False  # that was in force before the start
+    remembers_rows: bool = False  # whether c is the recent rows, newest first; else it starts at 0
 
     @classmethod
-    def open_loop(cls, inputs: int, outputs: int, states: int) -> "Controller":
+    def open_loop(cls, channels: Channels, states: int) -> "Controller":
         """No feedback, so the action is the offset. The `with_` methods close the loop."""
+        inputs, outputs, width = len(channels.inputs), len(channels.outputs), len(channels.names)
         return cls(
             A=np.zeros((0, 0)),
             B=np.zeros((0, outputs)),
             C=np.zeros((inputs, 0)),
             D=np.zeros((inputs, outputs)),
+            on_row=np.zeros((inputs, width)),
+            from_row=np.zeros((0, width)),
             state_gain=np.zeros((inputs, states)),
             noise_root=np.zeros((inputs, inputs)),
             integrated_inputs=np.zeros(0, dtype=np.int64),
+        )
+
+    def first_memory(self, history: History) -> tuple[Floats, Floats]:
+        """Its mean, and a root of its covariance with a column for each of the deviations."""
+        size = len(self.A)
+        if not self.remembers_rows:
+            return np.zeros(size), np.zeros((size, 0))
+        held = pd.DataFrame(history.mean).ffill().bfill().to_numpy()
+        recent = replace(history, mean=held).last(size // held.shape[1] + 1)
+        deviations = recent.deviations[:, -2::-1].reshape(len(recent.deviations), size)
+        return recent.mean[-2::-1].ravel()[:size], deviations.T
+
+    def _of_error(self, A: Floats, B: Floats, C: Floats, D: Floats) -> "Controller":
+        from_row = np.zeros((len(A), self.on_row.shape[1]))
+        return replace(self, A=A, B=B, C=C, D=D, from_row=from_row, adds_to_input=True)
+
+    def with_logged(self, logged: LoggedController) -> "Controller":
+        rows, inputs, width = logged.weights.shape
+        size = (rows - 1) * width
+        return replace(
+            self,
+            A=np.eye(size, k=-width),
+            B=np.zeros((size, self.B.shape[1])),
+            C=logged.weights[1:].swapaxes(0, 1).reshape(inputs, size),
+            on_row=logged.weights[0],
+            from_row=np.eye(size, width),
+            noise_root=square_root(logged.covariance),
+            remembers_rows=size > 0,
         )
 
     def with_policy(self, policy: LinearPolicy) -> "Controller":
@@ -88,21 +128,27 @@ class Controller:
         ki = _pid_matrix(pid.ki, channels, "ki")
         kd = _pid_matrix(pid.kd, channels, "kd")
         integrated_inputs = np.flatnonzero(ki.any(axis=1))
-        return replace(
-            self,
+        controller = self._of_error(
             A=np.diag(np.append(np.ones(len(integrated_inputs)), np.zeros(outputs))),
             B=np.vstack([ki[integrated_inputs], np.eye(outputs)]),
             C=np.hstack([np.eye(inputs)[:, integrated_inputs], -kd]),
             D=kp + ki + kd,
-            integrated_inputs=integrated_inputs,
         )
+        return replace(controller, integrated_inputs=integrated_inputs)
 
-    def with_control_system(self, system: Any) -> "Controller":
+    def with_control_system(self, system: Any, period: SamplingPeriod | None) -> "Controller":
         """From python-control."""
         inputs, outputs = self.D.shape
         if not system.isdtime():
             raise InputError(
                 "The controller is in continuous time. Give controller.sample(period)."
+            )
+        is_timed = system.dt is not None and system.dt is not True
+        if period is not None and is_timed and not period.is_close_to(system.dt):
+            raise InputError(
+                f"The controller's sampling period is {system.dt:g}, and the model's is {period}. "
+                f"Sample the controller at {period.length:g}, or give it dt=True if its steps are "
+                "the logs' own."
             )
         if (system.noutputs, system.ninputs) != (inputs, outputs):
             raise InputError(
@@ -116,13 +162,7 @@ class Controller:
                 f"The controller has no state-space form ({error}). Give a proper "
                 "control.StateSpace."
             ) from None
-        return replace(
-            self,
-            A=as_floats(state_space.A, "A"),
-            B=as_floats(state_space.B, "B"),
-            C=as_floats(state_space.C, "C"),
-            D=as_floats(state_space.D, "D"),
-        )
+        return self._of_error(*(as_floats(getattr(state_space, name), name) for name in "ABCD"))
 
 
 def _pid_matrix(given: ArrayLike, channels: Channels, name: str) -> Floats:

@@ -96,17 +96,47 @@ class Lags(Fields):
     def regressor_channel(self) -> Ints:
         return self.channel[: self.regressors]
 
+    @property
+    def regressor_age(self) -> Ints:
+        return self.age[: self.regressors]
+
     @cached_property
     def terms(self) -> list[tuple[int, int]]:
         """The channel and age of each regressor."""
-        ages = self.age[: self.regressors]
-        return list(zip(self.regressor_channel.tolist(), ages.tolist(), strict=True))
+        return list(zip(self.regressor_channel.tolist(), self.regressor_age.tolist(), strict=True))
+
+    @cached_property
+    def state(self) -> "Lags":
+        """Its regressors are the lag state: observations and then past actions, newest first.
+
+        The present observation is held less any feedthrough.
+        """
+        past_actions = max(self.past_actions - 1, 0)
+        return Lags(self.outputs, self.inputs, na=max(self.na, 1), nb=past_actions, delay=1)
+
+    def covering(self, other: "Lags") -> "Lags":
+        """The shortest lags that have every term of both."""
+        delays = np.minimum(self.delays, other.delays).astype(np.int64)
+        ends = np.maximum(np.add(self.delays, self.nb), np.add(other.delays, other.nb))
+        return replace(
+            self,
+            na=max(self.na, other.na),
+            nb=int((ends - delays).max(initial=max(self.nb, other.nb))),
+            feedthrough=self.feedthrough or other.feedthrough,
+        ).with_delays(delays.tolist())
+
+    def padded(self, coefficients: Floats, longer: "Lags") -> Floats:
+        """[..., regressors + 1], laid out for lags that cover these."""
+        columns = [longer.terms.index(term) for term in self.terms]
+        padded = np.zeros((*coefficients.shape[:-1], longer.regressors + 1))
+        padded[..., [*columns, -1]] = coefficients
+        return padded
 
     def rows(self, signals: Signals) -> Ints:
         """The rows that a transition leaves, and for which all of z was logged."""
         rows = signals.departures(self.memory)
         if self.feedthrough:
-            return rows[~np.isin(rows + 1, signals.imputed_rows)]
+            return rows[~signals.is_imputed[rows + 1]]
         return rows
 
     def gather(self, values: Floats, rows: Ints) -> Floats:
@@ -169,11 +199,16 @@ def checked_rows(signals: Signals, lags: Lags, intercept: bool) -> Ints:
     columns = lags.regressors + int(intercept) + lags.outputs
     rows = lags.rows(signals)
     if len(rows) < columns:
+        remedy = "Give more logs or fewer lags. Rows must be time, and columns channels."
+        if not signals.is_mostly_complete:
+            remedy = (
+                "Most rows lack a reading. Only the automatic lags allow for that, with no mask, "
+                "penalty or weights, and with a few dozen readings of each output."
+            )
         raise InputError(
             f"{lags.outputs:,} outputs and {lags.inputs:,} inputs at lags ({lags.na:,}, "
             f"{lags.nb:,}) and delay {lags.delay} need at least {columns:,} transitions with all "
-            f"their lags, and the logs have {len(rows):,}. Give more logs or fewer lags. Rows "
-            "must be time, and columns channels."
+            f"their lags, and the logs have {len(rows):,}. {remedy}"
         )
     require_memory(32 * columns**2, f"A regression on {columns:,} columns", "Use fewer lags.")
     return rows
@@ -212,12 +247,8 @@ def yule_walker_root(signals: Signals, lags: Lags, is_centred: bool) -> tuple[Fl
         raise InputError(
             "method='moments' takes neither a target nor counts. Use method='likelihood'."
         )
-    if lags.inputs:  # a segment's last row has no action
-        rows = signals.departures()
-        lengths = signals.lengths - 1
-    else:
-        rows = np.arange(len(signals.values))
-        lengths = signals.lengths
+    rows = signals.departures() if lags.inputs else np.flatnonzero(signals.has_outputs)
+    lengths = np.diff(np.flatnonzero(signals.complete_run[rows] == 1), append=len(rows))
     channels = signals.values.shape[1]
     centre = signals.values[rows].mean(axis=0) if is_centred else np.zeros(channels)
     spread = np.sqrt(np.mean((signals.values[rows] - centre) ** 2, axis=0))
@@ -227,7 +258,7 @@ def yule_walker_root(signals: Signals, lags: Lags, is_centred: bool) -> tuple[Fl
     first_rows = starts_of(padded_lengths)[:-1] + lags.memory
     values = np.tile(centre, (padded_lengths.sum(), 1))
     values[spans(first_rows, lengths)] = signals.values[rows]
-    padded = Signals(signals.channels, values, padded_lengths, np.ones(len(values)))
+    padded = Signals.whole(signals.channels, values, padded_lengths)
     root = moment_root(padded, lags, units, padded.departures(lags.memory))
 
     # The padding is not counted, and centred columns are uncorrelated with the constant.

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.linalg import toeplitz
 from scipy.special import chdtrc
 
-from mcesid.base.arrays import Bools, Floats, ratio
+from mcesid.base.arrays import Bools, Floats, Ints, ratio
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
 from mcesid.gaussian.design import Lags
@@ -16,6 +16,7 @@ from mcesid.gaussian.system import System
 
 SIGNIFICANT_P = 0.01  # seldom seen by chance
 DECISIVE_P = 1e-6  # never seen by chance
+_PERFECT_FIT = 100 - 1e-8  # whose residuals are only rounding
 _MAX_TESTED_LAGS = 20
 _MIN_RESIDUALS_PER_LAG = 4
 _TABLE_COLUMNS = [
@@ -38,7 +39,8 @@ class Diagnostics(Fields):
 
     def rejects_whiteness(self, level: float) -> bool:
         """Whether any output's residuals are autocorrelated, at this level of significance."""
-        return bool((self.p_values[0] < level).any())
+        has_noise = self.fits[0] < _PERFECT_FIT
+        return bool((has_noise & (self.p_values[0] < level)).any())
 
     def table(self, outputs: tuple[str, ...]) -> pd.DataFrame:
         values = np.vstack([self.fits, self.p_values]).T
@@ -46,42 +48,39 @@ class Diagnostics(Fields):
 
 
 def percent_fit(errors: Floats, observed: Floats) -> Floats:
-    """Each output's NRMSE fit in percent, over the rows whose errors are not NaN."""
-    is_predicted = ~np.isnan(errors[:, 0])
+    """Each output's 100 (1 - |error| / |observed - mean|), over the rows whose error is not NaN.
+
+    It is NaN for a constant output.
+    """
+    is_predicted = ~np.isnan(errors)
     if not is_predicted.any():
         raise InputError("No segment is longer than the lags and the steps. Give fewer steps.")
     with np.errstate(over="ignore"):
-        error_norms = np.linalg.norm(errors[is_predicted], axis=0)
-        return _percent_fit(error_norms, observed[is_predicted])
-
-
-def _percent_fit(error_norms: Floats, observed: Floats) -> Floats:
-    """100 (1 - |error| / |observed - mean|), or NaN for a constant output."""
-    spread = np.linalg.norm(observed - observed.mean(axis=0), axis=0)
+        error_norms = np.linalg.norm(np.where(is_predicted, errors, 0.0), axis=0)
+    spread = np.linalg.norm(_centred(observed, is_predicted), axis=0)
     return 100 * (1 - ratio(error_norms, spread, np.nan))
 
 
 def diagnose(system: System, signals: Signals) -> Diagnostics:
     lags = system.lags
     residuals = system.residuals(signals)
-    is_predicted = ~np.isnan(residuals[:, 0])
-    count = int(is_predicted.sum())
-    fits = _fits(system, signals, residuals, is_predicted)
+    is_predicted = ~np.isnan(residuals)
+    count = int(is_predicted.any(axis=1).sum())
+    fits = _fits(system, signals, residuals)
 
     longest_lag = int(signals.lengths.max()) - lags.memory - 1
     tested_lags = max(min(_MAX_TESTED_LAGS, count // _MIN_RESIDUALS_PER_LAG, longest_lag), 1)
     unit_residuals = _unit_columns(residuals, is_predicted)
-    among_residuals = _correlations(
-        unit_residuals, unit_residuals, signals, range(1, tested_lags + 1)
-    )
-    autocorrelation = among_residuals.diagonal(axis1=1, axis2=2).copy()
-    whiteness_p = _ljung_box_p(autocorrelation, signals, is_predicted, lags)
+    autocorrelation = _autocorrelations(unit_residuals, signals, tested_lags)
+    pairs = _autocorrelations(is_predicted.astype(np.float64), signals, tested_lags)
+    whiteness_p = _ljung_box_p(autocorrelation, pairs, is_predicted.sum(axis=0), lags)
 
-    is_logged = ~np.isin(np.arange(len(residuals)), signals.imputed_rows)
+    is_logged = np.broadcast_to(~signals.is_imputed[:, None], signals.exogenous.shape)
     unit_inputs = _unit_columns(signals.exogenous, is_logged)
     with_inputs = _correlations(unit_residuals, unit_inputs, signals, range(tested_lags + 1))
     among_inputs = _correlations(unit_inputs, unit_inputs, signals, range(tested_lags + 1))
-    independence_p = _input_independence_p(with_inputs, among_inputs, count, lags)
+    input_rows = int((~signals.is_imputed).sum())
+    independence_p = _input_independence_p(with_inputs, among_inputs, input_rows, lags)
     return Diagnostics(
         transitions=count,
         fits=fits,
@@ -92,26 +91,35 @@ def diagnose(system: System, signals: Signals) -> Diagnostics:
     )
 
 
-def _fits(system: System, signals: Signals, residuals: Floats, is_predicted: Bools) -> Floats:
+def _fits(system: System, signals: Signals, residuals: Floats) -> Floats:
     """[3, outputs]: of one-step prediction, of a free run, and of predicting no change."""
     observed = signals.observations
-    with np.errstate(over="ignore", invalid="ignore"):  # an unstable model's free run
-        free_run_errors = observed - system.free_run(signals)
-        changes = np.diff(observed, axis=0, prepend=0)
-        error_norms = np.array(
-            [
-                np.linalg.norm(errors[is_predicted], axis=0)
-                for errors in (residuals, free_run_errors, changes)
-            ]
-        )
-        error_norms[np.isnan(error_norms)] = np.inf
-        return _percent_fit(error_norms, observed[is_predicted])
+    free_run_errors = observed - system.free_run(signals)
+    free_run_errors[np.isnan(free_run_errors)] = np.inf  # where an unstable model's overflows
+    changes = np.diff(signals.held().observations, axis=0, prepend=0)
+    return np.array(
+        [
+            percent_fit(np.where(np.isnan(residuals), np.nan, errors), observed)
+            for errors in (residuals, free_run_errors, changes)
+        ]
+    )
+
+
+def _centred(values: Floats, is_known: Bools) -> Floats:
+    """With zero where they are not known."""
+    mean = ratio(np.where(is_known, values, 0.0).sum(axis=0), is_known.sum(axis=0))
+    return np.where(is_known, values - mean, 0.0)
 
 
 def _unit_columns(values: Floats, is_known: Bools) -> Floats:
-    """Centred, of length 1, and zero where not known."""
-    centred = np.where(is_known[:, None], values - values[is_known].mean(axis=0), 0.0)
+    centred = _centred(values, is_known)
     return ratio(centred, np.linalg.norm(centred, axis=0))
+
+
+def _autocorrelations(columns: Floats, signals: Signals, lags: int) -> Floats:
+    """[lags, columns], from lag 1."""
+    products = _correlations(columns, columns, signals, range(1, lags + 1))
+    return products.diagonal(axis1=1, axis2=2).copy()
 
 
 def _correlations(later: Floats, earlier: Floats, signals: Signals, lags: range) -> Floats:
@@ -123,16 +131,10 @@ def _correlations(later: Floats, earlier: Floats, signals: Signals, lags: range)
     return np.stack(correlations)
 
 
-def _ljung_box_p(
-    autocorrelation: Floats, signals: Signals, is_predicted: Bools, lags: Lags
-) -> Floats:
-    """The Ljung-Box test of each output's residuals, counting only pairs within a segment."""
-    earlier_residuals = signals.position[is_predicted] - lags.memory
-    count = len(earlier_residuals)
-    tested_lags = len(autocorrelation)
-    pairs = np.array([(earlier_residuals >= lag).sum() for lag in range(1, tested_lags + 1)])
-    statistic = count * (count + 2) * ratio(autocorrelation**2, pairs[:, None]).sum(axis=0)
-    return chdtrc(max(tested_lags - lags.na, 1), statistic)
+def _ljung_box_p(autocorrelation: Floats, pairs: Floats, counts: Ints, lags: Lags) -> Floats:
+    """The Ljung-Box test of each output's residuals, from so many pairs of them at each lag."""
+    statistic = counts * (counts + 2) * ratio(autocorrelation**2, pairs).sum(axis=0)
+    return chdtrc((np.count_nonzero(pairs, axis=0) - lags.na).clip(min=1), statistic)
 
 
 def _input_independence_p(

@@ -1,5 +1,7 @@
 """The forecast of a Gaussian model."""
 
+import math
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -8,11 +10,24 @@ import pandas as pd
 
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError, listing
+from mcesid.base.progress import blas_held_to
 from mcesid.evaluation.estimates import NORMAL_95
 from mcesid.evaluation.forecast import FORECAST_CAPTION, Forecast, as_endings
 from mcesid.gaussian.estimates import LoopMoments
+from mcesid.gaussian.margins import Margins, StepFigures
+from mcesid.logs.segments import time_unit
 from mcesid.reports.charts import GREY, MOST_PLOTS, ORANGE, Chart, Curve, Mark, Plot, Ribbon, Scale
 from mcesid.reports.sections import Fact
+
+_FIELDS = (
+    "mean",
+    "covariance",
+    "action_mean",
+    "phase_margin",
+    "gain_margin",
+    "overshoot",
+    "settling_time",
+)
 
 
 def _deviations(covariances: Floats) -> Floats:
@@ -49,6 +64,44 @@ class GaussianForecast(Forecast[LoopMoments]):
     def action_covariance(self) -> Floats:
         """[horizon, inputs, inputs]."""
         return self._outlook.covariance[:-1, len(self.outputs) :, len(self.outputs) :]
+
+    @cached_property
+    def _margins(self) -> Margins | None:
+        setup = self._outlook.setup
+        with blas_held_to(1):
+            return Margins.of(setup) if setup.system.horizon is None else None
+
+    @cached_property
+    def _step_figures(self) -> StepFigures | None:
+        return StepFigures.of(self._outlook.setup)
+
+    @property
+    def phase_margin(self) -> float | None:
+        """In degrees. It is negative if the loop is unstable, and None if nothing is fed back.
+
+        With several inputs, each margin is the least of any one loop while the others are closed.
+        """
+        return None if self._margins is None else self._margins.phase
+
+    @property
+    def gain_margin(self) -> float | None:
+        """The factor on the loop's gain, nearest to 1, that puts it at the edge of stability."""
+        return None if self._margins is None else self._margins.gain
+
+    @property
+    def overshoot(self) -> float | None:
+        """In percent, after the reference's largest step, with no noise and nothing changed since.
+
+        It is infinite if the run never settles, and None if no output steps.
+        """
+        return None if self._step_figures is None else self._step_figures.overshoot
+
+    @property
+    def settling_time(self) -> float | None:
+        """From that step until the outputs stay within 2% of it, in the units of the `period`."""
+        if self._step_figures is None:
+            return None
+        return self._step_figures.settling_steps * self._outlook.data.step_length
 
     @property
     def unfinished(self) -> float:
@@ -92,18 +145,43 @@ class GaussianForecast(Forecast[LoopMoments]):
         excess = np.maximum(low - lowest, highest - high) / np.where(high > low, high - low, 1.0)
         return table.iloc[np.argsort(-excess, kind="stable")].reset_index(drop=True)
 
+    def _loop_facts(self) -> list[Fact]:
+        facts, margins = [], self._margins
+        if margins is not None and not margins.is_stable:
+            return [("Margins", "none, since the loop is unstable")]
+        if margins is not None:
+            facts.append(
+                ("Margins", f"phase {margins.phase:.3g} degrees, gain {margins.gain:.3g} times")
+            )
+        if self.settling_time == math.inf:
+            facts.append(("Step", "it never settles"))
+        elif self.settling_time is not None:
+            settling = f"{self.settling_time:.6g} {time_unit(self._outlook.data.period)}"
+            facts.append(
+                ("Step", f"overshoots by {self.overshoot:.1f}%, and settles in {settling}")
+            )
+        return facts
+
     def _further_facts(self) -> list[Fact]:
         finals = zip(self.outputs, self.mean[-1], _deviations(self.covariance)[-1], strict=True)
         return [
-            (f"Final {name}", f"{mean:.6g}, with standard deviation {deviation:.3g}")
-            for name, mean, deviation in finals
+            *(
+                (f"Final {name}", f"{mean:.6g}, with standard deviation {deviation:.3g}")
+                for name, mean, deviation in finals
+            ),
+            *self._loop_facts(),
         ]
 
     def _further_fields(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("mean", "covariance", "action_mean")}
+        return {name: getattr(self, name) for name in _FIELDS}
+
+    def _time_axis(self, rows: int) -> tuple[Floats, Scale]:
+        data = self._outlook.data
+        return np.arange(rows, dtype=np.float64) * data.step_length, Scale(time_unit(data.period))
 
     def _output_plot(self, index: int) -> Plot:
-        steps, mean = np.arange(len(self.mean)), self.mean[:, index]
+        steps, scale = self._time_axis(len(self.mean))
+        mean = self.mean[:, index]
         reach = NORMAL_95 * _deviations(self.covariance)[:, index]
         marks: list[Mark] = [
             Curve(steps, mean, "mean"),
@@ -112,10 +190,11 @@ class GaussianForecast(Forecast[LoopMoments]):
         reference = self._outlook.setup.reference
         if reference.any():
             marks.append(Curve(steps, reference[:, index], "reference", GREY, "steps"))
-        return Plot(marks, Scale("step"), Scale(self.outputs[index]))
+        return Plot(marks, scale, Scale(self.outputs[index]))
 
     def _input_plot(self, index: int) -> Plot:
-        steps, mean = np.arange(len(self.action_mean)), self.action_mean[:, index]
+        steps, scale = self._time_axis(len(self.action_mean))
+        mean = self.action_mean[:, index]
         reach = NORMAL_95 * _deviations(self.action_covariance)[:, index]
         ends, limits = np.array([mean - reach, mean + reach]), self._outlook.setup.limits
         if limits is not None:
@@ -124,7 +203,7 @@ class GaussianForecast(Forecast[LoopMoments]):
             Curve(steps, mean, colour=ORANGE, style="steps"),
             Ribbon(steps, ends[0], ends[1], colour=ORANGE, step="post"),
         ]
-        return Plot(marks, Scale("step"), Scale(self._outlook.data.channels.inputs[index]))
+        return Plot(marks, scale, Scale(self._outlook.data.channels.inputs[index]))
 
     def _chart(self) -> Chart:
         outputs = range(min(len(self.outputs), MOST_PLOTS))

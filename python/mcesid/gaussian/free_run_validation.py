@@ -8,10 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from mcesid.base.arrays import Bools, Floats
+from mcesid.base.kernels import core
 from mcesid.gaussian.candidates import Candidates
 from mcesid.gaussian.design import Lags
 from mcesid.gaussian.least_squares import FILE_PRECISION, VARIANCE_FLOOR
-from mcesid.gaussian.system import free_run_errors, is_unstable, poles_of
+from mcesid.gaussian.system import System, is_unstable, poles_of
 
 # Among models that are all right, the best free run leads by a share of about this over its rows.
 _LEAD_BY_CHANCE = 20
@@ -83,11 +84,21 @@ class FreeRunValidator:
             residuals = data[:, -lags.outputs :] - data[:, : len(coefficients)] @ coefficients
             autoregression = self._autoregression(lags, coefficients)
             with np.errstate(over="ignore", invalid="ignore"):
-                nrmse = self._nrmse(free_run_errors(autoregression[None], residuals, is_real))
+                nrmse = self._nrmse(core.inverse_filtered(autoregression, residuals, is_real))
             yield FreeRunScore(replace(lags, nb=nb), nrmse)
 
     def score(self, lags: Lags) -> FreeRunScore:
         return next(self.scores(lags, [lags.nb]))
+
+    def nrmse_of(self, system: System) -> float:
+        """Of any other model. As a candidate's, its run starts afresh after each break."""
+        signals, rows = self.candidates.signals, self.candidates.validation_rows
+        is_first = np.diff(rows, prepend=-2) > 1
+        origins, ends = rows[is_first], rows[np.roll(is_first, -1)] + 2
+        if (signals.position[origins] < system.lags.memory - 1).any():
+            return math.inf
+        errors = (signals.observations - system.responses(signals, origins, ends))[rows + 1]
+        return self._nrmse(errors / self.candidates.units.scale[: errors.shape[1]])
 
     def nrmse_of_mean(self) -> float:
         """Of predicting the estimation rows' mean whatever the input."""

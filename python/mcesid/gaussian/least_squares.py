@@ -8,7 +8,7 @@ import numpy as np
 from mcesid.base.arrays import Floats, triangle_of
 from mcesid.gaussian.design import Lags, Units
 from mcesid.gaussian.system import System
-from mcesid.gaussian.uncertainty import Uncertainty
+from mcesid.gaussian.uncertainty import UncertainSystem, Uncertainty
 
 # All four are in working units, where each channel has variance 1.
 RANK_TOLERANCE = 1e-10
@@ -25,22 +25,29 @@ class ArxEstimate:
     covariance: Floats  # of the noise
     uncertainty: Uncertainty
 
-    def system(self, lags: Lags, units: Units) -> System:
+    def restored(self, lags: Lags, units: Units) -> UncertainSystem:
         """In the readings' units."""
         coefficients = units.restore(lags, self.coefficients)
         covariance = units.restore_covariance(floored(self.covariance))
-        return System(lags, coefficients[None], covariance[None])
+        system = System(lags, coefficients[None], covariance[None])
+        return UncertainSystem.fitted(system, self.uncertainty.restored(lags, units))
+
+
+def floored_spectrum(covariance: Floats) -> tuple[Floats, Floats, Floats]:
+    """The scales, and the correlation's eigenvalues and eigenvectors, for any leading axes."""
+    scale = np.sqrt(covariance.diagonal(0, -2, -1).clip(min=VARIANCE_FLOOR))
+    correlation = covariance / scale[..., None, :] / scale[..., None]
+    is_diagonal = np.eye(scale.shape[-1], dtype=bool)
+    eigenvalues, eigenvectors = np.linalg.eigh(np.where(is_diagonal, 1.0, correlation))
+    return scale, eigenvalues.clip(min=_CORRELATION_FLOOR), eigenvectors
 
 
 def floored(covariance: Floats) -> Floats:
     """The nearest covariance that can be inverted, or the same array if it can be already."""
-    scale = np.sqrt(covariance.diagonal().clip(min=VARIANCE_FLOOR))
-    correlation = covariance / scale / scale[:, None]
-    np.fill_diagonal(correlation, 1.0)
-    eigenvalues, eigenvectors = np.linalg.eigh(correlation)
-    if eigenvalues[0] >= _CORRELATION_FLOOR and covariance.diagonal().min() >= VARIANCE_FLOOR:
+    scale, eigenvalues, eigenvectors = floored_spectrum(covariance)
+    if eigenvalues[0] > _CORRELATION_FLOOR and covariance.diagonal().min() >= VARIANCE_FLOOR:
         return covariance
-    root = scale[:, None] * eigenvectors * np.sqrt(eigenvalues.clip(min=_CORRELATION_FLOOR))
+    root = scale[:, None] * eigenvectors * np.sqrt(eigenvalues)
     return root @ root.T
 
 

@@ -80,6 +80,10 @@ def importance_weights(
             "These logs have no actions, so there is no policy to reweight. Omit target."
         )
     rows = signals.departures()
+    if len(rows) != len(episodes.segment):
+        raise InputError(
+            "Reweighting needs the covariates at every step. Fill them in, or omit target."
+        )
     observations = signals.observations[rows]
     actions = signals.actions[rows]
     log_ratios = _action_log_densities(target, observations, actions, "target")

@@ -1,21 +1,20 @@
-"""The closed loop of a system and a controller: its exact moments, and its simulation."""
+"""The closed loop of a system and a controller. cpp/linear/loop.cpp takes its steps."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from mcesid.base.arrays import AnyArray, Floats
 from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
-from mcesid.gaussian.controllers import Controller
+from mcesid.base.kernels import core, make_team
+from mcesid.gaussian.initial_state import SystemStart
 from mcesid.gaussian.loop_setup import LoopSetup
 from mcesid.gaussian.model_data import GaussianData
-from mcesid.gaussian.normal import square_root
 from mcesid.gaussian.signals import Signals
-from mcesid.gaussian.system import Plant, System
+from mcesid.gaussian.system import System
 
 OVERFLOW = "The run overflows, since the loop is unstable. Shorten the horizon, or change the gain."
 _ILL_POSED = (
@@ -28,51 +27,26 @@ _JACOBI_TOLERANCE = 1e-10
 
 
 @dataclass(frozen=True)
-class LoopMatrices:
-    """A linear function of the loop's state, the policy's unit noise and the given signals.
+class _AlgebraicLoops:
+    """With feedthrough an action changes the error that it answers. Each stage has such a loop."""
 
-    Those signals are the feedforward, the reference and the disturbances.
-    """
+    solvers: Floats  # the inverse of the return difference, I + D_controller D_plant
+    crosstalk: Floats  # how an input's saturation moves the others; NaN where it is ill-posed
 
-    on_state: Floats
-    on_noise: Floats
-    on_signals: Floats
-
-
-@dataclass(frozen=True)
-class ClosedLoop:
-    """A closed loop. Its state is the plant's and then the controller's, a column an episode.
-
-    With feedthrough an action changes the error that it answers, which is an algebraic loop.
-    """
-
-    plant: Plant
-    controller: Controller
-    limits: Floats | None = None
-
-    @cached_property
-    def _return_difference(self) -> Floats:
-        """I + D_controller D_plant."""
-        inputs = len(self.controller.D)
-        return np.eye(inputs) + self.controller.D @ self.plant.direct[..., :inputs]
-
-    @cached_property
-    def _inverse_return_difference(self) -> Floats:
-        if (np.linalg.slogdet(self._return_difference).sign == 0).any():
+    @classmethod
+    def of(cls, system: System, setup: LoopSetup) -> "_AlgebraicLoops":
+        gain = setup.controller.D
+        identity = np.eye(len(gain))
+        return_difference = identity + gain @ system.realisation.direct[..., : len(gain)]
+        if (np.linalg.slogdet(return_difference).sign == 0).any():
             raise InputError(_ILL_POSED)
-        return np.asarray(np.linalg.inv(self._return_difference), dtype=np.float64)
+        diagonal = return_difference.diagonal(0, 1, 2)[..., None]
+        crosstalk = return_difference / np.where(diagonal > 0, diagonal, np.nan) - identity
+        return cls(np.asarray(np.linalg.inv(return_difference), dtype=np.float64), crosstalk)
 
-    @cached_property
-    def _crosstalk(self) -> Floats:
-        """How an input's saturation moves the others. It is NaN where the loop is ill-posed."""
-        diagonal = np.diagonal(self._return_difference, axis1=-2, axis2=-1)[..., None]
-        identity = np.eye(len(self.controller.D))
-        return self._return_difference / np.where(diagonal > 0, diagonal, np.nan) - identity
-
-    @cached_property
-    def _jacobi_sweeps(self) -> int:
-        """How many the crosstalk needs to settle. Among draws, the first is the fitted model."""
-        crosstalk = self._crosstalk if self._crosstalk.ndim == 2 else self._crosstalk[0]
+    def jacobi_sweeps(self) -> int:
+        """How many the first stage's crosstalk needs to settle."""
+        crosstalk = self.crosstalk[0]
         if np.isnan(crosstalk).any():
             raise InputError(_ILL_POSED)
         if not crosstalk.any():
@@ -84,161 +58,96 @@ class ClosedLoop:
             return len(crosstalk)
         return math.ceil(math.log(_JACOBI_TOLERANCE) / math.log(rate))
 
-    def _saturate(self, unlimited: Floats) -> tuple[Floats, Floats]:
-        """What the controller commands once the limits have had their effect, and the action."""
-        if self.limits is None:
-            return unlimited, unlimited
-        low, high = self.limits[..., None]
-        command = unlimited
-        for _ in range(self._jacobi_sweeps):
-            command = unlimited - self._crosstalk @ (command.clip(low, high) - unlimited)
-        return command, command.clip(low, high)
 
-    def _next_controller_state(self, state: Floats, error: Floats, excess: Floats) -> Floats:
-        """With anti-windup by conditional integration. `excess` is the command less the action."""
-        controller = self.controller
-        next_state = controller.A @ state + controller.B @ error
-        integrals = np.s_[..., : len(controller.integrated_inputs), :]
-        increments = (next_state - state)[integrals]
-        is_winding_up = excess[..., controller.integrated_inputs, :] * increments > 0
-        next_state[integrals] = np.where(is_winding_up, state[integrals], next_state[integrals])
-        return next_state
+def closed_loops(system: System, setup: LoopSetup) -> Iterator[core.ClosedLoop]:
+    """One for each drawn system, or a single one through the stages of a horizon."""
+    controller, realisation = setup.controller, system.realisation
+    actions, outputs = controller.D.shape
+    algebraic = _AlgebraicLoops.of(system, setup)
+    sweeps = 0
+    limits = np.outer([-np.inf, np.inf], np.ones(actions))
+    if setup.limits is not None:
+        sweeps = _AlgebraicLoops.of(setup.system, setup).jacobi_sweeps()
+        limits = setup.limits
 
-    def step(
-        self, state: Floats, feedforward: Floats, reference: Floats, disturbance: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        """The observation, the action, and the next state without the plant's offset and noise."""
-        controller = self.controller
-        plant = self.plant
-        inputs, outputs = controller.D.shape
-        plant_state, controller_state = np.split(state, [controller.state_gain.shape[1]], axis=-2)
+    # A gain on the model's state reads the same lags of any system that has more.
+    entry_of = dict(zip(system.lags.state.terms, realisation.lag_entries, strict=True))
+    state_gain = np.zeros((actions, realisation.states))
+    state_gain[:, [entry_of[term] for term in setup.system.lags.state.terms]] = (
+        controller.state_gain
+    )
+    on_outputs, on_actions, on_measured = np.hsplit(
+        controller.from_row, [outputs, outputs + actions]
+    )
+    direct_outputs, _, direct_measured = np.hsplit(controller.on_row, [outputs, outputs + actions])
+    matrices = (
+        controller.A,
+        on_outputs - controller.B,
+        on_actions,
+        controller.C,
+        direct_outputs - controller.D,
+        state_gain,
+        controller.noise_root,
+        controller.integrated_inputs,
+    )
+    measured = setup.disturbances[:, actions:]
+    given_actions = (
+        setup.feedforward + setup.reference @ controller.D.T + measured @ direct_measured.T
+    )
+    given_drive = setup.reference @ controller.B.T + measured @ on_measured.T
+    memory_mean, memory_root = controller.first_memory(setup.start.history)
 
-        observation_before_action = plant_state[..., :outputs, :] + plant.direct @ disturbance
-        demand = (
-            controller.state_gain @ plant_state
-            + controller.C @ controller_state
-            + controller.D @ (reference - observation_before_action)
-            + feedforward
+    def loop(stage: int, start: SystemStart) -> core.ClosedLoop:
+        given = given_actions + start.exogenous[:actions] * controller.adds_to_input
+        root = np.zeros((realisation.states + len(memory_mean), start.root.shape[1]))
+        root[: realisation.states] = start.root
+        root[realisation.states :, : memory_root.shape[1]] = memory_root
+        return core.ClosedLoop(
+            realisation.kernel(np.s_[:] if system.horizon else np.s_[stage : stage + 1]),
+            core.LoopController(*matrices, given, given_drive, setup.disturbances, limits),
+            algebraic.solvers[stage],
+            algebraic.crosstalk[stage],
+            sweeps,
+            np.append(start.mean, memory_mean),
+            root,
         )
-        command, action = self._saturate(self._inverse_return_difference @ demand)
-        observation = observation_before_action + plant.direct[..., :inputs] @ action
 
-        exogenous = np.eye(len(disturbance), inputs) @ action + disturbance
-        next_plant_state = plant.advance(plant_state, exogenous)
-        next_controller_state = self._next_controller_state(
-            controller_state, reference - observation, command - action
-        )
-        next_state = np.concatenate([next_plant_state, next_controller_state], axis=-2)
-        return observation, action, next_state
-
-    def matrices(self) -> tuple[LoopMatrices, LoopMatrices]:
-        """What `step` does without limits: to [observation, action], and to the next state."""
-        controller = self.controller
-        inputs, outputs = controller.D.shape
-        states = controller.state_gain.shape[1] + len(controller.A)
-        disturbances = self.plant.direct.shape[1]
-        # The step is linear, so its matrix is its response to the identity.
-        ends = np.cumsum([states, inputs, inputs, outputs, disturbances])
-        state, noise, feedforward, reference, disturbance = np.split(np.eye(ends[-1]), ends[:-1])
-        observation, action, next_state = replace(self, limits=None).step(
-            state, controller.noise_root @ noise + feedforward, reference, disturbance
-        )
-        row = np.vstack([observation, action])
-        splits = [states, states + inputs]
-        return LoopMatrices(*np.hsplit(row, splits)), LoopMatrices(*np.hsplit(next_state, splits))
-
-    def poles(self) -> AnyArray:
-        _, transition = self.matrices()
-        return np.linalg.eigvals(transition.on_state)
+    return map(loop, range(1 if system.horizon else system.stages), setup.start.starts(system))
 
 
-def exact_moments(system: System, setup: LoopSetup) -> Iterator[tuple[Floats, Floats]]:
-    """The mean and covariance of each row's [observation, action], by the Lyapunov recursion."""
-    outputs = system.lags.outputs
-    controller_states = len(setup.controller.A)
-    mean = np.pad(setup.start.mean, (0, controller_states))
-    covariance = np.pad(setup.start.covariance, (0, controller_states))
-    given_signals = np.hstack([setup.feedforward, setup.reference, setup.disturbances])
-    for step, signals in enumerate(given_signals):
-        if step < len(system.coefficients):  # a new stage
-            plant = system.plant(step)
-            readout, transition = ClosedLoop(plant, setup.controller).matrices()
-            readout_noise = readout.on_noise @ readout.on_noise.T
-            process_noise = transition.on_noise @ transition.on_noise.T
-            process_noise[:outputs, :outputs] += system.covariances[step]
-        yield (
-            readout.on_state @ mean + readout.on_signals @ signals,
-            readout.on_state @ covariance @ readout.on_state.T + readout_noise,
-        )
-        mean = transition.on_state @ mean + transition.on_signals @ signals
-        mean[:outputs] += plant.offset[:, 0]
-        covariance = transition.on_state @ covariance @ transition.on_state.T + process_noise
+def loop_moments(setup: LoopSetup, pairs: int = 0, seed: int = 0) -> tuple[Floats, Floats]:
+    """The mean and covariance of each row's [observation, action], over antithetic pairs of runs.
 
-
-def sampled_rows(
-    system: System,
-    setup: LoopSetup,
-    episodes: int,
-    seed: int,
-    is_paired: bool = False,
-    drawn: tuple[Floats, Floats] | None = None,
-) -> Iterator[Floats]:
-    """Each row's observation and action, [channels, episodes].
-
-    Paired episodes have antithetic noise, so the mean is exact wherever no limit is reached.
-    `drawn` holds coefficients and noise roots to use instead of the system's. They add a leading
-    axis, with common random numbers along it.
+    With no pairs they are exact where no limit is reached, and the mean is the run with no noise.
     """
-    rng = np.random.default_rng(seed)
-    controller = setup.controller
-    independent_episodes = episodes // 2 if is_paired else episodes
+    return next(closed_loops(setup.system, setup)).moments(pairs, seed, make_team(1))
 
-    def noise(root: Floats) -> Floats:
-        normals = rng.standard_normal((independent_episodes, root.shape[-1])).T
-        return root @ (np.hstack([normals, -normals]) if is_paired else normals)
 
-    state = setup.start.mean[:, None] + noise(square_root(setup.start.covariance))
-    state = np.vstack([state, np.zeros((len(controller.A), episodes))])
-    if drawn is not None:
-        coefficients, noise_root = drawn
-        state = np.broadcast_to(state, (len(coefficients), *state.shape))
-    for step in range(setup.steps + 1):
-        if step < len(system.coefficients):  # a new stage
-            if drawn is None:
-                coefficients = system.coefficients[step]
-                noise_root = square_root(system.covariances[step])
-            loop = ClosedLoop(Plant.of(system.lags, coefficients), controller, setup.limits)
-        observation, action, state = loop.step(
-            state,
-            setup.feedforward[step, :, None] + noise(controller.noise_root),
-            setup.reference[step, :, None],
-            setup.disturbances[step, :, None],
-        )
-        yield np.concatenate([observation, action], axis=-2)
-        state[..., : system.lags.outputs, :] += loop.plant.offset + noise(noise_root)
+def loop_poles(setup: LoopSetup) -> AnyArray:
+    """Those of any noise filter are left out, since no controller moves them."""
+    system = setup.system
+    transition = next(closed_loops(system, setup)).transition()
+    entries = np.append(
+        system.realisation.lag_entries, np.arange(system.realisation.states, len(transition))
+    )
+    return np.linalg.eigvals(transition[np.ix_(entries, entries)])
 
 
 def simulate(data: GaussianData, setup: LoopSetup, episodes: int, seed: int) -> Signals:
     rows = setup.steps + 1
     channels = len(data.channels.names)
     require_memory(
-        8 * episodes * (rows * (channels + 8) + 5 * len(setup.start.mean)),
+        8 * episodes * rows * (2 * channels + 8),
         f"Simulating {episodes:,} episodes of {setup.steps:,} steps",
         "Simulate fewer at a time, or use what_if, which does not sample.",
     )
-    values = np.empty((episodes, rows, channels))
-    # The measured disturbances stay. The actions overwrite the loads.
-    values[..., len(data.channels.outputs) :] = setup.disturbances
-    with np.errstate(over="ignore", invalid="ignore"):
-        for step, row in enumerate(sampled_rows(data.system, setup, episodes, seed)):
-            values[:, step, : len(row)] = row.T
-    if not np.isfinite(values).all():
+    runs = next(closed_loops(data.system, setup)).episodes(episodes, seed, make_team(1))
+    if not np.isfinite(runs).all():
         raise InputError(OVERFLOW)
-
-    lengths = np.full(episodes, rows)
-    weight = np.ones(episodes * rows)
-    signals = Signals(data.channels, values.reshape(-1, channels), lengths, weight)
+    measured = setup.disturbances[:, len(data.channels.inputs) :]
+    values = np.hstack([runs.reshape(episodes * rows, -1), np.tile(measured, (episodes, 1))])
+    signals = Signals.whole(data.channels, values, np.full(episodes, rows))
     if data.system.lags.feedthrough:
         return signals
     # The last action reaches no observation, so it does not count as logged.
-    return replace(signals, imputed_rows=lengths.cumsum() - 1)
+    return replace(signals, is_imputed=signals.position == setup.steps)

@@ -16,6 +16,7 @@ from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.normal import as_vector
 from mcesid.gaussian.policy import LinearPolicy, aligned_policy
 from mcesid.gaussian.signals import Channels
+from mcesid.gaussian.system import System
 from mcesid.specs.channels import as_series, in_channel_order
 
 
@@ -23,6 +24,7 @@ from mcesid.specs.channels import as_series, in_channel_order
 class LoopSetup:
     """Each series has a row for each observation, so one more than there are steps."""
 
+    system: System
     controller: Controller
     feedforward: Floats  # added to the controller's action
     reference: Floats
@@ -34,18 +36,15 @@ class LoopSetup:
     def steps(self) -> int:
         return len(self.feedforward) - 1
 
-    def for_high_order(self, history: Floats, shared: list[int]) -> "LoopSetup":
-        """For the longer state history @ [state, 1], which holds this state at `shared`."""
-        state_gain = np.zeros((len(self.controller.D), len(history)))
-        state_gain[:, shared] = self.controller.state_gain
-        weights = history[:, :-1]
-        start = replace(
-            self.start,
-            mean=weights @ self.start.mean + history[:, -1],
-            covariance=weights @ self.start.covariance @ weights.T,
+    def held_from(self, row: int, steps: int) -> "LoopSetup":
+        """A run of so many steps, in which every signal stays as it is in that row."""
+        rows = np.arange(steps + 1).clip(max=row)
+        return replace(
+            self,
+            feedforward=self.feedforward[rows],
+            reference=self.reference[rows],
+            disturbances=self.disturbances[rows],
         )
-        controller = replace(self.controller, state_gain=state_gain)
-        return replace(self, start=start, controller=controller)
 
 
 def loop_setup(
@@ -62,7 +61,7 @@ def loop_setup(
     channels = data.channels
     disturbances = _disturbances(channels, disturbance)
     start = initial_state(data, initial, disturbances)
-    controller, feedforward = _controller(data, policy, start)
+    controller, feedforward = _controller(data, policy)
     reference = _signal(reference, channels.outputs, "reference")
 
     if horizon is None:
@@ -75,7 +74,7 @@ def loop_setup(
     require_memory(
         48 * steps * len(channels.names) ** 2, f"A run of {steps:,} steps", "Shorten the horizon."
     )
-    loop_states = len(start.mean) + len(controller.A)
+    loop_states = data.system.realisation.states + len(controller.A)
     require_memory(64 * loop_states**2, "The loop", "Use a smaller controller.")
 
     # By default there is no load, and a measured disturbance stays as it was before the start.
@@ -84,6 +83,7 @@ def loop_setup(
     for index, signal in disturbances.items():
         disturbance_rows[:, [index]] = _for_each_row(signal, steps, "disturbance")
     return LoopSetup(
+        data.system,
         controller,
         _for_each_row(feedforward, steps, "The input sequence"),
         _for_each_row(reference, steps, "reference"),
@@ -155,22 +155,24 @@ def _limits(limits: Any, names: Sequence[str]) -> Floats:
     return np.array([np.broadcast_to(low, len(names)), np.broadcast_to(high, len(names))])
 
 
-def _controller(data: GaussianData, policy: Any, start: InitialState) -> tuple[Controller, Floats]:
+def _controller(data: GaussianData, policy: Any) -> tuple[Controller, Floats]:
     """The controller, and the constant or series that is added to its action."""
     channels = data.channels
-    open_loop = Controller.open_loop(len(channels.inputs), len(channels.outputs), len(start.mean))
-    previous_action = start.exogenous[: len(channels.inputs)]
+    open_loop = Controller.open_loop(channels, len(data.system.realisation.lag_entries))
+    no_offset = np.zeros(len(channels.inputs))
     if isinstance(policy, str) and policy == "logged":
+        if data.logged_controller is not None:
+            return open_loop.with_logged(data.logged_controller), data.logged_controller.offset
         policy = data.policy
     if isinstance(policy, LinearPolicy):
         policy = aligned_policy(policy, channels)
         return open_loop.with_policy(policy), policy.offset
     if isinstance(policy, PID):
-        return open_loop.with_pid(policy, channels), previous_action
+        return open_loop.with_pid(policy, channels), no_offset
     if hasattr(policy, "isdtime"):
-        return open_loop.with_control_system(policy), previous_action
+        return open_loop.with_control_system(policy, data.period), no_offset
     if policy is None and not channels.inputs:
-        return open_loop, np.zeros(0)
+        return open_loop, no_offset
     if policy is None or isinstance(policy, str) or callable(policy):
         raise InputError(
             "Give a policy: a sequence of inputs, 'logged', a gaussian.LinearPolicy, a "

@@ -1,5 +1,6 @@
 """The public Gaussian model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -7,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mcesid.base.arrays import AnyArray, Floats, read_only
+from mcesid.base.arrays import AnyArray, Floats, read_only, segment_ids
 from mcesid.base.checks import LONGEST_HORIZON, number_in, whole_number
-from mcesid.base.errors import InputError, warn
+from mcesid.base.errors import InputError, holding_warnings, warn
 from mcesid.base.extras import require
 from mcesid.base.progress import ProgressCallback, blas_held_to
 from mcesid.evaluation.diagnosis import Diagnosis
@@ -23,8 +24,10 @@ from mcesid.gaussian.forecast import GaussianForecast
 from mcesid.gaussian.loop import simulate
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.policy import LinearPolicy
+from mcesid.gaussian.process_model import ProcessModel, chosen_channel
 from mcesid.gaussian.responses import Band
 from mcesid.gaussian.signals import Signals
+from mcesid.gaussian.spikes import spike_table
 from mcesid.gaussian.statements import loop_setups
 from mcesid.gaussian.storage import read_gaussian, write_gaussian
 from mcesid.gaussian.summary import facts_of, residual_diagnosis, tables_of
@@ -40,13 +43,16 @@ if TYPE_CHECKING:
 
 
 class GaussianModel(Model[GaussianData, GaussianForecast]):
-    """An ARX model: o[t+1] = Σ A[j] o[t-j] + Σ B[j] a[t-delay-j] + offset + noise.
+    """A linear model: o[t+1] = Σ A[j] o[t-j] + Σ B[j] a[t-delay-j] + offset + noise.
+
+    The noise is white, as in an ARX model, unless there is a `noise_filter`.
 
     A model solved from a `MaxEntProblem` varies with time: its matrices are those of step 0, and
     `at_step` gives the others.
     """
 
     family = "gaussian"
+    _scores_empty_cells = True
     _forecast_type = GaussianForecast
 
     def __repr__(self) -> str:
@@ -75,8 +81,30 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
 
     @property
     def covariance(self) -> Floats:
-        """Of the noise, [outputs, outputs]."""
+        """Of the noise before any filter, and so of one-step errors: [outputs, outputs]."""
         return read_only(self._data.system.covariances[0])
+
+    @property
+    def noise_filter(self) -> tuple[Floats, Floats] | None:
+        """Its numerator and denominator, each [outputs, powers of 1/z]. None for white noise."""
+        noise_filter = self._data.system.noise_filter
+        if noise_filter is None:
+            return None
+        autoregression, moving_average = noise_filter.polynomials[0]
+        return np.insert(moving_average, 0, 1.0, axis=1), np.insert(-autoregression, 0, 1.0, axis=1)
+
+    @property
+    def period(self) -> float | None:
+        """The sampling period: in seconds for times, else in the steps' units. None if unknown."""
+        return None if self._data.period is None else self._data.period.length
+
+    @property
+    def spikes(self) -> pd.DataFrame:
+        """The `row`, `channel` and `reading` of each cell that the fit took as empty.
+
+        The rows are those of `logs.to_frame()`, counted from 0.
+        """
+        return spike_table([], [], []) if self._data.spikes is None else self._data.spikes.copy()
 
     @property
     def standard_errors(self) -> Coefficients | None:
@@ -150,6 +178,28 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
         """
         return responses.frequency_response(self._data, frequencies)
 
+    def process_model(
+        self, output: str | None = None, input: str | None = None, order: int | None = None
+    ) -> ProcessModel:
+        """The gain, time constants and dead time that tuning rules take, with intervals.
+
+        Args:
+            output: Its name, if there are several.
+            input: The name of an input or a disturbance, if there are several.
+            order: 1 or 2. By default it is 2 only where that follows the model far better.
+        """
+        channels = self._data.channels
+        if not channels.exogenous or self.horizon is not None:
+            raise InputError("Only a stationary model with inputs has a process model. Fit one.")
+        if input is None and len(channels.inputs) == 1:
+            input = channels.inputs[0]
+        return ProcessModel(
+            self._data,
+            chosen_channel(output, channels.outputs, "output"),
+            chosen_channel(input, channels.exogenous, "input"),
+            None if order is None else whole_number(order, "order", 1, 2),
+        )
+
     @property
     def poles(self) -> AnyArray:
         """The roots of the autoregression, largest first."""
@@ -167,7 +217,7 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
 
     @property
     def logging_policy(self) -> LinearPolicy:
-        """As given, or else the regression of the logged actions on their observations."""
+        """As given, or else the regression of the logged actions on their own rows' outputs."""
         return self._data.policy
 
     def at_step(self, step: int) -> "GaussianModel":
@@ -198,7 +248,9 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
                 is the present one, which counts only with feedthrough.
         """
         actions = self._data.earlier_actions(past_observations, past_actions)
-        return self._data.state(past_observations, actions)
+        rows = self._data.history(past_observations, actions).mean
+        realisation = self._data.system.realisation
+        return realisation.states_at(rows, np.array([len(rows) - 1]))[0, realisation.lag_entries]
 
     def predict(
         self, past_observations: ChannelValues, past_actions: ChannelValues | None = None
@@ -220,7 +272,11 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
         Args:
             logs: The logs whose inputs and disturbances drive the model.
         """
-        return self._data.system.free_run(self._signals(logs))
+        signals = self._signals(logs)
+        responses = self._data.system.free_run(signals)
+        is_run = pd.Series(~np.isnan(responses[:, 0]))
+        has_begun = is_run.groupby(segment_ids(signals.lengths)).cummax().to_numpy()
+        return np.where(has_begun[:, None], responses, signals.observations)[signals.logged_rows]
 
     def residuals(self, logs: Logs) -> Floats:
         """The one-step errors, a row for each of `logs`. NaN where the lags are not known.
@@ -228,9 +284,10 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
         Args:
             logs: The logs to predict.
         """
-        return self._data.system.residuals(self._signals(logs))
+        signals = self._signals(logs)
+        return self._data.system.residuals(signals)[signals.logged_rows]
 
-    def to_control(self, dt: float | bool = True) -> "control.StateSpace":
+    def to_control(self, dt: float | bool | None = None) -> "control.StateSpace":
         """The model for python-control, in discrete time.
 
         Its inputs are the model's, then any disturbances, and then one named "one" for any offset,
@@ -238,19 +295,21 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
         newest first.
 
         Args:
-            dt: The sampling period, or True if it is unknown.
+            dt: The sampling period, or True to leave it unstated. By default it is the `period`.
         """
         if self.horizon is not None:
             raise InputError(
                 "This model varies with time. Export one step of it: at_step(0).to_control()."
             )
+        if dt is None:
+            dt = self.period or True
         dt = True if isinstance(dt, bool | np.bool_) and dt else number_in(dt, "dt", 0)
         if dt == 0:
             raise InputError(
                 "dt=0 would mean continuous time. Give the sampling period, or True if it is "
                 "unknown."
             )
-        state_space = self._data.system.state_space()
+        state_space = replace(self._data.system, noise_filter=None).realisation.state_space()
         input_matrix, direct = state_space.input_matrix, state_space.direct
         inputs = self.inputs + self.disturbances
         if state_space.offset.any() or not input_matrix.size:
@@ -270,7 +329,7 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
     # The hooks of the base class.
 
     def _signals(self, logs: Logs) -> Signals:
-        return Signals.of(episodes_of(logs)).in_channels(self._data.channels)
+        return self._data.signals_of(episodes_of(logs))
 
     def _signals_if_any(self, logs: Logs | None) -> Signals | None:
         logs = self._logs_or_remembered(logs)
@@ -299,7 +358,8 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
         self, question: Question, episodes: int, on_progress: ProgressCallback
     ) -> Episodes:
         (rollout,) = loop_setups(self._data, question)
-        return simulate(self._data, rollout, episodes, question.seed).as_episodes()
+        signals = simulate(self._data, rollout, episodes, question.seed % 2**64)
+        return replace(signals.as_episodes(), period=self._data.period)
 
     def _evaluate(
         self, question: Question, logs: Logs | None, on_progress: ProgressCallback
@@ -338,11 +398,23 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
         columns |= {"lower": band.lower, "upper": band.upper}
         index = pd.MultiIndex.from_product(list(keys.values()), names=list(keys))
         table = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
-        return table.reset_index()
+        table = table.reset_index()
+        if steps is not None and self.period is not None:
+            table["time"] = table.step * self.period
+        return table
+
+    def _process_sections(self, names: Sequence[str], order: int | None) -> list[Section]:
+        outputs = [name for name in names if name in self.outputs]
+        sources = [name for name in names if name not in self.outputs]
+        if max(len(outputs), len(sources)) > 1:
+            raise InputError("A process model has one output and one input. Name one of each.")
+        output, source = (chosen[0] if chosen else None for chosen in (outputs, sources))
+        return self.process_model(output, source, order)._sections()
 
     def _fields(self) -> dict[str, Any]:
-        names = "lags", "delay", "feedthrough", "A", "B", "offset", "covariance"
-        fields = {name: getattr(self, name) for name in names}
+        structure = "period", "lags", "delay", "feedthrough", "spikes"
+        parameters = "A", "B", "offset", "covariance", "noise_filter"
+        fields = {name: getattr(self, name) for name in (*structure, *parameters)}
         if self._data.diagnostics is not None:
             fields["fit"] = self.diagnose().table.reset_index()
         return fields
@@ -360,12 +432,13 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
         return bool(self.inputs)
 
     def _document(self) -> tuple[Document, list[str]]:
-        return write_gaussian(self._data), []
+        return write_gaussian(self._data), ["start"]
 
     @classmethod
     def _from_document(cls, document: Document) -> Self:
         return cls(read_gaussian(document))
 
+    @holding_warnings()
     def _exercise(self) -> None:
         horizon = self._data.system.lags.memory
         self.log_loss(self.simulate(LOGGED, horizon=horizon, episodes=1, progress=False))

@@ -4,16 +4,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mcesid.base.arrays import Floats
-from mcesid.base.errors import InputError
+from mcesid.base.errors import InputError, warn
 from mcesid.base.pickling import Fields
 from mcesid.gaussian.diagnostics import DECISIVE_P, Diagnostics
-from mcesid.gaussian.high_order import HighOrderArx
+from mcesid.gaussian.history import History
+from mcesid.gaussian.logged_controller import LoggedController
 from mcesid.gaussian.policy import LinearPolicy
-from mcesid.gaussian.signals import Channels
+from mcesid.gaussian.signals import Channels, Signals
+from mcesid.gaussian.spikes import spike_warnings, without_spikes
 from mcesid.gaussian.system import System
-from mcesid.gaussian.uncertainty import Uncertainty
+from mcesid.gaussian.uncertainty import UncertainSystem, Uncertainty
+from mcesid.logs.episodes import Episodes
+from mcesid.logs.segments import SamplingPeriod
 from mcesid.optimise.report import Report
 from mcesid.specs.channels import as_series
 
@@ -22,8 +27,7 @@ from mcesid.specs.channels import as_series
 class GaussianData(Fields):
     channels: Channels
     system: System
-    initial_mean: Floats  # of the state
-    initial_covariance: Floats
+    start: History  # how the logged runs began
     report: Report
     policy: LinearPolicy  # the logging policy, or that of a program
     standard_errors: Floats | None = None  # laid out as the coefficients are
@@ -31,7 +35,12 @@ class GaussianData(Fields):
     entropy: float | None = None  # bits an episode
     reading: dict[str, Any] | None = None  # the keywords with which the logs were read
     uncertainty: Uncertainty | None = None
-    high_order: HighOrderArx | None = None
+    # A model that predicts better or nearly as well, whose bands this one's must hold.
+    rival: UncertainSystem | None = None
+    is_rival_white: bool = False
+    logged_controller: LoggedController | None = None  # None if `policy` stands for it
+    period: SamplingPeriod | None = None
+    spikes: pd.DataFrame | None = None  # None if they are kept, in these logs and in any others
     levels: Floats | None = None  # [3, channels]: the least, mean and greatest logged reading
 
     @property
@@ -41,34 +50,51 @@ class GaussianData(Fields):
         return np.zeros(lags.inputs) if self.levels is None else self.levels[1, lags.outputs :]
 
     @property
+    def step_length(self) -> float:
+        """In the period's units, or 1 if that is not known."""
+        return 1.0 if self.period is None else self.period.length
+
+    @property
     def is_identified(self) -> bool:
         return self.standard_errors is None or not np.isinf(self.standard_errors).any()
 
     @property
-    def band_systems(self) -> list[tuple[System, Uncertainty]]:
+    def band_systems(self) -> list[UncertainSystem]:
         """The systems to draw coefficients around. A band spans the bands that they give."""
-        systems = []
-        if self.uncertainty is not None:
-            systems.append((self.system, self.uncertainty))
-        if self.high_order is not None:
-            systems.append((self.high_order.system, self.high_order.uncertainty))
-        return systems
+        if self.uncertainty is None:
+            return []
+        itself = UncertainSystem(self.system, self.uncertainty)
+        return [itself] if self.rival is None else [itself, self.rival]
 
     @property
     def band_warning(self) -> str | None:
-        """Bands rest on white residuals: the high-order model's, or else this model's."""
+        """Bands rest on white residuals: this model's, or its rival's."""
         if self.uncertainty is None or self.diagnostics is None:
             return None
-        if self.high_order is None:
-            is_white = not self.diagnostics.rejects_whiteness(DECISIVE_P)
-        else:
-            is_white = self.high_order.is_white
+        is_white = self.is_rival_white or not self.diagnostics.rejects_whiteness(DECISIVE_P)
         if is_white:
             return None
         return (
             "The residuals are far from white noise, so bands and intervals may miss the truth. "
             "Check the model on other logs."
         )
+
+    def signals_of(self, episodes: Episodes) -> Signals:
+        """Other logs, taken as the fit took its own."""
+        ours, theirs = self.period, episodes.period
+        has_same_units = ours and theirs and ours.is_in_seconds == theirs.is_in_seconds
+        if ours and theirs and has_same_units and not ours.is_close_to(theirs.length):
+            raise InputError(
+                f"The logs' sampling period is {theirs}, and the model's is {ours}. Resample the "
+                "logs, or read them without step= if a row is one of the model's steps."
+            )
+        if self.spikes is None:
+            return Signals.of(episodes).in_channels(self.channels)
+        _, signals, spikes = without_spikes(episodes, self.system.lags.feedthrough)
+        if not spikes.equals(self.spikes):
+            for warning in spike_warnings(spikes):
+                warn(warning)
+        return signals.in_channels(self.channels)
 
     def predict(self, past_observations: Any, past_actions: Any) -> Floats:
         """The mean of the next observation. With feedthrough, the last action is the next row's."""
@@ -83,9 +109,10 @@ class GaussianData(Fields):
                 f"The model needs the last {needed} actions, not {len(actions)}. Give more, "
                 "oldest first."
             )
-        state = self.state(past_observations, actions[:-1])
+        observations = as_series(past_observations, self.channels.outputs, "past_observations")
+        state, _ = self.history(observations, actions[:-1]).state_of(self.system)
         present_action = actions[-2] if lags.feedthrough else actions[-1]
-        matrices = self.system.state_space()
+        matrices = self.system.realisation.state_space()
         next_state = (
             matrices.transition @ state + matrices.input_matrix @ present_action + matrices.offset
         )
@@ -100,33 +127,29 @@ class GaussianData(Fields):
         has_present = len(actions) == len(observations) and not self.system.lags.feedthrough
         return actions[:-1] if has_present else actions
 
-    def state(self, past_observations: Any, actions: Floats) -> Floats:
+    def history(self, past_observations: Any, actions: Floats) -> History:
         """From the observations up to now and the actions before now.
 
         With feedthrough the actions go up to now too.
         """
         lags = self.system.lags
         observations = as_series(past_observations, self.channels.outputs, "past_observations")
-        direct_term = np.zeros(lags.outputs)
-        if lags.feedthrough:
-            if len(actions) != len(observations) or len(actions) == 0:
-                raise InputError(
-                    "With feedthrough an observation depends on its own row's action. Give an "
-                    "action for each past observation, and to predict, the next row's too."
-                )
-            direct_term = self.system.plant().direct @ actions[-1]
-            actions = actions[:-1]
-
+        if lags.feedthrough and (len(actions) != len(observations) or len(actions) == 0):
+            raise InputError(
+                "With feedthrough an observation depends on its own row's action. Give an "
+                "action for each past observation, and to predict, the next row's too."
+            )
         needed_observations = max(lags.na, 1)
         needed_actions = max(lags.past_actions - 1, 0)
-        if len(observations) < needed_observations or len(actions) < needed_actions:
+        earlier_actions = len(actions) - lags.feedthrough
+        if len(observations) < needed_observations or earlier_actions < needed_actions:
             raise InputError(
                 f"The model needs the last {needed_observations} observations, and the "
                 f"{needed_actions} actions before the present one, but has {len(observations)} and "
-                f"{len(actions)}. Give more, oldest first."
+                f"{earlier_actions}. Give more, oldest first."
             )
-        state = np.concatenate(
-            [observations[::-1][:needed_observations], actions[::-1][:needed_actions]], axis=None
-        )
-        state[: lags.outputs] -= direct_term
-        return state
+        if not lags.feedthrough:
+            actions = np.vstack([actions, actions[-1] if len(actions) else self.mean_exogenous])
+        rows = max(min(len(observations), len(actions)), lags.memory)
+        parts = (History.known(part).last(rows).mean for part in (observations, actions))
+        return History.known(np.hstack(list(parts)))

@@ -8,28 +8,38 @@ from mcesid.base.arrays import Floats
 from mcesid.base.checks import as_floats, require_finite
 from mcesid.base.errors import InputError
 
-# Both are for a covariance that has been scaled to a correlation.
+# These are for a covariance that has been scaled to a correlation.
 _SYMMETRY_TOLERANCE = 1e-6
 _EIGENVALUE_TOLERANCE = 1e-9
+_NEGLIGIBLE_EIGENVALUE = 1e-14
 
 
 def standard_deviations(covariance: Floats) -> Floats:
     """They are for dividing by, so a channel with no variance gets 1."""
-    deviations = np.sqrt(np.abs(np.diagonal(covariance)))
+    deviations = np.sqrt(np.abs(np.diagonal(covariance, 0, -2, -1)))
     return np.where(deviations > 0, deviations, 1.0)
 
 
 def _correlation_and_scale(covariance: Floats) -> tuple[Floats, Floats]:
     """Factorising the correlation is accurate even for channels of very different sizes."""
     scale = standard_deviations(covariance)
-    return covariance / scale / scale[:, None], scale
+    return covariance / scale[..., None, :] / scale[..., None], scale
 
 
 def square_root(covariance: Floats) -> Floats:
-    """L with L L' = covariance, which may be singular."""
+    """L with L L' = covariance, which may be singular, for any leading axes."""
     correlation, scale = _correlation_and_scale(covariance)
     eigenvalues, eigenvectors = np.linalg.eigh(correlation)
-    return scale[:, None] * eigenvectors * np.sqrt(eigenvalues.clip(min=0))
+    return scale[..., None] * eigenvectors * np.sqrt(eigenvalues.clip(min=0))[..., None, :]
+
+
+def thin_root(covariance: Floats) -> Floats:
+    """`square_root` without the columns that are only rounding."""
+    if not covariance.any():
+        return covariance[:, :0]
+    root = square_root(covariance)
+    shares = ((root / standard_deviations(covariance)[:, None]) ** 2).sum(axis=0)
+    return root[:, shares > _NEGLIGIBLE_EIGENVALUE]
 
 
 def log_densities(errors: Floats, covariance: Floats) -> Floats:

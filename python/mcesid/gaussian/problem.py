@@ -21,6 +21,7 @@ from mcesid.base.errors import InfeasibleError, InputError, warn
 from mcesid.base.progress import working
 from mcesid.gaussian.design import Lags, Units
 from mcesid.gaussian.dual import Dual
+from mcesid.gaussian.history import History
 from mcesid.gaussian.likelihood import dynamics_under_policy
 from mcesid.gaussian.logging_policies import LoggingPolicy
 from mcesid.gaussian.model import GaussianModel
@@ -240,8 +241,7 @@ class MaxEntProblem:
         data = GaussianData(
             channels=self._channels,
             system=self._system(stages),
-            initial_mean=self._initial_mean,
-            initial_covariance=self._initial_covariance,
+            start=History.of_state(self._lags, self._initial_mean, self._initial_covariance),
             report=report,
             policy=self._policy,
             entropy=self._entropy_bits(stages),

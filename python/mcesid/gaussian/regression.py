@@ -31,6 +31,7 @@ from mcesid.gaussian.passes import LagDynamics
 from mcesid.gaussian.policy import LinearPolicy
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.structure import as_mask
+from mcesid.gaussian.uncertainty import UncertainSystem
 from mcesid.optimise.report import Report
 
 _LOOKAHEAD_FOLDS = 5
@@ -175,3 +176,10 @@ class ArxRegression:
         """A loss in working units as bits in the readings' units."""
         log_jacobian = np.log(self.units.scale[: self.lags.outputs]).sum()
         return float(working_nats + log_jacobian) / math.log(2)
+
+
+def plain_least_squares(signals: Signals, lags: Lags, intercept: bool) -> UncertainSystem:
+    """It gives no warnings, since the user did not ask for this model and cannot mend it."""
+    regression = ArxRegression.of(signals, signals.weight, lags, intercept, None, "likelihood")
+    estimate, _, _ = regression.solve_least_squares()
+    return estimate.restored(lags, regression.units)

@@ -16,7 +16,7 @@ from mcesid.gaussian.diagnostics import percent_fit
 from mcesid.gaussian.fitting import fit
 from mcesid.gaussian.least_squares import floored
 from mcesid.gaussian.normal import log_densities, standard_deviations
-from mcesid.gaussian.regression import ArxRegression
+from mcesid.gaussian.regression import plain_least_squares
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import System
 from mcesid.logs.episodes import Episodes
@@ -24,7 +24,7 @@ from mcesid.logs.logs import Logs, episodes_of
 
 
 def prepare_folds(logs: Logs, options: dict[str, Any]) -> tuple[Episodes, dict[str, Any]]:
-    return episodes_of(logs).moves(), {"lags": "auto"} | options
+    return episodes_of(logs).moves(), options
 
 
 def held_out_losses(options: dict[str, Any], train: Episodes, test: Episodes) -> dict[str, Floats]:
@@ -57,15 +57,10 @@ def _fit_systems(train: Episodes, options: dict[str, Any]) -> dict[str, System]:
 
 
 def _one_lag_baseline(signals: Signals) -> System:
-    """It gives no warnings, since the user did not ask for this model and cannot mend it."""
     channels = signals.channels
     lags = Lags(len(channels.outputs), len(channels.exogenous), na=1, nb=1, delay=0)
     with blas_held_to(1):
-        regression = ArxRegression.of(
-            signals, signals.weight, lags, intercept=True, structure=None, method="likelihood"
-        )
-        estimate, _, _ = regression.solve_least_squares()
-        return estimate.system(lags, regression.units)
+        return plain_least_squares(signals, lags, intercept=True).system
 
 
 def _held_out_losses(system: System, held_out: Signals) -> Floats:

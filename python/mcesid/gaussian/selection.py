@@ -7,33 +7,14 @@ from itertools import product
 
 from mcesid.gaussian.candidates import Candidates
 from mcesid.gaussian.design import Lags
+from mcesid.gaussian.diagnostics import SIGNIFICANT_P
 from mcesid.gaussian.free_run_validation import FreeRunScore, FreeRunValidator
-from mcesid.gaussian.signals import Signals
 
-ORDER_LIMITS = {"simulation": 20, "bic": 10}  # for each way to select
 _COARSE_ORDERS = 1, 2, 3, 4, 6, 8, 11, 15, 20
 _COORDINATE_ROUNDS = 2  # of choosing the delay and then the orders
 
 
-def choose_lags(
-    signals: Signals, smallest: Lags, intercept: bool, select: str, are_delays_given: bool
-) -> tuple[Lags, list[str]]:
-    """The lags, and any advice. `smallest` has na = nb = 1, any delays and any feedthrough."""
-    candidates = Candidates.of(signals, smallest, intercept, ORDER_LIMITS[select], are_delays_given)
-    if select == "bic":
-        return _grid_search_by_bic(candidates), []
-    validator = FreeRunValidator(candidates)
-    predictor = best_predictor(candidates)
-    chosen = choose_by_simulation(validator, predictor)
-    if validator.is_stable(predictor) or not validator.is_stable(chosen):
-        return chosen, []
-    return chosen, [
-        "These lags simulate best, but those that predict one step best give a pole beyond 1. If "
-        'the system integrates, or was held steady by a controller, use select="bic".'
-    ]
-
-
-def _grid_search_by_bic(candidates: Candidates) -> Lags:
+def grid_search_by_bic(candidates: Candidates) -> Lags:
     """The best at one step, with the same delay for all inputs unless the delays are given."""
     orders = range(1, candidates.max_order + 1)
     delays: Sequence[int | tuple[int, ...]] = candidates.delays or [candidates.widest.delay]
@@ -120,7 +101,7 @@ def choose_by_simulation(validator: FreeRunValidator, predictor: Lags) -> Lags:
         return predictor
     # In closed loop the inputs carry the noise, so a wrong model can run closer than the right
     # model, which for an unstable system runs away.
-    if candidates.has_feedback() and candidates.is_adequate(predictor):
+    if candidates.feedback_p() < SIGNIFICANT_P and candidates.is_adequate(predictor):
         return predictor
 
     challenger = _best_simulator(validator, predictor)

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
+import pandas as pd
 
-from mcesid.base.arrays import Floats, Ints, spans
+from mcesid.base.arrays import Bools, Floats, Ints, segment_ids, spans
 from mcesid.base.errors import InputError, listing
 from mcesid.base.pickling import Fields
+from mcesid.gaussian.gaps import bridged_layout, fill_inputs
 from mcesid.logs.columns import ColumnGroup, TypedColumn
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.segments import Segments
@@ -41,51 +44,54 @@ class Channels(Fields):
 
 @dataclass(frozen=True)
 class Signals:
-    """The segments of the logs, end to end.
+    """The segments of the logs, end to end. A short gap in an episode is bridged.
 
     Attributes:
         channels: The names of the columns.
-        values: [rows, outputs + inputs + disturbances].
+        values: [rows, outputs + inputs + disturbances]. An output that is not known is NaN.
         lengths: The number of rows in each segment.
         weight: Of the transition that leaves each row.
-        imputed_rows: The last rows of segments that lack an exogenous input there. Such an input
-            holds its value from the row before.
+        is_imputed: For each row, whether an exogenous input was filled in.
+        logged_rows: Where each row of the logs lies.
     """
 
     channels: Channels
     values: Floats
     lengths: Ints
     weight: Floats
-    imputed_rows: Ints = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    is_imputed: Bools
+    logged_rows: Ints | slice = field(default_factory=lambda: slice(None))
+
+    @classmethod
+    def whole(cls, channels: Channels, values: Floats, lengths: Ints) -> "Signals":
+        """With every value known, and equal weights."""
+        return cls(channels, values, lengths, np.ones(len(values)), np.zeros(len(values), bool))
 
     @classmethod
     def of(cls, episodes: Episodes) -> "Signals":
-        episodes = episodes.known_steps().moves()
+        episodes.require_even_steps()
         episodes.require_transitions()
-        departures = episodes.departures
-        last_rows = episodes.row_starts[1:] - 1
-
-        outputs, observations = _read_channels(episodes.observations, slice(None))
         for column in episodes.covariates:
             _require_quantity(column)
-        inputs, actions = _read_exogenous(episodes.actions, departures, last_rows)
-        covariate_group = ColumnGroup("covariate", episodes.covariates)
-        disturbances, covariates = _read_exogenous(covariate_group, departures, last_rows)
-        values = np.column_stack([*observations, *actions, *covariates])
-
-        is_missing = np.isnan(values[last_rows])
-        values[last_rows] = np.where(
-            is_missing, np.nan_to_num(values[last_rows - 1]), values[last_rows]
+        groups = (
+            episodes.observations,
+            episodes.actions,
+            ColumnGroup("covariate", episodes.covariates),
         )
-        weight = np.zeros(len(values))
-        weight[departures] = episodes.count
-        channels = Channels(outputs, inputs, disturbances)
-        return cls(channels, values, episodes.rows, weight, last_rows[is_missing.any(axis=1)])
+        channels = Channels(*map(_channel_names, groups))
+        columns = chain.from_iterable(group.columns for group in groups)
+
+        logged_rows, lengths, weights = bridged_layout(episodes)
+        values = np.full((lengths.sum(), len(channels.names)), np.nan)
+        for index, (name, column) in enumerate(zip(channels.names, columns, strict=True)):
+            values[logged_rows, index] = _numbers(name, column)
+        weight = np.repeat(weights, lengths)
+        is_imputed, lengths = fill_inputs(values, len(channels.outputs), lengths)
+        return cls(channels, values, lengths, weight, is_imputed, logged_rows)
 
     def as_episodes(self) -> Episodes:
         channels = self.channels
-        actions = self.actions.copy()
-        actions[self.imputed_rows] = np.nan
+        actions = np.where(self.is_imputed[:, None], np.nan, self.actions)
         disturbances = self.exogenous[:, len(channels.inputs) :]
         return Episodes(
             **Segments.whole(self.lengths - 1, np.zeros(len(self.lengths), dtype=bool)),
@@ -108,8 +114,16 @@ class Signals:
         return self.exogenous[:, : len(self.channels.inputs)]
 
     def readings(self) -> list[Floats]:
-        """Each channel's values. Exogenous inputs count only in rows that a transition leaves."""
-        return [*self.observations.T, *self.exogenous[self.departures()].T]
+        """Each channel's known values. Exogenous inputs count only in rows that a step leaves."""
+        is_left = ~self.is_imputed & np.append(self.position[1:] > 0, False)
+        outputs = [column[~np.isnan(column)] for column in self.observations.T]
+        readings = [*outputs, *self.exogenous[is_left].T]
+        if not all(map(len, readings)):
+            raise InputError(
+                "The logs hold no step whose inputs are all known, or no reading of some output. "
+                "Fill in the empty cells, or read the logs without that column."
+            )
+        return readings
 
     def levels(self) -> Floats:
         """[3, channels]: the least, the mean and the greatest reading."""
@@ -122,9 +136,35 @@ class Signals:
         """Each row's index in its segment."""
         return spans(np.zeros_like(self.lengths), self.lengths)
 
+    @cached_property
+    def has_outputs(self) -> Bools:
+        return np.asarray(~np.isnan(self.observations).any(axis=1))
+
+    @cached_property
+    def complete_run(self) -> Ints:
+        """For each row, how many complete rows of its segment end there without a break."""
+        rows = np.arange(len(self.values))
+        is_complete = self.has_outputs & ~self.is_imputed
+        last_break = np.maximum.accumulate(np.where(is_complete, -1, rows))
+        return np.minimum(rows - last_break, self.position + 1)
+
     def departures(self, memory: int = 1) -> Ints:
-        """The rows that a transition leaves, and that end `memory` rows of their segment."""
-        return np.flatnonzero(self.position[1:] >= memory)
+        """The rows that end `memory` complete ones, and that a known observation follows."""
+        is_followed = (self.position[1:] > 0) & self.has_outputs[1:]
+        return np.flatnonzero(is_followed & (self.complete_run[:-1] >= memory))
+
+    @property
+    def is_mostly_complete(self) -> bool:
+        """Whether most steps have every reading at both ends, as a regression needs."""
+        return 2 * len(self.departures()) >= len(self.values) - len(self.lengths)
+
+    def held(self) -> "Signals":
+        """With each output held from its last reading, and before the first at that one."""
+        if self.has_outputs.all():
+            return self
+        segments = segment_ids(self.lengths)
+        filled = pd.DataFrame(self.values).groupby(segments).ffill().bfill().ffill()
+        return replace(self, values=filled.to_numpy(copy=True))
 
     def reweighted(self, factors: Floats) -> "Signals":
         """With each transition's weight multiplied by its factor."""
@@ -134,6 +174,8 @@ class Signals:
 
     def head(self, rows: int) -> "Signals":
         """The first rows."""
+        if rows >= len(self.values):
+            return self
         ends = np.minimum(self.lengths.cumsum(), rows)
         lengths = np.diff(ends, prepend=0)
         return Signals(
@@ -141,7 +183,7 @@ class Signals:
             self.values[:rows],
             lengths[lengths > 0],
             self.weight[:rows],
-            self.imputed_rows[self.imputed_rows < rows],
+            self.is_imputed[:rows],
         )
 
     def in_channels(self, channels: Channels) -> "Signals":
@@ -170,55 +212,36 @@ def _numbered_names(role: str, count: int) -> tuple[str, ...]:
     return tuple(f"{role} {index}" for index in range(count))
 
 
-def _read_channels(group: ColumnGroup, rows: Ints | slice) -> tuple[tuple[str, ...], list[Floats]]:
-    """The names of a group's channels, and their values in these rows."""
-    if any(column.axis is not None and column.axis.edges is not None for column in group.columns):
+def _channel_names(group: ColumnGroup) -> tuple[str, ...]:
+    if len(set(group.names)) < len(group.names):  # they came from a single column of tuples
+        return _numbered_names(group.role, len(group.names))
+    return group.names
+
+
+def _numbers(name: str, column: TypedColumn) -> Floats:
+    """With NaN for an empty cell."""
+    if column.axis is not None and column.axis.edges is not None:
         raise InputError(
             "A Gaussian model needs the readings themselves. Read the logs without bins."
         )
-    names = group.names
-    if len(set(names)) < len(names):  # they came from a single column of tuples
-        names = _numbered_names(group.role, len(names))
-    channel_values = []
-    for name, column in zip(names, group.columns, strict=True):
-        try:
-            values = np.asarray(column.take(rows).labels(), dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"Channel {name!r} must hold numbers ({str(error).replace('np.str_', '')}). "
-                "Correct that cell, or list it in missing= (--missing) if it means no value."
-            ) from None
-        if not np.abs(values).max(initial=0) <= _LARGEST_READING:
-            raise InputError(
-                f"Channel {name!r} has a reading beyond {_LARGEST_READING:g}. Correct it, or "
-                "change its units."
-            )
-        if 0 < np.abs(values).max(initial=0) < 1 / _LARGEST_READING:
-            raise InputError(
-                f"Channel {name!r} has only readings under {1 / _LARGEST_READING:g}. Change its "
-                "units."
-            )
-        channel_values.append(values)
-    return names, channel_values
-
-
-def _read_exogenous(
-    group: ColumnGroup, departures: Ints, last_rows: Ints
-) -> tuple[tuple[str, ...], list[Floats]]:
-    """The same for channels that only a segment's last row may lack. They are NaN there."""
-    is_present = np.ones(len(departures) + len(last_rows), dtype=bool)
-    for column in group.columns:
-        if not column.is_present[departures].all():
-            raise InputError(
-                f"Channel {column.name!r} has empty cells, and a Gaussian model needs its value at "
-                "every step. Fill them in, or read the logs without it."
-            )
-        is_present &= column.is_present
-    names, present_values = _read_channels(group, np.flatnonzero(is_present))
-    channel_values = np.full((len(names), len(is_present)), np.nan)
-    for values, present in zip(channel_values, present_values, strict=True):
-        values[is_present] = present
-    return names, list(channel_values)
+    try:
+        values = np.asarray(column.labels(), dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"Channel {name!r} must hold numbers ({str(error).replace('np.str_', '')}). "
+            "Correct that cell, or list it in missing= (--missing) if it means no value."
+        ) from None
+    largest = np.fmax.reduce(np.abs(values), initial=0)
+    if largest > _LARGEST_READING:
+        raise InputError(
+            f"Channel {name!r} has a reading beyond {_LARGEST_READING:g}. Correct it, or "
+            "change its units."
+        )
+    if 0 < largest < 1 / _LARGEST_READING:
+        raise InputError(
+            f"Channel {name!r} has only readings under {1 / _LARGEST_READING:g}. Change its units."
+        )
+    return values
 
 
 def _require_quantity(column: TypedColumn) -> None:

@@ -18,6 +18,7 @@ from mcesid.gaussian.signals import Channels
 from mcesid.logs.read.cells import read_numbers
 from mcesid.logs.read.roles import NAMES_OF_TIME
 from mcesid.logs.read.table import FileOptions, Table, read_table
+from mcesid.logs.reading import read_like
 from mcesid.spaces.labels import fold_name
 from mcesid.specs.channels import in_channel_order
 from mcesid.specs.policies import is_logged
@@ -31,6 +32,9 @@ def loop_setups(data: GaussianData, question: Question) -> list[LoopSetup]:
     reference = 0.0 if scenario.reference is None else scenario.reference
     reference = _signal(reference, channels.outputs, (), "reference")
     disturbance = _signal(scenario.disturbance, (), channels.exogenous, "disturbance")
+    initial = scenario.initial
+    if isinstance(initial, str | os.PathLike) and os.path.isfile(initial):
+        initial = read_like(data.reading, initial, {})
     horizon, setups = scenario.horizon, []
     for policy in question.policies.values():
         setup = loop_setup(
@@ -38,7 +42,7 @@ def loop_setups(data: GaussianData, question: Question) -> list[LoopSetup]:
             _policy(policy, channels),
             horizon,
             scenario.default_horizon,
-            scenario.initial,
+            initial,
             reference,
             disturbance,
             scenario.limits,

@@ -10,7 +10,7 @@ from mcesid.evaluation.diagnosis import Diagnosis
 from mcesid.gaussian.diagnostics import SIGNIFICANT_P
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.responses import dc_gain
-from mcesid.gaussian.system import is_unstable
+from mcesid.gaussian.system import POLE_ROUNDING, is_unstable
 from mcesid.reports.sections import Fact, TableBlock
 
 _SHOWN_POLES = 6
@@ -42,7 +42,9 @@ def _pole_fact(data: GaussianData) -> Fact:
     ]
     if len(texts) > _SHOWN_POLES:
         texts[_SHOWN_POLES:] = ["..."]
-    stability = "stable" if np.abs(poles).max(initial=0) < 1 else "UNSTABLE"
+    stability = "stable" if np.abs(poles).max(initial=0) < 1 - POLE_ROUNDING else "integrating"
+    if is_unstable(poles):
+        stability = "UNSTABLE"
     return "Poles", f"{stability}: {', '.join(texts)}"
 
 
@@ -54,6 +56,12 @@ def _lag_fact(data: GaussianData) -> Fact:
     if lags.feedthrough:
         parts.append("with feedthrough")
     return "Lags", ", ".join(parts)
+
+
+def _noise_facts(data: GaussianData) -> list[Fact]:
+    if data.system.noise_filter is None:
+        return []
+    return [("Noise", "added to each output, with dynamics of its own")]
 
 
 def _gain_facts(data: GaussianData) -> list[Fact]:
@@ -80,8 +88,10 @@ def facts_of(data: GaussianData) -> list[Fact]:
     facts = [("Outputs", listing(channels.outputs)), ("Inputs", listing(channels.inputs) or "none")]
     if channels.disturbances:
         facts.append(("Disturbances", listing(channels.disturbances)))
+    if data.period is not None:
+        facts.append(("Period", str(data.period)))
     if data.entropy is None:
-        facts += _lag_fact(data), _pole_fact(data)
+        facts += _lag_fact(data), _pole_fact(data), *_noise_facts(data)
     else:
         facts.append(("Horizon", f"{data.system.horizon:,} steps"))
         facts.append(("Entropy", f"{data.entropy:.4f} bits an episode"))

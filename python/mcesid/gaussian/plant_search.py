@@ -1,0 +1,251 @@
+"""The search for one output's low-order plant: its dead times, its order and its noise model."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import astuple, replace
+from itertools import product
+
+import numpy as np
+from scipy.special import chdtrc
+
+from mcesid.base.arrays import Floats, ratio
+from mcesid.gaussian.box_jenkins import (
+    DIFFERENCE_STEP,
+    OutputFit,
+    OutputRecord,
+    PlantStructure,
+    Polynomials,
+    fit_output,
+)
+from mcesid.gaussian.design import MIN_ROWS_PER_COLUMN
+from mcesid.gaussian.plant_starts import (
+    FEWEST_TAPS,
+    DelayLimits,
+    conformed,
+    noise_starts,
+    reordered,
+    scanned_start,
+    steiglitz_mcbride,
+)
+from mcesid.gaussian.system import is_unstable, poles_of
+
+_MOST_ORDER = 4
+_NOISE_ORDERS = (0, 0), (1, 0), (1, 1), (2, 0), (2, 1), (2, 2)
+_SCANNED_POLES = np.exp(-1 / np.array([1.0, 4.0, 16.0, 64.0, 256.0]))
+# White noise, a wandering level and a smooth trend, each with the orders at which it is refined.
+_SCANNED_NOISES = (
+    ([[0.0, 0.0], [0.0, 0.0]], (1, 1)),
+    ([[0.98, 0.0], [-0.5, 0.0]], (1, 1)),
+    ([[2.0, -1.0], [-1.96, 0.9608]], (2, 2)),
+)
+_BURN_IN_MARGIN = 6  # rows, for the delays and taps that the search may add
+_NEGLIGIBLE = 0.1  # of the deviance
+_DRIVEN_P = 1e-4
+_BY_CHANCE = 3.84  # of the deviance, for one parameter at 5%
+
+
+def search_plant(
+    record: OutputRecord, limits: DelayLimits, suggested_delays: Sequence[int] | None
+) -> OutputFit | None:
+    """The stable or integrating plant with the least BIC, by a greedy search over structures."""
+    starts = [
+        scanned_start(record, limits, _SCANNED_POLES, np.array(noise), orders)
+        for noise, orders in _SCANNED_NOISES
+    ]
+    longest_delay = max(max(start.structure.delays) for start in starts)
+    search = _GreedySearch(record.after_burn_in(longest_delay + _BURN_IN_MARGIN), limits)
+    if not search.has_room_for(starts[0].structure):
+        return None
+    for start in starts:
+        search.try_structure(start.structure, [start.polynomials], is_forced=True)
+    if search.best is None:
+        return None
+    # The grid's poles and noises are coarse, and the delay makes up for that.
+    refined, orders = search.best.polynomials, search.best.structure.noise_orders
+    start = scanned_start(record, limits, refined.plant, refined.noise, orders)
+    search.try_structure(start.structure, [start.polynomials])
+    search.try_noises()
+    if suggested_delays is not None and max(suggested_delays) <= longest_delay + _BURN_IN_MARGIN:
+        search.try_order(2, FEWEST_TAPS, tuple(suggested_delays))
+    search.descend()
+    return search.best_stable()
+
+
+class _GreedySearch:
+    def __init__(self, record: OutputRecord, limits: DelayLimits) -> None:
+        self._record = record
+        self._limits = limits
+        self._fits: dict[PlantStructure, OutputFit] = {}
+        self.best: OutputFit | None = None
+
+    @property
+    def _current(self) -> OutputFit:
+        assert self.best is not None
+        return self.best
+
+    def _size(self, structure: PlantStructure) -> int:
+        initial_states = structure.order * self._record.scored_segments
+        size = len(self._record.free_directions(structure))
+        return size if structure.starts_at_rest else size + initial_states
+
+    def has_room_for(self, structure: PlantStructure) -> bool:
+        return MIN_ROWS_PER_COLUMN * self._size(structure) <= len(self._record.scored_rows)
+
+    def _penalty(self, structure: PlantStructure) -> float:
+        penalty = self._size(structure) * math.log(len(self._record.scored_rows))
+        return penalty + self._limits.selection_penalty(structure.delays)
+
+    def _bic(self, fit: OutputFit | None) -> float:
+        return math.inf if fit is None else fit.deviance + self._penalty(fit.structure)
+
+    def try_structure(
+        self, structure: PlantStructure, starts: Sequence[Polynomials], is_forced: bool = False
+    ) -> bool:
+        """Whether it became the best. Unless forced, it is tried once and may be given up."""
+        if not self._limits.allow(structure.delays) or not self.has_room_for(structure):
+            return False
+        if structure in self._fits and not is_forced:
+            return False
+        to_beat = math.inf if is_forced else self._bic(self.best) - self._penalty(structure)
+        parameters = np.array([conformed(start, structure).packed() for start in starts])
+        fit = fit_output(self._record, structure, parameters, to_beat)
+        if self._bic(fit) < self._bic(self.best) and not _drives_slowest_mode(self._record, fit):
+            fit = replace(fit, deviance=math.inf)
+        if self._bic(fit) <= self._bic(self._fits.get(structure)):
+            self._fits[structure] = fit
+        if self._bic(fit) < self._bic(self.best) - _NEGLIGIBLE:
+            self.best = fit
+        return self.best is fit
+
+    def _try_change(self, **changes: object) -> bool:
+        fit = self._current
+        return self.try_structure(replace(fit.structure, **changes), [fit.polynomials])  # type: ignore[arg-type]
+
+    def _delays_with(self, index: int, delay: int) -> tuple[int, ...]:
+        delays = self._current.structure.delays
+        return (*delays[:index], delay, *delays[index + 1 :])
+
+    def _try_delays(self) -> None:
+        for index, shift in product(range(len(self._limits.ranges)), (-1, 1)):
+            while self._try_change(
+                delays=self._delays_with(index, self._current.structure.delays[index] + shift)
+            ):
+                pass
+            self._try_change(delays=self._delays_with(index, self._limits.undelayed(index)))
+
+    def try_noises(self) -> None:
+        for orders in _NOISE_ORDERS:
+            fit = self._current
+            starts = [
+                replace(fit.polynomials, noise=noise) for noise in noise_starts(fit.polynomials)
+            ]
+            # The richest noise has several optima, so it is worth starting afresh.
+            self.try_structure(
+                replace(fit.structure, noise_orders=orders), starts, orders == _NOISE_ORDERS[-1]
+            )
+
+    def try_order(self, order: int, taps: int, delays: tuple[int, ...]) -> None:
+        """From the present plant with a pole more or fewer, and from a linear estimate."""
+        fit = self._current
+        structure = replace(fit.structure, order=order, taps=taps, delays=delays, integrates=False)
+        if structure in self._fits or not self._limits.allow(delays):
+            return
+        self.try_structure(structure, list(reordered(fit.polynomials, order)))
+        with suppress(np.linalg.LinAlgError):
+            start = steiglitz_mcbride(self._record, structure, fit.polynomials)
+            self.try_structure(structure, [start], is_forced=True)
+
+    def _try_orders(self) -> None:
+        """A pole more, also with a zero so that an input may escape it; and then a pole fewer."""
+        order, taps, delays = astuple(self._current.structure)[:3]
+        if order < _MOST_ORDER:
+            self.try_order(order + 1, taps, delays)
+            self.try_order(order + 1, taps + 1, delays)
+        if order > 1 and self._current.structure.order == order:
+            self.try_order(order - 1, min(taps, order), delays)
+
+    def _try_taps(self) -> None:
+        order, taps, delays = astuple(self._current.structure)[:3]
+        if taps <= order:
+            self._try_change(taps=taps + 1)
+            self._try_change(taps=taps + 1, delays=tuple(delay - 1 for delay in delays))
+        structure, numerators = self._current.structure, self._current.polynomials.numerators
+        if structure.taps > FEWEST_TAPS:  # each input gives up the smaller of its two ends
+            drops_first = np.abs(numerators[:, 0]) < np.abs(numerators[:, -1])
+            later = np.add(structure.delays, drops_first).tolist()
+            self._try_change(taps=structure.taps - 1, delays=tuple(later))
+
+    def _try_constraints(self) -> None:
+        integrates = self._current.structure.integrates
+        self._try_change(integrates=not integrates, starts_at_rest=False)
+        structure = self._current.structure
+        if self._record.is_step_test and not structure.integrates:
+            self._try_change(starts_at_rest=not structure.starts_at_rest)
+
+    def descend(self) -> None:
+        """Until no neighbouring structure is better."""
+        last = None
+        while self.best is not last:
+            last = self.best
+            # A drift must find its place in the noise before a slow pole can claim it.
+            self.try_noises()
+            self._try_delays()
+            self._try_orders()
+            self._try_taps()
+            self._try_constraints()
+
+    def best_stable(self) -> OutputFit | None:
+        stable = [fit for fit in self._fits.values() if is_stable(fit)]
+        best = min(stable, key=self._bic, default=None)
+        if best is None or math.isinf(best.deviance):
+            return None
+        for index in range(len(self._limits.ranges)):
+            best = self._without_idle_first_tap(best, index)
+        return best
+
+    def _without_idle_first_tap(self, fit: OutputFit, index: int) -> OutputFit:
+        """A dead time of whole samples fits as well with its tap first as with it second."""
+        polynomials, delays = fit.polynomials, list(fit.structure.delays)
+        delays[index] += 1
+        first, second = np.abs(polynomials.numerators[index, :2])
+        if first >= second or not self._limits.allow(delays):
+            return fit
+        structure = replace(fit.structure, delays=tuple(delays))
+        later = fit_output(self._record, structure, fit.parameters[None])
+        return later if later.deviance < fit.deviance + _BY_CHANCE and is_stable(later) else fit
+
+
+def is_stable(fit: OutputFit) -> bool:
+    return not is_unstable(poles_of(fit.polynomials.plant[None]))
+
+
+def _drives_slowest_mode(record: OutputRecord, fit: OutputFit) -> bool:
+    """Wald's test that zeros do not cancel the slowest pole.
+
+    If they do, the pole only follows a drift, which is the noise model's job and would leave the
+    gain unknown.
+    """
+    structure = fit.structure
+    is_simplest = structure.order == 1 and not structure.integrates
+    if is_simplest or poles_of(fit.polynomials.plant[None])[0].imag:
+        return True
+    directions = record.free_directions(structure)
+
+    def numerators_at_pole(parameters: Floats) -> Floats:
+        polynomials = Polynomials.unpacked(parameters, structure)
+        pole = poles_of(polynomials.plant[None])[0].real
+        return np.asarray(polynomials.numerators @ pole ** np.arange(structure.taps)[::-1])
+
+    values = numerators_at_pole(fit.parameters)
+    nudged = np.array(
+        [numerators_at_pole(fit.parameters + DIFFERENCE_STEP * d) for d in directions]
+    )
+    gradients = (nudged - values) / DIFFERENCE_STEP
+    errors, jacobian = record.linearised(structure, fit.parameters, directions)
+    scale = np.linalg.norm(jacobian, axis=1)[:, None] + np.finfo(float).tiny
+    if not np.isfinite(scale).all():
+        return False
+    influences = np.linalg.lstsq(jacobian / scale, gradients / scale)[0]
+    variances = errors.var() * (influences**2).sum(axis=0)
+    return bool(chdtrc(len(values), ratio(values**2, variances).sum()) < _DRIVEN_P)
