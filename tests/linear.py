@@ -88,14 +88,14 @@ def stepped(rng, rows=1200):
     return valve, lfilter(NUMERATOR, DENOMINATOR, valve)
 
 
-def under_pi(rng, dither, rows=1500, numerator=NUMERATOR, denominator=DENOMINATOR, gains=(1, 0.05)):
+def under_pi(rng, dither, rows=1500):
     """The valve and the level under PI control, with a slow disturbance and a noisy sensor."""
     noise = lfilter([1], [1, -0.98], rng.normal(0, 0.1, rows)) + rng.normal(0, 0.3, rows)
-    controller = [sum(gains), -gains[0]]
-    closed = polyadd(np.convolve(denominator, [1, -1]), np.convolve(numerator, controller))
+    controller = [1.05, -1]
+    closed = polyadd(np.convolve(DENOMINATOR, [1, -1]), np.convolve(NUMERATOR, controller))
     drive = lfilter([1, -1], 1, rng.normal(0, dither, rows)) - lfilter(controller, 1, noise)
-    valve = lfilter(denominator, closed, drive)
-    return valve, lfilter(numerator, denominator, valve) + noise
+    valve = lfilter(DENOMINATOR, closed, drive)
+    return valve, lfilter(NUMERATOR, DENOMINATOR, valve) + noise
 
 
 def timed(y, u, period="10s"):

@@ -170,7 +170,8 @@ Doubles loop_episodes(const ClosedLoop& loop, Index episodes, std::uint64_t seed
 py::tuple box_jenkins_errors(const Doubles& readings, const Doubles& inputs,
                              const Input<Index>& starts, Index order, Index taps,
                              const Doubles& parameters, const Input<Index>& delays,
-                             bool starts_at_rest, bool has_offset, const Team& team) {
+                             bool starts_at_rest, bool has_trend, bool is_restricted,
+                             const Team& team) {
   const Index rows = readings.size();
   require(starts.size() > 0, "starts is empty");
   const OutputSeries series{rows, checked(readings, {kAny}, "readings"),
@@ -183,7 +184,7 @@ py::tuple box_jenkins_errors(const Doubles& readings, const Doubles& inputs,
   require(std::all_of(first_delay, first_delay + delays.size(), is_valid),
           "a delay is out of range");
   BoxJenkinsModels models{delays.shape(0), order,          taps,      nullptr,
-                          first_delay,     starts_at_rest, has_offset};
+                          first_delay,     starts_at_rest, has_trend, is_restricted};
   models.parameters =
       checked(parameters, {models.count, models.width(inputs.shape(0))}, "parameters");
   const Index scored = rows - view(series.output, rows).isNaN().count();

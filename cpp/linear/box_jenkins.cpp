@@ -76,7 +76,7 @@ class ModelLanes {
       : series_(series),
         models_(models),
         parameters_(models.width(series.inputs.rows())),
-        free_responses_(models.starts_at_rest ? 0 : models.order),
+        free_responses_((models.starts_at_rest ? 0 : models.order) + models.has_trend),
         drive_(series.rows),
         columns_(free_responses_ + 1, LaneSeries(scored)) {}
 
@@ -99,7 +99,7 @@ class ModelLanes {
       whiten(rows, noise);
       remove_free_responses({first_scored, scored_});
     }
-    if (models_.has_offset) log_variances_ += level_information_.log();
+    if (models_.is_restricted) log_variances_ += level_information_.log();
     const Lanes scale = (log_variances_ / (2.0 * static_cast<double>(scored_))).exp();
     view(scales, block) = scale.head(block.size());
     for (Index index = 0; index < scored_; ++index) {
@@ -144,7 +144,7 @@ class ModelLanes {
     return response;
   }
 
-  // The plant's free responses and then y - x, each as standardised innovations of the noise.
+  // The free responses, any trend, and then y - x, each as standardised innovations of the noise.
   void whiten(Range rows, NoiseFilter& noise) {
     std::array<Lanes, kMostPlantOrder> plant, impulse;
     plant.fill(Lanes::Zero());
@@ -156,7 +156,7 @@ class ModelLanes {
     } else {
       while (rows.size() > 0 && std::isnan(series_.output[rows.begin])) ++rows.begin;
     }
-    std::array<NoiseFilter::Estimate, kMostPlantOrder + 1> estimates;
+    std::array<NoiseFilter::Estimate, kMostPlantOrder + 2> estimates;
     estimates.fill({Lanes::Zero(), Lanes::Zero()});
     NoiseFilter::Estimate level = estimates[0];
     noise.restart();
@@ -174,8 +174,12 @@ class ModelLanes {
         continue;
       }
       const Lanes weight = variance.sqrt().inverse();
-      for (Index column = 0; column < free_responses_; ++column)
-        columns_[column][scored_] = weight * noise.innovation(estimates[column], impulse[column]);
+      const double line = static_cast<double>(2 * row - rows.begin - rows.end) / rows.size();
+      for (Index column = 0; column < free_responses_; ++column) {
+        const bool is_trend = models_.has_trend && column + 1 == free_responses_;
+        const Lanes value = is_trend ? Lanes::Constant(line) : impulse[column];
+        columns_[column][scored_] = weight * noise.innovation(estimates[column], value);
+      }
       columns_.back()[scored_] =
           weight * noise.innovation(estimates[free_responses_], series_.output[row] - response);
       level_information_ += (weight * noise.innovation(level, Lanes::Ones())).square();

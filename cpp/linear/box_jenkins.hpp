@@ -25,14 +25,15 @@ struct BoxJenkinsModels {
   const double* parameters;  // [count, f, b, offset, d and c]
   const Index* delays;       // [count, inputs], from -1
   bool starts_at_rest;       // or else each segment's initial state is fitted by least squares
-  bool has_offset;
+  bool has_trend;            // a straight line that adds to each segment, likewise fitted
+  bool is_restricted;
 
   Index width(Index inputs) const { return order + inputs * taps + 1 + 2 * kNoiseOrder; }
 };
 
 // Into [models, scored rows]: the standardised innovations, times a scale for each model that makes
-// the least sum of squares the greatest exact likelihood. With an offset that is the restricted
-// likelihood (REML), which does not take a slow drift for a quicker one about a wrong level.
+// the least sum of squares the greatest exact likelihood. The restricted one (REML) allows for the
+// fit of an offset, and so does not take a slow drift for a quicker one about a wrong level.
 void prediction_errors(const OutputSeries& series, const BoxJenkinsModels& models, Index scored,
                        double* errors, double* scales, const Team& team);
 

@@ -10,6 +10,8 @@ constexpr double kLogTwoPi = 1.8378770664093453;
 constexpr double kSettled = 1e-11;
 // A variance below this share of its prior is rounding.
 constexpr double kRounding = 1e-13;
+// No noise reaches a trend's states, so rounding alone would take their variance below zero.
+constexpr double kJitter = 1e-13;
 constexpr Index kRowsAPoll = 256;
 
 // The mean of the state, as it moves along logged rows.
@@ -114,6 +116,7 @@ class StateCovariance {
     matrix = work_.transpose();
     times_transition(matrix, work_);
     matrix = (work_ + work_.transpose()) / 2 + noise_;
+    matrix.diagonal() *= 1 + kJitter;
   }
 
   const LinearSystem& system_;

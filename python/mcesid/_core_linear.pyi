@@ -79,7 +79,8 @@ def box_jenkins_errors(
     parameters: Floats,
     delays: Ints,
     starts_at_rest: bool,
-    has_offset: bool,
+    has_trend: bool,
+    is_restricted: bool,
     team: Team,
     /,
 ) -> tuple[Floats, Floats]: ...

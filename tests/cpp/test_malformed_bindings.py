@@ -248,7 +248,7 @@ def linear_system(core, team, given):
 def series(core, team, given):
     names = "readings", "inputs", "starts", "order", "taps", "parameters", "delays"
     for starts_at_rest in (False, True):
-        core.box_jenkins_errors(*map(given.get, names), starts_at_rest, True, team)
+        core.box_jenkins_errors(*map(given.get, names), starts_at_rest, True, True, team)
     core.excursions(given["readings"], given["starts"], 0.1, given["longest"])
     core.inverse_filtered(given["autoregression"], given["residuals"], given["is_predicted"])
 

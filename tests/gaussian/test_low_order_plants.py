@@ -22,15 +22,17 @@ def wandering(rng, rows):
     return lfilter([0.05], [1, -0.97], rng.normal(size=rows)) + rng.normal(0, 0.1, rows)
 
 
-@pytest.mark.parametrize("has_offset", [False, True])
-def test_the_kernel_gives_the_likelihood_of_generalised_least_squares(core, team, rng, has_offset):
+@pytest.mark.parametrize(("has_trend", "is_restricted"), [(False, False), (True, True)])
+def test_the_kernel_gives_the_likelihood_of_generalised_least_squares(
+    core, team, rng, has_trend, is_restricted
+):
     rows, starts = 60, np.array([0, 35, 60])
     y, u = rng.normal(size=(2, rows))
     y[rng.choice(np.arange(1, 35), 10)] = np.nan
     models = 0.25 * rng.uniform(-1, 1, (11, 9))
     delays = rng.integers(-1, 4, (11, 1))
     errors, scales = core.box_jenkins_errors(
-        y, u[None], starts, 2, 2, models, delays, False, has_offset, team
+        y, u[None], starts, 2, 2, models, delays, False, has_trend, is_restricted, team
     )
     for model, (delay,), found, scale in zip(models, delays, errors, scales, strict=True):
         plant, squares, log_determinant, information = np.append(1, -model[:2]), 0, 0, 0
@@ -39,14 +41,15 @@ def test_the_kernel_gives_the_likelihood_of_generalised_least_squares(core, team
             lagged = u[part][(steps[:, None] - 1 - delay - np.arange(2)).clip(min=0)]
             noise = y[part] - lfilter([1], plant, lagged @ model[2:4] + model[4])
             free = lfilter([1], plant, np.eye(len(steps), 2), axis=0)
+            free = np.column_stack([free, 2 * steps - len(steps)])[:, : 2 + has_trend]
             covariance = toeplitz(arma_acovf([1, *-model[5:7]], [1, *model[7:]], len(steps)))
             root = np.linalg.cholesky(covariance[np.ix_(is_known, is_known)])
             white = np.linalg.solve(root, np.column_stack([free, noise, steps**0])[is_known])
-            squares += np.linalg.lstsq(white[:, :2], white[:, 2])[1].item()
+            squares += np.linalg.lstsq(white[:, :-2], white[:, -2])[1].item()
             log_determinant += 2 * np.log(root.diagonal()).sum()
-            information += white[:, 3] @ white[:, 3]
+            information += white[:, -1] @ white[:, -1]
         assert found @ found / scale**2 == pytest.approx(squares, rel=EXACT)
-        expected = log_determinant + has_offset * np.log(information)
+        expected = log_determinant + is_restricted * np.log(information)
         assert 2 * len(found) * np.log(scale) == pytest.approx(expected, abs=EXACT)
 
 
@@ -154,6 +157,15 @@ def test_a_drifting_sensor_leaves_the_gain_alone(rng, drift):
     assert_near_truth(gaussian.fit(single(y, u)).dc_gain, 2, widest=0.05)
 
 
+@pytest.mark.filterwarnings("ignore:.*outside the logged range")
+def test_a_forecast_from_the_logs_carries_a_steady_drift_on(rng):
+    u, y = stepped(rng, 1500)
+    y += np.linspace(0, 15, 1500)
+    logs = single(y[:1200] + rng.normal(0, 0.1, 1200), u[:1200])
+    forecast = gaussian.fit(logs).what_if(u[1199:-1], initial=logs)
+    np.testing.assert_allclose(forecast.mean[1:, 0], y[1200:], atol=0.1)
+
+
 def test_feedback_with_a_test_signal_leaves_the_gain_alone(rng):
     u, y = under_pi(rng, dither=3)
     assert_near_truth(gaussian.fit(single(y, u), feedthrough=False).dc_gain, 2, widest=0.5)
@@ -163,15 +175,17 @@ def test_feedback_with_no_test_signal_gives_no_confident_gain(rng):
     u, y = under_pi(rng, dither=0.02)
     with pytest.warns(McesidWarning, match="in answer to the outputs"):
         gain = gaussian.fit(single(y, u), feedthrough=False).dc_gain
-    assert (gain.upper - gain.lower).item() > 2
+    assert (gain.lower.item(), gain.upper.item()) == (-np.inf, np.inf)
 
 
 def test_an_integrator_has_a_slope_and_no_bound_on_its_gain(rng):
-    u, y = under_pi(rng, 5, numerator=[0, 0, 0.05], denominator=[1, -1], gains=(2, 0.05))
-    with holding_warnings():  # the pole may come out just past 1
-        model = gaussian.fit(timed(y, u + 40), feedthrough=False)
-        assert model.dc_gain.upper.item() == np.inf
-    assert model.process_model().slope == pytest.approx(0.005, rel=0.1)
+    u, _ = stepped(rng)
+    y = lfilter([0, 0, 0.05], [1, -1], u) + rng.normal(0, 0.3, len(u))
+    model = gaussian.fit(timed(y, u + 40))
+    assert model.dc_gain.value.item() == model.dc_gain.upper.item() == np.inf
+    plant = model.process_model()
+    assert (plant.gain, plant.time_constants) == (np.inf, (np.inf,))
+    assert plant.slope == pytest.approx(0.005, rel=0.01)
 
 
 def test_a_dead_time_beyond_the_longest_lags_is_found(rng):

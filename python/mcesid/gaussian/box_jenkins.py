@@ -15,6 +15,7 @@ from mcesid.gaussian.least_squares import VARIANCE_FLOOR
 
 NOISE_ORDER = 2
 DIFFERENCE_STEP = 1e-9  # near a double unit root, a coefficient matters at 1 / rows²
+_MOST_GROWTH = 3.0  # the logarithm of a free response's, over a segment
 _MOST_ITERATIONS = 50
 # In units of the deviance, where a standard error counts 1.
 _CONVERGED = 0.01
@@ -31,6 +32,7 @@ class PlantStructure:
     noise_orders: tuple[int, int]  # autoregressive and moving-average
     integrates: bool = False  # with a pole fixed at 1
     starts_at_rest: bool = False
+    has_trend: bool = False  # a straight line in the noise
 
 
 @dataclass(frozen=True)
@@ -59,14 +61,22 @@ class Polynomials:
 
 
 @dataclass(frozen=True)
+class LikelihoodSettings:
+    intercept: bool
+    # Whether to allow for the offset's fit by REML. That takes the inputs as fixed, so it does not
+    # hold under feedback.
+    is_restricted: bool
+    team: core.Team
+
+
+@dataclass(frozen=True)
 class OutputRecord:
     """One output beside the inputs."""
 
     readings: Floats  # NaN where it is not known, or not to be scored
     inputs: Floats  # [inputs, rows]
     lengths: Ints
-    intercept: bool
-    team: core.Team
+    settings: LikelihoodSettings
 
     @cached_property
     def _starts(self) -> Ints:
@@ -110,14 +120,20 @@ class OutputRecord:
             parameters,
             delays,
             structure.starts_at_rest,
-            self.intercept,
-            self.team,
+            structure.has_trend,
+            self.settings.is_restricted,
+            self.settings.team,
         )
 
     def deviances(self, structure: PlantStructure, parameters: Floats) -> Floats:
         """Of each model: -2 log likelihood, less a constant. It is infinite if that overflows."""
         errors, _ = self.errors(structure, parameters)
         variances = np.einsum("ij,ij->i", errors, errors) / errors.shape[1] + VARIANCE_FLOOR
+        # The errors of a plant that grows by much are only what rounding leaves.
+        companions = np.tile(np.eye(structure.order, k=-1), (len(parameters), 1, 1))
+        companions[:, 0] = np.nan_to_num(parameters[:, : structure.order], posinf=0, neginf=0)
+        radii = np.abs(np.linalg.eigvals(companions)).max(axis=1)
+        variances[radii > 1 + _MOST_GROWTH / self.lengths.max()] = np.inf
         return errors.shape[1] * np.log(np.where(np.isnan(variances), np.inf, variances))
 
     def free_directions(self, structure: PlantStructure) -> Floats:
@@ -125,7 +141,7 @@ class OutputRecord:
         plant_size = structure.order + len(structure.delays) * structure.taps
         is_in_noise = np.arange(NOISE_ORDER) < np.array(structure.noise_orders)[:, None]
         is_free = np.concatenate(
-            [np.ones(plant_size, bool), self.intercept, is_in_noise], axis=None
+            [np.ones(plant_size, bool), self.settings.intercept, is_in_noise], axis=None
         )
         directions = np.eye(len(is_free))
         if structure.integrates:  # the plant's coefficients must go on adding up to 1

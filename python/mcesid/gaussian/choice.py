@@ -7,8 +7,10 @@ from itertools import compress
 
 import numpy as np
 
+from mcesid.base.arrays import Floats
 from mcesid.base.kernels import core
 from mcesid.base.progress import ProgressCallback
+from mcesid.gaussian.box_jenkins import LikelihoodSettings
 from mcesid.gaussian.candidates import Candidates
 from mcesid.gaussian.constancy import constancy_p
 from mcesid.gaussian.design import Lags
@@ -66,19 +68,16 @@ class ModelChoice:
         lags, signals = self.smallest, self.signals
         if not self.allows_low_order or np.ptp(signals.weight):
             return None
-        arx = None
+        arx, has_feedback = None, False
         if signals.is_mostly_complete:
             if not 0 < lags.outputs * lags.inputs <= _MOST_PAIRS:
                 return None
-            arx = self._arx_system
+            arx, has_feedback = self._arx_system, self._candidates.feedback_p() < SIGNIFICANT_P
+        settings = LikelihoodSettings(
+            self.intercept, self.intercept and not has_feedback, self.team
+        )
         return LowOrderModel.search(
-            signals,
-            lags,
-            self.intercept,
-            self.are_delays_given,
-            arx,
-            self.team,
-            self.on_progress,
+            signals, lags, settings, self.are_delays_given, arx, self.on_progress
         )
 
     def _bic(self, system: System, size: int) -> float:
@@ -115,17 +114,17 @@ class ModelChoice:
         if holds_p > SIGNIFICANT_P:
             return predictor, []
         validator = FreeRunValidator(self._candidates)
+        # Until it is refuted, a low-order plant need only run closer than the mean does.
+        is_unrefuted = holds_p > DECISIVE_P
+        if (
+            isinstance(predictor, LowOrderModel)
+            and is_unrefuted
+            and self._runs_well(predictor, validator)
+        ):
+            return predictor, []
         lags = choose_by_simulation(validator, self._arx_predictor)
         if lags is self._arx_predictor:
             return predictor, []
-        # A predictor keeps the benefit of the doubt until it is refuted.
-        is_favoured = predictor is self._low_order and holds_p > DECISIVE_P
-        margin = 1 / validator.margin if is_favoured else validator.margin
-        if (
-            self._low_order
-            and self._nrmse(self._low_order, validator) < margin * validator.score(lags).nrmse
-        ):
-            return self._low_order, []
         if validator.is_stable(self._arx_predictor) or not validator.is_stable(lags):
             return lags, []
         return lags, [
@@ -139,9 +138,9 @@ class ModelChoice:
         is_adequate = self._candidates.is_adequate(predictor)
         return constancy_p(self._candidates.linearised(predictor)) if is_adequate else 0.0
 
-    def _nrmse(self, model: LowOrderModel, validator: FreeRunValidator) -> float:
+    def _runs_well(self, model: LowOrderModel, validator: FreeRunValidator) -> bool:
         early = model.refitted(self.signals.head(self._candidates.validation_rows[0] + 1))
-        return math.inf if early is None else validator.nrmse_of(early.system)
+        return early is not None and validator.nrmse_of(early.system) < 1
 
     def for_given_lags(self) -> "ModelChoice":
         """A cheaper search, over any delays, for a predictor to hold such lags against."""
@@ -157,21 +156,32 @@ class ModelChoice:
         )
 
     @cached_property
+    def _free_shares(self) -> Floats:
+        """For each input, the share of its movement that did not answer the outputs."""
+        uncontrolled = np.ones(self.smallest.inputs)
+        if not self.smallest.inputs or not self.signals.is_mostly_complete:
+            return uncontrolled
+        candidates = self._candidates
+        if any(self.smallest.delays):  # a controller answers at once
+            candidates = replace(self, smallest=replace(self.smallest, delay=0))._candidates
+        return candidates.free_shares() if candidates.feedback_p() < DECISIVE_P else uncontrolled
+
+    @property
     def controlled_inputs(self) -> list[str]:
         """Those that moved mostly in answer to the outputs.
 
         Many plants then make nearly the same closed loop, and the simplest need not be the true
         one.
         """
-        if not self.smallest.inputs or not self.signals.is_mostly_complete:
-            return []
-        candidates = self._candidates
-        if any(self.smallest.delays):  # a controller answers at once
-            candidates = replace(self, smallest=replace(self.smallest, delay=0))._candidates
-        is_controlled = (candidates.free_shares() < _MOSTLY) & (
-            candidates.feedback_p() < DECISIVE_P
-        )
-        return list(compress(self.signals.channels.exogenous, is_controlled))
+        return list(compress(self.signals.channels.exogenous, self._free_shares < _MOSTLY))
+
+    @property
+    def is_unexcited(self) -> bool:
+        """Whether an input's free movement is worth fewer rows than there are lags to try."""
+        if not self.controlled_inputs:
+            return False
+        widest = self._candidates.widest
+        return bool(self._free_shares.min() * len(self._candidates.rows) < widest.na + widest.nb)
 
     def rival_of(self, structure: Structure) -> UncertainSystem | None:
         """The best predictor, or else a close second, laid out so that it has these lags too.

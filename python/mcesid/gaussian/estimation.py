@@ -78,22 +78,24 @@ def fit_gaussian(
             fitted = by_regression(regression, target or given_policy, options, on_progress)
         system = fitted.estimate.system
         diagnostics = diagnose(system, logged.head(_diagnosed_rows(system, logged)))
+        controlled = []
+        if is_auto(options.lags):
+            controlled = choice.controlled_inputs
+            if choice.is_unexcited:
+                fitted.standard_errors[:] = np.inf
         rival = None
         if np.isfinite(fitted.standard_errors).all():
             rival = _rival(choice, structure, system, diagnostics, is_auto(options.lags))
-        controlled = choice.controlled_inputs if is_auto(options.lags) else []
         # A controller sees the last reading of an output that is seldom measured.
         seen = logged if logged.is_mostly_complete else logged.held()
         logged_controller = None
         if logged.channels.inputs and given_policy is None:
             logged_controller = LoggedController.fit(seen, system.lags.feedthrough)
 
-    warnings = [] if spikes is None else spike_warnings(spikes)
-    warnings = (
-        (fitted.warnings or _feedback_warnings(controlled))
-        + warnings
-        + _instability_warnings(system, options)
-    )
+    warnings = fitted.warnings or _feedback_warnings(controlled)
+    if spikes is not None:
+        warnings += spike_warnings(spikes)
+    warnings += _instability_warnings(system, options)
     _give_warnings(warnings, fitted.report)
     report = replace(
         fitted.report,

@@ -7,11 +7,11 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, ratio, starts_of, triangle_of
-from mcesid.base.kernels import core
+from mcesid.base.arrays import Floats, ratio, starts_of
 from mcesid.base.progress import ProgressCallback
 from mcesid.gaussian.box_jenkins import (
     NOISE_ORDER,
+    LikelihoodSettings,
     OutputFit,
     OutputRecord,
     Polynomials,
@@ -20,12 +20,12 @@ from mcesid.gaussian.box_jenkins import (
 from mcesid.gaussian.constancy import LinearisedFit
 from mcesid.gaussian.design import Lags, Units
 from mcesid.gaussian.least_squares import FILE_PRECISION, floored
+from mcesid.gaussian.noise_prior import with_noise_filter
 from mcesid.gaussian.normal import square_root
 from mcesid.gaussian.plant_search import is_stable, search_plant
 from mcesid.gaussian.plant_starts import DelayLimits
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import (
-    NoiseFilter,
     System,
     autoregression_of,
     is_unstable,
@@ -41,15 +41,13 @@ _MOST_READINGS = 200_000  # on which it is then fitted
 # An output with this many times an ARX model's variance needs the other outputs' past.
 _COUPLED = 1.25
 _MOSTLY_LOGGED = 0.01  # the share of the rows whose inputs may be filled in
-_DOUBLINGS = 10  # of the steps for which the noise has run, as in cpp/linear/box_jenkins.cpp
 
 
 @dataclass(frozen=True)
 class LowOrderModel:
     signals: Signals
     units: Units
-    intercept: bool
-    team: core.Team
+    settings: LikelihoodSettings
     records: tuple[OutputRecord, ...] = ()
     fits: tuple[OutputFit, ...] = ()
 
@@ -58,10 +56,9 @@ class LowOrderModel:
         cls,
         signals: Signals,
         smallest: Lags,
-        intercept: bool,
+        settings: LikelihoodSettings,
         are_delays_given: bool,
         arx: System | None,
-        team: core.Team,
         on_progress: ProgressCallback,
     ) -> "LowOrderModel | None":
         """None if the logs cannot determine one, or if the outputs must be modelled together.
@@ -70,15 +67,15 @@ class LowOrderModel:
         """
         if not all(map(np.ptp, signals.readings())):
             return None
-        units = Units.of(signals, intercept)
+        units = Units.of(signals, settings.intercept)
         limits = _delay_limits(signals, smallest, are_delays_given)
         suggested_delays = None
         if arx is not None:
             suggested_delays = [-1 if arx.lags.feedthrough else delay for delay in arx.lags.delays]
-        model: LowOrderModel | None = cls(signals, units, intercept, team)
+        model: LowOrderModel | None = cls(signals, units, settings)
         for output in range(smallest.outputs):
             on_progress("seeking a low-order plant")
-            record = _record(signals, units, output, intercept, _SEARCH_READINGS, team)
+            record = _record(signals, units, output, _SEARCH_READINGS, settings)
             with np.errstate(all="ignore"):  # a trial model may overflow, and then it loses
                 fit = search_plant(record, limits, suggested_delays)
             model = model._with_output(fit) if model and fit else None
@@ -89,9 +86,7 @@ class LowOrderModel:
     def _with_output(self, start: OutputFit) -> "LowOrderModel | None":
         """With the next output, fitted to all of its readings."""
         structure, output = start.structure, len(self.fits)
-        record = _record(
-            self.signals, self.units, output, self.intercept, _MOST_READINGS, self.team
-        )
+        record = _record(self.signals, self.units, output, _MOST_READINGS, self.settings)
         record = record.after_burn_in(max(structure.delays) + structure.taps)
         if len(record.scored_rows) <= len(start.parameters):
             return None
@@ -206,12 +201,13 @@ class LowOrderModel:
         The noise joins the plant's output, so in the difference equation it is multiplied by A(q).
         """
         models, outputs = len(parameters[0]), lags.outputs
+        structures = [fit.structure for fit in self.fits]
         order = max(
-            max(fit.structure.order + fit.structure.noise_orders[1], fit.structure.noise_orders[0])
-            for fit in self.fits
+            max(each.order + each.noise_orders[1], each.noise_orders[0]) + 2 * each.has_trend
+            for each in structures
         )
         coefficients = np.zeros((models, outputs, lags.regressors + 1))
-        filters = np.zeros((models, 2, outputs, order + NOISE_ORDER))
+        filters = np.zeros((models, 2, outputs, order + 2 * NOISE_ORDER))
         for output, (fit, values) in enumerate(zip(self.fits, parameters, strict=True)):
             structure = fit.structure
             polynomials = Polynomials.unpacked(values, structure)
@@ -220,12 +216,16 @@ class LowOrderModel:
                 terms += [(outputs + index, delay + tap) for tap in range(structure.taps)]
             columns = [*map(lags.terms.index, terms), -1]
             coefficients[:, output, columns] = values[:, : len(columns)]
-            filters[:, 0, output, :NOISE_ORDER] = polynomials.noise[:, 0]
+            # A trend is a double pole at 1 that the noise never excites.
+            trend = np.array([1.0, -2.0, 1.0] if structure.has_trend else [1.0])
             for model, (plant, noise) in enumerate(
                 zip(polynomials.plant, polynomials.noise, strict=True)
             ):
-                product = np.convolve(np.append(1, -plant), np.append(1, noise[1]))[1:]
-                filters[model, 1, output, : len(product)] = product
+                denominator = np.convolve(trend, np.append(1, -noise[0]))[1:]
+                moving_average = np.convolve(trend, np.append(1, noise[1]))
+                numerator = np.convolve(np.append(1, -plant), moving_average)[1:]
+                filters[model, 0, output, : len(denominator)] = -denominator
+                filters[model, 1, output, : len(numerator)] = numerator
         return coefficients, filters[..., :order]
 
     @cached_property
@@ -252,7 +252,8 @@ class LowOrderModel:
             self.units.restore(lags, coefficients),
             self.units.restore_covariance(self._covariance)[None],
         )
-        system = _with_noise_filter(plant, filters, self.signals.head(_MOST_READINGS))
+        trending = [output for output, fit in enumerate(self.fits) if fit.structure.has_trend]
+        system = with_noise_filter(plant, filters, self.signals.head(_MOST_READINGS), trending)
         return UncertainSystem.fitted(system, uncertainty.restored(lags, self.units))
 
 
@@ -267,14 +268,14 @@ def _delay_limits(signals: Signals, smallest: Lags, are_delays_given: bool) -> D
 
 
 def _record(
-    signals: Signals, units: Units, output: int, intercept: bool, readings: int, team: core.Team
+    signals: Signals, units: Units, output: int, readings: int, settings: LikelihoodSettings
 ) -> OutputRecord:
     """Up to so many readings of one output, in working units."""
     known = np.flatnonzero(~np.isnan(signals.observations[:, output]))
     signals = signals.head(int(known[:readings].max(initial=0)) + 1)
     values = (signals.values - units.centre) / units.scale
     inputs = np.ascontiguousarray(values[:, len(signals.channels.outputs) :].T)
-    return OutputRecord(values[:, output].copy(), inputs, signals.lengths, intercept, team)
+    return OutputRecord(values[:, output].copy(), inputs, signals.lengths, settings)
 
 
 def _with_tame_noise(record: OutputRecord, fit: OutputFit) -> OutputFit:
@@ -289,28 +290,3 @@ def _with_tame_noise(record: OutputRecord, fit: OutputFit) -> OutputFit:
             parameters[:] = refitted.parameters
     noise[1] = -autoregression_of(mirrored(poles_of(-noise[1:])))
     return replace(fit, parameters=parameters)
-
-
-def _with_noise_filter(plant: System, polynomials: Floats, signals: Signals) -> System:
-    """The prior of its state is the spread that the logged inputs cause, plus the noise's."""
-    lags = plant.lags
-    level = np.nanmean(signals.observations, axis=0)
-    resting = signals.values.copy()
-    first_rows = np.arange(len(resting)) - signals.position
-    resting[:, : lags.outputs] = signals.held().observations[first_rows]
-    responses = plant.free_run(Signals.whole(signals.channels, resting, signals.lengths))
-    realisation = replace(plant.realisation, filters=polynomials)
-    noisy = realisation.noisy_states
-
-    is_simulated = ~np.isnan(responses[:, 0])
-    resting[is_simulated, : lags.outputs] = responses[is_simulated]
-    states = np.nan_to_num(realisation.states_at(resting, np.flatnonzero(is_simulated))[:, :noisy])
-    mean = np.pad(np.tile(level, lags.na), (0, noisy - lags.output_regressors))
-    from_inputs = (states - mean).T @ (states - mean) / len(states)
-
-    matrices = realisation.state_space()
-    power, root = matrices.transition[:noisy, :noisy], matrices.loading[:noisy]
-    for _ in range(_DOUBLINGS):
-        root = triangle_of(root.T, root.T @ power.T).T
-        power = power @ power
-    return replace(plant, noise_filter=NoiseFilter(polynomials, mean, from_inputs + root @ root.T))

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from mcesid.base.arrays import Floats, ratio
+from mcesid.base.kernels import core
 from mcesid.gaussian.box_jenkins import (
     DIFFERENCE_STEP,
     OutputFit,
@@ -41,6 +42,9 @@ _SCANNED_NOISES = (
 )
 _BURN_IN_MARGIN = 6  # rows, for the delays and taps that the search may add
 _NEGLIGIBLE = 0.1  # of the deviance
+_TIME_CONSTANTS_TO_SETTLE = 3
+_UNSETTLED_PENALTY = 15.0  # of the deviance, which chance passes once in 10,000 times
+_MATERIAL = 0.03  # the share of a step response that a slow pole must add, once the rest is over
 _DRIVEN_P = 1e-4
 _BY_CHANCE = 3.84  # of the deviance, for one parameter at 5%
 
@@ -85,9 +89,9 @@ class _GreedySearch:
         return self.best
 
     def _size(self, structure: PlantStructure) -> int:
-        initial_states = structure.order * self._record.scored_segments
-        size = len(self._record.free_directions(structure))
-        return size if structure.starts_at_rest else size + initial_states
+        per_segment = structure.has_trend + (0 if structure.starts_at_rest else structure.order)
+        fitted = len(self._record.free_directions(structure))
+        return fitted + per_segment * self._record.scored_segments
 
     def has_room_for(self, structure: PlantStructure) -> bool:
         return MIN_ROWS_PER_COLUMN * self._size(structure) <= len(self._record.scored_rows)
@@ -97,7 +101,12 @@ class _GreedySearch:
         return penalty + self._limits.selection_penalty(structure.delays)
 
     def _bic(self, fit: OutputFit | None) -> float:
-        return math.inf if fit is None else fit.deviance + self._penalty(fit.structure)
+        if fit is None or math.isinf(fit.deviance):
+            return math.inf
+        # That the plant or the noise never settles takes strong evidence, for slow noise mimics it.
+        claims = _has_slow_pole(self._record, fit) + fit.structure.has_trend
+        unsettled = _UNSETTLED_PENALTY * claims
+        return fit.deviance + self._penalty(fit.structure) + unsettled
 
     def try_structure(
         self, structure: PlantStructure, starts: Sequence[Polynomials], is_forced: bool = False
@@ -110,7 +119,10 @@ class _GreedySearch:
         to_beat = math.inf if is_forced else self._bic(self.best) - self._penalty(structure)
         parameters = np.array([conformed(start, structure).packed() for start in starts])
         fit = fit_output(self._record, structure, parameters, to_beat)
-        if self._bic(fit) < self._bic(self.best) and not _drives_slowest_mode(self._record, fit):
+        is_best = self._bic(fit) < self._bic(self.best)
+        if _only_drifts(self._record, fit) or (
+            is_best and not _drives_slowest_mode(self._record, fit)
+        ):
             fit = replace(fit, deviance=math.inf)
         if self._bic(fit) <= self._bic(self._fits.get(structure)):
             self._fits[structure] = fit
@@ -135,15 +147,19 @@ class _GreedySearch:
             self._try_change(delays=self._delays_with(index, self._limits.undelayed(index)))
 
     def try_noises(self) -> None:
+        # An integrator's offset is a trend already, and a step's response could pass for one.
+        if not (self._current.structure.integrates or self._record.is_step_test):
+            self._try_noise_orders((1, 1), not self._current.structure.has_trend)
         for orders in _NOISE_ORDERS:
-            fit = self._current
-            starts = [
-                replace(fit.polynomials, noise=noise) for noise in noise_starts(fit.polynomials)
-            ]
-            # The richest noise has several optima, so it is worth starting afresh.
-            self.try_structure(
-                replace(fit.structure, noise_orders=orders), starts, orders == _NOISE_ORDERS[-1]
-            )
+            # Two poles of the noise can make a trend themselves.
+            self._try_noise_orders(orders, self._current.structure.has_trend and orders[0] < 2)
+
+    def _try_noise_orders(self, orders: tuple[int, int], has_trend: bool) -> None:
+        fit = self._current
+        starts = [replace(fit.polynomials, noise=noise) for noise in noise_starts(fit.polynomials)]
+        structure = replace(fit.structure, noise_orders=orders, has_trend=has_trend)
+        # The richest noise has several optima, so it is worth starting afresh.
+        self.try_structure(structure, starts, is_forced=orders == _NOISE_ORDERS[-1])
 
     def try_order(self, order: int, taps: int, delays: tuple[int, ...]) -> None:
         """From the present plant with a pole more or fewer, and from a linear estimate."""
@@ -177,8 +193,13 @@ class _GreedySearch:
             self._try_change(taps=structure.taps - 1, delays=tuple(later))
 
     def _try_constraints(self) -> None:
-        integrates = self._current.structure.integrates
-        self._try_change(integrates=not integrates, starts_at_rest=False)
+        # That the logs cannot rule an integrator out is not enough, for they may say little.
+        if _has_slow_pole(self._record, self._current):
+            self._try_change(
+                integrates=not self._current.structure.integrates,
+                starts_at_rest=False,
+                has_trend=False,
+            )
         structure = self._current.structure
         if self._record.is_step_test and not structure.integrates:
             self._try_change(starts_at_rest=not structure.starts_at_rest)
@@ -218,6 +239,31 @@ class _GreedySearch:
 
 def is_stable(fit: OutputFit) -> bool:
     return not is_unstable(poles_of(fit.polynomials.plant[None]))
+
+
+def _has_slow_pole(record: OutputRecord, fit: OutputFit) -> bool:
+    """Whether the plant would hardly settle within the logs."""
+    poles = poles_of(fit.polynomials.plant[None])
+    return bool(abs(poles[0]) > 1 - _TIME_CONSTANTS_TO_SETTLE / record.lengths.max())
+
+
+def _only_drifts(record: OutputRecord, fit: OutputFit) -> bool:
+    """Whether it has a slow pole that adds next to nothing to any step response."""
+    if fit.structure.order == 1 or math.isinf(fit.deviance) or not _has_slow_pole(record, fit):
+        return False
+    rows = int(record.lengths.max())
+    polynomials = fit.polynomials
+    drives = polynomials.numerators.cumsum(axis=1).T[
+        np.arange(rows).clip(max=fit.structure.taps - 1)
+    ]
+    is_used = np.ones(rows, dtype=bool)
+    responses = (
+        core.inverse_filtered(polynomials.plant[None], drive[:, None], is_used)
+        for drive in drives.T
+    )
+    return all(
+        np.ptp(response[rows // 5 :]) < _MATERIAL * np.abs(response).max() for response in responses
+    )
 
 
 def _drives_slowest_mode(record: OutputRecord, fit: OutputFit) -> bool:

@@ -68,7 +68,7 @@ def scanned_start(
         models = np.hstack([units, np.tile(noise.ravel(), (len(units), 1))])
         errors, _ = record.errors(one_tap, models, delays)
         regressors = errors[-1] - errors[:-1]
-        regressors[-1] *= record.intercept
+        regressors[-1] *= record.settings.intercept
         chosen, weights, squares = _best_of_each(regressors, errors[-1], input_of)
         numerators = np.pad(weights[:-1, None], [(0, 0), (0, FEWEST_TAPS - 1)])
         polynomials = Polynomials(np.array([pole]), numerators, weights[-1], noise)
@@ -162,7 +162,9 @@ def steiglitz_mcbride(
     """Least squares on series that are filtered by the noise model and by the last plant."""
     rows, scored = np.arange(len(record.readings)), record.scored_rows
     output = np.interp(rows, scored, record.readings[scored])
-    series = np.column_stack([output, *record.inputs, np.full(len(rows), record.intercept)])
+    series = np.column_stack(
+        [output, *record.inputs, np.full(len(rows), record.settings.intercept)]
+    )
     autoregression, moving_average = current.noise
     series[NOISE_ORDER:] -= autoregression[0] * series[1:-1] + autoregression[1] * series[:-2]
     series[: scored[0] + NOISE_ORDER, 0] = 0.0

@@ -15,7 +15,8 @@ from mcesid.gaussian.signals import Signals
 from mcesid.logs.columns import ColumnGroup
 from mcesid.logs.episodes import Episodes
 
-_DEVIATIONS = 6  # robust ones, of a channel's changes from one reading to the next
+# Robust ones, of a channel's changes between readings. A plant's own noise has heavy tails.
+_DEVIATIONS = 8
 _LONGEST_SPIKE = 20  # readings
 _EFFECT_LAGS = 24  # within which an input's jump shows in the outputs
 _ROWS_PER_LAG = 10
@@ -23,6 +24,7 @@ _MOST_ROWS = 20_000  # of a regression
 _REWEIGHTINGS = 8
 _UNEXPLAINED_SHARE = 1 / 3  # of a jump
 _RANGE_MARGIN = 0.25  # of the range, beyond either end
+_UNUSUAL = 0.05  # the share of an input's values that lie beyond each end of its usual range
 _SHOWN_ROWS = 8
 
 
@@ -76,6 +78,12 @@ def _find_spikes(signals: Signals, feedthrough: bool) -> Bools:
     for channel in range(outputs, values.shape[1]):
         known = np.flatnonzero(~signals.is_imputed)
         firsts, ends, _ = _excursions(signals, channel, known)
+        if len(firsts):  # an input may switch at will within its usual range
+            low, high = np.quantile(values[known, channel], [_UNUSUAL, 1 - _UNUSUAL])
+            is_far = np.abs(values[known[firsts], channel] - (low + high) / 2) > _DEVIATIONS * (
+                high - low
+            )
+            firsts, ends = firsts[is_far], ends[is_far]
         if not len(firsts):
             continue
         values = values.copy()

@@ -167,7 +167,7 @@ class System(Fields):
             "longer. Give longer ones."
         )
 
-    def _filtered_logs(self, signals: Signals, kept_rows: Ints) -> FilteredRows:
+    def filtered_logs(self, signals: Signals, kept_rows: Ints) -> FilteredRows:
         starts = starts_of(signals.lengths)
         bounds = np.column_stack([starts[:-1] + self.lags.memory - 1, starts[1:]])
         return self.filtered(signals.values, bounds[bounds[:, 0] < bounds[:, 1]], kept_rows)
@@ -180,7 +180,7 @@ class System(Fields):
         )
         if self.noise_filter is None:
             return self.realisation.states_at(signals.values, origins)
-        return self._filtered_logs(signals, origins).states
+        return self.filtered_logs(signals, origins).states
 
     def _is_scored(self, signals: Signals, origins: Ints, steps: int) -> Bools:
         """Which rows have a prediction from so many rows before."""
@@ -203,7 +203,7 @@ class System(Fields):
         """Each observation less its one-step prediction, or NaN if it has none."""
         if self.noise_filter is not None:
             origins = self.origins(signals)
-            residuals = signals.observations - self._filtered_logs(signals, origins[:0]).predictions
+            residuals = signals.observations - self.filtered_logs(signals, origins[:0]).predictions
             return np.where(self._is_scored(signals, origins, 1)[:, None], residuals, np.nan)
         residuals = np.full(signals.observations.shape, np.nan)
         values = np.ascontiguousarray(signals.values)
@@ -220,7 +220,7 @@ class System(Fields):
             origins = self.origins(signals)
             is_scored = self._is_scored(signals, origins, 1)
             is_scored &= ~np.isnan(signals.observations).all(axis=1)
-            densities = self._filtered_logs(signals, origins[:0]).log_densities
+            densities = self.filtered_logs(signals, origins[:0]).log_densities
             return np.roll(np.where(is_scored, -densities, np.nan), -1)
         residuals = self.residuals(signals)
         losses = np.full(len(signals.values), np.nan)
