@@ -5,6 +5,8 @@ Usage: python bench/linear_bands.py [LOGS]
 
 import sys
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ NUMERATOR = [0, 0, 1, 0.5]
 NOISE = 0.5
 STEPS = 30
 STEP_SIZE = 0.5
+HISTORY = 50  # rows at rest before the step
 
 
 class System(NamedTuple):
@@ -66,26 +69,32 @@ def true_cost(system: System) -> float:
     return float(mean @ mean + variances.sum())
 
 
-def trial(system: System, rng: np.random.Generator) -> list[bool]:
-    """Whether the truth lies in each of the table's three intervals."""
-    logs = simulate(system, rng)
-    known_lags = mcesid.gaussian.fit(logs, lags=(len(system.denominator) - 1, 2), delay=1)
-    chosen_lags = mcesid.gaussian.fit(logs, lags="auto")
+def trial(name: str, seed: int) -> list[bool]:
+    """Whether the truth lies in each of the table's four intervals."""
+    warnings.simplefilter("ignore", mcesid.McesidWarning)
+    system = SYSTEMS[name]
+    logs = simulate(system, np.random.default_rng([seed, list(SYSTEMS).index(name)]))
+    fit = partial(mcesid.gaussian.fit, logs, feedthrough=False, threads=1)
+    models = fit(), fit(lags=(len(system.denominator) - 1, 2), delay=1)
     true_gain = sum(NUMERATOR) / sum(system.denominator)
-    bands = known_lags.dc_gain, chosen_lags.dc_gain
-    covers_gain = [band.lower.item() <= true_gain <= band.upper.item() for band in bands]
-    at_rest = np.zeros(3), np.zeros(3)
-    low, high = known_lags.what_if(np.full(STEPS, STEP_SIZE), initial=at_rest).interval
-    return [*covers_gain, low <= true_cost(system) <= high]
+    hits = []
+    for model in models:
+        band = model.dc_gain
+        at_rest = np.zeros((2, HISTORY))
+        low, high = model.what_if(np.full(STEPS, STEP_SIZE), initial=tuple(at_rest)).interval
+        hits += (
+            band.lower.item() <= true_gain <= band.upper.item(),
+            low <= true_cost(system) <= high,
+        )
+    return hits
 
 
 def main(trials: int = 200) -> None:
-    warnings.simplefilter("ignore", mcesid.McesidWarning)
-    print_header("Of 100 logs", "Gain, at the system's lags", 'Gain, "auto"', "Cost, at its lags")
-    for name, system in SYSTEMS.items():
-        rng = np.random.default_rng(0)
-        coverage = np.mean([trial(system, rng) for _ in range(trials)], axis=0)
-        print_row(name, *(f"{100 * share:.0f}" for share in coverage))
+    print_header("Of 100 logs", "Gain", "Cost", "Gain, at the system's lags", "Cost, at its lags")
+    with ProcessPoolExecutor() as pool:
+        for name in SYSTEMS:
+            coverage = np.mean(list(pool.map(partial(trial, name), range(trials))), axis=0)
+            print_row(name, *(f"{100 * share:.0f}" for share in coverage))
 
 
 if __name__ == "__main__":

@@ -59,9 +59,10 @@ def fit_percent(simulated: np.ndarray, test: Part) -> float:
     return float(100 * (1 - np.linalg.norm(simulated - measured, axis=0) / spread).mean())
 
 
-def mcesid_fit(train: Part, test: Part, **options) -> tuple[float, float]:
-    """The free run's fit in percent, and the seconds that fitting took."""
+def mcesid_fit(train: Part, test: Part, **options) -> tuple[float, float, int]:
+    """The free run's fit in percent, the seconds that fitting took, and the spikes found."""
     import mcesid
+    from mcesid import gaussian
     from timing import by_turns
 
     def logs(part: Part, first_row: int = 0) -> mcesid.Logs:
@@ -71,12 +72,10 @@ def mcesid_fit(train: Part, test: Part, **options) -> tuple[float, float]:
         inputs = part.inputs.shape[1]
         return mcesid.Logs.from_frame(table, observation=names[inputs:], action=names[:inputs])
 
-    [(seconds, model)] = by_turns(
-        lambda: mcesid.gaussian.fit(logs(train), lags="auto", **options), rounds=1
-    )
+    [(seconds, model)] = by_turns(lambda: gaussian.fit(logs(train), **options), rounds=1)
     memory = max(model.lags[0], np.max(model.delay) + model.lags[1])
     simulated = model.free_run(logs(test, HISTORY - memory))[memory:]
-    return fit_percent(simulated, test), seconds
+    return fit_percent(simulated, test), seconds, len(model.spikes)
 
 
 def peer_fit(train: Part, test: Part, method: str, order: int) -> float:
@@ -117,15 +116,15 @@ def print_peer_table(folder: Path) -> None:
 
 
 def print_mcesid_table(folder: Path) -> None:
-    print_header("Record", "Feedthrough allowed", "Seconds", "Not allowed", "BIC")
+    print_header("Record", "Feedthrough allowed", "Seconds", "Not allowed", "BIC", "Spikes")
     for name in RECORDS:
         train, test = load(folder, name)
-        with_feedthrough, seconds = mcesid_fit(train, test, feedthrough=True)
-        by_default, _ = mcesid_fit(train, test)
-        by_bic, _ = mcesid_fit(train, test, select="bic")
-        figures = with_feedthrough, seconds, by_default, by_bic
+        with_feedthrough, seconds, spikes = mcesid_fit(train, test, feedthrough=True)
+        without, _, _ = mcesid_fit(train, test, feedthrough=False)
+        by_bic, _, _ = mcesid_fit(train, test, feedthrough=False, select="bic")
+        figures = with_feedthrough, seconds, without, by_bic
         cells = [f"{figure:.1f}" if abs(figure) < DIVERGED else "diverges" for figure in figures]
-        print_row(name, *cells)
+        print_row(name, *cells, spikes)
 
 
 def main(folder: str, *flags: str) -> None:
