@@ -16,7 +16,7 @@ from mcesid.base.errors import InputError, warn
 from mcesid.base.kernels import make_team
 from mcesid.gaussian.design import Lags
 from mcesid.gaussian.model_data import GaussianData
-from mcesid.gaussian.system import POLE_ROUNDING, System, is_unstable
+from mcesid.gaussian.system import System, is_unstable
 from mcesid.gaussian.uncertainty import band_union, percentile_band
 
 _DRAWS = 1000
@@ -81,7 +81,7 @@ class Band:
 def dc_gain(data: GaussianData) -> Band:
     system = _stationary_system(data, points=1)
     gain = frequency_responses(np.zeros(1), system)[0, 0].real
-    if (np.abs(system.poles - 1) <= POLE_ROUNDING).any():
+    if system.integrates:
         # Just beside a pole at 1, an integrator's response halves when the distance doubles.
         near, farther = frequency_responses(-1j * _BESIDE_POLE * np.array([1, 2]), system)[0].real
         gain = np.where(np.abs(near) > 1.5 * np.abs(farther), np.copysign(np.inf, near), near)

@@ -23,7 +23,7 @@ _MOST_GROWTH = 5.0  # the logarithm of an unstable response's, over the matched 
 _GAIN_WEIGHT = 100.0  # of a settled response's last row, against the root of the rows
 _CLOSE_MATCH = 0.01  # of the response's spread, within which a first order serves
 _NUDGE = 1e-4
-_INTEGRATING = 1e-4  # a pole times the matched steps, below which it is 0
+_INTEGRATING = 0.05  # a pole times the matched steps, below which it is the model's integrator
 _TINY = 1e-9
 
 
@@ -69,10 +69,11 @@ class StepMatch:
         response = continuous_response(parameters, self.steps * (1 + 3 * self.is_settled))
         return self._weighted(response[: self.steps], response[-1])
 
-    def solve(self, targets: Floats, starts: list[list[float]]) -> tuple[Floats, float]:
+    def solve(self, system: System, starts: list[list[float]]) -> tuple[Floats, float]:
         """The best parameters, and the error as a share of the response's spread."""
         from scipy.optimize import least_squares
 
+        targets = self.targets(system)[0]
         size = np.abs(targets[:-1]).max()
         solutions = []
         for start in starts:
@@ -89,7 +90,7 @@ class StepMatch:
             )
         best = min(solutions, key=lambda solution: solution.cost)
         parameters = best.x * np.append(size, np.ones(len(best.x) - 1))
-        if abs(continuous_poles(parameters)[0]) * self.steps < _INTEGRATING:
+        if system.integrates and abs(continuous_poles(parameters)[0]) * self.steps < _INTEGRATING:
             parameters[2] = 0.0
         spread = np.linalg.norm(targets[:-1] - targets[:-1].mean()) / size
         return parameters, float(np.linalg.norm(best.fun[:-1]) / spread)
@@ -97,7 +98,7 @@ class StepMatch:
     def drawn(self, centre: UncertainSystem, start: Floats) -> Floats:
         """[draws, parameters], by the delta method."""
         targets = self.targets(centre.system)[0]
-        parameters, _ = self.solve(targets, [start[1:].tolist()])
+        parameters, _ = self.solve(centre.system, [start[1:].tolist()])
         nudges = np.diag(_NUDGE * np.abs(parameters).clip(min=self.steps**-2.0))
         nudges[0, 0], nudges[1, 1] = _NUDGE * parameters[0], _NUDGE
         matched = self.predictions(parameters)
@@ -138,7 +139,7 @@ def best_plant(matching: StepMatch, system: System, order: int | None) -> tuple[
     onset = max(int(np.argmax(sizes > 0)) - 1, 0)
     with np.errstate(over="ignore", invalid="ignore"):
         first, first_error = matching.solve(
-            targets, [[onset + 0.1, rate], [max(late - 1 / rate, 0.1), rate], [onset + 0.1, _TINY]]
+            system, [[onset + 0.1, rate], [max(late - 1 / rate, 0.1), rate], [onset + 0.1, _TINY]]
         )
         if order == 1 or (order is None and first_error < _CLOSE_MATCH):
             return first, first_error
@@ -147,6 +148,6 @@ def best_plant(matching: StepMatch, system: System, order: int | None) -> tuple[
         starts += [[onset + 0.1, rate**2, 2 * damping * rate] for damping in (0.2, 0.7)]
         for pole in np.log(system.poles[system.poles.imag > 0][:2]):
             starts.append([onset + 0.1, abs(pole) ** 2, -2 * pole.real])
-        second, second_error = matching.solve(targets, starts)
+        second, second_error = matching.solve(system, starts)
     is_second = order == 2 or second_error < first_error / 2
     return (second, second_error) if is_second else (first, first_error)

@@ -121,6 +121,10 @@ class System(Fields):
         """A delay's poles at 0 are left out."""
         return poles_of(self.coefficients[0, :, : self.lags.output_regressors])
 
+    @property
+    def integrates(self) -> bool:
+        return bool((np.abs(self.poles - 1) <= POLE_ROUNDING).any())
+
     @cached_property
     def realisation(self) -> Realisation:
         filters = np.zeros((len(self.coefficients), 2, self.lags.outputs, 0))
