@@ -206,6 +206,8 @@ def test_an_output_that_is_read_every_few_rows_sits_beside_one_that_is_not(rng):
     assert model.free_run(logs).shape == model.residuals(logs).shape == (len(u), 2)
     with pytest.raises(InputError, match="Only the automatic lags"):
         gaussian.fit(logs, lags=1)
+    with pytest.raises(InputError, match="given an input"):
+        gaussian.fit(mcesid.Logs.from_frame(table, observation=["y", "lab"]))
     with pytest.raises(InputError, match="split"):
         mcesid.cross_validate(logs)
 

@@ -13,7 +13,7 @@ from mcesid.base.progress import ProgressCallback
 from mcesid.gaussian.box_jenkins import LikelihoodSettings
 from mcesid.gaussian.candidates import Candidates
 from mcesid.gaussian.constancy import constancy_p
-from mcesid.gaussian.design import Lags
+from mcesid.gaussian.design import MIN_ROWS_PER_COLUMN, Lags
 from mcesid.gaussian.diagnostics import DECISIVE_P, SIGNIFICANT_P
 from mcesid.gaussian.free_run_validation import FreeRunValidator
 from mcesid.gaussian.low_order import LowOrderModel
@@ -27,7 +27,8 @@ ORDER_LIMITS = {"simulation": 20, "bic": 10}  # for each way to select
 _MOST_PAIRS = 24  # of an output and an input, for a low-order plant to be sought unless it must be
 _MOSTLY = 0.5
 _STRONG_EVIDENCE = 6  # a lead in the BIC, which is odds of 20 to 1
-# These bound the time of a search that only checks a model whose lags were given.
+_MOST_REGRESSORS = 600  # so that logs with very many channels get fewer lags
+# These bound the time of a search that only checks the logs, or lags that were given.
 _CHECKED_ROWS = 20_000
 _CHECKED_REGRESSORS = 200
 
@@ -43,19 +44,22 @@ class ModelChoice:
     are_delays_given: bool
     intercept: bool
     select: str
-    order_limit: int
     allows_low_order: bool
     team: core.Team
     on_progress: ProgressCallback
+    most_regressors: int = _MOST_REGRESSORS
 
     @cached_property
     def _candidates(self) -> Candidates:
+        affordable = max(self.most_regressors // len(self.signals.channels.names), 2)
+        order_limit = min(affordable, ORDER_LIMITS[self.select])
         return Candidates.of(
-            self.signals, self.smallest, self.intercept, self.order_limit, self.are_delays_given
+            self.signals, self.smallest, self.intercept, order_limit, self.are_delays_given
         )
 
     @cached_property
     def _arx_predictor(self) -> Lags:
+        self.on_progress("choosing the lags")
         search = grid_search_by_bic if self.select == "bic" else best_predictor
         return search(self._candidates)
 
@@ -66,11 +70,11 @@ class ModelChoice:
     @cached_property
     def _low_order(self) -> LowOrderModel | None:
         lags, signals = self.smallest, self.signals
-        if not self.allows_low_order or np.ptp(signals.weight):
+        if not self.allows_low_order or not lags.inputs or np.ptp(signals.weight):
             return None
         arx, has_feedback = None, False
         if signals.is_mostly_complete:
-            if not 0 < lags.outputs * lags.inputs <= _MOST_PAIRS:
+            if lags.outputs * lags.inputs > _MOST_PAIRS:
                 return None
             arx, has_feedback = self._arx_system, self._candidates.feedback_p() < SIGNIFICANT_P
         settings = LikelihoodSettings(
@@ -142,16 +146,30 @@ class ModelChoice:
         early = model.refitted(self.signals.head(self._candidates.validation_rows[0] + 1))
         return early is not None and validator.nrmse_of(early.system) < 1
 
+    def feedthrough_p(self) -> float:
+        """The test that a row's inputs add nothing to a long ARX model of that row's outputs."""
+        check = replace(
+            self.for_given_lags(),
+            smallest=replace(self.smallest, delay=0, feedthrough=True),
+            are_delays_given=True,
+            intercept=True,
+            select="bic",
+        )
+        if len(check.smallest.rows(check.signals)) < MIN_ROWS_PER_COLUMN * len(
+            check.smallest.channel
+        ):
+            return 1.0
+        return check._candidates.feedthrough_p()
+
     def for_given_lags(self) -> "ModelChoice":
         """A cheaper search, over any delays, for a predictor to hold such lags against."""
-        affordable = max(_CHECKED_REGRESSORS // len(self.signals.channels.names), 2)
         return replace(
             self,
             signals=self.signals.head(self.signals.departures()[0] + _CHECKED_ROWS),
             smallest=replace(self.smallest, delay=0),
             are_delays_given=False,
             select="simulation",
-            order_limit=min(affordable, ORDER_LIMITS["simulation"]),
+            most_regressors=_CHECKED_REGRESSORS,
             allows_low_order=True,
         )
 

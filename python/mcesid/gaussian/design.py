@@ -202,8 +202,8 @@ def checked_rows(signals: Signals, lags: Lags, intercept: bool) -> Ints:
         remedy = "Give more logs or fewer lags. Rows must be time, and columns channels."
         if not signals.is_mostly_complete:
             remedy = (
-                "Most rows lack a reading. Only the automatic lags allow for that, with no mask, "
-                "penalty or weights, and with a few dozen readings of each output."
+                "Most rows lack a reading. Only the automatic lags allow for that, given an input "
+                "and a few dozen readings of each output, and no mask, penalty or weights."
             )
         raise InputError(
             f"{lags.outputs:,} outputs and {lags.inputs:,} inputs at lags ({lags.na:,}, "

@@ -10,7 +10,7 @@ from mcesid.base.checks import is_auto
 from mcesid.base.errors import listing, warn
 from mcesid.base.kernels import core, make_team
 from mcesid.base.progress import ProgressCallback, working
-from mcesid.gaussian.choice import ORDER_LIMITS, ModelChoice, Structure
+from mcesid.gaussian.choice import ModelChoice, Structure
 from mcesid.gaussian.design import Lags
 from mcesid.gaussian.diagnostics import DECISIVE_P, Diagnostics, diagnose
 from mcesid.gaussian.estimators import by_prediction_error, by_regression
@@ -153,7 +153,6 @@ def _model_choice(
         are_delays_given=not isinstance(options.delay, Integral) or any(smallest.delays),
         intercept=options.intercept,
         select=options.select,
-        order_limit=ORDER_LIMITS[options.select],
         allows_low_order=is_plain,
         team=team,
         on_progress=on_progress,

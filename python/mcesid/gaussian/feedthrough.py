@@ -6,16 +6,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from mcesid.base.errors import InputError
-from mcesid.gaussian.candidates import Candidates
 from mcesid.gaussian.choice import ModelChoice
-from mcesid.gaussian.design import MIN_ROWS_PER_COLUMN
 from mcesid.gaussian.diagnostics import DECISIVE_P
 from mcesid.gaussian.low_order import LowOrderModel
-
-# These keep the test quick.
-_MOST_ROWS = 20_000
-_MOST_REGRESSORS = 200
-_MOST_ORDER = 10
 
 
 def require_no_same_row_effect(choice: ModelChoice) -> None:
@@ -30,14 +23,9 @@ def require_no_same_row_effect(choice: ModelChoice) -> None:
 
 
 def _same_row_p(choice: ModelChoice) -> float:
-    signals = choice.signals.head(_MOST_ROWS)
+    if choice.signals.is_mostly_complete:
+        return choice.feedthrough_p()
     smallest = replace(choice.smallest, delay=0, feedthrough=True)
-    if signals.is_mostly_complete:
-        if len(smallest.rows(signals)) < MIN_ROWS_PER_COLUMN * len(smallest.channel):
-            return 1.0
-        order = min(max(_MOST_REGRESSORS // len(signals.channels.names), 2), _MOST_ORDER)
-        return Candidates.of(signals, smallest, True, order, True).feedthrough_p()
-
     model = replace(choice, smallest=smallest, are_delays_given=False).predictor
     if not isinstance(model, LowOrderModel) or not model.lags.feedthrough:
         return 1.0

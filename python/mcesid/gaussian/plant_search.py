@@ -285,7 +285,7 @@ def _drives_slowest_mode(record: OutputRecord, fit: OutputFit) -> bool:
 
     values = numerators_at_pole(fit.parameters)
     nudged = np.array(
-        [numerators_at_pole(fit.parameters + DIFFERENCE_STEP * d) for d in directions]
+        [numerators_at_pole(fit.parameters + nudge) for nudge in DIFFERENCE_STEP * directions]
     )
     gradients = (nudged - values) / DIFFERENCE_STEP
     errors, jacobian = record.linearised(structure, fit.parameters, directions)
