@@ -100,7 +100,7 @@ class ModelChoice:
             return [low_order]
         lags = self._arx_predictor
         lead = self._bic(self._arx_system, lags.outputs * (lags.regressors + self.intercept))
-        lead -= self._bic(low_order.system, low_order.size)
+        lead -= self._bic(low_order.estimate.system, low_order.size)
         ranked: list[Structure] = [low_order, lags] if lead > 0 else [lags, low_order]
         return ranked if abs(lead) < _STRONG_EVIDENCE else ranked[:1]
 
@@ -144,7 +144,7 @@ class ModelChoice:
 
     def _runs_well(self, model: LowOrderModel, validator: FreeRunValidator) -> bool:
         early = model.refitted(self.signals.head(self._candidates.validation_rows[0] + 1))
-        return early is not None and validator.nrmse_of(early.system) < 1
+        return early is not None and validator.nrmse_of(early.estimate.system) < 1
 
     def feedthrough_p(self) -> float:
         """The test that a row's inputs add nothing to a long ARX model of that row's outputs."""
@@ -211,7 +211,7 @@ class ModelChoice:
         if self.controlled_inputs:
             predictor = self._candidates.widest
         if isinstance(predictor, LowOrderModel):
-            return predictor.estimate(predictor.lags.covering(lags))
+            return predictor.estimate_for(predictor.lags.covering(lags))
         if predictor is None or (structure is lags and set(predictor.terms) <= set(lags.terms)):
             return None
         estimate = plain_least_squares(self.signals, predictor, self.intercept)

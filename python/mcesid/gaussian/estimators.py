@@ -34,7 +34,7 @@ class FittedSystem:
 
 
 def by_prediction_error(model: LowOrderModel, signals: Signals) -> FittedSystem:
-    estimate = model.estimate()
+    estimate = model.estimate
     report = Report(
         method="stationary, by prediction error",
         converged=True,

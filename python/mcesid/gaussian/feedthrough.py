@@ -29,7 +29,7 @@ def _same_row_p(choice: ModelChoice) -> float:
     model = replace(choice, smallest=smallest, are_delays_given=False).predictor
     if not isinstance(model, LowOrderModel) or not model.lags.feedthrough:
         return 1.0
-    estimate = model.estimate()
+    estimate = model.estimate
     direct = np.s_[:, model.lags.output_regressors : model.lags.output_regressors + smallest.inputs]
     errors = estimate.uncertainty.standard_errors()[direct]
     scores = estimate.system.coefficients[0][direct][errors > 0] / errors[errors > 0]

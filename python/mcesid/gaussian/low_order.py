@@ -229,12 +229,11 @@ class LowOrderModel:
         return coefficients, filters[..., :order]
 
     @cached_property
-    def system(self) -> System:
-        return self.estimate().system
+    def estimate(self) -> UncertainSystem:
+        return self.estimate_for(self.lags)
 
-    def estimate(self, lags: Lags | None = None) -> UncertainSystem:
+    def estimate_for(self, lags: Lags) -> UncertainSystem:
         """In the readings' units, and laid out for any lags that cover its own."""
-        lags = lags or self.lags
         centre = [fit.parameters[None] for fit in self.fits]
         coefficients, filters = self._laid_out(centre, lags)
         # The layout is quadratic, so central differences give its derivative exactly.

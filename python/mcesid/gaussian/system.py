@@ -198,7 +198,7 @@ class System(Fields):
         rows = self.lags.rows(signals)
         if len(rows) == 0:
             raise self._too_short()
-        for stage in range(len(self.coefficients)):
+        for stage in range(self.stages):
             stage_rows = rows if self.horizon is None else rows[signals.position[rows] == stage]
             for batch in self.lags.batches(stage_rows):
                 yield stage, batch
