@@ -22,8 +22,8 @@ def _choose_level() -> str:
     level = os.environ.get(LEVEL_VARIABLE) or supported[-1]
     if level not in supported:
         raise ImportError(
-            f"{LEVEL_VARIABLE} is {level!r}, but this CPU runs only {', '.join(supported)}. "
-            "Set it to one of those, or unset it."
+            f"{LEVEL_VARIABLE} is {level!r}, but this install has only {', '.join(supported)} "
+            "for this CPU. Set it to one of those, or unset it."
         )
     return level
 
