@@ -25,7 +25,7 @@ def heat_the_rig(seed: int, steps: int = 2000) -> mcesid.Logs:
 
 
 def main(seed: int = 0) -> gaussian.GaussianModel:
-    model = gaussian.fit(heat_the_rig(seed), lags="auto")
+    model = mcesid.fit(heat_the_rig(seed))
     print(model.summary(), end="\n\n")
 
     question = {"horizon": 60, "initial": START, "reference": SETPOINT, "limits": POWER_LIMITS}

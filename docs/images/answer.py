@@ -10,7 +10,7 @@ logs = mcesid.read_logs(
     "fleet.csv", episode="vehicle", observation="wear", action="work", reward="cost"
 )
 answer = mcesid.fit(logs).what_if(
-    lambda wear: "service" if wear >= 14 else "run", horizon=MONTHS, baseline="logged", logs=logs
+    lambda wear: "service" if wear >= 14 else "run", horizon=MONTHS, baseline="logged"
 )
 # The difference is in cost, so a saving has the other sign.
 saving = -round(answer.difference, -1)
