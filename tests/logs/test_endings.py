@@ -222,3 +222,10 @@ def test_any_table_gives_the_same_counts_by_parts(rng, tmp_path, trial):
     columns["ending"] = ["auto", "state", "action"][rng.integers(3)]
     reduced = mcesid.reduce_logs(written(frame, tmp_path, rng.integers(1, 14)), **columns)
     assert facts(reduced) == facts(Logs.from_frame(frame, **columns))
+
+
+def test_truncated_may_be_the_column_at_position_0():
+    frame = pd.DataFrame({"cut": [0, 0, 1] * 2, "step": [0, 1, 2] * 2, "s": [0, 1, 2, 2, 1, 0]})
+    rows = Logs.from_frame(frame, observation="s", truncated=0).to_frame()
+    assert rows["episode"].tolist() == [0, 0, 0, 1, 1, 1]
+    assert rows["observation"].tolist() == [0, 1, 2, 2, 1, 0]

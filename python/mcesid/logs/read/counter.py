@@ -295,7 +295,7 @@ class PartitionCounter:
         """In steps, as far as this batch shows."""
         keywords = self.keywords
         is_first, sizes = rows.is_first, batch.carried.get("rows", np.ones(len(batch.episode)))
-        if not keywords.names_episodes and (keywords.marks_endings or keywords.truncated):
+        if not keywords.names_episodes and keywords.marks_stops:
             is_first = is_first | previous(rows.terminated | rows.truncated)
             sizes = np.ones(len(is_first))
         acts = rows.has_action & bool(as_list(keywords.action))

@@ -146,7 +146,7 @@ class Keywords:
         if self.episode is None and "episode" in unused:
             keywords = replace(keywords, episode=table.frame.columns[unused["episode"]])
         # Without names, steps would sort the rows of different episodes together.
-        is_one_record = not (self.marks_endings or self.truncated or self.has_whole_transitions)
+        is_one_record = not (self.marks_stops or self.has_whole_transitions)
         if self.step is None and "step" in unused and (keywords.names_episodes or is_one_record):
             keywords = replace(keywords, step=table.frame.columns[unused["step"]])
         return keywords
@@ -185,6 +185,11 @@ class Keywords:
     @property
     def marks_endings(self) -> bool:
         return bool(as_list(self.terminated)) or self.outcome is not None
+
+    @property
+    def marks_stops(self) -> bool:
+        """Whether a column shows where episodes end or are cut off."""
+        return self.marks_endings or self.truncated is not None
 
     @property
     def names_episodes(self) -> bool:
