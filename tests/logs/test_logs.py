@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 import mcesid
 from helpers import random_logs, transitions, written
 from mcesid import InputError, Logs
+from mcesid.logs.grouping import divided
+from mcesid.logs.logs import episodes_of
 
 SAME_FIT = 1e-9
 STEPPED = {"observation": "s", "action": "a", "episode": "e", "step": "t"}
@@ -169,3 +171,13 @@ def test_logs_of_first_observations_alone_hold_no_transition(action_space, rng):
     for use in (mcesid.fit, mcesid.fit(random_logs(rng)).log_loss):
         with pytest.raises(InputError, match="no transition"):
             use(logs)
+
+
+@pytest.mark.parametrize("episode", ["site", ["site", "unit"], ["unit", "site"]])
+def test_counted_episodes_are_grouped_by_the_names_in_the_table(rng, episode):
+    frame = pd.DataFrame({"site": ["north"] * 20 + ["south"] * 10, "n": [2] * 20 + [3] * 10})
+    frame = frame.assign(unit=7, s=rng.integers(3, size=30))
+    logs = Logs.from_frame(frame, observation="s", episode=episode, count="n")
+    _, parts = divided(episodes_of(logs), "site")
+    counts = {site: part.transitions for site, part in parts.items()}
+    assert counts == {"north": 2 * 19, "south": 3 * 9}

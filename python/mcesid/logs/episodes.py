@@ -1,5 +1,6 @@
 """Logs as typed columns, with a row an observation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,6 +11,7 @@ from mcesid.base.arrays import Bools, Floats, Ints, spans, starts_of, totals
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.columns import ColumnGroup, TypedColumn, all_present, combinations
 from mcesid.logs.segments import Segments
+from mcesid.spaces.labels import Label
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -25,6 +27,8 @@ class Episodes(Segments):
     covariates: tuple[TypedColumn, ...] = ()
     reward: Floats | None = None
     elapsed: Floats | None = None  # the periods to the next row, if the rows are uneven visits
+    # If counted episodes were copied out: for each copy, its episode's name in the table.
+    original_names: Sequence[Label] | None = None
 
     @cached_property
     def rows(self) -> Ints:

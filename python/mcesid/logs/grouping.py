@@ -57,7 +57,7 @@ def _groups_by_episode_column(episodes: Episodes, by: str) -> tuple[Sequence[Lab
         raise InputError(
             "Counted logs keep no episodes. Read them whole, or count each group apart."
         )
-    names = list(episodes.episode_names)
+    names = list(episodes.original_names or episodes.episode_names)
     if len(columns) > 1:
         names = [name[columns.index(by)] for name in names]
     codes, labels = pd.factorize(np.fromiter(names, dtype=object, count=len(names)))

@@ -36,15 +36,23 @@ def of_episodes(
 
 def _copied(episodes: Episodes, copies: Ints) -> Episodes:
     """With so many of each segment, as if the table had them all."""
-    segments, copy = segment_ids(copies), spans(np.zeros_like(copies), copies)
-    width = int(copies.max())
-    keys, episode = np.unique(episodes.episode[segments] * width + copy, return_inverse=True)
+    segments = segment_ids(copies)
+    copy = spans(np.zeros_like(copies), copies)
+    radix = int(copies.max())
+    keys, episode = np.unique(episodes.episode[segments] * radix + copy, return_inverse=True)
     # A table of counts is in no order of time, and its sorting would pass for a drift.
     shuffled = np.random.default_rng(0).permutation(len(keys))
-    keys, episode = keys[shuffled], np.argsort(shuffled)[episode]
+    episode = np.argsort(shuffled)[episode]
+    originals, copy_numbers = np.divmod(keys[shuffled], radix)
+    original_names = [episodes.episode_names[original] for original in originals.tolist()]
+    numbered = zip(original_names, copy_numbers.tolist(), strict=True)
     order = np.argsort(episode, kind="stable")
-    names = [f"{episodes.episode_names[key // width]}#{key % width + 1}" for key in keys.tolist()]
-    return replace(episodes.take(segments[order]), episode=episode[order], episode_names=names)
+    return replace(
+        episodes.take(segments[order]),
+        episode=episode[order],
+        episode_names=[f"{name}#{number + 1}" for name, number in numbered],
+        original_names=original_names,
+    )
 
 
 def with_weights(episodes: Episodes, weights: Floats, are_counts: bool) -> Episodes:
