@@ -57,6 +57,14 @@ def rate_unit(period: SamplingPeriod | None) -> str:
     return "a second" if period.is_in_seconds else "a time unit"
 
 
+def effective_weights(weights: Floats, units: Ints | slice = slice(None)) -> Floats:
+    """Scaled so that those of the independent `units` add up to Kish's effective sample size."""
+    weights = weights / weights.max()  # so that their squares cannot overflow
+    of_units = weights[units]
+    scaled: Floats = weights * of_units.sum() / (of_units @ of_units)
+    return scaled
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Segments(ABC):
     """Segments of consecutive steps. An episode is one segment, or several if it had gaps."""
@@ -146,9 +154,7 @@ class Segments(ABC):
         """Survey weights, scaled to add up to Kish's effective number of episodes."""
         if not self.is_weighted or not len(self.weight):
             return self
-        weight = self.weight / self.weight.max()
-        of_episodes = weight[self._earliest_segments]
-        return replace(self, weight=weight * of_episodes.sum() / (of_episodes @ of_episodes))
+        return replace(self, weight=effective_weights(self.weight, self._earliest_segments))
 
     @cached_property
     def starts(self) -> Ints:

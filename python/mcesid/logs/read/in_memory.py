@@ -41,6 +41,7 @@ from mcesid.logs.read.table import Table
 from mcesid.logs.read.typed_columns import read_counts, read_rewards, read_role, read_truncated
 from mcesid.logs.read.uneven_rows import rows_in_periods
 from mcesid.logs.read.weights import of_episodes, with_weights
+from mcesid.logs.segments import effective_weights
 from mcesid.spaces.labels import Label, identity, plain
 
 
@@ -126,8 +127,7 @@ def _weighted(
     if not keywords.counts_episodes:
         if keywords.weights is None:
             return episodes
-        weight = episodes.weight / episodes.weight.max()
-        return replace(episodes, weight=weight * weight.sum() / (weight @ weight))
+        return replace(episodes, weight=effective_weights(episodes.weight))
     cells = read_numbers(table, keywords.weight_column)[order.positions]
     weights = np.zeros(episode.max() + 1)
     describe_row = partial(_describe_row, table, keywords, order)

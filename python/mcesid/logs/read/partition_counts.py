@@ -61,7 +61,7 @@ def compacted(parts: list[PartitionCounts]) -> list[PartitionCounts]:
 
 
 def with_effective_counts(patterns: pd.DataFrame) -> pd.DataFrame:
-    """With survey weights scaled to add up to Kish's effective number of episodes."""
+    """As `effective_weights`, from the sums that the partitions kept in place of the weights."""
     total, squares = patterns[list(WEIGHT_MOMENTS)].sum()
     counted = [name for name in _COUNTED_COLUMNS if name in patterns]
     return patterns.assign(**{name: patterns[name] * ratio(total, squares) for name in counted})
