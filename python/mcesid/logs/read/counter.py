@@ -1,4 +1,4 @@
-"""Counting a batch's row patterns, and setting aside the rows that other batches may join."""
+"""Counting row patterns: first within each batch, and then where batches meet."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,8 +9,7 @@ import pandas as pd
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, totals
 from mcesid.base.errors import InputError
 from mcesid.logs.columns import all_coded
-from mcesid.logs.groups import GROUPS
-from mcesid.logs.read.cells import Cells, has_ordered_categories, read_labels, read_names
+from mcesid.logs.read.cells import Cells, has_ordered_categories, read_labels
 from mcesid.logs.read.endings import EndingCells, read_endings, require_outcomes_of_endings
 from mcesid.logs.read.keywords import Keywords, as_list
 from mcesid.logs.read.partition_counts import (
@@ -23,12 +22,18 @@ from mcesid.logs.read.partition_counts import (
     concatenate,
     group_rows,
 )
-from mcesid.logs.read.roles import code_uses, require_time_order
+from mcesid.logs.read.roles import code_uses
 from mcesid.logs.read.row_flags import RowFlag, SortedRows, has, previous
 from mcesid.logs.read.rules import with_final_reward
 from mcesid.logs.read.sampling_interval import Intervals
-from mcesid.logs.read.step_column import StepColumn, StepKind, read_steps, require_unpacked_dates
-from mcesid.logs.read.table import Column, Table
+from mcesid.logs.read.sorted_batch import (
+    SortedBatch,
+    find_boundaries,
+    may_be_shared,
+    read_episode_keys,
+    sort_batch,
+)
+from mcesid.logs.read.table import Table
 from mcesid.logs.read.typed_columns import (
     read_counts,
     read_measurements,
@@ -37,14 +42,6 @@ from mcesid.logs.read.typed_columns import (
 )
 from mcesid.logs.read.weights import of_episodes
 from mcesid.spaces.bins import bins_of, midpoints
-from mcesid.spaces.space import Axis
-
-# A row's pattern depends on the row before it and the two after. In an episode that batches share,
-# the rows that lack such neighbours are deferred. They are set aside, with the neighbours that they
-# have, as boundary rows.
-_ROWS_BEFORE = 1
-_ROWS_AFTER = 2
-_BOUNDARY_ROWS = _ROWS_BEFORE + _ROWS_AFTER  # at each end
 
 _LABELLED_ROLES = "observation", "action", "next_observation", "logged_by"
 
@@ -64,18 +61,6 @@ _GroupKey = tuple[_CodedColumn, Ints]
 
 
 @dataclass(frozen=True)
-class _SortedBatch:
-    """Rows in order of episode and step."""
-
-    table: Table
-    episode: Ints
-    group: Ints  # of episodes, which is the same in every batch
-    is_first: Bools
-    steps: StepColumn | None
-    carried: dict[str, AnyArray]  # further columns, sorted with the rows
-
-
-@dataclass(frozen=True)
 class PartitionCounter:
     """`keywords` name the columns of a batch by position, and `titles` are their names."""
 
@@ -91,12 +76,12 @@ class PartitionCounter:
         every batch, each sorted. It is None if episodes have no names.
         """
         table = self._table(frame)
-        episode_keys = self._read_episodes(table)
+        episode_keys = read_episode_keys(table, self.keywords)
         is_shared = np.ones(len(frame), dtype=bool)
         if episode_bounds is not None:
-            is_shared = _may_be_shared(episode_keys[0], episode_bounds)
-        batch = self._sort(table, episode_keys, {"is_shared": is_shared})
-        is_deferred, boundary_rows = _find_boundaries(batch)
+            is_shared = may_be_shared(episode_keys[0], episode_bounds)
+        batch = sort_batch(table, self.keywords, episode_keys, {"is_shared": is_shared})
+        is_deferred, boundary_rows = find_boundaries(batch)
         counts, in_terminated_episode = self._count(batch, ~is_deferred)
         boundary = batch.table.frame.take(boundary_rows).set_axis(range(len(self.titles)), axis=1)
         return counts, boundary.assign(
@@ -112,7 +97,7 @@ class PartitionCounter:
         carried_names = "is_deferred", "in_terminated_episode", "rows", "origin"
         carried = {name: frame.pop(name).to_numpy() for name in carried_names}
         table = self._table(frame)
-        batch = self._sort(table, self._read_episodes(table), carried)
+        batch = sort_batch(table, self.keywords, read_episode_keys(table, self.keywords), carried)
         is_deferred = batch.carried["is_deferred"]
         precedes_other_batch = np.diff(batch.carried["origin"]) != 0
         if (precedes_other_batch & ~is_deferred[:-1]).any():
@@ -126,41 +111,6 @@ class PartitionCounter:
     def _table(self, frame: pd.DataFrame) -> Table:
         table = Table(frame.set_axis(self.titles, axis=1).reset_index(drop=True))
         return replace(table, missing=self.keywords.missing_by_position(table))
-
-    def _require_filled(self, column: Column, is_filled: Bools) -> None:
-        if not is_filled.all():
-            raise InputError(
-                f"Column {self.titles[int(column)]!r} has an empty cell, so that row cannot be "
-                "placed. Fill it in, or use read_logs."
-            )
-
-    def _read_episodes(self, table: Table) -> list[Cells]:
-        keys = []
-        for column in as_list(self.keywords.episode):
-            key = read_names(table, column)
-            self._require_filled(column, key.codes >= 0)
-            keys.append(key)
-        return keys
-
-    def _read_steps(self, table: Table) -> StepColumn | None:
-        columns = as_list(self.keywords.step)
-        if not columns:
-            return None
-        steps = read_steps(table, columns, self.keywords.step_format)
-        self._require_filled(columns[0], steps.is_present)
-        if steps.is_guessed and steps.kind == StepKind.DATE:
-            raise InputError(
-                f"Partitions must agree on the dates in column {self.titles[columns[0]]!r}. Give "
-                "their format as step_format=."
-            )
-        if steps.kind == StepKind.ORDER and self.keywords.gaps != "join":
-            raise InputError(
-                "Gaps in these step columns cannot be measured by parts. Give step_format=, or say "
-                'gaps="join" (--gaps) to count each row as a step.'
-            )
-        if self.keywords.gaps == "auto":
-            require_unpacked_dates(steps, self.titles[columns[0]])
-        return steps
 
     def _read_role(self, table: Table, role: str) -> list[_CodedColumn]:
         columns = as_list(getattr(self.keywords, role))
@@ -192,31 +142,7 @@ class PartitionCounter:
             return _CodedColumn.of_labels(cells)
         return _CodedColumn(cells.codes, series.mask(cells.codes < 0).array)
 
-    def _sort(
-        self, table: Table, episode_keys: list[Cells], carried: dict[str, AnyArray]
-    ) -> _SortedBatch:
-        if not episode_keys:
-            episode = np.zeros(len(table.frame), dtype=np.int64)
-        elif len(episode_keys) == 1:
-            episode = episode_keys[0].codes
-        else:
-            _, episode = group_rows([key.codes for key in episode_keys])
-        group = _groups_of(episode_keys, len(episode))
-        steps = self._read_steps(table)
-        require_time_order(table, self.keywords, episode)
-        if not _is_sorted(episode, steps):
-            order = np.lexsort([episode] if steps is None else [steps.values, episode])
-            table = self._table(table.frame.take(order))
-            episode = episode[order]
-            group = group[order]
-            steps = None if steps is None else steps.take(order)
-            carried = {name: values[order] for name, values in carried.items()}
-        if self.keywords.logged_by is not None:
-            table = _fill_within_episodes(table, int(self.keywords.logged_by), episode)
-        is_first = np.diff(episode, prepend=-1) != 0
-        return _SortedBatch(table, is_first.cumsum() - 1, group, is_first, steps, carried)
-
-    def _count(self, batch: _SortedBatch, is_counted: Bools) -> tuple[PartitionCounts, Bools]:
+    def _count(self, batch: SortedBatch, is_counted: Bools) -> tuple[PartitionCounts, Bools]:
         """The counts of these rows, and whether each row's episode is known to terminate."""
         table = batch.table
         columns = {role: self._read_role(table, role) for role in _LABELLED_ROLES}
@@ -262,12 +188,13 @@ class PartitionCounter:
         return counts, sorted_rows.in_terminated_episode
 
     def _sorted_rows(
-        self, batch: _SortedBatch, columns: dict[str, list[_CodedColumn]], endings: EndingCells
+        self, batch: SortedBatch, columns: dict[str, list[_CodedColumn]], endings: EndingCells
     ) -> SortedRows:
         terminated = endings.terminated
         truncated = read_truncated(batch.table, self.keywords)
         counts = read_counts(batch.table, self.keywords)
         if counts is not None and self.keywords.counts_episodes:
+            # Only for its checks, since every row holds its episode's count already.
             of_episodes(counts, batch.episode, self.keywords.weight_noun, lambda _: "the data")
         shows_ending = terminated | batch.carried.get("in_terminated_episode", False)
         states = [column.codes for column in columns["observation"]]
@@ -289,12 +216,11 @@ class PartitionCounter:
             counts=counts,
         )
 
-    def _longest_episode(
-        self, batch: _SortedBatch, rows: SortedRows, rewards: Floats | None
-    ) -> int:
+    def _longest_episode(self, batch: SortedBatch, rows: SortedRows, rewards: Floats | None) -> int:
         """In steps, as far as this batch shows."""
         keywords = self.keywords
-        is_first, sizes = rows.is_first, batch.carried.get("rows", np.ones(len(batch.episode)))
+        is_first = rows.is_first
+        sizes = batch.carried.get("rows", np.ones(len(batch.episode)))
         if not keywords.names_episodes and keywords.marks_stops:
             is_first = is_first | previous(rows.terminated | rows.truncated)
             sizes = np.ones(len(is_first))
@@ -318,51 +244,6 @@ class PartitionCounter:
         for name, values in sums.items():
             grouped[name] = totals(group, values, 0)
         return pd.DataFrame(grouped)
-
-
-def _groups_of(episode_keys: list[Cells], rows: int) -> Ints:
-    """By a hash of each episode's name."""
-    hashes = np.zeros(rows, dtype=np.uint64)
-    for key in episode_keys:
-        names = Axis(key.labels).values
-        names = names.astype(np.float64) if names.dtype.kind in "iuf" else names.astype(str)
-        hashes += hashes + pd.util.hash_pandas_object(pd.Index(names)).to_numpy()[key.codes]
-    return (hashes % GROUPS).astype(np.int8)
-
-
-def _may_be_shared(episode_key: Cells, episode_bounds: AnyArray) -> Bools:
-    """For each row. An episode outside every other batch's range of names is whole."""
-    names = Axis(episode_key.labels).values
-    ranges_begun = episode_bounds[:, 0].searchsorted(names, "right")
-    ranges_ended = episode_bounds[:, 1].searchsorted(names, "left")
-    return (ranges_begun - ranges_ended > 1)[episode_key.codes]
-
-
-def _find_boundaries(batch: _SortedBatch) -> tuple[Bools, Ints]:
-    """Whether each row is deferred, and the boundary rows."""
-    is_shared = batch.carried["is_shared"]
-    episode_starts = np.flatnonzero(batch.is_first)
-    episode_sizes = np.bincount(batch.episode)
-    rows_before = np.arange(len(batch.episode)) - episode_starts[batch.episode]
-    rows_after = episode_sizes[batch.episode] - 1 - rows_before
-    is_deferred = is_shared & ((rows_before < _ROWS_BEFORE) | (rows_after < _ROWS_AFTER))
-    is_boundary = is_shared & (np.minimum(rows_before, rows_after) < _BOUNDARY_ROWS)
-    return is_deferred, np.flatnonzero(is_boundary)
-
-
-def _is_sorted(episode: Ints, steps: StepColumn | None) -> bool:
-    if (episode[1:] < episode[:-1]).any():
-        return False
-    return steps is None or not steps.goes_back(episode)
-
-
-def _fill_within_episodes(table: Table, position: int, episode: Ints) -> Table:
-    """With each empty cell of a column given its episode's first value."""
-    cells = table.column(position)
-    filled = cells.fillna(cells.groupby(episode).transform("first"))
-    frame = table.frame.copy(deep=False)
-    frame.isetitem(position, filled)  # type: ignore[arg-type]
-    return replace(table, frame=frame)
 
 
 def _coded_together(first: _CodedColumn, second: _CodedColumn) -> list[Ints]:
@@ -393,7 +274,8 @@ def _interval_keys(
     intervals: Intervals, rows: Ints, only_weekends: bool = False
 ) -> dict[str, _GroupKey]:
     """With `only_weekends`, the weekday is kept only where closed days could lie in an interval."""
-    elapsed, weekdays = intervals.elapsed, intervals.weekdays
+    elapsed = intervals.elapsed
+    weekdays = intervals.weekdays
     keys = {"elapsed": (_CodedColumn(pd.factorize(elapsed)[0], elapsed), rows)}
     if weekdays is not None:
         if only_weekends:
