@@ -32,6 +32,11 @@ def spans(firsts: AnyArray, lengths: AnyArray) -> Ints:
     return result
 
 
+def segment_positions(lengths: AnyArray) -> Ints:
+    """Each item's place in its segment, from 0."""
+    return spans(np.zeros_like(lengths), lengths)
+
+
 def find(sorted_keys: AnyArray, keys: AnyArray) -> Ints:
     """Each key's position, or -1."""
     if len(sorted_keys) == 0:

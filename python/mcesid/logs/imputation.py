@@ -9,7 +9,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, ratio, spans, starts_of, totals
+from mcesid.base.arrays import (
+    AnyArray,
+    Bools,
+    Floats,
+    Ints,
+    ratio,
+    segment_positions,
+    spans,
+    starts_of,
+    totals,
+)
 from mcesid.base.errors import InputError, warn
 from mcesid.logs.columns import TypedColumn, combinations
 from mcesid.logs.episodes import Episodes
@@ -70,7 +80,7 @@ class _HotDeck:
         self._sources = [np.arange(row_count) for _ in self._columns]  # the row each cell is from
         self._rng = np.random.default_rng(0)
 
-        self._position = spans(np.zeros_like(episodes.rows), episodes.rows)
+        self._position = segment_positions(episodes.rows)
         self._rows_after = np.repeat(episodes.rows - 1, episodes.rows) - self._position
         self._step = spans(episodes.first_step, episodes.rows)
         ending = np.zeros(row_count, dtype=np.int64)

@@ -15,7 +15,7 @@ from mcesid.base.checks import number_in, whole_number
 from mcesid.base.errors import InputError, listing
 from mcesid.base.wording import counted
 from mcesid.logs import folds
-from mcesid.logs.columns import SMALL_GRID, ColumnGroup
+from mcesid.logs.columns import SMALL_GRID, ColumnGroup, all_present
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.imputation import completed
 from mcesid.logs.read.in_memory import to_episodes
@@ -187,7 +187,7 @@ class Logs:
             frame["reward"] = pd.Series(episodes.reward[steps], index=steps)
         if episodes.logged_by_names != [None]:
             frame["logged_by"] = Axis(episodes.logged_by_names).values[episodes.logged_by[segment]]
-        ends = episodes.row_starts[1:][episodes.terminated] - 1
+        ends = episodes.last_rows[episodes.terminated]
         frame["terminated"] = frame.index.isin(ends)
         if episodes.outcomes is not None:
             frame["outcome"] = pd.Series(
@@ -229,7 +229,7 @@ def _is_among(codes: Ints, names: Sequence[Label], wanted: Any, noun: str) -> Bo
 
 def _labels(group: ColumnGroup) -> list[Label]:
     if group.is_real:
-        is_complete = np.all([column.is_present for column in group.columns], axis=0)
+        is_complete = all_present(group.columns, len(group.columns[0].values))
         return list(map(plain, group.labels(np.flatnonzero(is_complete))))
     return group.enumerated[0].labels()
 

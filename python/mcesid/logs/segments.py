@@ -9,7 +9,16 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, segment_ids, spans, starts_of
+from mcesid.base.arrays import (
+    AnyArray,
+    Bools,
+    Floats,
+    Ints,
+    segment_ids,
+    segment_positions,
+    spans,
+    starts_of,
+)
 from mcesid.base.errors import InputError
 from mcesid.logs.groups import EpisodeGroups
 from mcesid.spaces.labels import Label
@@ -275,7 +284,7 @@ class Segments(ABC):
         """Every segment cut into consecutive segments of at most `size` steps."""
         window_counts = np.maximum((self.lengths - 1) // size + 1, 1)
         segments = segment_ids(window_counts)
-        offsets = spans(np.zeros_like(window_counts), window_counts) * size
+        offsets = segment_positions(window_counts) * size
         return self.pieces(segments, offsets, np.minimum(self.lengths[segments] - offsets, size))
 
     def require_transitions(self) -> None:

@@ -40,7 +40,7 @@ class Transitions(Segments):
         reward = last_action = last_reward = None
         if episodes.reward is not None:
             reward = episodes.reward[departures]
-            last_rows = episodes.row_starts[1:] - 1
+            last_rows = episodes.last_rows
             last_action = action_of_row[last_rows]
             acts_again = ~episodes.is_open & ~episodes.terminated & (last_action >= 0)
             last_reward = np.where(acts_again, episodes.reward[last_rows], np.nan)

@@ -7,11 +7,11 @@ import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, Ints
 from mcesid.base.errors import InputError
-from mcesid.logs.columns import all_present, occur_in
+from mcesid.logs.columns import occur_in
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.read.keywords import Keywords
 from mcesid.logs.read.row_flags import RowFlag, has
-from mcesid.logs.read.rules import EpisodeRules, RowRoles
+from mcesid.logs.read.rules import EpisodeRules, RowRoles, with_final_reward
 
 _BY_CHANCE = 1e-4
 
@@ -29,8 +29,8 @@ def with_final_outcome(episodes: Episodes, keywords: Keywords) -> Episodes:
     segments = np.flatnonzero(np.diff(episodes.episode, append=-1))  # each episode's last
     if np.count_nonzero(np.nan_to_num(reward)) > len(segments):
         return episodes
-    last_rows = episodes.row_starts[segments + 1] - 1
-    acts = all_present(episodes.actions.columns, len(reward))[last_rows]
+    last_rows = episodes.last_rows[segments]
+    acts = episodes.has_action[last_rows]
     is_paid = ~np.isnan(reward[last_rows])
     if 2 * np.count_nonzero(acts & is_paid) <= np.count_nonzero(is_paid) or not is_paid.any():
         # The last rows are only observations, so the step that reaches each is the one paid.
@@ -48,9 +48,8 @@ def with_final_outcome(episodes: Episodes, keywords: Keywords) -> Episodes:
 
 def _moved_back(reward: Floats, rows: Ints) -> Floats:
     reward = reward.copy()
-    paid = rows[~np.isnan(reward[rows])]
-    reward[paid - 1] = np.nan_to_num(reward[paid - 1]) + reward[paid]
-    reward[paid] = np.nan
+    reward[rows - 1] = with_final_reward(reward[rows - 1], reward[rows])
+    reward[rows] = np.nan
     return reward
 
 
@@ -100,7 +99,7 @@ class _EpisodeEnds:
         if not earlier_steps or 2 * is_stopped.sum() <= is_latest.sum():
             return np.zeros_like(is_stopped)
         hazard = np.count_nonzero(has_ended & ~is_latest) / earlier_steps
-        last_rows = episodes.row_starts[self._segments + 1] - 1
+        last_rows = episodes.last_rows[self._segments]
         goes_on = np.ones(episodes.row_starts[-1], dtype=bool)
         goes_on[last_rows] = False
         is_passing = occur_in(episodes.observations.columns, goes_on, otherwise=True)[last_rows]
@@ -111,7 +110,7 @@ class _EpisodeEnds:
         episodes, segments = self._episodes, self._segments
         is_stopped = self._stops_at_limit(has_ended)
         has_ended = has_ended & ~is_stopped
-        is_last_row = self._rows == episodes.row_starts[segments + 1] - 1
+        is_last_row = self._rows == episodes.last_rows[segments]
         terminated, is_open = episodes.terminated.copy(), episodes.is_open.copy()
         terminated[segments] = has_ended
         is_newly_ended = has_ended & ~episodes.terminated[segments]

@@ -238,7 +238,7 @@ def _rules_for(
     """The rules for the sorted rows, and how many steps lie between each row and the next."""
     positions, states = order.positions, cells.states
     row_count = len(table.frame)
-    is_first = np.diff(order.episode, prepend=-1) != 0
+    is_first = order.is_first
     endings = cells.endings.take(positions)
     require_outcomes_of_endings(table, keywords, endings, is_first)
     terminated = endings.terminated

@@ -7,9 +7,7 @@ import numpy as np
 from mcesid.base.arrays import Bools, Floats, Ints
 from mcesid.logs.columns import TypedColumn
 from mcesid.logs.read.endings import EndingCells
-from mcesid.logs.read.step_column import (
-    StepColumn,
-)
+from mcesid.logs.read.step_column import StepColumn
 from mcesid.spaces.labels import Label
 
 
@@ -22,6 +20,11 @@ class RowOrder:
     episode_names: list[Label]
     steps: StepColumn | None
     is_absent: Bools  # the row only holds the place of one that was not logged
+
+    @property
+    def is_first(self) -> Bools:
+        """Whether each row is its episode's first."""
+        return np.diff(self.episode, prepend=-1) != 0
 
     def take(self, rows: Ints) -> "RowOrder":
         steps = None if self.steps is None else self.steps.take(rows)

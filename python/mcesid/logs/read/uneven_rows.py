@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Floats, Ints, segment_ids, spans
+from mcesid.base.arrays import Bools, Floats, Ints, segment_ids, segment_positions
 from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
 from mcesid.logs.columns import TypedColumn, all_present
@@ -77,13 +77,13 @@ def _held_rows(times: Floats, is_first: Bools, has_ended: Bools, is_cut_off: Boo
 def _counted_steps(episode: Ints) -> StepColumn:
     """From 0 in each episode of some sorted rows."""
     lengths = np.bincount(episode)
-    steps = spans(np.zeros_like(lengths), lengths)
+    steps = segment_positions(lengths)
     return StepColumn(steps, np.ones(len(steps), dtype=bool), StepKind.COUNT)
 
 
 def _repeats(columns: Sequence[TypedColumn], order: RowOrder) -> Bools:
     """Whether each row has the values of the one before it in its episode."""
-    repeats = np.diff(order.episode, prepend=-1) == 0
+    repeats = ~order.is_first
     for column in columns:
         values = column.values[order.positions]
         repeats &= values == np.roll(values, 1)
@@ -98,8 +98,7 @@ def rows_in_periods(
     if order.steps is None or (terminated.any() and not keywords.names_episodes):
         raise InputError("period needs the columns of times and episodes. Give step= and episode=.")
     times = in_periods(order.steps, checked_period(keywords.period))
-    is_last = np.diff(order.episode, append=-1) != 0
-    if keywords.gaps != "held" and _are_regular(np.diff(times)[~is_last[:-1]]):
+    if keywords.gaps != "held" and _are_regular(np.diff(times)[~order.is_first[1:]]):
         return order, None
     if cells.rewards is not None:
         raise InputError(
@@ -113,7 +112,8 @@ def rows_in_periods(
     if not len(shown):
         raise InputError("No row has an observation with no empty cell. Fill those in.")
     order = replace(order, is_absent=np.zeros_like(order.is_absent)).take(shown)
-    times, is_first = times[shown], np.diff(order.episode, prepend=-1) != 0
+    times = times[shown]
+    is_first = order.is_first
     has_ended = terminated[order.positions]
     repeats_state = _repeats(cells.states, order) & ~has_ended
     acts = all_present(cells.actions, len(terminated))[order.positions]

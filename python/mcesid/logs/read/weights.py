@@ -1,20 +1,18 @@
 """A weight or a count for each whole episode."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints, segment_ids, spans
+from mcesid.base.arrays import Floats, Ints, segment_ids, segment_positions
 from mcesid.base.errors import InputError
 from mcesid.logs.episodes import Episodes
+from mcesid.logs.read.places import DescribeRow
 
 _MOST_COPIED_ROWS = 2_000_000
 
 
-def of_episodes(
-    cells: Floats, episode: Ints, noun: str, describe_row: Callable[[int], str]
-) -> Floats:
+def of_episodes(cells: Floats, episode: Ints, noun: str, describe_row: DescribeRow) -> Floats:
     """Each row's, from a column that has it at least once an episode."""
     is_written = ~np.isnan(cells)
     by_episode = np.full(episode.max() + 1, np.nan)
@@ -37,7 +35,7 @@ def of_episodes(
 def _copied(episodes: Episodes, copies: Ints) -> Episodes:
     """With so many of each segment, as if the table had them all."""
     segments = segment_ids(copies)
-    copy = spans(np.zeros_like(copies), copies)
+    copy = segment_positions(copies)
     radix = int(copies.max())
     keys, episode = np.unique(episodes.episode[segments] * radix + copy, return_inverse=True)
     # A table of counts is in no order of time, and its sorting would pass for a drift.
