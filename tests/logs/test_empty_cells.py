@@ -189,5 +189,5 @@ def test_what_the_logs_cannot_show_draws_a_warning(rng):
         transitions_of(Logs.from_frame(blanked(rng, table, "fever", True, 0.7), **DEATHS))
     with pytest.warns(McesidWarning, match="Rows are missing at"):
         Logs.from_frame(table[table.day != 2], **DEATHS)
-    with pytest.raises(InputError, match="never filled in two rows running"):
+    with pytest.raises(InputError, match="never filled in two consecutive rows"):
         mcesid.fit(Logs.from_frame(blanked(rng, table, "fever", table.day % 2 == 1, 1), **DEATHS))

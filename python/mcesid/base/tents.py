@@ -19,7 +19,8 @@ class Tents(NamedTuple):
     def at(cls, input_: int, positions: AnyArray) -> Self:
         """Each code has a position among the knots, so whole numbers give indicators."""
         lower = np.floor(positions).astype(np.int32)
-        return cls(input_, int(np.ceil(positions.max())) + 1, lower, positions - lower * 1.0)
+        size = int(np.ceil(positions.max())) + 1
+        return cls(input_, size, lower, positions - lower.astype(np.float64))
 
     def without_first(self) -> Self:
         """The tents sum to 1, so beside a constant one of them is redundant."""

@@ -7,10 +7,10 @@ import numpy as np
 from mcesid.base.arrays import Bools, Ints, totals
 from mcesid.logs.segments import Segments
 
-_FALSE_ALARMS = 0.01
+_FALSE_ALARM_RATE = 0.01
 # Among more states, a dead end that few episodes reach is only thin evidence.
 _FEW_STATES = 100
-_FEW_EPISODES = 0.01
+_LEAST_SHARE_OF_EPISODES = 0.01
 
 
 def dead_ends(logs: Segments, source: Ints, reached: Ints, is_terminal: Bools) -> Ints:
@@ -20,7 +20,8 @@ def dead_ends(logs: Segments, source: Ints, reached: Ints, is_terminal: Bools) -
     """
     if not logs.is_start_known or not len(source):
         return np.zeros(0, dtype=np.int64)
-    size, counts = len(is_terminal), logs.count
+    size = len(is_terminal)
+    counts = logs.count
     could_go_on = reached >= 0
     if not logs.is_aggregated:  # nothing follows the last step of the longest episodes
         steps = logs.step
@@ -31,7 +32,9 @@ def dead_ends(logs: Segments, source: Ints, reached: Ints, is_terminal: Bools) -
         return np.zeros(0, dtype=np.int64)
     stop_rate = logs.episodes / (counts.sum() + logs.episodes)
     logged_states = np.count_nonzero(arrivals)
-    is_dead_end &= -arrivals * math.log(stop_rate) > math.log(logged_states / _FALSE_ALARMS)
+    # The probability that every arrival is cut off, against a Bonferroni bound over the states.
+    surprisal = -arrivals * math.log(stop_rate)
+    is_dead_end &= surprisal > math.log(logged_states / _FALSE_ALARM_RATE)
     if logged_states > _FEW_STATES:
-        is_dead_end &= arrivals >= _FEW_EPISODES * logs.episodes
+        is_dead_end &= arrivals >= _LEAST_SHARE_OF_EPISODES * logs.episodes
     return np.flatnonzero(is_dead_end)

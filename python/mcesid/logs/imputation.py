@@ -29,12 +29,13 @@ _SWEEPS = 8
 _DONORS_A_LEAF = 5
 _CELLS_A_TREE = 500_000  # rows times predictors, on which a tree is grown
 _MOST_DONORS = 200_000
-_EMBEDDING = 8  # random numbers that stand for a label, so that a regression can tell labels apart
+_EMBEDDING_SIZE = 8  # of the random vector that stands for a label in a regression
 _OUTSIDE = -2  # in place of a code, before or after a segment
-_FEW_LEVELS = 32
+_FEW_LEVELS = 32  # few enough that the logs show every move that a column can make
 _TRUSTED_SHARE = 0.6  # of a column's cells, past which filling them in leaves a bias
 _MOST_FILLED_SHARE = 0.8  # that the variance allows for
-_STANDARD_ERRORS = 4
+_STANDARD_ERRORS = 4  # by which reweighting may shift the mean reward
+# The strata of rows, within which donors are sought.
 _INNER, _CUT_OFF, _ENDED = range(3)
 
 
@@ -52,7 +53,7 @@ def imputation_notes(logs: Segments) -> tuple[str, ...]:
     if logs.variance_inflation == 1:
         return ()
     return (
-        "Empty cells were taken to be missing at random, and like rows stand in for them. "
+        "Empty cells were taken to be missing at random, and similar rows stand in for them. "
         f"Intervals are {logs.variance_inflation**0.5 - 1:.0%} wider for that.",
     )
 
@@ -69,7 +70,7 @@ def _ending_codes(episodes: Episodes) -> Ints:
 
 
 class _HotDeck:
-    """Each empty cell is copied from a row that is like its own, before, during and after."""
+    """Each empty cell is copied from a donor row that is similar, and has similar neighbours."""
 
     def __init__(self, episodes: Episodes) -> None:
         self._episodes = episodes
@@ -86,11 +87,12 @@ class _HotDeck:
         ending = np.zeros(row_count, dtype=np.int64)
         ending[episodes.last_rows] = _ending_codes(episodes)
         self._stratum = np.where(ending > 0, _ENDED, np.where(self._rows_after, _INNER, _CUT_OFF))
-        self._around = [ending]  # predictors that are read at the neighbouring rows too
+        # Besides the columns: the predictors that are read at neighbouring rows too, and the rest.
+        self._lagged = [ending]
         if episodes.reward is not None:
-            self._around.append(TypedColumn("reward", episodes.reward).coded()[1])
-        self._fixed = [self._step, np.repeat(episodes.logged_by, episodes.rows)]
-        self._fixed += [column.coded()[1] for column in episodes.covariates]
+            self._lagged.append(TypedColumn("reward", episodes.reward).coded()[1])
+        self._unlagged = [self._step, np.repeat(episodes.logged_by, episodes.rows)]
+        self._unlagged += [column.coded()[1] for column in episodes.covariates]
         self._is_needed = [self._needs(index) for index in range(len(self._columns))]
 
     def _needs(self, index: int) -> Bools:
@@ -109,7 +111,8 @@ class _HotDeck:
 
     def _nearest_known(self, index: int) -> list[Ints]:
         """The column's nearest known code on each side of each row, and its distance."""
-        known, rows = self._known[index], np.arange(len(self._step))
+        known = self._known[index]
+        rows = np.arange(len(self._step))
         before = np.maximum.accumulate(np.where(known >= 0, rows, -1))
         after = np.minimum.accumulate(np.where(known >= 0, rows, 2 * len(rows))[::-1])[::-1]
         predictors = []
@@ -123,24 +126,25 @@ class _HotDeck:
             predictors.append(np.where(is_inside, distance, _OUTSIDE))
         return predictors
 
-    def _predictors(self, index: int, rows: Ints, further: list[Ints]) -> AnyArray:
-        columns = [codes[rows] for codes in (*further, *self._fixed)]
-        for other, codes in enumerate((*self._codes, *self._around)):
+    def _predictors(self, index: int, rows: Ints, extra_predictors: list[Ints]) -> AnyArray:
+        columns = [codes[rows] for codes in (*extra_predictors, *self._unlagged)]
+        for other, codes in enumerate((*self._codes, *self._lagged)):
             shifts = (-1, 1) if other == index else (-1, 0, 1)
             columns += [self._shifted(codes, rows, shift) for shift in shifts]
         return np.array(columns, dtype=np.float32).T
 
     def _response(self, index: int, rows: Ints) -> Floats:
-        axis, codes = self._columns[index].axis, self._known[index][rows]
+        axis = self._columns[index].axis
+        codes = self._known[index][rows]
         if axis is None or axis.is_ordered:
             return codes.astype(np.float64)
-        return self._rng.normal(size=(len(axis), _EMBEDDING))[codes]
+        return self._rng.normal(size=(len(axis), _EMBEDDING_SIZE))[codes]
 
-    def _fill(self, index: int, empty: Ints, donors: Ints, further: list[Ints]) -> None:
+    def _fill(self, index: int, empty: Ints, donors: Ints, extra_predictors: list[Ints]) -> None:
         from sklearn.tree import DecisionTreeRegressor  # slow to import, and seldom needed
 
         donors = self._rng.permutation(donors)[:_MOST_DONORS]
-        predictors = self._predictors(index, donors, further)
+        predictors = self._predictors(index, donors, extra_predictors)
         grown_on = slice(_CELLS_A_TREE // predictors.shape[1] + 1)
         tree = DecisionTreeRegressor(min_samples_leaf=_DONORS_A_LEAF, random_state=0)
         tree.fit(predictors[grown_on], self._response(index, donors[grown_on]))
@@ -151,35 +155,37 @@ class _HotDeck:
         # Neighbours are drawn in turn, as in a Gibbs sampler, so that they agree.
         for rows in (empty[empty % 2 == 0], empty[empty % 2 == 1]):
             if len(rows):
-                leaves = tree.apply(self._predictors(index, rows, further))
+                leaves = tree.apply(self._predictors(index, rows, extra_predictors))
                 sources = by_leaf[leaf_starts[leaves] + self._rng.integers(leaf_sizes[leaves])]
                 self._sources[index][rows] = sources
                 self._codes[index][rows] = self._known[index][sources]
 
     def _sweep(self, index: int, is_first: bool) -> None:
-        is_known, is_needed = self._known[index] >= 0, self._is_needed[index]
-        further = self._nearest_known(index) if is_first else []
+        is_known = self._known[index] >= 0
+        is_needed = self._is_needed[index]
+        extra_predictors = self._nearest_known(index) if is_first else []
         for stratum in (_INNER, _CUT_OFF, _ENDED):
             is_alike = is_needed & (self._stratum == stratum)
-            empty, donors = (
-                np.flatnonzero(is_alike & ~is_known),
-                np.flatnonzero(is_alike & is_known),
-            )
-            if len(empty):
-                self._fill(
-                    index, empty, donors if len(donors) else np.flatnonzero(is_known), further
-                )
+            empty = np.flatnonzero(is_alike & ~is_known)
+            if not len(empty):
+                continue
+            donors = np.flatnonzero(is_alike & is_known)
+            if not len(donors):
+                donors = np.flatnonzero(is_known)
+            self._fill(index, empty, donors, extra_predictors)
 
     def _check(self, index: int) -> None:
-        episodes, name = self._episodes, self._columns[index].name
-        is_known, is_needed = self._known[index] >= 0, self._is_needed[index]
+        episodes = self._episodes
+        name = self._columns[index].name
+        is_known = self._known[index] >= 0
+        is_needed = self._is_needed[index]
         moves = episodes.departures[episodes.is_move]
         is_observation = index < len(episodes.observations.columns)
         if not is_known.any() or (
             is_observation and len(moves) and not (is_known[moves] & is_known[moves + 1]).any()
         ):
             raise InputError(
-                f"Column {name!r} is never filled in two rows running, so the logs show no "
+                f"Column {name!r} is never filled in two consecutive rows, so the logs show no "
                 "transition of it. Fill it in, keep only the rows that have it, or leave it out."
             )
         empty_share = np.mean(~is_known[is_needed])
@@ -200,11 +206,13 @@ class _HotDeck:
 
     def _shows_unlogged_move(self, index: int) -> Bools:
         """For each step. A guess must not make a move possible, such as wear that falls."""
-        episodes, axis = self._episodes, self._columns[index].axis
+        episodes = self._episodes
+        axis = self._columns[index].axis
         is_only_column = len(episodes.observations.columns) == 1
         if axis is None or not (is_only_column or len(axis) <= _FEW_LEVELS):
             return np.zeros(len(episodes.departures), dtype=bool)
-        left, reached = episodes.departures, episodes.arrivals
+        left = episodes.departures
+        reached = episodes.arrivals
         parts = [self._codes[index][left], self._codes[index][reached]]
         if is_only_column and not episodes.actions.is_real:
             parts += [codes[left] for codes in self._codes[1:]]
@@ -215,7 +223,8 @@ class _HotDeck:
 
     def _filled_share(self, index: int) -> float:
         """Endings are few and tell much, so their share counts if it is the greater."""
-        is_needed, has_ended = self._is_needed[index], self._stratum == _ENDED
+        is_needed = self._is_needed[index]
+        has_ended = self._stratum == _ENDED
         groups = [rows for rows in (is_needed & has_ended, is_needed & ~has_ended) if rows.any()]
         return max(float(np.mean(self._known[index][rows] < 0)) for rows in groups)
 

@@ -1,4 +1,4 @@
-"""The public Logs, and the three ways to make them."""
+"""The public Logs, and the forms in which the families take them."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -123,9 +123,10 @@ class Logs:
     @property
     def n_transitions(self) -> int:
         """How many steps lead to an ending, or from a known observation and action to another."""
-        episodes, known = _unweighted(self._episodes), _unweighted(complete_cases(self)._episodes)
+        episodes = _unweighted(self._episodes)
         if self._episodes.is_complete:
             return round(episodes.transitions)
+        known = _unweighted(self._known._episodes)
         return round(known.transitions + episodes.ending_steps - known.ending_steps)
 
     def __repr__(self) -> str:
@@ -205,11 +206,9 @@ class Logs:
 
 
 def _unweighted(episodes: Episodes) -> Episodes:
-    return (
-        replace(episodes, weight=np.ones(len(episodes.weight)))
-        if episodes.is_weighted
-        else episodes
-    )
+    if not episodes.is_weighted:
+        return episodes
+    return replace(episodes, weight=np.ones(len(episodes.weight)))
 
 
 def _is_among(codes: Ints, names: Sequence[Label], wanted: Any, noun: str) -> Bools:
@@ -268,7 +267,7 @@ def completed_episodes(logs: Logs) -> Episodes:
 
 
 def transitions_of(logs: Logs, takes_visits: bool = False) -> Transitions:
-    """The same, with the states and actions enumerated."""
+    """With their empty cells filled in, and their states and actions enumerated."""
     episodes = episodes_of(logs)
     if not takes_visits:
         episodes.require_even_steps()
@@ -278,7 +277,7 @@ def transitions_of(logs: Logs, takes_visits: bool = False) -> Transitions:
 def transitions_to_fit(
     logs: Logs, defines_spaces: bool = True, takes_visits: bool = False
 ) -> Transitions:
-    """The same, for logs that an enumerated model can use whole.
+    """As `transitions_of`, but refuses logs that a discrete model cannot use whole.
 
     Unless the logs define the model's spaces, their readings may yet be labels of a base model.
     """

@@ -18,6 +18,8 @@ from mcesid.spaces.support import Support
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Transitions(Segments):
+    """Steps whose states and actions are positions in `states` and `actions`."""
+
     states: Space
     actions: Space
     # One value a step.

@@ -185,7 +185,8 @@ class EpisodeBuilder:
         if self.keywords.logged_by is None:
             return np.zeros_like(episode), [None]
         cells = read_labels(self.table, self.keywords.logged_by, as_typed=True)
-        codes, labels = cells.codes[self.order], cells.labels
+        codes = cells.codes[self.order]
+        labels = cells.labels
         self._require_distinct_spellings(self.keywords.logged_by, labels)
         is_written = codes >= 0
         if not self.rules.keywords.names_episodes:

@@ -40,7 +40,7 @@ def has_ordered_categories(dtype: Any) -> bool:
     return isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
 
 
-def _tightened(text: str) -> str:
+def _compact_numeral(text: str) -> str:
     """With an ASCII minus sign, and without spaces or apostrophes between thousands."""
     text = text.strip().replace("\u2212", "-")
     return re.sub(r"[^\d.,+-]", "", text) if _SPACED_THOUSANDS.fullmatch(text) else text
@@ -48,8 +48,8 @@ def _tightened(text: str) -> str:
 
 def _standard_numbers(texts: list[str], table: Table, name: Column, is_numeric: bool) -> list[str]:
     """Rewrite a column of numbers that has decimal commas or thousands separators."""
-    tight_texts = list(map(_tightened, texts))
-    numbers = [text for text in tight_texts if re.search(r"\d", text)]
+    compact_texts = list(map(_compact_numeral, texts))
+    numbers = [text for text in compact_texts if re.search(r"\d", text)]
     may_be_decimal = all(map(_COMMA_DECIMAL.fullmatch, numbers))
     may_be_thousands = all(map(_COMMA_THOUSANDS.fullmatch, numbers))
     if not (may_be_decimal or may_be_thousands):
@@ -58,7 +58,7 @@ def _standard_numbers(texts: list[str], table: Table, name: Column, is_numeric: 
     if decimal is None:
         example = next((text for text in numbers if "," in text), None)
         if example is None:
-            return tight_texts
+            return compact_texts
         if may_be_decimal and may_be_thousands:
             if table.delimiter not in (",", ";"):
                 raise InputError(
@@ -73,8 +73,8 @@ def _standard_numbers(texts: list[str], table: Table, name: Column, is_numeric: 
         else:
             decimal = ","
     if decimal == "," and may_be_decimal:
-        return [text.replace(".", "").replace(",", ".") for text in tight_texts]
-    return [text.replace(",", "") for text in tight_texts] if may_be_thousands else texts
+        return [text.replace(".", "").replace(",", ".") for text in compact_texts]
+    return [text.replace(",", "") for text in compact_texts] if may_be_thousands else texts
 
 
 def _hashable(cell: Any) -> Any:

@@ -57,7 +57,8 @@ def require_outcomes_of_endings(
 
     The rows are in order, and `is_first` marks the first of each named episode.
     """
-    outcomes, terminated = endings.outcomes, endings.terminated
+    outcomes = endings.outcomes
+    terminated = endings.terminated
     if keywords.outcome is None or outcomes is None or not terminated.any():
         return
     marking = list(map(table.locate, as_list(keywords.terminated)))

@@ -13,12 +13,14 @@ from mcesid.logs.read.keywords import Keywords
 from mcesid.logs.read.row_flags import RowFlag, has
 from mcesid.logs.read.rules import EpisodeRules, RowRoles, with_final_reward
 
-_BY_CHANCE = 1e-4
+_SIGNIFICANCE_LEVEL = 1e-4
 
 
 def _is_unlikely(probability: float, times: float) -> bool:
-    """Whether an event of that probability would hardly happen so many times running."""
-    return times > 0 and (probability <= 0 or times * math.log(probability) < math.log(_BY_CHANCE))
+    """Whether an event of that probability would hardly happen so many times in a row."""
+    if times <= 0:
+        return False
+    return probability <= 0 or times * math.log(probability) < math.log(_SIGNIFICANCE_LEVEL)
 
 
 def with_final_outcome(episodes: Episodes, keywords: Keywords) -> Episodes:
@@ -47,6 +49,7 @@ def with_final_outcome(episodes: Episodes, keywords: Keywords) -> Episodes:
 
 
 def _moved_back(reward: Floats, rows: Ints) -> Floats:
+    """With the rewards of these rows added to the rows before them."""
     reward = reward.copy()
     reward[rows - 1] = with_final_reward(reward[rows - 1], reward[rows])
     reward[rows] = np.nan
@@ -93,7 +96,8 @@ class _EpisodeEnds:
 
     def _stops_at_limit(self, has_ended: Bools) -> Bools:
         """The episodes that end because the study does, and not by their state or by chance."""
-        episodes, is_latest = self._episodes, self._is_latest
+        episodes = self._episodes
+        is_latest = self._is_latest
         is_stopped = is_latest & has_ended
         earlier_steps = (self._steps + 1).sum() - is_latest.sum()
         if not earlier_steps or 2 * is_stopped.sum() <= is_latest.sum():
@@ -107,11 +111,13 @@ class _EpisodeEnds:
         return is_stopped & (is_unexplained and _is_unlikely(hazard, is_stopped.sum()))
 
     def _paid_once(self, has_ended: Bools, has_outcome: Bools) -> Episodes:
-        episodes, segments = self._episodes, self._segments
+        episodes = self._episodes
+        segments = self._segments
         is_stopped = self._stops_at_limit(has_ended)
         has_ended = has_ended & ~is_stopped
         is_last_row = self._rows == episodes.last_rows[segments]
-        terminated, is_open = episodes.terminated.copy(), episodes.is_open.copy()
+        terminated = episodes.terminated.copy()
+        is_open = episodes.is_open.copy()
         terminated[segments] = has_ended
         is_newly_ended = has_ended & ~episodes.terminated[segments]
         is_open[segments[is_stopped]] = False
@@ -133,7 +139,7 @@ class _EpisodeEnds:
 def with_counted_final_outcome(
     means: Floats, squares: Floats, rules: EpisodeRules, roles: RowRoles
 ) -> Floats:
-    """The same for the mean rewards of row patterns, which do not show the step of a last row."""
+    """As `with_final_outcome`, for the mean rewards of row patterns, which keep no steps."""
     ends = roles.ends_by_action | roles.arrives_at_end
     is_last = has(rules.flags, RowFlag.LAST)
     if squares[~ends & ~is_last].any():

@@ -51,43 +51,44 @@ def to_episodes(table: Table, stated: Keywords) -> Episodes:
     table = replace(table, missing=keywords.missing_by_position(table))
     require_distinct_roles(table, keywords)
     require_codes_of_one_column(code_uses(table, keywords))
-    in_full = keywords
-    keywords = _for_rows(keywords)
+    row_keywords = _for_rows(keywords)
     cells = StepCells(
-        read_role(table, keywords, "state"),
-        read_role(table, keywords, "action"),
-        read_rewards(table, keywords),
-        read_endings(table, keywords),
+        read_role(table, row_keywords, "state"),
+        read_role(table, row_keywords, "action"),
+        read_rewards(table, row_keywords),
+        read_endings(table, row_keywords),
     )
-    check_shape(table, keywords, cells.states)
+    check_shape(table, row_keywords, cells.states)
     is_blank = cells.is_blank()
-    order = _without_padding(_sort_rows(table, in_full, is_blank), is_blank)
+    order = _without_padding(_sort_rows(table, keywords, is_blank), is_blank)
     elapsed = None
-    if in_full.period is not None:
-        order, elapsed = rows_in_periods(table, in_full, order, cells)
-    rules, steps_to_next = _rules_for(table, keywords, order, cells)
-    builder = EpisodeBuilder(table, keywords, order.positions, cells.states, cells.actions, rules)
+    if keywords.period is not None:
+        order, elapsed = rows_in_periods(table, keywords, order, cells)
+    rules, steps_to_next = _rules_for(table, row_keywords, order, cells)
+    builder = EpisodeBuilder(
+        table, row_keywords, order.positions, cells.states, cells.actions, rules
+    )
 
     roles = builder.roles
     opens_episode = has(rules.flags, RowFlag.FIRST)
-    if not keywords.names_episodes:
+    if not row_keywords.names_episodes:
         opens_episode |= roles.opens_episode
-    episode, episode_names = _number_episodes(table, keywords, order, opens_episode)
+    episode, episode_names = _number_episodes(table, row_keywords, order, opens_episode)
     step = _step_in_episode(steps_to_next, opens_episode)
     reward = None
     pays_endings = False
     if cells.rewards is not None:
         reward = cells.rewards[order.positions]
         pays_endings = bool(np.nan_to_num(reward[roles.is_end]).any())
-        _pay_endings_on_arrival(reward, keywords, roles)
+        _pay_endings_on_arrival(reward, row_keywords, roles)
     period = None
-    if in_full.period is not None:
-        period = stated_period(checked_period(in_full.period))
+    if keywords.period is not None:
+        period = stated_period(checked_period(keywords.period))
     elif order.steps is not None:
         period = logged_period(order.steps, (steps_to_next == 1) & ~np.roll(opens_episode, -1))
     del steps_to_next, cells  # on long logs, what follows is the peak of memory
     clock = None
-    step_columns = as_list(keywords.step)
+    step_columns = as_list(row_keywords.step)
     if order.steps is not None and len(step_columns) == 1:
         clock = find_clock(table.title(step_columns[0]), order.steps, step, roles.is_kept)
     episodes = builder.build(
@@ -100,11 +101,11 @@ def to_episodes(table: Table, stated: Keywords) -> Episodes:
     )
     if elapsed is not None:
         episodes = episodes.with_elapsed(elapsed[roles.is_kept])
-    episodes = with_final_outcome(episodes, keywords)
+    episodes = with_final_outcome(episodes, row_keywords)
     if pays_endings and episodes.final_step is None:
         episodes = episodes.without_last_rewards()  # those may lack what an ending would pay
-    require_meant_blanks(episodes, keywords, keywords.settled_roles(table))
-    episodes = _weighted(episodes, table, in_full, order, episode)
+    require_meant_blanks(episodes, row_keywords, row_keywords.settled_roles(table))
+    episodes = _weighted(episodes, table, keywords, order, episode)
     reading = stated.reading(episodes.observations, episodes.actions, builder.by_action)
     return replace(episodes, clock=clock, period=period, reading=reading)
 
@@ -230,13 +231,11 @@ def _describe_row(table: Table, keywords: Keywords, order: RowOrder, row: int) -
 
 
 def _rules_for(
-    table: Table,
-    keywords: Keywords,
-    order: RowOrder,
-    cells: StepCells,
+    table: Table, keywords: Keywords, order: RowOrder, cells: StepCells
 ) -> tuple[EpisodeRules, Ints]:
     """The rules for the sorted rows, and how many steps lie between each row and the next."""
-    positions, states = order.positions, cells.states
+    positions = order.positions
+    states = cells.states
     row_count = len(table.frame)
     is_first = order.is_first
     endings = cells.endings.take(positions)

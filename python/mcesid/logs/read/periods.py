@@ -16,9 +16,8 @@ from mcesid.logs.segments import SamplingPeriod
 Period = float | str | datetime.timedelta
 
 TIME_TOLERANCE = 1e-6  # of a period, for floating-point error
-MOST_TIME_ERROR = (
-    0.05  # the share of the logs' time that rounding to whole periods may gain or lose
-)
+# The share of the logs' time that rounding to whole periods may gain or lose.
+MOST_TIME_ERROR = 0.05
 
 JITTER = 0.25  # of a period, for steps that are regular
 DAYS_A_MONTH = 365.2425 / 12
@@ -83,12 +82,13 @@ def in_periods(steps: StepColumn, period: float | str) -> Floats:
 def stated_period(period: float | str) -> SamplingPeriod:
     if not isinstance(period, str):
         return SamplingPeriod(period, is_in_seconds=False)
-    nanoseconds = months_in(period) * DAYS_A_MONTH * NANOSECONDS_A_DAY or length_of(period).value
+    months = months_in(period)
+    nanoseconds = months * DAYS_A_MONTH * NANOSECONDS_A_DAY if months else length_of(period).value
     return SamplingPeriod(nanoseconds / _NANOSECONDS_A_SECOND, is_in_seconds=True)
 
 
 def logged_period(steps: StepColumn, is_single_step: Bools) -> SamplingPeriod | None:
-    """From the rows that one step parts from the next. None if most of those are uneven."""
+    """From the rows that lie one step before the next. None if most of those are uneven."""
     intervals = np.diff(steps.values)[is_single_step[:-1]]
     if not (steps.is_numeric or steps.is_in_nanoseconds) or not len(intervals):
         return None

@@ -94,6 +94,7 @@ class SortedRows:
         """Whether no cell of `columns` differs from the previous row's in `previous_columns`."""
         is_equal = ~self.is_first
         for column, previous_column in zip(columns, previous_columns, strict=True):
-            cells, earlier = column[1:], previous_column[:-1]
+            cells = column[1:]
+            earlier = previous_column[:-1]
             is_equal[1:] &= (cells == earlier) | _is_empty(cells) | _is_empty(earlier)
         return is_equal

@@ -22,7 +22,7 @@ from mcesid.logs.read.places import DescribeRow
 from mcesid.logs.read.row_flags import RowFlag, has
 
 _PLACEHOLDER_ACTIONS = {"-1", *MISSING_MARKERS}
-_BY_CHANCE = 0.01
+_SIGNIFICANCE_LEVEL = 0.01
 _FEW_ACTIONS = 0.1  # if a smaller share of the rows that end episodes have one, those are slips
 _FEW_GAPS = 0.01  # of the rows
 
@@ -158,10 +158,11 @@ class EpisodeRules:
             is_step = reaches_state | ends | self._is_censored_step(is_usable & ~is_linked & ~ends)
         else:
             is_end = ends
-            arrives_at_end = reaches_state & self._boundaries(self.next_flags, False).ends_episode
+            next_ends_episode = self._boundaries(self.next_flags, by_action).ends_episode
+            arrives_at_end = reaches_state & next_ends_episode
             if not self._precedes_last_observation.any():
-                may_have_ended = reaches_state & self._may_end(self.next_flags, False)
-                may_have_ended |= ~reaches_state & self._may_end(self.flags, False)
+                may_have_ended = reaches_state & self._may_end(self.next_flags, by_action)
+                may_have_ended |= ~reaches_state & self._may_end(self.flags, by_action)
         return RowRoles(
             is_kept=is_usable,
             opens_episode=self._opens_episode() & is_usable,
@@ -225,9 +226,10 @@ class EpisodeRules:
         # States that only ever end episodes, with everyday actions, explain the endings.
         is_passing_state = occur_in(states, moves, otherwise=False)
         is_ending_action = ~occur_in(actions, moves, otherwise=True)
-        is_told = any(column.axis is not None for column in states)
+        has_discrete_state = any(column.axis is not None for column in states)
         is_unexplained = acts & (is_passing_state | is_ending_action)
-        if self._share(acts, ends) < _FEW_ACTIONS or (is_told and not is_unexplained.any()):
+        states_explain_endings = has_discrete_state and not is_unexplained.any()
+        if self._share(acts, ends) < _FEW_ACTIONS or states_explain_endings:
             return False
         if actions and _is_filler(actions, acts, moves):
             raise InputError(
@@ -280,7 +282,7 @@ def _is_filler(actions: list[TypedColumn], ends: Bools, moves: Bools) -> bool:
         return False
     is_alike = np.all([column.values == column.values[ends.argmax()] for column in actions], axis=0)
     share = is_alike[moves].mean() if moves.any() else 0.0
-    return bool(share > 0 and share ** np.count_nonzero(ends) < _BY_CHANCE)
+    return bool(share > 0 and share ** np.count_nonzero(ends) < _SIGNIFICANCE_LEVEL)
 
 
 def with_final_reward(reward: Floats, final: Floats) -> Floats:

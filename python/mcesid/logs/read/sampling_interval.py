@@ -146,7 +146,7 @@ class SamplingInterval:
             f"{describe_row(int(is_odd.argmax()))}. Give the length of a step as period= "
             '(--period). Or say gaps="join" (--gaps) to count each row as a step, so that a '
             'horizon counts rows and not time. Or say gaps="split" to leave out the steps that are '
-            f"over half as long again.{dates}"
+            f"longer than one and a half periods.{dates}"
         )
 
     def steps_in(self, intervals: Intervals) -> Ints:

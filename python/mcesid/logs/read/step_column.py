@@ -27,7 +27,8 @@ THURSDAY = 3  # the first day of 1970
 _NUMBERED_LABEL = r"^(?P<prefix>[^\W\d]+[ _-]?)(?P<number>\d+)$"  # such as V1, or "wave 2"
 _NEARLY_ALL = 0.9
 YEARS = range(1800, 2200)
-# For 2021.01, 202101 and 20210131: the factor that makes it whole, a year, and the year's last.
+# Dates packed as 2021.01, 202101 and 20210131. For each: the factor that makes it whole, the place
+# value of its year, and the most that can follow the year.
 _PACKINGS = (100, 100, 12), (1, 100, 53), (1, 10_000, 1231)
 _PERIODS_A_YEAR = {"m": 12, "q": 4}  # by the first letter of a column's name
 
@@ -167,12 +168,12 @@ def require_unpacked_dates(steps: StepColumn, title: str) -> None:
     values = steps.values[steps.is_present]
     if not steps.is_numeric or not len(values):
         return
-    for scale, a_year, last_of_year in _PACKINGS:
-        years = scale * np.array([values.min(), values.max()], dtype=float) // a_year
+    for scale, year_place, last_of_year in _PACKINGS:
+        years = scale * np.array([values.min(), values.max()], dtype=float) // year_place
         if not all(int(year) in YEARS for year in years):
             continue
         packed = np.round(scale * values, 6)
-        is_date = (packed % 1 == 0) & (packed % 100 >= 1) & (packed % a_year <= last_of_year)
+        is_date = (packed % 1 == 0) & (packed % 100 >= 1) & (packed % year_place <= last_of_year)
         if is_date.all() and np.ptp(packed // 100) > 0:
             raise InputError(
                 f"The steps in column {title!r}, such as {values[0]}, seem to be dates. "

@@ -24,7 +24,8 @@ def without_totals(table: Table) -> Table:
     has_sure_sum = False
     for position in range(1, frame.shape[1]):
         numbers, _ = parse_numbers(table.alone(position), 0)
-        above, last = np.nan_to_num(numbers[:-1]), numbers[-1]
+        above = np.nan_to_num(numbers[:-1])
+        last = numbers[-1]
         if not np.isnan(last):
             is_sum = bool(np.isclose(last, above.sum(), rtol=_ROUNDING))
             are_sums.append(is_sum)

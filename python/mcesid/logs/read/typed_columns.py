@@ -236,7 +236,9 @@ def read_covariates(table: Table, keywords: Keywords) -> list[TypedColumn]:
         numbers = None if is_categorical else _read_real_covariate(table, source, keywords)
         if numbers is None:
             labelled = _read_labelled(name, table, source, is_categorical)
-            column = _on_sorted_axis(labelled, "covariate", labelled.is_present, True)
+            column = _on_sorted_axis(
+                labelled, "covariate", labelled.is_present, is_categorical=True
+            )
             if not is_categorical:
                 _require_plain_column(table, keywords, source, column, table.describe_row)
         else:

@@ -58,7 +58,8 @@ def _held_rows(times: Floats, is_first: Bools, has_ended: Bools, is_cut_off: Boo
     A last row holds until the latest time of all, unless it ends the episode or cuts it off. An
     ending is rounded up, and a period that the logs do not see out is left off.
     """
-    firsts, lasts = np.flatnonzero(is_first), np.flatnonzero(np.roll(is_first, -1))
+    firsts = np.flatnonzero(is_first)
+    lasts = np.flatnonzero(np.roll(is_first, -1))
     episode = is_first.cumsum() - 1
     first_periods = np.ceil(times - times[firsts][episode] - TIME_TOLERANCE)
     followed = np.where(is_cut_off[lasts], times[lasts], times.max()) - times[firsts]

@@ -57,7 +57,8 @@ def with_weights(episodes: Episodes, weights: Floats, are_counts: bool) -> Episo
     """`weights` has one for each segment."""
     if not weights.any():
         raise InputError("Every episode has a weight or a count of 0. Give some more than that.")
-    episodes, weights = episodes.take(weights > 0), weights[weights > 0]
+    episodes = episodes.take(weights > 0)
+    weights = weights[weights > 0]
     if not are_counts:
         return replace(episodes, weight=weights, is_weighted=True)
     if (weights == 1).all():
