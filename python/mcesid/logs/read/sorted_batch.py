@@ -106,7 +106,8 @@ def _groups_of(episode_keys: list[Cells], rows: int) -> Ints:
         names = Axis(key.labels).values
         names = names.astype(np.float64) if names.dtype.kind in "iuf" else names.astype(str)
         name_hashes = pd.util.hash_pandas_object(pd.Index(names)).to_numpy()
-        hashes = 2 * hashes + name_hashes[key.codes]
+        hashes <<= 1  # so that the order of the columns matters
+        hashes += name_hashes[key.codes]
     return (hashes % GROUPS).astype(np.int8)
 
 
