@@ -149,3 +149,13 @@ def test_reweighting_that_cannot_work_says_so(rng):
         )
     with pytest.raises(InputError, match="single record"):
         mcesid.fit(Logs.from_arrays(observed[:1], taken[:1]), target=[0] * 3)
+
+
+def test_a_model_that_varies_with_time_refuses_uneven_visits():
+    constraint = mcesid.Constraint(np.ones((2, 1)), [4.0])
+    stays_at_1 = mcesid.features.indicators(lambda o, a, n: (o == 1) & (n == 1))
+    model = MaxEntProblem(stays_at_1, [constraint], horizon=6).solve()
+    table = {"time": [0, 1, 4, 50, 52], "level": [0, 1, 1, 0, 1]}
+    visits = Logs.from_frame(table, step="time", observation="level", period=1)
+    with pytest.raises(InputError, match="Uneven visits need a stationary model"):
+        model.log_loss(visits)

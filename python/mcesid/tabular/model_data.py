@@ -155,6 +155,11 @@ class DiscreteData(Spaces):
 
     def aligned(self, transitions: Transitions) -> Transitions:
         """Logs in this model's spaces, checked against what it allows."""
+        if transitions.elapsed is not None and self.dynamics.horizon is not None:
+            raise InputError(
+                "Uneven visits need a stationary model, and this one varies with time. Use one "
+                "from mcesid.fit, or give logs with a row for every step."
+            )
         transitions = transitions.in_spaces(self.states, self.actions).stopped_at(self.terminal)
         if self.endings.action_outcomes:
             transitions = with_outcomes(transitions, self.outcomes)
