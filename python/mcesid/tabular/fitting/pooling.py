@@ -3,6 +3,7 @@
 How large corrections may be is learnt from all the groups together, as in empirical Bayes.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -70,7 +71,7 @@ class Pool:
     def fit(self, logs: Logs, threads: int | None) -> DiscreteModel:
         shared = self._shared
         data = fit(
-            logs,
+            _without_reward(logs),
             base=DiscreteModel(shared),
             terminal=shared.terminal,
             lookahead=0,
@@ -94,6 +95,14 @@ class Pool:
             ),
         )
         return DiscreteModel(pooled, logs)
+
+
+def _without_reward(logs: Logs) -> Logs:
+    """So that `fit` learns none. A group's reward is learnt after, with the shared one as prior."""
+    # Logs made anew from the episodes would scale any survey weights a second time.
+    duplicate = copy.copy(logs)
+    duplicate._transitions = replace(transitions_of(logs), reward=None)
+    return duplicate
 
 
 def _aligned(shared: DiscreteData, transitions: Transitions) -> Transitions:
