@@ -12,6 +12,7 @@ from helpers import random_logs, random_system, ring_logs, run_python, seed_from
 from mcesid import InputError, Logs, McesidWarning
 from mcesid.base.kernels import core, make_team
 from mcesid.logs.logs import transitions_of
+from mcesid.tabular.fitting.gauss_newton import negative_log_likelihood
 from mcesid.tabular.fitting.likelihood import Likelihood
 
 CASE_AGREEMENT = 1e-5
@@ -343,7 +344,7 @@ def test_a_bare_bands_differenced_curvature_is_the_tangent_passes(rng):
     stages = likelihood.features.keyed[1].stages
     tangent = core.Curvature(likelihood.passes_with_tangent(theta, 3), counts.visits[0], stages)
     expected = tangent(direction)
-    found = likelihood.objective(counts, 3)(theta).times(direction)
+    found = negative_log_likelihood(likelihood, counts, 3)(theta).times(direction)
     assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
 
 

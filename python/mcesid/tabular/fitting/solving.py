@@ -19,6 +19,7 @@ from mcesid.tabular.features.feature_map import FeatureMap
 from mcesid.tabular.features.layouts import StructuredLayout
 from mcesid.tabular.features.terms import Term
 from mcesid.tabular.fitting.clustering import learn_classes
+from mcesid.tabular.fitting.gauss_newton import negative_log_likelihood, warm_start
 from mcesid.tabular.fitting.likelihood import Likelihood
 from mcesid.tabular.fitting.similarity import learn_affinity, moves_between
 from mcesid.tabular.fitting.sweeps import SweptLikelihood, has_swept_features
@@ -111,8 +112,12 @@ class StationaryProblem:
         if myopic.class_terms:
             problem = StationaryProblem(myopic.features, self.moves, self._policy, self.team)
         likelihood = problem.general_likelihood()
-        theta = likelihood.warm_start(
-            settings.lookahead, myopic_theta, likelihood.counts(weights), settings.penalties
+        theta = warm_start(
+            likelihood,
+            settings.lookahead,
+            myopic_theta,
+            likelihood.counts(weights),
+            settings.penalties,
         )
         fitted = problem._solve_by_newton(weights, settings, theta, stopping)
         solution = replace(fitted.solution, x=np.append(fitted.solution.x, class_theta))
@@ -174,7 +179,7 @@ class StationaryProblem:
         penalties = likelihood.feature_penalties(settings.penalties.clip(min=1), counts)
         tolerance = rough_tolerance(sample.sum())
         return minimise(
-            likelihood.objective(counts, 0),
+            negative_log_likelihood(likelihood, counts, 0),
             penalties,
             theta,
             tolerance,
@@ -190,7 +195,7 @@ class StationaryProblem:
         if theta is None:
             theta = self._first_guess(weights, settings, stopping)
         solution = minimise(
-            likelihood.objective(counts, settings.lookahead),
+            negative_log_likelihood(likelihood, counts, settings.lookahead),
             likelihood.feature_penalties(settings.penalties, counts),
             theta,
             stopping.tolerance,

@@ -17,6 +17,7 @@ from mcesid.tabular.features.affinity import Affinity
 from mcesid.tabular.features.classes import StateClasses
 from mcesid.tabular.features.terms import Term
 from mcesid.tabular.fitting.folds import FoldFits, Folds
+from mcesid.tabular.fitting.gauss_newton import negative_log_likelihood, warm_start
 from mcesid.tabular.fitting.likelihood import Likelihood, concurrent_fits
 from mcesid.tabular.fitting.solving import StationaryProblem
 from mcesid.tabular.fitting.sweeps import SweptFold, SweptLikelihood, fit_swept_folds
@@ -153,13 +154,13 @@ class NewtonValidation(Validation):
         if start is None:
             theta = np.zeros(likelihood.features.size)
         elif lookahead > 0 and start.lookahead == 0:
-            theta = likelihood.warm_start(lookahead, start.thetas[index], training, penalties)
+            theta = warm_start(likelihood, lookahead, start.thetas[index], training, penalties)
         else:
             theta = start.thetas[index]
         max_products = FOLD_PRODUCTS * (lookahead + 1)
         return Fold(
-            training=likelihood.objective(training, lookahead, max_products),
-            held_out=likelihood.objective(held_out, lookahead),
+            training=negative_log_likelihood(likelihood, training, lookahead, max_products),
+            held_out=negative_log_likelihood(likelihood, held_out, lookahead),
             is_free=likelihood.is_free(training),
             tolerance=rough_tolerance(training.by_entry.sum()),
             theta=theta,
