@@ -9,7 +9,7 @@ from mcesid.base.arrays import Floats, Ints, find
 from mcesid.base.counting import distinct
 from mcesid.base.kernels import core
 from mcesid.base.pickling import Fields
-from mcesid.tabular.features.terms import Term, for_all_actions, identity
+from mcesid.tabular.features.terms import Term, for_all_actions, identity, split_by_term
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +71,7 @@ class ClassAffinity(Fields):
     ) -> "ClassAffinity":
         """From the weights of terms of these classes."""
         sums = dict.fromkeys(("class pair", "source gain", "next gain"), np.zeros(1))
-        block_thetas = np.split(theta, np.cumsum([term.size for term in terms])[:-1])
-        for term, block_theta in zip(terms, block_thetas, strict=True):
+        for term, block_theta in split_by_term(theta, terms):
             sums[term.kind] = sums[term.kind] + term.design @ block_theta
         pairs = sums["class pair"].reshape(classes.count, classes.count, actions)
         return cls(classes, pairs, sums["source gain"], sums["next gain"])

@@ -23,7 +23,7 @@ from mcesid.spaces.support import (
     offset_codes,
 )
 from mcesid.tabular.features.affinity import Affinity
-from mcesid.tabular.features.terms import Kind, Term, action_keys, one_hot
+from mcesid.tabular.features.terms import Kind, Term, action_keys, one_hot, split_by_term
 
 
 def sparse_operator(support: Support) -> "core.SparseOperator":
@@ -168,8 +168,7 @@ class StructuredLayout(Fields):
     def potentials_of(self, terms: list[Term], theta: Floats) -> Floats:
         """θ·g for terms with keys, without compiling a map as many evaluations would."""
         potentials = np.zeros(self.size + 1)  # the last takes the keys that have no slot
-        block_thetas = np.split(theta, np.cumsum([term.size for term in terms])[:-1])
-        for term, block_theta in zip(terms, block_thetas, strict=True):
+        for term, block_theta in split_by_term(theta, terms):
             assert term.keys is not None
             potentials[self.slots(term.kind, term.keys)] += term.design @ block_theta
         return potentials[:-1]

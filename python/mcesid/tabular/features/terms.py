@@ -90,6 +90,12 @@ class Term(Fields):
         return self.next_attributes is None or _is_binary(self.next_attributes)
 
 
+def split_by_term(values: Floats, terms: list[Term]) -> list[tuple[Term, Floats]]:
+    """Each term with its own part of a vector that has a value for every feature, such as θ."""
+    starts = starts_of(np.array([term.size for term in terms]))
+    return list(zip(terms, np.split(values, starts[1:-1]), strict=True))
+
+
 def _is_binary(matrix: Matrix) -> bool:
     values = matrix.data if sparse.issparse(matrix) else matrix
     return bool(np.all((values == 0) | (values == 1)))

@@ -17,7 +17,7 @@ from mcesid.spaces.space import Axis, Space
 from mcesid.spaces.support import Support
 from mcesid.tabular.features.automatic import COSTLY_BLOCKS, automatic_terms
 from mcesid.tabular.features.feature_map import NO_BASE, make_feature_map
-from mcesid.tabular.features.terms import FeatureContext, Term
+from mcesid.tabular.features.terms import FeatureContext, Term, split_by_term
 from mcesid.tabular.fitting.folds import Folds
 from mcesid.tabular.fitting.selection import Choice, Options, choose
 from mcesid.tabular.fitting.solving import StationaryProblem
@@ -84,10 +84,9 @@ def run_pilot(
 
 
 def _broad_thetas(theta: Floats, terms: list[Term]) -> dict[str, Floats]:
-    block_thetas = np.split(theta, np.cumsum([term.size for term in terms])[:-1])
     return {
         term.name: block_theta
-        for term, block_theta in zip(terms, block_thetas, strict=True)
+        for term, block_theta in split_by_term(theta, terms)
         if term.name not in COSTLY_BLOCKS
     }
 

@@ -15,7 +15,7 @@ from mcesid.optimise.newton import rough_tolerance
 from mcesid.optimise.tuning import FOLD_PRODUCTS, Fold, tune_penalties
 from mcesid.tabular.features.affinity import Affinity
 from mcesid.tabular.features.classes import StateClasses
-from mcesid.tabular.features.terms import Term
+from mcesid.tabular.features.terms import Term, split_by_term
 from mcesid.tabular.fitting.folds import FoldFits, Folds
 from mcesid.tabular.fitting.gauss_newton import negative_log_likelihood, warm_start
 from mcesid.tabular.fitting.likelihood import Likelihood, concurrent_fits
@@ -205,9 +205,8 @@ def _penalties_by_scale(likelihood: Likelihood, weights: Floats) -> Floats:
     features = likelihood.features
     counts = likelihood.counts(weights).by_entry
     squares = features.pull_back(likelihood.to_slots(counts), likelihood.team, squared=True)
-    squares_by_block = np.split(squares, features.sizes.cumsum()[:-1])
     penalties = []
-    for term, block_squares in zip(features.terms, squares_by_block, strict=False):
+    for term, block_squares in split_by_term(squares, features.terms):
         mean_square = block_squares.sum() / counts.sum()
         penalties.append(1.0 if term.is_indicators or mean_square == 0 else mean_square)
     return np.array(penalties)
