@@ -53,14 +53,14 @@ class Case:
         self.rows, self.next = np.divmod(np.arange(np.prod(self.cube)), states)
         self.shape = shape
         self.fixed = np.where(support.contains(self.rows, self.next), 0.0, -np.inf)
-        self.likeness = None
+        self.affinity = None
         base_terms = []
         if variant == "positions":
-            self.likeness = PositionAffinity(*rng.normal(size=(2, states, 2)), 0.5)
-            self.fixed += self.likeness.logs[self.rows // actions, self.next]
+            self.affinity = PositionAffinity(*rng.normal(size=(2, states, 2)), 0.5)
+            self.fixed += self.affinity.log_probabilities[self.rows // actions, self.next]
         elif variant == "classes":
             labels = rng.integers(3, size=(2, states))
-            self.likeness = StateClasses.for_links(3, *labels, moves.source, moves.next)
+            self.affinity = StateClasses.for_links(3, *labels, moves.source, moves.next)
         elif variant == "base":
             for kind, size in (
                 ("link", states**2),
@@ -71,7 +71,7 @@ class Case:
                 base_terms.append(Term("base", kind, rng.normal(size=(len(keys), 1)), keys))
                 self.fixed += self._values(base_terms[-1])[:, 0]
         features = make_feature_map(terms, BaseTerms(base_terms), context)
-        self.likelihood = SweptLikelihood(features, moves, self.likeness)
+        self.likelihood = SweptLikelihood(features, moves, self.affinity)
         self.terms = self.likelihood.terms
         self.design = np.hstack([self._values(term) for term in self.terms])
         self.sizes = [term.size for term in self.terms]
@@ -88,14 +88,14 @@ class Case:
             "listed": self.rows * states + self.next,
         }
         term_keys = term.keys
-        if isinstance(self.likeness, StateClasses):
-            of_source, of_next = self.likeness.of_source[source], self.likeness.of_next[self.next]
+        if isinstance(self.affinity, StateClasses):
+            of_source, of_next = self.affinity.of_source[source], self.affinity.of_next[self.next]
             keys["class pair"] = (of_source * 3 + of_next) * actions + action
             keys["source gain"] = source * 3 + of_next
             keys["next gain"] = of_source * states + self.next
             gain_keys = {
-                "source gain": self.likeness.source_keys,
-                "next gain": self.likeness.next_keys,
+                "source gain": self.affinity.source_keys,
+                "next gain": self.affinity.next_keys,
             }
             term_keys = gain_keys.get(term.kind, term_keys)
         return (keys[term.kind][:, None] == term_keys).astype(float) @ term.design

@@ -142,38 +142,38 @@ class _MoveReward:
         self._steps = steps = logged.where(self.is_used)
 
         arrivals = totals(steps.next + 1, steps.count, len(states) + 1)[1:]
-        # The last is for a next state that was not logged.
+        # Each state's class of arrival, or -1. The last is for a next state that was not logged.
         self._classes = np.full(len(states) + 1, -1)
         self._classes[:-1][spaces.terminal] = arrival_classes(arrivals[spaces.terminal])
         by_class = self._classes[steps.next], int(self._classes.max()) + 1
-        self._reached: AmountRegression | None = None
+        self._by_arrival: AmountRegression | None = None
         if not is_on_arrival:
-            self._left = AmountRegression(
+            self._by_row = AmountRegression(
                 steps.amounts, steps.row, *by_class, states, actions, team
             )
-            self.for_row = self._left.of_rows
-            self.on_arrival = self._of_states(self._left.of_arrivals)
+            self.for_row = self._by_row.of_rows
+            self.on_arrival = self._of_states(self._by_row.of_arrivals)
         else:
-            self._reached_rows = steps.next * actions + steps.row % actions
-            self._reached = reached = AmountRegression(
+            self._arrival_rows = steps.next * actions + steps.row % actions
+            self._by_arrival = by_arrival = AmountRegression(
                 steps.amounts,
-                self._reached_rows,
+                self._arrival_rows,
                 *by_class,
                 states,
                 actions,
                 team,
                 is_by_action=False,
             )
-            of_actions = reached.of_rows[0] - reached.of_rows[0, 0]
-            self.on_arrival = reached.of_rows[:, 0] + self._of_states(reached.of_arrivals)
+            of_actions = by_arrival.of_rows[0] - by_arrival.of_rows[0, 0]
+            self.on_arrival = by_arrival.of_rows[:, 0] + self._of_states(by_arrival.of_arrivals)
             fitted = self.on_arrival[steps.next] + of_actions[steps.row % actions]
             residuals = replace(steps.amounts, amount=steps.reward - fitted)
             no_class = np.full_like(steps.row, -1), 0
-            self._left = AmountRegression(
+            self._by_row = AmountRegression(
                 residuals, steps.row, *no_class, states, actions, team, is_smooth=False
             )
-            self.for_row = self._left.of_rows + of_actions
-        self.is_noisy = (self._reached or self._left).is_noisy
+            self.for_row = self._by_row.of_rows + of_actions
+        self.is_noisy = (self._by_arrival or self._by_row).is_noisy
 
     def _of_states(self, of_classes: Floats) -> Floats:
         return np.append(of_classes, 0.0)[self._classes[:-1]]
@@ -184,25 +184,25 @@ class _MoveReward:
     def excess_deviations(self) -> tuple[Floats, Floats]:
         """Of `for_row` and of `on_arrival`."""
         steps = self._steps
-        of_rows = _excess_deviations(self._left, steps.row, steps.count)
-        if self._reached is None:
+        of_rows = _excess_deviations(self._by_row, steps.row, steps.count)
+        if self._by_arrival is None:
             return of_rows, np.zeros_like(self.on_arrival)
-        of_arrivals = _excess_deviations(self._reached, self._reached_rows, steps.count)
+        of_arrivals = _excess_deviations(self._by_arrival, self._arrival_rows, steps.count)
         return of_rows, of_arrivals.min(axis=1)
 
     def variance(self, paid: PaidSteps) -> tuple[float, Floats]:
-        if self._reached is None:
-            return self._left.variance(paid.moves, self._of_classes(paid.arrivals))
-        variance, influences = self._left.variance(paid.moves, np.zeros(0))
+        if self._by_arrival is None:
+            return self._by_row.variance(paid.moves, self._of_classes(paid.arrivals))
+        variance, influences = self._by_row.variance(paid.moves, np.zeros(0))
         # The state reached and the action add up, so any table with the right margins will do.
         visits = np.zeros_like(self.for_row)
         visits[:, 0] = paid.arrivals
         visits[0] += paid.moves.reshape(visits.shape).sum(axis=0)
         visits[0, 0] -= paid.moves.sum()
         # As far as the rows' own means are trusted, they undo the first regression.
-        undone = totals(self._reached_rows, self._steps.count * influences, visits.size)
+        undone = totals(self._arrival_rows, self._steps.count * influences, visits.size)
         visits -= undone.reshape(visits.shape)
-        of_first, first_influences = self._reached.variance(
+        of_first, first_influences = self._by_arrival.variance(
             visits, self._of_classes(visits.sum(axis=1))
         )
         return variance + of_first, influences + first_influences

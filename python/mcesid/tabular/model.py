@@ -257,8 +257,8 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         else:
             raise InputError(NO_REWARD)
         if data.logged is not None:
-            is_open = np.outer(data.logged.visits.any(axis=1), data.is_logged_action)
-            warn_of_unlogged_pairs(data, is_open, "A planner that uses this export")
+            can_be_chosen = np.outer(data.logged.visits.any(axis=1), data.is_logged_action)
+            warn_of_unlogged_pairs(data, can_be_chosen, "A planner that uses this export")
         return tables
 
     def to_gymnasium(

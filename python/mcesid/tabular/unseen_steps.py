@@ -27,8 +27,8 @@ _FEW_STATES = 32  # among which any move is tried
 _PRIOR = 0.05  # steps from each row, spread over its entries
 _MOST_ROUNDS = 300
 _TOLERANCE = 1e-3  # in nats, for each thousand entries
-_LONGEST_LEAP = 1000.0
-_NUDGE = 1e-5  # of the logits, for a derivative
+_LONGEST_EXTRAPOLATION = 1000.0  # in steps of EM
+_DIFFERENCE_STEP = 1e-5  # of the logits, for a derivative
 _SOLVE_ACCURACY = 0.01
 _MOST_PRODUCTS = 100
 
@@ -154,34 +154,43 @@ class UnseenSteps(Fields):
         """The E step: each gap's probability, and each entry's expected count."""
         return core.fill_gaps(self.actions, *self._pattern, probabilities, self.gaps, team)
 
-    def _improved(self, logs: Floats, team: "core.Team") -> tuple[Floats, float]:
-        """A round of EM on the log probabilities, and their log posterior before it."""
-        of_gaps, expected = self.fill(np.exp(logs), team)
+    def _em_step(self, log_law: Floats, team: "core.Team") -> tuple[Floats, float]:
+        """The next log probabilities, and the log posterior of those that were given."""
+        of_gaps, expected = self.fill(np.exp(log_law), team)
         with np.errstate(divide="ignore"):
-            log_posterior = self.gaps.counts @ np.log(of_gaps) + self._prior @ logs
+            log_posterior = self.gaps.counts @ np.log(of_gaps) + self._prior @ log_law
         return np.log(self._normalised(expected + self._prior)), float(log_posterior)
 
     def _maximised(self, first: Floats, team: "core.Team", on_progress: ProgressCallback) -> Floats:
-        """By Varadhan and Roland's SQUAREM, which extrapolates from each two rounds."""
-        logs, best = np.log(first), -np.inf
+        """By Varadhan and Roland's SQUAREM, which extrapolates from each two steps of EM."""
+        log_law = np.log(first)
+        previous_log_posterior = -np.inf
         tolerance = _TOLERANCE * (1 + len(first) / 1000)
-        longest = 1.0
+        max_length = 1.0
         for _ in range(_MOST_ROUNDS):
             on_progress("filling in the unseen steps")
-            once, reached = self._improved(logs, team)
-            twice, of_once = self._improved(once, team)
-            if reached - best < tolerance:
+            once, log_posterior = self._em_step(log_law, team)
+            twice, log_posterior_once = self._em_step(once, team)
+            if log_posterior - previous_log_posterior < tolerance:
                 return np.exp(twice)
-            best = reached
-            step, bend, weights = once - logs, twice - 2 * once + logs, np.exp(once)
-            length = np.sqrt(ratio(weights @ step**2, weights @ bend**2)).clip(1, longest)
-            leap = (logs + 2 * length * step + length**2 * bend).clip(twice.min() - 10, 10)
-            leapt, of_leap = self._improved(np.log(self._normalised(np.exp(leap))), team)
-            is_better = of_leap >= of_once
-            logs = leapt if is_better else twice
-            longest = float(np.clip(longest * 4 if is_better else length / 4, 1, _LONGEST_LEAP))
+            previous_log_posterior = log_posterior
+
+            step = once - log_law
+            second_difference = twice - 2 * once + log_law
+            weights = np.exp(once)
+            length = np.sqrt(ratio(weights @ step**2, weights @ second_difference**2))
+            length = length.clip(1, max_length)
+            extrapolated = log_law + 2 * length * step + length**2 * second_difference
+            extrapolated = extrapolated.clip(twice.min() - 10, 10)
+            extrapolated = np.log(self._normalised(np.exp(extrapolated)))
+            stabilised, log_posterior_extrapolated = self._em_step(extrapolated, team)
+
+            is_better = log_posterior_extrapolated >= log_posterior_once
+            log_law = stabilised if is_better else twice
+            max_length = max_length * 4 if is_better else float(length) / 4
+            max_length = float(np.clip(max_length, 1, _LONGEST_EXTRAPOLATION))
         warn("The fit to the unseen steps did not converge. Give a longer period.")
-        return np.exp(logs)
+        return np.exp(log_law)
 
     def inflation(self, keys: Ints, changes: Floats, team: "core.Team") -> float:
         """The factor on a figure's variance, over what the expected counts would give if real.
@@ -207,8 +216,9 @@ class UnseenSteps(Fields):
 
         def information_times(direction: Floats) -> Floats:
             logits = direction / root
-            nudge = _NUDGE / (np.abs(logits).max() or 1.0)
-            return (at_fit - score(self._normalised(law * np.exp(nudge * logits)))) / nudge / root
+            spacing = _DIFFERENCE_STEP / (np.abs(logits).max() or 1.0)
+            moved = self._normalised(law * np.exp(spacing * logits))
+            return (at_fit - score(moved)) / spacing / root
 
         scaled = gradient / root
         operator = LinearOperator((len(law),) * 2, information_times, dtype=np.float64)

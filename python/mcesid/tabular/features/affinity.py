@@ -23,7 +23,7 @@ class PositionAffinity(Fields):
     stay: float
 
     @cached_property
-    def logs(self) -> Floats:
+    def log_probabilities(self) -> Floats:
         """[S, S]: the log softmax of each row, computed in place."""
         logits: Floats = self.left @ self.right.T
         logits[np.diag_indices_from(logits)] += self.stay
@@ -34,10 +34,10 @@ class PositionAffinity(Fields):
 
     @cached_property
     def kernel(self) -> "core.TableAffinity":
-        return core.TableAffinity(self.logs)
+        return core.TableAffinity(self.log_probabilities)
 
-    def logs_at(self, sources: Ints, actions: Ints, next_states: Ints) -> Floats:
-        return self.logs[sources, next_states]
+    def potentials_at(self, sources: Ints, actions: Ints, next_states: Ints) -> Floats:
+        return self.log_probabilities[sources, next_states]
 
 
 Affinity = PositionAffinity | ClassAffinity

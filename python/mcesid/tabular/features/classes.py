@@ -92,14 +92,14 @@ class ClassAffinity(Fields):
             self.classes.kernel, self.pairs, self.source_gains, self.next_gains
         )
 
-    def logs_at(self, sources: Ints, actions: Ints, next_states: Ints) -> Floats:
+    def potentials_at(self, sources: Ints, actions: Ints, next_states: Ints) -> Floats:
         classes = self.classes
         source_class = classes.of_source[sources]
         next_class = classes.of_next[next_states]
         # A gain that is not found is at -1, where 0 is appended.
         source_gain = find(classes.source_keys, sources * classes.count + next_class)
         next_gain = find(classes.next_keys, source_class * len(classes.of_next) + next_states)
-        logs: Floats = self.pairs[source_class, next_class, actions]
-        logs += np.append(self.source_gains, 0.0)[source_gain]
-        logs += np.append(self.next_gains, 0.0)[next_gain]
-        return logs
+        potentials: Floats = self.pairs[source_class, next_class, actions]
+        potentials += np.append(self.source_gains, 0.0)[source_gain]
+        potentials += np.append(self.next_gains, 0.0)[next_gain]
+        return potentials

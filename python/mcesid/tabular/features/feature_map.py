@@ -74,7 +74,7 @@ class FeatureMap(Fields):
         else:
             support = self.layout.support
             rows, next_states = support.entries()
-            log_base = affinity.logs_at(*np.divmod(rows, support.actions), next_states)
+            log_base = affinity.potentials_at(*np.divmod(rows, support.actions), next_states)
             base_terms = [term for term in self.base_terms if term.name != _AFFINITY_TERM]
             base_terms.append(Term(_AFFINITY_TERM, "pairwise", log_base[:, None]))
             updated = replace(self, base_terms=base_terms)

@@ -229,4 +229,4 @@ def affinity_at(layout: Layout, rows: Ints, next_states: Ints) -> Floats | float
     if layout.affinity is None:
         return 0.0
     sources, actions = np.divmod(rows, layout.support.actions)
-    return layout.affinity.logs_at(sources, actions, next_states)
+    return layout.affinity.potentials_at(sources, actions, next_states)

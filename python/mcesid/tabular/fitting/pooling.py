@@ -47,7 +47,10 @@ _UNTUNED_PENALTY = 1.0
 
 
 class Pool:
-    """It pickles, so that other processes can fit groups."""
+    """The shared model and the priors on corrections.
+
+    It pickles, so that other processes can fit groups.
+    """
 
     def __init__(
         self,
@@ -111,7 +114,7 @@ def _aligned(shared: DiscreteData, transitions: Transitions) -> Transitions:
 
 
 class _Penalties(dict[str, float]):
-    """By block."""
+    """By block. It claims every name, since a group may have blocks that were not tuned."""
 
     def __contains__(self, name: object) -> bool:
         return True
@@ -134,6 +137,7 @@ def _tuned_penalties(
         part = parts[group]
         if held_out_count >= ENOUGH_HELD_OUT or not part.is_move.any():
             continue
+        # The first fold, unless the group is too small to have any.
         for shares in held_out_shares(part, FOLDS, seed)[:1]:
             held_out_by_group[group] = shares
             held_out_count += shares @ part.count

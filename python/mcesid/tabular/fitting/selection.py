@@ -200,7 +200,7 @@ class _SettingsSearch:
             similarity, self._folds.training_moves(0), self._folds.held_out_moves(0), on_progress
         )
         # Its chief use is to foresee moves that the logs lack.
-        gains = plain.losses[0] + first_affinity.logs[moves.source, moves.next]
+        gains = plain.losses[0] + first_affinity.log_probabilities[moves.source, moves.next]
         if not has_attributes and unseen_shares @ gains <= 0:
             return plain, None
 

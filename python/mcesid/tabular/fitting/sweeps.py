@@ -71,21 +71,21 @@ class SweptLikelihood:
         self,
         features: FeatureMap,
         moves: Transitions,
-        likeness: Affinity | StateClasses | None = None,
+        affinity: Affinity | StateClasses | None = None,
     ) -> None:
-        """An affinity is held fixed, and classes have their weights fitted."""
+        """An `Affinity` is held fixed, while bare `StateClasses` have their weights fitted."""
         support = features.layout.support
         entry_keys, _ = moves.entries
         self.terms = list(features.terms)
         base_terms = _base_terms(features)
         band = band_of([*self.terms, *base_terms], support, features.shape)
         classes = None
-        if isinstance(likeness, StateClasses):
-            classes = likeness
+        if isinstance(affinity, StateClasses):
+            classes = affinity
             self.terms += classes.terms(support.actions)
-        elif isinstance(likeness, ClassAffinity):
-            classes = likeness.classes
-            base_terms += likeness.as_terms("base")
+        elif isinstance(affinity, ClassAffinity):
+            classes = affinity.classes
+            base_terms += affinity.as_terms("base")
         blocks = [_as_block(term, band, support.actions, is_base=False) for term in self.terms]
         blocks += [_as_block(term, band, support.actions, is_base=True) for term in base_terms]
         self.kernel = core.SweepProblem(
@@ -95,7 +95,7 @@ class SweptLikelihood:
             support.is_full,
             entry_keys,
             blocks,
-            likeness.kernel if isinstance(likeness, PositionAffinity) else None,
+            affinity.kernel if isinstance(affinity, PositionAffinity) else None,
             None if classes is None else classes.kernel,
         )
 

@@ -46,7 +46,7 @@ def _make_program(
     logged: list[Experiment],
     support: Any,
     base: DiscreteData | None,
-    going_on: Floats,
+    survival: Floats,
     transitions: Transitions | None = None,
 ) -> EntropyProgram:
     experiments, indices = distinct_experiments(target, logged)
@@ -57,7 +57,7 @@ def _make_program(
         len(experiments) > 1 or statistic is not None or isinstance(target.policy, HistoryPolicy)
     )
     feature_map = make_feature_map(terms, base_terms, context, by_entry)
-    return EntropyProgram(spaces, feature_map, horizon, experiments, indices, going_on, statistic)
+    return EntropyProgram(spaces, feature_map, horizon, experiments, indices, survival, statistic)
 
 
 def _require_target(target: Any, constraints: int, alternative: str = "") -> None:
@@ -111,11 +111,12 @@ def from_statistics(
             logged_start = as_start(spaces, constraint.initial, f"The initial of {title}")
         logged.append(Experiment(policy, logged_start))
     target_experiment = Experiment(_target_policy(spaces, target, logged, horizon), start)
-    going_on = np.where(is_terminal, 0.0, 1.0)
+    endings = EndingModel.only_terminal(spaces)
+    (survival,) = endings.survival
     program = _make_program(
-        spaces, features, horizon, target_experiment, logged, support, base, going_on
+        spaces, features, horizon, target_experiment, logged, support, base, survival
     )
-    return ConstrainedProgram(program, constraints, EndingModel.only_terminal(spaces))
+    return ConstrainedProgram(program, constraints, endings)
 
 
 def _target_policy(
@@ -210,8 +211,8 @@ def from_logs(
             on_progress,
             survival_by_action=False,
         )
-    (going_on,) = endings.survival
-    has_random_endings = endings.action_outcomes or (going_on[~spaces.terminal] < 1).any()
+    (survival,) = endings.survival
+    has_random_endings = endings.action_outcomes or (survival[~spaces.terminal] < 1).any()
     if is_sequence_statistic and has_random_endings:
         raise InputError(
             "Some episodes end at states that others pass through, so a whole sequence does not "
@@ -237,7 +238,7 @@ def from_logs(
         [_without_endings(experiment, endings) for experiment in logged],
         support,
         base,
-        going_on,
+        survival,
         transitions,
     )
 
