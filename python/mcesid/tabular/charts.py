@@ -66,7 +66,8 @@ class DiscreteCharts(ModelCharts):
 
     def _transition_plot(self, action: int) -> Plot:
         """Each block of states is drawn from its first."""
-        data, team = self._data, make_team(1)
+        data = self._data
+        team = make_team(1)
         cells = map_cells(len(data.states))
         side = int(cells[-1]) + 1
         sources = np.searchsorted(cells, np.arange(side))
@@ -120,7 +121,8 @@ class DiscreteCharts(ModelCharts):
         counted = self._counted(logs)
         if counted is None:
             raise InputError("This model remembers no logs. Give some to calibrate it on.")
-        dynamics, team = self._data.dynamics, make_team()
+        dynamics = self._data.dynamics
+        team = make_team()
         support = dynamics.layout.support
         moves = counted.counts.transitions.moves()
         moves.require_transitions()

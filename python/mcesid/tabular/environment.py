@@ -51,7 +51,8 @@ class DiscreteEnvironment(ModelEnvironment[int]):
     def _observed(self) -> tuple[int, dict[str, Any]]:
         """A vector environment gives all labels the type of the first, so they must share one."""
         states = self._data.states
-        label, kind = states.label(self._state), states.axes[0].values.dtype.kind
+        label = states.label(self._state)
+        kind = states.axes[0].values.dtype.kind
         if states.width == 1 and kind in "fO":
             label = float(label) if kind == "f" else str(label)
         return self._state, {"state": label}

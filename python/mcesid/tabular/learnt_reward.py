@@ -112,7 +112,8 @@ def _excess_deviations(regression: AmountRegression, rows: Ints, counts: Floats)
 
 
 def _is_paid_on_arrival(steps: LoggedRewards, terminal: Bools, actions: int) -> bool:
-    moves, states = steps.where(steps.next >= 0), len(terminal)
+    moves = steps.where(steps.next >= 0)
+    states = len(terminal)
     if not len(moves.row):
         return False
     amounts = moves.amounts
@@ -134,7 +135,8 @@ class _MoveReward:
     """
 
     def __init__(self, logged: LoggedRewards, spaces: Spaces, team: "core.Team") -> None:
-        states, actions = spaces.states, len(spaces.actions)
+        states = spaces.states
+        actions = len(spaces.actions)
         self.is_used = logged.ending == 0
         is_on_arrival = _is_paid_on_arrival(logged.where(self.is_used), spaces.terminal, actions)
         if is_on_arrival:
@@ -299,7 +301,8 @@ class RewardPosterior:
 
     def variance(self, paid: PaidSteps) -> tuple[float, Floats]:
         """Of the total, and its derivative in what each logged step paid."""
-        variance, influences = 0.0, np.zeros(len(self._logged.row))
+        variance = 0.0
+        influences = np.zeros(len(self._logged.row))
         for part in self._parts:
             of_part, influences[part.is_used] = part.variance(paid)
             variance += of_part

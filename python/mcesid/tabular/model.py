@@ -341,7 +341,8 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         if logs is None:
             return self._saved
         if logs not in self._counted_logs:
-            data, unseen = self._data, None
+            data = self._data
+            unseen = None
             transitions = data.aligned(transitions_of(logs, takes_visits=True))
             if transitions.elapsed is not None:
                 support = data.dynamics.layout.support
@@ -369,7 +370,8 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
     def _rollout(
         self, question: Question, episodes: int, on_progress: ProgressCallback
     ) -> Episodes:
-        data, scenario = self._data, question.scenario
+        data = self._data
+        scenario = question.scenario
         steps = data.steps(scenario)
         policy = data.policy_table(question.policies["policy"], question.otherwise, steps)
         rollout = data.rollout(policy, data.start(scenario.initial), steps)
@@ -395,7 +397,8 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
     def _diagnose(self, logs: Logs | None, steps: int | None, threads: int | None) -> Diagnosis:
         if self.horizon is not None:
             raise InputError("Only a stationary model can be diagnosed. Use one from mcesid.fit.")
-        counted, team = self._counted(logs), make_team(threads)
+        counted = self._counted(logs)
+        team = make_team(threads)
         if counted is not None:
             counted.counts.require_seen_steps("A diagnosis")
         if counted is None or not counted.findings(team):

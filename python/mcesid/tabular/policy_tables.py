@@ -65,7 +65,8 @@ class TargetPolicy:
 
 def _choices(policy: Policy, batch: GridBatch) -> tuple[Floats, Bools]:
     """[rows, A], and the rows that are left to current practice."""
-    decision, actions = policy(batch), batch.columns.actions
+    decision = policy(batch)
+    actions = batch.columns.actions
     table = np.zeros((len(batch), len(actions)))
     for rows, chosen in decision.chosen:
         table[rows] = chosen.as_probabilities(actions)

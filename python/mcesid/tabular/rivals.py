@@ -31,7 +31,8 @@ _LOG_PSEUDO_COUNTS = math.log(1e-9), math.log(1e3)
 
 def prepare_folds(logs: Logs, options: dict[str, Any]) -> tuple[Episodes, dict[str, Any]]:
     """The terminal states are found once, so that every fold has the same."""
-    whole, stated = transitions_to_fit(logs), options.get("terminal")
+    whole = transitions_to_fit(logs)
+    stated = options.get("terminal")
     terminal = terminal_states(whole, stated)
     if stated is None:
         require_no_dead_ends(whole, terminal)
@@ -41,7 +42,8 @@ def prepare_folds(logs: Logs, options: dict[str, Any]) -> tuple[Episodes, dict[s
 
 def held_out_losses(options: dict[str, Any], train: Episodes, test: Episodes) -> dict[str, Floats]:
     """Nats for each held-out step, by method."""
-    logs, held_out = Logs(train), Transitions.of(test)
+    logs = Logs(train)
+    held_out = Transitions.of(test)
     shared = {name: options[name] for name in ("terminal", "threads", "progress")}
 
     def losses_of(model: DiscreteModel) -> Floats:
@@ -84,7 +86,8 @@ class SmoothedCounts:
             keys, codes = distinct(np.concatenate([known, wanted]))
             return totals(codes[: len(known)], weights, len(keys))[codes[len(known) :]]
 
-        train, width = self._train, self._next_states
+        train = self._train
+        width = self._next_states
         of_entries = count(train.row * width + train.next, asked.row * width + asked.next)
         return of_entries, count(train.row, asked.row)
 

@@ -130,7 +130,8 @@ def _write_endings(endings: EndingModel) -> Document:
 
 def _read_endings(document: Document, shape: tuple[int, int, int]) -> EndingModel:
     states, actions, outcomes = shape
-    by_action, penalties = np.zeros((states, actions, 0)), {}
+    by_action = np.zeros((states, actions, 0))
+    penalties = {}
     if document.get("endings") is not None:
         by_action = array_in(document["endings"], "chances", shape)
         penalties = dict(document["endings"]["penalties"])
@@ -255,10 +256,8 @@ def _write_unseen(unseen: UnseenSteps) -> Document:
 
 def _read_unseen(document: Document, data: DiscreteData) -> UnseenSteps:
     states, actions = len(data.states), len(data.actions)
-    counts, law = (
-        array_in(document, "counts", (None,)),
-        array_in(document, "probabilities", (None,)),
-    )
+    counts = array_in(document, "counts", (None,))
+    law = array_in(document, "probabilities", (None,))
     rows, periods, reached = (
         array_in(document, name, counts.shape, np.int64) for name in Gaps._fields[:3]
     )
@@ -287,7 +286,8 @@ def _read_groups(document: Document, segments: int) -> EpisodeGroups:
 
 
 def _read_step_counts(document: Document, data: DiscreteData, policies: int) -> StepCounts:
-    states, size = len(data.states), len(document["count"])
+    states = len(data.states)
+    size = len(document["count"])
     limits = {
         "state": (0, states),
         "action": (0, len(data.actions)),
@@ -299,7 +299,8 @@ def _read_step_counts(document: Document, data: DiscreteData, policies: int) -> 
     for name, (least, end) in limits.items():
         if not ((codes[name] >= least) & (codes[name] < end)).all():
             raise ValueError(f"the counts' {name} is out of range")
-    count, starts = array_in(document, "count", (size,)), array_in(document, "starts", (states,))
+    count = array_in(document, "count", (size,))
+    starts = array_in(document, "starts", (states,))
     if count.min(initial=0) < 0 or starts.min() < 0:
         raise ValueError("a count is negative")
     return StepCounts(

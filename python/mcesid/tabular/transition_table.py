@@ -27,10 +27,12 @@ def _wilson_interval(shares: Floats, trials: Floats) -> tuple[Floats, Floats]:
 
 def _posterior_means(counts: TransitionCounts, moves: Matrix, team: "core.Team") -> Matrix:
     """[logged rows, S], without the unlogged entries that are too small to list."""
-    dynamics, logged = counts.data.dynamics, moves.sum(axis=1)
+    dynamics = counts.data.dynamics
+    logged = moves.sum(axis=1)
     rows = np.flatnonzero(logged)
     at_once = max(_ENTRIES_AT_ONCE // int(dynamics.layout.support.lengths[rows].max()), 1)
-    parts, entries = [], 0
+    parts = []
+    entries = 0
     for chosen in np.split(rows, np.arange(at_once, len(rows), at_once)):
         starts, next_states, probabilities = dynamics.rows(0, chosen, team)
         model = sparse.csr_array(
@@ -54,7 +56,8 @@ def _unseen_inflations(unseen: UnseenSteps, keys: Ints, team: "core.Team") -> Fl
 
 
 def transition_table(counts: TransitionCounts, team: "core.Team") -> pd.DataFrame:
-    data, size = counts.data, len(counts.data.states)
+    data = counts.data
+    size = len(counts.data.states)
     moves = sparse.csr_array(counts.results[:, :size] + counts.results[:, size : 2 * size])
     logged = moves.sum(axis=1)
     means = _posterior_means(counts, moves, team).sorted_indices().tocoo()

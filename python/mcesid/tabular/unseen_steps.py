@@ -50,7 +50,8 @@ class Gaps(NamedTuple):
                 "Between uneven visits an episode can end only by reaching a terminal state. Give "
                 "each way of ending its own label in the observation, and omit outcome=."
             )
-        elapsed, reached = np.asarray(transitions.elapsed), transitions.next
+        elapsed = np.asarray(transitions.elapsed)
+        reached = transitions.next
         periods = np.where(
             terminal[reached], np.ceil(elapsed - TIME_TOLERANCE), np.floor(elapsed + 0.5)
         )
@@ -198,7 +199,8 @@ class UnseenSteps(Fields):
         `changes` are its derivatives in those entries' logits. The observed information is the
         derivative of the score, which is taken along one direction at a time (Oakes).
         """
-        places, law = find(self.keys, keys), self.probabilities
+        places = find(self.keys, keys)
+        law = self.probabilities
         gradient = totals(places + 1, changes, len(law) + 1)[1:]
         gradient -= law * self._row_sums(gradient)
         expected = self.fill(law, team)[1] + self._prior

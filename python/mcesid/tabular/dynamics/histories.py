@@ -14,7 +14,7 @@ from mcesid.spaces.space import Spaces
 from mcesid.spaces.support import Support
 from mcesid.specs.policies import HistoryPolicy
 from mcesid.tabular.features.terms import action_keys
-from mcesid.tabular.policy_tables import PolicyTable, after_histories, at_step
+from mcesid.tabular.policy_tables import PolicyTable, after_histories
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class Histories:
         """[histories of this step, A]. A history policy is asked only about those it reaches."""
         level = self.level(step)
         if not isinstance(policy, HistoryPolicy):
-            return at_step(policy, min(step, len(policy) - 1))[self.state[level]]
+            return policy[min(step, len(policy) - 1), self.state[level]]
         choices = np.zeros((len(level), self.actions))
         reached = np.flatnonzero(alive)
         if len(reached):

@@ -48,9 +48,8 @@ class SlotMap:
 
     layout: Layout
     terms: list[Term]  # terms with keys, or for an entry layout a single pairwise term
-    expands_to_entries: bool = (
-        False  # whether the slots are then added up for each entry of the support
-    )
+    # Whether the slots are then added up for each entry of the support.
+    expands_to_entries: bool = False
     _output: "core.RecycledOutput" = field(default_factory=core.RecycledOutput)
 
     def _design(self) -> Matrix:

@@ -73,10 +73,8 @@ class Term(Fields):
         """Whether each key has an indicator of its own."""
         design = self.design
         size = design.shape[0]
-        if getattr(design, "format", None) != "csr" or (design.shape[1], design.nnz) != (
-            size,
-            size,
-        ):
+        is_square_csr = getattr(design, "format", None) == "csr" and design.shape[1] == size
+        if not is_square_csr or design.nnz != size:
             return False
         diagonal = np.arange(size, dtype=design.indices.dtype)
         is_diagonal = (design.indptr[:-1] == diagonal) & (design.indices == diagonal)

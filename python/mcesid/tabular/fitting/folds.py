@@ -67,7 +67,9 @@ class Folds:
     def unseen_move_shares(self) -> Floats:
         """Each transition's share of the first fold's held-out weight, or 0 if the fold's training
         part has a move between the same states."""
-        link_of_move = self.moves.links[1][self.moves.entries[1]]
+        _, entry_of_move = self.moves.entries
+        _, link_of_entry = self.moves.links
+        link_of_move = link_of_entry[entry_of_move]
         is_unseen = self.moves.link_totals(self.moves.entry_totals(self.training_weights(0))) == 0
         held_out = self.held_out_weights[0]
         shares: Floats = held_out * is_unseen[link_of_move] / held_out.sum()

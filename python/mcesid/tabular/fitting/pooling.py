@@ -162,7 +162,8 @@ def _tuned_penalties(
         features = make_feature_map(all_terms, base_terms, context)
         if not has_swept_features(features):
             return None
-        moves, shares = context.transitions, held_out_by_group[group][parts[group].is_move]
+        moves = context.transitions
+        shares = held_out_by_group[group][parts[group].is_move]
         assert moves is not None
         likelihood = SweptLikelihood(features, moves, features.layout.affinity)
         counts = (moves.entry_totals(moves.count * share) for share in (1.0 - shares, shares))

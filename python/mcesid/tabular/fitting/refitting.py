@@ -36,15 +36,16 @@ def has_many_starts(transitions: Transitions) -> bool:
 class Refitter:
     def __init__(self, data: DiscreteData, transitions: Transitions, team: "core.Team") -> None:
         self._data = data
-        self._settings, self._logged = settings, logged = settings_of(data)
+        settings, logged = settings_of(data)
+        self._settings = settings
+        self._logged = logged
         self._importance_weights = np.ones(len(transitions.source))
         policy = logged.policy
         if settings.target is not None:
             given = (logged.policies or logged.policy) if settings.is_logging_policy_given else None
             policies = logging_policies(transitions, given, data)
-            self._importance_weights = reweight(
-                transitions, policies, settings.target, data
-            ).weights
+            reweighting = reweight(transitions, policies, settings.target, data)
+            self._importance_weights = reweighting.weights
             policy = settings.target.mean(axis=0)
         self._problem = StationaryProblem(settings.features, transitions.moves(), policy, team)
         self._ending_regression = None
@@ -63,7 +64,8 @@ class Refitter:
         """
         data, settings = self._data, self._settings
         weights = sample.count * self._importance_weights
-        by_action, converged = data.endings.by_action, True
+        by_action = data.endings.by_action
+        converged = True
         if self._ending_regression is not None:
             by_action, solution = self._ending_regression.solve(weights, data.endings.penalties)
             converged = solution.converged

@@ -257,12 +257,11 @@ class MaxEntProblem:
             solved = Solver(
                 recursion, self._balls, self._titles, tolerance, max_iterations, team, on_progress
             ).solve()
+            certificate = solved.certificate
             guarantee = Guarantee(
                 features=program.features if recursion.table is None else recursion.table,
                 entropy=solved.entropy / math.log(2),
-                certificate=None
-                if solved.certificate is None
-                else solved.certificate / math.log(2),
+                certificate=None if certificate is None else certificate / math.log(2),
                 guessing=solved.guessing / math.log(2),
             )
             rollouts = [
