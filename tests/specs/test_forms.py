@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from helpers import INPUTS
-from mcesid import DiscreteModel, InputError
+from mcesid import DiscreteModel, InputError, Logs, fit
 
 EXACT = 1e-10
 SPACES = {
@@ -170,3 +171,27 @@ def test_otherwise_covers_what_is_left_out(model, rng):
         assert_allclose(found, model.what_if(whole, horizon=3).occupancy, atol=EXACT)
         with pytest.raises(InputError, match="otherwise="):
             model.what_if(form)
+
+
+@pytest.fixture
+def machine(rng):
+    rows = pd.DataFrame({"unit": np.arange(600) // 3, "wear": rng.integers(2, size=600)})
+    rows["work"] = rng.choice(["run", "fix"], 600)
+    return fit(Logs.from_frame(rows, episode="unit", observation="wear", action="work"))
+
+
+@pytest.mark.parametrize("make", [Path.mkdir, Path.touch])
+def test_current_practice_is_never_a_path(machine, make, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    expected = machine.what_if("logged", reward=[0, 1]).value
+    make(tmp_path / "logged")
+    assert machine.what_if("logged", reward=[0, 1]).value == expected
+
+
+def test_an_action_that_is_also_a_folder_is_refused_with_a_remedy(machine, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    expected = machine.what_if("fix", reward=[0, 1]).value
+    (tmp_path / "fix").mkdir()
+    with pytest.raises(InputError, match=r"both an action and a folder.*'work=fix'"):
+        machine.what_if("fix", reward=[0, 1])
+    assert machine.what_if("work=fix", reward=[0, 1]).value == expected

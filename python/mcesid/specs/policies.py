@@ -195,6 +195,7 @@ def _only_action(columns: ModelColumns) -> Rule:
 
 
 def _rule(columns: ModelColumns, policy: Any, name: str, steps: int | None) -> Rule:
+    _require_unlike_folder(columns, policy, name)
     policy = _from_assignments(columns, policy)
     if _sets_some_columns(columns, policy):
         settings = dict(policy)
@@ -212,6 +213,19 @@ def _rule(columns: ModelColumns, policy: Any, name: str, steps: int | None) -> R
             "shorten the horizon."
         )
     return _TableRule(keys, _checked(keys.spaces, table[:steps], name))
+
+
+def _require_unlike_folder(columns: ModelColumns, policy: Any, name: str) -> None:
+    """Any folder is read as a Parquet table, and actions such as "test" are common folder names."""
+    if not isinstance(policy, str | os.PathLike) or not os.path.isdir(policy):
+        return
+    text = os.fspath(policy)
+    if columns.actions.find(text) >= 0:
+        assignment = f"{columns.action_columns[0]}={text}"
+        raise InputError(
+            f"{name} is {text!r}, which is both an action and a folder here. Give the action as "
+            f"{assignment!r}, or the table by its full path."
+        )
 
 
 def _from_assignments(columns: ModelColumns, policy: Any) -> Any:

@@ -1,6 +1,5 @@
 """Telling a policy that was planned on some logs, since those logs flatter it."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,8 @@ def is_planned_on(policy: Any, counts: TransitionCounts) -> bool:
     """Whether it is a plan's policy or its table, made from these logs."""
     if isinstance(policy, PlannedPolicy):
         return policy.fingerprint == counts.fingerprint
-    if not is_table(policy) or (isinstance(policy, str) and not os.path.exists(policy)):
+    # By now the path of a table is a `TableFile`, so any text is an action or current practice.
+    if not is_table(policy) or isinstance(policy, str):
         return False
     table, _ = open_table(policy, "policy")
     if "times_logged" not in table.frame:
