@@ -47,6 +47,12 @@ def is_decisive(thin_visits: float, steps: float) -> bool:
     return thin_visits >= min(DECISIVE_VISITS, DECISIVE_SHARE * steps)
 
 
+def hulls(intervals: Sequence[Interval], others: Sequence[Interval]) -> list[Interval]:
+    """The least interval that holds each pair."""
+    pairs = zip(intervals, others, strict=True)
+    return [(min(first[0], second[0]), max(first[1], second[1])) for first, second in pairs]
+
+
 def student_widening(units: int) -> float:
     """The factor on a variance that is estimated from so many units, for Student's t."""
     return float(stdtrit(units - 1, 0.975) / NORMAL_95) ** 2

@@ -1,6 +1,5 @@
 """A question asked of a discrete model, and checked against its logs."""
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,13 +14,12 @@ from mcesid.base.progress import ProgressCallback, working
 from mcesid.evaluation.estimates import (
     FLATTERING_LOGS,
     NO_END,
-    NORMAL_95,
     EndingQuestion,
     Estimates,
     Interval,
     LoggedPay,
+    hulls,
 )
-from mcesid.evaluation.memory_tests import NOT_ENOUGH
 from mcesid.evaluation.sensitivity import Sensitivity
 from mcesid.spaces.labels import Label
 from mcesid.specs.policies import HistoryPolicy
@@ -37,7 +35,7 @@ from mcesid.tabular.evaluation.forward_pass import EndlessPass, ForwardPass
 from mcesid.tabular.evaluation.hidden_cause import HiddenCause, yardstick
 from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.evaluation.planned_policy import is_planned_on
-from mcesid.tabular.evaluation.second_opinion import SampledPass, SecondOpinion
+from mcesid.tabular.evaluation.second_opinion import SampledPass, reason_to_ask, runs_to_horizon
 from mcesid.tabular.fitting.refitting import settings_of
 from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.policy_tables import TargetPolicy, markov
@@ -55,25 +53,6 @@ _latest_estimator: "WeakKeyDictionary[DiscreteEstimates, OffPolicyEstimator]" = 
 
 
 Outlook = ForwardPass | EndlessPass | SampledPass
-
-
-def _hulls(intervals: Sequence[Interval], others: Sequence[Interval]) -> list[Interval]:
-    pairs = zip(intervals, others, strict=True)
-    return [(min(first[0], second[0]), max(first[1], second[1])) for first, second in pairs]
-
-
-def _final_probabilities(outlook: Outlook) -> Floats:
-    """Of each last state, and of not having ended."""
-    (last,) = deque(outlook.occupancies(), maxlen=1)
-    return np.append(last, outlook.unfinished)
-
-
-def _are_apart(exact: Outlook, sampled: SampledPass, logged_episodes: int) -> bool:
-    """Whether they differ by more than so many episodes could by chance."""
-    first, second = _final_probabilities(exact), _final_probabilities(sampled)
-    shares = ((first + second) / 2).clip(1 / logged_episodes, 1 - 1 / logged_episodes)
-    variances = shares * (1 - shares) * (1 / logged_episodes + 1 / sampled.episodes)
-    return bool(((first - second) ** 2 > NORMAL_95**2 * variances).any())
 
 
 class DiscreteEstimates(Estimates[Outlook]):
@@ -311,13 +290,10 @@ class DiscreteEstimates(Estimates[Outlook]):
 
     def _allow_for_memory(self, logs: CountedLogs, on_progress: ProgressCallback) -> None:
         team = make_team(self.question.threads)
-        found = [finding.knowing for finding in logs.findings(team) if finding.is_found]
-        reason = f"the logs also depend on the {' and the '.join(found)}"
-        if not found:
-            # There is one final outcome an episode, which is too few for the tests to clear it.
-            if self._data.final_step is None or self.question.reward is not None:
-                return
-            reason = "the final outcome may depend on the whole episode"
+        is_final_outcome = self._data.final_step is not None and self.question.reward is None
+        reason = reason_to_ask(logs.findings(team), is_final_outcome)
+        if reason is None:
+            return
         on_progress("asking a factored model")
         policies = [
             policy for policy in self._policies.values() if isinstance(policy, TargetPolicy)
@@ -334,51 +310,16 @@ class DiscreteEstimates(Estimates[Outlook]):
             self._warn(message + advice for message in logs.memory_warnings(team))
         if opinion is None or question is None:
             return
-        if not self.is_checked and (self.is_endless or question.scenario.until is not None):
+        if self.is_checked:
+            is_replaced = opinion.revise_values(self, question, on_progress)
+        elif runs_to_horizon(question):
+            episodes = logs.counts.transitions.episodes
+            is_replaced = opinion.revise_outlooks(self, question, episodes, on_progress)
+        else:
             self._warn(logs.memory_warnings(team))
             return
-        if self.is_checked:
-            is_taken = self._compare_values(opinion, question, on_progress)
-        else:
-            is_taken = self._compare_outlooks(opinion, question, logs, on_progress)
-        if is_taken:
+        if is_replaced:
             self.second_opinion = f"a factored model, since {reason}"
-
-    def _compare_values(
-        self, opinion: SecondOpinion, question: Question, on_progress: ProgressCallback
-    ) -> bool:
-        """Takes the other answer if it is outside this one's intervals, and says whether it is."""
-        other = opinion.estimates(question, on_progress)
-        if self.intervals is None or other.intervals is None or other.values is None:
-            return False
-        lower, upper = np.transpose(self.intervals)
-        answers = question.contrasts @ other.values
-        if ((lower <= answers) & (answers <= upper)).all():
-            # What the memory does is known no better than the other model knows it.
-            self.intervals = _hulls(self.intervals, other.intervals)
-            return False
-        self.values, self.model_values = other.values, other.model_values
-        self.intervals = other.intervals
-        if not self.is_endless and question.scenario.until is None:
-            self.outlooks = opinion.passes(question, other.model_values, on_progress)
-        self._warn(message for message in other.warnings if not message.startswith(NOT_ENOUGH))
-        return True
-
-    def _compare_outlooks(
-        self,
-        opinion: SecondOpinion,
-        question: Question,
-        logs: CountedLogs,
-        on_progress: ProgressCallback,
-    ) -> bool:
-        """The same for a question with no reward, by where the episodes are at the horizon."""
-        passes = opinion.passes(question, None, on_progress)
-        pairs = zip(self.outlooks, passes, strict=True)
-        episodes = max(logs.counts.transitions.episodes, 2)
-        if not any(_are_apart(exact, sampled, episodes) for exact, sampled in pairs):
-            return False
-        self.outlooks = passes
-        return True
 
     def _estimator(self) -> OffPolicyEstimator:
         team = make_team(self.question.threads)
@@ -406,4 +347,4 @@ class DiscreteEstimates(Estimates[Outlook]):
             self.question, logs.counts, self._objective, self._targets, on_progress
         )
         # So the interval holds, however few the replicates are and whichever logs they are from.
-        return _hulls(intervals, resampled)
+        return hulls(intervals, resampled)

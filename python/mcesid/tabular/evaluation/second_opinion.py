@@ -4,6 +4,7 @@ That model can remember, so its answer shows whether the memory that a diagnosis
 """
 
 import itertools
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,8 @@ import numpy as np
 from mcesid.base.arrays import Bools, Floats, totals
 from mcesid.base.errors import InputError, holding_warnings
 from mcesid.base.progress import ProgressCallback
-from mcesid.evaluation.estimates import Estimates
+from mcesid.evaluation.estimates import NORMAL_95, Estimates, hulls
+from mcesid.evaluation.memory_tests import NOT_ENOUGH, Finding
 from mcesid.evaluation.model import model_type
 from mcesid.logs.logs import Logs
 from mcesid.logs.segments import ENDED
@@ -27,6 +29,7 @@ from mcesid.specs.question import Question
 from mcesid.specs.rewards import BatchReward
 from mcesid.specs.terminal import BatchTest
 from mcesid.tabular.evaluation.counts import RewardEstimate
+from mcesid.tabular.evaluation.forward_pass import ForwardPass
 from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.policy_tables import TargetPolicy, at_step
 
@@ -75,6 +78,36 @@ class SampledPass:
             for episodes, steps in itertools.islice(moves, 1):
                 reached = transitions.next[steps]
                 states[episodes] = np.where(reached < 0, states[episodes], reached)
+
+
+def _final_probabilities(outlook: ForwardPass | SampledPass) -> Floats:
+    """Of each last state, and of not having ended."""
+    (last,) = deque(outlook.occupancies(), maxlen=1)
+    return np.append(last, outlook.unfinished)
+
+
+def _are_apart(
+    exact: ForwardPass | SampledPass, sampled: SampledPass, logged_episodes: int
+) -> bool:
+    """Whether they differ by more than so many episodes could by chance."""
+    first, second = _final_probabilities(exact), _final_probabilities(sampled)
+    shares = ((first + second) / 2).clip(1 / logged_episodes, 1 - 1 / logged_episodes)
+    variances = shares * (1 - shares) * (1 / logged_episodes + 1 / sampled.episodes)
+    return bool(((first - second) ** 2 > NORMAL_95**2 * variances).any())
+
+
+def reason_to_ask(findings: Sequence[Finding], is_final_outcome: bool) -> str | None:
+    """Why the state may not be enough, or None if no second opinion is needed."""
+    found = [finding.knowing for finding in findings if finding.is_found]
+    if found:
+        return f"the logs also depend on the {' and the '.join(found)}"
+    # There is one final outcome an episode, which is too few for the tests to clear it.
+    return "the final outcome may depend on the whole episode" if is_final_outcome else None
+
+
+def runs_to_horizon(question: Question) -> bool:
+    """Whether simulated episodes can stand in for its forward passes."""
+    return not question.scenario.is_endless and question.scenario.until is None
 
 
 def _states_of(batch: StepBatch, is_next: bool = False) -> Any:
@@ -162,11 +195,44 @@ class SecondOpinion:
             else BatchReward(partial(_tabulated_pay, data, reward)),
         )
 
-    def estimates(self, question: Question, on_progress: ProgressCallback) -> Estimates[Any]:
+    def revise_values(
+        self, discrete: Estimates[Any], question: Question, on_progress: ProgressCallback
+    ) -> bool:
+        """Replaces the discrete answer if this one is outside its intervals, and says if it did."""
         with holding_warnings():
-            return self._model._evaluate(question, self._logs, on_progress)
+            factored = self._model._evaluate(question, self._logs, on_progress)
+        if discrete.intervals is None or factored.intervals is None or factored.values is None:
+            return False
+        lower, upper = np.transpose(discrete.intervals)
+        answers = question.contrasts @ factored.values
+        if ((lower <= answers) & (answers <= upper)).all():
+            # What the memory does is known no better than the factored model knows it.
+            discrete.intervals = hulls(discrete.intervals, factored.intervals)
+            return False
+        discrete.values = factored.values
+        discrete.model_values = factored.model_values
+        discrete.intervals = factored.intervals
+        if runs_to_horizon(question):
+            discrete.outlooks = self._passes(question, factored.model_values, on_progress)
+        discrete._warn(text for text in factored.warnings if not text.startswith(NOT_ENOUGH))
+        return True
 
-    def passes(
+    def revise_outlooks(
+        self,
+        discrete: Estimates[Any],
+        question: Question,
+        logged_episodes: int,
+        on_progress: ProgressCallback,
+    ) -> bool:
+        """The same for a question with no reward, by where the episodes are at the horizon."""
+        passes = self._passes(question, None, on_progress)
+        pairs = zip(discrete.outlooks, passes, strict=True)
+        if not any(_are_apart(exact, sampled, max(logged_episodes, 2)) for exact, sampled in pairs):
+            return False
+        discrete.outlooks = passes
+        return True
+
+    def _passes(
         self, question: Question, values: Floats | None, on_progress: ProgressCallback
     ) -> list[SampledPass]:
         steps = question.scenario.horizon or 0
