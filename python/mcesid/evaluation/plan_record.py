@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import LONGEST_HORIZON, number_in, whole_number
+from mcesid.evaluation.estimates import RULE_OF_THREE
 from mcesid.evaluation.pricing import is_within
 from mcesid.formats.common import Document, array_in, optional, read_reading, write_reading
 from mcesid.specs.budget import Budget
@@ -80,6 +81,14 @@ class RuleCost:
         return cls(float(document["rule_loss"]), uses, np.array([use.limit for use in budget]))
 
 
+class HeldOutEstimate(NamedTuple):
+    """Of a plan that one half of the episodes made, from the other half."""
+
+    value: float
+    difference: float  # from current practice
+    margin: float  # of error, on the side that makes the gain less
+
+
 @dataclass(frozen=True)
 class PlanEstimate:
     """With a lower bound, it was cross-fitted on held-out episodes."""
@@ -92,15 +101,24 @@ class PlanEstimate:
 
     @classmethod
     def cross_fitted(
-        cls, halves: Sequence[tuple[float, float, float]], sign: int, episodes: float
+        cls,
+        halves: Sequence[HeldOutEstimate],
+        sign: int,
+        *,
+        episodes: float,
+        transitions: float,
+        horizon: int,
     ) -> Self:
-        """From each half's value, difference and margin, in logs worth so many episodes.
+        """From logs with so many episodes and transitions.
 
         The halves err together. By the rule of three, a share of episodes may be of a kind that a
         half never showed, so no gain is claimed in those.
         """
         value, difference, margin = np.mean(halves, axis=0).tolist()
-        gain, unseen_share = sign * difference, 3 / (episodes / 2 + 3)
+        # A long record is worth an episode for each horizon that it lasts.
+        effective_episodes = max(episodes, transitions / horizon)
+        unseen_share = RULE_OF_THREE / (effective_episodes / 2 + RULE_OF_THREE)
+        gain = sign * difference
         return cls(value, difference, gain - max(margin, unseen_share * gain))
 
     def margin(self, sign: int) -> float:

@@ -13,7 +13,13 @@ from mcesid.base.kernels import make_team
 from mcesid.base.progress import ProgressCallback
 from mcesid.evaluation.estimates import NORMAL_95
 from mcesid.evaluation.plan import NEEDS_LOGS, NOT_HELD_OUT, NOTHING_PAID
-from mcesid.evaluation.plan_record import BudgetUse, PlanBrief, PlanEstimate, RuleCost
+from mcesid.evaluation.plan_record import (
+    BudgetUse,
+    HeldOutEstimate,
+    PlanBrief,
+    PlanEstimate,
+    RuleCost,
+)
 from mcesid.evaluation.pricing import Priced, PriceSearch
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.evaluation.diagnosis import CodedLogs
@@ -265,9 +271,13 @@ class _FactoredPlanMaker:
         answers = [
             self._judged(self._plan_of(maker[0]), *judge) for maker, judge in (halves, halves[::-1])
         ]
-        whole = logs.panel.logs
-        episodes = max(whole.episodes, whole.transitions / self.population.steps)
-        return PlanEstimate.cross_fitted(answers, self._sign, episodes)
+        return PlanEstimate.cross_fitted(
+            answers,
+            self._sign,
+            episodes=logs.panel.logs.episodes,
+            transitions=logs.panel.logs.transitions,
+            horizon=self.population.steps,
+        )
 
     def _plan_of(self, half: Population) -> ValuePolicy:
         """At every other one of the whole plan's states."""
@@ -281,8 +291,7 @@ class _FactoredPlanMaker:
 
     def _judged(
         self, policy: ValuePolicy, population: Population, logs: CodedLogs
-    ) -> tuple[float, float, float]:
-        """The policy's value, its gain on current practice, and the gain's margin."""
+    ) -> HeldOutEstimate:
         policies = {"plan": self._as_policy(policy), "baseline": as_policy(None)}
         question = self._asked(policies, [1.0, -1.0], logs.panel.logs.episodes)
         simulator = Simulator(population, question, self._on_progress)
@@ -290,7 +299,7 @@ class _FactoredPlanMaker:
         simulator.run_rest(question.episodes)
         value, usual = simulator.checked_values[:2].tolist()
         margin = NORMAL_95 * math.sqrt(np.sum(simulator.variances()))
-        return value, value - usual, margin
+        return HeldOutEstimate(value, value - usual, margin)
 
 
 def make_plan(

@@ -11,7 +11,13 @@ from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import ProgressCallback, working
 from mcesid.evaluation.plan import NEEDS_LOGS, NOT_HELD_OUT, NOTHING_PAID
-from mcesid.evaluation.plan_record import BudgetUse, PlanBrief, PlanEstimate, RuleCost
+from mcesid.evaluation.plan_record import (
+    BudgetUse,
+    HeldOutEstimate,
+    PlanBrief,
+    PlanEstimate,
+    RuleCost,
+)
 from mcesid.spaces.space import Spaces
 from mcesid.specs.allowed import as_allowed
 from mcesid.specs.budget import as_budget
@@ -174,8 +180,13 @@ class _PlanMaker:
             self._judged(maker, judge, initial, on_progress)
             for maker, judge in (halves, halves[::-1])
         ]
-        episodes = max(counts.transitions.episodes, counts.visits.sum() / self.problem.steps)
-        return PlanEstimate.cross_fitted(answers, self.problem.sign, episodes)
+        return PlanEstimate.cross_fitted(
+            answers,
+            self.problem.sign,
+            episodes=counts.transitions.episodes,
+            transitions=counts.visits.sum(),
+            horizon=self.problem.steps,
+        )
 
     def _plan_of(
         self, half: TransitionCounts, problem: PlanProblem, on_progress: ProgressCallback
@@ -190,8 +201,7 @@ class _PlanMaker:
         judge: TransitionCounts,
         initial: Floats | None,
         on_progress: ProgressCallback,
-    ) -> tuple[float, float, float]:
-        """The value of the maker's plan, its gain on current practice, and the gain's margin."""
+    ) -> HeldOutEstimate:
         problem = replace(self.problem, initial=initial)
         planned = self._plan_of(maker, problem, on_progress)
         practice = TargetPolicy(np.zeros((1, *problem.allowed.shape)), ~judge.data.terminal[None])
@@ -208,7 +218,7 @@ class _PlanMaker:
         margin = max(
             abs(contrast.value - contrast.interval[side]), abs(contrast.one_more_step[side])
         )
-        return estimator.values[0], contrast.value, margin
+        return HeldOutEstimate(estimator.values[0], contrast.value, margin)
 
 
 def make_plan(
