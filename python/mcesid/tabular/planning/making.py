@@ -97,7 +97,7 @@ class _PlanMaker:
                 raise InputError(NOTHING_PAID)
         planner = Planner(problem, data, counts, on_progress)
         self._reward_scale = planner.reward_scale
-        keeper = BudgetKeeper(problem, data, counts)
+        self._keeper = keeper = BudgetKeeper(problem, data, counts)
         search = keeper.search(planner.choices, self._reward_scale)
         search.require_within()
         self._planned = keeper.spent(search)
@@ -120,9 +120,8 @@ class _PlanMaker:
                 def solve(prices: Floats) -> AnyArray:
                     return finder.rule_of(planner.choices(prices), prices)
 
-                keeper = BudgetKeeper(problem, data, counts)
-                search = keeper.search(solve, self._reward_scale, prices)
-                spent = [keeper.spent(search, backward) for backward in (False, True)]
+                search = self._keeper.search(solve, self._reward_scale, prices)
+                spent = [self._keeper.spent(search, backward) for backward in (False, True)]
                 rule = min(spent, key=lambda rule: finder.loss(rule.policy))
             else:
                 rule = replace(self._planned, policy=finder.rule_of(self.choices, prices))
