@@ -113,7 +113,7 @@ class Estimates(ABC, Generic[Outlook]):
         is_checked: Whether the logs corrected those values.
         model_values: The same under the model alone.
         outlooks: What the model alone expects of each policy, step by step.
-        warnings: The reasons for doubt that have been found so far.
+        warnings: Those that have been found so far.
     """
 
     values: Floats | None

@@ -123,17 +123,19 @@ class TransitionCounts(Fields):
     def logged_results(self) -> LoggedResults:
         transitions, size = self.transitions, len(self.data.states)
         results = self.step_results
-        is_doubtful = transitions.is_last_of(transitions.may_have_ended) & (results < size)
-        # With room for -1 below, and for the doubtful arrivals above.
+        may_have_ended = transitions.is_last_of(transitions.may_have_ended) & (results < size)
+        # With room for -1 below, and above for the arrivals that may have ended.
         width = self._width + size + 1
-        keys = transitions.row * width + 1 + results + (is_doubtful & (results >= 0)) * self._width
+        keys = (
+            transitions.row * width + 1 + results + (may_have_ended & (results >= 0)) * self._width
+        )
         keys, of_step = distinct(keys)
         rows, results = np.divmod(keys, width)
         results -= 1
-        doubtful = np.flatnonzero(results >= self._width)
-        results[doubtful] -= self._width
+        uncertain = np.flatnonzero(results >= self._width)
+        results[uncertain] -= self._width
         survival = (results < size).astype(np.float64)
-        survival[doubtful] = self.data.endings.survival_after(rows[doubtful], results[doubtful])
+        survival[uncertain] = self.data.endings.survival_after(rows[uncertain], results[uncertain])
         counts = totals(of_step, transitions.count, len(keys))
         return LoggedResults(rows.astype(np.int32), results, survival, counts, of_step)
 

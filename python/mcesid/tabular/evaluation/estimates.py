@@ -28,7 +28,6 @@ from mcesid.specs.reward_tables import SeparableReward, calls_user, reads_next_s
 from mcesid.tabular.evaluation.bootstrap import bootstrap_intervals
 from mcesid.tabular.evaluation.counts import RewardEstimate, TransitionCounts
 from mcesid.tabular.evaluation.diagnosis import CountedLogs
-from mcesid.tabular.evaluation.doubts import Doubts
 from mcesid.tabular.evaluation.estimator import OffPolicyEstimator
 from mcesid.tabular.evaluation.evidence import thin_evidence
 from mcesid.tabular.evaluation.forward_pass import EndlessPass, ForwardPass
@@ -36,6 +35,7 @@ from mcesid.tabular.evaluation.hidden_cause import HiddenCause, yardstick
 from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.evaluation.planned_policy import is_planned_on
 from mcesid.tabular.evaluation.second_opinion import SampledPass, reason_to_ask, runs_to_horizon
+from mcesid.tabular.evaluation.value_warnings import ValueWarnings
 from mcesid.tabular.fitting.refitting import settings_of
 from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.policy_tables import TargetPolicy, markov
@@ -277,13 +277,13 @@ class DiscreteEstimates(Estimates[Outlook]):
 
         if any(is_planned_on(policy, logs.counts) for policy in question.policies.values()):
             self._warn([FLATTERING_LOGS])
-        self._doubts = Doubts(counts, reward, estimator, question.subjects)
-        self._warn(self._doubts.of_values)
+        self._value_warnings = ValueWarnings(counts, reward, estimator, question.subjects)
+        self._warn(self._value_warnings.of_values)
 
         cannot_wait = calls_user(self._rewards)
         if cannot_wait:
             self.outlooks = self._forward_passes(on_progress)
-        if cannot_wait or question.bootstrap or self._doubts.needs_intervals:
+        if cannot_wait or question.bootstrap or self._value_warnings.needs_intervals:
             self.intervals = self._intervals_from(estimator, logs, on_progress)
         else:
             _latest_estimator[self] = estimator
@@ -339,7 +339,7 @@ class DiscreteEstimates(Estimates[Outlook]):
         for weights in self.question.contrasts:
             on_progress("finding the interval")
             contrasts.append(estimator.contrast(weights))
-        self._warn(self._doubts.of_intervals(estimator, self.question.contrasts, contrasts))
+        self._warn(self._value_warnings.of_intervals(estimator, self.question.contrasts, contrasts))
         intervals = [contrast.interval for contrast in contrasts]
         if not self.question.bootstrap:
             return intervals

@@ -25,9 +25,9 @@ from mcesid.specs.question import PlanQuestion, Scenario
 from mcesid.specs.reward_tables import calls_user
 from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.evaluation.diagnosis import CountedLogs
-from mcesid.tabular.evaluation.doubts import Doubts
 from mcesid.tabular.evaluation.estimator import OffPolicyEstimator
 from mcesid.tabular.evaluation.objective import Objective
+from mcesid.tabular.evaluation.value_warnings import ValueWarnings
 from mcesid.tabular.fitting.refitting import refitted
 from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.planning.budgeting import BudgetKeeper
@@ -158,9 +158,9 @@ class _PlanMaker:
         team = make_team(self.problem.threads)
         objective = self._objective(logs.counts, self.problem.initial)
         estimator = OffPolicyEstimator(logs.counts, objective, [TargetPolicy(self.choices)], team)
-        doubts = Doubts(logs.counts, objective.reward, estimator, ["The plan"])
-        of_interval = doubts.of_intervals(estimator, [[1.0]], [estimator.contrast(np.ones(1))])
-        return (*doubts.of_values, *of_interval, *logs.memory_warnings(team))
+        warnings = ValueWarnings(logs.counts, objective.reward, estimator, ["The plan"])
+        of_interval = warnings.of_intervals(estimator, [[1.0]], [estimator.contrast(np.ones(1))])
+        return (*warnings.of_values, *of_interval, *logs.memory_warnings(team))
 
     def _cross_fitted(
         self, counts: TransitionCounts, on_progress: ProgressCallback

@@ -1,4 +1,4 @@
-"""The reasons to doubt a checked value, whether it is a forecast's or a plan's."""
+"""The warnings on a checked value, whether it is a forecast's or a plan's."""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,12 +11,13 @@ from mcesid.tabular.evaluation.estimator import Contrast, OffPolicyEstimator
 from mcesid.tabular.evaluation.evidence import costliest_rare_event, thin_evidence, thin_variance
 
 
-class Doubts:
+class ValueWarnings:
     """Those that need the intervals are found apart, since the intervals may never be read.
 
     Attributes:
         of_values: The warnings that need no interval.
-        needs_intervals: Whether one who reads only the value needs a warning that they decide.
+        needs_intervals: Whether a rare event could move the value so far that the intervals must be
+            found at once, to tell whether to warn of it.
     """
 
     def __init__(
