@@ -22,7 +22,7 @@ _MOST_ROUNDS = 4  # over several limits, whose prices move one another
 _ROUNDS_SLACK = 3  # times what one search leaves unspent
 _MOST_MARKUP = 1e6  # on a late step's price
 
-Policy = TypeVar("Policy")
+Solution = TypeVar("Solution")
 
 
 def step_prices(budget: Budget, prices: Floats, steps: int, discount: float) -> Floats:
@@ -36,36 +36,38 @@ def is_within(limits: Floats, uses: Floats) -> bool:
 
 
 @dataclass(frozen=True)
-class Priced(Generic[Policy]):
-    policy: Policy
+class Priced(Generic[Solution]):
+    solution: Solution
     prices: Floats
     uses: Floats  # of each limit, in an episode
 
 
-class PriceSearch(Generic[Policy]):
+class PriceSearch(Generic[Solution]):
     """Regula falsi on one price at a time, and then on all together.
 
     Attributes:
-        best: The policy at the least prices that meet the limits, or else at the highest tried.
-        too_cheap: The last policy that passed a limit, if any did.
+        best: The solution at the least prices that meet the limits, or else at the highest tried.
+        over_budget: The last solution that exceeded a limit, if any did.
     """
 
     def __init__(
         self,
         budget: Budget,
-        solve: Callable[[Floats], Policy],
-        action_counts: Callable[[Policy], Floats],
+        solve: Callable[[Floats], Solution],
+        action_counts: Callable[[Solution], Floats],
         scale: float,
-        like: Floats | None = None,
+        warm_start: Floats | None = None,
     ) -> None:
-        """The first prices to try above 0 are those of a `like` search, or else the `scale`."""
+        """The first prices to try above 0 are those of the `warm_start`, or else the `scale`."""
         self._budget = budget
         self._solve = solve
         self._action_counts = action_counts
         count = len(budget.limits)
-        self._first_prices = np.full(count, scale) if like is None else np.where(like, like, scale)
+        if warm_start is None:
+            warm_start = np.zeros(count)
+        self._first_prices = np.where(warm_start, warm_start, scale)
         self._units = np.where(budget.limits > 0, budget.limits, 1.0)
-        self.too_cheap: Policy | None = None
+        self.over_budget: Solution | None = None
         self.best = self._at(np.zeros(count))
         for _ in range(_MOST_ROUNDS if count > 1 else 1):
             if self._is_settled():
@@ -81,7 +83,7 @@ class PriceSearch(Generic[Policy]):
             self.best = self._at(np.where(is_unpriced, self._first_prices, self.best.prices))
             self._scale_all(np.max)
 
-    def _excess(self, trial: Priced[Policy]) -> Floats:
+    def _excess(self, trial: Priced[Solution]) -> Floats:
         """Over each limit, as a share of it."""
         return (trial.uses - self._budget.limits - _NEGLIGIBLE_USE) / self._units
 
@@ -90,13 +92,13 @@ class PriceSearch(Generic[Policy]):
         is_spent = (self.best.prices == 0) | (excess >= _ROUNDS_SLACK * (FULL_USE - 1))
         return bool(((excess <= 0) & is_spent).all())
 
-    def _at(self, prices: Floats) -> Priced[Policy]:
-        policy = self._solve(prices)
+    def _at(self, prices: Floats) -> Priced[Solution]:
+        solution = self._solve(prices)
         usage = self._budget.usage
-        uses = usage @ self._action_counts(policy) if len(usage) else np.zeros(0)
+        uses = usage @ self._action_counts(solution) if len(usage) else np.zeros(0)
         if not is_within(self._budget.limits, uses):
-            self.too_cheap = policy
-        return Priced(policy, prices, uses)
+            self.over_budget = solution
+        return Priced(solution, prices, uses)
 
     def _move_one(self, limit: int) -> None:
         prices = self.best.prices
@@ -113,7 +115,7 @@ class PriceSearch(Generic[Policy]):
         """Goes the least way from the origin at which that measure of the excess is not above 0."""
         held = self.best
 
-        def at(length: float) -> tuple[Priced[Policy], float]:
+        def at(length: float) -> tuple[Priced[Solution], float]:
             prices = origin + length * direction
             trial = held if np.array_equal(prices, held.prices) else self._at(prices)
             return trial, measure(self._excess(trial))

@@ -128,13 +128,13 @@ def distilled(
     planned: Priced[Candidate[ValuePolicy]], practice: Trial, budget: Budget
 ) -> Priced[Candidate[Tree]]:
     """Each round adds the states that the last tree reached, to mend its mistakes."""
-    policy, trials = planned.policy.policy, planned.policy.trials
+    policy, trials = planned.solution.policy, planned.solution.trials
     inputs = [input_ for input_ in policy.inputs if not policy.schema.is_step(input_)]
     batches: list[CodedBatch] = []
     scores: list[Floats] = []
     tried: list[Priced[Candidate[Tree]]] = []
-    latest = [practice, planned.policy.trial]
-    value = planned.policy.trial.value
+    latest = [practice, planned.solution.trial]
+    value = planned.solution.trial.value
     good_enough = value - _SMALL_LOSS * abs(value - practice.value)
     for _ in range(_ROUNDS):
         for trial in latest:
@@ -144,9 +144,9 @@ def distilled(
         grower = _Grower(inputs, batches, np.concatenate(scores), trials)
         search = grower.within_budget(budget, planned.prices)
         tried.append(search.best)
-        latest = [search.best.policy.trial]
+        latest = [search.best.solution.trial]
         if is_within(budget.limits, search.best.uses) and latest[0].value >= good_enough:
             break
     return max(
-        tried, key=lambda tree: (is_within(budget.limits, tree.uses), tree.policy.trial.value)
+        tried, key=lambda tree: (is_within(budget.limits, tree.uses), tree.solution.trial.value)
     )

@@ -74,13 +74,13 @@ class _Planned:
 
     @classmethod
     def by(
-        cls, planner: FactoredPlanner, trials: Trials, states: CodedBatch, like: Floats | None
+        cls, planner: FactoredPlanner, trials: Trials, states: CodedBatch, warm_start: Floats | None
     ) -> Self:
-        return cls(planner, states, planner.search(trials, states, like))
+        return cls(planner, states, planner.search(trials, states, warm_start))
 
     @property
     def candidate(self) -> Candidate[ValuePolicy]:
-        return self.search.best.policy
+        return self.search.best.solution
 
 
 class _FactoredPlanMaker:
@@ -191,17 +191,19 @@ class _FactoredPlanMaker:
         simpler, best = self._on_the_present, self._planned
         plain = distilled(simpler.search.best, self._practice, self._budget)
         beats_plain = partial(
-            self._is_clearly_better, second=plain.policy.trial, share_of_gain=_WORTH_OF_PAST_IN_RULE
+            self._is_clearly_better,
+            second=plain.solution.trial,
+            share_of_gain=_WORTH_OF_PAST_IN_RULE,
         )
         if best is not simpler and beats_plain(best.candidate.trial):
             with_past = distilled(best.search.best, self._practice, self._budget)
-            if beats_plain(with_past.policy.trial):
+            if beats_plain(with_past.solution.trial):
                 return with_past, best.candidate.policy
         return plain, simpler.candidate.policy
 
     def rule(self) -> TreeRule:
         priced, policy = self._best_tree()
-        tree, trial = priced.policy.policy, priced.policy.trial
+        tree, trial = priced.solution.policy, priced.solution.trial
         is_barred = []
         for batch in self._trials.sample(trial, _CHECKED_STATES):
             errors = policy.support.errors(batch, self._team)
@@ -287,7 +289,7 @@ class _FactoredPlanMaker:
         fewer = replace(fewer, episodes=np.arange(len(fewer)))
         prices = self._planned.search.best.prices
         search = replace(planner, support=support).search(self._trials_on(half), fewer, prices)
-        return search.best.policy.policy
+        return search.best.solution.policy
 
     def _judged(
         self, policy: ValuePolicy, population: Population, logs: CodedLogs

@@ -47,9 +47,9 @@ class FactoredPlanner:
         return replace(self, paired=transitions.basis.most_telling(weights, states, trials.team))
 
     def search(
-        self, trials: Trials, states: CodedBatch, like: Floats | None = None
+        self, trials: Trials, states: CodedBatch, warm_start: Floats | None = None
     ) -> PriceSearch[Candidate[ValuePolicy]]:
-        """`like` has the prices of a like plan, to start from."""
+        """`warm_start` has the prices of a similar plan."""
         transitions = SimulatedTransitions(trials, states, self.inputs, self.paired, self.support)
 
         def solve(prices: Floats) -> Candidate[ValuePolicy]:
@@ -57,4 +57,4 @@ class FactoredPlanner:
             policy = transitions.solve(by_step, self.caution)
             return Candidate(policy, policy.chooser(trials.team), trials)
 
-        return PriceSearch(self.budget, solve, action_counts, transitions.reward_scale, like)
+        return PriceSearch(self.budget, solve, action_counts, transitions.reward_scale, warm_start)

@@ -36,33 +36,34 @@ class BudgetKeeper:
         return self._budget.usage @ self._action_counts(policy)
 
     def search(
-        self, solve: Callable[[Floats], AnyArray], scale: float, like: Floats | None = None
+        self, solve: Callable[[Floats], AnyArray], scale: float, warm_start: Floats | None = None
     ) -> PriceSearch[AnyArray]:
-        return PriceSearch(self._budget, solve, self._action_counts, scale, like)
+        return PriceSearch(self._budget, solve, self._action_counts, scale, warm_start)
 
-    def spent(self, search: PriceSearch[AnyArray], backward: bool = False) -> Priced[AnyArray]:
+    def spend_remainder(
+        self, search: PriceSearch[AnyArray], backward: bool = False
+    ) -> Priced[AnyArray]:
         """Use jumps at a price where choices tie, so some of those are made the dearer way.
 
         They are taken from the first step and state, or else from the last.
         """
-        thrifty, lavish = search.best, search.too_cheap
-        if lavish is None or not is_within(self._budget.limits, thrifty.uses):
-            return thrifty
-        ties = np.flatnonzero(lavish != thrifty.policy)
-        return self._most_mixed(thrifty, lavish, ties[::-1] if backward else ties)
+        within, over = search.best, search.over_budget
+        if over is None or not is_within(self._budget.limits, within.uses):
+            return within
+        ties = np.flatnonzero(over != within.solution)
+        return self._most_mixed(within, over, ties[::-1] if backward else ties)
 
-    def _most_mixed(
-        self, thrifty: Priced[AnyArray], lavish: AnyArray, ties: Ints
-    ) -> Priced[AnyArray]:
-        limits, best = self._budget.limits, thrifty
+    def _most_mixed(self, within: Priced[AnyArray], over: AnyArray, ties: Ints) -> Priced[AnyArray]:
+        """By bisection, with as many of the dearer choices as the limits allow."""
+        limits, best = self._budget.limits, within
         low, high = 0, len(ties)
         while high - low > 1 and not (best.uses >= FULL_USE * limits).any():
             middle = (low + high) // 2
-            mixed = thrifty.policy.copy()
-            mixed.flat[ties[:middle]] = lavish.flat[ties[:middle]]
+            mixed = within.solution.copy()
+            mixed.flat[ties[:middle]] = over.flat[ties[:middle]]
             uses = self.uses(mixed)
             if is_within(limits, uses):
-                low, best = middle, replace(thrifty, policy=mixed, uses=uses)
+                low, best = middle, replace(within, solution=mixed, uses=uses)
             else:
                 high = middle
         return best

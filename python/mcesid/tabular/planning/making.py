@@ -100,14 +100,14 @@ class _PlanMaker:
         self._keeper = keeper = BudgetKeeper(problem, data, counts)
         search = keeper.search(planner.choices, self._reward_scale)
         search.require_within()
-        self._planned = keeper.spent(search)
+        self._planned = keeper.spend_remainder(search)
         self._logged_uses = None
         if len(problem.budget.limits) and data.practice is not None:
             self._logged_uses = keeper.uses(data.practice[None])
 
     @property
     def choices(self) -> AnyArray:
-        return self._planned.policy
+        return self._planned.solution
 
     def rule(self) -> StationaryRule:
         problem, data, counts = self.problem, self._data, self._counts
@@ -121,12 +121,14 @@ class _PlanMaker:
                     return finder.rule_of(planner.choices(prices), prices)
 
                 search = self._keeper.search(solve, self._reward_scale, prices)
-                spent = [self._keeper.spent(search, backward) for backward in (False, True)]
-                rule = min(spent, key=lambda rule: finder.loss(rule.policy))
+                spent = [
+                    self._keeper.spend_remainder(search, backward) for backward in (False, True)
+                ]
+                rule = min(spent, key=lambda rule: finder.loss(rule.solution))
             else:
-                rule = replace(self._planned, policy=finder.rule_of(self.choices, prices))
-            cost = RuleCost(finder.loss(rule.policy), rule.uses, limits)
-        return StationaryRule(rule.policy[0], cost)
+                rule = replace(self._planned, solution=finder.rule_of(self.choices, prices))
+            cost = RuleCost(finder.loss(rule.solution), rule.uses, limits)
+        return StationaryRule(rule.solution[0], cost)
 
     def estimate(self) -> PlanEstimate:
         with working("plan", progress=None) as on_progress:
@@ -192,7 +194,8 @@ class _PlanMaker:
     ) -> AnyArray:
         solve = Planner(problem, half.data, half, on_progress).choices
         keeper = BudgetKeeper(problem, half.data, half)
-        return keeper.spent(keeper.search(solve, self._reward_scale, self._planned.prices)).policy
+        search = keeper.search(solve, self._reward_scale, self._planned.prices)
+        return keeper.spend_remainder(search).solution
 
     def _judged(
         self,
