@@ -10,7 +10,7 @@ from mcesid.base.arrays import AnyArray, Floats, Ints
 from mcesid.evaluation.pricing import FULL_USE, Priced, PriceSearch, is_within
 from mcesid.tabular.evaluation.counts import CHECK_PRIOR, TransitionCounts
 from mcesid.tabular.model_data import DiscreteData
-from mcesid.tabular.planning.outlook import Outlook
+from mcesid.tabular.planning.evaluator import PolicyEvaluator
 from mcesid.tabular.planning.planner import PlanProblem
 
 
@@ -26,11 +26,11 @@ class BudgetKeeper:
         self._budget = problem.budget
 
     @cached_property
-    def _outlook(self) -> Outlook:
-        return Outlook(self._problem, self._data, self._counts, CHECK_PRIOR)
+    def _evaluator(self) -> PolicyEvaluator:
+        return PolicyEvaluator(self._problem, self._data, self._counts, CHECK_PRIOR)
 
     def _action_counts(self, policy: AnyArray) -> Floats:
-        return self._outlook.action_counts(policy)
+        return self._evaluator.action_counts(policy)
 
     def uses(self, policy: AnyArray) -> Floats:
         return self._budget.usage @ self._action_counts(policy)

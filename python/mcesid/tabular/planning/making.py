@@ -31,7 +31,7 @@ from mcesid.tabular.evaluation.value_warnings import ValueWarnings
 from mcesid.tabular.fitting.refitting import refitted
 from mcesid.tabular.model_data import DiscreteData
 from mcesid.tabular.planning.budgeting import BudgetKeeper
-from mcesid.tabular.planning.outlook import Outlook
+from mcesid.tabular.planning.evaluator import PolicyEvaluator
 from mcesid.tabular.planning.plan import (
     DiscretePlan,
     PlannedChoices,
@@ -141,11 +141,12 @@ class _PlanMaker:
         return replace(estimate, uses=uses)
 
     def _on_the_model(self) -> PlanEstimate:
-        data, outlook = self._data, Outlook(self.problem, self._data, None, PLAN_PRIOR)
-        value = outlook.value(self.choices)
+        data = self._data
+        evaluator = PolicyEvaluator(self.problem, data, None, PLAN_PRIOR)
+        value = evaluator.value(self.choices)
         if data.practice is None:
             return PlanEstimate(value)
-        difference = value - outlook.value(data.practice[None])
+        difference = value - evaluator.value(data.practice[None])
         warnings = () if data.settings is None else (NOT_HELD_OUT,)
         return PlanEstimate(value, difference, None, warnings)
 

@@ -9,7 +9,7 @@ from mcesid.base.arrays import AnyArray, Bools, Floats, ratio
 from mcesid.base.kernels import core, make_team
 from mcesid.tabular.evaluation.counts import TransitionCounts
 from mcesid.tabular.model_data import DiscreteData
-from mcesid.tabular.planning.outlook import Outlook
+from mcesid.tabular.planning.evaluator import PolicyEvaluator
 from mcesid.tabular.planning.planner import PLAN_PRIOR, PlanProblem, logged_visits, open_pairs
 from mcesid.tabular.planning.ranges import ordered_axes
 
@@ -49,22 +49,22 @@ class RuleFinder:
         self._data = data
         self._logged = logged_visits(data, counts)
         self._is_ordered = ordered_axes(data.states)
-        self.outlook = outlook = Outlook(problem, data, counts, PLAN_PRIOR)
-        self._planned_value = outlook.value(planned)
+        self._evaluator = evaluator = PolicyEvaluator(problem, data, counts, PLAN_PRIOR)
+        self._planned_value = evaluator.value(planned)
         # Only sampling error makes a rule ragged, so one from a trusted model is left as it is.
         self._brevity = 0.0
         is_sampled = counts is not None and problem.caution > 0
         if is_sampled and data.practice is not None and data.dynamics.horizon is None:
-            gain = self._planned_value - outlook.value(data.practice[None])
+            gain = self._planned_value - evaluator.value(data.practice[None])
             self._brevity = _WORTH_OF_BREVITY * abs(gain)
 
     def loss(self, rule: AnyArray) -> float:
-        return self._problem.sign * (self._planned_value - self.outlook.value(rule))
+        return self._problem.sign * (self._planned_value - self._evaluator.value(rule))
 
     def rule_of(self, choices: AnyArray, prices: Floats) -> AnyArray:
         """The better of the first step's choices and each state's commonest, with runs joined."""
         action_prices = prices @ self._problem.budget.usage
-        visits = self.outlook.visits(choices, self._problem.discount)
+        visits = self._evaluator.visits(choices, self._problem.discount)
         commonest = np.where(visits.max(axis=1) > 0, visits.argmax(axis=1), choices[0])
         rules = [choices[:1], commonest[None].astype(choices.dtype)]
         merits = [self._merit(rule, action_prices) for rule in rules]
@@ -97,7 +97,7 @@ class RuleFinder:
         return sum(int((np.abs(difference) > 0).sum()) for difference in differences)
 
     def _merit(self, rule: AnyArray, action_prices: Floats) -> float:
-        value = self.outlook.priced_value(rule, action_prices)
+        value = self._evaluator.priced_value(rule, action_prices)
         return value - self._brevity * math.log1p(self._changes(rule))
 
     def _joined(self, rule: AnyArray, action_prices: Floats) -> AnyArray:
@@ -105,7 +105,7 @@ class RuleFinder:
         is_open = self._is_open
         # A rule is also read in states that it would not reach by itself.
         seen = self._logged.sum(axis=1) + 1
-        gradient = self.outlook.policy_gradient(rule, action_prices, is_open, seen / seen.sum())
+        gradient = self._evaluator.policy_gradient(rule, action_prices, is_open, seen / seen.sum())
         states, change_price = np.arange(len(gradient)), self._brevity / (1 + self._changes(rule))
         # The planner has declined any gain that shows here, so only losses count.
         scores = (gradient - gradient[states, rule[0], None]).clip(max=-_INERTIA * change_price)

@@ -12,7 +12,7 @@ from mcesid.tabular.planning.plan import one_hot_choices
 from mcesid.tabular.planning.planner import PlanProblem
 
 
-class Outlook:
+class PolicyEvaluator:
     """What policies do on one model, with any logs' counts. It flatters one that was made on it.
 
     A policy is an action [steps or 1, S], or else probabilities [1, S, A].
