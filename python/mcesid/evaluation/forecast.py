@@ -80,28 +80,25 @@ class Forecast(Presentable, Generic[Outlook]):
     def _baseline_outlook(self) -> Outlook | None:
         return self._estimates.outlooks[1] if self._has_baseline else None
 
-    @staticmethod
-    def _required(values: Any) -> Any:
-        if values is None:
-            raise InputError(NO_TOTAL)
-        return values
-
     @property
     def value(self) -> float:
         """The expected total discounted reward or cost, checked against any logs."""
-        return float(self._required(self._estimates.values)[0])
+        return float(self._estimates.required_values[0])
 
     @property
     def model_value(self) -> float:
         """The value under the model alone, which `marginal` and `endings` also describe."""
-        return float(self._required(self._estimates.model_values)[0])
+        model_values = self._estimates.model_values
+        if model_values is None:
+            raise InputError(NO_TOTAL)
+        return float(model_values[0])
 
     @property
     def difference(self) -> float | None:
         """The value minus the baseline's, if there is a baseline."""
         if not self._has_baseline:
             return None
-        return self.value - float(self._required(self._estimates.values)[1])
+        return self.value - float(self._estimates.required_values[1])
 
     @property
     def interval(self) -> Interval | None:

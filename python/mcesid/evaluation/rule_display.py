@@ -1,6 +1,6 @@
 """A plan's rule for people: its conditions in words, and maps of its actions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def action_maps(
     panels: Sequence[tuple[str, Floats, Floats]],
     x: Scale,
     y: Scale,
-    name_of_action: Callable[[int], str],
+    actions: Space,
     caption: str,
 ) -> Chart:
     """A panel has a title, and the uses [y, x, A] under current practice and under the rule."""
@@ -54,7 +54,7 @@ def action_maps(
     shown = np.sort(
         np.argsort(-cells, kind="stable")[: min(np.count_nonzero(cells), _MOST_COLOURS)]
     )
-    names = [*map(name_of_action, shown.tolist())]
+    names = [label_text(actions, action) for action in shown.tolist()]
     colours = np.full(len(cells), len(shown))
     colours[shown] = np.arange(len(shown))
     if np.count_nonzero(cells) > len(shown):
@@ -62,9 +62,9 @@ def action_maps(
     colours = np.append(colours, -1)
     has_practice = bool((commonest[:, 0] >= 0).any())
     plots = [
-        Plot([Regions(colours[actions], names)], x, y, ", ".join(filter(None, [policy, title])))
+        Plot([Regions(colours[chosen], names)], x, y, ", ".join(filter(None, [policy, title])))
         for (title, *_), both in zip(panels, commonest, strict=True)
-        for policy, actions in zip((PRACTICE, RULE), both, strict=True)
+        for policy, chosen in zip((PRACTICE, RULE), both, strict=True)
         if has_practice or policy == RULE
     ]
     return Chart(plots, caption, columns=1 + has_practice)

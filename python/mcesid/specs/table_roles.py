@@ -35,6 +35,10 @@ class TableKind:
     def needs_value(self) -> bool:
         return not self.needed
 
+    def lacks_state(self, keys: dict[str, list[int]]) -> bool:
+        """Whether the states are needed and not among these. A table with no key is by state."""
+        return "state" not in keys and ("state" in self.needed or not keys)
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -107,8 +111,7 @@ def key_columns(titles: list[str], kind: TableKind) -> dict[str, list[int]]:
         if len(names) in (1, space.width):  # one column may hold tuples
             keys[role] = [titles.index(name) for name in names]
     indices = [column for column, title in enumerate(titles) if _INDEX_TITLE.fullmatch(title)]
-    lacks_state = "state" not in keys and ("state" in kind.needed or not keys)
-    if lacks_state and len(indices) in (1, kind.spaces["state"].width):
+    if kind.lacks_state(keys) and len(indices) in (1, kind.spaces["state"].width):
         keys["state"] = indices
     return keys
 

@@ -128,7 +128,7 @@ def read_keyed(source: Any, kind: TableKind) -> KeyedRows:
 
     expanded, keys = _read_keys(table, kind, roles)
     source_rows = table.frame.index.get_indexer(expanded.frame.index)
-    if _lacks_state_column(kind, roles):
+    if kind.lacks_state(roles.keys):
         states = _states_of_rows(table, index, kind.spaces["state"], kind.name)
         keys["state"] = states[source_rows]
     key_cells = table.frame.iloc[:, list(chain.from_iterable(roles.keys.values()))].astype(str)
@@ -154,11 +154,6 @@ def _require_no_repeat(is_repeat: Bools, table: Table, key_cells: pd.DataFrame, 
         )
 
 
-def _lacks_state_column(kind: TableKind, roles: Roles) -> bool:
-    """A table with no key at all is by state."""
-    return "state" not in roles.keys and ("state" in kind.needed or not roles.keys)
-
-
 def _require_header(table: Table, titles: "pd.Index[Any]", kind: TableKind) -> None:
     starts_with_state = kind.spaces["state"].find(titles[0]) >= 0 and len(titles) > 1
     if table.delimiter and (starts_with_state or is_numeral(titles[0]) or is_range_cell(titles[0])):
@@ -175,7 +170,7 @@ def _require_long_table(
     table: Table, titles: "pd.Index[Any]", kind: TableKind, roles: Roles, has_index: bool
 ) -> None:
     """It must have all the columns needed. `titles` are as the user gave them."""
-    lacks_state = _lacks_state_column(kind, roles) and not has_index
+    lacks_state = kind.lacks_state(roles.keys) and not has_index
     lacks_other_key = any(role not in roles.keys for role in kind.needed if role != "state")
     lacks_value = kind.needs_value and roles.value is None
     if lacks_state or lacks_other_key or lacks_value:

@@ -13,7 +13,7 @@ from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.evaluation.plan import Plan
 from mcesid.evaluation.plan_record import PlanBrief, PlanEstimate, RuleCost
-from mcesid.evaluation.rule_display import action_maps, label_text
+from mcesid.evaluation.rule_display import action_maps
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.inputs import Input
 from mcesid.factored.law_storage import read_input, write_input
@@ -150,22 +150,13 @@ class FactoredPlan(Plan):
         scales = []
         for input_ in rule.mapped:
             column = variables[input_.variable]
-            text_of = column.label_text
-            scales.append(Scale(input_.name(variables), text_of, column.levels))
+            scales.append(Scale(input_.name(variables), column.label_text, column.levels))
         caption = (
             "The commonest action in simulated episodes, over the inputs that the rule asks for "
             "first. White cells were not reached."
         )
         panels = [("", rule.action_map[0], rule.action_map[1])]
-        return [
-            action_maps(
-                panels,
-                scales[0],
-                scales[1],
-                lambda action: label_text(self._actions, action),
-                caption,
-            )
-        ]
+        return [action_maps(panels, scales[0], scales[1], self._actions, caption)]
 
     def _document(self) -> Document:
         rule = self._rule

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mcesid.base.arrays import AnyArray, Floats, ratio, totals
-from mcesid.evaluation.rule_display import PRACTICE, RULE, action_maps, label_text
+from mcesid.evaluation.rule_display import PRACTICE, RULE, action_maps
 from mcesid.logs.columns import combinations
 from mcesid.reports.charts import Chart, Heatmap, Plot, Scale
 from mcesid.spaces.space import Spaces
@@ -52,6 +52,4 @@ def _panels(spaces: Spaces, logged: Floats, planned: Floats) -> Chart:
     if len(shown) < np.count_nonzero(weights):
         caption += f" These are the {len(shown)} most logged of {len(weights):,} panels."
     x_scale, y_scale = (Scale(name, axis.text, len(axis)) for name, axis, _ in (across, up))
-    return action_maps(
-        panels, x_scale, y_scale, lambda action: label_text(spaces.actions, action), caption
-    )
+    return action_maps(panels, x_scale, y_scale, spaces.actions, caption)
