@@ -76,16 +76,16 @@ class Comparison:
     def table(self, estimates: Estimates[Any]) -> pd.DataFrame:
         values, count = estimates.required_values, len(self.policies)
         intervals = np.array(estimates.intervals or [_UNKNOWN] * len(self.contrasts))
-        none = np.zeros(2) if estimates.intervals else _UNKNOWN
-        of_differences = np.insert(intervals[count:], self.baseline, none, axis=0)
+        no_difference = np.zeros(2) if estimates.intervals else _UNKNOWN
+        of_differences = np.insert(intervals[count:], self.baseline, no_difference, axis=0)
         usual, rows = values[self.baseline], []
         for place in range(len(self.names)):
-            three = np.array([values[place], usual, values[place] - usual])
+            value = values[place]
+            difference = value - usual
             ends = np.array([intervals[place], intervals[self.baseline], of_differences[place]])
-            ratio = values[place] / usual if usual else math.nan
-            rows.append(
-                [three[0], *ends[0], three[2], *ends[2], ratio, *ratio_interval(three, ends)]
-            )
+            ratio = value / usual if usual else math.nan
+            ratio_ends = ratio_interval(np.array([value, usual, difference]), ends)
+            rows.append([value, *ends[0], difference, *ends[2], ratio, *ratio_ends])
         index = pd.Index(self.names, name="policy", tupleize_cols=False)
         return pd.DataFrame(rows, index, _COLUMNS)
 

@@ -21,7 +21,7 @@ LEAST_PROBABILITY = 1e-9
 _FOLDS = 4
 _PSEUDO_COUNT = 5.0  # results of each class that agree with the model
 _FALSE_ALARMS = 0.01
-_PHASES = 4  # of an episode, by its steps' quantiles
+_QUANTILES = 4  # the groups into which steps, totals and rewards are cut
 _LARGEST_CHANGE = 2
 _ROUNDING = 1e-9
 _RESIDUAL_CUTS = -1.5, -0.5, 0.5, 1.5  # in standard deviations
@@ -96,7 +96,7 @@ class _Candidate:
     keys: Ints
     row: Ints
     unit: Ints
-    is_mended: bool  # whether the model missed something in the rows as a whole
+    is_recalibrated: bool  # whether the model missed something in the rows as a whole
 
 
 def class_of_change(position: Ints, source: Ints, reached: Ints) -> Ints:
@@ -135,7 +135,8 @@ def _residual_level(context: StepContext, predictions: ClassPredictions) -> Ints
 
 
 def _quantile_of(values: Floats | Ints) -> Ints:
-    return np.digitize(values, np.quantile(values, np.arange(1, _PHASES) / _PHASES), right=True)
+    cuts = np.quantile(values, np.arange(1, _QUANTILES) / _QUANTILES)
+    return np.digitize(values, cuts, right=True)
 
 
 def _extra_knowledge(context: StepContext, predictions: ClassPredictions) -> dict[str, list[Ints]]:
@@ -182,16 +183,16 @@ def find_memory(tests: Sequence[tuple[ClassPredictions, StepContext]]) -> list[F
     best: dict[str, _Candidate] = {}
     for predictions, context in tests:
         row, fold = _joint(context.row), context.unit % _FOLDS
-        # What the model misses in a row as a whole is no sign of memory, so that is mended first.
-        mended = max(predictions, predictions.tilted(row, fold), key=_total_log_likelihood)
-        usual = _total_log_likelihood(mended)
-        for name, choices in _extra_knowledge(context, mended).items():
+        # What the model misses in a row as a whole is no sign of memory, so it is corrected first.
+        recalibrated = max(predictions, predictions.tilted(row, fold), key=_total_log_likelihood)
+        usual = _total_log_likelihood(recalibrated)
+        for name, choices in _extra_knowledge(context, recalibrated).items():
             for keys in choices:
                 trials += 1
-                gain = _total_log_likelihood(mended.tilted(keys, fold)) - usual
+                gain = _total_log_likelihood(recalibrated.tilted(keys, fold)) - usual
                 if name not in best or gain > best[name].gain:
                     best[name] = _Candidate(
-                        gain, mended, keys, row, context.unit, mended is not predictions
+                        gain, recalibrated, keys, row, context.unit, recalibrated is not predictions
                     )
     return [_finding(name, candidate, trials) for name, candidate in best.items()]
 
@@ -209,7 +210,7 @@ def _finding(name: str, candidate: _Candidate, trials: int) -> Finding:
     to_bits = 1 / (len(unit) * math.log(2))
     # By Markov's inequality, a held-out likelihood ratio exceeds x by chance at most once in x.
     # That needs a model that is right. For another, Bonferroni's bound on the errors must serve.
-    standard_errors = -ndtri(_FALSE_ALARMS / trials) if candidate.is_mended else 2
+    standard_errors = -ndtri(_FALSE_ALARMS / trials) if candidate.is_recalibrated else 2
     least_gain = max(math.log(trials / _FALSE_ALARMS), standard_errors * error)
     return Finding(name, gain * to_bits, error * to_bits, bool(gain > least_gain))
 

@@ -91,7 +91,8 @@ class ValueBasis:
         """For the inputs that vary in these rows."""
         grouped = [GroupedInput.of(input_, rows) for input_ in inputs]
         grouped = [input_ for input_ in grouped if input_.varies]
-        basis = cls(grouped, [place for place, one in enumerate(grouped) if one.input in paired])
+        places = [place for place, input_ in enumerate(grouped) if input_.input in paired]
+        basis = cls(grouped, places)
         if basis.size > _MOST_FUNCTIONS:
             raise InputError(
                 f"A plan on {len(grouped):,} columns needs {basis.size:,} functions, past the "
@@ -102,7 +103,9 @@ class ValueBasis:
     @cached_property
     def _terms(self) -> list[list[Tents]]:
         inputs = self.inputs
-        alone = [[Tents.at(place, one.alone).without_first()] for place, one in enumerate(inputs)]
+        alone = [
+            [Tents.at(place, input_.alone).without_first()] for place, input_ in enumerate(inputs)
+        ]
         paired = [Tents.at(place, inputs[place].paired).without_first() for place in self.paired]
         return [[], *alone, *map(list, itertools.combinations(paired, 2))]
 
@@ -130,7 +133,7 @@ class ValueBasis:
             cells[place] = input_.cells(rows)
         return cells
 
-    def most_telling(self, weights: Floats, rows: Rows, team: "core.Team") -> list[Input]:
+    def most_informative(self, weights: Floats, rows: Rows, team: "core.Team") -> list[Input]:
         """The inputs whose terms alone move the action values most, of a basis with no pairs."""
         if len(self.inputs) <= MOST_PAIRED:
             return [input_.input for input_ in self.inputs]

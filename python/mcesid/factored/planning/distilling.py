@@ -71,7 +71,7 @@ def _regrets(scores: Floats) -> Floats:
     return np.where(is_open, regrets, _BARRED_REGRET * worst)
 
 
-def _most_telling(ranks: AnyArray, regrets: Floats) -> Ints:
+def _most_informative(ranks: AnyArray, regrets: Floats) -> Ints:
     """The splitters whose ranks differ most in their mean regrets."""
     centred = regrets - regrets.mean(axis=0)
     explained = [
@@ -96,7 +96,7 @@ class _Grower:
         ranks = [splitter.rank_of_code[states.read(splitter.input)] for splitter in splitters]
         self._ranks = np.array(ranks, dtype=np.int32).reshape(len(splitters), len(states))
         if len(splitters) > _MOST_SPLIT_INPUTS:
-            kept = _most_telling(self._ranks, self._regrets)
+            kept = _most_informative(self._ranks, self._regrets)
             splitters, self._ranks = [splitters[place] for place in kept], self._ranks[kept]
         self._splitters = splitters
 

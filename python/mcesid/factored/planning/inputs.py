@@ -59,7 +59,7 @@ def state_inputs(
     return sorted(inputs)
 
 
-def ever_more_of_the_past(schema: Schema, inputs: list[Input]) -> list[list[Input]]:
+def nested_input_sets(schema: Schema, inputs: list[Input]) -> list[list[Input]]:
     """The present step alone, then with earlier values, and then with the running inputs."""
     values = [input_ for input_ in inputs if not _is_running(schema, input_)]
     present = [input_ for input_ in values if not input_.lag]

@@ -28,7 +28,7 @@ from mcesid.factored.evaluation.simulator import Simulator, reward_of
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.planning.distilling import distilled
-from mcesid.factored.planning.inputs import ever_more_of_the_past, practice_given, state_inputs
+from mcesid.factored.planning.inputs import nested_input_sets, practice_given, state_inputs
 from mcesid.factored.planning.permissions import permissions_of
 from mcesid.factored.planning.plan import FactoredPlan, TreeRule
 from mcesid.factored.planning.planner import FactoredPlanner, sample_size
@@ -172,7 +172,7 @@ class _FactoredPlanMaker:
             planner = FactoredPlanner(read, [], support, self._budget, caution)
             return planner.with_pairs(trials, states)
 
-        present, *with_past = ever_more_of_the_past(data.schema, inputs)
+        present, *with_past = nested_input_sets(data.schema, inputs)
         simplest = best = self._refined(_Planned.by(planner_on(present), trials, states, None))
         for read in with_past:
             other = _Planned.by(planner_on(read), trials, best.states, best.search.best.prices)
@@ -222,7 +222,9 @@ class _FactoredPlanMaker:
         inputs = list(dict.fromkeys(tree_inputs(tree) + others))[:2]
         return inputs if len(inputs) == 2 else []
 
-    def _asked(self, policies: dict[str, Policy], contrast: list[float], logged: float) -> Question:
+    def _question_for(
+        self, policies: dict[str, Policy], contrast: list[float], logged: float
+    ) -> Question:
         """`logged` is the number of episodes that will check it."""
         question = self._question
         length = sum(map(len, self._planned.candidate.trial.steps)) / self._practice.episodes
@@ -249,7 +251,7 @@ class _FactoredPlanMaker:
             estimate = PlanEstimate(self._sign * value, difference, None, (NOT_HELD_OUT,))
         else:
             estimate = self._cross_fitted(logs)
-        question = self._asked({"plan": self._as_policy(self.policy)}, [1.0], 0)
+        question = self._question_for({"plan": self._as_policy(self.policy)}, [1.0], 0)
         with holding_warnings():
             forecast = FactoredEstimates(self._data, question, None, self._on_progress)
             if logs is not None:
@@ -295,7 +297,7 @@ class _FactoredPlanMaker:
         self, policy: ValuePolicy, population: Population, logs: CodedLogs
     ) -> HeldOutEstimate:
         policies = {"plan": self._as_policy(policy), "baseline": as_policy(None)}
-        question = self._asked(policies, [1.0, -1.0], logs.panel.logs.episodes)
+        question = self._question_for(policies, [1.0, -1.0], logs.panel.logs.episodes)
         simulator = Simulator(population, question, self._on_progress)
         simulator.run_first(question.episodes, logs)
         simulator.run_rest(question.episodes)

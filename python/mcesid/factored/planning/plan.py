@@ -44,7 +44,7 @@ class TreeRule:
 def _translated(batch: CodedBatch, policy: ValuePolicy) -> CodedBatch:
     """Another model's rows, in the codes of the model that made the policy."""
     schema = policy.schema
-    own = CodedBatch(schema, batch.episodes, step=batch.step, memory=batch.memory)
+    translated = CodedBatch(schema, batch.episodes, step=batch.step, memory=batch.memory)
     by_name = {value.name(batch.variables): value for value in batch.codes}
     sources = [
         Input(source) if schema.is_across_columns(input_) else input_
@@ -55,16 +55,16 @@ def _translated(batch: CodedBatch, policy: ValuePolicy) -> CodedBatch:
         name = input_.name(schema.variables)
         value = by_name.get(name)
         if schema.is_step(input_):
-            own.set(input_, batch.step, "The step")
+            translated.set(input_, batch.step, "The step")
         elif value is not None:
             labels = batch.variables[value.variable].values(batch.read(value))
-            own.set(input_, batch.readings.get(value, labels), "The model")
+            translated.set(input_, batch.readings.get(value, labels), "The model")
         elif input_.lag <= batch.step:
             raise InputError(
                 f"The plan reads {name!r}, which this model does not simulate. Forecast it on the "
                 "model that made it."
             )
-    return own
+    return translated
 
 
 class FactoredPlan(Plan):

@@ -44,7 +44,8 @@ class FactoredPlanner:
         transitions = SimulatedTransitions(trials, states, self.inputs, [], self.support)
         no_prices = np.zeros((trials.population.steps, len(states.schema.actions)))
         weights = transitions.solve(no_prices, self.caution).weights
-        return replace(self, paired=transitions.basis.most_telling(weights, states, trials.team))
+        paired = transitions.basis.most_informative(weights, states, trials.team)
+        return replace(self, paired=paired)
 
     def search(
         self, trials: Trials, states: CodedBatch, warm_start: Floats | None = None

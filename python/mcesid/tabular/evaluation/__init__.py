@@ -1,1 +1,1 @@
-"""Exact forecasts, their check against the logs, diagnosis and planning."""
+"""Exact forecasts, their check against the logs, and diagnosis."""

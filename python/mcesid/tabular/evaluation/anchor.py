@@ -67,7 +67,13 @@ class Anchor:
         self._classes = RowClasses(counts)
         self._final_values = partial(passes.final_values, paid=paid)
         results = self._logged_results(paid)
-        self._pass = passes.steps, passes.discount, paid, results, self._classes.for_kernel
+        self._kernel_arguments = (
+            passes.steps,
+            passes.discount,
+            paid,
+            results,
+            self._classes.for_kernel,
+        )
 
     def _logged_results(self, paid: Floats) -> tuple[AnyArray, ...]:
         """A step that went on to an unknown state is worth the mean of its row's moves."""
@@ -102,7 +108,7 @@ class Anchor:
             chain.class_masses(policy, masses, self._classes.for_kernel)
         )
         final_values = self._final_values(policy)
-        values, errors = chain.class_errors(policy, *self._pass, final_values)
+        values, errors = chain.class_errors(policy, *self._kernel_arguments, final_values)
         correction, unlogged_part = np.einsum("tkc,tc->k", weights, errors)
         plug_in = float(initial @ values[0])
         return AnchoredValue(
@@ -119,7 +125,7 @@ class Anchor:
         chain = self._law.chain
         return chain.influences(
             policy,
-            *self._pass,
+            *self._kernel_arguments,
             masses,
             1 / self._counts.prior,
             value.class_weights,

@@ -19,9 +19,7 @@ class Influences:
     of_results: Floats  # for each of the distinct logged results
     of_actions: Floats | None  # [rows], where current practice is estimated
     of_starts: Floats | None  # [S]: the value of beginning there, if the starts are the logs' own
-    of_rewards: (
-        Floats | None
-    )  # for each logged reward, and each unit that it pays beyond the learnt
+    of_rewards: Floats | None  # of a unit of each logged reward's residual
 
 
 def _of_first_rows(counts: TransitionCounts, values: Floats) -> Floats:

@@ -129,8 +129,9 @@ class DiscreteEstimates(Estimates[Outlook]):
     def _hidden_cause(self) -> HiddenCause:
         counts, values = self._required_counts, self.required_values
         assert self.intervals is not None
-        policies = self._objective, self._targets, values[0] - values[1], self.intervals[1]
-        return HiddenCause(counts, *policies, make_team(self.question.threads))
+        difference, interval = values[0] - values[1], self.intervals[1]
+        team = make_team(self.question.threads)
+        return HiddenCause(counts, self._objective, self._targets, difference, interval, team)
 
     def _reward_of(self, stated: object) -> RewardEstimate:
         """It has no tables if there is none."""
@@ -228,18 +229,18 @@ class DiscreteEstimates(Estimates[Outlook]):
 
     def _forward_passes(self, on_progress: ProgressCallback) -> list[ForwardPass | EndlessPass]:
         data, team = self._data, make_team(self.question.threads)
+        discount = self.question.discount
         passes: list[ForwardPass | EndlessPass] = []
         for policy in self._policies.values():
             if self.is_endless:
                 stationary = markov(policy).under(data.practice)
-                objective = self._initial, self._reward, self.question.discount
-                passes.append(EndlessPass(data, stationary, *objective, team))
+                passes.append(
+                    EndlessPass(data, stationary, self._initial, self._reward, discount, team)
+                )
                 continue
             table = policy if isinstance(policy, HistoryPolicy) else policy.under(data.practice)
             rollout = data.rollout(table, self._initial, self.steps)
-            passes.append(
-                ForwardPass(data, rollout, self._rewards, self.question.discount, team, on_progress)
-            )
+            passes.append(ForwardPass(data, rollout, self._rewards, discount, team, on_progress))
         return passes
 
     @cached_property

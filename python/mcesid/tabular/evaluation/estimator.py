@@ -294,16 +294,15 @@ class OffPolicyEstimator:
             squares += excess * moments(probabilities * is_move)[1]
         return means, squares * sample.weights / (self._counts.visits[sample.rows] + 1)
 
-    def _silent_variances(self, gradient: _Gradient, means: Floats) -> Floats:
-        """Where the logs are silent, what other actions did from the state widens the interval."""
+    def _pooled_variances(self, gradient: _Gradient, means: Floats) -> Floats:
+        """On a thinly logged row, what other actions did from its state widens the interval."""
         sample, pooled = self.sample, self.sample.pooled
         deviations = gradient.in_pooled - means[pooled.place]
         squares = sample.row_sums(pooled, pooled.probability * deviations**2)
         logged = self._counts.visits[sample.rows]
         return squares * sample.weights / ((logged + 1) * (logged + 2))
 
-    def _other_variance(self, gradient: _Gradient) -> float:
-        """From the starts and an estimated logging policy."""
+    def _start_and_practice_variance(self, gradient: _Gradient) -> float:
         counts = self._counts
         variance = 0.0
         if self._objective.initial is None:
@@ -363,12 +362,13 @@ class OffPolicyEstimator:
         means, variances = self._row_moments(
             self.sample.posterior.probability, gradient.in_posterior
         )
-        by_row = variances + self._silent_variances(gradient, means)
+        by_row = variances + self._pooled_variances(gradient, means)
         inflation = self._counts.transitions.variance_inflation
         of_unseen = self._unseen_inflation(gradient, means)
         by_row *= inflation * of_unseen
         of_reward, reward_influences = self._reward_variance(weights)
-        variance = float(by_row.sum()) + inflation * (of_reward + self._other_variance(gradient))
+        of_start_and_practice = self._start_and_practice_variance(gradient)
+        variance = float(by_row.sum()) + inflation * (of_reward + of_start_and_practice)
         between_episodes = self._episode_variance(weights, gradient, reward_influences)
         variance = max(variance, inflation * between_episodes)
         # On rows that were never logged, the correction is itself a guess.

@@ -77,7 +77,7 @@ class HiddenCause:
         self._noise = np.zeros(len(self._rows))
         if objective.reward.is_noisy:
             self._noise = _reward_deviations(counts, team)[self._rows]
-        self._plain = [self._bound(policy, 1, 1.0) for policy in range(len(policies))]
+        self._unconfounded = [self._bound(policy, 1, 1.0) for policy in range(len(policies))]
         self._found: dict[float, DifferenceBounds] = {}
 
     def _list_entries(self, law: PosteriorMean) -> None:
@@ -102,7 +102,7 @@ class HiddenCause:
         amounts = [
             reward.of_results(data, stage, rows[self._places], results) for stage in range(stages)
         ]
-        self._law = (
+        self._listed_law = (
             starts_of(np.bincount(rows // len(data.actions), minlength=len(data.states))),
             starts_of(np.bincount(self._places, minlength=len(rows))),
             np.where(results < len(data.states), results, -1).astype(np.int32),
@@ -123,11 +123,11 @@ class HiddenCause:
         objective, target = self._objective, self._policies[policy]
         kept, overriding = self._shares(policy)
         if gamma > 1 and not overriding.any():
-            return self._plain[policy]
+            return self._unconfounded[policy]
         # The most that a mean can move, by Cauchy and Schwarz.
         charges = self._noise * (gamma - 1) / math.sqrt(gamma)
         values, in_probabilities, *of_rows = core.worst_case(
-            self._law,
+            self._listed_law,
             kept,
             overriding,
             charges,
@@ -163,17 +163,17 @@ class HiddenCause:
 
     def _side(self, sign: int, gamma: float) -> tuple[float, float]:
         """The lower bound, or for a sign of -1 the upper, and then with its sampling error."""
-        plain = self._plain[0].minus(self._plain[1])
+        unconfounded = self._unconfounded[0].minus(self._unconfounded[1])
         bound = self._bound(0, sign, gamma).minus(self._bound(1, -sign, gamma))
         end = self._interval[sign < 0]
         squared_margin = (self._difference - end) ** 2
-        variance, plain_variance = self._variance(bound), self._variance(plain)
-        if variance >= plain_variance:
-            squared_margin += NORMAL_95**2 * (variance - plain_variance)
+        variance, unconfounded_variance = self._variance(bound), self._variance(unconfounded)
+        if variance >= unconfounded_variance:
+            squared_margin += NORMAL_95**2 * (variance - unconfounded_variance)
         else:
-            squared_margin *= variance / plain_variance
-        value = self._difference + bound.value - plain.value
-        # On thin rows the error can shrink as gamma grows, so the plain interval is kept inside.
+            squared_margin *= variance / unconfounded_variance
+        value = self._difference + bound.value - unconfounded.value
+        # On thin rows the error can shrink as gamma grows, so the interval at 1 is kept inside.
         return value, sign * min(sign * value - math.sqrt(squared_margin), sign * end)
 
     def __call__(self, gamma: float) -> DifferenceBounds:

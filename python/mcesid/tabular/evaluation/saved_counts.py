@@ -1,7 +1,7 @@
 """The counts that a model's file keeps in place of its logs. They hold no episode of anyone's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -20,6 +20,7 @@ from mcesid.tabular.unseen_steps import UnseenSteps
 NO_STEP = -2  # in place of a next state: an episode's start, or a reward with no step after it
 MAY_HAVE_ENDED = -1  # in place of an ending, where the logs do not say
 _EPISODES_A_GROUP = 5  # at least, so that no group shows one person
+_STEP_FIELDS = "state", "action", "next", "ending", "logged_by", "count", "rewarded", "mean_reward"
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,9 @@ class StepCounts:
 
     @classmethod
     def joined(cls, parts: Sequence["StepCounts"], starts: Floats) -> "StepCounts":
-        names = [field.name for field in fields(cls)[:-5]]
-        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        columns = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in _STEP_FIELDS
+        }
         scatter = sum(part.reward_scatter for part in parts)
         return cls(
             **columns,
@@ -185,10 +187,10 @@ def _joined_groups(parts: Sequence[StepCounts], starts: Floats) -> EpisodeGroups
     states = np.flatnonzero(starts)
     for part, groups in grouped:
         of_steps.append(groups.shares[: len(part.count)])
-        own_states = np.flatnonzero(part.starts)
-        places = np.searchsorted(states, own_states), np.arange(len(own_states))
-        weights = part.starts[own_states] / starts[own_states]
-        among_all = sparse.csr_array((weights, places), (len(states), len(own_states)))
+        start_states = np.flatnonzero(part.starts)
+        places = np.searchsorted(states, start_states), np.arange(len(start_states))
+        weights = part.starts[start_states] / starts[start_states]
+        among_all = sparse.csr_array((weights, places), (len(states), len(start_states)))
         of_starts.append(among_all @ groups.shares[len(part.count) :])
     shares = sparse.vstack([sparse.block_diag(of_steps), sparse.hstack(of_starts)])
     excess = np.concatenate([groups.reward_excess for _, groups in grouped])

@@ -129,16 +129,17 @@ class Planner:
         self._data = data
         self._on_progress = on_progress
         self._team = make_team(problem.threads)
-        self._trusted = counts if problem.caution > 0 else None
+        # With no caution, the model is trusted and the counts are left out.
+        self._counts = counts if problem.caution > 0 else None
         self._preferences = _preferences(problem, data, logged_visits(data, counts))
         self._rewards = _cautious_rewards(problem, data, counts)
-        self._law = PosteriorMean(data, self._trusted, PLAN_PRIOR, self._team)
+        self._law = PosteriorMean(data, self._counts, PLAN_PRIOR, self._team)
         self._first_payments = self._payments(self._law, self._rewards[0])
         self._worst_share = problem.caution / (problem.caution + _ODDS_AGAINST_WORST)
         self._radii = None
-        if self._trusted is not None:
+        if self._counts is not None:
             standard_errors = _WORTH_CHARGE * problem.caution / self._worst_share
-            self._radii = standard_errors**2 / 2 / (self._trusted.visits + 1)
+            self._radii = standard_errors**2 / 2 / (self._counts.visits + 1)
 
     @property
     def reward_scale(self) -> float:
@@ -155,7 +156,7 @@ class Planner:
         for step in reversed(range(problem.steps)):
             law = self._law
             if data.dynamics.horizon is not None:
-                law = PosteriorMean(data, self._trusted, PLAN_PRIOR, self._team, step)
+                law = PosteriorMean(data, self._counts, PLAN_PRIOR, self._team, step)
             payments = self._payments(law, at_step(self._rewards, step))
             chosen, values = self._backup(law, payments, by_step[step : step + 1], values)
             stages.append(chosen)
@@ -190,10 +191,10 @@ class Planner:
             moving = 1 - law.ending_probabilities.sum(axis=1)
             for_row = ratio(law.reward_of_moves(table, is_open), moving)
             on_arrival = np.zeros(len(law.data.states))
-            if self._trusted is not None:
+            if self._counts is not None:
                 squares = law.reward_of_moves(table, is_open, power=2)
                 variance = (squares - moving * for_row**2).clip(min=0)
-                charge = _WORTH_CHARGE * np.sqrt(variance / (self._trusted.visits + 1))
+                charge = _WORTH_CHARGE * np.sqrt(variance / (self._counts.visits + 1))
         payments = _Payments(
             sign * for_row - self._problem.caution * charge,
             sign * on_arrival,

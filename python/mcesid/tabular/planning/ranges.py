@@ -33,7 +33,7 @@ def ordered_axes(states: Space) -> list[bool]:
     return [axis.is_ordered for axis in states.axes]
 
 
-def _joined(columns: Sequence[tuple[Axis, Ints]], actions: Ints, order: Sequence[int]) -> Ints:
+def _boxes(columns: Sequence[tuple[Axis, Ints]], actions: Ints, order: Sequence[int]) -> Ints:
     """Each state's box. Along each column in turn, boxes that agree in all else are joined."""
     boxes = np.arange(len(actions))
     extents = [levels for _, levels in columns]  # for each box, a number for its levels there
@@ -80,7 +80,7 @@ def ranges_text(spaces: Spaces, rule: AnyArray, visits: Floats) -> str:
     actions, places = rule[live].astype(np.int64), range(len(columns))
     orders = [[*places[first:], *places[:first]] for first in places]
     boxes = min(
-        (_joined([column[1:] for column in columns], actions, order) for order in orders),
+        (_boxes([column[1:] for column in columns], actions, order) for order in orders),
         key=np.max,
     )
     logged = totals(boxes, visits[live].sum(axis=1), 0)
