@@ -282,3 +282,21 @@ def test_bad_rows_are_refused_and_far_ones_warn(rng):
         model.predict(ROW | {"load": 50})
     with pytest.raises(InputError, match="factored"):
         mcesid.fit(logs_of(frame), family="discrete")
+
+
+@pytest.mark.parametrize("mark", [1.0, "yes"])
+def test_the_odds_ratio_of_a_ticked_box_is_against_an_empty_one(rng, mark):
+    people, steps = 400, 6
+    is_ticked = (rng.random(people) < 0.5).repeat(steps)
+    frame = pd.DataFrame({"person": np.arange(people).repeat(steps)})
+    frame["smoker"] = pd.Series(mark, frame.index).where(is_ticked)
+    frame["cough"] = (rng.random(len(frame)) < np.where(is_ticked, 0.75, 0.25)).astype(int)
+    logs = mcesid.Logs.from_frame(
+        frame, episode="person", observation="cough", covariates=["smoker"]
+    )
+    row = factored.fit(logs).effects(intervals=True).set_index("input").loc["smoker"]
+    assert row.comparing.endswith(" against (empty)")
+    standard_error = np.log(row.upper / row.odds_ratio) / 1.96
+    true_odds_ratio = (0.75 / 0.25) ** 2
+    assert abs(np.log(row.odds_ratio / true_odds_ratio)) < STANDARD_ERRORS * standard_error
+    assert row.lower > 1

@@ -17,7 +17,9 @@ from mcesid.factored.factor import Draw, Factor, base_inputs
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
 from mcesid.factored.panel import Panel, PanelSteps
+from mcesid.factored.schema import Schema
 from mcesid.factored.variables import Variable
+from mcesid.specs.ranges import EMPTY
 
 _SAMPLED_CELLS = 20_000  # steps times the target's levels
 _MOST_LABELS = 6  # of an unordered column, that are set against its commonest
@@ -51,6 +53,18 @@ def _level_pairs(column: Variable) -> list[tuple[int, int]]:
     if low == high:
         low, high = np.flatnonzero(column.counts)[[0, -1]].tolist()
     return [(high, low)]
+
+
+def _comparisons(schema: Schema, variable: int) -> Iterator[tuple[int, int, str]]:
+    """Each is a code of an input, the code that it is set against, and their description."""
+    column = schema.variables[variable]
+    if schema.may_be_empty(variable) and np.count_nonzero(column.counts) == 1:
+        # A box that is ticked or left blank has no second level.
+        level = int(column.counts.argmax())
+        yield level, column.levels, f"{column.label_text(level)} against {EMPTY}"
+        return
+    for level, reference in _level_pairs(column):
+        yield level, reference, f"{column.label_text(level)} against {column.label_text(reference)}"
 
 
 def _events(column: Variable) -> Iterator[_Event]:
@@ -106,9 +120,7 @@ def _rows_of(
 
     texts, log_ratios, gradients = [], [], []
     for input_ in data.factors[variable].found_inputs:
-        column = variables[input_.variable]
-        for level, reference in _level_pairs(column):
-            comparing = f"{column.label_text(level)} against {column.label_text(reference)}"
+        for level, reference, comparing in _comparisons(data.schema, input_.variable):
             for event in _events(variables[variable]):
                 high, low = at(input_, level, event), at(input_, reference, event)
                 texts.append((input_.name(variables), event.text, comparing))
