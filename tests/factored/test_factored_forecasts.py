@@ -116,6 +116,25 @@ def test_no_episode_goes_on_from_a_level_at_which_all_ended(rng):
     assert model.to_discrete().terminal == ["dead"]
 
 
+@pytest.mark.parametrize(("start", "outcome"), [("dead", "died"), ("home", "left")])
+def test_an_episode_that_starts_at_a_final_level_takes_no_step(rng, start, outcome):
+    rows = []
+    for person, length in enumerate(rng.geometric(0.3, 200)):
+        rows += [(person, "ward", dose, None) for dose in rng.integers(2, size=length)]
+        rows.append((person, "dead", 0, "died") if person % 3 else (person, "home", 0, "left"))
+    frame = pd.DataFrame(rows, columns=["person", "place", "dose", "how"])
+    logs = mcesid.Logs.from_frame(
+        frame, episode="person", observation="place", action="dose", outcome="how", ending="state"
+    )
+    model = factored.fit(logs, history=0)
+    with pytest.warns(McesidWarning, match="added up to 0"):
+        forecast = model.what_if(1, reward=lambda dose: dose, horizon=5, initial=start)
+    assert forecast.value == 0
+    assert forecast.endings[outcome] == 1
+    assert (forecast.marginal()[start] == 1).all()
+    assert len(model.simulate(1, episodes=7, horizon=5, initial=start).to_frame()) == 7
+
+
 @pytest.mark.slow
 def test_intervals_cover_a_confounded_effect_and_are_as_wide_as_its_scatter(rng):
     truths = np.array([true_wear(8, False), true_wear(8, False) - true_wear(8, True)])

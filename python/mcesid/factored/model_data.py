@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from mcesid.base.arrays import Floats, Ints
+from mcesid.base.kernels import core
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.factor import Factor
 from mcesid.factored.inputs import Input
@@ -88,6 +89,12 @@ class FactoredData:
         """Whether any factor does, apart from those of the covariates."""
         factors = self.factors_of("action", "observation", "ending", "reward")
         return any(source.variable == variable for source in inputs_of(factors))
+
+    def likeliest_outcomes(self, arrivals: CodedBatch, team: "core.Team") -> Ints:
+        """The code of each step's ending, given that it ends its episode on arrival."""
+        assert self.schema.arrival_ending is not None
+        probabilities = self.factors[self.schema.arrival_ending].probabilities(arrivals, team)
+        return 1 + probabilities[:, 1:].argmax(axis=1)
 
 
 def inputs_of(factors: dict[int, Factor]) -> list[Input]:

@@ -9,11 +9,13 @@ import numpy as np
 from mcesid.base.arrays import AnyArray, Bools, Ints, shape_of
 from mcesid.base.checks import whole_number
 from mcesid.base.errors import InputError, listing
+from mcesid.base.kernels import make_team
 from mcesid.factored.batch import CodedBatch
 from mcesid.factored.columns import FactoredColumns
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData, Starts
 from mcesid.factored.schema import Schema
+from mcesid.factored.variables import Codes
 from mcesid.logs.segments import ENDED
 from mcesid.spaces.labels import Label
 from mcesid.specs.question import Scenario
@@ -136,14 +138,26 @@ class Population:
 
     def first_outcomes(self, starts: Ints) -> AnyArray:
         """1 + the outcome of an episode that is over before its first step, and else 0."""
-        outcomes = self.starts.outcomes[starts]
-        is_moved = not self.first_values.keys().isdisjoint(
-            self.data.schema.with_role("observation")
-        )
-        outcomes = np.zeros_like(outcomes) if is_moved else outcomes
+        observations = self.data.schema.with_role("observation")
+        is_stated = any(variable in self.first_values for variable in observations)
+        outcomes = self._stated_outcomes(starts) if is_stated else self.starts.outcomes[starts]
         if self.until is None:
             return outcomes
         return np.where(self.until(self.first_batch(starts)), len(self.endings), outcomes)
+
+    def _stated_outcomes(self, starts: Ints) -> Codes:
+        """A stated start is over only if it is at a final level, as if it had arrived there."""
+        schema = self.data.schema
+        outcomes = np.zeros(len(starts), dtype=np.uint16)
+        if schema.arrival_ending is None:
+            return outcomes
+        batch = self.first_batch(starts)
+        for variable in schema.with_role("observation"):
+            batch.carry(variable)
+        rows = np.flatnonzero(batch.reaches_final_level())
+        if len(rows):
+            outcomes[rows] = self.data.likeliest_outcomes(batch.take(rows), make_team(1))
+        return outcomes
 
     @property
     def forecast_covariates(self) -> list[int]:

@@ -186,9 +186,7 @@ class Cohort:
         outcomes[has_ended] = 0
         rows = np.flatnonzero(batch.reaches_final_level() & (outcomes == 0))
         if len(rows):
-            factor = self.population.data.factors[variable]
-            probabilities = factor.probabilities(batch.take(rows), self.team)
-            outcomes[rows] = 1 + probabilities[:, 1:].argmax(axis=1)
+            outcomes[rows] = self.population.data.likeliest_outcomes(batch.take(rows), self.team)
 
 
 def _cells(batch: CodedBatch, variable: int) -> AnyArray:
