@@ -73,6 +73,12 @@ class CodedBatch(StepBatch, Rows):
             readings={source: numbers[rows] for source, numbers in self.readings.items()},
         )
 
+    def held_at(self, value: Input, code: int) -> Self:
+        """A copy in which every row has that code."""
+        batch = replace(self, codes=dict(self.codes), readings=dict(self.readings))
+        batch.put(value, Draw(np.full(len(self), code, dtype=np.uint16)))
+        return batch
+
     # As factors read it.
 
     @property

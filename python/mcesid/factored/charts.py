@@ -14,6 +14,7 @@ from mcesid.factored.evaluation.diagnosis import CodedLogs
 from mcesid.factored.evaluation.forecast import FactoredForecast, level_scale
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData
+from mcesid.factored.variables import MODELLED_ROLES
 from mcesid.logs.logs import Logs
 from mcesid.reports.charts import GREY, MOST_PLOTS, ORANGE, Bars, Chart, Curve, Plot, Scale
 from mcesid.reports.sections import Section, TableBlock
@@ -64,7 +65,7 @@ class FactoredCharts(ModelCharts):
             curves = [Curve(x, probabilities @ target.axis.values, style=style)]
         else:
             label = f"probability of {name}"
-            levels = np.argsort(-target.counts, kind="stable")
+            levels = target.commonest_first
             if target.role == "ending":
                 levels = levels[levels != 0]  # going on
             curves = [
@@ -76,8 +77,7 @@ class FactoredCharts(ModelCharts):
     def effects(self, column: str | None) -> Chart:
         shown = list(self._data.dynamics)
         if column is not None:
-            roles = "observation", "action", "ending", "reward"
-            shown = [self._data.schema.index_of(column, "column", *roles)]
+            shown = [self._data.schema.index_of(column, "column", *MODELLED_ROLES)]
         # A column's own level nearly always comes first, and says least.
         ranked = sorted(
             (cause == Input(variable), -bits, variable, cause)

@@ -86,9 +86,8 @@ class FactoredColumns(ModelColumns):
         """The columns that a table names, or else every observation."""
         schema = self.schema
         variables, cuts = self._named_in(table, name) if is_table(table) else ([], {})
-        observations = schema.with_role("observation")
-        if not variables and schema.combinations(observations) <= _MOST_STATES:
-            variables = observations
+        if not variables and schema.state_count <= _MOST_STATES:
+            variables = schema.with_role("observation")
         return self.keyed_by(variables, cuts, name)
 
     def keyed_by(self, variables: list[int], cuts: dict[int, Cuts], name: str) -> KeyColumns:
@@ -103,7 +102,7 @@ class FactoredColumns(ModelColumns):
             if schema.may_be_empty(variable):
                 axis = Axis([*axis.labels, EMPTY], axis.is_ordered)
             axes.append(axis)
-        pairs = math.prod(map(len, axes)) * schema.combinations(schema.with_role("action"))
+        pairs = math.prod(map(len, axes)) * schema.action_count
         require_memory(64 * pairs, f"{name}, keyed by so many columns,", "Give it as a function.")
         columns = [schema.variables[variable] for variable in variables]
         names = tuple(column.name for column in columns)

@@ -35,7 +35,7 @@ def _running(schema: Schema) -> Iterator[tuple[str, Derivation]]:
             yield f"{column.name}[total]", Derivation("total", (index,))
         elif column.levels <= _MOST_COUNTED_LABELS:
             # The commonest label's total follows from the others and the step.
-            for level in np.argsort(-column.counts, kind="stable")[1:].tolist():
+            for level in column.commonest_first[1:].tolist():
                 name = f"{column.name}[total of {column.axis.text(level)}]"
                 yield name, Derivation("total", (index,), level)
         if not column.is_real:

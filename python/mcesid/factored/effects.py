@@ -9,7 +9,7 @@ from scipy.special import rel_entr
 
 from mcesid.base.arrays import Floats, Ints, ratio
 from mcesid.base.kernels import core
-from mcesid.factored.factor import Draw, Factor
+from mcesid.factored.factor import Factor
 from mcesid.factored.inputs import Input
 from mcesid.factored.model_data import FactoredData, FactorSummary, InputResponse
 from mcesid.factored.variables import Codes
@@ -21,15 +21,6 @@ class InputEffect(NamedTuple):
     variable: int
     input: Input
     bits: float
-
-
-def _probabilities_at(
-    data: FactoredData, variable: int, input_: Input, code: int, team: "core.Team"
-) -> Floats:
-    """[examples, levels], with one of the logged inputs replaced."""
-    batch = data.examples[variable].take(data.examples[variable].episodes)
-    batch.put(input_, Draw(np.full(len(batch), code, dtype=np.uint16)))
-    return data.factors[variable].probabilities(batch, team)
 
 
 def _grid_of(logged: Codes) -> tuple[Ints, Floats]:
@@ -47,25 +38,26 @@ def _grid_of(logged: Codes) -> tuple[Ints, Floats]:
 
 def _summarised(data: FactoredData, variable: int, team: "core.Team") -> FactorSummary:
     factor = data.factors[variable]
-    predicted = factor.probabilities(data.examples[variable], team)
+    examples = data.examples[variable]
+    predicted = factor.probabilities(examples, team)
     if not len(predicted):
         return FactorSummary({}, None)
-    examples = {input_: data.examples[variable].read(input_) for input_ in factor.found_inputs}
     responses = {}
-    for input_, logged in examples.items():
-        grid, shares = _grid_of(logged)
-        averaged, means = np.zeros_like(predicted), []
+    for input_ in factor.found_inputs:
+        grid, shares = _grid_of(examples.read(input_))
+        averaged = np.zeros_like(predicted)
+        means = []
         for code, share in zip(grid, shares, strict=True):
-            probabilities = _probabilities_at(data, variable, input_, code, team)
+            probabilities = factor.probabilities(examples.held_at(input_, code), team)
             averaged += share * probabilities
             means.append(probabilities.mean(axis=0))
         bits = float(rel_entr(predicted, averaged).sum(axis=1).mean()) / math.log(2)
         responses[input_] = InputResponse(max(bits, 0.0), grid, np.array(means))
-    if Input(variable) not in examples:
+    if Input(variable) not in responses:
         return FactorSummary(responses, None)
     levels = predicted.shape[1]
     sums = np.zeros((levels + 1, levels))  # with a row for no value
-    np.add.at(sums, examples[Input(variable)], predicted)
+    np.add.at(sums, examples.read(Input(variable)), predicted)
     sums = sums[:levels]
     return FactorSummary(responses, ratio(sums, sums.sum(axis=1, keepdims=True)))
 
@@ -84,10 +76,9 @@ def _effects_on(data: FactoredData, variable: int, team: "core.Team") -> list[In
 
 
 def effects(data: FactoredData, team: "core.Team") -> list[InputEffect]:
-    """Those on the actions come last."""
-    variables = data.schema.variables
-    actions_last = sorted(data.factors, key=lambda index: variables[index].role == "action")
-    return [effect for variable in actions_last for effect in _effects_on(data, variable, team)]
+    return [
+        effect for variable in data.actions_last for effect in _effects_on(data, variable, team)
+    ]
 
 
 def _interaction_partners(factor: Factor, value: Input) -> list[Input]:

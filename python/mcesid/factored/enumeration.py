@@ -39,7 +39,7 @@ def _remembered(data: FactoredData, *roles: str) -> list[str]:
 
 def _enumerable_visits(data: FactoredData) -> Floats:
     """The logs' counts [S, A], if the model can be enumerated."""
-    states = data.schema.combinations(data.schema.with_role("observation"))
+    states = data.schema.state_count
     if data.visits is None:
         raise InputError(
             f"The columns make {states:,} states, which with the actions is past the limit of "

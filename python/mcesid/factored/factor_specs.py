@@ -8,15 +8,13 @@ from mcesid.base.checks import is_auto, whole_number
 from mcesid.base.errors import InputError
 from mcesid.factored.inputs import Input
 from mcesid.factored.schema import Schema
-from mcesid.factored.variables import Variable
+from mcesid.factored.variables import COLUMN_ROLES, MODELLED_ROLES, Variable
 from mcesid.logs.episodes import Episodes
 
 _MAX_HISTORY = 100
 _MAX_AUTO_HISTORY = 12
 _LOOK_BACK = 2  # steps beyond those in use, so that a delay is found
 _AUTO_INTERACTIONS = 24  # the most that a factor may have, unless the user says
-_COLUMN_ROLES = "observation", "action", "covariate"
-_MODELLED_ROLES = "observation", "action", "ending", "reward"
 
 Interactions = str | int | Sequence[Sequence[str]] | None
 Parents = Mapping[str, str | Sequence[str]]
@@ -63,10 +61,10 @@ def _parse_parents(schema: Schema, parents: Parents | None) -> dict[int, frozens
         raise InputError('parents must map a column to its inputs, as in {"status": ["age"]}.')
     parents_of = {}
     for name, listed in parents.items():
-        variable = schema.index_of(name, "parents", *_MODELLED_ROLES)
+        variable = schema.index_of(name, "parents", *MODELLED_ROLES)
         parent_names = listed if isinstance(listed, list | tuple | set) else [listed]
         parents_of[variable] = frozenset(
-            schema.index_of(parent, "parents", *_COLUMN_ROLES, "ending") for parent in parent_names
+            schema.index_of(parent, "parents", *COLUMN_ROLES, "ending") for parent in parent_names
         )
     return parents_of
 
@@ -95,8 +93,8 @@ def _parse_monotone(schema: Schema, monotone: Monotone | None) -> dict[int, dict
         )
     signs_of: dict[int, dict[int, int]] = {}
     for (name, parent_name), sign in monotone.items():
-        variable = schema.index_of(name, "monotone", *_MODELLED_ROLES)
-        parent = schema.index_of(parent_name, "monotone", *_COLUMN_ROLES)
+        variable = schema.index_of(name, "monotone", *MODELLED_ROLES)
+        parent = schema.index_of(parent_name, "monotone", *COLUMN_ROLES)
         _require_ordered(schema.variables[variable])
         _require_ordered(schema.variables[parent])
         if variable not in schema.order or Input(parent) not in schema.inputs_of(variable, 0):
@@ -131,7 +129,7 @@ def _parse_interactions(
         )
     groups = []
     for names in interactions:
-        variables = [schema.index_of(name, "interactions", *_COLUMN_ROLES) for name in names]
+        variables = [schema.index_of(name, "interactions", *COLUMN_ROLES) for name in names]
         groups.append(tuple(map(Input, variables)))
     return groups
 

@@ -47,14 +47,11 @@ def _visits_in(panel: Panel) -> Floats | None:
     """[states, actions], or None if there are too many transitions to enumerate."""
     logs = panel.logs
     schema = panel.schema
-    observations = schema.with_role("observation")
-    actions = schema.with_role("action")
-    state_count = schema.combinations(observations)
-    action_count = schema.combinations(actions)
+    state_count, action_count = schema.state_count, schema.action_count
     if state_count * action_count * state_count > MOST_ENUMERATED:
         return None
     cells = np.zeros(len(logs.segment), dtype=np.int64)
-    for index in (*observations, *actions):
+    for index in (*schema.with_role("observation"), *schema.with_role("action")):
         variable = schema.variables[index]
         cells = cells * variable.levels + variable.positions[panel.codes_of(index)[logs.departures]]
     visits = totals(cells, logs.count, state_count * action_count)

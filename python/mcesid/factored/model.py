@@ -89,7 +89,7 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
     def actions(self) -> list[Label]:
         """Their labels: tuples, if there are several action columns."""
         schema = self._data.schema
-        require_room(schema.combinations(schema.with_role("action")), "action")
+        require_room(schema.action_count, "action")
         return schema.actions.labels()
 
     @property
@@ -294,7 +294,7 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
 
     @property
     def _has_choice(self) -> bool:
-        return self._data.schema.combinations(self._data.schema.with_role("action")) > 1
+        return self._data.schema.action_count > 1
 
     def _document(self) -> tuple[Document, list[str]]:
         if self._start_law is None:

@@ -11,7 +11,7 @@ from mcesid.factored.factor import Factor
 from mcesid.factored.inputs import Input
 from mcesid.factored.reading_law import ReadingLaw
 from mcesid.factored.schema import Schema
-from mcesid.factored.variables import Codes
+from mcesid.factored.variables import MODELLED_ROLES, Codes
 from mcesid.optimise.report import Report
 
 MOST_ENUMERATED = 50_000_000  # transitions
@@ -69,6 +69,12 @@ class FactoredData:
     def dynamics(self) -> dict[int, Factor]:
         return self.factors_of("observation", "ending")
 
+    @property
+    def actions_last(self) -> list[int]:
+        """The modelled variables, in the order in which they are shown."""
+        variables = self.schema.variables
+        return sorted(self.factors, key=lambda index: variables[index].role == "action")
+
     @cached_property
     def kept_steps(self) -> int:
         """The earlier steps that a simulation keeps: those that factors read, and one at least."""
@@ -87,7 +93,7 @@ class FactoredData:
 
     def reads(self, variable: int) -> bool:
         """Whether any factor does, apart from those of the covariates."""
-        factors = self.factors_of("action", "observation", "ending", "reward")
+        factors = self.factors_of(*MODELLED_ROLES)
         return any(source.variable == variable for source in inputs_of(factors))
 
     def likeliest_outcomes(self, arrivals: CodedBatch, team: "core.Team") -> Ints:

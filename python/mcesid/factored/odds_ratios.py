@@ -1,7 +1,6 @@
 """The odds ratios between an input's levels or quartiles, with the other inputs as logged."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -35,18 +34,14 @@ class _Event(NamedTuple):
     is_reference: Bools
 
 
-def _commonest_first(column: Variable) -> list[int]:
-    order = np.argsort(-column.counts, kind="stable")[:_MOST_LABELS]
-    return order[column.counts[order] > 0].tolist()
-
-
 def _level_pairs(column: Variable) -> list[tuple[int, int]]:
     """Each is a level and the one that it is set against."""
     if column.levels == 2:
         low, high = column.display_order.tolist()
         return [(high, low)]
     if not column.axis.is_ordered:
-        reference, *others = _commonest_first(column)
+        commonest = column.commonest_first[:_MOST_LABELS]
+        reference, *others = commonest[column.counts[commonest] > 0].tolist()
         return [(level, reference) for level in others]
     shares = column.counts.cumsum() / column.counts.sum()
     low, high = np.searchsorted(shares, [0.25, 0.75]).tolist()
@@ -69,7 +64,7 @@ def _comparisons(schema: Schema, variable: int) -> Iterator[tuple[int, int, str]
 
 def _events(column: Variable) -> Iterator[_Event]:
     levels = np.arange(column.levels)
-    if column.axis.is_ordered and column.levels > 2:
+    if column.is_scale:
         shares = column.counts.cumsum() / column.counts.sum()
         cut = int(np.abs(shares[:-1] - 0.5).argmin()) + 1
         yield _Event(f"{column.label_text(cut)} or more", levels >= cut, levels < cut)
@@ -113,19 +108,18 @@ def _rows_of(
     factor = checked_factor(data, variable, ExpansionCache(variables))
     sample = _sample(panel, variable, factor)
 
-    def at(input_: Input, level: int, event: _Event) -> tuple[float, Floats]:
-        batch = replace(sample, codes=dict(sample.codes), readings=dict(sample.readings))
-        batch.put(input_, Draw(np.full(len(batch), level, dtype=np.uint16)))
-        return _log_odds(factor, batch, event, team)
+    def log_odds_at(input_: Input, code: int, event: _Event) -> tuple[float, Floats]:
+        return _log_odds(factor, sample.held_at(input_, code), event, team)
 
     texts, log_ratios, gradients = [], [], []
     for input_ in data.factors[variable].found_inputs:
         for level, reference, comparing in _comparisons(data.schema, input_.variable):
             for event in _events(variables[variable]):
-                high, low = at(input_, level, event), at(input_, reference, event)
+                log_odds, gradient = log_odds_at(input_, level, event)
+                reference_log_odds, reference_gradient = log_odds_at(input_, reference, event)
                 texts.append((input_.name(variables), event.text, comparing))
-                log_ratios.append(high[0] - low[0])
-                gradients.append(high[1] - low[1])
+                log_ratios.append(log_odds - reference_log_odds)
+                gradients.append(gradient - reference_gradient)
     if not texts:
         return
     linearisation = Linearisation(panel, len(texts), team)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mcesid.base.errors import InputError, listing
 from mcesid.factored.inputs import NEXT, Input
-from mcesid.factored.variables import Derivation, Variable
+from mcesid.factored.variables import COLUMN_ROLES, Derivation, Variable
 from mcesid.logs.columns import TypedColumn
 from mcesid.logs.segments import Clock
 from mcesid.spaces.labels import Label
@@ -49,7 +49,7 @@ class Schema:
     @cached_property
     def columns(self) -> dict[str, int]:
         """The variables that were columns of the logs, by name."""
-        return self._by_name("observation", "action", "covariate")
+        return self._by_name(*COLUMN_ROLES)
 
     def index_of(self, name: object, source: str, *roles: str) -> int:
         """The variable that a user named in `source`, which must have one of the roles."""
@@ -62,6 +62,14 @@ class Schema:
     def combinations(self, variables: Sequence[int]) -> int:
         """The number of combinations of their levels."""
         return math.prod(self.variables[index].levels for index in variables)
+
+    @property
+    def state_count(self) -> int:
+        return self.combinations(self.with_role("observation"))
+
+    @property
+    def action_count(self) -> int:
+        return self.combinations(self.with_role("action"))
 
     @cached_property
     def actions(self) -> Space:
@@ -143,7 +151,7 @@ class Schema:
         inputs += [
             input_._replace(is_change=True)
             for input_ in inputs
-            if input_.lag in change_lags and self._moves_on_a_scale(input_.variable)
+            if input_.lag in change_lags and self.variables[input_.variable].moves_on_a_scale
         ]
         return [input_ for input_ in inputs if self._is_informative(input_.variable)]
 
@@ -175,10 +183,6 @@ class Schema:
     def is_central(self, input_: Input, variable: int) -> bool:
         """Whether it is a variable's present value, or an action."""
         return input_ == Input(variable) or self.is_present_action(input_)
-
-    def _moves_on_a_scale(self, index: int) -> bool:
-        variable = self.variables[index]
-        return variable.has_next and variable.is_modelled and variable.is_scale
 
     def _is_informative(self, index: int) -> bool:
         """With one level, a covariate may still tell by being empty."""

@@ -59,7 +59,7 @@ def _with_final_levels(
 
 
 def _with_direction(variable: Variable, column: TypedColumn, move_rows: Ints) -> Variable:
-    if not (variable.has_next and variable.is_modelled and variable.is_scale):
+    if not variable.moves_on_a_scale:
         return variable
     is_binned = variable.is_binned_by_model
     numbers = numbers_in(column) if is_binned else variable.amounts[variable.recode(column)]

@@ -307,8 +307,6 @@ def read_factored(document: Document) -> tuple[FactoredData, StartLaw | None]:
     else:
         starts = start_law.starts(schema, make_team(1))
     _require_valid(starts, schema)
-    state_count = schema.combinations(schema.with_role("observation"))
-    action_count = schema.combinations(schema.with_role("action"))
     data = FactoredData(
         schema=schema,
         factors=factors,
@@ -320,6 +318,6 @@ def read_factored(document: Document) -> tuple[FactoredData, StartLaw | None]:
         report=read_report(document["report"]),
         reading=optional(read_reading, document.get("reading")),
         parents=parents,
-        visits=array_if_in(document, "visits", (state_count, action_count)),
+        visits=array_if_in(document, "visits", (schema.state_count, schema.action_count)),
     )
     return data, start_law

@@ -47,8 +47,7 @@ def facts_of(data: FactoredData) -> list[Fact]:
         facts += _under(
             heading, [_column_line(column) for column in variables if column.role == role]
         )
-    actions_last = sorted(data.factors, key=lambda variable: variables[variable].role == "action")
-    facts += _under("Inputs", [_input_line(data, variable) for variable in actions_last])
+    facts += _under("Inputs", [_input_line(data, variable) for variable in data.actions_last])
     if data.schema.final_step is not None:
         facts.append(("Reward", describe_final_outcome(data.schema.final_step)))
     facts.append(("History", counted(history_of(data.dynamics), "earlier step")))

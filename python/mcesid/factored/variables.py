@@ -26,7 +26,9 @@ MAX_BINS = {"observation": 24, "action": 16, "covariate": 64, "reward": 32, "der
 _EXTRAPOLATION_MARGIN = 0.25  # of the logged range; a value further outside it gets a warning
 _DRIFT_TOLERANCE = 1e-6  # relative, so that a clock's rounded readings still count as steady
 
-ROLES = "observation", "action", "covariate", "ending", "reward", "derived", "emptiness"
+COLUMN_ROLES = "observation", "action", "covariate"
+MODELLED_ROLES = "observation", "action", "ending", "reward"
+ROLES = (*COLUMN_ROLES, "ending", "reward", "derived", "emptiness")
 RUNNING_KINDS = "step", "total", "since", "first"
 KINDS = (*RUNNING_KINDS, "greatest", "sum", "empty")
 
@@ -83,6 +85,11 @@ class Variable:
         return self.axis.is_ordered and self.levels > 2
 
     @property
+    def moves_on_a_scale(self) -> bool:
+        """Whether a step takes it up or down by some number of levels."""
+        return self.has_next and self.is_modelled and self.is_scale
+
+    @property
     def is_binned_by_model(self) -> bool:
         return self.axis.edges is not None and not self.is_binned_by_user
 
@@ -94,6 +101,11 @@ class Variable:
     def is_final(self) -> Bools:
         """For each code."""
         return np.isin(np.arange(self.levels + 1), self.final)
+
+    @property
+    def commonest_first(self) -> Ints:
+        """The levels, by their counts in the logs."""
+        return np.argsort(-self.counts, kind="stable")
 
     def label_text(self, level: int) -> str:
         label = self.axis.labels[level]
