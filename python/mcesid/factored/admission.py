@@ -15,6 +15,8 @@ _MAX_TERMS_A_ROUND = 6
 
 
 class _Intake:
+    """The terms that have joined in this round so far."""
+
     def __init__(self, schema: Schema, used: set[Input], new_main_effects: set[Input]) -> None:
         self._schema = schema
         self._used = used

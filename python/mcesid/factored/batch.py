@@ -33,8 +33,7 @@ def input_named(schema: Schema, name: object) -> Input | None:
     if lagged is None or lagged[1] not in columns:
         return None
     variable = columns[lagged[1]]
-    has_past = schema.variables[variable].has_next or schema.variables[variable].role == "action"
-    return Input(variable, int(lagged[2])) if has_past else None
+    return Input(variable, int(lagged[2])) if schema.variables[variable].has_past else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +68,8 @@ class CodedBatch(StepBatch, Rows):
         return replace(
             self,
             episodes=self.episodes[rows],
-            codes={source: codes[rows] for source, codes in self.codes.items()},
-            readings={source: numbers[rows] for source, numbers in self.readings.items()},
+            codes={input_: codes[rows] for input_, codes in self.codes.items()},
+            readings={input_: numbers[rows] for input_, numbers in self.readings.items()},
         )
 
     def held_at(self, value: Input, code: int) -> Self:
@@ -127,7 +126,8 @@ class CodedBatch(StepBatch, Rows):
 
     def set(self, value: Input, values: object, source: str, rows: Ints | None = None) -> None:
         """From the logs' units: one value for all those rows, or one for each."""
-        column, size = self.variables[value.variable], len(self if rows is None else rows)
+        column = self.variables[value.variable]
+        size = len(self if rows is None else rows)
         codes = np.full(size, column.encode(values, source))
         is_binned = column.axis.edges is not None
         readings = np.full(size, column.numbers(values, source)) if is_binned else None
@@ -175,18 +175,17 @@ class CodedBatch(StepBatch, Rows):
         return is_final
 
     def _shifted(self, by_input: dict[Input, Any]) -> dict[Input, Any]:
+        """Each input one step older, for as long as it is kept."""
         shifted = {}
-        for source, values in by_input.items():
-            variable = self.variables[source.variable]
-            if (
-                variable.has_next or variable.role == "action"
-            ) and NEXT <= source.lag < self.memory:
-                shifted[Input(source.variable, source.lag + 1)] = values
+        for input_, values in by_input.items():
+            variable = self.variables[input_.variable]
+            if variable.has_past and NEXT <= input_.lag < self.memory:
+                shifted[Input(input_.variable, input_.lag + 1)] = values
             is_held = (
-                variable.role == "covariate" and Input(source.variable, NEXT) not in self.codes
+                variable.role == "covariate" and Input(input_.variable, NEXT) not in self.codes
             )
-            if is_held and source.lag == 0:
-                shifted[source] = values
+            if is_held and input_.lag == 0:
+                shifted[input_] = values
         return shifted
 
     def add_to_past(self) -> None:
@@ -208,23 +207,23 @@ class CodedBatch(StepBatch, Rows):
     def remembers(self, name: object) -> bool:
         if self.past is not None and PastName.of(self.schema, name) is not None:
             return True
-        source = input_named(self.schema, name)
-        return source is not None and 0 < source.lag <= self.memory
+        input_ = input_named(self.schema, name)
+        return input_ is not None and 0 < input_.lag <= self.memory
 
     def column(self, name: str) -> AnyArray:
         schema = self.schema
         past_name = None if name in schema.columns else PastName.of(schema, name)
         if self.past is not None and past_name is not None:
             return self.past.column(past_name, self)
-        source = input_named(schema, name)
-        if source is None:
+        input_ = input_named(schema, name)
+        if input_ is None:  # the only other name is that of the outcome
             outcomes = schema.variables[schema.with_role("ending")[0]].axis.labels[1:]
             return np.array([None, *outcomes], dtype=object)[self.outcome_codes()]
-        is_next = source.lag == NEXT
-        if source in self.readings:
-            return self.reached_readings(source.variable) if is_next else self.readings[source]
-        codes = self.reached(source.variable) if is_next else self.read(source)
-        return schema.variables[source.variable].values(codes)
+        is_next = input_.lag == NEXT
+        if input_ in self.readings:
+            return self.reached_readings(input_.variable) if is_next else self.readings[input_]
+        codes = self.reached(input_.variable) if is_next else self.read(input_)
+        return schema.variables[input_.variable].values(codes)
 
     def describe(self, row: int, names: Sequence[str]) -> str:
         modelled = [name for name in names if name not in self.columns.step_names]
@@ -263,7 +262,7 @@ class CodedBatch(StepBatch, Rows):
 
     @property
     def is_stopped(self) -> Bools:
-        return np.asarray(self.codes.get(Input(0, STOPPED), np.zeros(len(self))) > 0)
+        return np.asarray(self.codes.get(STOPPED, np.zeros(len(self))) > 0)
 
     def terminal_arrivals(self) -> tuple[Ints, Self]:
         rows = np.flatnonzero(self.reaches_final_level() | self.is_stopped)

@@ -11,7 +11,7 @@ from mcesid.base.arrays import Bools, Floats, Ints, ratio, totals
 from mcesid.spaces.rounding import roundest
 from mcesid.spaces.space import Axis
 
-CROWD = 5  # readings, so that their mean is no one's own
+CROWD = 5  # the fewest readings whose mean gives no one person's away
 _FEWEST_BINS = 8
 _LABEL_SLACK = 0.05  # of a thin bin's width, by which its label may differ from its mean
 

@@ -30,9 +30,9 @@ class Cuts:
 
     def _places(self, readings: Floats) -> Ints:
         """Odd at a cut, and even between."""
-        return np.searchsorted(self.numbers, readings) + np.searchsorted(
-            self.numbers, readings, "right"
-        )
+        cuts_below = np.searchsorted(self.numbers, readings)
+        cuts_up_to = np.searchsorted(self.numbers, readings, "right")
+        return cuts_below + cuts_up_to
 
     @property
     def _bounds(self) -> tuple[int, int]:
@@ -45,7 +45,9 @@ class Cuts:
         return self._places(readings).clip(first, last) - first
 
     def axis(self) -> Axis:
-        cuts, (first, last) = self.numbers, self._bounds
+        """Its labels are the cuts, and a number within each stretch beside them."""
+        cuts = self.numbers
+        first, last = self._bounds
         bounds = np.concatenate([cuts[:1] - 2, cuts, cuts[-1:] + 2])
         labels = np.empty(2 * len(cuts) + 1)
         labels[::2] = bounds[:-1] / 2 + bounds[1:] / 2

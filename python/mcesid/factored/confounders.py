@@ -54,7 +54,8 @@ def policy_terms_in(
 def with_adjusting_terms(factor: Factor, term_penalties: Mapping[FactorTerm, float]) -> Factor:
     """The same conditional, with more terms at 0. Only their smooth blocks are free."""
     design = factor.design
-    held = {(term.inputs, term.depth) for term in design.terms[::-1][: design.adjusting]}
+    already_adjusting = design.terms[len(design.found_terms) :]
+    held = {(term.inputs, term.depth) for term in already_adjusting}
     terms = [term for term in term_penalties if (term.inputs, term.depth) not in held]
     is_smooth_column = design.outcome.is_smooth_block[design.outcome.block_of]
     parts = [factor.penalties]

@@ -96,12 +96,12 @@ class _Builder:
         self._rows = logs.departures[steps]
         self._weights = logs.count[steps] * (len(logs.segment) / len(steps))
         self._is_first = logs.position[steps] == 0
-        self._patterns: list[Floats] = []
+        self._patterns: list[Floats] = []  # of the inputs so far, centred and of length 1
         for variable in panel.schema.with_role("observation", "covariate"):
-            self._is_new(panel.numbers_of(variable)[self._rows])
+            self._add_if_new(panel.numbers_of(variable)[self._rows])
 
-    def _is_new(self, numbers: Floats) -> bool:
-        """Whether it varies, and is no earlier input in other units."""
+    def _add_if_new(self, numbers: Floats) -> bool:
+        """Notes an input if it varies and is no earlier one in other units, and says whether."""
         known = numbers[~np.isnan(numbers)]
         if not len(known) or not np.ptp(known):
             return False
@@ -116,7 +116,7 @@ class _Builder:
         panel = self._panel
         variables = panel.schema.variables
         numbers = panel.derived_numbers(derivation)[self._rows]
-        if not self._is_new(numbers):
+        if not self._add_if_new(numbers):
             return None
         is_known = ~np.isnan(numbers)
         numbers, weights = numbers[is_known], self._weights[is_known]

@@ -93,7 +93,8 @@ def _completed(data: FactoredData, batch: CodedBatch, points: int) -> CodedBatch
 
     Only adjusting terms read the past, so it is that of a typical step that follows its like.
     """
-    schema, rng = data.schema, np.random.default_rng(0)
+    schema = data.schema
+    rng = np.random.default_rng(0)
     for variable in schema.with_role("observation"):
         column, codes = schema.variables[variable], batch.codes[Input(variable)]
         if column.is_real and points > 1:
@@ -118,7 +119,7 @@ class _Moves:
     """Of the steps that an action does not end."""
 
     matrix: Floats  # [rows, S]
-    arrival_codes: Floats  # [rows, S, codes]: of going on after each move, and of each outcome
+    arrival_shares: Floats  # [rows, S, codes]: of going on after each move, and of each outcome
     rewards: Floats  # [rows]
 
 
@@ -137,7 +138,7 @@ class _Enumerator:
             affordable = _SPREAD_ENTRIES // (len(self._rows) * self._branches)
             self._points = min(max(affordable, 1), _POINTS_A_STATE)
         arrival = data.schema.arrival_ending
-        self._codes = 1 if arrival is None else data.schema.variables[arrival].levels
+        self._arrival_levels = 1 if arrival is None else data.schema.variables[arrival].levels
 
     def _expected_reward(self, batch: CodedBatch) -> Floats:
         variable = self._data.schema.reward
@@ -161,7 +162,8 @@ class _Enumerator:
         return np.exp(log_probabilities).reshape(visits.shape)
 
     def _moves(self, rows: CodedBatch) -> _Moves:
-        data, schema, size = self._data, self._data.schema, len(self._visits)
+        data, schema = self._data, self._data.schema
+        size = len(self._visits)
         places = np.arange(len(rows))
         points = replace(rows, episodes=places).take(places.repeat(self._points))
         branches = _completed(data, points, self._points)
@@ -173,29 +175,30 @@ class _Enumerator:
                 branches.carry(variable)
         entries = branches.episodes * size + branches.states_in(self._keys, is_next=True)
         matrix = totals(entries, weights, len(rows) * size).reshape(-1, size)
-        arrival_codes = np.ones((len(rows), size, 1))
+        arrival_shares = np.ones((len(rows), size, 1))
         if schema.arrival_ending is not None:
             is_final = branches.reaches_final_level()
-            branches, codes = branched(
+            branches, shares = branched(
                 data, branches, np.ones(len(entries)), schema.arrival_ending, self._team
             )
-            codes = codes.reshape(-1, self._codes)
+            shares = shares.reshape(-1, self._arrival_levels)
             # An episode that reaches a final level must end, and takes the likeliest outcome.
-            codes[is_final, 1 + codes[is_final, 1:].argmax(axis=1)] += codes[is_final, 0]
-            codes[is_final, 0] = 0
-            flows = weights[:, None] * codes
+            likeliest = 1 + shares[is_final, 1:].argmax(axis=1)
+            shares[is_final, likeliest] += shares[is_final, 0]
+            shares[is_final, 0] = 0
+            flows = weights[:, None] * shares
             sums = np.column_stack([totals(entries, flow, matrix.size) for flow in flows.T])
-            arrival_codes = ratio(sums, matrix.reshape(-1, 1)).reshape(len(rows), size, -1)
+            arrival_shares = ratio(sums, matrix.reshape(-1, 1)).reshape(len(rows), size, -1)
             weights = flows.ravel()
         rewards = totals(branches.episodes, weights * self._expected_reward(branches), len(rows))
-        return _Moves(matrix, arrival_codes, rewards)
+        return _Moves(matrix, arrival_shares, rewards)
 
     def _all_moves(self, on_progress: ProgressCallback) -> tuple[Floats, Floats, Floats]:
         """The matrix, each row's reward, and the flows [A, S, codes] that arrive at each state."""
         size, actions = self._visits.shape
         matrix = np.zeros((len(self._rows), size))
         rewards = np.zeros(len(self._rows))
-        arrivals = np.zeros((actions, size, self._codes))
+        arrivals = np.zeros((actions, size, self._arrival_levels))
         squares = np.zeros((actions, size))
         visits = self._visits.ravel() + 1 / len(self._rows)
         entries = len(self._rows) * max(size, self._branches * self._points)
@@ -206,8 +209,8 @@ class _Enumerator:
             matrix[rows] = moves.matrix
             rewards[rows] = moves.rewards
             flows = visits[rows, None] * moves.matrix
-            np.add.at(arrivals, rows % actions, flows[..., None] * moves.arrival_codes)
-            np.add.at(squares, rows % actions, flows * moves.arrival_codes[..., 0] ** 2)
+            np.add.at(arrivals, rows % actions, flows[..., None] * moves.arrival_shares)
+            np.add.at(squares, rows % actions, flows * moves.arrival_shares[..., 0] ** 2)
         survival = ratio(arrivals[..., 0], arrivals.sum(axis=2), 1.0)
         explained = (squares - arrivals[..., 0] * survival).sum()
         if explained > _EXPLAINED_SHARE * (arrivals[..., 0] * (1 - survival)).sum() + 1e-9:
@@ -220,21 +223,22 @@ class _Enumerator:
     def _endings(self, arrivals: Floats) -> tuple[EndingModel, Floats | None]:
         """Also what each ending by an action pays, [S, A, outcomes]."""
         schema, spaces = self._data.schema, self._keys.spaces
-        endings, rewards = EndingModel.only_terminal(spaces), None
+        endings = EndingModel.only_terminal(spaces)
+        rewards = None
         if schema.arrival_ending is not None:
             survival = ratio(arrivals[..., 0], arrivals.sum(axis=2), 1.0)
             endings = replace(endings, survival=np.where(spaces.terminal, 0.0, survival))
         if schema.arrival_ending is not None and schema.outcomes is not None:
             ended = arrivals[..., 1:].sum(axis=0)
-            shares = ratio(ended, ended.sum(axis=1, keepdims=True), 1 / (self._codes - 1))
+            shares = ratio(ended, ended.sum(axis=1, keepdims=True), 1 / (self._arrival_levels - 1))
             endings = replace(endings, outcome_shares=shares)
         if schema.action_ending is not None:
             certain = np.ones(len(self._rows))
-            branches, codes = branched(
+            branches, shares = branched(
                 self._data, self._rows, certain, schema.action_ending, self._team
             )
             shape = *self._visits.shape, -1
-            endings = replace(endings, by_action=codes.reshape(shape)[..., 1:].copy())
+            endings = replace(endings, by_action=shares.reshape(shape)[..., 1:].copy())
             rewards = self._expected_reward(branches).reshape(shape)[..., 1:].copy()
         return endings, rewards
 

@@ -80,10 +80,15 @@ class Design(Fields):
             inputs.insert(0, self.origin)
         return list(dict.fromkeys(inputs))
 
+    @property
+    def found_terms(self) -> tuple[FactorTerm, ...]:
+        """Without the adjusting terms."""
+        return self.terms[: len(self.terms) - self.adjusting]
+
     @cached_property
     def found_inputs(self) -> list[Input]:
         """Without those that only the adjusting terms read."""
-        return replace(self, terms=self.terms[: len(self.terms) - self.adjusting]).inputs
+        return replace(self, terms=self.found_terms).inputs
 
     @cached_property
     def first_rows(self) -> Ints:
@@ -203,8 +208,7 @@ class Factor(Fields):
 
     @cached_property
     def interactions(self) -> list[tuple[Input, ...]]:
-        design = self.design
-        groups = [term.inputs for term in design.terms[: len(design.terms) - design.adjusting]]
+        groups = [term.inputs for term in self.design.found_terms]
         if self.law is not None:
             groups += [tuple(spline.input for spline in term) for term in self.law.mean.terms]
         return [group for group in dict.fromkeys(groups) if len(group) > 1]
@@ -244,9 +248,9 @@ class Factor(Fields):
 
     def draw(self, rows: Rows, streams: AnyArray, key: int, team: "core.Team") -> Draw:
         outcomes = self.kernel.draw(self.design.rows(rows), streams, key, team)
-        return self.at(outcomes, rows, streams, key, team)
+        return self.values_at(outcomes, rows, streams, key, team)
 
-    def at(
+    def values_at(
         self, outcomes: Codes, rows: Rows, streams: AnyArray, key: int, team: "core.Team"
     ) -> Draw:
         """The variable's values, given the logit's outcomes."""

@@ -12,7 +12,6 @@ from mcesid.factored.variables import Codes, Variable
 NEXT = -1  # the lag of the value that a step reaches
 RESIDUAL = -2  # in place of a lag, for what the factor of a real-valued column draws
 USUAL = -3  # likewise, for the action that current practice would have taken
-STOPPED = -4  # likewise, for whether a step reached what the question runs until
 
 
 class Input(NamedTuple):
@@ -42,6 +41,10 @@ class Input(NamedTuple):
         elif self.lag > 0:
             name = f"{name}[-{self.lag}]"
         return f"change to {name}" if self.is_change else name
+
+
+# The key under which a batch notes the steps that reached `until`. It belongs to no variable.
+STOPPED = Input(0, lag=-4)
 
 
 class Rows(ABC):

@@ -78,12 +78,12 @@ class FactoredData:
     @cached_property
     def kept_steps(self) -> int:
         """The earlier steps that a simulation keeps: those that factors read, and one at least."""
-        return max([1, *(source.reach for source in inputs_of(self.factors))])
+        return max([1, *(input_.reach for input_ in inputs_of(self.factors))])
 
     @cached_property
     def derived_in_use(self) -> list[int]:
-        """Those that a factor reads, and those that the check does."""
-        read = {source.variable for source in inputs_of(self.factors)}
+        """Those that a factor reads, and the actions' totals, which `checked_factor` adds."""
+        read = {input_.variable for input_ in inputs_of(self.factors)}
         read.update(self.schema.action_totals)
         return [variable for variable in self.schema.with_role("derived") if variable in read]
 
@@ -94,7 +94,7 @@ class FactoredData:
     def reads(self, variable: int) -> bool:
         """Whether any factor does, apart from those of the covariates."""
         factors = self.factors_of(*MODELLED_ROLES)
-        return any(source.variable == variable for source in inputs_of(factors))
+        return any(input_.variable == variable for input_ in inputs_of(factors))
 
     def likeliest_outcomes(self, arrivals: CodedBatch, team: "core.Team") -> Ints:
         """The code of each step's ending, given that it ends its episode on arrival."""
@@ -104,12 +104,12 @@ class FactoredData:
 
 
 def inputs_of(factors: dict[int, Factor]) -> list[Input]:
-    return [source for factor in factors.values() for source in factor.inputs]
+    return [input_ for factor in factors.values() for input_ in factor.inputs]
 
 
 def found_inputs_of(factors: dict[int, Factor]) -> list[Input]:
-    return [source for factor in factors.values() for source in factor.found_inputs]
+    return [input_ for factor in factors.values() for input_ in factor.found_inputs]
 
 
 def history_of(factors: dict[int, Factor]) -> int:
-    return max((source.reach for source in found_inputs_of(factors)), default=0)
+    return max((input_.reach for input_ in found_inputs_of(factors)), default=0)

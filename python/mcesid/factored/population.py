@@ -168,7 +168,8 @@ class Population:
 
     def following(self, batch: CodedBatch) -> CodedBatch:
         """The next step of the same episodes, before its actions are chosen."""
-        schema, after = self.data.schema, batch.advanced()
+        schema = self.data.schema
+        after = batch.advanced()
         for variable in schema.with_role("covariate"):
             drift = schema.variables[variable].drift
             if variable in self.schedules:

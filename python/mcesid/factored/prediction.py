@@ -111,7 +111,7 @@ def branched(
     rows, levels = np.divmod(np.arange(probabilities.size), probabilities.shape[1])
     branches = batch.take(rows)
     streams = np.arange(len(branches), dtype=np.uint64)
-    draw = factor.at(levels.astype(np.uint16), branches, streams, variable, team)
+    draw = factor.values_at(levels.astype(np.uint16), branches, streams, variable, team)
     branches.put(factor.target, draw)
     return branches, (weights[:, None] * probabilities).ravel()
 

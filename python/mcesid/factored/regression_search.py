@@ -20,7 +20,7 @@ from mcesid.factored.panel import PanelSteps
 from mcesid.factored.regression import Regression, Spline, SplineTerm, inputs_in, spline_design
 
 _HUBER = 1.345  # robust deviations, which loses 5% of the efficiency on normal residuals
-_DEVIATIONS_A_MEDIAN = 1.4826
+_MAD_SCALE = 1.4826  # from a median absolute deviation to a normal standard deviation
 _RESOLUTION = 0.02  # of a typical change
 _RIDGE = 0.01  # of a row, which settles overlapping and unlogged functions
 _REWEIGHTINGS = 3
@@ -71,7 +71,7 @@ class _HuberFit:
         self._reweight(deviations)
 
     def _reweight(self, residuals: Floats) -> None:
-        scale = max(_DEVIATIONS_A_MEDIAN * np.median(np.abs(residuals)), self.resolution)
+        scale = max(_MAD_SCALE * np.median(np.abs(residuals)), self.resolution)
         self.residuals = residuals
         self.robustness = _HUBER * scale / np.maximum(np.abs(residuals), _HUBER * scale)
         self.weights = self._steps.weights * self.robustness
@@ -84,7 +84,8 @@ class _HuberFit:
         return sums[:-1], sums[-1]
 
     def fit(self, terms: tuple[SplineTerm, ...], reweightings: int) -> Floats:
-        design, columns = spline_design(terms), list(map(self.numbers, inputs_in(terms)))
+        design = spline_design(terms)
+        columns = list(map(self.numbers, inputs_in(terms)))
         for _ in range(reweightings):
             theta = _solved(*self.normal_equations(terms, self._targets))
             fitted = design.predict(columns, len(self._steps), theta, self._team)
@@ -99,9 +100,9 @@ class _HuberFit:
         units = self._steps.units
         if units is None:
             return of_steps, of_steps
-        return of_steps, max(
-            of_steps, float((totals(units, self._steps.weights * scores, 0) ** 2).sum() / mass)
-        )
+        unit_scores = totals(units, self._steps.weights * scores, 0)
+        of_episodes = float((unit_scores**2).sum() / mass)
+        return of_steps, max(of_steps, of_episodes)
 
 
 def refitted_regression(
@@ -134,8 +135,9 @@ class RegressionSearch:
         self._promising: list[Input] = []
 
         central = [input_ for input_ in self._inputs(0) if schema.is_central(input_, variable)]
+        main_effects = [[input_] for input_ in central]
         groups = [] if isinstance(spec.interactions, int) else spec.interactions
-        self._terms = ((), *self._coarsest([*zip(central), *groups]))
+        self._terms = ((), *self._coarsest([*main_effects, *groups]))
 
     def run(self, confounders: Sequence[Input]) -> Regression:
         # The past can stand in for a curve in the present, so the present is tried first.
@@ -144,7 +146,8 @@ class RegressionSearch:
             for _ in range(_MAX_ROUNDS):
                 if not self._round(with_past):
                     break
-        adjusting = [term for term in self._coarsest(zip(confounders)) if term not in self._terms]
+        main_effects = self._coarsest([confounder] for confounder in confounders)
+        adjusting = [term for term in main_effects if term not in self._terms]
         terms = (*self._terms, *adjusting)
         huber = self._huber
         if self._sample is not self._steps:

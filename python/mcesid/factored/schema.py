@@ -34,7 +34,7 @@ class Schema:
 
     @cached_property
     def _by_roles(self) -> dict[tuple[str, ...], list[int]]:
-        """A simulation asks at every step."""
+        """The cache of `with_role`, which a simulation calls at every step."""
         return {}
 
     def with_role(self, *roles: str) -> list[int]:
@@ -88,9 +88,9 @@ class Schema:
         """Whether it is a covariate that had no value in some logged rows."""
         rows = self.variables[self.with_role("observation")[0]].counts.sum()
         variable = self.variables[index]
-        return variable.role == "covariate" and not np.isclose(
-            variable.counts.sum(), rows, rtol=1e-12
-        )
+        if variable.role != "covariate":
+            return False
+        return not np.isclose(variable.counts.sum(), rows, rtol=1e-12)
 
     def is_known_in_advance(self, index: int) -> bool:
         variable = self.variables[index]
@@ -123,7 +123,7 @@ class Schema:
         observations = self.with_role("observation")
         chain = [*actions, self.action_ending, *observations, self.arrival_ending, self.reward]
         for covariate in self.with_role("covariate"):
-            chain += self.emptiness.get(covariate), covariate
+            chain += [self.emptiness.get(covariate), covariate]
         return [index for index in chain if index is not None and self.variables[index].is_modelled]
 
     @cached_property

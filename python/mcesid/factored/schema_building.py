@@ -191,14 +191,14 @@ def schema_of(logs: Episodes, has_running_inputs: bool) -> Schema:
         logs.reward is not None and not np.isnan(logs.reward[logs.last_rows[is_cut_off]]).all()
     )
     schema = Schema(
-        tuple(variables),
-        logs.outcomes,
-        ending,
-        arrival,
-        reward,
-        logs.clock,
-        logs.final_step,
-        not pays_cut_off,
+        variables=tuple(variables),
+        outcomes=logs.outcomes,
+        action_ending=ending,
+        arrival_ending=arrival,
+        reward=reward,
+        clock=logs.clock,
+        final_step=logs.final_step,
+        reward_reads_next=not pays_cut_off,
     )
     panel = Panel(schema, logs)
     for covariate in schema.with_role("covariate"):

@@ -93,12 +93,14 @@ class Search:
         self._confounders = confounders
         self._policy_terms = policy_terms_in(confounders, policy, self._expansions)
 
-        column, has_trend = self._schema.variables[variable], bool(spec.monotone)
+        column = self._schema.variables[variable]
+        has_trend = bool(spec.monotone)
         self._law = None
         if column.is_real:
             self._law = fit_reading_law(steps, variable, spec, confounders, team, on_progress)
             steps.panel.laws[variable] = self._law
-            target, outcome = Input(variable, RESIDUAL), residual_basis(self._law, has_trend)
+            target = Input(variable, RESIDUAL)
+            outcome = residual_basis(self._law, has_trend)
         else:
             target = self._schema.target(variable)
             outcome = outcome_basis(column, self._moves_seen(), has_trend)
@@ -141,10 +143,11 @@ class Search:
                 return
 
     def _adjusting_terms(self) -> dict[FactorTerm, float]:
-        """Finer terms would add more noise than they remove bias, so only the check has those."""
-        confounders, variables = list(self._confounders), self._schema.variables
+        """Finer terms add more noise than they remove bias, so only `checked_factor` has those."""
+        confounders = list(self._confounders)
+        variables = self._schema.variables
         if any(variables[input_.variable].is_running for input_ in self._active.inputs):
-            # It grows with the step, and may have been found in its place.
+            # A running input grows with the step, and may have been found in the step's place.
             confounders += filter(self._schema.is_step, self._allowed_inputs(0))
         sharper = {
             term: penalty
@@ -283,7 +286,8 @@ class Search:
             term = candidate.term
             needs_room = term.is_interaction and term.inputs not in self._active.interactions
             if not needs_room or self._has_room_for_interaction():
-                self._active.add(term, candidate.penalties).price = candidate.price
+                state = self._active.add(term, candidate.penalties)
+                state.price = candidate.price
                 evidence += candidate.evidence
         return evidence
 
@@ -323,7 +327,8 @@ def search_practice(
     panel: Panel, specs: Mapping[int, FactorSpec], team: "core.Team", on_progress: ProgressCallback
 ) -> dict[int, Factor]:
     """The factors of the actions alone."""
-    of_actions, catalogue = _of_actions(panel.schema, specs), TermCatalogue(panel.schema.variables)
+    of_actions = _of_actions(panel.schema, specs)
+    catalogue = TermCatalogue(panel.schema.variables)
     results = _search_side_by_side(panel, of_actions, {}, catalogue, team, on_progress)
     return {variable: results[variable][0] for variable in of_actions}
 

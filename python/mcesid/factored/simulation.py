@@ -74,13 +74,15 @@ class Cohort:
             batch = after
 
     def _mark_stops(self, batch: CodedBatch, after: CodedBatch) -> None:
-        until, action_ending = self.population.until, batch.schema.action_ending
+        until = self.population.until
+        action_ending = batch.schema.action_ending
         if until is None:
             return
         arrivals = np.arange(len(batch))
         if action_ending is not None:
             arrivals = np.flatnonzero(batch.codes[Input(action_ending)] == 0)
-        batch.codes[Input(0, STOPPED)] = is_stopped = np.zeros(len(batch), dtype=np.uint16)
+        is_stopped = np.zeros(len(batch), dtype=np.uint16)
+        batch.codes[STOPPED] = is_stopped
         if len(arrivals):
             is_stopped[arrivals] = until(after.take(arrivals))
 
@@ -108,9 +110,10 @@ class Cohort:
         """Sets the actions, and tells which rows took the logging policy's own."""
         variables = batch.schema.with_role("action")
         usual = {}
-        for variable in variables if policy.may_need_usual(batch.columns) else []:
-            usual[variable] = self._draw(batch, variable)
-            batch.put(Input(variable), usual[variable])
+        if policy.may_need_usual(batch.columns):
+            for variable in variables:
+                usual[variable] = self._draw(batch, variable)
+                batch.put(Input(variable), usual[variable])
         decision = policy(batch)
         usual_numbers = [batch.numbers(Input(variable)) for variable in usual]
         for rows, actions in decision.chosen:
@@ -128,8 +131,8 @@ class Cohort:
             batch.codes.update(
                 {Input(variable, USUAL): usual[variable].codes for variable in usual}
             )
-        for variable in variables if decision.chosen else []:
-            if batch.variables[variable].is_real:
+        for variable in variables:
+            if decision.chosen and batch.variables[variable].is_real:
                 codes = self._interpolated(batch, variable)
                 if usual:
                     codes[is_deferred] = usual[variable].codes[is_deferred]
@@ -211,7 +214,7 @@ def sampled_logs(cohort: Cohort, steps: list[CodedBatch]) -> Episodes:
             is_open[batch.episodes] = batch.codes[Input(schema.action_ending)] > 0
         is_last = (outcomes[batch.episodes] > 0) | (batch.step + 1 == population.steps)
         last_steps = batch.take(np.flatnonzero(is_last & ~is_open[batch.episodes]))
-        batches += batch, population.following(last_steps)
+        batches += [batch, population.following(last_steps)]
     order = np.argsort(np.concatenate([batch.episodes for batch in batches]), kind="stable")
 
     def column(variable: int) -> TypedColumn:

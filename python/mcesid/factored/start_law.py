@@ -37,7 +37,9 @@ class ChainSchema(Schema):
 
     @classmethod
     def of(cls, variables: list[Variable]) -> "ChainSchema":
-        return cls(tuple(variables), None, None, None, None)
+        return cls(
+            tuple(variables), outcomes=None, action_ending=None, arrival_ending=None, reward=None
+        )
 
     @cached_property
     def order(self) -> list[int]:
@@ -160,6 +162,6 @@ def fit_start_law(schema: Schema, starts: Starts, team: "core.Team") -> StartLaw
         rows = spread_starts(weights, most_rows, np.random.default_rng(0))
         levels = [level[rows] for level in levels]
         weights = np.ones(most_rows)
-    specs = factor_specs(chain, 0, "auto", None, None)
+    specs = factor_specs(chain, history=0, interactions="auto", parents=None, monotone=None)
     factors, _ = search_each(_panel_of(chain, levels, weights), specs, team, lambda *_: None)
     return StartLaw(columns, chain, factors, float(starts.weights.sum()), starts.are_known)

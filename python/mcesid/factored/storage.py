@@ -1,4 +1,4 @@
-"""The schema of a factored model.
+"""A factored model in a file.
 
 The file lists each basis expansion once, under "views", and terms refer to them by index.
 """
@@ -145,10 +145,13 @@ def _read_outcome_basis(document: Document, levels: int) -> OutcomeBasis:
 
 def _read_factor(document: Document, schema: Schema, expansions: list[BasisExpansion]) -> Factor:
     variable = document["variable"]
-    law, target, levels = None, schema.target(variable), schema.variables[variable].levels
+    law = None
+    target = schema.target(variable)
+    levels = schema.variables[variable].levels
     if schema.variables[variable].is_real:
         law = read_law(document["law"], schema, variable)
-        target, levels = Input(variable, RESIDUAL), law.levels
+        target = Input(variable, RESIDUAL)
+        levels = law.levels
     terms = []
     for indices, depth in document["terms"]:
         terms.append(FactorTerm(tuple(expansions[index] for index in indices), depth))
@@ -241,7 +244,8 @@ def _require_valid(starts: Starts, schema: Schema) -> None:
 
 
 def write_factored(data: FactoredData, start_law: StartLaw) -> Document:
-    schema, team = data.schema, make_team()
+    schema = data.schema
+    team = make_team()
     factors = write_factors(data.factors)
     for variable, entry in zip(data.factors, factors["factors"], strict=True):
         entry["summary"] = _write_summary(summary_of(data, variable, team))

@@ -27,7 +27,7 @@ def _input_line(data: FactoredData, variable: int) -> str:
     name = variables[variable].name
     if variables[variable].role == "action":
         name += " (as logged)"
-    inputs = ", ".join(source.name(variables) for source in factor.found_inputs)
+    inputs = ", ".join(input_.name(variables) for input_ in factor.found_inputs)
     line = f"{name}: {inputs or 'nothing'}"
     interactions = factor.interactions
     return f"{line}; {counted(len(interactions), 'interaction')}" if interactions else line

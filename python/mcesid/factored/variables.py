@@ -75,6 +75,11 @@ class Variable:
         return self.role == "observation" or self.is_forecast
 
     @property
+    def has_past(self) -> bool:
+        """Whether a simulation keeps its earlier values."""
+        return self.has_next or self.role == "action"
+
+    @property
     def is_running(self) -> bool:
         """Whether it sums up the episode so far."""
         return self.derivation is not None and self.derivation.kind in RUNNING_KINDS

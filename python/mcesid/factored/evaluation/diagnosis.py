@@ -58,9 +58,8 @@ class CodedLogs:
         self._findings: list[Finding] | None = None
         for variable, column in columns_for(data.schema, logs).items():
             if column.axis is None:
-                for message in data.schema.variables[variable].extrapolation_warnings(
-                    column.values
-                ):
+                fitted_column = data.schema.variables[variable]
+                for message in fitted_column.extrapolation_warnings(column.values):
                     warn(message)
 
     @cached_property
@@ -126,11 +125,13 @@ class CodedLogs:
         schema, factor = self.data.schema, self.data.factors[variable]
         probabilities = factor.probabilities(steps, team)
         classes = np.broadcast_to(self._classes(variable, steps), probabilities.shape)
-        rows, width = np.arange(len(steps)), int(classes.max()) + 1
+        rows = np.arange(len(steps))
+        width = int(classes.max()) + 1
         keys = rows[:, None] * width + classes
         by_class = totals(keys.ravel(), probabilities.ravel(), len(rows) * width).reshape(-1, width)
 
-        reached, levels = steps.read(factor.target), schema.variables[variable].levels
+        reached = steps.read(factor.target)
+        levels = schema.variables[variable].levels
         is_possible = np.eye(width, dtype=bool)[classes[rows, reached.clip(max=levels - 1)]]
         is_possible[reached == levels] = True
         if variable == schema.arrival_ending:
@@ -147,13 +148,14 @@ class CodedLogs:
             logged[name] = by_level[panel.codes_of(variable)[logs.departures]]
         means = logged_means(logged, logs.step, logs.count)
 
-        population = Population(self.data, self.starts, int(means.step.max()) + 1, {}, {})
+        steps = int(means.step.max()) + 1
+        population = Population(self.data, self.starts, steps, first_values={}, schedules={})
         rng = np.random.default_rng(0)
         starts = spread_starts(population.starts.weights, _EPISODES, rng)
         practice = Policy.of(FactoredColumns.of(schema), LOGGED)
         forecasts = np.full((population.steps, len(quantities)), np.nan)
         for batch, _ in Cohort.at(population, starts, rng, team).run(practice):
             forecasts[batch.step] = [
-                by_level[batch.read(source)].mean() for source, by_level in quantities.items()
+                by_level[batch.read(input_)].mean() for input_, by_level in quantities.items()
             ]
         return beside_forecasts(means, pd.DataFrame(forecasts, columns=list(logged)))

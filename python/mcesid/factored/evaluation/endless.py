@@ -20,7 +20,7 @@ from mcesid.specs.question import Question
 _PILOT = 1000  # episodes
 _MARGIN = 3  # times the longest of those, which about one episode in a billion outlasts
 _LONGEST_PILOT = LONGEST_SIMULATION // _MARGIN
-_FIRST_JUDGED = 256  # the step from which the rate of endings may show that it is hopeless
+_EARLIEST_STOP = 256  # the step from which a pilot is given up if its episodes end too slowly
 _LEAST_WEIGHT = 1e-6  # of a discounted step
 
 
@@ -40,9 +40,11 @@ def _lengths(
     longest = total = 0
     for batch, _ in cohort.run(policy):
         on_progress("finding how long episodes last")
-        longest, total = batch.step + 1, total + len(batch)
+        longest = batch.step + 1
+        total += len(batch)
+        # At the rate of endings so far, this many would outlast the pilot.
         left_at_end = len(cohort) * (len(batch) / len(cohort)) ** (_LONGEST_PILOT / longest)
-        if longest >= _FIRST_JUDGED and left_at_end >= 1:
+        if longest >= _EARLIEST_STOP and left_at_end >= 1:
             return None
     return longest, total / len(cohort)
 
@@ -51,8 +53,9 @@ def with_enough_steps(
     population: Population, question: Question, panel: Panel | None, on_progress: ProgressCallback
 ) -> Population:
     """Until every episode has ended, or else until the discount leaves nothing."""
-    discount, rng = question.discount, np.random.default_rng(question.seed)
+    discount = question.discount
     if _is_end_logged(population, panel):
+        rng = np.random.default_rng(question.seed)
         starts = spread_starts(population.starts.weights, _PILOT, rng)
         cohort = Cohort.at(population, starts, rng, make_team(question.threads))
         columns = FactoredColumns.of(population.data.schema)

@@ -59,15 +59,17 @@ class SimulatedOutlook:
 
 def _wilson_interval(value: float, error: float, returns: Floats) -> Interval:
     """Over the range of the returns, so that it leans away from a near bound."""
-    least, span = float(returns.min()), float(np.ptp(returns))
+    least = float(returns.min())
+    span = float(np.ptp(returns))
     if not span or not error:
         return value - _Z * error, value + _Z * error
     share = (value - least) / span
     model_share = (float(returns.mean()) - least) / span
+    # Wilson's z² / n, for the n trials that would give this standard error.
     pull = (_Z * error / span) ** 2 / (model_share * (1 - model_share))
     centre = least + span * (share + pull / 2) / (1 + pull)
-    reach = span * math.sqrt(pull * max(share * (1 - share), 0) + pull**2 / 4) / (1 + pull)
-    return min(centre - reach, value), max(centre + reach, value)
+    half_width = span * math.sqrt(pull * max(share * (1 - share), 0) + pull**2 / 4) / (1 + pull)
+    return min(centre - half_width, value), max(centre + half_width, value)
 
 
 class FactoredEstimates(Estimates[SimulatedOutlook]):
@@ -89,8 +91,9 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
             panel = None if logs is None else logs.panel
             population = with_enough_steps(population, question, panel, on_progress)
         simulator = Simulator(population, question, on_progress)
-        super().__init__(question, simulator.population.steps)
-        self._population, self._logs = population, logs
+        super().__init__(question, population.steps)
+        self._population = population
+        self._logs = logs
         self.has_logs = logs is not None
         if question.reward is None and data.schema.final_step is not None:
             self.shortest_horizon = data.schema.final_step + 1
@@ -98,25 +101,26 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         if episodes is not None:
             episodes = whole_number(episodes, "episodes", 100, _MOST_EPISODES)
         runs = simulator.run_first(episodes, logs)
-        evidence, doubts = [], []
+        evidence = []
+        warnings = []
         for subject, steps in zip(question.subjects, runs, strict=True):
             taken = [(step.batch, step.is_deferred) for step in steps]
             evidence.append(evidence_table(data, taken, simulator.episodes, simulator.team))
-            doubts += thin_evidence(data, evidence[-1], subject)
-            doubts += beyond_the_logs(data, [step.batch for step in steps], subject)
+            warnings += thin_evidence(data, evidence[-1], subject)
+            warnings += beyond_the_logs(data, [step.batch for step in steps], subject)
         del runs
         simulator.run_rest(episodes)
 
         count = simulator.episodes
         self.outlooks = [
             SimulatedOutlook(
-                data.schema,
-                count,
-                rollout.marginals(),
-                population.endings,
-                rollout.outcome_counts / count,
-                table,
-                rollout.step_totals.cumsum() / count,
+                schema=data.schema,
+                episodes=count,
+                marginals=rollout.marginals(),
+                endings=population.endings,
+                outcome_shares=rollout.outcome_counts / count,
+                evidence=table,
+                running=rollout.step_totals.cumsum() / count,
             )
             for rollout, table in zip(simulator.rollouts, evidence, strict=False)
         ]
@@ -129,10 +133,10 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         if simulator.influence is not None:
             self._check(simulator, returns, np.sqrt(simulated + logged))
 
-        made_from = {getattr(policy, "planned_on", None) for policy in question.policies.values()}
-        if logs is not None and made_from != {None} and logs.fingerprint in made_from:
-            doubts.insert(0, FLATTERING_LOGS)
-        self._warn([*simulator.warnings, *doubts])
+        planned_on = {getattr(policy, "planned_on", None) for policy in question.policies.values()}
+        if logs is not None and planned_on != {None} and logs.fingerprint in planned_on:
+            warnings.insert(0, FLATTERING_LOGS)
+        self._warn([*simulator.warnings, *warnings])
         if simulator.has_reward and self.steps and not returns.any():
             self._warn([_IDLE_REWARD])
         self._outcome_stakes = simulator.rollouts[0].outcome_stakes
@@ -148,12 +152,14 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
     def logged_pay(self) -> LoggedPay | None:
         if self._logs is None:
             return None
-        population, stated = self._population, self.question.reward
+        population = self._population
+        stated = self.question.reward
         reward = None if stated is None else reward_of(population.data.schema, stated, self.steps)
         return logged_pay(population, self._logs.panel, reward)
 
     def ending_question(self, ending: Label) -> EndingQuestion:
-        population, weights = self._population, self._population.starts.weights
+        population = self._population
+        weights = population.starts.weights
         code = 1 + population.endings.index(ending)
         is_at_once = population.first_outcomes(np.arange(len(weights))) == code
         at_once = float(np.average(is_at_once, weights=weights))
@@ -161,10 +167,11 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         return EndingQuestion(reward, at_once, at_once * (1 - at_once) / weights.sum())
 
     def question_the_logs(
-        self, logs: CodedLogs, reach: float, on_progress: ProgressCallback
+        self, logs: CodedLogs, half_width: float, on_progress: ProgressCallback
     ) -> None:
         """Warns of memory, and of a rare event that rivals an interval of that half-width."""
-        self._warn(rare_event(logs.data, self._outcome_stakes, self.question.reward is None, reach))
+        is_learnt = self.question.reward is None
+        self._warn(rare_event(logs.data, self._outcome_stakes, is_learnt, half_width))
         on_progress("testing for memory")
         self._warn(memory_warnings(logs.findings(make_team(self.question.threads)), REMEDIES))
 

@@ -42,9 +42,8 @@ def evidence_table(
         for batch, is_deferred in steps:
             codes = batch.codes[Input(variable)]
             probabilities = np.exp(factor.log_likelihoods(batch, team))
-            is_thin = (probabilities < least_probability(data.transitions)) | (
-                column.counts[codes] < THIN_COUNT
-            )
+            is_thin = probabilities < least_probability(data.transitions)
+            is_thin |= column.counts[codes] < THIN_COUNT
             is_thin &= ~is_deferred
             visits += np.bincount(codes, minlength=column.levels)
             probability_sums += totals(codes, probabilities, column.levels)
@@ -100,12 +99,14 @@ def thin_evidence(data: FactoredData, table: pd.DataFrame, subject: str) -> list
 def _events(
     data: FactoredData, outcome_stakes: Floats, is_learnt: bool
 ) -> Iterator[tuple[str, float, float]]:
-    """Each outcome and each amount of a learnt reward, with its logged count and its stake."""
+    """Each outcome and each amount of a learnt reward, with its logged count and its stake.
+
+    A stake is what the event is worth beyond the average.
+    """
     schema = data.schema
     endings = [schema.variables[variable] for variable in schema.with_role("ending")]
-    for level, stake in zip(
-        range(1, endings[0].levels if endings else 1), outcome_stakes, strict=False
-    ):
+    outcome_levels = range(1, endings[0].levels) if endings else ()
+    for level, stake in zip(outcome_levels, outcome_stakes, strict=False):
         count = sum(ending.counts[level] for ending in endings)
         yield f"The outcome {endings[0].axis.labels[level]!r}", count, stake
     if is_learnt and schema.reward is not None and not schema.variables[schema.reward].is_real:
@@ -116,13 +117,13 @@ def _events(
 
 
 def rare_event(
-    data: FactoredData, outcome_stakes: Floats, is_learnt: bool, reach: float
+    data: FactoredData, outcome_stakes: Floats, is_learnt: bool, half_width: float
 ) -> list[str]:
-    """Names what was hardly logged, if by the rule of three it rivals the interval's reach."""
+    """Names what was hardly logged, if by the rule of three it rivals an interval's half-width."""
     rare = [event for event in _events(data, outcome_stakes, is_learnt) if event[1] < RULE_OF_THREE]
     name, count, stake = max(rare, key=lambda event: abs(event[2]), default=("", 0.0, 0.0))
     bound = min(RULE_OF_THREE / data.starts.weights.sum(), 1.0)
-    if bound * abs(stake) <= reach / 2:
+    if bound * abs(stake) <= half_width / 2:
         return []
     return [
         f"{name} is worth {number(stake)} beyond the average, and the logs show it only "

@@ -20,9 +20,8 @@ def level_scale(column: Variable, label: str) -> tuple[Scale, Floats]:
     """An axis for a column, and where each of its levels goes along it."""
     if column.is_numeric:
         return Scale(label), column.axis.values.astype(np.float64)
-    return Scale(label, column.display_axis.text, column.levels), column.positions[:-1].astype(
-        np.float64
-    )
+    places = column.positions[:-1].astype(np.float64)
+    return Scale(label, column.display_axis.text, column.levels), places
 
 
 class FactoredForecast(Forecast[SimulatedOutlook]):
@@ -99,7 +98,8 @@ class FactoredForecast(Forecast[SimulatedOutlook]):
         return {name: getattr(self, name) for name in names}
 
     def _column_plot(self, variable: int) -> Plot:
-        column, baseline = self._outlook.schema.variables[variable], self._baseline_outlook
+        column = self._outlook.schema.variables[variable]
+        baseline = self._baseline_outlook
         probabilities = self._outlook.marginals[variable]
         compared = None if baseline is None else baseline.marginals[variable]
         if not column.axis.is_ordered:

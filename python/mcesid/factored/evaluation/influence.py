@@ -83,6 +83,7 @@ def _mean_terms(factor: Factor, expansions: ExpansionCache) -> dict[FactorTerm, 
 
 
 def checked_factor(data: FactoredData, variable: int, expansions: ExpansionCache) -> Factor:
+    """The same conditional, with further terms at 0 along which the correction may move it."""
     factor = data.factors[variable]
     penalties = _mean_terms(factor, expansions)
     if data.schema.variables[variable].role != "action":

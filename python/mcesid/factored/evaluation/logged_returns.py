@@ -62,7 +62,8 @@ def _amounts(population: Population, panel: Panel, lengths: Ints, reward: Reward
     """For each logged step. It is NaN past those lengths of the segments, which begin episodes."""
     logs = panel.logs
     all_steps = logged_batch(population, panel, spans(logs.starts[:-1], lengths))
-    firsts, past = starts_of(lengths), Past()
+    firsts = starts_of(lengths)
+    past = Past()
     amounts = np.full(logs.starts[-1], np.nan)
     for step in range(lengths.max()):
         running = np.flatnonzero(lengths > step)

@@ -113,9 +113,10 @@ class Simulator:
     ) -> None:
         data = population.data
         self.population = population
-        self.warnings = self.population.check()
-        self._inflation = 1.0
-        self._columns, steps = FactoredColumns.of(data.schema), self.population.steps
+        self.warnings = population.check()
+        self._variance_inflation = 1.0
+        self._columns = FactoredColumns.of(data.schema)
+        steps = population.steps
         policies = [
             Policy.of(self._columns, policy, question.otherwise, name, steps)
             for name, policy in question.policies.items()
@@ -167,7 +168,7 @@ class Simulator:
         runs = [rollout.add(cohort, self._on_progress, keep=True) for rollout in self.rollouts]
         self._mean_length = max(sum(len(step.batch) for step in runs[0]) / self.episodes, 1)
         if logs is not None and self.has_reward:
-            self._inflation = logs.panel.logs.variance_inflation
+            self._variance_inflation = logs.panel.logs.variance_inflation
             further_runs = self._find_anchor(logs, cohort, runs)
             self.influence = influence_of(
                 self._data,
@@ -222,11 +223,11 @@ class Simulator:
 
     def _episodes_wanted(self) -> float:
         """Those that make the Monte Carlo error small enough, if they are affordable."""
-        factors = [
+        multiples = [
             simulated / (_ERROR_SHARE**2 * logged) if logged else 0
             for simulated, logged in zip(*self.variances(), strict=True)
         ]
-        wanted = max(self.episodes * max(factors), _COHORT)
+        wanted = max(self.episodes * max(multiples), _COHORT)
         return min(wanted, _MOST_CELLS / self._cells_a_step / self._mean_length)
 
     def variances(self) -> tuple[Floats, Floats]:
@@ -247,7 +248,7 @@ class Simulator:
                 logged[-1] += self.anchor.added_variance(
                     weights, of_practice, self.corrected_values
                 )
-        return np.array(simulated), self._inflation * np.array(logged)
+        return np.array(simulated), self._variance_inflation * np.array(logged)
 
     @property
     def returns(self) -> Floats:
