@@ -12,10 +12,10 @@ from mcesid.base.errors import InputError, listing, warn
 from mcesid.base.extras import require
 from mcesid.gaussian.model_data import GaussianData
 from mcesid.gaussian.step_matching import (
+    StepMatch,
     best_plant,
     continuous_poles,
     continuous_response,
-    step_match,
 )
 from mcesid.gaussian.uncertainty import band_union, percentile_band
 from mcesid.logs.segments import rate_unit, time_unit
@@ -72,8 +72,8 @@ class ProcessModel(Presentable):
         self.output, self.input = output, input
         self._data = data
         place = data.channels.outputs.index(output), data.channels.exogenous.index(input)
-        self._matching = step_match(data.system, *place)
-        self._parameters, error = best_plant(self._matching, data.system, order)
+        self._matching = StepMatch.of(data.system, *place)
+        self._parameters, error = best_plant(self._matching, order)
         self.match = 100 * (1 - error)
         if not error <= _WORST_MATCH:
             raise InputError(
