@@ -9,9 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, Ints, spans, starts_of
+from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, spans, starts_of
 from mcesid.base.kernels import core
 from mcesid.gaussian.least_squares import VARIANCE_FLOOR
+from mcesid.gaussian.system import is_unstable, poles_of
 
 NOISE_ORDER = 2
 DIFFERENCE_STEP = 1e-9  # near a double unit root, a coefficient matters at 1 / rows²
@@ -33,6 +34,11 @@ class PlantStructure:
     integrates: bool = False  # with a pole fixed at 1
     starts_at_rest: bool = False
     has_trend: bool = False  # a straight line in the noise
+
+    @property
+    def noise_mask(self) -> Bools:
+        """[2, NOISE_ORDER]: the noise's coefficients that its orders include."""
+        return np.arange(NOISE_ORDER) < np.array(self.noise_orders)[:, None]
 
 
 @dataclass(frozen=True)
@@ -139,9 +145,8 @@ class OutputRecord:
     def free_directions(self, structure: PlantStructure) -> Floats:
         """[free parameters, parameters]: the ways in which a fit may move."""
         plant_size = structure.order + len(structure.delays) * structure.taps
-        is_in_noise = np.arange(NOISE_ORDER) < np.array(structure.noise_orders)[:, None]
         is_free = np.concatenate(
-            [np.ones(plant_size, bool), self.settings.intercept, is_in_noise], axis=None
+            [np.ones(plant_size, bool), self.settings.intercept, structure.noise_mask], axis=None
         )
         directions = np.eye(len(is_free))
         if structure.integrates:  # the plant's coefficients must go on adding up to 1
@@ -167,6 +172,15 @@ class OutputFit:
     @property
     def polynomials(self) -> Polynomials:
         return Polynomials.unpacked(self.parameters, self.structure)
+
+    @cached_property
+    def poles(self) -> AnyArray:
+        """Of the plant, slowest first."""
+        return poles_of(self.polynomials.plant)
+
+    @property
+    def is_stable(self) -> bool:
+        return not is_unstable(self.poles)
 
 
 def fit_output(

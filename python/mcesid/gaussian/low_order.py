@@ -22,15 +22,15 @@ from mcesid.gaussian.design import Lags, Units
 from mcesid.gaussian.least_squares import FILE_PRECISION, floored
 from mcesid.gaussian.noise_prior import with_noise_filter
 from mcesid.gaussian.normal import square_root
-from mcesid.gaussian.plant_search import is_stable, search_plant
+from mcesid.gaussian.plant_search import search_plant
 from mcesid.gaussian.plant_starts import DelayLimits
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import (
     System,
     autoregression_of,
     is_unstable,
-    mirrored,
     poles_of,
+    stabilised,
 )
 from mcesid.gaussian.uncertainty import UncertainSystem, Uncertainty
 
@@ -93,7 +93,7 @@ class LowOrderModel:
         fit = fit_output(record, structure, start.parameters[None])
         if math.isinf(fit.deviance):
             return None
-        fit = _with_tame_noise(record, fit if is_stable(fit) else start)
+        fit = _with_tame_noise(record, fit if fit.is_stable else start)
         return replace(self, records=(*self.records, record), fits=(*self.fits, fit))
 
     def _is_far_behind(self, arx: System) -> bool:
@@ -281,11 +281,11 @@ def _with_tame_noise(record: OutputRecord, fit: OutputFit) -> OutputFit:
     """Any poles past the unit circle are put on it, and any zeros are mirrored into it."""
     parameters = fit.parameters.copy()
     noise = Polynomials.unpacked(parameters, fit.structure).noise  # a view
-    poles = poles_of(noise[:1])
+    poles = poles_of(noise[0])
     if is_unstable(poles):
         noise[0] = autoregression_of(poles / np.maximum(np.abs(poles), 1))
         refitted = fit_output(record, fit.structure, parameters[None], holds_noise_poles=True)
-        if is_stable(refitted):
+        if refitted.is_stable:
             parameters[:] = refitted.parameters
-    noise[1] = -autoregression_of(mirrored(poles_of(-noise[1:])))
+    noise[1] = -stabilised(-noise[1])
     return replace(fit, parameters=parameters)

@@ -10,7 +10,6 @@ import numpy as np
 from scipy.special import chdtrc
 
 from mcesid.base.arrays import Floats, ratio
-from mcesid.base.kernels import core
 from mcesid.gaussian.box_jenkins import (
     DIFFERENCE_STEP,
     OutputFit,
@@ -29,7 +28,7 @@ from mcesid.gaussian.plant_starts import (
     scanned_start,
     steiglitz_mcbride,
 )
-from mcesid.gaussian.system import is_unstable, poles_of
+from mcesid.gaussian.system import inverse_filtered, poles_of
 
 _MOST_ORDER = 4
 _NOISE_ORDERS = (0, 0), (1, 0), (1, 1), (2, 0), (2, 1), (2, 2)
@@ -217,7 +216,7 @@ class _GreedySearch:
             self._try_constraints()
 
     def best_stable(self) -> OutputFit | None:
-        stable = [fit for fit in self._fits.values() if is_stable(fit)]
+        stable = [fit for fit in self._fits.values() if fit.is_stable]
         best = min(stable, key=self._bic, default=None)
         if best is None or math.isinf(best.deviance):
             return None
@@ -234,17 +233,12 @@ class _GreedySearch:
             return fit
         structure = replace(fit.structure, delays=tuple(delays))
         later = fit_output(self._record, structure, fit.parameters[None])
-        return later if later.deviance < fit.deviance + _BY_CHANCE and is_stable(later) else fit
-
-
-def is_stable(fit: OutputFit) -> bool:
-    return not is_unstable(poles_of(fit.polynomials.plant[None]))
+        return later if later.deviance < fit.deviance + _BY_CHANCE and later.is_stable else fit
 
 
 def _has_slow_pole(record: OutputRecord, fit: OutputFit) -> bool:
     """Whether the plant would hardly settle within the logs."""
-    poles = poles_of(fit.polynomials.plant[None])
-    return bool(abs(poles[0]) > 1 - _TIME_CONSTANTS_TO_SETTLE / record.lengths.max())
+    return bool(abs(fit.poles[0]) > 1 - _TIME_CONSTANTS_TO_SETTLE / record.lengths.max())
 
 
 def _only_drifts(record: OutputRecord, fit: OutputFit) -> bool:
@@ -252,18 +246,12 @@ def _only_drifts(record: OutputRecord, fit: OutputFit) -> bool:
     if fit.structure.order == 1 or math.isinf(fit.deviance) or not _has_slow_pole(record, fit):
         return False
     rows = int(record.lengths.max())
-    polynomials = fit.polynomials
-    drives = polynomials.numerators.cumsum(axis=1).T[
-        np.arange(rows).clip(max=fit.structure.taps - 1)
-    ]
-    is_used = np.ones(rows, dtype=bool)
-    responses = (
-        core.inverse_filtered(polynomials.plant[None], drive[:, None], is_used)
-        for drive in drives.T
-    )
-    return all(
-        np.ptp(response[rows // 5 :]) < _MATERIAL * np.abs(response).max() for response in responses
-    )
+    # Under a unit step, each input's drive is the sum of the taps that the step has reached.
+    last_tap = np.arange(rows).clip(max=fit.structure.taps - 1)
+    drives = fit.polynomials.numerators.cumsum(axis=1).T[last_tap]
+    responses = inverse_filtered(drives, fit.polynomials.plant)
+    late_changes = np.ptp(responses[rows // 5 :], axis=0)
+    return bool((late_changes < _MATERIAL * np.abs(responses).max(axis=0)).all())
 
 
 def _drives_slowest_mode(record: OutputRecord, fit: OutputFit) -> bool:
@@ -274,13 +262,13 @@ def _drives_slowest_mode(record: OutputRecord, fit: OutputFit) -> bool:
     """
     structure = fit.structure
     is_simplest = structure.order == 1 and not structure.integrates
-    if is_simplest or poles_of(fit.polynomials.plant[None])[0].imag:
+    if is_simplest or fit.poles[0].imag:
         return True
     directions = record.free_directions(structure)
 
     def numerators_at_pole(parameters: Floats) -> Floats:
         polynomials = Polynomials.unpacked(parameters, structure)
-        pole = poles_of(polynomials.plant[None])[0].real
+        pole = poles_of(polynomials.plant)[0].real
         return np.asarray(polynomials.numerators @ pole ** np.arange(structure.taps)[::-1])
 
     values = numerators_at_pole(fit.parameters)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from mcesid.base.arrays import Floats, Ints
-from mcesid.base.kernels import core
 from mcesid.gaussian.box_jenkins import (
     NOISE_ORDER,
     OutputFit,
@@ -17,7 +16,7 @@ from mcesid.gaussian.box_jenkins import (
     PlantStructure,
     Polynomials,
 )
-from mcesid.gaussian.system import autoregression_of, mirrored, poles_of
+from mcesid.gaussian.system import autoregression_of, inverse_filtered, poles_of, stabilised
 
 # Two taps let a dead time lie between samples, and so give it a standard error.
 FEWEST_TAPS = 2
@@ -110,9 +109,8 @@ def conformed(start: Polynomials, structure: PlantStructure) -> Polynomials:
     plant = _resized(start.plant, structure.order)
     if structure.integrates:
         plant[0] += 1 - plant.sum()
-    is_in_noise = np.arange(NOISE_ORDER) < np.array(structure.noise_orders)[:, None]
     numerators = _resized(start.numerators, structure.taps)
-    return Polynomials(plant, numerators, start.offset, start.noise * is_in_noise)
+    return Polynomials(plant, numerators, start.offset, start.noise * structure.noise_mask)
 
 
 def noise_starts(current: Polynomials) -> Iterator[Floats]:
@@ -132,7 +130,7 @@ def noise_starts(current: Polynomials) -> Iterator[Floats]:
 
 def reordered(current: Polynomials, order: int) -> Iterator[Polynomials]:
     """With the same gain, and either a further lag or only the slowest poles."""
-    poles = poles_of(current.plant[None])
+    poles = poles_of(current.plant)
     if order < len(poles):
         options = [(poles[:order], 1 / np.prod(1 - poles[order:]).real)]
     else:
@@ -144,16 +142,6 @@ def reordered(current: Polynomials, order: int) -> Iterator[Polynomials]:
             factor * current.offset,
             current.noise,
         )
-
-
-def _filtered(columns: Floats, autoregression: Floats) -> Floats:
-    """Each column through 1 / A(q), with any unstable root mirrored."""
-    roots = poles_of(autoregression[None])
-    stable = autoregression_of(mirrored(roots))[None]
-    is_used = np.ones(len(columns), dtype=bool)
-    return np.hstack(
-        [core.inverse_filtered(stable, column[:, None], is_used) for column in columns.T]
-    )
 
 
 def steiglitz_mcbride(
@@ -169,7 +157,7 @@ def steiglitz_mcbride(
     series[NOISE_ORDER:] -= autoregression[0] * series[1:-1] + autoregression[1] * series[:-2]
     series[: scored[0] + NOISE_ORDER, 0] = 0.0
     series[:NOISE_ORDER] = 0.0
-    series = _filtered(series, -moving_average)
+    series = inverse_filtered(series, stabilised(-moving_average))
 
     channels = np.repeat(
         np.arange(len(structure.delays) + 1),
@@ -179,7 +167,7 @@ def steiglitz_mcbride(
     lags = 1 + np.append(np.arange(structure.order), input_lags)
     plant = current.plant
     for _ in range(_PREFILTERINGS):
-        filtered = _filtered(series, plant)
+        filtered = inverse_filtered(series, stabilised(plant))
         lagged = filtered[(scored[:, None] - lags).clip(min=0), channels]
         design = np.column_stack([lagged, filtered[scored, -1]])
         weights = np.linalg.lstsq(design.T @ design, design.T @ filtered[scored, 0])[0]

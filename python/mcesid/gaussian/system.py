@@ -10,7 +10,7 @@ import numpy as np
 from mcesid.base.arrays import AnyArray, Bools, Floats, Ints, segment_ids, starts_of
 from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError
-from mcesid.base.kernels import make_team
+from mcesid.base.kernels import core, make_team
 from mcesid.base.pickling import Fields
 from mcesid.gaussian.design import Lags
 from mcesid.gaussian.normal import log_densities
@@ -66,8 +66,8 @@ class FilteredRows(NamedTuple):
 
 
 def poles_of(autoregression: Floats) -> AnyArray:
-    """The poles of an autoregression [outputs, na * outputs], largest first."""
-    size = autoregression.shape[1]
+    """The poles of an autoregression [outputs, na * outputs], or [na] of one. Largest first."""
+    size = autoregression.shape[-1]
     companion = np.vstack([autoregression, np.eye(size)])[:size]
     poles = np.linalg.eigvals(companion)
     return poles[np.argsort(-np.abs(poles), kind="stable")]
@@ -78,9 +78,19 @@ def autoregression_of(poles: AnyArray) -> Floats:
     return np.asarray(-np.poly(poles)[1:].real, dtype=np.float64)
 
 
-def mirrored(roots: AnyArray) -> AnyArray:
-    """Those outside the unit circle are reflected into it, which keeps a spectrum's shape."""
-    return np.asarray(roots / np.maximum(np.abs(roots), 1) ** 2)
+def stabilised(autoregression: Floats) -> Floats:
+    """Of one output. Its unstable poles are mirrored, which keeps the spectrum's shape."""
+    poles = poles_of(autoregression)
+    return autoregression_of(poles / np.maximum(np.abs(poles), 1) ** 2)
+
+
+def inverse_filtered(columns: Floats, autoregression: Floats) -> Floats:
+    """Each column through the same 1 / A(q), from rest."""
+    is_used = np.ones(len(columns), dtype=bool)
+    weights = autoregression[None]
+    return np.hstack(
+        [core.inverse_filtered(weights, column[:, None], is_used) for column in columns.T]
+    )
 
 
 def is_unstable(poles: AnyArray) -> bool:

@@ -108,9 +108,7 @@ class UncertainSystem:
         """
         poles = system.poles
         if system.noise_filter is not None:
-            poles = np.concatenate(
-                [poles_of(row[None]) for row in system.noise_filter.polynomials[0, 0]]
-            )
+            poles = np.concatenate([poles_of(row) for row in system.noise_filter.polynomials[0, 0]])
         looks = uncertainty.samples * (1 - np.abs(poles).max(initial=0))
         return cls(system, replace(uncertainty, degrees=max(float(looks), _FEWEST_DEGREES)))
 
