@@ -174,8 +174,8 @@ class Candidates:
     def linearised(self, lags: Lags) -> Iterator[LinearisedFit]:
         """The regression of each output, on up to as many rows as validation has."""
         rows = self.rows[:: len(self.rows) // _MAX_VALIDATION_ROWS + 1]
-        centred = lags.gather(self.signals.values, rows) - self.units.centre[lags.channel]
-        design, targets = np.hsplit(centred / self.units.scale[lags.channel], [lags.regressors])
+        transitions = self.units.standardised(lags.gather(self.signals.values, rows), lags.channel)
+        design, targets = np.hsplit(transitions, [lags.regressors])
         design = np.column_stack([design, np.full(len(rows), self.intercept)])
         residuals = targets - design @ np.linalg.lstsq(design, targets)[0]
         for errors, levels in zip(residuals.T, self.signals.observations[rows].T, strict=True):

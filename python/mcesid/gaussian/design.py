@@ -175,6 +175,10 @@ class Units:
         is_varying = spread > _CONSTANT_TOLERANCE * np.abs(centre)
         return cls(centre, np.where(is_varying, spread, level))
 
+    def standardised(self, readings: Floats, channels: Ints | slice = slice(None)) -> Floats:
+        """Readings [..., channels] in working units."""
+        return (readings - self.centre[channels]) / self.scale[channels]
+
     def to_working(self, channels: Ints) -> Floats:
         """The matrix that takes [readings of `channels`, 1] to working units."""
         matrix = np.diag(np.append(1 / self.scale[channels], 1.0))

@@ -77,7 +77,7 @@ def fit_gaussian(
             )
             fitted = by_regression(regression, target or given_policy, options, on_progress)
         system = fitted.estimate.system
-        diagnostics = diagnose(system, logged.head(_diagnosed_rows(system, logged)))
+        diagnostics = _diagnose_first_rows(system, logged)
         controlled = []
         if is_auto(options.lags):
             controlled = choice.controlled_inputs
@@ -189,13 +189,13 @@ def _rival(
 
 
 def _is_white(system: System, signals: Signals) -> bool:
-    diagnosed = signals.head(_diagnosed_rows(system, signals))
-    return not diagnose(system, diagnosed).rejects_whiteness(DECISIVE_P)
+    return not _diagnose_first_rows(system, signals).rejects_whiteness(DECISIVE_P)
 
 
-def _diagnosed_rows(system: System, signals: Signals) -> int:
-    """How many of the first rows to diagnose. They hold a usable transition for each output."""
-    return max(_DIAGNOSED_ROWS, int(system.origins(signals)[: system.lags.outputs].max()) + 3)
+def _diagnose_first_rows(system: System, signals: Signals) -> Diagnostics:
+    """They are enough to hold a usable transition for each output."""
+    needed_rows = int(system.origins(signals)[: system.lags.outputs].max()) + 3
+    return diagnose(system, signals.head(max(_DIAGNOSED_ROWS, needed_rows)))
 
 
 def _feedback_warnings(controlled_inputs: list[str]) -> list[str]:

@@ -47,13 +47,12 @@ class FreeRunValidator:
         candidates = self.candidates
         rows = candidates.validation_rows
         channel = candidates.widest.channel
-        centred = candidates.widest.gather(candidates.signals.values, rows)
-        centred -= candidates.units.centre[channel]
+        transitions = candidates.widest.gather(candidates.signals.values, rows)
 
         spacing = np.minimum(np.diff(rows, prepend=rows[0]), candidates.max_order + 1)
         positions = np.cumsum(spacing)
         data = np.zeros((positions[-1] + 1, len(channel) + 1), order="F")
-        data[positions, :-1] = centred / candidates.units.scale[channel]
+        data[positions, :-1] = candidates.units.standardised(transitions, channel)
         data[positions, -1] = 1.0
         return data, data[:, -1] == 1
 

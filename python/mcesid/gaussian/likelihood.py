@@ -12,8 +12,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from mcesid.base.arrays import Bools, Floats, Ints, triangle_of
-from mcesid.gaussian.design import Lags, Units
-from mcesid.gaussian.least_squares import ArxEstimate
+from mcesid.gaussian.design import Lags, Units, normalised
+from mcesid.gaussian.least_squares import RANK_TOLERANCE, ArxEstimate, design_and_targets
 from mcesid.gaussian.normal import mean_loss, square_root
 from mcesid.gaussian.passes import LagDynamics, Stage
 from mcesid.gaussian.policy import LinearPolicy
@@ -75,13 +75,11 @@ def dynamics_under_policy(lags: Lags, policy: LinearPolicy, units: Units) -> Lag
 
 def chain_of_logs(lags: Lags, root: Floats, intercept: bool) -> LagDynamics:
     """Under the regression of the newest action on the rest of u."""
-    predictors = np.column_stack([root[:, : lags.regressors], root[:, -1]])
-    if not intercept:
-        predictors[:, -1] = 0.0
+    predictors, _ = design_and_targets(root, lags, intercept)
     newest = _newest_actions(lags)
     actions = predictors[:, newest]
     predictors[:, newest] = 0.0
-    coefficients = np.linalg.lstsq(predictors, actions, rcond=1e-10)[0]
+    coefficients = np.linalg.lstsq(predictors, actions, rcond=RANK_TOLERANCE)[0]
     errors = actions - predictors @ coefficients
     return _make_chain(lags, np.asarray(coefficients.T, dtype=np.float64), errors.T @ errors)
 
@@ -211,20 +209,15 @@ def choose_lookahead(
     for index, held_out in enumerate(folds):
         training = replace(
             likelihood,
-            root=_root_of_means(triangle_of(*folds[:index], *folds[index + 1 :])),
+            root=normalised(triangle_of(*folds[:index], *folds[index + 1 :])),
             samples=likelihood.samples * (len(folds) - 1) / len(folds),
         )
         for lookahead, fold_losses in losses.items():
             theta = training.solve(lookahead, _FOLD_ITERATIONS, on_progress).x
-            fold_losses.append(training.held_out_loss(theta, lookahead, _root_of_means(held_out)))
+            fold_losses.append(training.held_out_loss(theta, lookahead, normalised(held_out)))
     gains = np.subtract(losses[0], losses[_TRIED_LOOKAHEAD])
     standard_error = gains.std(ddof=1) / math.sqrt(len(folds))
     # A gain of under a nat over the whole logs is none, however steady it is.
     is_better = gains.mean() > max(standard_error, 1 / likelihood.samples)
     mean_losses = {lookahead: float(np.mean(by_fold)) for lookahead, by_fold in losses.items()}
     return _TRIED_LOOKAHEAD if is_better else 0, mean_losses
-
-
-def _root_of_means(root_of_sums: Floats) -> Floats:
-    """The last entry of z is 1, so its sum of squares counts the rows."""
-    return root_of_sums / np.linalg.norm(root_of_sums[:, -1])

@@ -7,7 +7,7 @@ import numpy as np
 
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError, listing
-from mcesid.gaussian.normal import log_densities, standard_deviations
+from mcesid.gaussian.normal import correlation_and_scale, log_densities
 from mcesid.gaussian.policy import LinearPolicy, checked_policy
 from mcesid.gaussian.signals import Channels, Signals
 from mcesid.logs.episodes import Episodes
@@ -58,8 +58,7 @@ def regress_policy(
     covariance = pairs.T @ pairs / len(pairs)
 
     # The normal equations, with the observations standardised.
-    scale = standard_deviations(covariance)[:outputs]
-    correlation = covariance[:outputs, :outputs] / scale / scale[:, None]
+    correlation, scale = correlation_and_scale(covariance[:outputs, :outputs])
     cross_covariance = covariance[:outputs, outputs:] / scale[:, None]
     gain = np.linalg.lstsq(correlation, cross_covariance, rcond=1e-12)[0].T / scale
 

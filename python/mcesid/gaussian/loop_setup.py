@@ -18,6 +18,7 @@ from mcesid.gaussian.policy import LinearPolicy, aligned_policy
 from mcesid.gaussian.signals import Channels
 from mcesid.gaussian.system import System
 from mcesid.specs.channels import as_series, in_channel_order
+from mcesid.specs.policies import is_logged
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,7 @@ def _controller(data: GaussianData, policy: Any) -> tuple[Controller, Floats]:
     channels = data.channels
     open_loop = Controller.open_loop(channels, len(data.system.realisation.lag_entries))
     no_offset = np.zeros(len(channels.inputs))
-    if isinstance(policy, str) and policy == "logged":
+    if is_logged(policy):
         if data.logged_controller is not None:
             return open_loop.with_logged(data.logged_controller), data.logged_controller.offset
         policy = data.policy

@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from mcesid.base.arrays import Floats, ratio, starts_of
+from mcesid.base.arrays import Floats, starts_of
 from mcesid.base.progress import ProgressCallback
 from mcesid.gaussian.box_jenkins import (
     NOISE_ORDER,
@@ -21,7 +21,7 @@ from mcesid.gaussian.constancy import LinearisedFit
 from mcesid.gaussian.design import Lags, Units
 from mcesid.gaussian.least_squares import FILE_PRECISION, floored
 from mcesid.gaussian.noise_prior import with_noise_filter
-from mcesid.gaussian.normal import square_root
+from mcesid.gaussian.normal import correlation_and_scale, square_root
 from mcesid.gaussian.plant_search import search_plant
 from mcesid.gaussian.plant_starts import DelayLimits
 from mcesid.gaussian.signals import Signals
@@ -189,8 +189,7 @@ class LowOrderModel:
         assert self._influences is not None
         sizes = [len(influence) for influence in self._influences]
         influences = self._on_common_rows(self._influences)
-        deviations = np.sqrt(self._covariance.diagonal())
-        correlation = ratio(self._covariance, np.outer(deviations, deviations))
+        correlation, _ = correlation_and_scale(self._covariance)
         shared = correlation.repeat(sizes, axis=0).repeat(sizes, axis=1)
         root = square_root(influences @ influences.T * shared)
         return np.hsplit(root.T, starts_of(np.array(sizes))[1:-1])
@@ -272,7 +271,7 @@ def _record(
     """Up to so many readings of one output, in working units."""
     known = np.flatnonzero(~np.isnan(signals.observations[:, output]))
     signals = signals.head(int(known[:readings].max(initial=0)) + 1)
-    values = (signals.values - units.centre) / units.scale
+    values = units.standardised(signals.values)
     inputs = np.ascontiguousarray(values[:, len(signals.channels.outputs) :].T)
     return OutputRecord(values[:, output].copy(), inputs, signals.lengths, settings)
 

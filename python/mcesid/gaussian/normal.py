@@ -20,7 +20,7 @@ def standard_deviations(covariance: Floats) -> Floats:
     return np.where(deviations > 0, deviations, 1.0)
 
 
-def _correlation_and_scale(covariance: Floats) -> tuple[Floats, Floats]:
+def correlation_and_scale(covariance: Floats) -> tuple[Floats, Floats]:
     """Factorising the correlation is accurate even for channels of very different sizes."""
     scale = standard_deviations(covariance)
     return covariance / scale[..., None, :] / scale[..., None], scale
@@ -28,7 +28,7 @@ def _correlation_and_scale(covariance: Floats) -> tuple[Floats, Floats]:
 
 def square_root(covariance: Floats) -> Floats:
     """L with L L' = covariance, which may be singular, for any leading axes."""
-    correlation, scale = _correlation_and_scale(covariance)
+    correlation, scale = correlation_and_scale(covariance)
     eigenvalues, eigenvectors = np.linalg.eigh(correlation)
     return scale[..., None] * eigenvectors * np.sqrt(eigenvalues.clip(min=0))[..., None, :]
 
@@ -44,7 +44,7 @@ def thin_root(covariance: Floats) -> Floats:
 
 def log_densities(errors: Floats, covariance: Floats) -> Floats:
     """Of each row of errors, under a normal distribution with mean zero."""
-    correlation, scale = _correlation_and_scale(covariance)
+    correlation, scale = correlation_and_scale(covariance)
     root = np.linalg.cholesky(correlation)
     whitened = (errors / scale) @ np.linalg.inv(root).T
     log_normaliser = np.log(root.diagonal() * scale * np.sqrt(2 * np.pi)).sum()
@@ -85,7 +85,7 @@ def as_square(values: Any, size: int, argument: str) -> Floats:
 
 def as_covariance(values: Any, size: int, argument: str) -> Floats:
     matrix = as_square(values, size, argument)
-    correlation, _ = _correlation_and_scale(matrix)
+    correlation, _ = correlation_and_scale(matrix)
     is_symmetric = np.allclose(correlation, correlation.T, atol=_SYMMETRY_TOLERANCE)
     if not is_symmetric or np.linalg.eigvalsh(correlation).min(initial=0) < -_EIGENVALUE_TOLERANCE:
         raise InputError(

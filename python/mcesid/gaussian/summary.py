@@ -110,10 +110,9 @@ def tables_of(data: GaussianData) -> list[TableBlock]:
     errors, lags, names = data.standard_errors, data.system.lags, data.channels.names
     if errors is None or errors.size > _SHOWN_COEFFICIENTS:
         return tables
-    regressors = zip(lags.channel[: lags.regressors], lags.age, strict=False)
     terms = [
         f"{names[channel]}[t{-age:+}]" if age else f"{names[channel]}[t]"
-        for channel, age in regressors
+        for channel, age in lags.terms
     ]
     for index, output in enumerate(data.channels.outputs):
         coefficients = data.system.coefficients[0][index]
