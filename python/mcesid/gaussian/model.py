@@ -9,9 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import AnyArray, Floats, read_only, segment_ids
-from mcesid.base.checks import LONGEST_HORIZON, number_in, whole_number
+from mcesid.base.checks import LONGEST_HORIZON, whole_number
 from mcesid.base.errors import InputError, holding_warnings, warn
-from mcesid.base.extras import require
 from mcesid.base.progress import ProgressCallback, blas_held_to
 from mcesid.evaluation.diagnosis import Diagnosis
 from mcesid.evaluation.model import ChannelValues, Model
@@ -20,6 +19,7 @@ from mcesid.gaussian import responses
 from mcesid.gaussian.charts import GaussianCharts
 from mcesid.gaussian.diagnostics import Diagnostics, diagnose, percent_fit
 from mcesid.gaussian.estimates import GaussianEstimates
+from mcesid.gaussian.export import control_system
 from mcesid.gaussian.forecast import GaussianForecast
 from mcesid.gaussian.loop import simulate
 from mcesid.gaussian.model_data import GaussianData
@@ -30,7 +30,14 @@ from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.spikes import spike_table
 from mcesid.gaussian.statements import loop_setups
 from mcesid.gaussian.storage import read_gaussian, write_gaussian
-from mcesid.gaussian.summary import facts_of, residual_diagnosis, tables_of
+from mcesid.gaussian.summary import (
+    facts_of,
+    frequency_table,
+    gain_table,
+    residual_diagnosis,
+    step_table,
+    tables_of,
+)
 from mcesid.gaussian.system import Coefficients, is_unstable
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.logs import Logs, episodes_of
@@ -297,34 +304,7 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
         Args:
             dt: The sampling period, or True to leave it unstated. By default it is the `period`.
         """
-        if self.horizon is not None:
-            raise InputError(
-                "This model varies with time. Export one step of it: at_step(0).to_control()."
-            )
-        if dt is None:
-            dt = self.period or True
-        dt = True if isinstance(dt, bool | np.bool_) and dt else number_in(dt, "dt", 0)
-        if dt == 0:
-            raise InputError(
-                "dt=0 would mean continuous time. Give the sampling period, or True if it is "
-                "unknown."
-            )
-        state_space = replace(self._data.system, noise_filter=None).realisation.state_space()
-        input_matrix, direct = state_space.input_matrix, state_space.direct
-        inputs = self.inputs + self.disturbances
-        if state_space.offset.any() or not input_matrix.size:
-            input_matrix = np.column_stack([input_matrix, state_space.offset])
-            direct = np.pad(direct, [(0, 0), (0, 1)])
-            inputs.append("one")
-        labels = {}
-        for role, names in (("inputs", inputs), ("outputs", self.outputs)):
-            # python-control reserves the full stop, and needs distinct names.
-            allowed = [name.replace(".", "_") for name in names]
-            if len(set(allowed)) == len(allowed):
-                labels[role] = allowed
-        observed = np.eye(len(self.outputs), len(input_matrix))
-        system = state_space.transition, input_matrix, observed, direct
-        return require("control", "control").ss(*system, dt, **labels)
+        return control_system(self._data, dt)
 
     # The hooks of the base class.
 
@@ -382,26 +362,13 @@ class GaussianModel(Model[GaussianData, GaussianForecast]):
         return residual_diagnosis(table)
 
     def _response_table(self, steps: int | None, frequencies: Any) -> pd.DataFrame:
-        keys: dict[str, Any] = {"output": self.outputs, "input": self.inputs + self.disturbances}
-        if not keys["input"]:
+        if not self._data.channels.exogenous:
             return super()._response_table(steps, frequencies)
         if frequencies is not None:
-            band, keys = self.frequency_response(frequencies), {"frequency": frequencies, **keys}
-            phases = np.angle(band.value, deg=True)
-            columns = {"phase_degrees": phases, "magnitude": np.abs(band.value)}
-        elif steps is not None:
-            band, keys = self.step_response(steps), {"step": range(steps), **keys}
-            columns = {"value": band.value}
-        else:
-            band = self.dc_gain
-            columns = {"value": band.value}
-        columns |= {"lower": band.lower, "upper": band.upper}
-        index = pd.MultiIndex.from_product(list(keys.values()), names=list(keys))
-        table = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
-        table = table.reset_index()
-        if steps is not None and self.period is not None:
-            table["time"] = table.step * self.period
-        return table
+            return frequency_table(self._data, self.frequency_response(frequencies), frequencies)
+        if steps is not None:
+            return step_table(self._data, self.step_response(steps))
+        return gain_table(self._data, self.dc_gain)
 
     def _process_sections(self, names: Sequence[str], order: int | None) -> list[Section]:
         outputs = [name for name in names if name in self.outputs]

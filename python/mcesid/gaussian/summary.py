@@ -1,15 +1,17 @@
-"""A Gaussian model's summary, and its diagnosis."""
+"""A Gaussian model's summary, its diagnosis, and its responses as tables."""
 
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mcesid.base.arrays import Floats
 from mcesid.base.errors import listing
 from mcesid.evaluation.diagnosis import Diagnosis
 from mcesid.gaussian.diagnostics import SIGNIFICANT_P
 from mcesid.gaussian.model_data import GaussianData
-from mcesid.gaussian.responses import dc_gain
+from mcesid.gaussian.responses import Band, dc_gain
 from mcesid.gaussian.system import POLE_ROUNDING, is_unstable
 from mcesid.reports.sections import Fact, TableBlock
 
@@ -32,6 +34,33 @@ def residual_diagnosis(table: pd.DataFrame) -> Diagnosis:
         if (table[column] < SIGNIFICANT_P).any()
     ]
     return Diagnosis(table, "Fits in percent, and tests of the residuals", warnings)
+
+
+def gain_table(data: GaussianData, band: Band) -> pd.DataFrame:
+    return _band_table(data, band, {}, {"value": band.value})
+
+
+def step_table(data: GaussianData, band: Band) -> pd.DataFrame:
+    table = _band_table(data, band, {"step": range(len(band.value))}, {"value": band.value})
+    if data.period is not None:
+        table["time"] = table.step * data.period.length
+    return table
+
+
+def frequency_table(data: GaussianData, band: Band, frequencies: Any) -> pd.DataFrame:
+    columns = {"phase_degrees": np.angle(band.value, deg=True), "magnitude": np.abs(band.value)}
+    return _band_table(data, band, {"frequency": frequencies}, columns)
+
+
+def _band_table(
+    data: GaussianData, band: Band, leading_axes: dict[str, Any], columns: dict[str, Floats]
+) -> pd.DataFrame:
+    """With a row for each entry of the band."""
+    axes = leading_axes | {"output": data.channels.outputs, "input": data.channels.exogenous}
+    index = pd.MultiIndex.from_product(list(axes.values()), names=list(axes))
+    columns = columns | {"lower": band.lower, "upper": band.upper}
+    table = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
+    return table.reset_index()
 
 
 def _pole_fact(data: GaussianData) -> Fact:
