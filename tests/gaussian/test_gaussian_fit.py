@@ -13,7 +13,7 @@ import mcesid
 from linear import OFFSET, A, B, logs_of, packed, regression, run, single
 from mcesid import InputError, McesidWarning, gaussian
 from mcesid.gaussian.design import Lags
-from mcesid.gaussian.likelihood import GaussianLikelihood, chain_of_logs
+from mcesid.gaussian.likelihood import GaussianLikelihood, dynamics_of_logs
 
 EXACT = 1e-9
 SOLVED = 1e-4  # an iterative fit stops within a thousandth of a standard error
@@ -105,7 +105,7 @@ def test_the_likelihood_gradient_matches_finite_differences(rng, lookahead):
     lags = Lags(2, 1, 2, 2, 0)
     z = np.column_stack([rng.normal(size=(50, 8)), np.ones(50)]) / 50**0.5
     likelihood = GaussianLikelihood(
-        chain_of_logs(lags, z, True), np.ones((9, 9), bool), z, 50.0, 3.0
+        dynamics_of_logs(lags, z, True), np.ones((9, 9), bool), z, 50.0, 3.0
     )
     theta = likelihood.basis.white_noise(2) + rng.normal(0, 0.03, 45)
     expected = approx_fprime(theta, lambda x: likelihood.loss(x, lookahead)[0])

@@ -33,7 +33,7 @@ from mcesid.reports.charts import (
 from mcesid.reports.sections import Section
 
 _MOST_INPUTS = 4
-_MOST_SAMPLES = 30_000
+_SHOWN_ROWS = 30_000  # of a free run
 _NORMAL_99 = 2.58
 _FEWEST_STEPS = 10
 _MOST_STEPS = 1000
@@ -85,7 +85,7 @@ class GaussianCharts(ModelCharts):
         signals = self._signals_of(logs)
         if signals is None:
             raise InputError("This model remembers no logs. Give some to run it on.")
-        system, signals = self._data.system, signals.head(_MOST_SAMPLES)
+        system, signals = self._data.system, signals.head(_SHOWN_ROWS)
         fits, simulated = diagnose(system, signals).fits, system.free_run(signals)
         samples, plots = np.arange(len(simulated)) * self._data.step_length, []
         for index, name in enumerate(self._outputs):

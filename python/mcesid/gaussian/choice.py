@@ -25,7 +25,7 @@ from mcesid.gaussian.uncertainty import UncertainSystem
 
 ORDER_LIMITS = {"simulation": 20, "bic": 10}  # for each way to select
 _MOST_PAIRS = 24  # of an output and an input, for a low-order plant to be sought unless it must be
-_MOSTLY = 0.5
+_LEAST_FREE_SHARE = 0.5  # of an input's movement. With less, it counts as controlled
 _STRONG_EVIDENCE = 6  # a lead in the BIC, which is odds of 20 to 1
 _MOST_REGRESSORS = 600  # so that logs with very many channels get fewer lags
 # These bound the time of a search that only checks the logs, or lags that were given.
@@ -114,12 +114,12 @@ class ModelChoice:
         if self.select == "bic" or not self.signals.is_mostly_complete:
             return predictor, []
         # Where it holds, the likelihood is the better judge, since a free run rewards lucky drift.
-        holds_p = self._holds_p(predictor)
-        if holds_p > SIGNIFICANT_P:
+        validity_p = self._validity_p(predictor)
+        if validity_p > SIGNIFICANT_P:
             return predictor, []
         validator = FreeRunValidator(self._candidates)
         # Until it is refuted, a low-order plant need only run closer than the mean does.
-        is_unrefuted = holds_p > DECISIVE_P
+        is_unrefuted = validity_p > DECISIVE_P
         if (
             isinstance(predictor, LowOrderModel)
             and is_unrefuted
@@ -136,7 +136,8 @@ class ModelChoice:
             'If the system integrates, or was held steady by a controller, use select="bic".'
         ]
 
-    def _holds_p(self, predictor: Structure) -> float:
+    def _validity_p(self, predictor: Structure) -> float:
+        """The test that it holds throughout the logs."""
         if isinstance(predictor, LowOrderModel):
             return constancy_p(predictor.linearised())
         is_adequate = self._candidates.is_adequate(predictor)
@@ -155,9 +156,8 @@ class ModelChoice:
             intercept=True,
             select="bic",
         )
-        if len(check.smallest.rows(check.signals)) < MIN_ROWS_PER_COLUMN * len(
-            check.smallest.channel
-        ):
+        needed_rows = MIN_ROWS_PER_COLUMN * len(check.smallest.channel)
+        if len(check.smallest.rows(check.signals)) < needed_rows:
             return 1.0
         return check._candidates.feedthrough_p()
 
@@ -191,7 +191,9 @@ class ModelChoice:
         Many plants then make nearly the same closed loop, and the simplest need not be the true
         one.
         """
-        return list(compress(self.signals.channels.exogenous, self._free_shares < _MOSTLY))
+        return list(
+            compress(self.signals.channels.exogenous, self._free_shares < _LEAST_FREE_SHARE)
+        )
 
     @property
     def is_unexcited(self) -> bool:

@@ -181,7 +181,7 @@ class GaussianEstimates(Estimates[LoopMoments]):
                 ]
             )
 
-    def _margins(self) -> Floats:
+    def _interval_offsets(self) -> Floats:
         """[2, contrasts]: what the lower and the upper end add to each."""
         if not self._data.is_identified:
             return percentile_band(np.full((1, len(self.question.contrasts)), np.nan))
@@ -192,7 +192,7 @@ class GaussianEstimates(Estimates[LoopMoments]):
     def _find_intervals(self) -> list[Interval] | None:
         if not self._data.band_systems:
             return None
-        ends = self.question.contrasts @ self.values + self._margins()
+        ends = self.question.contrasts @ self.values + self._interval_offsets()
         if self._data.band_warning:
             self._warn([self._data.band_warning])
         return [(lower, upper) for lower, upper in ends.T.tolist()]

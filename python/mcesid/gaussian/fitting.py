@@ -3,12 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcesid.base.checks import (
-    checked_lookahead,
-    number_in,
-    one_of,
-    whole_number,
-)
+from mcesid.base.checks import checked_lookahead, number_in, one_of, whole_number
 from mcesid.base.errors import InputError
 from mcesid.gaussian.choice import ORDER_LIMITS
 from mcesid.gaussian.estimation import fit_gaussian

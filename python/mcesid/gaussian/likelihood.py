@@ -41,7 +41,7 @@ def _newest_actions(lags: Lags) -> Ints:
     return np.flatnonzero(is_newest_action)
 
 
-def _make_chain(lags: Lags, gain: Floats, action_covariance: Floats) -> LagDynamics:
+def _lag_dynamics(lags: Lags, gain: Floats, action_covariance: Floats) -> LagDynamics:
     """`gain` gives the newest action from u, and is zero at that action itself."""
     size = lags.regressors + 1
     place_in_z = {
@@ -70,10 +70,10 @@ def dynamics_under_policy(lags: Lags, policy: LinearPolicy, units: Units) -> Lag
     gain[:, -1] = policy.gain @ output_centre + policy.offset - input_centre
     gain /= input_scale[:, None]
     covariance = policy.covariance / input_scale / input_scale[:, None]
-    return _make_chain(lags, gain, covariance)
+    return _lag_dynamics(lags, gain, covariance)
 
 
-def chain_of_logs(lags: Lags, root: Floats, intercept: bool) -> LagDynamics:
+def dynamics_of_logs(lags: Lags, root: Floats, intercept: bool) -> LagDynamics:
     """Under the regression of the newest action on the rest of u."""
     predictors, _ = design_and_targets(root, lags, intercept)
     newest = _newest_actions(lags)
@@ -81,7 +81,7 @@ def chain_of_logs(lags: Lags, root: Floats, intercept: bool) -> LagDynamics:
     predictors[:, newest] = 0.0
     coefficients = np.linalg.lstsq(predictors, actions, rcond=RANK_TOLERANCE)[0]
     errors = actions - predictors @ coefficients
-    return _make_chain(lags, np.asarray(coefficients.T, dtype=np.float64), errors.T @ errors)
+    return _lag_dynamics(lags, np.asarray(coefficients.T, dtype=np.float64), errors.T @ errors)
 
 
 @dataclass(frozen=True)
@@ -168,10 +168,9 @@ class GaussianLikelihood:
             return white_noise
         # Only lookahead 0 is convex. Where the mask allows, cancel the value that it leaves.
         myopic = self.solve(0, max_iterations, on_progress).x
+        regressors = self.dynamics.regressors
         value = np.zeros(self.mask.shape)
-        value[np.ix_(self.dynamics.regressors, self.dynamics.regressors)] = self._valid_stages(
-            myopic, 0
-        )[0].value
+        value[np.ix_(regressors, regressors)] = self._valid_stages(myopic, 0)[0].value
         levelled = myopic - self.basis.coordinates(value)
         candidates = [white_noise]
         for guess in (levelled, myopic):

@@ -11,7 +11,7 @@ from mcesid.gaussian.least_squares import FILE_PRECISION, floored
 from mcesid.gaussian.signals import Signals
 
 _MOST_MEMORY = 8  # rows
-_MOST_ROWS = 20_000
+_FITTED_ROWS = 20_000  # the first of the logs, which bounds the time
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class LoggedController:
     @classmethod
     def fit(cls, signals: Signals, feedthrough: bool) -> "LoggedController":
         """By least squares, with the memory that has the least BIC."""
-        signals = signals.head(_MOST_ROWS)
+        signals = signals.head(_FITTED_ROWS)
         outputs, width = len(signals.channels.outputs), len(signals.channels.names)
         actions = range(outputs, outputs + len(signals.channels.inputs))
         lags = _longest_affordable(signals)

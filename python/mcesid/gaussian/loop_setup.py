@@ -29,7 +29,7 @@ class LoopSetup:
     controller: Controller
     feedforward: Floats  # added to the controller's action
     reference: Floats
-    disturbances: Floats  # the disturbances: loads added to the inputs, and then those measured
+    disturbances: Floats  # loads added to the inputs, and then the measured disturbances
     limits: Floats | None  # [2, inputs]
     start: InitialState
 

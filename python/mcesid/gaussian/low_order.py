@@ -40,7 +40,7 @@ _SEARCH_READINGS = 5000  # of an output, on which its structure is chosen
 _MOST_READINGS = 200_000  # on which it is then fitted
 # An output with this many times an ARX model's variance needs the other outputs' past.
 _COUPLED = 1.25
-_MOSTLY_LOGGED = 0.01  # the share of the rows whose inputs may be filled in
+_FEW_IMPUTED = 0.01  # the share of rows with filled-in inputs, up to which they are ignored
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class LowOrderModel:
         fit = fit_output(record, structure, start.parameters[None])
         if math.isinf(fit.deviance):
             return None
-        fit = _with_tame_noise(record, fit if fit.is_stable else start)
+        fit = _with_stable_noise(record, fit if fit.is_stable else start)
         return replace(self, records=(*self.records, record), fits=(*self.fits, fit))
 
     def _is_far_behind(self, arx: System) -> bool:
@@ -158,8 +158,8 @@ class LowOrderModel:
             if singular_values[-1] < FILE_PRECISION**2:
                 return None
             deviation = math.sqrt(errors @ errors / max(len(errors) - len(directions), 1))
-            if self.signals.is_imputed[:-1].mean() > _MOSTLY_LOGGED:
-                # The errors are large just where an input had to be guessed, so use White's form.
+            if self.signals.is_imputed[:-1].mean() > _FEW_IMPUTED:
+                # The errors are large just where an input was filled in: White's covariance.
                 right = right * errors / errors.std()
             influence = deviation * (left / singular_values / scale[:, None]) @ right
             influences.append(directions.T @ influence)
@@ -276,7 +276,7 @@ def _record(
     return OutputRecord(values[:, output].copy(), inputs, signals.lengths, settings)
 
 
-def _with_tame_noise(record: OutputRecord, fit: OutputFit) -> OutputFit:
+def _with_stable_noise(record: OutputRecord, fit: OutputFit) -> OutputFit:
     """Any poles past the unit circle are put on it, and any zeros are mirrored into it."""
     parameters = fit.parameters.copy()
     noise = Polynomials.unpacked(parameters, fit.structure).noise  # a view

@@ -13,6 +13,7 @@ from mcesid.gaussian.system import is_unstable
 
 # In radians a sample. The even part follows the phase of a long dead time.
 _FREQUENCIES = np.union1d(np.geomspace(1e-7, np.pi, 2000), np.linspace(0, np.pi, 2001)[1:])
+_NEARLY_REAL = 1e-3  # the imaginary part over the real, of a loop with no integrator at frequency 0
 _SETTLING_BAND = 0.02  # of the step
 _AT_REST = 1e-3  # of the step, over the later half of a run
 _RUN_LENGTHS = [4**power for power in range(4, 10)]
@@ -39,7 +40,7 @@ class Margins:
             phases += (np.angle(at_unit_gain, deg=True) % 360 - 180).tolist()
             # The response is real at the Nyquist frequency too, and at 0.
             on_real_axis = np.append(_where_zero(loop, loop.imag), loop[-1]).real
-            if abs(loop[0].imag) < _AT_REST * abs(loop[0].real):
+            if abs(loop[0].imag) < _NEARLY_REAL * abs(loop[0].real):
                 on_real_axis = np.append(on_real_axis, loop[0].real)
             gains += (-1 / on_real_axis[on_real_axis < 0]).tolist()
         phase = abs(min(phases, key=abs))
@@ -100,25 +101,24 @@ class StepFigures:
         if system.lags.feedthrough:  # the first row has already answered the controller
             levels = setup.start.history.mean[-1:, :outputs]
         jumps = np.abs(np.diff(setup.reference, axis=0, prepend=levels)) / noise
-        first = (
-            int(np.nan_to_num(jumps).max(axis=1).argmax()) if setup.controller.adds_to_input else 0
-        )
+        step_row = 0
+        if setup.controller.adds_to_input:
+            step_row = int(np.nan_to_num(jumps).max(axis=1).argmax())
 
         for length in _RUN_LENGTHS:
-            run = loop_moments(setup.held_from(first, first + length))[0][:, :outputs]
-            before = run[first - 1] if first else levels[0]
+            run = loop_moments(setup.held_from(step_row, step_row + length))[0][:, :outputs]
+            before = run[step_row - 1] if step_row else levels[0]
             step = run[-1] - before
             if not np.isfinite(step).all():
                 break
             is_moved = np.abs(step) > noise
-            is_steady = np.ptp(run[-length // 2 :], axis=0) <= _AT_REST * np.maximum(
-                abs(step), noise
-            )
+            late_change = np.ptp(run[-length // 2 :], axis=0)
+            is_steady = late_change <= _AT_REST * np.maximum(abs(step), noise)
             if not is_steady.all():
                 continue
             if not is_moved.any():
                 return None
-            errors = (run[first:] - run[-1])[:, is_moved] / step[is_moved]
+            errors = (run[step_row:] - run[-1])[:, is_moved] / step[is_moved]
             unsettled = np.flatnonzero((np.abs(errors) > _SETTLING_BAND).any(axis=1))
             return cls(100 * float(errors.max()), float(unsettled.max(initial=-1) + 1))
         return cls(math.inf, math.inf)

@@ -8,7 +8,7 @@ from mcesid.base.arrays import Floats, triangle_of
 from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.system import NoiseFilter, System
 
-_MOST_STATES = 5000
+_SAMPLED_STATES = 5000  # evenly spaced, whose spread makes the prior
 _DOUBLINGS = 10  # of the steps for which the noise has run, as in cpp/linear/box_jenkins.cpp
 
 
@@ -30,7 +30,7 @@ def with_noise_filter(
     vague = replace(vague, prior_covariance=vague.prior_covariance + trends)
     system = replace(plant, noise_filter=vague)
     origins = system.origins(signals)
-    filtered = system.filtered_logs(signals, origins[:: len(origins) // _MOST_STATES + 1])
+    filtered = system.filtered_logs(signals, origins[:: len(origins) // _SAMPLED_STATES + 1])
     states = filtered.states[:, : len(vague.prior_mean)]
     covariance = np.cov(states.T, ddof=0) + filtered.covariance
     # One record shows too little of how the outputs' states go together.

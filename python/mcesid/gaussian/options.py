@@ -11,9 +11,7 @@ from numpy.typing import ArrayLike
 from mcesid.base.arrays import shape_of
 from mcesid.base.checks import LONGEST_HORIZON, whole_number
 from mcesid.base.errors import InputError, listing
-from mcesid.gaussian.logging_policies import (
-    LoggingPolicy,
-)
+from mcesid.gaussian.logging_policies import LoggingPolicy
 from mcesid.gaussian.policy import LinearPolicy
 
 METHODS = {"likelihood": "least squares", "moments": "Yule-Walker"}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import astuple, replace
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -40,11 +40,11 @@ _SCANNED_NOISES = (
     ([[2.0, -1.0], [-1.96, 0.9608]], (2, 2)),
 )
 _BURN_IN_MARGIN = 6  # rows, for the delays and taps that the search may add
-_NEGLIGIBLE = 0.1  # of the deviance
+_LEAST_IMPROVEMENT = 0.1  # of the deviance
 _TIME_CONSTANTS_TO_SETTLE = 3
 _UNSETTLED_PENALTY = 15.0  # of the deviance, which chance passes once in 10,000 times
-_MATERIAL = 0.03  # the share of a step response that a slow pole must add, once the rest is over
-_DRIVEN_P = 1e-4
+_LEAST_LATE_SHARE = 0.03  # of a step response, that a slow pole must add once the rest is over
+_DRIVEN_P = 1e-4  # the level of the test that the inputs drive the slowest mode
 _BY_CHANCE = 3.84  # of the deviance, for one parameter at 5%
 
 
@@ -103,9 +103,8 @@ class _GreedySearch:
         if fit is None or math.isinf(fit.deviance):
             return math.inf
         # That the plant or the noise never settles takes strong evidence, for slow noise mimics it.
-        claims = _has_slow_pole(self._record, fit) + fit.structure.has_trend
-        unsettled = _UNSETTLED_PENALTY * claims
-        return fit.deviance + self._penalty(fit.structure) + unsettled
+        unsettled_parts = _has_slow_pole(self._record, fit) + fit.structure.has_trend
+        return fit.deviance + self._penalty(fit.structure) + _UNSETTLED_PENALTY * unsettled_parts
 
     def try_structure(
         self, structure: PlantStructure, starts: Sequence[Polynomials], is_forced: bool = False
@@ -125,7 +124,7 @@ class _GreedySearch:
             fit = replace(fit, deviance=math.inf)
         if self._bic(fit) <= self._bic(self._fits.get(structure)):
             self._fits[structure] = fit
-        if self._bic(fit) < self._bic(self.best) - _NEGLIGIBLE:
+        if self._bic(fit) < self._bic(self.best) - _LEAST_IMPROVEMENT:
             self.best = fit
         return self.best is fit
 
@@ -173,7 +172,8 @@ class _GreedySearch:
 
     def _try_orders(self) -> None:
         """A pole more, also with a zero so that an input may escape it; and then a pole fewer."""
-        order, taps, delays = astuple(self._current.structure)[:3]
+        structure = self._current.structure
+        order, taps, delays = structure.order, structure.taps, structure.delays
         if order < _MOST_ORDER:
             self.try_order(order + 1, taps, delays)
             self.try_order(order + 1, taps + 1, delays)
@@ -181,7 +181,8 @@ class _GreedySearch:
             self.try_order(order - 1, min(taps, order), delays)
 
     def _try_taps(self) -> None:
-        order, taps, delays = astuple(self._current.structure)[:3]
+        structure = self._current.structure
+        order, taps, delays = structure.order, structure.taps, structure.delays
         if taps <= order:
             self._try_change(taps=taps + 1)
             self._try_change(taps=taps + 1, delays=tuple(delay - 1 for delay in delays))
@@ -251,7 +252,7 @@ def _only_drifts(record: OutputRecord, fit: OutputFit) -> bool:
     drives = fit.polynomials.numerators.cumsum(axis=1).T[last_tap]
     responses = inverse_filtered(drives, fit.polynomials.plant)
     late_changes = np.ptp(responses[rows // 5 :], axis=0)
-    return bool((late_changes < _MATERIAL * np.abs(responses).max(axis=0)).all())
+    return bool((late_changes < _LEAST_LATE_SHARE * np.abs(responses).max(axis=0)).all())
 
 
 def _drives_slowest_mode(record: OutputRecord, fit: OutputFit) -> bool:

@@ -58,13 +58,13 @@ def scanned_start(
     input_of = np.repeat(np.arange(inputs), [len(allowed) for allowed in limits.ranges])
     delay_of = np.concatenate([list(allowed) for allowed in limits.ranges])
     # The errors are linear in the taps and the offset, so unit models give their regressors.
-    units = np.eye(inputs + 2)[[*(1 + input_of), inputs + 1, 0]]
+    unit_models = np.eye(inputs + 2)[[*(1 + input_of), inputs + 1, 0]]
     delays = np.append(delay_of, [0, 0]).repeat(inputs).reshape(-1, inputs)
     one_tap = PlantStructure(1, 1, (0,) * inputs, noise_orders)
     fits = []
     for pole in poles:
-        units[:, 0] = pole
-        models = np.hstack([units, np.tile(noise.ravel(), (len(units), 1))])
+        unit_models[:, 0] = pole
+        models = np.hstack([unit_models, np.tile(noise.ravel(), (len(unit_models), 1))])
         errors, _ = record.errors(one_tap, models, delays)
         regressors = errors[-1] - errors[:-1]
         regressors[-1] *= record.settings.intercept
@@ -88,8 +88,8 @@ def _best_of_each(
         basis = np.linalg.qr(regressors[[*chosen.values(), -1]].T).Q
         members = np.flatnonzero(group_of == group)
         shared = regressors[members] @ basis
-        left = squares[members] - (shared**2).sum(axis=1) + 1e-9 * squares.max()
-        gains = (products[members] - shared @ (target @ basis)) ** 2 / left.clip(min=1e-300)
+        unexplained = squares[members] - (shared**2).sum(axis=1) + 1e-9 * squares.max()
+        gains = (products[members] - shared @ (target @ basis)) ** 2 / unexplained.clip(min=1e-300)
         chosen[group] = int(members[gains.argmax()])
     rows = [chosen[group] for group in range(groups)]
     design = regressors[[*rows, -1]].T

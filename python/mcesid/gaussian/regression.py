@@ -22,8 +22,8 @@ from mcesid.gaussian.excitation import find_unidentified
 from mcesid.gaussian.least_squares import FILE_PRECISION, RANK_TOLERANCE, ArxEstimate
 from mcesid.gaussian.likelihood import (
     GaussianLikelihood,
-    chain_of_logs,
     choose_lookahead,
+    dynamics_of_logs,
     dynamics_under_policy,
 )
 from mcesid.gaussian.normal import mean_loss
@@ -147,7 +147,7 @@ class ArxRegression:
         lags = self.lags
         holds_present_row = lags.delay == 0 and not lags.feedthrough and lags.na > 0
         if policy is None or not holds_present_row or len(policy.gain) != lags.inputs:
-            return chain_of_logs(lags, self.root, self.intercept)
+            return dynamics_of_logs(lags, self.root, self.intercept)
         if not self.intercept:
             policy = replace(policy, offset=np.zeros(lags.inputs))
         return dynamics_under_policy(lags, policy, self.units)

@@ -15,12 +15,12 @@ from mcesid.gaussian.signals import Signals
 from mcesid.logs.columns import ColumnGroup
 from mcesid.logs.episodes import Episodes
 
-# Robust ones, of a channel's changes between readings. A plant's own noise has heavy tails.
+# The least jump, in robust standard deviations of a channel's changes. Real noise has heavy tails.
 _DEVIATIONS = 8
 _LONGEST_SPIKE = 20  # readings
 _EFFECT_LAGS = 24  # within which an input's jump shows in the outputs
 _ROWS_PER_LAG = 10
-_MOST_ROWS = 20_000  # of a regression
+_MOST_ROWS = 20_000  # of a regression or a quantile, and in one long spike
 _REWEIGHTINGS = 8
 _UNEXPLAINED_SHARE = 1 / 3  # of a jump
 _RANGE_MARGIN = 0.25  # of the range, beyond either end
@@ -80,9 +80,8 @@ def _find_spikes(signals: Signals, feedthrough: bool) -> Bools:
         firsts, ends, _ = _excursions(signals, channel, known)
         if len(firsts):  # an input may switch at will within its usual range
             low, high = np.quantile(values[known, channel], [_UNUSUAL, 1 - _UNUSUAL])
-            is_far = np.abs(values[known[firsts], channel] - (low + high) / 2) > _DEVIATIONS * (
-                high - low
-            )
+            distances = np.abs(values[known[firsts], channel] - (low + high) / 2)
+            is_far = distances > _DEVIATIONS * (high - low)
             firsts, ends = firsts[is_far], ends[is_far]
         if not len(firsts):
             continue
@@ -106,13 +105,17 @@ def _find_spikes(signals: Signals, feedthrough: bool) -> Bools:
         explained = _explained_changes(
             values[:, outputs:], known[1:], changes, jumps, deviation, feedthrough
         )
-        is_false = np.abs(changes[jumps] - explained) > _UNEXPLAINED_SHARE * np.abs(changes[jumps])
-        is_false &= _are_judged(signals, channel, known, firsts, ends)
-        is_spike[known[spans(firsts[is_false], (ends - firsts)[is_false])], channel] = True
+        is_unexplained = np.abs(changes[jumps] - explained) > _UNEXPLAINED_SHARE * np.abs(
+            changes[jumps]
+        )
+        is_unexplained &= _can_be_judged(signals, channel, known, firsts, ends)
+        is_spike[known[spans(firsts[is_unexplained], (ends - firsts)[is_unexplained])], channel] = (
+            True
+        )
     return is_spike
 
 
-def _are_judged(signals: Signals, channel: int, known: Ints, firsts: Ints, ends: Ints) -> Bools:
+def _can_be_judged(signals: Signals, channel: int, known: Ints, firsts: Ints, ends: Ints) -> Bools:
     """Where the logs hide what led up to an excursion, it must leave the other readings' range."""
     series = signals.values[known, channel]
     others = np.delete(series, spans(firsts, ends - firsts))
@@ -121,9 +124,8 @@ def _are_judged(signals: Signals, channel: int, known: Ints, firsts: Ints, ends:
     is_hidden = signals.is_imputed | np.isnan(signals.values[:, channel]) | (signals.position == 0)
     hidden_so_far = np.append(0, np.cumsum(is_hidden))
     rows = known[firsts]
-    return is_outside | (
-        hidden_so_far[rows + 1] == hidden_so_far[(rows - _EFFECT_LAGS).clip(min=0)]
-    )
+    recently_hidden = hidden_so_far[rows + 1] - hidden_so_far[(rows - _EFFECT_LAGS).clip(min=0)]
+    return is_outside | (recently_hidden == 0)
 
 
 def _excursions(signals: Signals, channel: int, known: Ints) -> tuple[Ints, Ints, float]:

@@ -197,6 +197,7 @@ def write_gaussian(data: GaussianData) -> Document:
         "report": write_report(data.report),
         "standard_errors": data.standard_errors,
         "uncertainty": optional(_write_uncertainty, data.uncertainty),
+        # Saved files fix this name for the rival.
         "longer": optional(_write_rival, data.rival, data.is_rival_white),
         "levels": data.levels,
         "diagnostics": optional(_write_diagnostics, data.diagnostics),
@@ -213,7 +214,7 @@ def read_gaussian(document: Document) -> GaussianData:
     )
     system = _read_system(document, channels)
     lags = system.lags
-    longer = document.get("longer")
+    rival = document.get("longer")
     return GaussianData(
         channels=channels,
         system=system,
@@ -227,8 +228,8 @@ def read_gaussian(document: Document) -> GaussianData:
         policy=_read_policy(document["policy"]),
         standard_errors=document.get("standard_errors"),
         uncertainty=optional(_read_uncertainty, document.get("uncertainty"), system),
-        rival=optional(_read_rival, longer, channels, lags),
-        is_rival_white=longer is not None and bool(longer["is_white"]),
+        rival=optional(_read_rival, rival, channels, lags),
+        is_rival_white=rival is not None and bool(rival["is_white"]),
         levels=array_if_in(document, "levels", (3, len(channels.names))),
         diagnostics=optional(_read_diagnostics, document.get("diagnostics")),
         entropy=document.get("entropy"),

@@ -163,13 +163,12 @@ class System(Fields):
             is_origin = signals.complete_run >= memory
         else:
             is_origin = signals.position >= memory - 1
-            counts = np.cumsum(~np.isnan(signals.observations), axis=0)
-            earlier = np.vstack([np.zeros_like(counts[:1]), counts])[
-                starts_of(signals.lengths)[:-1]
-            ]
-            is_origin &= (counts - earlier.repeat(signals.lengths, axis=0)).min(
-                axis=1
-            ) >= self.lags.na
+            # The filter needs na readings of each output since the segment began.
+            readings = np.cumsum(~np.isnan(signals.observations), axis=0)
+            earlier_readings = np.vstack([np.zeros_like(readings[:1]), readings])
+            before_segment = earlier_readings[starts_of(signals.lengths)[:-1]]
+            readings -= before_segment.repeat(signals.lengths, axis=0)
+            is_origin &= readings.min(axis=1) >= self.lags.na
         origins = np.flatnonzero(is_origin[:-1] & (signals.position[1:] > 0))
         if len(origins) == 0:
             raise self._too_short()

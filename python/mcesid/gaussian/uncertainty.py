@@ -67,9 +67,8 @@ class Uncertainty:
             flat = normals.reshape(len(normals), -1)
             normals = math.sqrt(len(flat)) * np.linalg.qr(flat).Q.reshape(normals.shape)
         if self.degrees is not None:
-            normals = (
-                normals.T / np.sqrt(rng.chisquare(self.degrees, len(normals)) / self.degrees)
-            ).T
+            spreads = np.sqrt(rng.chisquare(self.degrees, len(normals)) / self.degrees)
+            normals = (normals.T / spreads).T
         normals = np.concatenate([normals, -normals])
         if self.mixing is None:
             errors = np.tensordot(normals, self.changes, 1)
@@ -109,8 +108,10 @@ class UncertainSystem:
         poles = system.poles
         if system.noise_filter is not None:
             poles = np.concatenate([poles_of(row) for row in system.noise_filter.polynomials[0, 0]])
-        looks = uncertainty.samples * (1 - np.abs(poles).max(initial=0))
-        return cls(system, replace(uncertainty, degrees=max(float(looks), _FEWEST_DEGREES)))
+        time_constants = uncertainty.samples * (1 - np.abs(poles).max(initial=0))
+        return cls(
+            system, replace(uncertainty, degrees=max(float(time_constants), _FEWEST_DEGREES))
+        )
 
     def drawn(self, draws: int, rng: np.random.Generator) -> System:
         return self.uncertainty.drawn_around(self.system, draws, rng)
