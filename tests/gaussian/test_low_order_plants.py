@@ -1,5 +1,8 @@
 """Plants with dead time and noise of their own, as a plant's own records show them."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,9 +16,11 @@ from helpers import STANDARD_ERRORS, seed_from
 from linear import DENOMINATOR, NUMERATOR, assert_near_truth, single, stepped, timed, under_pi
 from mcesid import InputError, McesidWarning, gaussian
 from mcesid.base.errors import holding_warnings
+from mcesid.gaussian import box_jenkins, low_order
 
 EXACT = 1e-8
 FILTERS_AGREE = 1e-4  # once they have forgotten their different priors
+NEARLY_QUADRATIC = 0.2  # the log likelihood, within a few standard errors of its maximum
 
 
 def wandering(rng, rows):
@@ -65,6 +70,31 @@ def model(record):
     model = gaussian.fit(timed(*record))
     assert model.noise_filter is not None
     return model
+
+
+def test_a_fit_that_runs_out_of_iterations_says_how_far_it_has_to_go(rng, monkeypatch):
+    u, y = stepped(rng)
+    y += rng.normal(0, 1, len(y))
+    y[np.arange(len(y)) % 3 == 0] = np.nan  # so that no ARX model can stand in
+    logs = single(y, u)
+    model = gaussian.fit(logs, feedthrough=False)
+    assert model.report.converged
+    search_plant = low_order.search_plant
+
+    def search_and_leave_no_iterations(*arguments):
+        found = search_plant(*arguments)
+        monkeypatch.setattr(box_jenkins, "_MOST_ITERATIONS", 1)
+        polynomials = found.polynomials
+        too_strong = replace(polynomials, numerators=1.05 * polynomials.numerators)
+        return replace(found, parameters=too_strong.packed())
+
+    monkeypatch.setattr(low_order, "search_plant", search_and_leave_no_iterations)
+    with pytest.warns(McesidWarning, match="did not converge.*give lags"):
+        stopped = gaussian.fit(logs, feedthrough=False)
+    assert not stopped.report.converged
+    step = float(re.search(r"(\S+) standard errors", stopped.report.reason)[1])
+    lost_bits = np.isfinite(y).sum() * (stopped.log_loss(logs) - model.log_loss(logs))
+    assert step == pytest.approx(np.sqrt(2 * np.log(2) * lost_bits), rel=NEARLY_QUADRATIC)
 
 
 def as_statsmodels(model, y, u):

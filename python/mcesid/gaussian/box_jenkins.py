@@ -168,6 +168,8 @@ class OutputFit:
     structure: PlantStructure
     parameters: Floats
     deviance: float
+    iterations: int = 0
+    remaining_step: float = math.inf  # to the optimum, in standard errors
 
     @property
     def polynomials(self) -> Polynomials:
@@ -192,31 +194,38 @@ def fit_output(
 ) -> OutputFit:
     """By Levenberg and Marquardt's method, from the best of [starts, parameters].
 
-    The kernel takes eight models at the cost of one, so each step tries every damping.
+    The kernel takes eight models at the cost of one, so each step tries every damping. The
+    remaining step is the root of the deviance that the last one gained or, once the iterations
+    have run out, the Newton decrement.
     """
     moving = replace(structure, noise_orders=(0, structure.noise_orders[1]))
     directions = record.free_directions(moving if holds_noise_poles else structure)
     candidates = starts
     fit = OutputFit(structure, starts[0], math.inf)
     with np.errstate(all="ignore"):
-        for _ in range(_MOST_ITERATIONS):
+        for iteration in range(_MOST_ITERATIONS):
             deviances = record.deviances(structure, candidates)
             best = int(deviances.argmin())
             gain = fit.deviance - deviances[best]
             if gain > 0:
-                fit = OutputFit(structure, candidates[best], float(deviances[best]))
-            if not gain > max(_CONVERGED, (fit.deviance - to_beat) / _PATIENCE):
-                break
+                fit = OutputFit(structure, candidates[best], float(deviances[best]), iteration)
+            if math.isinf(fit.deviance):
+                return fit
+            if gain <= max(_CONVERGED, (fit.deviance - to_beat) / _PATIENCE):
+                return replace(fit, remaining_step=math.sqrt(max(gain, 0.0)))
             errors, jacobian = record.linearised(structure, fit.parameters, directions)
             curvature = jacobian @ jacobian.T
             if not np.isfinite(curvature).all():
-                break
-            candidates = fit.parameters - _damped_steps(curvature, jacobian @ errors) @ directions
-    return fit
+                return fit
+            gradient = jacobian @ errors
+            steps = _damped_steps(curvature, gradient)
+            candidates = fit.parameters - steps @ directions
+    variance = np.mean(errors**2) + VARIANCE_FLOOR
+    return replace(fit, remaining_step=math.sqrt(abs(gradient @ steps[0]) / variance))
 
 
 def _damped_steps(curvature: Floats, gradient: Floats) -> Floats:
-    """[dampings, parameters]."""
+    """[dampings, parameters]. The first is the undamped step of Gauss and Newton."""
     scale = np.sqrt(curvature.diagonal()) + np.finfo(float).tiny
     eigenvalues, eigenvectors = np.linalg.eigh(curvature / scale / scale[:, None])
     damped = eigenvalues.clip(min=np.finfo(float).eps) + _DAMPINGS[:, None]

@@ -96,7 +96,7 @@ def fit_gaussian(
     if spikes is not None:
         warnings += spike_warnings(spikes)
     warnings += _instability_warnings(system, options)
-    _give_warnings(warnings, fitted.report)
+    _give_warnings(warnings, fitted.report, structure)
     report = replace(
         fitted.report,
         seconds=time.perf_counter() - began,
@@ -221,14 +221,16 @@ def _instability_warnings(system: System, options: GaussianOptions) -> list[str]
     ]
 
 
-def _give_warnings(warnings: list[str], report: Report) -> None:
+def _give_warnings(warnings: list[str], report: Report, structure: Structure) -> None:
     for warning in warnings:
         warn(warning)
-    if not report.converged:
-        warn(
-            f"The fit did not converge: {report.reason}. Raise max_iterations or the penalty, or "
-            "use lookahead=0."
-        )
+    if report.converged:
+        return
+    if isinstance(structure, LowOrderModel):
+        remedy = "Check the model on other logs, or give lags (--lags) for an ARX model."
+    else:
+        remedy = "Raise max_iterations or the penalty, or use lookahead=0."
+    warn(f"The fit did not converge: {report.reason}. {remedy}")
 
 
 def _estimated_logging_policy(signals: Signals, system: System) -> LinearPolicy:

@@ -17,6 +17,7 @@ from mcesid.gaussian.signals import Signals
 from mcesid.gaussian.uncertainty import UncertainSystem
 from mcesid.optimise.report import Report
 
+_STEP_TOLERANCE = 1.0  # standard errors, by which a low-order plant may stop short
 # A penalty that multiplies the noise's standard deviation by this much has swamped the logs.
 _SWAMPING_INFLATION = 10
 _FLOOR_NOTE = (
@@ -35,10 +36,16 @@ class FittedSystem:
 
 def by_prediction_error(model: LowOrderModel, signals: Signals) -> FittedSystem:
     estimate = model.estimate
+    remaining_step = max(fit.remaining_step for fit in model.fits)
+    converged = remaining_step <= _STEP_TOLERANCE
+    reason = "a low-order plant with its own noise (Box-Jenkins)"
+    if not converged:
+        reason += f" stopped {remaining_step:.2g} standard errors short of its best fit"
     report = Report(
         method="stationary, by prediction error",
-        converged=True,
-        reason="a low-order plant with its own noise (Box-Jenkins)",
+        converged=converged,
+        reason=reason,
+        iterations=max(fit.iterations for fit in model.fits),
         penalty=0.0,
         log_loss=float(np.nanmean(estimate.system.losses(signals))) / math.log(2),
     )

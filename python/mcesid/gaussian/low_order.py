@@ -90,10 +90,10 @@ class LowOrderModel:
         record = record.after_burn_in(max(structure.delays) + structure.taps)
         if len(record.scored_rows) <= len(start.parameters):
             return None
-        fit = fit_output(record, structure, start.parameters[None])
+        fit = _refitted_if_stable(record, start)
         if math.isinf(fit.deviance):
             return None
-        fit = _with_stable_noise(record, fit if fit.is_stable else start)
+        fit = _with_stable_noise(record, fit)
         return replace(self, records=(*self.records, record), fits=(*self.fits, fit))
 
     def _is_far_behind(self, arx: System) -> bool:
@@ -276,15 +276,31 @@ def _record(
     return OutputRecord(values[:, output].copy(), inputs, signals.lengths, settings)
 
 
+def _refitted_if_stable(
+    record: OutputRecord, start: OutputFit, holds_noise_poles: bool = False
+) -> OutputFit:
+    """Or else the start, whose remaining step is then the way to the unstable fit."""
+    starts = start.parameters[None]
+    fit = fit_output(record, start.structure, starts, holds_noise_poles=holds_noise_poles)
+    if fit.is_stable:
+        return fit
+    with np.errstate(all="ignore"):
+        shortfall = record.deviances(start.structure, starts)[0] - fit.deviance
+    return replace(start, remaining_step=math.sqrt(max(shortfall, 0.0)))
+
+
+def _with_noise(fit: OutputFit, autoregression: Floats, moving_average: Floats) -> OutputFit:
+    polynomials = replace(fit.polynomials, noise=np.array([autoregression, moving_average]))
+    return replace(fit, parameters=polynomials.packed())
+
+
 def _with_stable_noise(record: OutputRecord, fit: OutputFit) -> OutputFit:
     """Any poles past the unit circle are put on it, and any zeros are mirrored into it."""
-    parameters = fit.parameters.copy()
-    noise = Polynomials.unpacked(parameters, fit.structure).noise  # a view
-    poles = poles_of(noise[0])
+    autoregression, moving_average = fit.polynomials.noise
+    poles = poles_of(autoregression)
     if is_unstable(poles):
-        noise[0] = autoregression_of(poles / np.maximum(np.abs(poles), 1))
-        refitted = fit_output(record, fit.structure, parameters[None], holds_noise_poles=True)
-        if refitted.is_stable:
-            parameters[:] = refitted.parameters
-    noise[1] = -stabilised(-noise[1])
-    return replace(fit, parameters=parameters)
+        autoregression = autoregression_of(poles / np.maximum(np.abs(poles), 1))
+        start = _with_noise(fit, autoregression, moving_average)
+        fit = _refitted_if_stable(record, start, holds_noise_poles=True)
+        autoregression, moving_average = fit.polynomials.noise
+    return _with_noise(fit, autoregression, -stabilised(-moving_average))
