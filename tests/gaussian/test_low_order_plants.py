@@ -1,5 +1,6 @@
 """Plants with dead time and noise of their own, as a plant's own records show them."""
 
+import pickle
 import re
 from dataclasses import replace
 
@@ -139,6 +140,22 @@ def test_a_forecast_goes_on_from_the_end_of_the_logs(model, record):
     np.testing.assert_allclose(
         forecast.covariance[:, 0, 0], filtered.forecasts_error_cov[0, 0, rows], rtol=0.01
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*outside the logged range")
+def test_a_pickled_forecast_keeps_its_answers_and_not_the_logs_it_went_on_from(model, record):
+    y, u = record
+    controller = gaussian.PID(1, 0.05)
+    asked = {"initial": timed(y, u), "reference": 2, "horizon": 30, "baseline": "logged"}
+    pickled = pickle.dumps(model.what_if(controller, **asked))
+    # The model itself holds the range of the readings, and how the logs began.
+    late_readings = np.setdiff1d(y[-100:-1], [y.min(), y.max()])
+    assert not any(reading.tobytes() in pickled for reading in late_readings)
+    forecast = model.what_if(controller, **asked)
+    assert forecast.overshoot is not None
+    restored = pickle.loads(pickle.dumps(pickle.loads(pickled)))
+    assert restored.summary() == forecast.summary()
+    pd.testing.assert_frame_equal(restored.evidence, forecast.evidence)
 
 
 def test_predict_and_a_history_and_the_residuals_agree(model, record):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
 from mcesid.base.progress import blas_held_to
 from mcesid.evaluation.estimates import Estimates, Interval
+from mcesid.gaussian.history import History
 from mcesid.gaussian.loop import OVERFLOW, closed_loops, loop_moments, loop_poles
 from mcesid.gaussian.loop_setup import LoopSetup
 from mcesid.gaussian.model_data import GaussianData
@@ -20,6 +21,7 @@ from mcesid.gaussian.statements import loop_setups
 from mcesid.gaussian.system import System, is_unstable
 from mcesid.gaussian.uncertainty import UncertainSystem, band_union, percentile_band
 from mcesid.specs.channels import in_channel_order
+from mcesid.specs.descriptions import Description
 from mcesid.specs.question import Question
 
 _PAIRS = 2000  # of antithetic episodes, under limits
@@ -74,6 +76,12 @@ class LoopMoments:
     mean: Floats
     covariance: Floats
     levels: Floats | None  # [3, channels]: the least, mean and greatest logged reading
+
+    def without_history(self) -> "LoopMoments":
+        """It no longer has the rows that led up to the start, so it cannot be run again."""
+        start = self.setup.start
+        no_rows = History.known(start.history.mean[:0].copy())
+        return replace(self, setup=replace(self.setup, start=replace(start, history=no_rows)))
 
     def channel_means(self) -> Floats:
         """[rows, channels]: what the system is given and does, with any loads and its past."""
@@ -135,6 +143,15 @@ class GaussianEstimates(Estimates[LoopMoments]):
         for name, outlook in list(zip(question.policies, self.outlooks, strict=True))[1:]:
             messages = [message for message in outlook.warnings() if message not in self.warnings]
             self._warn(f"Under the {name}: {message}" for message in messages)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Any logs that the forecast went on from stay behind."""
+        state = super().__getstate__()
+        scenario = replace(self.question.scenario, initial=Description("not kept"))
+        return state | {
+            "question": replace(state["question"], scenario=scenario),
+            "outlooks": [outlook.without_history() for outlook in self.outlooks],
+        }
 
     def _moments(self, setup: LoopSetup, levels: Floats | None) -> LoopMoments:
         pairs = 0 if setup.limits is None else _PAIRS

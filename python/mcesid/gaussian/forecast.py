@@ -40,6 +40,10 @@ class GaussianForecast(Forecast[LoopMoments]):
 
     _amount = "cost"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """These figures run the loop again, which a pickle lacks the history for."""
+        return vars(self) | {"_margins": self._margins, "_step_figures": self._step_figures}
+
     @property
     def outputs(self) -> tuple[str, ...]:
         """The outputs' names."""
