@@ -158,6 +158,17 @@ def test_a_pickled_forecast_keeps_its_answers_and_not_the_logs_it_went_on_from(m
     pd.testing.assert_frame_equal(restored.evidence, forecast.evidence)
 
 
+def test_drawn_noise_models_that_overflow_leave_the_interval_unbounded(model, record):
+    y, u = record
+    uncertainty = model._data.uncertainty
+    vague = replace(uncertainty, filter_changes=1e4 * uncertainty.filter_changes)
+    model = gaussian.GaussianModel(replace(model._data, uncertainty=vague))
+    logs = timed(np.where(np.arange(len(y)) < 900, y, np.nan), u)
+    forecast = model.what_if("logged", initial=logs, horizon=5)
+    assert np.isfinite(forecast.value)
+    assert forecast.interval == (-np.inf, np.inf)
+
+
 def test_predict_and_a_history_and_the_residuals_agree(model, record):
     y, u = (series[:500] for series in record)
     expected = y[-1] - model.residuals(timed(y, u))[-1]

@@ -65,6 +65,9 @@ class History:
         bounds = np.column_stack([ends - rows + origin, ends])
         filtered = system.filtered(values, bounds, ends - 1, stage)
 
+        if not np.isfinite(filtered.covariance).all():  # a drawn noise model may overflow
+            root = np.zeros((realisation.states, len(self.deviations)))
+            return np.full(realisation.states, np.nan), root
         mean = filtered.states[0]
         unseen = thin_root(filtered.covariance)
         root = np.zeros((realisation.states, len(self.deviations) + unseen.shape[1]))
