@@ -5,8 +5,7 @@
 namespace mcesid::factored {
 
 double keyed_uniform(std::uint64_t stream, std::uint64_t key) {
-  constexpr std::uint64_t kGolden = 0x9e3779b97f4a7c15;
-  const std::uint64_t bits = scrambled(scrambled(key * kGolden + 1) + stream * kGolden);
+  const std::uint64_t bits = scrambled(scrambled(key * kGoldenGamma + 1) + stream * kGoldenGamma);
   return static_cast<double>(bits >> 11) * 0x1p-53;
 }
 

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <numeric>
 
+#include "runtime/hashing.hpp"
+
 namespace mcesid::factored {
 namespace {
 
@@ -16,7 +18,7 @@ Index renumber(std::vector<std::uint64_t>& keys, std::uint64_t range) {
   std::vector<State> places(mask + 1, -1);
   std::vector<std::uint64_t> distinct;
   for (std::uint64_t& key : keys) {
-    std::uint64_t at = key * 0x9e3779b97f4a7c15 >> (64 - bits);
+    std::uint64_t at = key * kGoldenGamma >> (64 - bits);
     while (places[at] >= 0 && distinct[places[at]] != key) at = (at + 1) & mask;
     if (places[at] < 0) {
       places[at] = static_cast<State>(distinct.size());
@@ -291,7 +293,8 @@ void Likelihood::curvature_times(const double* direction, double* out, const Tea
 void Likelihood::diagonal(double* out, const Team& team) {
   require(is_evaluated_, "evaluate must come first");
   const Structure& form = *structure_;
-  const Index tables = length(form.tables()), columns = form.columns(), width = padded(columns);
+  const Index tables = length(form.tables()), columns = form.columns(),
+              width = round_up_to_packs(columns);
   team.poll();
   Array by_cell(first_cell_.back() * width);
   const int parts = team.parts(merged_rows() * tables * width / kPack);

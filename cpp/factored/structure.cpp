@@ -16,12 +16,13 @@ Structure::Structure(const RowMatrix& of_level, const RowMatrix& of_move,
   const Index functions = of_level.rows(), moves = 2 * levels_ - 1;
   require(levels_ > 0 && levels_ <= std::numeric_limits<Code>::max(), "bad number of levels");
   require(of_move.rows() == functions && of_move.cols() == moves, "of_move has the wrong shape");
-  functions_.setZero(functions, stride() + (has_moves_ ? padded(levels_ - 1 + stride()) : 0));
+  functions_.setZero(functions,
+                     stride() + (has_moves_ ? round_up_to_packs(levels_ - 1 + stride()) : 0));
   functions_.leftCols(levels_) = of_level;
   if (has_moves_) functions_.middleCols(stride(), moves) = of_move;
-  by_level_.setZero(levels_, padded(functions));
+  by_level_.setZero(levels_, round_up_to_packs(functions));
   by_level_.leftCols(functions) = of_level.transpose();
-  by_move_.setZero(moves, padded(functions));
+  by_move_.setZero(moves, round_up_to_packs(functions));
   by_move_.leftCols(functions) = of_move.transpose();
 
   std::map<std::vector<int>, Index> table_of;
@@ -102,7 +103,7 @@ void Structure::moments(const double* probabilities, Index origin, double* means
 void softmax_rows(double* logits, Index rows, Index levels, double* log_sums) {
   // Far below rounding, and far above the subnormal numbers that slow every product.
   constexpr double kLeastLogit = -100;
-  const Index stride = padded(levels);
+  const Index stride = round_up_to_packs(levels);
   for (Index row = 0; row < rows; ++row) {
     double* values = logits + row * stride;
     for (Index level = levels; level < stride; ++level) values[level] = -kInfinity;

@@ -12,13 +12,6 @@ namespace mcesid::factored {
 
 using Code = std::uint16_t;
 
-// Outcomes have few levels, so their rows are padded to less than kLanes.
-constexpr Index kPack = 4;
-using Pack = Eigen::Array<double, kPack, 1>;
-inline Eigen::Map<Pack> pack(double* data) { return Eigen::Map<Pack>(data); }
-inline Eigen::Map<const Pack> pack(const double* data) { return Eigen::Map<const Pack>(data); }
-inline Index padded(Index size) { return (size + kPack - 1) / kPack * kPack; }
-
 // out += weight * in, over a padded size.
 inline void add_scaled(double* out, double weight, const double* in, Index size) {
   for (Index e = 0; e < size; e += kPack) pack(out + e) += weight * pack(in + e);
@@ -68,7 +61,7 @@ class Structure {
             std::vector<std::shared_ptr<const View>> views, std::vector<Term> terms);
 
   Index levels() const { return levels_; }
-  Index stride() const { return padded(levels_); }
+  Index stride() const { return round_up_to_packs(levels_); }
   bool has_moves() const { return has_moves_; }
   Index origins() const { return has_moves_ ? levels_ : 1; }
   Index rows() const { return first_row_.back(); }

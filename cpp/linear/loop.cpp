@@ -147,7 +147,7 @@ class EpisodeNoise {
  private:
   // SplitMix64, in (0, 1].
   double uniform(Index episode) {
-    const std::uint64_t bits = scrambled(counters_[episode] += 0x9e3779b97f4a7c15);
+    const std::uint64_t bits = scrambled(counters_[episode] += kGoldenGamma);
     return static_cast<double>((bits >> 11) + 1) * 0x1p-53;
   }
 

@@ -14,7 +14,7 @@ class EntryTangent final : public Tangent {
     u_ = &u;
     s_ = s;
     resize_large(values_, layout_.size());
-    share_blocks(team, Team::kExpCost, [&](Range block) {
+    share_blocks(layout_, team, Team::kExpCost, [&](Range block) {
       const Range rows = layout_.rows_of(block);
       const double* shifts = factors_.row_shift(block);
       for (Index row = rows.begin; row < rows.end; ++row)
@@ -48,14 +48,14 @@ class EntryTangent final : public Tangent {
     du_ = du;
     if (step > 0 && is_batched()) {
       factors_.load(du, team);
-      return share_blocks(team, 1, [&](Range block) {
+      return share_blocks(layout_, team, 1, [&](Range block) {
         const Range rows = layout_.rows_of(block);
         factors_.multiply(block, dz + rows.begin, nullptr);
         view(dz, rows) += view(&direct_(step - 1, 0), rows);
       });
     }
     const double* u = &(*u_)(step, 0);
-    share_blocks(team, 2, [&](Range block) {
+    share_blocks(layout_, team, 2, [&](Range block) {
       const Range rows = layout_.rows_of(block);
       for (Index row = rows.begin; row < rows.end; ++row) {
         dz[row] = 0.0;
@@ -110,14 +110,6 @@ class EntryTangent final : public Tangent {
                                                       row_entries.size());
     task(view(values_.data(), row_entries), view(direction_, row_entries), ahead(next),
          moved(next));
-  }
-
-  template <typename Task>
-  void share_blocks(const Team& team, Index cost_of_entry, const Task& task) const {
-    const int parts = team.parts(layout_.size() * cost_of_entry);
-    team.run(parts, [&](int part) {
-      for_each_block(layout_.state_share(part, parts), layout_.block_states(), task);
-    });
   }
 
   const Operator& layout_;

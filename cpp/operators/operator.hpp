@@ -170,6 +170,15 @@ class Operator {
   Index actions_;
 };
 
+// Calls task(block of states) on each thread's share of a pass over all the entries.
+template <typename Task>
+void share_blocks(const Operator& layout, const Team& team, Index cost_of_entry, const Task& task) {
+  const int parts = team.parts(layout.size() * cost_of_entry);
+  team.run(parts, [&](int part) {
+    for_each_block(layout.state_share(part, parts), layout.block_states(), task);
+  });
+}
+
 // The shift that makes a row's largest factor 1. A row with no possible entry is left alone.
 inline double shift_for(double largest) { return largest == -kInfinity ? 0.0 : largest; }
 

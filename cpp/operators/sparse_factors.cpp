@@ -13,7 +13,7 @@ class SparseFactors final : public SweptFactors {
   }
 
   void exponentiate(const double* potentials, const Team& team) override {
-    share_blocks(team, Team::kExpCost, [&](Range block) {
+    share_blocks(layout_, team, Team::kExpCost, [&](Range block) {
       for_each_row(block, [&](Index row, const Slices::Places& places) {
         const auto row_potentials = view(potentials, layout_.entries(row));
         const double shift = row_shift_[row] =
@@ -95,14 +95,6 @@ class SparseFactors final : public SweptFactors {
   static constexpr Index kAhead = 512;
 
   template <typename Task>
-  void share_blocks(const Team& team, Index cost_of_entry, const Task& task) const {
-    const int parts = team.parts(layout_.size() * cost_of_entry);
-    team.run(parts, [&](int part) {
-      for_each_block(layout_.state_share(part, parts), layout_.block_states(), task);
-    });
-  }
-
-  template <typename Task>
   void for_each_row(Range block, const Task& task) const {
     slices_.for_each_slice(block,
                            [&](const Slices::Slice& slice) { slices_.for_each_row(slice, task); });
@@ -163,7 +155,7 @@ class SparseFactors final : public SweptFactors {
     });
     const State* next = layout_.next_states();
     const double *factor = factors_.data(), *futures = futures_.data();
-    share_blocks(team, 2, [&](Range block) {
+    share_blocks(layout_, team, 2, [&](Range block) {
       const Range rows = layout_.rows_of(block);
       Array by_row(rows.size() * Width);
       transpose(s, rows, by_row.data());

@@ -109,7 +109,7 @@ void Curvature::times(const double* direction, double* product) {
     auto ds = view(dv_.data(), rows);
     if (whole_rows)
       view(row_totals_.data(), rows) = stiffness_ * (s * ds + visits * view(whole_rows, rows));
-    ds = (stiffness_ - 1.0) * s * (ds * s / visits.max(std::numeric_limits<double>::min()));
+    ds = (stiffness_ - 1.0) * s * (ds * s / visits.max(kLeastNormal));
     if (whole_rows) ds += stiffness_ * s * view(whole_rows, rows);
   });
   tangent_->push(dv_.data(), product, arrivals_.data(), team);

@@ -7,7 +7,6 @@
 namespace mcesid {
 namespace {
 
-constexpr double kLeastNormal = std::numeric_limits<double>::min();
 // Steps whose counts are gathered in one product, and the entries that may take beyond twice E's.
 constexpr Index kLongestBatch = 64;
 constexpr Index kBatchEntries = Index{1} << 22;

@@ -105,7 +105,7 @@ SparseCholesky::SparseCholesky(const CholeskyPattern& pattern, const double* wei
         work_[rows[below]] -= factor * lower_[below];
     }
     const double pivot = std::max(std::exchange(work_[column], 0.0), diagonal * kPivotFloor);
-    const bool is_free = pivot > std::numeric_limits<double>::min() && pivot < kInfinity;
+    const bool is_free = pivot > kLeastNormal && pivot < kInfinity;
     pivots[column] = is_free ? pivot : 0.0;
     inverse_pivots_[column] = is_free ? 1.0 / pivot : 0.0;
     for (Index e = starts[column]; e < starts[column + 1]; ++e)

@@ -5,9 +5,6 @@
 namespace mcesid {
 namespace {
 
-// A smaller sum may have lost terms to underflow, so its row is worked out in log space.
-constexpr double kLeastChainSum = 1e-200;
-
 // Calls task(a block's rows, their products with the loaded vector) for the blocks of each thread,
 // with the object that make_local() gave that thread.
 template <typename MakeLocal, typename Task, typename Finish>
@@ -41,7 +38,7 @@ Chain::Chain(ChainParts parts, Team team)
   const auto note_scales = [&](Range rows, const double* z, int) {
     const auto sums = view(z, rows.size());
     view(scales_.data(), rows) =
-        (sums >= kLeastChainSum).select(view(parts_.model_weights, rows) / sums, -1.0);
+        (sums >= kLeastTrustedSum).select(view(parts_.model_weights, rows) / sums, -1.0);
   };
   for_each_product(layout(), *factors_, team_, [] { return 0; }, note_scales, [](int) {});
 }
@@ -115,13 +112,14 @@ void Chain::multiply_model(Index survival_row, double shift, double* out) {
   const auto finish_rows = [&](Range rows, const double* z, auto& redo) {
     const auto sums = view(z, rows.size());
     const auto scales = view(scales_.data(), rows);
-    if (parts_.survival_rows == 1 && sums.minCoeff() >= kLeastChainSum && scales.minCoeff() >= 0) {
+    if (parts_.survival_rows == 1 && sums.minCoeff() >= kLeastTrustedSum &&
+        scales.minCoeff() >= 0) {
       view(out, rows) = sums * scales - view(weights, rows) * shift;
       return;
     }
     for (Index row = rows.begin + survival_row; row < rows.end; row += parts_.survival_rows) {
       const double sum = z[row - rows.begin];
-      if (sum >= kLeastChainSum && scales_[row] >= 0.0) {
+      if (sum >= kLeastTrustedSum && scales_[row] >= 0.0) {
         out[row] = sum * scales_[row] - weights[row] * shift;
       } else if (weights[row] == 0.0) {
         out[row] = 0.0;

@@ -58,12 +58,9 @@ void FittedQ::factorise(const CodedRows& rows, const double* ridges, const Team&
 }
 
 void FittedQ::look_up(const RowMatrix& table, const State* cells, double* out) const {
-  using Pack = Eigen::Array<double, kPack, 1>;
   const Index width = stride();
   for (Index first = 0; first < width; first += kPack) {
-    const auto at = [&](Index term) {
-      return Eigen::Map<const Pack>(table.data() + cells[term] * width + first);
-    };
+    const auto at = [&](Index term) { return pack(table.data() + cells[term] * width + first); };
     // Two sums, so that an addition need not wait for the one before.
     Pack even = Pack::Zero(), odd = Pack::Zero();
     Index term = 0;
@@ -72,12 +69,11 @@ void FittedQ::look_up(const RowMatrix& table, const State* cells, double* out) c
       odd += at(term + 1);
     }
     if (term < terms_) even += at(term);
-    Eigen::Map<Pack>(out + first) = even + odd;
+    pack(out + first) = even + odd;
   }
 }
 
 RowMatrix FittedQ::regress(const RowMatrix& targets, const Team& team) const {
-  using Pack = Eigen::Array<double, kPack, 1>;
   const Index width = stride();
   // Centred, since the Gram matrix has only single precision.
   const Eigen::RowVectorXd means = targets.colwise().mean();
@@ -88,10 +84,9 @@ RowMatrix FittedQ::regress(const RowMatrix& targets, const Team& team) const {
     for (Index state = range.begin; state < range.end; ++state) {
       const State* cells = &state_cells_[state * terms_];
       for (Index first = 0; first < width; first += kPack) {
-        const Pack centred =
-            Eigen::Map<const Pack>(&targets(state, first)) - Eigen::Map<const Pack>(&means[first]);
+        const Pack centred = pack(&targets(state, first)) - pack(&means[first]);
         for (Index term = 0; term < terms_; ++term)
-          Eigen::Map<Pack>(sums + cells[term] * width + first) += centred;
+          pack(sums + cells[term] * width + first) += centred;
       }
     }
   });

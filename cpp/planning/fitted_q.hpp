@@ -38,9 +38,8 @@ class FittedQ {
   void solve(const FittedQRequest& request, const Team& team) const;
 
  private:
-  // Rows are padded to this, so that a cell's actions are added as whole registers.
-  static constexpr Index kPack = 4;
-  Index stride() const { return (actions_ + kPack - 1) / kPack * kPack; }
+  // Rows are padded, so that a cell's actions are added as whole registers.
+  Index stride() const { return round_up_to_packs(actions_); }
 
   std::vector<State> cells_of(const CodedRows& rows, const Team& team) const;
   void factorise(const CodedRows& rows, const double* ridges, const Team& team);

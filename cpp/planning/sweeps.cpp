@@ -86,12 +86,12 @@ class Backup {
   }
 
   void raise_bounds(Range rows, double low, double temperature) {
-    constexpr double kTiny = std::numeric_limits<double>::min();
     const double* __restrict sums = sums_.data();
     const double* __restrict radii = request_.radii;
     double* __restrict worst = worst_.data();
     for (Index row = rows.begin; row < rows.end; ++row) {
-      const double bound = low - temperature * (log_of_positive(sums[row] + kTiny) + radii[row]);
+      const double bound =
+          low - temperature * (log_of_positive(sums[row] + kLeastNormal) + radii[row]);
       worst[row] = std::max(worst[row], bound);
     }
   }

@@ -5,6 +5,9 @@
 
 namespace mcesid {
 
+// 2^64 over the golden ratio: SplitMix64's increment, and the multiplier of Fibonacci hashing.
+constexpr std::uint64_t kGoldenGamma = 0x9e3779b97f4a7c15;
+
 // The output function of SplitMix64 (Steele, Lea and Flood, 2014).
 inline std::uint64_t scrambled(std::uint64_t bits) {
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;

@@ -24,14 +24,22 @@ using RowMatrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::R
 constexpr Index kLanes = 8;
 using Lanes = Eigen::Array<double, kLanes, 1>;
 
+// Half as wide, for rows of so few values that padding them to whole lanes would be wasteful.
+constexpr Index kPack = 4;
+using Pack = Eigen::Array<double, kPack, 1>;
+
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kLeastNormal = std::numeric_limits<double>::min();
 
 inline Eigen::Map<Array> view(double* data, Index size) { return {data, size}; }
 inline Eigen::Map<const Array> view(const double* data, Index size) { return {data, size}; }
 inline Eigen::Map<Lanes> lanes(double* data) { return Eigen::Map<Lanes>(data); }
 inline Eigen::Map<const Lanes> lanes(const double* data) { return Eigen::Map<const Lanes>(data); }
+inline Eigen::Map<Pack> pack(double* data) { return Eigen::Map<Pack>(data); }
+inline Eigen::Map<const Pack> pack(const double* data) { return Eigen::Map<const Pack>(data); }
 
 inline Index round_up_to_lanes(Index size) { return (size + kLanes - 1) / kLanes * kLanes; }
+inline Index round_up_to_packs(Index size) { return (size + kPack - 1) / kPack * kPack; }
 
 template <typename Container>
 Index length(const Container& container) {

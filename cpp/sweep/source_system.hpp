@@ -161,7 +161,6 @@ class SourceSystem {
 
  private:
   using Pack = Eigen::Array<double, Width, 1>;
-  static constexpr double kLeastNormal = std::numeric_limits<double>::min();
   // As shares of a row's total. They keep what rounding leaves of a difference positive.
   static constexpr double kRoundingFloor = 1e-13;
 
