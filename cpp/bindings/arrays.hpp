@@ -40,6 +40,12 @@ const Value* checked(const std::optional<Input<Value>>& array, std::initializer_
   return array ? checked(*array, shape, name) : nullptr;
 }
 
+inline Eigen::Map<const RowMatrix> checked_matrix(const Doubles& array, Index rows, Index columns,
+                                                  const char* name) {
+  const double* data = checked(array, {rows, columns}, name);
+  return {data, array.shape(0), array.shape(1)};
+}
+
 template <typename Value>
 void require_below(const Input<Value>& indices, Index limit, const char* message) {
   if (indices.size() == 0) return;
@@ -59,6 +65,21 @@ inline Schedule checked_schedule(const Doubles& table, Index steps, Index width,
   if (table.shape(0) != 1 && table.shape(0) != steps)
     throw std::invalid_argument(std::string(name) + " must have one row, or one for each step");
   return {data, table.shape(0) == 1 ? 0 : width};
+}
+
+// Action probabilities [1 or at least `steps`, states, actions].
+inline Schedule checked_policy(const Doubles& policy, Index steps, Index states, Index actions) {
+  const double* data = checked(policy, {kAny, states, actions}, "policy");
+  require(policy.shape(0) == 1 || policy.shape(0) >= steps, "the policy has too few steps");
+  return {data, policy.shape(0) == 1 ? 0 : states * actions};
+}
+
+// A negative one stands for none.
+inline const State* checked_next_states(const Input<State>& next_states, Index size, Index states) {
+  const State* next = checked(next_states, {size}, "next_states");
+  require(std::all_of(next, next + size, [&](State state) { return state < states; }),
+          "no such state");
+  return next;
 }
 
 template <typename Value>
@@ -83,6 +104,12 @@ inline Doubles output(const std::vector<Index>& shape) {
   resize_large(*values, std::max<Index>(size, 1));
   const py::capsule owner(values.get(), [](void* owned) { delete static_cast<Array*>(owned); });
   return Doubles(shape, values.release()->data(), owner);
+}
+
+inline Doubles filled(const std::vector<Index>& shape, double value) {
+  Doubles result = output(shape);
+  view(result.mutable_data(), result.size()) = value;
+  return result;
 }
 
 // Fresh pages cost more than a sweep, so an output that Python has let go of is used again. There

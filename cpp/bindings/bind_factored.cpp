@@ -65,11 +65,6 @@ std::shared_ptr<View> checked_view(
   return made;
 }
 
-RowMatrix checked_matrix(const Doubles& array, const char* name) {
-  const double* data = checked(array, {kAny, kAny}, name);
-  return Eigen::Map<const RowMatrix>(data, array.shape(0), array.shape(1));
-}
-
 std::shared_ptr<Structure> checked_structure(
     const Doubles& of_level, const Doubles& of_move,
     const std::vector<std::shared_ptr<View>>& views,
@@ -78,7 +73,8 @@ std::shared_ptr<Structure> checked_structure(
   std::vector<Term> listed;
   for (const auto& [view_indices, depth] : terms) listed.push_back({view_indices, depth});
   return std::make_shared<Structure>(
-      checked_matrix(of_level, "of_level"), checked_matrix(of_move, "of_move"),
+      checked_matrix(of_level, kAny, kAny, "of_level"),
+      checked_matrix(of_move, kAny, kAny, "of_move"),
       std::vector<std::shared_ptr<const View>>(views.begin(), views.end()), std::move(listed));
 }
 
@@ -88,7 +84,7 @@ const double* checked_theta(const Structure& form, const Doubles& theta) {
 
 // Runs task(the result's data) without the GIL.
 template <typename Task>
-Doubles filled(const std::vector<Index>& shape, const Task& task) {
+Doubles computed(const std::vector<Index>& shape, const Task& task) {
   Doubles result = output(shape);
   double* out = result.mutable_data();
   without_gil([&] { task(out); });
@@ -102,7 +98,7 @@ struct GuardedLikelihood {
 
   template <typename Task>
   Doubles parameters_from(const Task& task) {
-    return filled({kernel.structure().rows() * kernel.structure().columns()}, [&](double* out) {
+    return computed({kernel.structure().rows() * kernel.structure().columns()}, [&](double* out) {
       const std::lock_guard lock(in_use);
       task(out);
     });
@@ -165,24 +161,25 @@ void bind_conditional(py::module_& module) {
       .def("probabilities",
            [](const Conditional& self, const CheckedRows& rows, const Team& team) {
              const Inputs& inputs = rows.of(self.structure());
-             return filled({inputs.size, self.structure().levels()},
-                           [&](double* out) { self.probabilities(inputs, out, team); });
+             return computed({inputs.size, self.structure().levels()},
+                             [&](double* out) { self.probabilities(inputs, out, team); });
            })
       .def("log_likelihoods",
            [](const Conditional& self, const CheckedRows& rows, const Codes& outcomes,
               const Team& team) {
              const Inputs& inputs = rows.of(self.structure());
              const Code* levels = rows.outcomes(outcomes);
-             return filled({inputs.size},
-                           [&](double* out) { self.log_likelihoods(inputs, levels, out, team); });
+             return computed({inputs.size},
+                             [&](double* out) { self.log_likelihoods(inputs, levels, out, team); });
            })
       .def("slopes",
            [](const Conditional& self, const Conditional& direction, const CheckedRows& rows,
               const Codes& outcomes, const Team& team) {
              const Inputs& inputs = rows.of(self.structure());
              const Code* levels = rows.outcomes(outcomes);
-             return filled({inputs.size},
-                           [&](double* out) { self.slopes(direction, inputs, levels, out, team); });
+             return computed({inputs.size}, [&](double* out) {
+               self.slopes(direction, inputs, levels, out, team);
+             });
            })
       .def("draw",
            [](const Conditional& self, const CheckedRows& rows, const Input<std::uint64_t>& streams,
@@ -203,7 +200,7 @@ void bind_conditional(py::module_& module) {
         const ScoredRows scored{rows.outcomes(outcomes), checked(weights, {inputs.size}, "weights"),
                                 checked(pulls, {inputs.size, kAny}, "pulls"), pulls.shape(1)};
         const Structure& form = *candidates.structure;
-        return filled(
+        return computed(
             {form.terms(), length(penalties), scored.gradients + kCurvatureSums, form.columns()},
             [&](double* out) {
               score_candidates(self, inputs, form, candidates.inputs, scored, penalties, out, team);
@@ -230,7 +227,7 @@ void bind_factored(py::module_& module) {
   module.def("keyed_uniforms", [](const Input<std::uint64_t>& streams, std::uint64_t key) {
     const std::uint64_t* stream_ids = checked(streams, {kAny}, "streams");
     const Index size = streams.size();
-    return factored::filled({size}, [&](double* out) {
+    return factored::computed({size}, [&](double* out) {
       for (Index row = 0; row < size; ++row)
         out[row] = factored::keyed_uniform(stream_ids[row], key);
     });

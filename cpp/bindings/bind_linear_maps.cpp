@@ -58,10 +58,8 @@ Doubles mixed(const Doubles& values, const Doubles& ratios, const Input<Index>& 
   const Design layers = to_design(values);
   const double* weights = checked(ratios, {layers.features, kAny}, "ratios");
   const Index rows = ratios.shape(1);
-  const Index* starts = checked(row_starts, {rows + 1}, "row_starts");
-  require(rows > 0 && starts[0] == 0 && starts[rows] == layers.entries &&
-              std::is_sorted(starts, starts + rows + 1),
-          "row starts must rise from 0 to the number of entries");
+  require(rows > 0, "there are no rows");
+  const Index* starts = checked_starts(row_starts, rows, layers.entries);
   Doubles potentials = spare.take({layers.entries});
   double* out = potentials.mutable_data();
   without_gil([&] { mix_layers(layers, weights, starts, rows, out, team); });

@@ -11,17 +11,6 @@ constexpr Index kMostSweeps = 1000;
 constexpr Index kMostStates = 1 << 20;
 constexpr double kNotANumber = std::numeric_limits<double>::quiet_NaN();
 
-MatrixView checked_matrix(const Doubles& array, Index rows, Index columns, const char* name) {
-  const double* data = checked(array, {rows, columns}, name);
-  return {data, array.shape(0), array.shape(1)};
-}
-
-Doubles filled(const std::vector<Index>& shape, double value) {
-  Doubles result = output(shape);
-  view(result.mutable_data(), result.size()) = value;
-  return result;
-}
-
 LinearSystem make_system(Index states, Index noisy_states, const Input<Index>& rows,
                          const Input<Index>& columns, const Doubles& values,
                          const Doubles& direct) {

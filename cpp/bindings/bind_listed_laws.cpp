@@ -9,12 +9,6 @@ namespace {
 constexpr Index kMostListedCells = Index{1} << 34;
 constexpr Index kMostPeriods = 100'000;
 
-Doubles zeros(const std::vector<Index>& shape) {
-  Doubles result = output(shape);
-  std::fill_n(result.mutable_data(), result.size(), 0.0);
-  return result;
-}
-
 // The first row of each state, the first entry of each row, and each entry's next state,
 // probability and amounts.
 using ListedArrays = std::tuple<Input<Index>, Input<Index>, Input<State>, Doubles, Doubles>;
@@ -25,9 +19,7 @@ py::tuple worst_case(const ListedArrays& arrays, const Doubles& kept, const Doub
   const auto& [first_rows, first_entries, next_states, probabilities, amounts] = arrays;
   const Index states = initial.size(), rows = charges.size(), entries = next_states.size();
   require(steps >= 0 && steps <= kMostListedCells / (1 + states + rows), "bad steps");
-  const State* next = checked(next_states, {entries}, "next_states");
-  require(std::all_of(next, next + entries, [&](State state) { return state < states; }),
-          "no such state");
+  const State* next = checked_next_states(next_states, entries, states);
   const ListedLaw law{states,
                       checked_starts(first_rows, states, rows),
                       checked_starts(first_entries, rows, entries),
@@ -43,8 +35,8 @@ py::tuple worst_case(const ListedArrays& arrays, const Doubles& kept, const Doub
                                  checked(initial, {states}, "initial")};
   const Index stages = kept.shape(0);
   require(overriding.shape(0) == stages, "kept and overriding must have the same steps");
-  Doubles values = output({states}), in_probabilities = zeros({entries});
-  Doubles in_kept = zeros({stages, rows}), in_overriding = zeros({stages, rows});
+  Doubles values = output({states}), in_probabilities = filled({entries}, 0.0);
+  Doubles in_kept = filled({stages, rows}, 0.0), in_overriding = filled({stages, rows}, 0.0);
   const WorstCase out{values.mutable_data(), in_probabilities.mutable_data(),
                       in_kept.mutable_data(), in_overriding.mutable_data()};
   without_gil([&] { find_worst_case(law, request, out, team); });

@@ -66,10 +66,7 @@ class BoundPasses {
   friend class BoundCurvature;
 
   Schedule to_schedule(const Doubles& policy, Index steps) const {
-    const Operator& layout = passes_.layout();
-    const double* data = checked(policy, {kAny, layout.states(), layout.actions()}, "policy");
-    require(policy.shape(0) == 1 || policy.shape(0) >= steps, "the policy has too few steps");
-    return {data, policy.shape(0) == 1 ? 0 : layout.rows()};
+    return checked_policy(policy, steps, passes_.layout().states(), passes_.layout().actions());
   }
 
   const double* keep(const py::object& potentials) {

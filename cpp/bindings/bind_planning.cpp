@@ -178,19 +178,14 @@ class BoundChain {
       return {choices, {{}, checked(choices, {steps, states_}, "policy")}};
     }
     const auto probabilities = policy.cast<Doubles>();
-    const double* data = checked(probabilities, {kAny, states_, actions_}, "policy");
-    require(probabilities.shape(0) == 1 || probabilities.shape(0) >= steps,
-            "the policy has too few steps");
-    return {probabilities, {{data, probabilities.shape(0) == 1 ? 0 : rows_}, nullptr}};
+    return {probabilities, {checked_policy(probabilities, steps, states_, actions_), nullptr}};
   }
 
   LoggedResults to_results(const ResultArrays& arrays, Index steps) const {
     const auto& [rows, next_states, continuations, counts, amounts] = arrays;
     const Index size = rows.size();
     require_below(rows, rows_, "no such row");
-    const State* next = checked(next_states, {size}, "next_states");
-    require(std::all_of(next, next + size, [&](State state) { return state < states_; }),
-            "no such state");
+    const State* next = checked_next_states(next_states, size, states_);
     return {size,
             checked(rows, {size}, "rows"),
             next,
