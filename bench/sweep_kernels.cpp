@@ -52,7 +52,8 @@ void sweeps(benchmark::State& state, SweepKind kind) {
   Array gradient(slots), diagonal(slots);
   const auto settle = [&](bool is_afresh) {
     if (is_afresh) sweep.set_locals(Array::Constant(locals, 10.0), Array::Zero(locals));
-    sweep.settle(potentials.data(), 2e-5 * logs.counts.sum(), gradient.data(), diagonal.data());
+    sweep.minimise_locals(potentials.data(), 2e-5 * logs.counts.sum(), gradient.data(),
+                          diagonal.data());
   };
   settle(true);
   for (auto _ : state) {

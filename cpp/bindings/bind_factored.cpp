@@ -78,8 +78,8 @@ std::shared_ptr<Structure> checked_structure(
       std::vector<std::shared_ptr<const View>>(views.begin(), views.end()), std::move(listed));
 }
 
-const double* checked_theta(const Structure& form, const Doubles& theta) {
-  return checked(theta, {form.rows() * form.columns()}, "the parameters");
+const double* checked_theta(const Structure& structure, const Doubles& theta) {
+  return checked(theta, {structure.rows() * structure.columns()}, "the parameters");
 }
 
 // Runs task(the result's data) without the GIL.
@@ -199,12 +199,13 @@ void bind_conditional(py::module_& module) {
         require(candidates.inputs.size == inputs.size, "the candidates have other rows");
         const ScoredRows scored{rows.outcomes(outcomes), checked(weights, {inputs.size}, "weights"),
                                 checked(pulls, {inputs.size, kAny}, "pulls"), pulls.shape(1)};
-        const Structure& form = *candidates.structure;
-        return computed(
-            {form.terms(), length(penalties), scored.gradients + kCurvatureSums, form.columns()},
-            [&](double* out) {
-              score_candidates(self, inputs, form, candidates.inputs, scored, penalties, out, team);
-            });
+        const Structure& candidate_terms = *candidates.structure;
+        return computed({candidate_terms.terms(), length(penalties),
+                         scored.gradients + kCurvatureSums, candidate_terms.columns()},
+                        [&](double* out) {
+                          score_candidates(self, inputs, candidate_terms, candidates.inputs, scored,
+                                           penalties, out, team);
+                        });
       });
 }
 

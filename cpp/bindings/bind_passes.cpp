@@ -22,7 +22,7 @@ class BoundPasses {
     request.policy = to_schedule(policy, steps);
     request.steps = steps;
     const double* last = checked(final_w, {layout.states()}, "final_w");
-    const Turn turn(is_busy_);
+    const BusyGuard guard(is_busy_);
     is_ready_ = false;
     request.potentials = hold(potentials);
     policy_ = policy;
@@ -54,7 +54,7 @@ class BoundPasses {
     request.inflow = checked(inflow, {request.policies, layout.states()}, "inflow");
     Doubles arrived = output({arrivals ? steps : 0, request.policies, layout.states()});
     if (arrivals) request.arrivals = arrived.mutable_data();
-    const Turn turn(is_busy_);
+    const BusyGuard guard(is_busy_);
     require(is_ready_, "the forward pass needs a finished backward pass");
     Doubles counted = counts ? spare_counts_.take({request.policies, layout.size()}) : Doubles(0);
     if (counts) request.counts = counted.mutable_data();
@@ -121,7 +121,7 @@ class BoundCurvature final : public BoundProduct {
       require(*design && (*design)->slots() == size_, "a design has another layout");
       size_ = (*design)->features();
     }
-    const Turn turn(owner_->is_busy_);
+    const BusyGuard guard(owner_->is_busy_);
     require(owner_->is_ready_, "the curvature needs a finished backward pass");
     owner_->visits_ = visits;
     if (!owner_->curvature_) owner_->curvature_ = std::make_unique<Curvature>(owner_->passes_);

@@ -3,7 +3,7 @@
 
 #include "bindings/arrays.hpp"
 #include "planning/joined_runs.hpp"
-#include "planning/surprises.hpp"
+#include "planning/td_errors.hpp"
 
 namespace mcesid {
 namespace {
@@ -120,7 +120,7 @@ class BoundChain {
 
   Doubles influences(const py::array& policy, Index steps, double discount, const Doubles& paid,
                      const ResultArrays& result_arrays, const ClassArrays& class_arrays,
-                     const Doubles& by_step, double own_weight, const Doubles& class_weights,
+                     const Doubles& by_step, double occupancy_weight, const Doubles& class_weights,
                      const std::optional<Doubles>& final_values) {
     const auto [held, chosen] = to_policy(policy, steps);
     const Horizon horizon{steps, discount, checked(final_values, {states_}, "final_values")};
@@ -132,8 +132,8 @@ class BoundChain {
     Doubles values = output({steps + 1, states_}), result = output({results.size});
     double *values_out = values.mutable_data(), *out = result.mutable_data();
     run([&, &step_policy = chosen] {
-      result_influences(*chain_, step_policy, horizon, rewards, results, classes, mass, own_weight,
-                        weights, values_out, out);
+      result_influences(*chain_, step_policy, horizon, rewards, results, classes, mass,
+                        occupancy_weight, weights, values_out, out);
     });
     return result;
   }
@@ -205,7 +205,7 @@ class BoundChain {
   template <typename Task>
   void run(const Task& task) {
     without_gil([&] {
-      const std::lock_guard lock(turn_);
+      const std::lock_guard lock(in_use_);
       task();
     });
   }
@@ -215,7 +215,7 @@ class BoundChain {
   Index rows_;
   std::vector<py::object> held_;
   std::optional<Chain> chain_;
-  std::mutex turn_;
+  std::mutex in_use_;
 };
 
 Doubles bound_sampled_products(const Doubles& left, const Doubles& right,

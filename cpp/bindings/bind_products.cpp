@@ -58,7 +58,7 @@ Doubles applied(BoundProduct& product, const Doubles& vector) {
   const double* given = checked(vector, {product.size()}, "vector");
   Doubles result = output({product.size()});
   double* out = result.mutable_data();
-  const Turn turn(product.is_busy());
+  const BusyGuard guard(product.is_busy());
   without_gil([&] { product.apply(given, out); });
   return result;
 }
@@ -75,7 +75,7 @@ py::tuple solved(const py::object& times, const Doubles& penalties, const py::ob
   BoundProduct &matrix = chosen(times, called_matrix),
                &inverse = chosen(precondition, called_inverse);
   require(matrix.size() == size && inverse.size() == size, "a product has another size");
-  const Turn matrix_turn(matrix.is_busy()), inverse_turn(inverse.is_busy());
+  const BusyGuard matrix_guard(matrix.is_busy()), inverse_guard(inverse.is_busy());
   Doubles x = output({size});
   double* out = x.mutable_data();
   Index products = 0;

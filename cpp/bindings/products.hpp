@@ -7,12 +7,12 @@
 namespace mcesid {
 
 // A kernel releases the GIL, and a second caller would then pull its arrays from under it.
-class Turn {
+class BusyGuard {
  public:
-  explicit Turn(bool& is_busy) : is_busy_(is_busy) {
+  explicit BusyGuard(bool& is_busy) : is_busy_(is_busy) {
     if (std::exchange(is_busy_, true)) throw std::runtime_error("these passes are already running");
   }
-  ~Turn() { is_busy_ = false; }
+  ~BusyGuard() { is_busy_ = false; }
 
  private:
   bool& is_busy_;

@@ -9,17 +9,17 @@ double keyed_uniform(std::uint64_t stream, std::uint64_t key) {
   return static_cast<double>(bits >> 11) * 0x1p-53;
 }
 
-Conditional::Conditional(std::shared_ptr<const Structure> structure, const double* theta)
-    : structure_(std::move(structure)) {
-  const Structure& form = *structure_;
-  RowMatrix wide_rows(form.rows(), form.wide());
-  for (const Table& table : form.tables()) {
-    form.widen(table, theta, wide_rows);
-    RowMatrix& cells = cells_.emplace_back(RowMatrix::Zero(table.cells, form.wide()));
+Conditional::Conditional(std::shared_ptr<const Structure> given, const double* theta)
+    : structure_(std::move(given)) {
+  const Structure& structure = *structure_;
+  RowMatrix wide_rows(structure.rows(), structure.wide());
+  for (const Table& table : structure.tables()) {
+    structure.widen(table, theta, wide_rows);
+    RowMatrix& cells = cells_.emplace_back(RowMatrix::Zero(table.cells, structure.wide()));
     for (Index cell = 0; cell < table.cells; ++cell) {
       for (const int term : table.terms) {
-        form.for_each_function(term, cell, [&](Index row, double weight) {
-          add_scaled(&cells(cell, 0), weight, &wide_rows(row, 0), form.wide());
+        structure.for_each_function(term, cell, [&](Index row, double weight) {
+          add_scaled(&cells(cell, 0), weight, &wide_rows(row, 0), structure.wide());
         });
       }
     }

@@ -54,18 +54,18 @@ void in_packs(Index size, const Task& task) {
 
 }  // namespace
 
-Likelihood::Likelihood(std::shared_ptr<const Structure> structure, const Inputs& inputs,
+Likelihood::Likelihood(std::shared_ptr<const Structure> given, const Inputs& inputs,
                        const Code* outcomes, const double* weights, const Team& team)
-    : structure_(std::move(structure)) {
-  const Structure& form = *structure_;
-  const Index tables = length(form.tables()), stride = form.stride();
+    : structure_(std::move(given)) {
+  const Structure& structure = *structure_;
+  const Index tables = length(structure.tables()), stride = structure.stride();
   require(inputs.size * std::max<Index>(tables, 1) <= std::numeric_limits<State>::max(),
           "too many rows");
   std::vector<Index> firsts;
   const std::vector<State> merged = merge(inputs, weights, firsts, team);
   place(inputs, firsts, team);
-  wide_rows_.resize(form.rows(), form.wide());
-  wide_cells_.resize(first_cell_.back(), form.wide());
+  wide_rows_.resize(structure.rows(), structure.wide());
+  wide_cells_.resize(first_cell_.back(), structure.wide());
   slot_values_.resize(length(slots_) * stride);
   slot_sums_.setZero(length(slots_) * stride);
   probabilities_.resize(merged_rows() * stride);
@@ -74,19 +74,19 @@ Likelihood::Likelihood(std::shared_ptr<const Structure> structure, const Inputs&
     for (Index t = 0; t < tables; ++t)
       slot_sums_[slots[t] * stride + outcomes[row]] += weights[row];
   }
-  observed_.resize(form.rows() * form.columns());
+  observed_.resize(structure.rows() * structure.columns());
   drain_slots(observed_.data(), team);
 }
 
 std::vector<State> Likelihood::merge(const Inputs& inputs, const double* weights,
                                      std::vector<Index>& firsts, const Team& team) {
-  const Structure& form = *structure_;
+  const Structure& structure = *structure_;
   std::vector<std::uint64_t> keys(inputs.size);
   for (Index row = 0; row < inputs.size; ++row) keys[row] = inputs.origin(row);
-  std::uint64_t range = form.origins();
-  for (Index view_index = 0; view_index < length(form.views()); ++view_index) {
+  std::uint64_t range = structure.origins();
+  for (Index view_index = 0; view_index < length(structure.views()); ++view_index) {
     team.poll();
-    const View& input = *form.views()[view_index];
+    const View& input = *structure.views()[view_index];
     if (range > std::numeric_limits<std::uint64_t>::max() / input.cells)
       range = renumber(keys, range);
     range *= input.cells;
@@ -96,7 +96,7 @@ std::vector<State> Likelihood::merge(const Inputs& inputs, const double* weights
   const Index count = renumber(keys, range);
 
   // In order of origin, so that neighbouring rows use the same few slots.
-  std::vector<Index> first_of(count), next(form.origins() + 1, 0);
+  std::vector<Index> first_of(count), next(structure.origins() + 1, 0);
   for (Index row = inputs.size - 1; row >= 0; --row) first_of[keys[row]] = row;
   for (const Index row : first_of) ++next[inputs.origin(row) + 1];
   std::partial_sum(next.begin(), next.end(), next.begin());
@@ -116,15 +116,15 @@ std::vector<State> Likelihood::merge(const Inputs& inputs, const double* weights
 }
 
 void Likelihood::place(const Inputs& inputs, const std::vector<Index>& firsts, const Team& team) {
-  const Structure& form = *structure_;
-  const Index tables = length(form.tables());
+  const Structure& structure = *structure_;
+  const Index tables = length(structure.tables());
   slot_of_.resize(merged_rows() * tables);
   first_slot_ = first_cell_ = first_entry_ = {0};
   std::vector<State> cells(inputs.size);
   for (Index t = 0; t < tables; ++t) {
     team.poll();
-    const Table& table = form.tables()[t];
-    form.find_cells(table, inputs, {0, inputs.size}, cells.data());
+    const Table& table = structure.tables()[t];
+    structure.find_cells(table, inputs, {0, inputs.size}, cells.data());
     std::vector<State> last_slot(table.cells, -1);
     for (Index row = 0; row < merged_rows(); ++row) {
       const State cell = cells[firsts[row]];
@@ -133,7 +133,7 @@ void Likelihood::place(const Inputs& inputs, const std::vector<Index>& firsts, c
         const Index occupied = slot < 0 ? length(first_entry_) - 1 : slots_[slot].cell;
         if (slot < 0) {
           for (const int term : table.terms) {
-            form.for_each_function(
+            structure.for_each_function(
                 term, cell, [&](Index at, double weight) { entries_.push_back({at, weight}); });
           }
           first_entry_.push_back(length(entries_));
@@ -158,10 +158,10 @@ void Likelihood::for_each_table(const Team& team, const Task& task) const {
 }
 
 void Likelihood::fill_slots(const double* theta, const Team& team) {
-  const Structure& form = *structure_;
-  const Index stride = form.stride(), wide = form.wide();
+  const Structure& structure = *structure_;
+  const Index stride = structure.stride(), wide = structure.wide();
   for_each_table(team, [&](Index t, const Table& table) {
-    form.widen(table, theta, wide_rows_);
+    structure.widen(table, theta, wide_rows_);
     for (Index cell = first_cell_[t]; cell < first_cell_[t + 1]; ++cell) {
       for (Index e = 0; e < wide; e += kPack) {
         Pack sum = Pack::Zero();
@@ -174,31 +174,34 @@ void Likelihood::fill_slots(const double* theta, const Team& team) {
       const double* cell = &wide_cells_(slots_[slot].cell, 0);
       double* out = slot_values_.data() + slot * stride;
       for (Index e = 0; e < stride; e += kPack) pack(out + e) = pack(cell + e);
-      if (form.has_moves()) add_scaled(out, 1, cell + form.moves_from(slots_[slot].origin), stride);
+      if (structure.has_moves())
+        add_scaled(out, 1, cell + structure.moves_from(slots_[slot].origin), stride);
     }
   });
 }
 
 void Likelihood::drain_slots(double* out, const Team& team) {
-  const Structure& form = *structure_;
-  const Index stride = form.stride();
+  const Structure& structure = *structure_;
+  const Index stride = structure.stride();
   for_each_table(team, [&](Index t, const Table& table) {
     wide_cells_.middleRows(first_cell_[t], first_cell_[t + 1] - first_cell_[t]).setZero();
     for (const int term : table.terms)
-      wide_rows_.middleRows(form.rows_of(term).begin, form.rows_of(term).size()).setZero();
+      wide_rows_.middleRows(structure.rows_of(term).begin, structure.rows_of(term).size())
+          .setZero();
     for (Index slot = first_slot_[t]; slot < first_slot_[t + 1]; ++slot) {
       double* cell = &wide_cells_(slots_[slot].cell, 0);
       const double* in = slot_sums_.data() + slot * stride;
       add_scaled(cell, 1, in, stride);
-      if (form.has_moves()) add_scaled(cell + form.moves_from(slots_[slot].origin), 1, in, stride);
+      if (structure.has_moves())
+        add_scaled(cell + structure.moves_from(slots_[slot].origin), 1, in, stride);
     }
     for (Index cell = first_cell_[t]; cell < first_cell_[t + 1]; ++cell) {
       for (Index i = first_entry_[cell]; i < first_entry_[cell + 1]; ++i) {
         add_scaled(&wide_rows_(entries_[i].row, 0), entries_[i].weight, &wide_cells_(cell, 0),
-                   form.wide());
+                   structure.wide());
       }
     }
-    form.narrow(table, wide_rows_, out);
+    structure.narrow(table, wide_rows_, out);
   });
 }
 
@@ -292,18 +295,18 @@ void Likelihood::curvature_times(const double* direction, double* out, const Tea
 
 void Likelihood::diagonal(double* out, const Team& team) {
   require(is_evaluated_, "evaluate must come first");
-  const Structure& form = *structure_;
-  const Index tables = length(form.tables()), columns = form.columns(),
+  const Structure& structure = *structure_;
+  const Index tables = length(structure.tables()), columns = structure.columns(),
               width = round_up_to_packs(columns);
   team.poll();
   Array by_cell(first_cell_.back() * width);
   const int parts = team.parts(merged_rows() * tables * width / kPack);
   partial_.gather(team, parts, by_cell.data(), by_cell.size(), [&](int part, double* sums) {
-    Array means(form.moments_size()), variances = Array::Zero(form.moments_size());
+    Array means(structure.moments_size()), variances = Array::Zero(structure.moments_size());
     const Range rows = even_share(merged_rows(), part, parts);
     for (Index row = rows.begin; row < rows.end; ++row) {
-      form.moments(probabilities_.data() + row * form.stride(), origins_[row], means.data(),
-                   variances.data());
+      structure.moments(probabilities_.data() + row * structure.stride(), origins_[row],
+                        means.data(), variances.data());
       for (Index t = 0; t < tables; ++t) {
         add_scaled(sums + slots_[slot_of_[row * tables + t]].cell * width, weights_[row],
                    variances.data(), width);

@@ -9,9 +9,9 @@ namespace {
 // The noise is taken to have run for 2^this steps, which keeps a random walk's variance finite.
 constexpr int kDoublings = 10;
 // Added to what decays, since arithmetic on subnormal numbers is very slow.
-constexpr double kTrace = 1e-100;
+constexpr double kSubnormalGuard = 1e-100;
 constexpr double kDependent = 1e-13;  // the share of a column's squares that is only rounding
-constexpr Index kFactorsALog = 8;
+constexpr Index kFactorsPerLog = 8;
 
 using LaneSeries = std::vector<Lanes>;
 
@@ -46,22 +46,22 @@ class NoiseFilter {
     if (!is_known) return variance;
     const Lanes precision = variance.inverse();
     gain_ = {(upper + loading_[0]) * precision, (lower + loading_[1]) * precision};
-    covariance_[0] += kTrace - gain_[0] * gain_[0] * variance;
-    covariance_[1] += kTrace - gain_[0] * gain_[1] * variance;
-    covariance_[2] += kTrace - gain_[1] * gain_[1] * variance;
+    covariance_[0] += kSubnormalGuard - gain_[0] * gain_[0] * variance;
+    covariance_[1] += kSubnormalGuard - gain_[0] * gain_[1] * variance;
+    covariance_[2] += kSubnormalGuard - gain_[1] * gain_[1] * variance;
     return variance;
   }
 
   void skip(Estimate& estimate) const {
-    estimate = {d_[0] * estimate[0] + estimate[1], d_[1] * estimate[0] + kTrace};
+    estimate = {d_[0] * estimate[0] + estimate[1], d_[1] * estimate[0] + kSubnormalGuard};
   }
 
   Lanes innovation(Estimate& estimate, const Lanes& value) const {
-    const Lanes surprise = value - estimate[0];
+    const Lanes error = value - estimate[0];
     skip(estimate);
-    estimate[0] += gain_[0] * surprise;
-    estimate[1] += gain_[1] * surprise;
-    return surprise;
+    estimate[0] += gain_[0] * error;
+    estimate[1] += gain_[1] * error;
+    return error;
   }
 
  private:
@@ -165,7 +165,7 @@ class ModelLanes {
     for (Index row = rows.begin; row < rows.end; ++row) {
       const Lanes response = next_response(plant, drive_[row]);
       // The impulse response and its shifts span the free responses.
-      next_response(impulse, Lanes::Constant(row == rows.begin ? 1 : kTrace));
+      next_response(impulse, Lanes::Constant(row == rows.begin ? 1 : kSubnormalGuard));
       const bool is_known = !std::isnan(series_.output[row]);
       const Lanes variance = noise.update(is_known);
       if (!is_known) {
@@ -184,7 +184,7 @@ class ModelLanes {
           weight * noise.innovation(estimates[free_responses_], series_.output[row] - response);
       level_information_ += (weight * noise.innovation(level, Lanes::Ones())).square();
       product *= variance;
-      if (++scored_ % kFactorsALog == 0) {
+      if (++scored_ % kFactorsPerLog == 0) {
         log_variances_ += product.log();
         product.setOnes();
       }
@@ -200,7 +200,7 @@ class ModelLanes {
         sum += columns_[left][index] * columns_[right][index];
       return sum;
     };
-    Lanes floor = Lanes::Constant(kTrace);
+    Lanes floor = Lanes::Constant(kSubnormalGuard);
     for (Index column = 0; column < free_responses_; ++column) {
       const Lanes squares = dot(column, column) + floor;
       if (column == 0) floor += kDependent * squares;

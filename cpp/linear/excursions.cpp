@@ -14,9 +14,9 @@ constexpr Index kLongestAtAnEnd = 2;
 
 std::vector<Range> find_excursions(const double* values, Range segment, double least_jump,
                                    Index longest) {
-  // The two readings are good ones: on either side of the rows, or both on the same side.
-  const auto stands_apart = [&](Range rows, Index one, Index other) {
-    const auto [low, high] = std::minmax(values[one], values[other]);
+  // The neighbours are good readings: on either side of the rows, or both on the same side.
+  const auto stands_apart = [&](Range rows, Index neighbour, Index other_neighbour) {
+    const auto [low, high] = std::minmax(values[neighbour], values[other_neighbour]);
     const double reach = std::max(least_jump, high - low);
     double nearest = kInfinity, farthest = 0;
     for (Index row = rows.begin; row < rows.end && nearest > reach; ++row) {

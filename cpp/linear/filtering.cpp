@@ -12,7 +12,7 @@ constexpr double kSettled = 1e-11;
 constexpr double kRounding = 1e-13;
 // No noise reaches a trend's states, so rounding alone would take their variance below zero.
 constexpr double kJitter = 1e-13;
-constexpr Index kRowsAPoll = 256;
+constexpr Index kRowsBetweenPolls = 256;
 
 // The mean of the state, as it moves along logged rows.
 class MeanState {
@@ -141,9 +141,9 @@ void kalman_filter(const LinearSystem& system, const Stretches& stretches, const
     for (Index entry = 0; entry < noisy; ++entry) {
       if (std::isnan(given[entry])) continue;
       const double variance = covariance.matrix(entry, entry);
-      const double surprise = given[entry] - mean.state[entry];
+      const double innovation = given[entry] - mean.state[entry];
       if (variance > kRounding * prior_covariance(entry, entry))
-        mean.state.head(noisy) += surprise * covariance.condition_on(entry, variance);
+        mean.state.head(noisy) += innovation * covariance.condition_on(entry, variance);
       mean.state[entry] = given[entry];
     }
   };
@@ -167,7 +167,7 @@ void kalman_filter(const LinearSystem& system, const Stretches& stretches, const
     const Index first = stretches.bounds[2 * stretch], end = stretches.bounds[2 * stretch + 1];
     begin(stretches.states + stretch * system.states);
     for (Index row = first; row < end; ++row) {
-      if (row % kRowsAPoll == 0) team.poll();
+      if (row % kRowsBetweenPolls == 0) team.poll();
       if (row > first) {
         mean.leave(row - 1, 0);
         correct(row);
@@ -186,7 +186,7 @@ void run_free(const LinearSystem& system, const Stretches& stretches, const Inde
     const Index first = stretches.bounds[2 * stretch], end = stretches.bounds[2 * stretch + 1];
     mean.state = view(stretches.states + stretch * system.states, system.states);
     for (Index row = first + 1; row < end; ++row) {
-      if (row % kRowsAPoll == 0) team.poll();
+      if (row % kRowsBetweenPolls == 0) team.poll();
       mean.leave(row - 1, first_steps[stretch] + row - 1 - first);
       for (Index output = 0; output < system.outputs; ++output)
         responses[row * system.outputs + output] = mean.observation(row, output);

@@ -7,13 +7,13 @@
 namespace mcesid::linear {
 namespace {
 
-constexpr Index kEpisodesABlock = 256;
+constexpr Index kEpisodesPerBlock = 256;
 
 // Several runs of a loop side by side, a column each. The first are whole runs. Any others are
 // deviations from a run, so they get no given signal and meet no limit.
-class Runs {
+class RunBatch {
  public:
-  Runs(const ClosedLoop& loop, const RowMatrix& start, Index whole_runs)
+  RunBatch(const ClosedLoop& loop, const RowMatrix& start, Index whole_runs)
       : state(start),
         noise(RowMatrix::Zero(loop.channels(), start.cols())),
         loop_(loop),
@@ -162,7 +162,7 @@ void sample_runs(const ClosedLoop& loop, EpisodeNoise noise, Index count, const 
   noise.fill(start_noise);
   RowMatrix start = loop.start_root * start_noise;
   start.colwise() += loop.start_mean;
-  Runs runs(loop, start, count);
+  RunBatch runs(loop, start, count);
   for (Index step = 0; step < loop.controller.rows(); ++step) {
     team.poll();
     noise.fill(runs.noise);
@@ -174,7 +174,7 @@ void sample_runs(const ClosedLoop& loop, EpisodeNoise noise, Index count, const 
 }  // namespace
 
 RowMatrix ClosedLoop::transition() const {
-  Runs runs(*this, RowMatrix::Identity(size(), size()), 0);
+  RunBatch runs(*this, RowMatrix::Identity(size(), size()), 0);
   runs.step(0);
   return runs.state;
 }
@@ -187,7 +187,7 @@ void ClosedLoop::exact_moments(double* means, double* covariances, const Team& t
   RowMatrix start(size(), 1 + rank);
   start.col(0) = start_mean;
   start.rightCols(rank) = start_root;
-  Runs runs(*this, start, 1);
+  RunBatch runs(*this, start, 1);
   Matrix from_noise = Matrix::Zero(width, width);
   for (Index step = 0; step < controller.rows(); ++step) {
     team.poll();
@@ -224,7 +224,7 @@ void ClosedLoop::sampled_moments(Index pairs, std::uint64_t seed, double* means,
 
 void ClosedLoop::simulate(Index episodes, std::uint64_t seed, double* out, const Team& team) const {
   const Index width = channels();
-  for_each_block({0, episodes}, kEpisodesABlock, [&](Range block) {
+  for_each_block({0, episodes}, kEpisodesPerBlock, [&](Range block) {
     sample_runs(*this, {seed, block}, block.size(), team, [&](Index step, const RowMatrix& rows) {
       for (Index run = 0; run < block.size(); ++run)
         view(out + ((block.begin + run) * controller.rows() + step) * width, width) = rows.col(run);

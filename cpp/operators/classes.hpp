@@ -116,8 +116,8 @@ class WeightedEnd {
  private:
   // In a table: of this end's class, and of the other's.
   struct Strides {
-    Index own;
-    Index other;
+    Index this_end;
+    Index other_end;
   };
 
   WeightedEnd(const Classes& classes, const ClassEnd& end, const Number* gains, Index actions,
@@ -158,7 +158,7 @@ class WeightedEnd {
     for (auto [gain, last] = even_share(end_.gain_count(), part, parts); gain < last; ++gain) {
       const Index state = end_.states[gain];
       task(gain, state * actions_,
-           end_.class_of[state] * strides_.own + end_.others[gain] * strides_.other);
+           end_.class_of[state] * strides_.this_end + end_.others[gain] * strides_.other_end);
     }
   }
 
@@ -167,7 +167,7 @@ class WeightedEnd {
   void for_each_pair(const Task& task) const {
     for (Index label = 0; label < classes_; ++label) {
       for (Index other = 0; other < classes_; ++other)
-        task(label * actions_, label * strides_.own + other * strides_.other);
+        task(label * actions_, label * strides_.this_end + other * strides_.other_end);
     }
   }
 

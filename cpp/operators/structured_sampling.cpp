@@ -19,18 +19,18 @@ struct SummedBackground {
   std::vector<double> before;  // [states + 1]
 };
 
-// The item whose share of the running sums holds the mark.
-Index last_at_most(const std::vector<double>& sums, Range range, double mark) {
+// The item whose share of the running sums holds the target.
+Index last_at_most(const std::vector<double>& sums, Range range, double target) {
   if (range.size() <= 1) return std::min(range.begin, length(sums) - 2);
   const auto first = sums.begin();
-  return std::upper_bound(first + range.begin + 1, first + range.end, mark) - first - 1;
+  return std::upper_bound(first + range.begin + 1, first + range.end, target) - first - 1;
 }
 
 // The piece that a uniform number falls in, and how far into it.
 std::pair<Index, double> piece_at(const std::vector<double>& before, double uniform) {
-  const double mark = std::min(uniform * before.back(), std::nextafter(before.back(), 0.0));
-  const Index piece = last_at_most(before, {0, length(before) - 1}, mark);
-  return {piece, mark - before[piece]};
+  const double target = std::min(uniform * before.back(), std::nextafter(before.back(), 0.0));
+  const Index piece = last_at_most(before, {0, length(before) - 1}, target);
+  return {piece, target - before[piece]};
 }
 
 // Some states as pieces in their order: a run of background, a corrected state, a run, ...

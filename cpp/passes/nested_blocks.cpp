@@ -126,10 +126,10 @@ NestedInverse::NestedInverse(std::shared_ptr<const NestedBlocks> given, const Po
   Array unlogged(blocks.slots());
   by_slot_.resize(length(blocks.shared_slots_));
   if (owners == 0) {
-    // With nothing to eliminate, a transition's weight is its own variance.
-    const Array sure =
+    // With nothing to eliminate, a transition's weight is its variance, n p - n p².
+    const Array squared_terms =
         view(point.flows, blocks.transitions()) * view(point.probabilities, blocks.transitions());
-    blocks.incidence_->contract(sure.data(), false, unlogged.data(), team_);
+    blocks.incidence_->contract(squared_terms.data(), false, unlogged.data(), team_);
     by_slot_.setZero();
   } else {
     blocks.incidence_->contract(point.flows, false, unlogged.data(), team_);

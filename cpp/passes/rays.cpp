@@ -25,9 +25,10 @@ class RaySoftmax {
     }
     Lanes most = logits_[0];
     for (Index e = 1; e < size; ++e) most = most.max(logits_[e]);
-    const Lanes coldness = lanes(problem_.temperatures + ray).inverse();
+    const Lanes inverse_temperature = lanes(problem_.temperatures + ray).inverse();
     // The bound keeps denormal numbers, which are slow, out of every later product.
-    for (Index e = 0; e < size; ++e) logits_[e] = ((logits_[e] - most) * coldness).max(kLeastLogit);
+    for (Index e = 0; e < size; ++e)
+      logits_[e] = ((logits_[e] - most) * inverse_temperature).max(kLeastLogit);
     view(weights_[0].data(), size * kLanes) = view(logits_[0].data(), size * kLanes).exp();
     Lanes sum = weights_[0];
     for (Index e = 1; e < size; ++e) sum += weights_[e];

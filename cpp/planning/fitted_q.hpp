@@ -5,7 +5,7 @@
 
 #include <Eigen/Cholesky>
 
-#include "planning/sweeps.hpp"
+#include "planning/dynamic_programming.hpp"
 #include "planning/tent_basis.hpp"
 
 namespace mcesid {

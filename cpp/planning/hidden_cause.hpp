@@ -4,7 +4,7 @@
 // step follows the worst law whose ratio to that one is within [1 / gamma, gamma].
 #pragma once
 
-#include "planning/sweeps.hpp"
+#include "planning/dynamic_programming.hpp"
 
 namespace mcesid {
 

@@ -45,7 +45,7 @@ double bilinear_form(const Eigen::MatrixXd& matrix, const SparseVector& left,
 
 }  // namespace
 
-// One state's rows. Given w, u is the mean of their residuals, each weighted by its `weight`.
+// One state's rows. Given w, u is the mean of their residuals, weighted by `weight`.
 class RewardRegression::StateBlock {
  public:
   struct Row {
@@ -53,9 +53,9 @@ class RewardRegression::StateBlock {
     Range cells;
     double count;
     double mean;
-    double precision;  // of its mean, about x . w + u
-    double trust;      // in that mean, when v is estimated
-    SparseVector x;    // with its steps' shares of the arrivals' classes
+    double precision;    // of its mean, about x . w + u
+    double reliability;  // the weight of that mean in the estimate of v: 1 - the shrinkage
+    SparseVector x;      // with its steps' shares of the arrivals' classes
   };
 
   StateBlock(const RewardRegression& fit, Variances variances)
@@ -143,7 +143,7 @@ class RewardRegression::StateBlock {
     row.cells = {first_cell, cell};
     row.mean /= row.count;
     row.precision = 1.0 / (variances_.of_pair + fit_.prior_.noise / row.count);
-    row.trust = variances_.of_pair * row.precision;
+    row.reliability = variances_.of_pair * row.precision;
     expand(row.action, row.x);
     for (cell = first_cell; cell < row.cells.end; ++cell) {
       if (cells[cell].arrival >= 0)
@@ -270,7 +270,8 @@ void RewardRegression::means(double* of_rows, double* of_arrivals, const Team& t
       double effect = block.mean_reward;
       for (const StateBlock::Row& row : block) effect -= block.weight(row) * dot(row.x, weights);
       block.for_each_action([&](Index action, const SparseVector& x, const StateBlock::Row* row) {
-        const double of_pair = row ? row->trust * (row->mean - dot(row->x, weights) - effect) : 0.0;
+        const double of_pair =
+            row ? row->reliability * (row->mean - dot(row->x, weights) - effect) : 0.0;
         of_rows[state * actions + action] = dot(x, weights) + effect + of_pair;
       });
     }
@@ -293,10 +294,10 @@ void RewardRegression::deviations(double* of_rows, const Team& team) const {
           const SparseVector& x = row ? row->x : bare_x;
           const double of_weights = bilinear_form(covariance, x, x) + of_mean_x -
                                     2 * bilinear_form(covariance, x, mean_x);
-          const double untrusted = row ? 1.0 - row->trust : 1.0;
+          const double shrinkage = row ? 1.0 - row->reliability : 1.0;
           const double shared = std::max(of_weights, 0.0) + block.effect_variance;
           of_rows[state * actions + action] =
-              std::sqrt(untrusted * (untrusted * shared + variances_.of_pair));
+              std::sqrt(shrinkage * (shrinkage * shared + variances_.of_pair));
         });
       }
     });
@@ -319,11 +320,11 @@ double RewardRegression::variance(const double* visits, const double* arrivals, 
       double load = 0.0;
       block.for_each_action([&](Index action, const SparseVector& x, const StateBlock::Row* row) {
         const double taken = visits[state * actions + action];
-        const double untrusted = row ? 1.0 - row->trust : 1.0;
+        const double shrinkage = row ? 1.0 - row->reliability : 1.0;
         add_multiple(gradient, taken, x);
-        if (row) add_multiple(gradient, -taken * row->trust, row->x);
-        load += taken * untrusted;
-        gradient[size] += taken * taken * untrusted * variances_.of_pair;
+        if (row) add_multiple(gradient, -taken * row->reliability, row->x);
+        load += taken * shrinkage;
+        gradient[size] += taken * taken * shrinkage * variances_.of_pair;
       });
       for (const StateBlock::Row& row : block)
         add_multiple(gradient, -load * block.weight(row), row.x);
@@ -343,7 +344,7 @@ double RewardRegression::variance(const double* visits, const double* arrivals, 
       block.load(state);
       const double of_mean_x = dot(block.mean_x(), direction.data());
       for (const StateBlock::Row& row : block) {
-        const double of_mean = visits[state * actions + row.action] * row.trust +
+        const double of_mean = visits[state * actions + row.action] * row.reliability +
                                state_loads[state] * block.weight(row) +
                                row.precision * (dot(row.x, direction.data()) - of_mean_x);
         const auto of_arrival = [&](Index cell) {

@@ -5,7 +5,7 @@ namespace {
 
 // Mass under the first is not carried on, unless a gap then comes out less likely than the second.
 constexpr double kNegligibleMass = 1e-14;
-constexpr double kDoubtfulGap = 1e-8;
+constexpr double kUnlikelyGap = 1e-8;
 constexpr Index kPeriodsBetweenPolls = 1 << 15;
 
 // For the gaps of one row at a time. States are numbered in the order in which they are met.
@@ -17,7 +17,7 @@ class GapFiller {
   void fill(Range of_row, double* expected_counts) {
     action_ = gaps_.rows[of_row.begin] % law_.actions;
     least_mass_ = kNegligibleMass;
-    if (forward(of_row) < kDoubtfulGap) {
+    if (forward(of_row) < kUnlikelyGap) {
       least_mass_ = 0.0;
       forward(of_row);
     }

@@ -73,7 +73,7 @@ class Pool {
       for (int part = 0; part < parts; ++part) job.call(job.context, part);
       return;
     }
-    while (static_cast<int>(workers_.size()) < parts - 1) hire();
+    while (static_cast<int>(workers_.size()) < parts - 1) add_worker();
     job_ = job;
     unfinished_ = parts;
     for (int part = 1; part < parts; ++part) {
@@ -99,7 +99,7 @@ class Pool {
     Signal signal;
   };
 
-  void hire() {
+  void add_worker() {
     Worker* worker = workers_.emplace_back(std::make_unique<Worker>()).get();
     const int part = static_cast<int>(workers_.size());
     std::thread([this, worker, part] {

@@ -71,35 +71,36 @@ Cells::Cells(const Band& band, Index action_count, bool background, bool merges_
   if (!merges_alike) entries.reserve(logged_keys.size());
   logged_entries.reserve(logged_keys.size());
   KeyCursor logged(logged_keys), links(link_keys), listed(listed_keys);
-  std::vector<Index> own_keys, entry_keys;
+  std::vector<Index> source_keys, entry_keys;
   std::vector<State> linked, offsets;
   std::vector<char> is_logged(actions);
   Representatives representatives;
   const Index span = actions * states;
   while (!logged.is_done()) {
     const State state = State(logged.next_key() / span);
-    own_keys.clear();
+    source_keys.clear();
     entry_keys.clear();
     linked.clear();
-    logged.read(state * span, span, [&](Index key) { own_keys.push_back(key); });
+    logged.read(state * span, span, [&](Index key) { source_keys.push_back(key); });
     listed.read(state * span, span, [&](Index key) { entry_keys.push_back(key); });
     links.read(state * states, states, [&](Index next) { linked.push_back(State(next)); });
     if (merges_alike && entry_keys.empty() && linked.empty()) {
-      merge_source(band, state, own_keys, representatives, offsets, linked);
+      merge_source(band, state, source_keys, representatives, offsets, linked);
       continue;
     }
 
-    for (const Index key : own_keys) is_logged[key / states] = true;
+    for (const Index key : source_keys) is_logged[key / states] = true;
     const auto is_unlogged = [&](Index key) { return !is_logged[key / states]; };
     entry_keys.erase(std::remove_if(entry_keys.begin(), entry_keys.end(), is_unlogged),
                      entry_keys.end());
-    for (const Index key : own_keys) is_logged[key / states] = false;
-    if (!std::includes(entry_keys.begin(), entry_keys.end(), own_keys.begin(), own_keys.end())) {
-      entry_keys.insert(entry_keys.end(), own_keys.begin(), own_keys.end());
+    for (const Index key : source_keys) is_logged[key / states] = false;
+    if (!std::includes(entry_keys.begin(), entry_keys.end(), source_keys.begin(),
+                       source_keys.end())) {
+      entry_keys.insert(entry_keys.end(), source_keys.begin(), source_keys.end());
       sort_distinct(entry_keys);
     }
     auto place = entry_keys.begin();
-    for (const Index key : own_keys) {
+    for (const Index key : source_keys) {
       place = std::find(place, entry_keys.end(), key);
       logged_entries.push_back(State(length(entries) + (place - entry_keys.begin())));
     }

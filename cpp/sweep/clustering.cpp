@@ -158,8 +158,8 @@ std::vector<State> spherical_k_means(const Points& points, const Eigen::ArrayXf&
   std::inclusive_scan(weights.begin(), weights.end(), cumulative.begin(), std::plus(), 0.0);
   Points centres(classes, points.cols());
   for (Index label = 0; label < classes; ++label) {
-    const double mark = (label + random() * 0x1p-32) / classes * cumulative.back();
-    const auto drawn = std::upper_bound(cumulative.begin(), cumulative.end() - 1, mark);
+    const double target = (label + random() * 0x1p-32) / classes * cumulative.back();
+    const auto drawn = std::upper_bound(cumulative.begin(), cumulative.end() - 1, target);
     centres.row(label) = points.row(drawn - cumulative.begin());
   }
 

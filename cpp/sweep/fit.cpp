@@ -133,7 +133,7 @@ void SweepFit::evaluate(double tolerance) {
   const double enough = std::pow(kLocalShare * tolerance, 2) / 2;
   is_diagonal_new_ = !inverse_ || ((theta_ - factorised_at_).abs() > kFactorisationReach).any();
   double* diagonal = is_diagonal_new_ ? diagonal_.data() : nullptr;
-  loss_ = sweep_.settle(by_slot_.data(), enough, slot_sums_.data(), diagonal);
+  loss_ = sweep_.minimise_locals(by_slot_.data(), enough, slot_sums_.data(), diagonal);
   problem_->design.contract(slot_sums_.data(), false, gradient_.data(), team_);
   gradient_ += finite_part(penalties_) * theta_;
   loss_.value += (finite_part(penalties_) * theta_.square()).sum() / 2;

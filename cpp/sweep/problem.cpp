@@ -5,7 +5,7 @@
 namespace mcesid {
 namespace {
 
-// A source that settles its links keeps a matrix of all pairs of its actions. Past this many
+// A source that solves for its links keeps a matrix of all pairs of its actions. Past this many
 // actions the links are shared features, so that memory stays linear in the logs.
 constexpr Index kMostActionsForLocalLinks = 32;
 

@@ -1,6 +1,6 @@
 // The features of a fit at lookahead 0, divided between the sources and what they share.
 //
-// A local feature is the indicator of a single link or entry, so one source alone can settle it.
+// A local feature is the indicator of a single link or entry, so one source alone can solve for it.
 // Shared features set the potentials of slots, which are laid out in this order:
 //
 //   columns   [next state, stride], or one row of zeros

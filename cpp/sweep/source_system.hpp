@@ -41,7 +41,7 @@ class SourceSystem {
 
   // Takes Newton steps until one would gain at most `enough`. Returns the loss with its local
   // penalties, and that gain.
-  std::pair<double, double> settle(double enough) {
+  std::pair<double, double> minimise_locals(double enough) {
     constexpr int kMostIterations = 100;
     load();
     double loss = evaluate();
@@ -53,7 +53,7 @@ class SourceSystem {
     }
   }
 
-  // After `settle`: adds the gradient to that by slot.
+  // After `minimise_locals`: adds the gradient to that by slot.
   void add_gradient(double* gradient) {
     for (Index group = 0; group < groups_; ++group) {
       const Pack scale = row_scale(group);
@@ -84,7 +84,7 @@ class SourceSystem {
     scatter(diagonal);
   }
 
-  // Solves the equations again at the settled point, for the residuals that a direction of the
+  // Solves the equations again at the optimum, for the residuals that a direction of the
   // shared potentials makes, or for those of the held-out counts, or for their sum.
   template <bool HasDirection, bool HasHeldOut>
   void respond(const double* direction) {

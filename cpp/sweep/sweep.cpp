@@ -22,8 +22,8 @@ Sweep::Sweep(const SweepProblem& problem, const double* counts, const double* he
   // Each thread adds to slots of its own, which must cost less than its share of the work.
   const Index work = cells.cost_before.back();
   parts_ = int(std::clamp<Index>(work / problem.slots.size, 1, team_.parts(work)));
-  state_.training = tally(counts);
-  if (held_out) state_.held_out = tally(held_out);
+  state_.training = count_cells(counts);
+  if (held_out) state_.held_out = count_cells(held_out);
   state_.row_weights = zeros(cells.states * cells.stride);
   state_.row_flows = zeros(cells.states * cells.stride);
   const Index locals = problem.first_local(cells.sources.back());
@@ -41,17 +41,17 @@ Sweep::Sweep(const SweepProblem& problem, const double* counts, const double* he
   resize_large(state_.inverses, state_.inverse_starts.back());
 }
 
-CellCounts Sweep::tally(const double* counts) const {
+CellCounts Sweep::count_cells(const double* counts) const {
   const Cells& cells = problem_.cells;
-  CellCounts tallied{zeros(length(cells.entries)), zeros(cells.row_count())};
+  CellCounts totals{zeros(length(cells.entries)), zeros(cells.row_count())};
   for (Index key = 0; key < length(problem_.cells.logged_entries); ++key)
-    tallied.by_entry[problem_.cells.logged_entries[key]] += counts[key];
+    totals.by_entry[problem_.cells.logged_entries[key]] += counts[key];
   for (auto source = cells.sources.begin(); source + 1 != cells.sources.end(); ++source) {
     for (Index entry = source->entry; entry < source[1].entry; ++entry)
-      tallied.by_row[source->group * cells.width + cells.entries[entry].row] +=
-          tallied.by_entry[entry];
+      totals.by_row[source->group * cells.width + cells.entries[entry].row] +=
+          totals.by_entry[entry];
   }
-  return tallied;
+  return totals;
 }
 
 std::pair<Array, Array> Sweep::logged_counts() const {
@@ -107,8 +107,8 @@ void Sweep::for_each_source(int part, const Task& task) {
   run(SourceSystem<4>(problem_, state_));
 }
 
-Sweep::Loss Sweep::settle(const double* potentials, double enough, double* gradient,
-                          double* diagonal) {
+Sweep::Loss Sweep::minimise_locals(const double* potentials, double enough, double* gradient,
+                                   double* diagonal) {
   team_.poll();
   const Index size = problem_.slots.size;
   resize_large(state_.factors, size);
@@ -124,7 +124,7 @@ Sweep::Loss Sweep::settle(const double* potentials, double enough, double* gradi
                [&](int part, double* partial_sums) {
                  Loss total{0.0, 0.0};
                  for_each_source(part, [&](auto& system) {
-                   const auto [loss, gain] = system.settle(enough_each);
+                   const auto [loss, gain] = system.minimise_locals(enough_each);
                    total = {total.value + loss - gain, total.gain + gain};
                    system.add_gradient(partial_sums);
                    if (diagonal) system.add_diagonal(partial_sums + size);

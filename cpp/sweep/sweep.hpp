@@ -1,7 +1,7 @@
 // The profile likelihood at lookahead 0: the loss as a function of the shared potentials, with each
 // source's local potentials at their optimum. This is variable projection.
 //
-// One sweep over the sources settles their local potentials, and gives the loss and its gradient.
+// One sweep over the sources optimises their local potentials, and gives the loss and its gradient.
 // Another gives a product with the curvature, which is the Schur complement of the local part.
 #pragma once
 
@@ -29,7 +29,7 @@ class Sweep {
 
   // Local steps are taken until they would gain at most `enough` in all. The other arrays are by
   // slot, and the diagonal may be null. What follows is at the last of these calls.
-  Loss settle(const double* potentials, double enough, double* gradient, double* diagonal);
+  Loss minimise_locals(const double* potentials, double enough, double* gradient, double* diagonal);
 
   void times(const double* direction, double* product);
   double held_out_loss() const;
@@ -41,7 +41,7 @@ class Sweep {
   void write_log_probabilities(double* out) const;
 
  private:
-  CellCounts tally(const double* counts) const;
+  CellCounts count_cells(const double* counts) const;
   template <typename Task>
   void for_each_source(int part, const Task& task);
 

@@ -313,7 +313,7 @@ class Chain:
         results: tuple[Any, ...],
         classes: tuple[Any, ...],
         masses: Floats,
-        own_weight: float,
+        occupancy_weight: float,
         class_weights: Floats,
         final_values: Floats | None,
         /,

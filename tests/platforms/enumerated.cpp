@@ -6,7 +6,7 @@
 #include "passes/curvature.hpp"
 #include "passes/rays.hpp"
 #include "passes/tree.hpp"
-#include "planning/sweeps.hpp"
+#include "planning/dynamic_programming.hpp"
 #include "results.hpp"
 #include "runtime/counting.hpp"
 

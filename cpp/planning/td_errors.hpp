@@ -1,7 +1,7 @@
 // The temporal-difference errors of logged steps, which anchor a value to the logs.
 #pragma once
 
-#include "planning/sweeps.hpp"
+#include "planning/dynamic_programming.hpp"
 
 namespace mcesid {
 
@@ -32,10 +32,10 @@ void class_errors(Chain& chain, const StepPolicy& policy, Horizon horizon, Sched
                   double* out);
 
 // out[result] sums its error over the steps, times its row's model share, and times
-// own_weight * the row's occupancy + class_weights[step, its class].
+// occupancy_weight * the row's occupancy + class_weights[step, its class].
 void result_influences(Chain& chain, const StepPolicy& policy, Horizon horizon, Schedule paid,
                        const LoggedResults& results, const RowClasses& classes,
-                       const double* masses, double own_weight, const double* class_weights,
+                       const double* masses, double occupancy_weight, const double* class_weights,
                        double* values, double* out);
 
 }  // namespace mcesid

@@ -1,4 +1,4 @@
-#include "planning/surprises.hpp"
+#include "planning/td_errors.hpp"
 
 namespace mcesid {
 namespace {
@@ -39,14 +39,14 @@ void class_masses(const Chain& chain, const StepPolicy& policy, Index steps, con
   chain.team().share(steps, layout.rows(), [&](Range step_range) {
     for (Index step = step_range.begin; step < step_range.end; ++step) {
       const double* now = masses + step * layout.states();
-      double* filled = out + step * 2 * classes.count;
-      double* unlogged = filled + classes.count;
+      double* modelled = out + step * 2 * classes.count;
+      double* unlogged = modelled + classes.count;
       for_each_choice(layout, policy, step, {0, layout.states()},
                       [&](Index state, Index row, double probability) {
                         const double mass = now[state] * probability;
                         if (mass == 0.0) return;
                         const double share = classes.model_shares[row];
-                        filled[classes.of_row[row]] += mass * share;
+                        modelled[classes.of_row[row]] += mass * share;
                         if (share == 1.0) unlogged[classes.of_row[row]] += mass;
                       });
     }
@@ -72,7 +72,7 @@ void class_errors(Chain& chain, const StepPolicy& policy, Horizon horizon, Sched
 
 void result_influences(Chain& chain, const StepPolicy& policy, Horizon horizon, Schedule paid,
                        const LoggedResults& results, const RowClasses& classes,
-                       const double* masses, double own_weight, const double* class_weights,
+                       const double* masses, double occupancy_weight, const double* class_weights,
                        double* values, double* out) {
   const Operator& layout = chain.layout();
   const Team& team = chain.team();
@@ -82,12 +82,12 @@ void result_influences(Chain& chain, const StepPolicy& policy, Horizon horizon, 
     const double* now = masses + step * layout.states();
     const double* of_class = class_weights + step * classes.count;
     team.share(layout.states(), layout.actions(), [&](Range states) {
-      for_each_choice(layout, policy, step, states,
-                      [&](Index state, Index row, double probability) {
-                        const double weight =
-                            own_weight * now[state] * probability + of_class[classes.of_row[row]];
-                        row_weights[row] = classes.model_shares[row] * weight;
-                      });
+      for_each_choice(
+          layout, policy, step, states, [&](Index state, Index row, double probability) {
+            const double weight =
+                occupancy_weight * now[state] * probability + of_class[classes.of_row[row]];
+            row_weights[row] = classes.model_shares[row] * weight;
+          });
     });
     team.share(results.size, kCostOfError, [&](Range share) {
       for (Index result = share.begin; result < share.end; ++result)

@@ -1,4 +1,4 @@
-#include "planning/sweeps.hpp"
+#include "planning/dynamic_programming.hpp"
 
 #include "runtime/logarithm.hpp"
 
