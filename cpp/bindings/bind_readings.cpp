@@ -107,7 +107,7 @@ py::tuple draw_readings(const ReadingLaw& law, const Doubles& means, const Doubl
   double* reading = readings.mutable_data();
   Code* bin = bins.mutable_data();
   without_gil([&] {
-    team.share(size, kCostOfDraw, [&](Range rows) {
+    team.share_in_rounds(size, kCostOfDraw, [&](Range rows) {
       for (Index row = rows.begin; row < rows.end; ++row) {
         reading[row] = law.draw(mean[row], now[row], level[row], keyed_uniform(stream[row], key));
         bin[row] = law.bin_of(reading[row]);
@@ -126,7 +126,7 @@ Doubles bin_probabilities(const ReadingLaw& law, const Doubles& means, const Dou
   Doubles result = output({size, law.bins()});
   double* out = result.mutable_data();
   without_gil([&] {
-    team.share(size, 4 * length(law.shares), [&](Range rows) {
+    team.share_in_rounds(size, 4 * length(law.shares), [&](Range rows) {
       for (Index row = rows.begin; row < rows.end; ++row)
         law.spread(mean[row], now[row], probabilities + row * law.levels(), out + row * law.bins());
     });

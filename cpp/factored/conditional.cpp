@@ -57,8 +57,7 @@ void Conditional::block_probabilities(const Inputs& inputs, Range block, double*
 template <typename Task>
 void Conditional::for_each_row_block(Index size, const Team& team, const Task& task) const {
   const Index stride = structure_->stride(), cost = (length(cells_) + Team::kExpCost) * stride;
-  constexpr Index kWorkBetweenPolls = 1 << 25;
-  for_each_block({0, size}, kWorkBetweenPolls / cost + 1, [&](Range stretch) {
+  for_each_block({0, size}, Team::kWorkBetweenPolls / cost + 1, [&](Range stretch) {
     team.poll();
     const int parts = team.parts(stretch.size() * cost);
     team.run(parts, [&](int part) {

@@ -51,7 +51,7 @@ void SplineDesign::expand(const NumberRows& rows, Index row, std::vector<Entry>&
 
 void SplineDesign::predict(const NumberRows& rows, const double* theta, double* out,
                            const Team& team) const {
-  team.share(rows.size, kCostOfTerm * length(terms_), [&](Range range) {
+  team.share_in_rounds(rows.size, kCostOfTerm * length(terms_), [&](Range range) {
     std::vector<Entry> entries;
     for (Index row = range.begin; row < range.end; ++row) {
       expand(rows, row, entries);
@@ -65,9 +65,8 @@ void SplineDesign::predict(const NumberRows& rows, const double* theta, double* 
 void SplineDesign::normal_equations(const NumberRows& rows, const double* weights,
                                     const double* targets, double* out, const Team& team) const {
   const Index width = size();
-  const int parts = team.parts(rows.size * kCostOfTerm * length(terms_));
-  PartialSums().gather(team, parts, out, (width + 1) * width, [&](int part, double* sums) {
-    const Range range = even_share(rows.size, part, parts);
+  const Index cost_of_row = kCostOfTerm * length(terms_);
+  const auto add_rows = [&](int, Range range, double* sums) {
     std::vector<Entry> entries;
     for (Index row = range.begin; row < range.end; ++row) {
       expand(rows, row, entries);
@@ -79,7 +78,9 @@ void SplineDesign::normal_equations(const NumberRows& rows, const double* weight
           line[right->function] += weighted * right->value;
       }
     }
-  });
+  };
+  PartialSums().gather_in_rounds(team, team.parts(rows.size * cost_of_row), rows.size, cost_of_row,
+                                 out, (width + 1) * width, add_rows);
   for (Index line = 0; line < width; ++line) {
     for (Index column = 0; column < line; ++column)
       out[line * width + column] = out[column * width + line];

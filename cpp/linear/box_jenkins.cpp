@@ -229,8 +229,7 @@ class ModelLanes {
 void prediction_errors(const OutputSeries& series, const BoxJenkinsModels& models, Index scored,
                        double* errors, double* scales, const Team& team) {
   const Index blocks = round_up_to_lanes(models.count) / kLanes;
-  team.share(blocks, series.rows * kLanes, [&](Range share) {
-    if (share.size() == 0) return;
+  team.share_in_rounds(blocks, series.rows * kLanes, [&](Range share) {
     ModelLanes lanes(series, models, scored);
     const Range shared_models{share.begin * kLanes, std::min(share.end * kLanes, models.count)};
     for_each_block(shared_models, kLanes,

@@ -186,7 +186,7 @@ void run_free(const LinearSystem& system, const Stretches& stretches, const Inde
     const Index first = stretches.bounds[2 * stretch], end = stretches.bounds[2 * stretch + 1];
     mean.state = view(stretches.states + stretch * system.states, system.states);
     for (Index row = first + 1; row < end; ++row) {
-      if (row % kRowsBetweenPolls == 0) team.poll();
+      if ((row - 1 - first) % kRowsBetweenPolls == 0) team.poll();
       mean.leave(row - 1, first_steps[stretch] + row - 1 - first);
       for (Index output = 0; output < system.outputs; ++output)
         responses[row * system.outputs + output] = mean.observation(row, output);

@@ -198,12 +198,14 @@ void plan_backward(Chain& chain, const PlanRequest& request) {
 
 void sampled_products(const double* left, const double* right, Index width, Index rows,
                       const Index* starts, const Index* columns, double* out, const Team& team) {
-  team.share(rows, width * (1 + starts[rows] / std::max<Index>(rows, 1)), [&](Range row_range) {
-    for (Index row = row_range.begin; row < row_range.end; ++row) {
-      for (Index e = starts[row]; e < starts[row + 1]; ++e)
-        out[e] = (view(left + row * width, width) * view(right + columns[e] * width, width)).sum();
-    }
-  });
+  team.share_in_rounds(
+      rows, width * (1 + starts[rows] / std::max<Index>(rows, 1)), [&](Range row_range) {
+        for (Index row = row_range.begin; row < row_range.end; ++row) {
+          for (Index e = starts[row]; e < starts[row + 1]; ++e)
+            out[e] =
+                (view(left + row * width, width) * view(right + columns[e] * width, width)).sum();
+        }
+      });
 }
 
 }  // namespace mcesid

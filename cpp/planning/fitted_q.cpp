@@ -23,7 +23,7 @@ FittedQ::FittedQ(TentBasis basis, const double* ridges, const CodedRows& states,
 
 std::vector<State> FittedQ::cells_of(const CodedRows& rows, const Team& team) const {
   std::vector<State> cells(rows.size * terms_);
-  team.share(rows.size, 2 * terms_, [&](Range range) {
+  team.share_in_rounds(rows.size, 2 * terms_, [&](Range range) {
     for (Index row = range.begin; row < range.end; ++row) {
       for (Index term = 0; term < terms_; ++term)
         cells[row * terms_ + term] = static_cast<State>(basis_.cell_of(term, rows, row));
@@ -36,9 +36,10 @@ void FittedQ::factorise(const CodedRows& rows, const double* ridges, const Team&
   const Index size = functions(), blocks = (rows.size + kGramBlock - 1) / kGramBlock;
   Eigen::MatrixXd gram(size, size);
   const int parts = team.parts(rows.size * size * size);
-  PartialSums().gather(team, parts, gram.data(), gram.size(), [&](int part, double* sums) {
-    Eigen::MatrixXf values(size, kGramBlock), products(size, size);
-    const Range share = even_share(blocks, part, parts);
+  std::vector<Eigen::MatrixXf> products_of_part(parts);
+  const auto add_blocks = [&](int part, Range share, double* sums) {
+    Eigen::MatrixXf values(size, kGramBlock);
+    Eigen::MatrixXf& products = products_of_part[part];
     for (Index block = share.begin; block < share.end; ++block) {
       const Index first = block * kGramBlock, end = std::min(first + kGramBlock, rows.size);
       values.setZero();
@@ -47,11 +48,14 @@ void FittedQ::factorise(const CodedRows& rows, const double* ridges, const Team&
           values(function, row - first) = static_cast<float>(value);
         });
       }
-      products.setZero();
+      products.setZero(size, size);
       products.selfadjointView<Eigen::Lower>().rankUpdate(values);
       Eigen::Map<Eigen::MatrixXd>(sums, size, size) += products.cast<double>();
     }
-  });
+  };
+  PartialSums().gather_in_rounds(team, parts, blocks, kGramBlock * size * size, gram.data(),
+                                 gram.size(), add_blocks);
+  products_of_part.clear();
   gram.diagonal().array() += view(ridges, size);
   gram_.compute(gram);
   require(gram_.info() == Eigen::Success, "the states' regression is singular");

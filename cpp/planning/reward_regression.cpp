@@ -211,11 +211,10 @@ RewardRegression::Solution RewardRegression::solve(Variances variances, Index st
   // The precision, then the right-hand side, and last -2 log p(y | w = 0).
   Array sums(size * size + size + 1);
   const int parts = team.parts(sampled * cost_of_state());
-  PartialSums().gather(team, parts, sums.data(), sums.size(), [&](int part, double* matrix) {
+  const auto add_states = [&](int, Range range, double* matrix) {
     double *right = matrix + size * size, &deviance = right[size];
     StateBlock block(*this, variances);
     SparseVector shares;
-    const Range range = even_share(sampled, part, parts);
     for (Index place = range.begin; place < range.end; ++place) {
       block.load(logged_states_[place * stride]);
       for (const StateBlock::Row& row : block) {
@@ -240,7 +239,9 @@ RewardRegression::Solution RewardRegression::solve(Variances variances, Index st
         add_outer_product(matrix, size, -1.0 / block.effect_variance, block.mean_x());
       deviance += block.log_determinant;
     }
-  });
+  };
+  PartialSums().gather_in_rounds(team, parts, sampled, cost_of_state(), sums.data(), sums.size(),
+                                 add_states);
 
   Eigen::Map<Eigen::MatrixXd> precision(sums.data(), size, size);
   const Index shared = design_.basis.size(), width = design_.functions_a_slot;
@@ -263,7 +264,8 @@ void RewardRegression::means(double* of_rows, double* of_arrivals, const Team& t
   const double* weights = solution_.weights.data();
   view(of_arrivals, design_.arrival_classes) = solution_.weights.tail(design_.arrival_classes);
   const Index actions = design_.actions();
-  team.share(design_.states, 8 * actions * length(design_.basis.terms()), [&](Range states) {
+  const Index cost = 8 * actions * length(design_.basis.terms());
+  team.share_in_rounds(design_.states, cost, [&](Range states) {
     StateBlock block(*this, variances_);
     for (Index state = states.begin; state < states.end; ++state) {
       block.load(state);
@@ -282,25 +284,22 @@ void RewardRegression::deviations(double* of_rows, const Team& team) const {
   const Index size = design_.size(), actions = design_.actions();
   const Eigen::MatrixXd covariance =
       solution_.precision.solve(Eigen::MatrixXd::Identity(size, size));
-  for_each_block({0, design_.states}, kWorkOfTrial / cost_of_state() + 1, [&](Range stretch) {
-    team.poll();
-    team.share(stretch.size(), actions * cost_of_state(), [&](Range part) {
-      StateBlock block(*this, variances_);
-      for (Index state = stretch.begin + part.begin; state < stretch.begin + part.end; ++state) {
-        block.load(state);
-        const SparseVector& mean_x = block.mean_x();
-        const double of_mean_x = bilinear_form(covariance, mean_x, mean_x);
-        block.for_each_action([&](Index action, const SparseVector& bare_x, const auto* row) {
-          const SparseVector& x = row ? row->x : bare_x;
-          const double of_weights = bilinear_form(covariance, x, x) + of_mean_x -
-                                    2 * bilinear_form(covariance, x, mean_x);
-          const double shrinkage = row ? 1.0 - row->reliability : 1.0;
-          const double shared = std::max(of_weights, 0.0) + block.effect_variance;
-          of_rows[state * actions + action] =
-              std::sqrt(shrinkage * (shrinkage * shared + variances_.of_pair));
-        });
-      }
-    });
+  team.share_in_rounds(design_.states, actions * cost_of_state(), [&](Range states) {
+    StateBlock block(*this, variances_);
+    for (Index state = states.begin; state < states.end; ++state) {
+      block.load(state);
+      const SparseVector& mean_x = block.mean_x();
+      const double of_mean_x = bilinear_form(covariance, mean_x, mean_x);
+      block.for_each_action([&](Index action, const SparseVector& bare_x, const auto* row) {
+        const SparseVector& x = row ? row->x : bare_x;
+        const double of_weights =
+            bilinear_form(covariance, x, x) + of_mean_x - 2 * bilinear_form(covariance, x, mean_x);
+        const double shrinkage = row ? 1.0 - row->reliability : 1.0;
+        const double shared = std::max(of_weights, 0.0) + block.effect_variance;
+        of_rows[state * actions + action] =
+            std::sqrt(shrinkage * (shrinkage * shared + variances_.of_pair));
+      });
+    }
   });
 }
 
@@ -312,9 +311,8 @@ double RewardRegression::variance(const double* visits, const double* arrivals, 
   Array sums(size + 1);
   Array state_loads(design_.states);  // the total's derivative in each u
   const int parts = team.parts(design_.states * cost);
-  PartialSums().gather(team, parts, sums.data(), size + 1, [&](int part, double* gradient) {
+  const auto add_states = [&](int, Range states, double* gradient) {
     StateBlock block(*this, variances_);
-    const Range states = even_share(design_.states, part, parts);
     for (Index state = states.begin; state < states.end; ++state) {
       block.load(state);
       double load = 0.0;
@@ -331,13 +329,15 @@ double RewardRegression::variance(const double* visits, const double* arrivals, 
       gradient[size] += load * load * block.effect_variance;
       state_loads[state] = load;
     }
-  });
+  };
+  PartialSums().gather_in_rounds(team, parts, design_.states, cost, sums.data(), size + 1,
+                                 add_states);
   Eigen::VectorXd gradient = sums.head(size);
   gradient.tail(design_.arrival_classes).array() += view(arrivals, design_.arrival_classes);
   const Eigen::VectorXd direction = solution_.precision.solve(gradient);
 
   const double* of_arrivals = direction.data() + size - design_.arrival_classes;
-  team.share(length(logged_states_), cost, [&](Range places) {
+  team.share_in_rounds(length(logged_states_), cost, [&](Range places) {
     StateBlock block(*this, variances_);
     for (Index place = places.begin; place < places.end; ++place) {
       const Index state = logged_states_[place];

@@ -36,7 +36,7 @@ void class_masses(const Chain& chain, const StepPolicy& policy, Index steps, con
                   const RowClasses& classes, double* out) {
   const Operator& layout = chain.layout();
   view(out, steps * 2 * classes.count).setZero();
-  chain.team().share(steps, layout.rows(), [&](Range step_range) {
+  chain.team().share_in_rounds(steps, layout.rows(), [&](Range step_range) {
     for (Index step = step_range.begin; step < step_range.end; ++step) {
       const double* now = masses + step * layout.states();
       double* modelled = out + step * 2 * classes.count;

@@ -16,7 +16,7 @@ TentBasis::TentBasis(std::vector<TentTerm> terms) : terms_(std::move(terms)) {
 
 void TentBasis::predict(const CodedRows& rows, const double* weights, Index width, double* out,
                         const Team& team) const {
-  team.share(rows.size, 4 * length(terms_) * width, [&](Range range) {
+  team.share_in_rounds(rows.size, 4 * length(terms_) * width, [&](Range range) {
     for (Index row = range.begin; row < range.end; ++row) {
       double* sums = out + row * width;
       std::fill_n(sums, width, 0.0);

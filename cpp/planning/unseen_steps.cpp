@@ -125,14 +125,23 @@ void fill_gaps(const PeriodLaw& law, const Gaps& gaps, double* gap_probabilities
   Array of_block(entries);
   PartialSums sums;
   const Index at_once = std::max<Index>(kPeriodsBetweenPolls / (periods + 1), 2 * team.threads);
+  // At least: a period carries the mass on from as many states as one row reaches.
+  const Index row_length = entries / (law.states * law.actions);
+  const Index cost_of_row = periods * std::min(row_length * row_length, Team::kWorkBetweenPolls);
   for_each_block({0, length(of_rows)}, at_once, [&](Range block) {
     team.poll();
     const int parts = team.parts(block.size() * periods * std::min<Index>(entries, 1024));
-    sums.gather(team, parts, of_block.data(), entries, [&](int part, double* counts) {
+    // The rows are dealt to the parts in turn, since neighbours cost about the same.
+    const Index turns = (block.size() + parts - 1) / parts;
+    const auto fill_rows = [&](int part, Range items, double* counts) {
       GapFiller filler(law, gaps, gap_probabilities);
-      for (Index row = block.begin + part; row < block.end; row += parts)
-        filler.fill(of_rows[row], counts);
-    });
+      for (Index item = items.begin; item < items.end; ++item) {
+        const Index row = block.begin + item % turns * parts + part;
+        if (row < block.end) filler.fill(of_rows[row], counts);
+      }
+    };
+    sums.gather_in_rounds(team, parts, parts * turns, cost_of_row, of_block.data(), entries,
+                          fill_rows);
     view(expected_counts, entries) += of_block;
   });
 }

@@ -34,6 +34,8 @@ struct Team {
   static constexpr Index kDefaultGrain = 12000;
   // An exp or a log, in multiply-adds.
   static constexpr Index kExpCost = 3;
+  // A thread's multiply-adds in some hundredths of a second.
+  static constexpr Index kWorkBetweenPolls = 1 << 25;
 
   int threads = 1;
   Index grain = kDefaultGrain;
@@ -59,6 +61,29 @@ struct Team {
     const int count = parts(size * cost_of_item);
     run(count, [&](int part) { task(even_share(size, part, count)); });
   }
+
+  // For one step that may be long. Calls task(part, range) on consecutive pieces of each part's
+  // even share, and polls between the rounds. So a part meets the same items in the same order as
+  // in `share`.
+  template <typename Task>
+  void run_in_rounds(int count, Index size, Index cost_of_item, const Task& task) const {
+    const Index piece_size = kWorkBetweenPolls / std::max<Index>(cost_of_item, 1) + 1;
+    for (Index done = 0; done * count < size; done += piece_size) {
+      if (done > 0) poll();
+      run(count, [&](int part) {
+        const auto [first, end] = even_share(size, part, count);
+        const Range piece{first + done, std::min(first + done + piece_size, end)};
+        if (piece.size() > 0) task(part, piece);
+      });
+    }
+  }
+
+  // Like `share`, but a thread may be given several ranges.
+  template <typename Task>
+  void share_in_rounds(Index size, Index cost_of_item, const Task& task) const {
+    run_in_rounds(parts(size * cost_of_item), size, cost_of_item,
+                  [&](int, Range piece) { task(piece); });
+  }
 };
 
 // Private copies of an output that several parts scatter into.
@@ -68,21 +93,38 @@ class PartialSums {
   template <typename Task>
   void gather(const Team& team, int parts, double* out, Index size, const Task& task) {
     if (length(copies_) < parts) copies_.resize(parts);
-    team.run(parts, [&](int part) {
-      if (part > 0) resize_large(copies_[part], size);
-      double* partial_sums = part == 0 ? out : copies_[part].data();
-      view(partial_sums, size).setZero();
-      task(part, partial_sums);
-    });
-    if (parts == 1) return;
-    team.share(size, 1, [&](Range range) {
-      for (int part = 1; part < parts; ++part) {
-        view(out + range.begin, range.size()) += copies_[part].segment(range.begin, range.size());
-      }
-    });
+    team.run(parts, [&](int part) { task(part, zeroed(part, out, size)); });
+    add_copies(team, parts, out, size);
+  }
+
+  // The same for Team::run_in_rounds. Calls task(part, range of the items, the part's array).
+  template <typename Task>
+  void gather_in_rounds(const Team& team, int parts, Index items, Index cost_of_item, double* out,
+                        Index size, const Task& task) {
+    if (length(copies_) < parts) copies_.resize(parts);
+    team.run(parts, [&](int part) { zeroed(part, out, size); });
+    team.run_in_rounds(parts, items, cost_of_item,
+                       [&](int part, Range piece) { task(part, piece, array_of(part, out)); });
+    add_copies(team, parts, out, size);
   }
 
  private:
+  double* array_of(int part, double* out) { return part == 0 ? out : copies_[part].data(); }
+
+  double* zeroed(int part, double* out, Index size) {
+    if (part > 0) resize_large(copies_[part], size);
+    view(array_of(part, out), size).setZero();
+    return array_of(part, out);
+  }
+
+  void add_copies(const Team& team, int parts, double* out, Index size) const {
+    if (parts == 1) return;
+    team.share(size, 1, [&](Range range) {
+      for (int part = 1; part < parts; ++part)
+        view(out, range) += view(copies_[part].data(), range);
+    });
+  }
+
   std::vector<Array> copies_;
 };
 
