@@ -1,3 +1,5 @@
+#include <atomic>
+
 #include "bindings/products.hpp"
 #include "sweep/clustering.hpp"
 #include "sweep/folds.hpp"
@@ -34,20 +36,52 @@ std::shared_ptr<SweepProblem> make_problem(const std::vector<Index>& shape, Inde
   return problem;
 }
 
-// Calls back while a fit runs, seldom enough that threads do not queue for the GIL.
-Team reporting(Team team, const py::function& on_progress) {
+// The poll of a fit. On the thread that made it, it checks for Ctrl-C and calls back, seldom enough
+// that threads do not queue for the GIL. If that throws, the fit's other threads throw the same.
+class ProgressPoll {
+ public:
+  explicit ProgressPoll(const py::function& on_progress) : on_progress_(on_progress) {}
+
+  // The result must not outlive this.
+  Team attached_to(Team team) {
+    team.poll = [this] { poll(); };
+    return team;
+  }
+
+ private:
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kInterval{50};
-  team.poll = [&on_progress, caller = std::this_thread::get_id(),
-               due = Clock::now() + kInterval]() mutable {
-    if (std::this_thread::get_id() != caller || Clock::now() < due) return;
-    due = Clock::now() + kInterval;
+
+  void poll() {
+    if (has_failed_) std::rethrow_exception(failure_);
+    if (std::this_thread::get_id() != caller_ || Clock::now() < due_) return;
+    due_ = Clock::now() + kInterval;
+    try {
+      // The pool catches all that a fold throws, so the unwinding at shutdown must stop short of
+      // it.
+      trapping_shutdown([&] { report(); });
+    } catch (...) {
+      failure_ = std::current_exception();
+      has_failed_ = true;
+      throw;
+    }
+  }
+
+  void report() const {
     py::gil_scoped_acquire acquire;
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-    on_progress();
-  };
-  return team;
-}
+    // Python code may give up the GIL, and then be ended before it has it back.
+    trapping_shutdown([&] {
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+      on_progress_();
+    });
+  }
+
+  const py::function& on_progress_;
+  std::thread::id caller_ = std::this_thread::get_id();
+  Clock::time_point due_ = Clock::now() + kInterval;
+  std::exception_ptr failure_;
+  std::atomic<bool> has_failed_{false};
+};
 
 Doubles to_output(const Array& values) {
   Doubles result = output({values.size()});
@@ -101,8 +135,9 @@ py::tuple fit_by_sweeps(const std::shared_ptr<SweepProblem>& problem, const Doub
   const Array block_penalties = by_block(penalties, block_count(*problem));
   const FitOutputs outputs(*problem);
   SweepFit::Trace trace;
+  ProgressPoll progress(on_progress);
   without_gil([&] {
-    SweepFit fit(problem, training, nullptr, reporting(team, on_progress));
+    SweepFit fit(problem, training, nullptr, progress.attached_to(team));
     if (start) fit.set_theta(start);
     trace = fit.minimise(block_penalties.data(), to_stopping(stopping));
     outputs.write(fit);
@@ -134,12 +169,13 @@ py::tuple fit_folds_by_sweeps(const std::vector<GivenFold>& given_folds, const D
     outputs.emplace_back(*problem);
   }
   bool converged = false;
+  ProgressPoll progress(on_progress);
   without_gil([&] {
     std::vector<std::unique_ptr<SweepFit>> fits;
     std::vector<SweepFold> listed;
     for (const auto& [problem, training, held_out, theta, stopping] : given_folds) {
       fits.push_back(std::make_unique<SweepFit>(problem, training.data(), held_out.data(),
-                                                reporting(sweep_team, on_progress)));
+                                                progress.attached_to(sweep_team)));
       if (theta) fits.back()->set_theta(theta->data());
       listed.push_back({fits.back().get(), to_stopping(stopping)});
     }
@@ -184,7 +220,8 @@ py::tuple clustered(Index states, Index actions, const std::array<Input<Index>, 
                            taken.data(), nexts.data(), segments.data(), weights.data()};
   const ClusterOptions options{classes, window, exchange_rounds};
   StateLabels labels;
-  without_gil([&] { labels = cluster_states(moves, options, reporting(team, on_progress)); });
+  ProgressPoll progress(on_progress);
+  without_gil([&] { labels = cluster_states(moves, options, progress.attached_to(team)); });
   const auto widened = [&](const std::vector<State>& found) {
     return Input<Index>(Input<State>(states, found.data()));
   };
