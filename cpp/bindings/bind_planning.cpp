@@ -1,3 +1,4 @@
+#include <list>
 #include <mutex>
 #include <utility>
 
@@ -36,12 +37,19 @@ class BoundChain {
     require_below(columns, 2 * states_, "no such column");
     const ListedMoves list{checked_starts(starts, rows_, columns.size()), columns.data(),
                            checked(weights, {columns.size()}, "weights")};
-    held_.insert(held_.end(), {starts, columns, weights});
-    run([&] { chain_->add(list); });
+    HeldLists added{{starts, columns, weights}};
+    run([&] {
+      chain_->add(list);
+      held_lists_.splice(held_lists_.end(), added);
+    });
   }
 
   void remove_last() {
-    run([&] { chain_->remove_last(); });
+    HeldLists removed;
+    run([&] {
+      chain_->remove_last();
+      removed.splice(removed.end(), held_lists_, std::prev(held_lists_.end()));
+    });
   }
 
   Doubles expect(const Doubles& values) {
@@ -166,6 +174,9 @@ class BoundChain {
   }
 
  private:
+  // Splicing touches no reference count, so it can be done under the lock and without the GIL.
+  using HeldLists = std::list<std::tuple<Input<Index>, Input<State>, Doubles>>;
+
   void require_steps(Index steps) const {
     require(steps >= 0 && steps < std::numeric_limits<Index>::max() / 16 / rows_, "bad steps");
   }
@@ -214,6 +225,7 @@ class BoundChain {
   Index actions_;
   Index rows_;
   std::vector<py::object> held_;
+  HeldLists held_lists_;
   std::optional<Chain> chain_;
   std::mutex in_use_;
 };
