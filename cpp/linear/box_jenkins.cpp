@@ -100,7 +100,9 @@ class ModelLanes {
       remove_free_responses({first_scored, scored_});
     }
     if (models_.is_restricted) log_variances_ += level_information_.log();
-    const Lanes scale = (log_variances_ / (2.0 * static_cast<double>(scored_))).exp();
+    // The level takes a degree of freedom. Otherwise the likelihood would favour larger noise.
+    const Index freedom = std::max<Index>(scored_ - models_.is_restricted, 1);
+    const Lanes scale = (log_variances_ / (2.0 * static_cast<double>(freedom))).exp();
     view(scales, block) = scale.head(block.size());
     for (Index index = 0; index < scored_; ++index) {
       const Lanes error = scale * columns_.back()[index];

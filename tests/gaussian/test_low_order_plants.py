@@ -20,6 +20,7 @@ from mcesid.base.errors import holding_warnings
 from mcesid.gaussian import box_jenkins, low_order
 
 EXACT = 1e-8
+SELDOM_READ_WIDTH = 0.1  # relative: ten times what 240 readings leave
 FILTERS_AGREE = 1e-4  # once they have forgotten their different priors
 NEARLY_QUADRATIC = 0.2  # the log likelihood, within a few standard errors of its maximum
 
@@ -56,7 +57,8 @@ def test_the_kernel_gives_the_likelihood_of_generalised_least_squares(
             information += white[:, -1] @ white[:, -1]
         assert found @ found / scale**2 == pytest.approx(squares, rel=EXACT)
         expected = log_determinant + is_restricted * np.log(information)
-        assert 2 * len(found) * np.log(scale) == pytest.approx(expected, abs=EXACT)
+        freedom = len(found) - is_restricted
+        assert 2 * freedom * np.log(scale) == pytest.approx(expected, abs=EXACT)
 
 
 @pytest.fixture(scope="module")
@@ -268,6 +270,15 @@ def test_an_output_that_is_read_every_few_rows_sits_beside_one_that_is_not(rng):
         gaussian.fit(mcesid.Logs.from_frame(table, observation=["y", "lab"]))
     with pytest.raises(InputError, match="split"):
         mcesid.cross_validate(logs)
+
+
+def test_a_seldom_read_output_gets_no_spurious_noise_model(rng):
+    """Its readings hardly show the noise's dynamics, so any flaw in the likelihood picks them."""
+    for _ in range(3):
+        u, y = stepped(rng)
+        y = np.where(np.arange(len(y)) % 5, np.nan, y + rng.normal(0, 0.1, len(y)))
+        forecast = mcesid.fit(timed(y, u)).what_if("logged", horizon=5)
+        assert forecast.interval == pytest.approx([forecast.value] * 2, rel=SELDOM_READ_WIDTH)
 
 
 @pytest.mark.parametrize("persistence", [0.0, 0.9])
