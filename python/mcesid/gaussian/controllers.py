@@ -46,6 +46,10 @@ class PID:
             # Labels are kept until there is a model to match them with.
             object.__setattr__(self, name, given.copy() if is_labelled(given) else read_only(gain))
 
+    def __repr__(self) -> str:
+        gains = (f"{name}={np.asarray(gain).tolist()}" for name, gain in vars(self).items())
+        return f"PID({', '.join(gains)})"
+
 
 @dataclass(frozen=True)
 class Controller:

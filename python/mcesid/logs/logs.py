@@ -138,7 +138,7 @@ class Logs:
             _describe_size(episodes.actions, "action"),
         ]
         if episodes.covariates:
-            facts.append(f"{len(episodes.covariates):,} covariates")
+            facts.append(counted(len(episodes.covariates), "covariate"))
         return f"<Logs: {', '.join(facts)}>"
 
     def split(self, test_share: float = 0.25, *, seed: int = 0) -> tuple["Logs", "Logs"]:
