@@ -59,7 +59,6 @@ class Chain:
         successors[..., : width // 2] = successors[:, :1, : width // 2]
         preferences = rng.normal(0, 0.7, (states, actions))
         steps = int(rng.integers(8, 40))
-        # A state that the logs never show has no label to ask by, so the target is the same in all.
         target = np.tile(softmax(rng.normal(0, 1.5, actions)), (states, 1))
         return cls(
             successors=successors,
@@ -72,6 +71,14 @@ class Chain:
             episodes=max(round(steps_a_pair * states * actions / steps), 30),
             steps=steps,
         )
+
+    def with_greedy_target(self) -> "Chain":
+        """It seeks the states that pay, which a model's smoothing draws toward the others."""
+        values = self.rewards
+        for _ in range(self.steps):
+            futures = (self.probabilities * values[self.successors]).sum(axis=-1)
+            values = self.rewards + futures.max(axis=1)
+        return replace(self, target=np.eye(futures.shape[1])[futures.argmax(axis=1)])
 
     def logs(self, rng: np.random.Generator) -> tuple[mcesid.Logs, bool]:
         state = rng.choice(len(self.starts), self.episodes, p=self.starts)
@@ -241,6 +248,10 @@ class Cohort:
         return value, value - self._value(self.baseline)
 
 
+def large_and_sparse(rng: np.random.Generator) -> Chain:
+    return Chain.draw(rng, round(log_uniform(rng, 300, 3000)), log_uniform(rng, 1.5, 10))
+
+
 def with_memory(rng: np.random.Generator) -> Cohort:
     """A delay, a total dose, the time or the condition before acts on the outcome."""
     cohort = Cohort.draw(rng)
@@ -271,12 +282,11 @@ def with_rare_deaths(rng: np.random.Generator) -> Cohort:
 
 KINDS: dict[str, Callable[[np.random.Generator], System]] = {
     "small": lambda rng: Chain.draw(rng, int(rng.integers(4, 40)), log_uniform(rng, 15, 400)),
-    "large and sparse": lambda rng: Chain.draw(
-        rng, round(log_uniform(rng, 300, 3000)), log_uniform(rng, 1.5, 10)
-    ),
+    "large and sparse": large_and_sparse,
     "confounded": Cohort.draw,
     "memory": with_memory,
     "drop-out": with_drop_out,
     "real values": with_readings,
     "rare events": with_rare_deaths,
+    "sparse, best policy": lambda rng: large_and_sparse(rng).with_greedy_target(),
 }

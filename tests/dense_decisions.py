@@ -34,6 +34,11 @@ def anchor(law, counts, steps, starts, policy, reward, horizon, discount):
     for step in range(horizon - 1):
         taken = masses[-1][:, None] * policy[step % len(policy)]
         masses.append(discount * np.einsum("sa,san->n", taken, law))
+    uses = sum(mass[:, None] * policy[step % len(policy)] for step, mass in enumerate(masses))
+    uses *= law.any(axis=2)
+    state_counts = visits.sum(axis=1, keepdims=True).clip(min=1)
+    density_ratios = uses / uses.sum(axis=0) / (state_counts / state_counts.sum())
+    octaves = np.log2(density_ratios.clip(1 / 4, 4)).round()
     values = np.zeros(len(law))
     corrections, influences = np.zeros((2, len(steps)))
     for step in reversed(range(horizon)):
@@ -43,7 +48,8 @@ def anchor(law, counts, steps, starts, policy, reward, horizon, discount):
             error = (
                 reward[state, action, reached] + discount * values[reached] - worth[state, action]
             )
-            kin = digits == digits[state], action
+            is_alike = (digits == digits[state]) & (octaves[:, action] == octaves[state, action])
+            kin = is_alike, action
             weight = taken[kin] @ filled[kin] / (10 + visits[kin] @ filled[kin])
             corrections[index] += weight * error
             influences[index] += filled[state, action] * (taken[state, action] / 2 + weight) * error
@@ -79,7 +85,8 @@ def interval(value_of, model, counts, other_variance, anchored):
     value += correction
     near = 1.96 * max(variance + silent + other_variance(law), between_episodes) ** 0.5
     far = abs(skew) + np.hypot(near, skew)
-    return (value, value - near, value + far) if skew > 0 else (value, value - far, value + near)
+    below, above = (near, far) if skew > 0 else (far, near)
+    return value, value - below + 2 * min(correction, 0), value + above + 2 * max(correction, 0)
 
 
 def cautious_choices(model, counts, paid, on_arrival, steps, discount):

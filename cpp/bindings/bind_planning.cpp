@@ -100,7 +100,7 @@ class BoundChain {
     const Index steps = by_step.shape(0);
     const auto [held, chosen] = to_policy(policy, steps);
     const RowClasses classes = to_classes(class_arrays);
-    Doubles result = output({steps, 2, classes.count});
+    Doubles result = output({steps, classes.count});
     double* out = result.mutable_data();
     run([&, &step_policy = chosen] {
       class_masses(*chain_, step_policy, steps, mass, classes, out);

@@ -35,19 +35,16 @@ void for_each_backup(Chain& chain, const StepPolicy& policy, Horizon horizon, Sc
 void class_masses(const Chain& chain, const StepPolicy& policy, Index steps, const double* masses,
                   const RowClasses& classes, double* out) {
   const Operator& layout = chain.layout();
-  view(out, steps * 2 * classes.count).setZero();
+  view(out, steps * classes.count).setZero();
   chain.team().share_in_rounds(steps, layout.rows(), [&](Range step_range) {
     for (Index step = step_range.begin; step < step_range.end; ++step) {
       const double* now = masses + step * layout.states();
-      double* modelled = out + step * 2 * classes.count;
-      double* unlogged = modelled + classes.count;
+      double* modelled = out + step * classes.count;
       for_each_choice(layout, policy, step, {0, layout.states()},
                       [&](Index state, Index row, double probability) {
                         const double mass = now[state] * probability;
                         if (mass == 0.0) return;
-                        const double share = classes.model_shares[row];
-                        modelled[classes.of_row[row]] += mass * share;
-                        if (share == 1.0) unlogged[classes.of_row[row]] += mass;
+                        modelled[classes.of_row[row]] += mass * classes.model_shares[row];
                       });
     }
   });

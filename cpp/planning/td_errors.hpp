@@ -21,8 +21,7 @@ struct RowClasses {
   const double* model_shares;  // [rows]: of the law; 1 for a row that was never logged
 };
 
-// out[step, 0, class] sums the occupancy of the class's rows times their model shares, and
-// out[step, 1, class] that of its rows that were never logged.
+// out[step, class] sums the occupancy of the class's rows times their model shares.
 void class_masses(const Chain& chain, const StepPolicy& policy, Index steps, const double* masses,
                   const RowClasses& classes, double* out);
 

@@ -289,7 +289,7 @@ class Chain:
         """
 
     def class_masses(self, policy: AnyArray, masses: Floats, classes: tuple[Any, ...], /) -> Floats:
-        """[steps, 2, classes]: the occupancy that follows the model, and that of unlogged rows."""
+        """[steps, classes]: the occupancy that follows the model."""
 
     def class_errors(
         self,

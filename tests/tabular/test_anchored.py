@@ -30,6 +30,43 @@ def test_errors_of_a_model_on_thin_rows_are_taken_off(rng):
     assert abs(forecast.value - logged) < (forecast.model_value - logged) / 4
 
 
+def two_halves(rng, episodes, steps, half=300):
+    """The action is the half of the states to go to, and the upper half pays 1 on average."""
+    actions = rng.integers(2, size=(episodes, steps))
+    sides = np.column_stack([np.zeros(episodes, int), actions])
+    states = rng.integers(half, size=sides.shape) + half * sides
+    rewards = rng.normal(sides[:, :-1], 1.5)
+    return Logs.from_arrays(states.astype(str), actions, rewards=rewards)
+
+
+def test_a_policy_that_seeks_the_paying_states_is_not_shrunk_with_their_rewards(rng):
+    """With ten noisy steps a state, the regression takes about half off each one's effect."""
+    steps = 10
+    model = mcesid.fit(two_halves(rng, episodes=600, steps=steps))
+    for forecaster in (model, pickle.loads(pickle.dumps(model))):
+        forecast = forecaster.what_if(1, horizon=steps)
+        standard_error = (forecast.value - forecast.interval[0]) / 1.96
+        assert forecast.model_value < 0.9 * (steps - 1)
+        assert forecast.value == pytest.approx(steps - 1, abs=STANDARD_ERRORS * standard_error)
+
+
+def test_errors_that_cancel_in_the_logs_do_not_cancel_for_a_policy(rng):
+    """Action 0 keeps to its half, and action 1 crosses. The model sees neither."""
+    half, episodes, steps = 400, 1200, 6
+    actions = rng.integers(2, size=(episodes, steps))
+    sides = np.column_stack([rng.integers(2, size=episodes), actions]).cumsum(axis=1) % 2
+    states = rng.integers(half, size=sides.shape) + half * sides
+    logs = Logs.from_arrays(states, actions, state_space=2 * half)
+    blind = mcesid.features.function(lambda state, action, reached: reached % 2)
+    model = mcesid.fit(logs, blind, penalty=1.0, lookahead=0)
+    is_upper = np.arange(2 * half) >= half
+    forecast = model.what_if(1 * ~is_upper, reward=is_upper, horizon=steps)
+    truth = steps - 1 + sides[:, 0].mean()
+    assert truth - forecast.model_value > 2
+    assert abs(forecast.value - truth) < (truth - forecast.model_value) / 8
+    assert forecast.interval[0] < truth < forecast.interval[1]
+
+
 @pytest.mark.parametrize("form", ["whole", "loaded", "reduced"])
 @pytest.mark.parametrize("differing", ["state", "reward"])
 def test_the_interval_allows_for_episodes_that_differ(rng, tmp_path, form, differing):

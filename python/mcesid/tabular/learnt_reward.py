@@ -5,6 +5,7 @@ collinear in the logs, and a model's transitions would then be paid amounts that
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -281,7 +282,7 @@ class RewardPosterior:
         logged = self._logged
         return not (logged.reward.any() or logged.scatter.any() or self.mean.for_row.any())
 
-    @property
+    @cached_property
     def residuals(self) -> LoggedRewards:
         """What the logged steps paid beyond it."""
         logged = self._logged

@@ -9,31 +9,54 @@ from functools import partial
 
 import numpy as np
 
-from mcesid.base.arrays import AnyArray, Floats, ratio, totals
+from mcesid.base.arrays import AnyArray, Floats, Ints, ratio, totals
 from mcesid.base.checks import require_memory
+from mcesid.base.counting import distinct
 from mcesid.tabular.evaluation.counts import RewardEstimate, TransitionCounts
 from mcesid.tabular.evaluation.value_passes import ValuePasses
 
 # The pseudo-count of filled-in steps of each class on which the model made no error.
 _CLASS_PRIOR = 10.0
+_MOST_OCTAVES = 2  # by which a policy's use of a state is told apart from the logs', either way
+_BYTES_A_CLASS = 24  # at each step: its weight, its error and their product
+
+
+def _emphasis(policy_visits: Floats, state_counts: Floats) -> Ints:
+    """[S, A]: a state's share of the policy's uses of an action, over its share of the logs.
+
+    It is in whole octaves, and counts from 0 for the least.
+    """
+    shares = ratio(policy_visits, policy_visits.sum(axis=0))
+    density_ratios = shares * state_counts.sum() / state_counts
+    octaves = np.log2(density_ratios.clip(2.0**-_MOST_OCTAVES, 2.0**_MOST_OCTAVES))
+    return octaves.round().astype(np.int64) + _MOST_OCTAVES
 
 
 class RowClasses:
-    """A row's class is its action and the number of binary digits in its state's count."""
+    """A row's class is its action, the binary digits in its state's count, and its emphasis.
 
-    def __init__(self, logged: TransitionCounts) -> None:
-        visits, counts = logged.visit_table, logged.visits
-        actions = visits.shape[1]
-        digits = np.frexp(visits.sum(axis=1, keepdims=True).clip(min=1))[1]
-        self.of_row = (
-            ((digits - digits.min()) * actions + np.arange(actions)).ravel().astype(np.int32)
-        )
+    A model's errors draw good and bad states together. Without the emphasis they would cancel
+    within a class, though a policy that seeks the good ones meets only errors of one sign.
+    """
+
+    def __init__(self, logged: TransitionCounts, policy_visits: Floats) -> None:
+        counts = logged.visits
+        actions = logged.visit_table.shape[1]
+        state_counts = logged.visit_table.sum(axis=1, keepdims=True).clip(min=1)
+        digits = np.frexp(state_counts)[1]
+        by_count = (digits - digits.min()) * actions + np.arange(actions)
+        emphasis = _emphasis(policy_visits.reshape(-1, actions), state_counts)
+        keys = by_count * (2 * _MOST_OCTAVES + 1) + emphasis
+        self.of_row = distinct(keys.ravel())[1].astype(np.int32)
         self.model_shares = logged.prior / (counts + logged.prior)
         self._logged_fill = totals(self.of_row, self.model_shares * counts, 0) + _CLASS_PRIOR
 
+    def __len__(self) -> int:
+        return len(self._logged_fill)
+
     @property
     def for_kernel(self) -> tuple[int, AnyArray, Floats]:
-        return len(self._logged_fill), self.of_row, self.model_shares
+        return len(self), self.of_row, self.model_shares
 
     def weights(self, filled_steps: Floats) -> Floats:
         """Of one logged step of each class, given a policy's filled-in steps [..., classes]."""
@@ -44,7 +67,7 @@ class RowClasses:
 class AnchoredValue:
     plug_in: float
     correction: float
-    unlogged_part: float  # of the correction, from rows that were never logged
+    classes: RowClasses
     class_weights: Floats  # [steps, classes]
     state_values: Floats  # [S], on average over the steps
     final_values: Floats | None
@@ -64,16 +87,8 @@ class Anchor:
         self._counts = counts
         self._law = passes.law
         self._reward = reward
-        self._classes = RowClasses(counts)
         self._final_values = partial(passes.final_values, paid=paid)
-        results = self._logged_results(paid)
-        self._kernel_arguments = (
-            passes.steps,
-            passes.discount,
-            paid,
-            results,
-            self._classes.for_kernel,
-        )
+        self._kernel_arguments = passes.steps, passes.discount, paid, self._logged_results(paid)
 
     def _logged_results(self, paid: Floats) -> tuple[AnyArray, ...]:
         """A step that went on to an unknown state is worth the mean of its row's moves."""
@@ -101,23 +116,29 @@ class Anchor:
             amounts += is_move * (1 - survival) * self._reward.on_stopping[next_states]
         return rows, next_states, continuations, counts, amounts
 
-    def value(self, policy: AnyArray, masses: Floats, initial: Floats) -> AnchoredValue:
-        """`masses` is the policy's occupancy [steps, S]."""
+    def value(
+        self, policy: AnyArray, masses: Floats, visits: Floats, initial: Floats
+    ) -> AnchoredValue:
+        """`masses` [steps, S] and `visits` [rows] are the policy's occupancy."""
         chain = self._law.chain
-        weights = self._classes.weights(
-            chain.class_masses(policy, masses, self._classes.for_kernel)
+        classes = RowClasses(self._counts, visits)
+        require_memory(
+            _BYTES_A_CLASS * len(masses) * len(classes),
+            f"Checking {len(masses):,} steps",
+            "Shorten the horizon.",
         )
+        weights = classes.weights(chain.class_masses(policy, masses, classes.for_kernel))
         final_values = self._final_values(policy)
-        values, errors = chain.class_errors(policy, *self._kernel_arguments, final_values)
-        correction, unlogged_part = np.einsum("tkc,tc->k", weights, errors)
-        plug_in = float(initial @ values[0])
+        values, errors = chain.class_errors(
+            policy, *self._kernel_arguments, classes.for_kernel, final_values
+        )
         return AnchoredValue(
-            plug_in,
-            correction,
-            unlogged_part,
-            weights[:, 0].copy(),
-            values.mean(axis=0),
-            final_values,
+            plug_in=float(initial @ values[0]),
+            correction=float((weights * errors).sum()),
+            classes=classes,
+            class_weights=weights,
+            state_values=values.mean(axis=0),
+            final_values=final_values,
         )
 
     def result_influences(self, policy: AnyArray, masses: Floats, value: AnchoredValue) -> Floats:
@@ -126,6 +147,7 @@ class Anchor:
         return chain.influences(
             policy,
             *self._kernel_arguments,
+            value.classes.for_kernel,
             masses,
             1 / self._counts.prior,
             value.class_weights,

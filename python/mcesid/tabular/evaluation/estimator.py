@@ -23,12 +23,20 @@ from mcesid.tabular.evaluation.episode_variance import Influences, episode_varia
 from mcesid.tabular.evaluation.objective import Objective
 from mcesid.tabular.evaluation.posterior import PosteriorMean
 from mcesid.tabular.evaluation.rare_steps import extreme_entries
+from mcesid.tabular.evaluation.reward_anchor import (
+    RewardCorrection,
+    noise_variance,
+    reward_correction,
+)
 from mcesid.tabular.evaluation.row_sample import Entries, RowSample
 from mcesid.tabular.evaluation.value_passes import ValuePasses
 from mcesid.tabular.learnt_reward import PaidSteps
 from mcesid.tabular.policy_tables import TargetPolicy
 
 _TILT = 0.1  # standard errors of the value, by which the law is moved to find its skew
+# Corrections fall short, so the interval allows for as much again. The law's is of first order, and
+# on sparse simulated logs it removes only about a third of the bias.
+_BIAS_LEFT_IN_LAW = 2.0
 
 
 @dataclass(frozen=True)
@@ -109,12 +117,17 @@ class OffPolicyEstimator:
         self._rewards = self._law.expected_rewards(objective.reward, data.is_live_row)
         self._anchor = Anchor(counts, self._passes, objective.reward, self._rewards)
         self._anchored = [
-            self._anchor.value(table, occupancy.by_step, self._initial)
+            self._anchor.value(table, occupancy.by_step, occupancy.visits, self._initial)
             for table, occupancy in zip(self._tables, self._occupancies, strict=True)
         ]
         self._range = objective.possible_range(data)
         plug_ins = np.array([value.plug_in for value in self._anchored])
-        corrected = plug_ins + [value.correction for value in self._anchored]
+        of_law = np.array([value.correction for value in self._anchored])
+        of_reward = np.zeros_like(of_law)
+        if objective.reward.is_learnt:
+            of_reward[:] = [part.amount for part in self._reward_corrections]
+        self._remaining_biases = _BIAS_LEFT_IN_LAW * of_law + of_reward
+        corrected = plug_ins + of_law + of_reward
         least, most = self._range
         self.values = corrected.clip(np.minimum(least, plug_ins), np.maximum(most, plug_ins))
 
@@ -205,13 +218,25 @@ class OffPolicyEstimator:
     def _paid_by_policy(self) -> list[PaidSteps]:
         return list(map(self._paid_steps, range(len(self._policies))))
 
+    @cached_property
+    def _reward_corrections(self) -> list[RewardCorrection]:
+        posterior = self._counts.reward_posterior(self._law.team)
+        return [
+            reward_correction(posterior, paid, value.classes.of_row)
+            for paid, value in zip(self._paid_by_policy, self._anchored, strict=True)
+        ]
+
     def _reward_variance(self, weights: Floats) -> tuple[float, Floats | None]:
         """The posterior variance from a learnt reward, and each logged reward's influence."""
         if not self._objective.reward.is_learnt:
             return 0.0, None
         parts = zip(*self._paid_by_policy, strict=True)
         paid = PaidSteps(*(np.tensordot(weights, part, 1) for part in parts))
-        return self._counts.reward_posterior(self._law.team).variance(paid)
+        posterior = self._counts.reward_posterior(self._law.team)
+        variance, influences = posterior.variance(paid)
+        of_corrections = weights @ [part.influences for part in self._reward_corrections]
+        variance += noise_variance(of_corrections, posterior.residuals)
+        return variance, influences + of_corrections
 
     def _values_and_slopes(
         self, policy: int, rewards: Floats, masses: Floats
@@ -371,9 +396,6 @@ class OffPolicyEstimator:
         variance = float(by_row.sum()) + inflation * (of_reward + of_start_and_practice)
         between_episodes = self._episode_variance(weights, gradient, reward_influences)
         variance = max(variance, inflation * between_episodes)
-        # On rows that were never logged, the correction is itself a guess.
-        unlogged_parts = np.array([value.unlogged_part for value in self._anchored])
-        variance += float(weights @ unlogged_parts / 2) ** 2
         rounding = 1e-13 * np.abs(gradient.in_posterior).max(initial=0)
         skew = 0.0
         if variances.sum() > rounding**2:
@@ -382,6 +404,9 @@ class OffPolicyEstimator:
         near = NORMAL_95 * math.sqrt(variance)
         far = abs(skew) + math.hypot(near, skew)
         below, above = (near, far) if skew > 0 else (far, near)
+        remaining_bias = float(weights @ self._remaining_biases)
+        below += max(-remaining_bias, 0.0)
+        above += max(remaining_bias, 0.0)
         least, most = self._possible_range(weights)
         value = float(weights @ self.values)
         interval = min(max(value - below, least), value), max(min(value + above, most), value)
