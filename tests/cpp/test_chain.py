@@ -1,4 +1,6 @@
-"""The chain's products, sweeps and backup, on every operator, against dense algebra."""
+"""The chain's products, passes and backup, on every operator, against dense algebra."""
+
+import weakref
 
 import numpy as np
 import pytest
@@ -58,7 +60,7 @@ def system(request, core, operator_and_row_starts, team, rng):
 
 @pytest.mark.parametrize("reward_steps", [1, STEPS], ids=["fixed reward", "reward by step"])
 @pytest.mark.parametrize("is_rule", [False, True])
-def test_sweeps(system, rng, is_rule, reward_steps):
+def test_masses_and_values(system, rng, is_rule, reward_steps):
     chain, law, _ = system
     paid = rng.normal(size=(reward_steps, ROWS))
     initial = random_policy(rng, STATES)
@@ -80,6 +82,56 @@ def test_sweeps(system, rng, is_rule, reward_steps):
     assert_allclose(visits, taken.sum(axis=0), atol=EXACT)
     assert_allclose(slopes, (masses[..., None] * action_values).sum(axis=0).ravel(), atol=EXACT)
     assert_allclose(chain.expect(values[:2]), law @ values[:2].ravel(), atol=EXACT)
+
+
+def test_temporal_difference_errors_by_class(system, rng):
+    chain, law, _ = system
+    size, class_count, occupancy_weight = 40, 4, 0.7
+    policy = random_policy(rng, STEPS, STATES, ACTIONS)
+    paid = rng.normal(size=(STEPS, ROWS))
+    masses = rng.random((STEPS, STATES))
+    class_weights = rng.normal(size=(STEPS, class_count))
+    class_of_row = rng.integers(class_count, size=ROWS)
+    model_shares = rng.uniform(0, 1.5, ROWS).clip(max=1)
+    rows = rng.integers(ROWS, size=size)
+    next_states = rng.integers(-1, STATES, size=size)
+    continuations, counts = rng.random((2, size))
+    amounts = rng.normal(size=(STEPS, size))
+    classes = class_count, class_of_row, model_shares
+    arguments = policy, STEPS, DISCOUNT, paid, (rows, next_states, continuations, counts, amounts)
+
+    membership = np.eye(class_count)[class_of_row]
+    occupancy = (masses[..., None] * policy).reshape(STEPS, ROWS)
+    modelled = chain.class_masses(policy, masses, classes)
+    assert_allclose(modelled, (occupancy * model_shares) @ membership, atol=EXACT)
+
+    values, class_errors = chain.class_errors(*arguments, classes, None)
+    futures = DISCOUNT * values[1:]
+    means = futures @ law[:, :STATES].T
+    action_values = (paid + means).reshape(policy.shape)
+    assert_allclose(values[:-1], (policy * action_values).sum(axis=2), atol=EXACT)
+    reached = np.where(next_states < 0, means[:, rows], futures[:, next_states])
+    errors = amounts + continuations * reached - (paid + means)[:, rows]
+    assert_allclose(class_errors, (counts * errors) @ membership[rows], atol=EXACT)
+
+    weights = model_shares * (occupancy_weight * occupancy + class_weights[:, class_of_row])
+    influences = chain.influences(
+        *arguments, classes, masses, occupancy_weight, class_weights, None
+    )
+    assert_allclose(influences, (weights[:, rows] * errors).sum(axis=0), atol=EXACT)
+
+
+def test_a_removed_list_has_no_effect_and_is_freed(system, rng):
+    chain, law, _ = system
+    weights = rng.random(ROWS)
+    held_weights = weakref.ref(weights)
+    chain.add(np.arange(ROWS + 1), np.zeros(ROWS, int), weights)
+    del weights
+    assert held_weights() is not None
+    chain.remove_last()
+    assert held_weights() is None
+    values = rng.normal(size=(2, STATES))
+    assert_allclose(chain.expect(values), law @ values.ravel(), atol=EXACT)
 
 
 @pytest.mark.parametrize("shape", [(2,), (0, 2), (2, 2), (4, 2), (1, 3), (3, 1), (3, 2, 1)])
