@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -64,16 +64,37 @@ def blas_held_to(threads: int = 1) -> AbstractContextManager[None]:
     return _blas.held_to(whole_number(threads, "threads", 1, MOST_THREADS))
 
 
-def _line(title: str, progress: bool | None, **form: Any) -> "tqdm[Any]":
+@contextmanager
+def _line(title: str, progress: bool | None, **form: Any) -> "Iterator[tqdm[Any]]":
     """With `progress` None, it shows on a terminal, once the work has taken a moment."""
-    return tqdm(
+    line = tqdm(
         desc=title,
         disable=None if progress is None else not progress,
         delay=_QUIET_SECONDS if progress is None else 0,
-        miniters=1,
+        miniters=0,
         leave=False,
         **form,
     )
+    with line, nullcontext() if line.disable else _ticking(line):
+        yield line
+
+
+@contextmanager
+def _ticking(line: "tqdm[Any]") -> Iterator[None]:
+    """Keeps the line's clock running through one long call of a kernel."""
+    finished = threading.Event()
+
+    def tick() -> None:
+        while not finished.wait(_QUIET_SECONDS):
+            line.update(0)
+
+    clock = threading.Thread(target=tick, daemon=True)
+    clock.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        clock.join()
 
 
 @contextmanager
@@ -86,13 +107,15 @@ def progress_bar(
 
 
 @contextmanager
-def working(title: str, progress: bool | None, blas_threads: int = 1) -> Iterator[ProgressCallback]:
+def working(
+    title: str, progress: bool | None = None, blas_threads: int = 1
+) -> Iterator[ProgressCallback]:
     """Gives a function to call at each iteration, with what is being done."""
-    line = _line(title, progress, bar_format="{desc}: {n_fmt} iterations, {elapsed}{postfix}")
+    form = "{desc}: {elapsed}{postfix}"
+    with _line(title, progress, bar_format=form) as line, blas_held_to(blas_threads):
 
-    def on_progress(stage: str) -> None:
-        line.set_postfix_str(stage, refresh=False)
-        line.update()
+        def on_progress(stage: str) -> None:
+            line.set_postfix_str(f"{line.n + 1} iterations, {stage}", refresh=False)
+            line.update()
 
-    with line, blas_held_to(blas_threads):
         yield on_progress

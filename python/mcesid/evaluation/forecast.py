@@ -12,6 +12,7 @@ import pandas as pd
 
 from mcesid.base.checks import number_in
 from mcesid.base.errors import InputError, holding_warnings, listing, warn
+from mcesid.base.progress import working
 from mcesid.base.wording import counted, more_or_less, number
 from mcesid.evaluation.curves import curves_chart, running_curves
 from mcesid.evaluation.estimates import NO_TOTAL, NORMAL_95, Estimates, Interval, Outlook
@@ -121,7 +122,8 @@ class Forecast(Presentable, Generic[Outlook]):
 
     @cached_property
     def _curves(self) -> list[pd.DataFrame]:
-        return running_curves(self._estimates)
+        with working("curve", self._estimates.question.progress):
+            return running_curves(self._estimates)
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -172,7 +174,8 @@ class Forecast(Presentable, Generic[Outlook]):
             return None
         if len(endings):
             self._estimates.require_repeatable()
-        rows = [self._ending_interval(*ending) for ending in endings.items()]
+        with working("ending_intervals", self._estimates.question.progress):
+            rows = [self._ending_interval(*ending) for ending in endings.items()]
         return pd.DataFrame(rows, endings.index, ["lower", "upper"], np.float64)
 
     @property

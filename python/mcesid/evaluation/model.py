@@ -18,7 +18,7 @@ from mcesid.base.checks import LONGEST_HORIZON, MOST_THREADS, number_in, whole_n
 from mcesid.base.errors import InputError
 from mcesid.base.executor import Client
 from mcesid.base.files import PathLike
-from mcesid.base.progress import ProgressCallback, blas_held_to, working
+from mcesid.base.progress import ProgressCallback, working
 from mcesid.base.wording import flag_of
 from mcesid.evaluation.charts import ModelCharts
 from mcesid.evaluation.comparison import Comparison
@@ -479,7 +479,7 @@ class Model(Presentable, Generic[Data, FamilyForecast]):
         """
         self._refuse_other_families(steps=steps)
         threads = _checked_threads(threads)
-        with blas_held_to():
+        with working("diagnose"):
             return self._diagnose(self._logs_or_remembered(logs), steps, threads)
 
     def plan(

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mcesid.base.errors import InputError
+from mcesid.base.progress import working
 from mcesid.base.wording import number
 from mcesid.evaluation.estimates import Interval
 from mcesid.reports.charts import GREY, ORANGE, Chart, Curve, Mark, Plot, Ribbon, Scale
@@ -42,12 +43,14 @@ class Sensitivity(Presentable):
         bounds_at: Callable[[float], DifferenceBounds],
         yardstick: "pd.Series[float]",
         warnings: list[str],
+        progress: bool | None,
     ) -> None:
         self._gamma = gamma
         self._bounds_at: Callable[[float], DifferenceBounds] | None = bounds_at
         self._bounds = bounds_at(gamma)
         self._yardstick = yardstick
         self._warnings = warnings
+        self._progress = progress
 
     def __repr__(self) -> str:
         return f"<Sensitivity at gamma {self.gamma:g}: {self.lower:.6g} to {self.upper:.6g}>"
@@ -89,13 +92,14 @@ class Sensitivity(Presentable):
             return bounds.lower <= 0 <= bounds.upper
 
         low, high = 0.0, math.log(_LAST_BREAK_EVEN)
-        if holds_zero(low):
-            return 1.0
-        if not holds_zero(high):
-            return math.inf
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            low, high = (low, middle) if holds_zero(middle) else (middle, high)
+        with working("break_even", self._progress):
+            if holds_zero(low):
+                return 1.0
+            if not holds_zero(high):
+                return math.inf
+            for _ in range(_BISECTIONS):
+                middle = (low + high) / 2
+                low, high = (low, middle) if holds_zero(middle) else (middle, high)
         return math.exp((low + high) / 2)
 
     @property

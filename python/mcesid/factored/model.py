@@ -14,7 +14,7 @@ from mcesid.base.checks import is_auto, require_memory
 from mcesid.base.errors import InputError, warn
 from mcesid.base.extras import require
 from mcesid.base.kernels import make_team
-from mcesid.base.progress import ProgressCallback, blas_held_to, working
+from mcesid.base.progress import ProgressCallback, working
 from mcesid.base.wording import counted
 from mcesid.evaluation.diagnosis import Diagnosis, memory_diagnosis
 from mcesid.evaluation.model import Model
@@ -154,7 +154,7 @@ class FactoredModel(Model[FactoredData, FactoredForecast]):
         coded = self._coded_if_any(self._logs_or_remembered(logs))
         if coded is None:
             raise InputError("A factored model's file holds no logs. Give logs= for the intervals.")
-        with blas_held_to():
+        with working("effects"):
             ratios = odds_ratios(self._data, coded.panel, make_team(threads))
         return table.merge(ratios, how="left", on=["column", "input"])
 
@@ -351,8 +351,8 @@ def fit(
     """
     team = make_team(threads)
     episodes_of(logs).require_transitions()
-    episodes = completed_episodes(logs).with_paid_last_rows()
-    schema = schema_of(episodes, has_running_inputs=is_auto(history))
-    specs = factor_specs(schema, history, interactions, parents, monotone)
     with working("fit", progress) as on_progress:
+        episodes = completed_episodes(logs).with_paid_last_rows()
+        schema = schema_of(episodes, has_running_inputs=is_auto(history))
+        specs = factor_specs(schema, history, interactions, parents, monotone)
         return FactoredModel(fit_factors(schema, episodes, specs, team, on_progress), logs)

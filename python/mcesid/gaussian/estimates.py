@@ -10,7 +10,7 @@ import numpy as np
 from mcesid.base.arrays import Floats
 from mcesid.base.errors import InputError
 from mcesid.base.kernels import make_team
-from mcesid.base.progress import blas_held_to
+from mcesid.base.progress import working
 from mcesid.evaluation.estimates import Estimates, Interval
 from mcesid.gaussian.history import History
 from mcesid.gaussian.loop import OVERFLOW, closed_loops, loop_moments, loop_poles
@@ -202,7 +202,7 @@ class GaussianEstimates(Estimates[LoopMoments]):
         """[2, contrasts]: what the lower and the upper end add to each."""
         if not self._data.is_identified:
             return percentile_band(np.full((1, len(self.question.contrasts)), np.nan))
-        with blas_held_to(1):
+        with working("interval", self.question.progress):
             errors = map(self._cost_errors, self._data.band_systems)
             return band_union(list(map(percentile_band, errors)))
 

@@ -13,7 +13,7 @@ from mcesid.base.checks import LONGEST_HORIZON, ROUNDING, number_in, whole_numbe
 from mcesid.base.errors import InputError, holding_warnings
 from mcesid.base.extras import require
 from mcesid.base.kernels import make_team
-from mcesid.base.progress import ProgressCallback
+from mcesid.base.progress import ProgressCallback, working
 from mcesid.evaluation.diagnosis import Diagnosis, memory_diagnosis
 from mcesid.evaluation.model import Model
 from mcesid.evaluation.plan import Plan
@@ -210,10 +210,11 @@ class DiscreteModel(Model[DiscreteData, DiscreteForecast]):
         Args:
             logs: By default, those that the model was fitted to.
         """
-        counted = self._counted_if_stationary(self._logs_or_remembered(logs), "set beside logs")
-        if counted is None:
-            raise InputError("This table needs logs. Give some, or use transition_matrix.")
-        return transition_table(counted.counts, make_team())
+        with working("transition_table"):
+            counted = self._counted_if_stationary(self._logs_or_remembered(logs), "set beside logs")
+            if counted is None:
+                raise InputError("This table needs logs. Give some, or use transition_matrix.")
+            return transition_table(counted.counts, make_team())
 
     def stationary(
         self,

@@ -120,9 +120,10 @@ class DiscreteEstimates(Estimates[Outlook]):
         warnings = []
         if self._logs is not None and any(each.is_found for each in self._logs.findings(team)):
             warnings.append(_LASTING_CAUSE)
-        with working("sensitivity", self.question.progress):
+        progress = self.question.progress
+        with working("sensitivity", progress):
             return Sensitivity(
-                gamma, self._hidden_cause, yardstick(self._required_counts), warnings
+                gamma, self._hidden_cause, yardstick(self._required_counts), warnings, progress
             )
 
     @cached_property

@@ -112,7 +112,7 @@ class _PlanMaker:
     def rule(self) -> StationaryRule:
         problem, data, counts = self.problem, self._data, self._counts
         limits, prices = problem.budget.limits, self._planned.prices
-        with working("plan", progress=None) as on_progress:
+        with working("plan") as on_progress:
             finder = RuleFinder(problem, data, counts, self.choices)
             if len(limits):
                 planner = Planner(problem, data, counts, on_progress)
@@ -131,7 +131,7 @@ class _PlanMaker:
         return StationaryRule(rule.solution[0], cost)
 
     def estimate(self) -> PlanEstimate:
-        with working("plan", progress=None) as on_progress:
+        with working("plan") as on_progress:
             if self._logs is None:
                 estimate = self._on_the_model()
             else:
