@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
-from mcesid.base.checks import whole_number
+from mcesid.base.checks import require_memory, whole_number
 from mcesid.base.errors import InputError, holding_warnings, listing, warn
 from mcesid.base.executor import Client, Executor
 from mcesid.base.kernels import make_team
@@ -13,11 +14,12 @@ from mcesid.base.progress import progress_bar, working
 from mcesid.evaluation.model import Model, family_name
 from mcesid.families import choose_family
 from mcesid.fitting import FamilyName, fit
-from mcesid.logs.grouping import divided, joined
+from mcesid.logs.grouping import divided, joined, part_of
 from mcesid.logs.logs import Logs, episodes_of, transitions_to_fit
 from mcesid.spaces.labels import Label
 
 _MOST_CLIENT_TASKS = 64  # each may be sent all the logs
+_BYTES_KEPT_A_PAIR = 200  # of a state and an action, by a fitted model
 
 AnyModel = Model[Any, Any]
 # A model's type and data, which travel without the logs, and the warnings of its fit.
@@ -52,7 +54,8 @@ def fit_each(
     """
     threads = make_team(threads).threads
     seed = whole_number(seed, "seed", 0)
-    whole, groups = _groups(logs, by)
+    with working("fit_each", progress):
+        whole, groups = _groups(logs, by, family, options)
     workers = min(threads, len(groups)) if client is None else 1
     executor = Executor(workers, client)
     if pool:
@@ -89,7 +92,9 @@ def fit_each(
     }
 
 
-def _groups(logs: Any, by: str | None) -> tuple[Logs | None, dict[Label, Logs]]:
+def _groups(
+    logs: Any, by: str | None, family: str, options: dict[str, Any]
+) -> tuple[Logs | None, dict[Label, Logs]]:
     """Also the whole, if the groups were not given apart."""
     whole = None
     if isinstance(logs, Mapping):
@@ -98,10 +103,13 @@ def _groups(logs: Any, by: str | None) -> tuple[Logs | None, dict[Label, Logs]]:
                 "A mapping must hold each group's logs, and needs no by=. Give one or the other."
             )
         groups = dict(logs)
+        _require_room(next(iter(groups.values())), len(groups), family, options)
     elif isinstance(by, str):
-        episodes, parts = divided(episodes_of(logs), by)
+        episodes, segments_of = divided(episodes_of(logs), by)
+        for segments in islice(segments_of.values(), 1):
+            _require_room(Logs(part_of(episodes, segments)), len(segments_of), family, options)
         whole = Logs(episodes)
-        groups = {name: Logs(part) for name, part in parts.items()}
+        groups = {name: Logs(part_of(episodes, each)) for name, each in segments_of.items()}
     else:
         raise InputError(
             "by (--by) must name the column of the groups. Or give a mapping of separate logs."
@@ -109,6 +117,21 @@ def _groups(logs: Any, by: str | None) -> tuple[Logs | None, dict[Label, Logs]]:
     if empty := [name for name, group in groups.items() if not episodes_of(group).transitions]:
         raise InputError(f"The logs of {listing(empty)} hold no transition. Leave them out.")
     return whole, groups
+
+
+def _require_room(first_group: Logs, groups: int, family: str, options: dict[str, Any]) -> None:
+    """However small its group, a discrete model keeps tables over all the states."""
+    episodes = episodes_of(first_group)
+    roles = episodes.observations, episodes.actions
+    chosen, _ = choose_family(first_group, family, options)
+    if chosen.name != "discrete" or any(role.is_real for role in roles):
+        return
+    states, actions = (len(role.enumerated[0]) for role in roles)
+    require_memory(
+        _BYTES_KEPT_A_PAIR * groups * states * actions,
+        f"A model of {states:,} states for each of {groups:,} groups",
+        "Fit fewer groups at a time.",
+    )
 
 
 def _pooled_fit(

@@ -67,6 +67,15 @@ OVERSIZED = {
     "factored forecast": lambda: COLUMNS.what_if(0, episodes=10**12),
     "factored plan": lambda: COLUMNS.plan(reward=0, horizon=10**6),
     "factored grid": COLUMNS.to_discrete,
+    "policies": lambda: MODEL.compare(dict.fromkeys(range(10**5), 0)),
+    "groups": lambda: mcesid.fit_each(
+        mcesid.Logs.from_arrays([[0, 1]] * 1000, [[0]] * 1000, state_space=100_000), "episode"
+    ),
+    "predictions": lambda: MODEL.predict(np.broadcast_to(1, 10**9), 0),
+    "factored predictions": lambda: COLUMNS.predict(
+        dict.fromkeys(COLUMNS._data.schema.columns, range(10**9))
+    ),
+    "rows to act on": lambda: MODEL.plan(reward=POLICY).act({"state": range(10**10)}),
     "lags": lambda: gaussian.fit(SIGNALS, lags=10**9),
     "step response": lambda: LINEAR.step_response(10**10),
     "controller": lambda: LINEAR.what_if(

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import mcesid
 from helpers import random_logs, transitions, written
 from mcesid import InputError, Logs
-from mcesid.logs.grouping import divided
+from mcesid.logs.grouping import divided, part_of
 from mcesid.logs.logs import episodes_of
 
 SAME_FIT = 1e-9
@@ -178,6 +178,6 @@ def test_counted_episodes_are_grouped_by_the_names_in_the_table(rng, episode):
     frame = pd.DataFrame({"site": ["north"] * 20 + ["south"] * 10, "n": [2] * 20 + [3] * 10})
     frame = frame.assign(unit=7, s=rng.integers(3, size=30))
     logs = Logs.from_frame(frame, observation="s", episode=episode, count="n")
-    _, parts = divided(episodes_of(logs), "site")
-    counts = {site: part.transitions for site, part in parts.items()}
+    whole, groups = divided(episodes_of(logs), "site")
+    counts = {site: part_of(whole, segments).transitions for site, segments in groups.items()}
     assert counts == {"north": 2 * 19, "south": 3 * 9}

@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from mcesid.base.arrays import Floats
+from mcesid.base.checks import whole_number
 from mcesid.base.errors import InputError
 from mcesid.base.wording import number
 from mcesid.evaluation.estimates import Estimates, Interval
 from mcesid.reports.sections import Section, TableBlock
 
+_MOST_POLICIES = 1000  # the contrasts grow as their square
 _UNKNOWN = math.nan, math.nan
 _COLUMNS = [
     *("value", "lower", "upper"),
@@ -56,6 +58,7 @@ class Comparison:
             raise InputError(
                 'compare takes a mapping from names to policies, as in {"never": 0, "always": 1}.'
             )
+        whole_number(len(policies), "The number of policies", 1, _MOST_POLICIES)
         names = list(policies)
         stated = {f"policy {name!r}": policy for name, policy in policies.items()}
         if baseline is None:

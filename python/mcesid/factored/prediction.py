@@ -84,7 +84,10 @@ def batch_of(data: FactoredData, row: "Mapping[str, Any] | pd.DataFrame") -> Cod
     schema = data.schema
     values_by_input = _values_by_input(schema, row)
     _require_present_inputs(data, set(values_by_input))
-    batch = CodedBatch(schema, np.arange(_row_count(values_by_input)))
+    rows = _row_count(values_by_input)
+    levels = sum(schema.variables[index].levels for index in schema.with_role("observation"))
+    require_memory(8 * rows * levels, "That many predictions", "Ask for fewer.")
+    batch = CodedBatch(schema, np.arange(rows))
     for input_, values in values_by_input.items():
         variable = schema.variables[input_.variable]
         batch.set(input_, values, "The row")

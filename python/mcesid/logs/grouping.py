@@ -26,8 +26,8 @@ _SHARED_FIELDS = {
 }
 
 
-def divided(episodes: Episodes, by: str) -> tuple[Episodes, dict[Label, Episodes]]:
-    """The whole and each group's part, without the column `by` if it was a covariate."""
+def divided(episodes: Episodes, by: str) -> tuple[Episodes, dict[Label, Ints]]:
+    """The whole, without the column `by` if it was a covariate, and each group's segments."""
     covariate = next((column for column in episodes.covariates if column.name == by), None)
     if covariate is None:
         labels, group_of_segment = _groups_by_episode_column(episodes, by)
@@ -36,13 +36,12 @@ def divided(episodes: Episodes, by: str) -> tuple[Episodes, dict[Label, Episodes
         episodes = _without_covariate(episodes, covariate)
     order = np.argsort(group_of_segment, kind="stable")
     ends = np.bincount(group_of_segment, minlength=len(labels)).cumsum()
-    parts = {}
-    for label, segments in zip(labels, np.split(order, ends[:-1]), strict=True):
-        if len(segments):
-            parts[label] = episodes.pieces(
-                segments, np.zeros_like(segments), episodes.lengths[segments]
-            )
-    return episodes, parts
+    groups = zip(labels, np.split(order, ends[:-1]), strict=True)
+    return episodes, {label: segments for label, segments in groups if len(segments)}
+
+
+def part_of(episodes: Episodes, segments: Ints) -> Episodes:
+    return episodes.pieces(segments, np.zeros_like(segments), episodes.lengths[segments])
 
 
 def _groups_by_episode_column(episodes: Episodes, by: str) -> tuple[Sequence[Label], Ints]:

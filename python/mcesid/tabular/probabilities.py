@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -44,13 +45,13 @@ def asked_pairs(data: DiscreteData, observation: Any, action: Any) -> tuple[Ints
         action = data.actions.label(0)
     elif action is None and isinstance(observation, pd.DataFrame | Mapping):
         action = observation
+    rows = max(map(length_hint, (observation, action)))
+    require_memory(8 * rows * len(data.states), "That many predictions", "Ask for fewer.")
     states, actions = _positions(data.states, observation), _positions(data.actions, action)
     if states.ndim and actions.ndim and len(states) != len(actions):
         raise InputError(
             f"There are {len(states):,} states and {len(actions):,} actions. Match them."
         )
-    size = 8 * np.broadcast(states, actions).size * len(data.states)
-    require_memory(size, "That many predictions", "Ask for fewer.")
     return states, actions
 
 

@@ -5,12 +5,15 @@ import os
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Integral
+from operator import length_hint
 from typing import Any
 
 import pandas as pd
 import pyarrow
 
+from mcesid.base.checks import require_memory
 from mcesid.base.errors import InputError, listing
 from mcesid.logs.read.matlab import read_matlab
 from mcesid.logs.read.opening import opened
@@ -53,6 +56,9 @@ class Table:
             frame = frame.to_arrow()
         if hasattr(frame, "to_pandas"):
             frame = to_frame(frame) if isinstance(frame, pyarrow.Table) else frame.to_pandas()
+        if isinstance(frame, Mapping):
+            cells = sum(map(length_hint, frame.values()))
+            require_memory(8 * cells, f"A table of {cells:,} cells", "Give it in parts.")
         try:
             frame = pd.DataFrame(frame)
         except (TypeError, ValueError) as error:
@@ -71,12 +77,19 @@ class Table:
         noun = "line" if self.delimiter else "row"
         return f"{noun} {self.frame.index[position]}"
 
+    @cached_property
+    def _positions_by_name(self) -> dict[Hashable, list[int]]:
+        positions: dict[Hashable, list[int]] = {}
+        for position, name in enumerate(self.frame.columns):
+            positions.setdefault(name, []).append(position)
+        return positions
+
     def locate(self, column: Column) -> int:
         """The position of the column of that exact name, else in any case, else of that number."""
         if not isinstance(column, Hashable):
             raise InputError(f"A column is given by its name or position, not by {column!r}.")
-        names = list(self.frame.columns)
-        matches = [index for index, name in enumerate(names) if name == column]
+        names = self.frame.columns
+        matches = self._positions_by_name.get(column, [])
         if not matches and not isinstance(column, Integral):
             folded = fold_name(column)
             matches = [index for index, name in enumerate(names) if fold_name(name) == folded]
