@@ -1,6 +1,7 @@
-"""Running a manual's snippets, which simulate the files that they read."""
+"""Running a page of the manual, which simulates the files that it reads."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -9,24 +10,22 @@ from mcesid.cli.main import main
 ROOT = Path(__file__).parents[1]
 
 
-def snippets(page):
-    """The page's Python blocks and `mcesid` commands, in order."""
-    text = page.read_text(encoding="utf-8").replace("\\\n", " ")
-    found = []
-    for language, code in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text):
-        if language == "python":
-            found.append(["python", code])
-        elif language == "sh":
-            found += [["mcesid", command] for command in re.findall(r"(?m)^mcesid (.*)", code)]
-    return found
+def _run_commands(code):
+    """Those of mcesid and of the examples. The others install or measure."""
+    for command in re.split(r"\n| && ", code.replace("\\\n", " ")):
+        match shlex.split(command, comments=True):
+            case ["mcesid", *words]:
+                assert main(words) == 0, command
+            case ["python", script] if script.startswith("examples/"):
+                runpy.run_path(script, run_name="__main__")
 
 
-def run_snippets(snippets, page):
-    """The names that the Python blocks define."""
+def run_page(page):
+    """The names that its Python blocks define."""
     names = {}
-    for language, code in snippets:
+    for language, code in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text("utf-8")):
         if language == "python":
-            exec(compile(code, page, "exec"), names)
-        else:
-            assert main(shlex.split(code)) == 0, code
+            exec(compile(code, page.name, "exec"), names)
+        elif language == "sh":
+            _run_commands(code)
     return names

@@ -9,7 +9,7 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 
 from helpers import transitions
-from manual import ROOT, run_snippets, snippets
+from manual import ROOT, run_page
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -20,12 +20,7 @@ pytestmark = [
 ]
 
 
-def run_page(page):
-    return run_snippets(snippets(page), page.name)
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-@pytest.mark.slow
 def test_a_page_runs_and_its_links_lead_somewhere(page):
     run_page(page)
     links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8"))
@@ -33,7 +28,6 @@ def test_a_page_runs_and_its_links_lead_somewhere(page):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:minari")
-@pytest.mark.slow
 def test_the_minari_recipe(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     steps = {"rewards": [0.0, 1.0], "terminations": [False, True], "truncations": [False, False]}
