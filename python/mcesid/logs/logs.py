@@ -1,5 +1,6 @@
 """The public Logs, and the forms in which the families take them."""
 
+import copy
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -272,6 +273,14 @@ def transitions_of(logs: Logs, takes_visits: bool = False) -> Transitions:
     if not takes_visits:
         episodes.require_even_steps()
     return logs._transitions
+
+
+def without_reward(logs: Logs) -> Logs:
+    """The same logs, from which a discrete fit learns no reward."""
+    # Logs made anew from the episodes would scale any survey weights a second time.
+    duplicate = copy.copy(logs)
+    duplicate._transitions = replace(transitions_of(logs), reward=None)
+    return duplicate
 
 
 def transitions_to_fit(

@@ -278,7 +278,7 @@ class RewardPosterior:
         return any(part.is_noisy for part in self._parts)
 
     @property
-    def is_nothing(self) -> bool:
+    def is_always_zero(self) -> bool:
         logged = self._logged
         return not (logged.reward.any() or logged.scatter.any() or self.mean.for_row.any())
 

@@ -49,7 +49,7 @@ class TargetPolicy:
         return self.is_deferred is not None or self.responses is not None
 
     @property
-    def keeping(self) -> Floats:
+    def keeping_probabilities(self) -> Floats:
         """[1 or steps, S, A]: the probability of taking each action where it is the usual one."""
         if self.responses is not None:
             return self.responses.diagonal(0, 2, 3)

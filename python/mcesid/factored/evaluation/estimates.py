@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from mcesid.base.arrays import Floats
 from mcesid.base.checks import whole_number
@@ -13,6 +12,7 @@ from mcesid.base.kernels import make_team
 from mcesid.base.progress import ProgressCallback
 from mcesid.evaluation.estimates import (
     FLATTERING_LOGS,
+    NORMAL_95,
     EndingQuestion,
     Estimates,
     Interval,
@@ -36,7 +36,6 @@ from mcesid.spaces.labels import Label
 from mcesid.specs.question import Question
 from mcesid.specs.rewards import BatchReward
 
-_Z = float(ndtri(0.975))
 _MOST_EPISODES = 100_000_000
 _IDLE_REWARD = (
     "The reward added up to 0 in every simulated episode. Check the labels that it compares with, "
@@ -62,11 +61,11 @@ def _wilson_interval(value: float, error: float, returns: Floats) -> Interval:
     least = float(returns.min())
     span = float(np.ptp(returns))
     if not span or not error:
-        return value - _Z * error, value + _Z * error
+        return value - NORMAL_95 * error, value + NORMAL_95 * error
     share = (value - least) / span
     model_share = (float(returns.mean()) - least) / span
     # Wilson's z² / n, for the n trials that would give this standard error.
-    pull = (_Z * error / span) ** 2 / (model_share * (1 - model_share))
+    pull = (NORMAL_95 * error / span) ** 2 / (model_share * (1 - model_share))
     centre = least + span * (share + pull / 2) / (1 + pull)
     half_width = span * math.sqrt(pull * max(share * (1 - share), 0) + pull**2 / 4) / (1 + pull)
     return min(centre - half_width, value), max(centre + half_width, value)
@@ -141,7 +140,7 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
             self._warn([_IDLE_REWARD])
         self._outcome_stakes = simulator.rollouts[0].outcome_stakes
         if logs is not None and self._intervals is not None:
-            self.question_the_logs(logs, float(np.ptp(self._intervals[0])) / 2, on_progress)
+            self.warn_of_logs(logs, float(np.ptp(self._intervals[0])) / 2, on_progress)
 
     def fingerprint(self) -> Floats:
         return np.append(super().fingerprint(), self.outlooks[0].outcome_shares)
@@ -166,7 +165,7 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
         reward = BatchReward(lambda batch: 1.0 * (population.ending_codes(batch) == code))
         return EndingQuestion(reward, at_once, at_once * (1 - at_once) / weights.sum())
 
-    def question_the_logs(
+    def warn_of_logs(
         self, logs: CodedLogs, half_width: float, on_progress: ProgressCallback
     ) -> None:
         """Warns of memory, and of a rare event that rivals an interval of that half-width."""
@@ -185,7 +184,7 @@ class FactoredEstimates(Estimates[SimulatedOutlook]):
             if np.count_nonzero(weights) == 1:
                 self._intervals.append(_wilson_interval(value, error, weights @ returns))
             else:
-                self._intervals.append((value - _Z * error, value + _Z * error))
+                self._intervals.append((value - NORMAL_95 * error, value + NORMAL_95 * error))
 
     def _find_intervals(self) -> list[Interval] | None:
         return self._intervals

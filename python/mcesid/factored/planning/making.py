@@ -255,7 +255,7 @@ class _FactoredPlanMaker:
         with holding_warnings():
             forecast = FactoredEstimates(self._data, question, None, self._on_progress)
             if logs is not None:
-                forecast.question_the_logs(logs, estimate.margin(self._sign), self._on_progress)
+                forecast.warn_of_logs(logs, estimate.margin(self._sign), self._on_progress)
         warnings = (*estimate.warnings, *forecast.warnings)
         logged_uses = self._budget.usage @ self._practice.action_counts
         uses = BudgetUse.of(self._budget, self._planned.search.best.uses, logged_uses)

@@ -113,7 +113,7 @@ class HiddenCause:
     def _shares(self, policy: int) -> tuple[Floats, Floats]:
         """[stages, listed rows]: the probability of an action that is kept, and that overrides."""
         table = self._tables[policy]
-        kept = self._policies[policy].keeping * self._counts.practice
+        kept = self._policies[policy].keeping_probabilities * self._counts.practice
         steps = max(self._objective.steps, 1)
         taken, kept = (part.reshape(len(part), -1)[:steps, self._rows] for part in (table, kept))
         return kept, np.where(np.isclose(taken, kept, 1e-12, 0), 0.0, taken - kept)
@@ -142,7 +142,7 @@ class HiddenCause:
         slopes[..., self._rows] = of_rows
         in_kept, in_overriding = slopes.reshape(2, len(kept), *self._counts.practice.shape)
         target = target.first(len(kept))
-        in_practice = (target.keeping * (in_kept - in_overriding)).sum(axis=0)
+        in_practice = (target.keeping_probabilities * (in_kept - in_overriding)).sum(axis=0)
         in_practice += target.in_practice(in_overriding)
         parts = in_probabilities, in_practice, values
         return _Bound(sign * float(self._initial @ values), *(sign * part for part in parts))

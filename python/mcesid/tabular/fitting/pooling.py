@@ -3,7 +3,6 @@
 How large corrections may be is learnt from all the groups together, as in empirical Bayes.
 """
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +14,7 @@ from mcesid.base.checks import is_auto
 from mcesid.base.kernels import core, make_team
 from mcesid.logs.folds import held_out_shares
 from mcesid.logs.grouping import joined
-from mcesid.logs.logs import Logs, transitions_of
+from mcesid.logs.logs import Logs, transitions_of, without_reward
 from mcesid.logs.transitions import Transitions
 from mcesid.tabular.endings import EndingModel, ending_codes, with_outcomes
 from mcesid.tabular.features.automatic import drift_term
@@ -74,7 +73,8 @@ class Pool:
     def fit(self, logs: Logs, threads: int | None) -> DiscreteModel:
         shared = self._shared
         data = fit(
-            _without_reward(logs),
+            # The group's reward is learnt after, with the shared one as its prior.
+            without_reward(logs),
             base=DiscreteModel(shared),
             terminal=shared.terminal,
             lookahead=0,
@@ -98,14 +98,6 @@ class Pool:
             ),
         )
         return DiscreteModel(pooled, logs)
-
-
-def _without_reward(logs: Logs) -> Logs:
-    """So that `fit` learns none. A group's reward is learnt after, with the shared one as prior."""
-    # Logs made anew from the episodes would scale any survey weights a second time.
-    duplicate = copy.copy(logs)
-    duplicate._transitions = replace(transitions_of(logs), reward=None)
-    return duplicate
 
 
 def _aligned(shared: DiscreteData, transitions: Transitions) -> Transitions:

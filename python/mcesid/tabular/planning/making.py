@@ -93,7 +93,7 @@ class _PlanMaker:
         )
         if rewards is None and counts is not None:
             posterior = counts.reward_posterior(make_team(problem.threads))
-            if posterior.is_nothing:
+            if posterior.is_always_zero:
                 raise InputError(NOTHING_PAID)
         planner = Planner(problem, data, counts, on_progress)
         self._reward_scale = planner.reward_scale
