@@ -15,7 +15,7 @@ from mcesid.reports.charts import Chart
 
 Fact = tuple[str, str]  # a heading, and its text
 
-_HEADING_WIDTH = 14
+_LEAST_HEADING_WIDTH = 14
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ def as_text(sections: Sequence[Section]) -> str:
     paragraphs = []
     for section in sections:
         facts = [*section.facts, *(("Warning", message) for message in section.warnings)]
-        lines = [f"  {heading:<{_HEADING_WIDTH}} {text}" for heading, text in facts]
+        width = max([_LEAST_HEADING_WIDTH, *(len(heading) for heading, _ in facts)])
+        lines = [f"  {heading:<{width}} {text}" for heading, text in facts]
         paragraphs.append("\n".join(filter(None, [section.title, *lines])))
         for block in section.blocks:
             if isinstance(block, TableBlock | Listing):
