@@ -29,3 +29,8 @@ def run_page(page):
         elif language == "sh":
             _run_commands(code)
     return names
+
+
+def broken_links(page):
+    links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
+    return [link for link in links if not (page.parent / link).exists()]

@@ -1,7 +1,5 @@
 """The manual's snippets and commands run."""
 
-import re
-
 import gymnasium
 import minari
 import numpy as np
@@ -9,8 +7,9 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 
 from helpers import transitions
-from manual import ROOT, run_page
+from manual import ROOT, broken_links, run_page
 
+# The worked pages have tests of their own, which run them.
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 pytestmark = [
@@ -23,8 +22,7 @@ pytestmark = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_runs_and_its_links_lead_somewhere(page):
     run_page(page)
-    links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    assert broken_links(page) == []
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:minari")

@@ -75,7 +75,9 @@ OVERSIZED = {
     "factored predictions": lambda: COLUMNS.predict(
         dict.fromkeys(COLUMNS._data.schema.columns, range(10**9))
     ),
-    "rows to act on": lambda: MODEL.plan(reward=np.tile([0, 1], (5, 1))).act({"state": range(10**10)}),
+    "rows to act on": lambda: MODEL.plan(reward=np.tile([0, 1], (5, 1))).act(
+        {"state": range(10**10)}
+    ),
     "lags": lambda: gaussian.fit(SIGNALS, lags=10**9),
     "step response": lambda: LINEAR.step_response(10**10),
     "controller": lambda: LINEAR.what_if(
