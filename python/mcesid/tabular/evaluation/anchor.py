@@ -87,6 +87,8 @@ class Anchor:
         self._counts = counts
         self._law = passes.law
         self._reward = reward
+        # The most that a step, or any later one, pays.
+        self._stakes = np.maximum.accumulate(np.abs(paid).max(axis=1)[::-1])[::-1]
         self._final_values = partial(passes.final_values, paid=paid)
         self._kernel_arguments = passes.steps, passes.discount, paid, self._logged_results(paid)
 
@@ -116,12 +118,22 @@ class Anchor:
             amounts += is_move * (1 - survival) * self._reward.on_stopping[next_states]
         return rows, next_states, continuations, counts, amounts
 
+    def _visits_at_stake(self, policy: AnyArray, masses: Floats, visits: Floats) -> Floats:
+        """Each step counts by its stake, so that a reward that fades acts as a discount does."""
+        if len(self._stakes) == 1:
+            return visits
+        weighted = np.zeros_like(visits)
+        for step, (stake, mass) in enumerate(zip(self._stakes, masses, strict=True)):
+            choices = policy[step % len(policy)][None]
+            weighted += stake * self._law.chain.masses(choices, 1, 1.0, mass)[1]
+        return weighted
+
     def value(
         self, policy: AnyArray, masses: Floats, visits: Floats, initial: Floats
     ) -> AnchoredValue:
         """`masses` [steps, S] and `visits` [rows] are the policy's occupancy."""
         chain = self._law.chain
-        classes = RowClasses(self._counts, visits)
+        classes = RowClasses(self._counts, self._visits_at_stake(policy, masses, visits))
         require_memory(
             _BYTES_A_CLASS * len(masses) * len(classes),
             f"Checking {len(masses):,} steps",
