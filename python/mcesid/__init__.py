@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from mcesid.tabular.maxent.problem import MaxEntProblem
     from mcesid.tabular.model import DiscreteModel
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each name is imported when it is first used, so that a program pays only for what it needs.
 _SUBPACKAGES = "factored", "features", "gaussian", "plots", "tabular"
