@@ -108,6 +108,20 @@ def test_an_episode_that_ends_at_its_first_observation_takes_no_step(rng):
         assert steps == pytest.approx(lengths.mean() - 1, abs=STANDARD_ERRORS * error)
 
 
+@pytest.mark.filterwarnings("ignore::mcesid.McesidWarning")
+def test_a_last_reward_whose_arrival_was_not_logged_is_no_residual(rng):
+    episodes, states = 400, 300
+    visited = rng.integers(states, size=(episodes, 4))
+    paid = 100.0 + 10 * (visited[:, 1:] >= states // 2)
+    columns = {"state": visited[:, :-1], "action": rng.integers(3, size=paid.shape), "paid": paid}
+    table = pd.DataFrame({name: column.ravel() for name, column in columns.items()})
+    table["episode"] = np.arange(episodes).repeat(3)
+    logs = Logs.from_frame(table, observation="state", action="action", reward="paid")
+    forecast = mcesid.fit(logs, penalty=1.0, lookahead=0).what_if("logged", horizon=2)
+    error = paid[:, :2].sum(axis=1).std() / episodes**0.5
+    assert forecast.value == pytest.approx(2 * 105, abs=STANDARD_ERRORS * error)
+
+
 def test_a_split_is_fair_when_many_episodes_are_alike(rng):
     lengths = rng.geometric(0.3, 4000)
     logs = Logs.from_arrays([rng.integers(3, size=length + 1) for length in lengths])

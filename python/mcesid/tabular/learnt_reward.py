@@ -74,20 +74,24 @@ class LoggedRewards:
         )
         return steps.where(is_known) if is_known.any() else None
 
-    def amounts_of(self, reward: SeparableReward) -> Floats:
-        """What that reward pays for each step."""
+    def beyond(self, reward: SeparableReward) -> "LoggedRewards":
+        """The same steps, with what each paid beyond that reward."""
         rows = reward.for_row.size
         is_move = self.next >= 0
         on_arrival = reward.on_arrival[self.next]
         # Where the next state is unknown, the row's other steps stand in for what it paid.
         moves = self.count * is_move
-        usual = ratio(totals(self.row, moves * on_arrival, rows), totals(self.row, moves, rows))
+        row_moves = totals(self.row, moves, rows)
+        usual = ratio(totals(self.row, moves * on_arrival, rows), row_moves)
         amounts = reward.for_row.ravel()[self.row] + np.where(is_move, on_arrival, usual[self.row])
+        if reward.on_arrival.any():
+            # With no such steps, any amount could be that of an unseen arrival.
+            amounts = np.where(row_moves[self.row] > 0, amounts, self.reward)
         ended = np.flatnonzero(self.ending > 0)
         if len(ended):
             actions = reward.for_row.shape[1]
             amounts[ended] = paid_for(reward, self.row[ended], self.ending[ended] - 1, actions)
-        return amounts
+        return replace(self, reward=self.reward - amounts)
 
     def where(self, is_kept: Bools) -> "LoggedRewards":
         return LoggedRewards(**{name: column[is_kept] for name, column in vars(self).items()})
@@ -255,7 +259,7 @@ class RewardPosterior:
     ) -> None:
         shape = len(spaces.states), len(spaces.actions)
         prior = prior or SeparableReward(np.zeros(shape), np.zeros(shape[0]))
-        excess = replace(logged, reward=logged.reward - logged.amounts_of(prior))
+        excess = logged.beyond(prior)
         self._moves = _MoveReward(excess, spaces, team) if (logged.ending == 0).any() else None
         self._endings = _EndingReward(excess, spaces, team) if logged.ending.any() else None
         self._parts = [part for part in (self._moves, self._endings) if part is not None]
@@ -285,8 +289,7 @@ class RewardPosterior:
     @cached_property
     def residuals(self) -> LoggedRewards:
         """What the logged steps paid beyond it."""
-        logged = self._logged
-        return replace(logged, reward=logged.reward - logged.amounts_of(self.mean))
+        return self._logged.beyond(self.mean)
 
     def shifted(self, deviations: float) -> SeparableReward:
         """By so many posterior standard deviations, beyond those of a logged step."""
