@@ -91,6 +91,24 @@ def test_pooling_lowers_the_error_and_keeps_each_groups_difference(rng):
     assert np.mean((lower <= truths) & (truths <= upper)) >= 0.85
 
 
+def test_pooling_helps_with_a_reward_that_moves_with_the_next_state(rng):
+    def paid(level, act, reached):
+        return 3 * (reached - level) + 4 * act
+
+    rises = rng.uniform(1.2, 1.5, 60)
+    table = walks(rng, rises)
+    table["paid"] = paid(table.level, table.act, table.groupby("run")["level"].shift(-1))
+    logs = by_covariate(table, reward="paid")
+    policy = 1 * (np.arange(TOP + 1) > 3)
+    truths = [true_system(rise).what_if(policy, reward=paid, horizon=15).value for rise in rises]
+    errors = {}
+    for pool in False, True:
+        models = mcesid.fit_each(logs, "site", pool=pool)
+        values = [models[f"site {site}"].what_if(policy, horizon=15).value for site in range(60)]
+        errors[pool] = np.sqrt(np.mean(np.subtract(values, truths) ** 2))
+    assert errors[True] < 0.8 * errors[False]
+
+
 def test_pooling_unrelated_groups_does_no_harm(rng):
     policy = np.full((6, 2), 0.5)
     question = {"horizon": 10, "reward": np.arange(6.0)}

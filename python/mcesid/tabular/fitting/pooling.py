@@ -25,6 +25,7 @@ from mcesid.tabular.fitting.ending_fit import arrivals_and_endings
 from mcesid.tabular.fitting.fit import fit
 from mcesid.tabular.fitting.folds import ENOUGH_HELD_OUT, FOLDS
 from mcesid.tabular.fitting.refitting import refitted
+from mcesid.tabular.fitting.shared_reward import learn_shared_reward
 from mcesid.tabular.fitting.sweeps import (
     SweptFold,
     SweptLikelihood,
@@ -62,10 +63,11 @@ class Pool:
         self._shared = shared = fit(whole, **options)._data
         self._options = {name: options[name] for name in _GROUP_KEYWORDS if name in options}
         parts = [_aligned(shared, transitions_of(group)) for group in groups]
+        team = make_team(options.get("threads"))
+        self._reward = learn_shared_reward(_aligned(shared, transitions_of(whole)), shared, team)
         self._penalties = None
         if is_auto(options.get("features", "auto")):
             self._options["features"] = _CORRECTIONS
-            team = make_team(options.get("threads"))
             self._penalties = _tuned_penalties(shared, parts, options["seed"], team, on_progress)
         observed, expected = np.stack([_ending_counts(shared, part) for part in parts], axis=1)
         self._risk_variances = _variances_between(observed, expected)
@@ -88,14 +90,12 @@ class Pool:
         observed, expected = _ending_counts(shared, transitions)
         # The posterior mean of a relative risk, under a gamma prior with mean 1.
         risks = (1 + self._risk_variances * observed) / (1 + self._risk_variances * expected)
-        reward = learn_reward(transitions, shared, shared.learnt_reward, make_team(threads))
+        reward = learn_reward(transitions, shared, self._reward, make_team(threads))
         pooled = replace(
             data,
             outcomes=shared.outcomes,
             endings=replace(_with_risks(shared.endings, risks), at_start=data.endings.at_start),
-            logged=replace(
-                data.logged, reward=reward, is_pooled=True, shared_reward=shared.learnt_reward
-            ),
+            logged=replace(data.logged, reward=reward, is_pooled=True, shared_reward=self._reward),
         )
         return DiscreteModel(pooled, logs)
 
