@@ -184,6 +184,23 @@ def test_gaussian_inputs_go_by_name(rng, tmp_path):
         model.what_if(tmp_path / "inputs.csv")
 
 
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_logged_rewards_that_cannot_be_squared_are_refused(rng, scale):
+    rows = {"o": rng.integers(3, size=99), "paid": scale * rng.normal(size=99)}
+    with pytest.raises(InputError, match=r"'paid'.*hange its units"):
+        mcesid.Logs.from_frame(rows, observation="o", reward="paid")
+
+
+@pytest.mark.parametrize("family", ["discrete", "factored"])
+@pytest.mark.parametrize(
+    "reward", [-1e300, [0, 1, -1e300], {2: -1e300}, lambda o: -1e300 * (o == 2)]
+)
+def test_stated_rewards_that_cannot_be_squared_are_refused(rng, family, reward):
+    logs = mcesid.Logs.from_frame({"o": rng.integers(3, size=99)}, observation="o")
+    with pytest.raises(InputError, match=r"1e\+140"):
+        mcesid.fit(logs, family=family).what_if("logged", horizon=3, reward=reward)
+
+
 def test_readings_too_small_to_square_are_refused(rng):
     with pytest.raises(InputError, match=r"Change its units"):
         mcesid.gaussian.fit(linear.single(1e-200 * rng.normal(size=99), rng.normal(size=99)))

@@ -18,6 +18,8 @@ ROUNDING = 1e-3
 LONGEST_HORIZON = 10_000_000
 MOST_THREADS = 1024
 MOST_PAIRS = 2**31 - 1  # of a state and an action: the kernels index them in 32 bits
+# The square of a larger number overflows when summed, and that of its inverse underflows.
+LARGEST_AMOUNT = 1e140
 
 
 def memory_limit() -> float:
@@ -87,6 +89,17 @@ def require_finite(values: Floats, name: str) -> None:
             f"{name} has {values[place]} at index {list(map(int, place))}. "
             "Replace it with a finite number."
         )
+
+
+def require_squarable(values: Floats, name: str) -> None:
+    """A variance needs the squares of the values. NaN stands for no value."""
+    largest = np.fmax.reduce(np.abs(values), axis=None, initial=0)
+    if largest > LARGEST_AMOUNT:
+        raise InputError(
+            f"{name} has a number beyond {LARGEST_AMOUNT:g}. Correct it, or change its units."
+        )
+    if 0 < largest < 1 / LARGEST_AMOUNT:
+        raise InputError(f"{name} has only numbers under {1 / LARGEST_AMOUNT:g}. Change its units.")
 
 
 def one_of(value: object, name: str, choices: Collection[str]) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mcesid.base.arrays import Bools, Floats, Ints, segment_ids, spans
+from mcesid.base.checks import require_squarable
 from mcesid.base.errors import InputError, listing
 from mcesid.base.pickling import Fields
 from mcesid.gaussian.gaps import bridged_layout, fill_inputs
@@ -15,9 +16,6 @@ from mcesid.logs.columns import ColumnGroup, TypedColumn
 from mcesid.logs.episodes import Episodes
 from mcesid.logs.segments import Segments
 from mcesid.spaces.space import Space
-
-# The square of a larger reading overflows when summed, and that of its inverse underflows.
-_LARGEST_READING = 1e140
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,16 +229,7 @@ def _numbers(name: str, column: TypedColumn) -> Floats:
             f"Channel {name!r} must hold numbers ({str(error).replace('np.str_', '')}). "
             "Correct that cell, or list it in missing= (--missing) if it means no value."
         ) from None
-    largest = np.fmax.reduce(np.abs(values), initial=0)
-    if largest > _LARGEST_READING:
-        raise InputError(
-            f"Channel {name!r} has a reading beyond {_LARGEST_READING:g}. Correct it, or "
-            "change its units."
-        )
-    if 0 < largest < 1 / _LARGEST_READING:
-        raise InputError(
-            f"Channel {name!r} has only readings under {1 / _LARGEST_READING:g}. Change its units."
-        )
+    require_squarable(values, f"Channel {name!r}")
     return values
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mcesid.base.arrays import Bools, Floats, Ints, totals
-from mcesid.base.checks import as_floats, require_finite, require_memory
+from mcesid.base.checks import as_floats, require_finite, require_memory, require_squarable
 from mcesid.base.errors import InputError
 from mcesid.base.pickling import Fields
 from mcesid.logs.segments import ENDED
@@ -88,6 +88,7 @@ def as_reward_table(reward: Any, spaces: Spaces) -> RewardTable:
     states, actions = len(spaces.states), len(spaces.actions)
     amounts = as_floats(reward, "reward")
     require_finite(amounts, "reward")
+    require_squarable(amounts, "reward")
     if amounts.shape == (states,):
         return _of_states(amounts, spaces)
     if amounts.shape == (states, actions):
@@ -214,6 +215,7 @@ def _from_keyed(keyed: KeyedRows, spaces: Spaces) -> RewardTable:
     shape = [len(roles[role]) if role in keys else 1 for role in axes]
     require_memory(8 * math.prod(shape), "A reward for every transition", "Give it as a function.")
     listed = np.asarray(keyed.values)
+    require_squarable(listed, "reward")
     for role in keys.keys() & {"state", "next"}:
         _require_whole_scales(keys[role], listed, spaces, keyed.has_ranges)
     amounts = np.zeros(shape)

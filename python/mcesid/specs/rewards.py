@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from mcesid.base.arrays import Floats
+from mcesid.base.checks import LARGEST_AMOUNT, require_squarable
 from mcesid.base.errors import InputError
 from mcesid.base.files import PathLike
 from mcesid.spaces.labels import fold_name
@@ -65,13 +66,14 @@ class FunctionReward:
         if not len(batch):
             return np.zeros(0)
         amounts = self.function(batch, Numbers())
-        is_finite = np.isfinite(amounts)
-        if not is_finite.all():
-            row = int(is_finite.argmin())
+        is_usable = np.abs(amounts) <= LARGEST_AMOUNT
+        if not is_usable.all():
+            row = int(is_usable.argmin())
             place = batch.describe(row, sorted(self.function.columns_read))
             raise InputError(
-                f"{self.function.name} gives {amounts[row]} for {place}. Give finite numbers, "
-                "also where a covariate is empty or there is no earlier step."
+                f"{self.function.name} gives {amounts[row]} for {place}. Give finite numbers of "
+                f"at most {LARGEST_AMOUNT:g} in size, also where a covariate is empty or there is "
+                "no earlier step."
             )
         return amounts
 
@@ -150,6 +152,7 @@ def as_reward(columns: ModelColumns, reward: object) -> FunctionReward | TableRe
     if isinstance(reward, Real):
         if not math.isfinite(reward):
             raise InputError(f"reward must be finite, not {reward!r}.")
+        require_squarable(np.array(float(reward)), "reward")
         return StepReward(float(reward))
     if callable(reward):
         return FunctionReward(RowFunction(reward, columns, "The reward function", labels=None))

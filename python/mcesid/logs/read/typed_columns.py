@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mcesid.base.arrays import Bools, Floats, Ints
+from mcesid.base.checks import require_squarable
 from mcesid.base.errors import InputError
 from mcesid.logs.columns import ColumnGroup, TypedColumn, occur_in
 from mcesid.logs.read.cells import (
@@ -223,7 +224,9 @@ def read_measurements(
 def read_rewards(table: Table, keywords: Keywords) -> Floats | None:
     if keywords.reward is None:
         return None
-    return read_measurements(table, keywords, keywords.reward, _LEAST_CODE_OF_REWARDS)
+    rewards = read_measurements(table, keywords, keywords.reward, _LEAST_CODE_OF_REWARDS)
+    require_squarable(rewards, f"Column {table.title(keywords.reward)!r}")
+    return rewards
 
 
 def read_covariates(table: Table, keywords: Keywords) -> list[TypedColumn]:
