@@ -5,6 +5,8 @@ import io
 import json
 import os
 import pickle
+import re
+import shutil
 import zipfile
 
 import numpy as np
@@ -156,6 +158,27 @@ def test_a_pickle_names_only_one_stable_function(model):
 
     Noting(io.BytesIO(pickle.dumps(model))).load()
     assert {name for package, name in named if package != "numpy"} == {"_restore_model"}
+
+
+@pytest.mark.parametrize(
+    ("key", "number", "cause"),
+    [
+        ("survival", 2, "no probability"),
+        ("policy", -1, "no probability"),
+        ("mean_reward", 1e300, "beyond"),
+    ],
+)
+def test_a_number_out_of_its_range_is_refused(tmp_path, key, number, cause):
+    def change(members):
+        name = re.search(rf'"{key}": {{"array": "(.+?)"', members["manifest.json"].decode())[1]
+        stream = io.BytesIO()
+        np.save(stream, np.full_like(np.load(io.BytesIO(members[name])), number))
+        members[name] = stream.getvalue()
+
+    path = shutil.copy(FIXTURES / "v3-endings.mcesid", tmp_path)
+    rewrite(path, change)
+    with pytest.raises(InputError, match=cause):
+        mcesid.load(path)
 
 
 def test_an_unknown_field_is_passed_over_unless_it_is_required(model, path):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from mcesid.base.arrays import AnyArray, Floats, Matrix
-from mcesid.base.checks import LONGEST_HORIZON, whole_number
+from mcesid.base.checks import LONGEST_HORIZON, ROUNDING, whole_number
 from mcesid.logs.segments import Clock
 from mcesid.optimise.report import Report
 from mcesid.spaces.labels import Label
@@ -64,6 +64,19 @@ def array_in(
 
 def array_if_in(document: Document, key: str, shape: tuple[int | None, ...]) -> Floats | None:
     return None if document.get(key) is None else array_in(document, key, shape)
+
+
+def probabilities_in(document: Document, key: str, shape: tuple[int | None, ...]) -> Floats:
+    array = array_in(document, key, shape)
+    if array.min(initial=0) < -ROUNDING or array.max(initial=0) > 1 + ROUNDING:
+        raise ValueError(f"{key} holds a number that is no probability")
+    return array
+
+
+def probabilities_if_in(
+    document: Document, key: str, shape: tuple[int | None, ...]
+) -> Floats | None:
+    return None if document.get(key) is None else probabilities_in(document, key, shape)
 
 
 def read_horizon(document: Document) -> int | None:

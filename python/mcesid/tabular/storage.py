@@ -6,7 +6,7 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
-from mcesid.base.checks import ROUNDING, number_in, whole_number
+from mcesid.base.checks import number_in, require_squarable, whole_number
 from mcesid.base.kernels import make_team
 from mcesid.evaluation.diagnosis import MOST_COMPARED_STEPS
 from mcesid.evaluation.memory_tests import Finding
@@ -16,6 +16,8 @@ from mcesid.formats.common import (
     array_in,
     as_tuples,
     optional,
+    probabilities_if_in,
+    probabilities_in,
     read_axis,
     read_clock,
     read_label_list,
@@ -138,9 +140,9 @@ def _read_endings(document: Document, shape: tuple[int, int, int]) -> EndingMode
     if by_action.min(initial=0) < 0 or by_action.sum(axis=2).max() > 1 + 1e-8:
         raise ValueError("the endings are no probabilities")
     survival_rows = actions if len(document["survival"]) > 1 else 1
-    survival = array_in(document, "survival", (survival_rows, states))
-    outcome_shares = array_if_in(document, "outcome_shares", (states, outcomes))
-    at_start = array_if_in(document, "ending_at_start", (states,))
+    survival = probabilities_in(document, "survival", (survival_rows, states))
+    outcome_shares = probabilities_if_in(document, "outcome_shares", (states, outcomes))
+    at_start = probabilities_if_in(document, "ending_at_start", (states,))
     return EndingModel(by_action, survival, outcome_shares, penalties, at_start)
 
 
@@ -165,7 +167,7 @@ def _read_logged(document: Document, shape: tuple[int, int, int]) -> LogSummary:
     return LogSummary(
         episodes=document["episodes"],
         visits=array_in(document, "visits", shape[:2]),
-        policy=array_in(document, "policy", shape[:2]),
+        policy=probabilities_in(document, "policy", shape[:2]),
         policies={as_tuples(name): policy for name, policy in document["policies"]},
         reward=optional(_read_reward, document.get("reward"), shape),
         reading=optional(read_reading, document.get("reading")),
@@ -257,13 +259,13 @@ def _write_unseen(unseen: UnseenSteps) -> Document:
 def _read_unseen(document: Document, data: DiscreteData) -> UnseenSteps:
     states, actions = len(data.states), len(data.actions)
     counts = array_in(document, "counts", (None,))
-    law = array_in(document, "probabilities", (None,))
+    law = probabilities_in(document, "probabilities", (None,))
     rows, periods, reached = (
         array_in(document, name, counts.shape, np.int64) for name in Gaps._fields[:3]
     )
     keys = array_in(document, "keys", law.shape, np.int64)
     is_listed = (np.diff(keys, prepend=-1, append=states**2 * actions) > 0).all()
-    if not is_listed or counts.min() <= 0 or law.min() <= 0 or law.max() > 1 + ROUNDING:
+    if not is_listed or counts.min() <= 0 or law.min() <= 0:
         raise ValueError("the unseen steps are no law")
     unseen = UnseenSteps(states, actions, Gaps(rows, periods, reached, counts), keys, law)
     unseen.fill(law, make_team())  # which checks the gaps
@@ -303,11 +305,13 @@ def _read_step_counts(document: Document, data: DiscreteData, policies: int) -> 
     starts = array_in(document, "starts", (states,))
     if count.min(initial=0) < 0 or starts.min() < 0:
         raise ValueError("a count is negative")
+    mean_reward = array_in(document, "mean_reward", (size,))
+    require_squarable(mean_reward, "The logged reward")
     return StepCounts(
         **codes,
         count=count,
         rewarded=array_in(document, "rewarded", (size,)),
-        mean_reward=array_in(document, "mean_reward", (size,)),
+        mean_reward=mean_reward,
         reward_scatter=float(document["reward_scatter"]),
         ending_scatter=optional(float, document.get("ending_scatter")),
         starts=starts,
