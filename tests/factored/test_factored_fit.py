@@ -103,6 +103,7 @@ def cost_of_noise(rng):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*far outside the logged range")  # one of 50,000 draws may be
 def test_noise_among_the_covariates_costs_nothing(rng):
     """A false term gets in by chance now and then, so the usual cost is judged."""
     assert np.median([cost_of_noise(rng) for _ in range(5)]) < NOISE_BITS

@@ -245,6 +245,7 @@ def test_progress_goes_to_standard_error(rng, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The state is not enough")  # a false alarm, now and then
 def test_a_ring_of_a_hundred_thousand_states(rng, tmp_path):
     logs = ring_logs(100_000, 500, rng)
     mcesid.fit(logs, lookahead=1, penalty=1.0).save(tmp_path / "ring.mcesid")

@@ -29,15 +29,16 @@ def heads(logs, **options):
 
 
 @pytest.mark.slow
-def test_the_interval_has_the_width_of_the_episodes_not_of_the_transitions(rng, monkeypatch):
+def test_a_bootstrap_has_the_width_of_the_episodes_not_of_the_transitions(rng, monkeypatch):
     monkeypatch.setattr(SecondOpinion, "of", lambda *_: None)
+    # The usual interval would hide a bootstrap that is too narrow.
+    monkeypatch.setattr("mcesid.tabular.evaluation.estimates.hulls", lambda _, resampled: resampled)
     logs, tosses = coin_logs(rng, 200, 30, [0.1, 0.9])
     with pytest.warns(McesidWarning, match="not enough"):
-        forecast, unresampled = heads(logs, bootstrap=400), heads(logs)
+        forecast = heads(logs, bootstrap=400)
     low, high = forecast.interval
     assert low < forecast.value < high
     assert high - low == pytest.approx(2 * 1.96 * tosses.mean(axis=1).std() / 200**0.5, rel=WIDTH)
-    assert np.ptp(unresampled.interval) < high - low
 
 
 @pytest.mark.slow
