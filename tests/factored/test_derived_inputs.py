@@ -163,4 +163,4 @@ def test_an_ending_that_was_logged_once_is_flagged(rng):
     table = cohort(rng, lambda **_: -99, people=400, months=6).reset_index(drop=True)
     table.loc[len(table) - 1, ["died", "deaths"]] = True, 1
     with pytest.warns(McesidWarning, match="the logs show it only 1 time"):
-        factored.fit(cohort_logs(table)).what_if(1, baseline="logged")
+        factored.fit(cohort_logs(table)).what_if("logged")
