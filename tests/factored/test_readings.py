@@ -177,6 +177,41 @@ def test_a_count_does_not_fall_at_the_end_of_its_range(rng, step):
     assert rows.groupby("episode").observation.diff().min() >= 0
 
 
+def counts_up_to(rng, bound, steps):
+    table = table_of(
+        rng,
+        np.zeros,
+        lambda x: 1 * (rng.random(len(x)) < 0.8),
+        lambda x, u: np.minimum(x + u, bound),
+        steps=steps,
+    )
+    return pickle.loads(pickle.dumps(factored.fit(Logs.from_frame(table, **ROLES))))
+
+
+def test_a_count_that_only_the_episodes_length_stopped_is_flagged(rng):
+    with pytest.warns(McesidWarning, match="beyond what the logs show"):
+        counts_up_to(rng, np.inf, steps=6).what_if(1, horizon=12, reward=lambda x: x)
+
+
+def test_a_count_with_a_bound_is_forecast_without_a_warning(rng):
+    forecast = counts_up_to(rng, 5, steps=13).what_if(1, horizon=12, reward=lambda x: x)
+    assert forecast.value == pytest.approx(np.minimum(range(12), 5).sum(), abs=0.1)
+
+
+def test_a_queue_that_outgrows_the_logs_is_flagged(rng):
+    table = table_of(
+        rng,
+        np.zeros,
+        lambda x: 1 * (rng.random(len(x)) < 0.7),
+        lambda x, u: np.maximum(x + rng.poisson(0.8, len(x)) - 2 * u, 0),
+        steps=30,
+        units=200,
+    )
+    model = factored.fit(Logs.from_frame(table, **ROLES))
+    with pytest.warns(McesidWarning, match="beyond what the logs show"):
+        model.what_if(0, horizon=30, reward=lambda x: x)
+
+
 def test_a_covariate_that_the_dose_changes_is_forecast(rng, tmp_path):
     table = cohort(rng, has_no_memory).assign(ward=0)
     logs = cohort_logs(table, observation="ward", covariates="ill")

@@ -261,6 +261,6 @@ class Factor(Fields):
         if not variable.direction:
             return Draw(outcomes)
         # At the end of a scale, the probability of going further would turn into going back.
-        end = variable.levels - 1 if variable.direction > 0 else 0
+        end = variable.furthest_level
         is_at_end = rows.read(Input(self.target.variable)) == end
         return Draw(np.where(is_at_end, np.uint16(end), outcomes))

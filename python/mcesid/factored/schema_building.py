@@ -7,6 +7,7 @@ import numpy as np
 
 from mcesid.base.arrays import Bools, Ints, totals
 from mcesid.base.errors import InputError, listing
+from mcesid.evaluation.estimates import THIN_COUNT
 from mcesid.factored.derived import derived_variables
 from mcesid.factored.panel import Panel
 from mcesid.factored.schema import Schema, column_names
@@ -67,7 +68,13 @@ def _with_direction(variable: Variable, column: TypedColumn, move_rows: Ints) ->
     rises, falls = np.count_nonzero(changes > 0), np.count_nonzero(changes < 0)
     if min(rises, falls) or rises + falls < _MIN_ONE_WAY_MOVES:
         return variable
-    return replace(variable, direction=1 if rises else -1)
+    variable = replace(variable, direction=1 if rises else -1)
+    if not variable.is_numeric or variable.axis.edges is not None:
+        return variable
+    # The furthest value is a bound only if many steps from it would otherwise have moved on.
+    is_furthest = numbers[move_rows] == variable.amounts[variable.furthest_level]
+    move_rate = (rises + falls) / np.count_nonzero(~is_furthest)
+    return replace(variable, is_open_ended=bool(move_rate * is_furthest.sum() < THIN_COUNT))
 
 
 def _require_no_dead_end(column: TypedColumn, variable: Variable, logs: Episodes) -> None:

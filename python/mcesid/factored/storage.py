@@ -51,6 +51,7 @@ def _write_variable(variable: Variable) -> Document:
         "real": variable.is_real,
         "forecast": variable.is_forecast,
         "direction": variable.direction,
+        "open_ended": variable.is_open_ended,
         "derivation": optional(Derivation._asdict, variable.derivation),
     }
 
@@ -78,6 +79,7 @@ def _read_variable(document: Document) -> Variable:
         is_real=bool(document.get("real")),
         is_forecast=bool(document.get("forecast")),
         direction=whole_number(document.get("direction", 0), "direction", -1, 1),
+        is_open_ended=bool(document.get("open_ended")),
         derivation=optional(_read_derivation, document.get("derivation")),
     )
 

@@ -57,6 +57,7 @@ class Variable:
     is_real: bool = False  # whether its bins lose something, so that readings go with them
     is_forecast: bool = False  # whether it is a covariate that has a factor
     direction: int = 0  # 1 if it never fell in the logs, and -1 if it never rose
+    is_open_ended: bool = False  # whether it may go further that way than the logs show
     derivation: Derivation | None = None
 
     @property
@@ -93,6 +94,11 @@ class Variable:
     def moves_on_a_scale(self) -> bool:
         """Whether a step takes it up or down by some number of levels."""
         return self.has_next and self.is_modelled and self.is_scale
+
+    @property
+    def furthest_level(self) -> int:
+        """In its direction, if it has one."""
+        return self.levels - 1 if self.direction > 0 else 0
 
     @property
     def is_binned_by_model(self) -> bool:

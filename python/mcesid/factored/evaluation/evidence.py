@@ -136,6 +136,8 @@ def _is_beyond(column: Variable, numbers: Floats) -> Bools:
     """Whether each is further out than the logs went more than a few times."""
     counts = column.counts
     is_covered = (counts.cumsum() >= THIN_COUNT) & (counts[::-1].cumsum()[::-1] >= THIN_COUNT)
+    if column.is_open_ended:
+        is_covered[column.furthest_level] = False
     if not is_covered.any():
         return np.zeros(len(numbers), dtype=bool)
     first, last = np.flatnonzero(is_covered)[[0, -1]]
@@ -152,7 +154,7 @@ def beyond_the_logs(data: FactoredData, batches: Sequence[CodedBatch], subject: 
     shares = {}
     for variable in dict.fromkeys(input_.variable for input_ in read):
         column = data.schema.variables[variable]
-        if column.is_running or (column.has_next and (column.is_real or column.direction)):
+        if column.is_running or (column.has_next and (column.is_real or column.moves_on_a_scale)):
             numbers = np.concatenate([batch.numbers(Input(variable)) for batch in batches])
             shares[column.name] = _is_beyond(column, numbers).mean()
     name = max(shares, key=shares.__getitem__, default=None)
