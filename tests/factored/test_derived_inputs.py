@@ -159,6 +159,19 @@ def test_episodes_that_drop_out_are_no_anchor(rng):
     assert abs(forecast.value - truth) < np.ptp(forecast.interval) < 0.15 * truth
 
 
+def test_even_odds_of_ending_are_an_estimate_too(rng):
+    """Exactly half of the steps end their episode, so the fit holds the intercept at 0."""
+    steps = rng.permutation(np.repeat(np.arange(1, 13), [*2 ** np.arange(10, -1, -1), 1]))
+    table = pd.DataFrame({"visit": np.arange(len(steps)).repeat(steps + 1)})
+    table["page"] = rng.integers(3, size=len(table))
+    table["left"] = table.visit != table.visit.shift(-1)
+    logs = Logs.from_frame(table, episode="visit", observation="page", terminated="left")
+    model = factored.fit(logs, parents={"ending": []})
+    forecast = model.what_if(horizon=30, reward=1, initial=0, episodes=200_000)
+    width = 2 * 1.96 * steps.std() / len(steps) ** 0.5
+    assert np.ptp(forecast.interval) == pytest.approx(width, rel=0.3)
+
+
 def test_an_ending_that_was_logged_once_is_flagged(rng):
     table = cohort(rng, lambda **_: -99, people=400, months=6).reset_index(drop=True)
     table.loc[len(table) - 1, ["died", "deaths"]] = True, 1

@@ -91,7 +91,8 @@ def checked_factor(data: FactoredData, variable: int, expansions: ExpansionCache
     small = {
         term: penalty for term, penalty in penalties.items() if term.cells <= MAX_INTERACTION_CELLS
     }
-    return with_adjusting_terms(factor, small)
+    # Any of those spans the intercept, which the fit holds at 0 if the levels seem equally likely.
+    return with_adjusting_terms(factor, small or {FactorTerm(()): WEAK_PENALTY})
 
 
 def _advantages(steps: Sequence[SimulatedStep], episodes: int) -> Floats:
