@@ -141,7 +141,7 @@ def test_endings_are_pooled_as_far_as_the_groups_are_alike(rng, ending):
             models[f"site {site}"].what_if("logged", horizon=1, initial=5).endings.sum()
             for site in range(30)
         ]
-        assert np.abs(ended - hazards).mean() < error + 0.02 * (ending == "state")
+        assert np.abs(ended - hazards).mean() < error + 0.01 * (ending == "state")
 
 
 def test_separate_logs_are_pooled_in_a_space_that_holds_them_all(rng, tmp_path):

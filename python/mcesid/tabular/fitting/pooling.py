@@ -8,6 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import gammaln
 
 from mcesid.base.arrays import Floats, ratio
 from mcesid.base.checks import is_auto
@@ -44,6 +46,9 @@ _GROUP_KEYWORDS = "features", "logging_policy", "target", "max_iterations", "tol
 _CORRECTIONS = "auto", Block(drift_term)
 # For a block that none of the held-out groups has.
 _UNTUNED_PENALTY = 1.0
+# Of the prior on relative risks. Its shape counts as so many logged endings.
+_LEAST_SHAPE, _MOST_SHAPE = 0.5, 1e4
+_MOST_MEAN_RISK = 100
 
 
 class Pool:
@@ -70,7 +75,7 @@ class Pool:
             self._options["features"] = _CORRECTIONS
             self._penalties = _tuned_penalties(shared, parts, options["seed"], team, on_progress)
         observed, expected = np.stack([_ending_counts(shared, part) for part in parts], axis=1)
-        self._risk_variances = _variances_between(observed, expected)
+        self._risk_priors = np.transpose(list(map(_risk_prior, observed.T, expected.T)))
 
     def fit(self, logs: Logs, threads: int | None) -> DiscreteModel:
         shared = self._shared
@@ -88,8 +93,8 @@ class Pool:
         assert data.logged is not None
         transitions = _aligned(shared, transitions_of(logs))
         observed, expected = _ending_counts(shared, transitions)
-        # The posterior mean of a relative risk, under a gamma prior with mean 1.
-        risks = (1 + self._risk_variances * observed) / (1 + self._risk_variances * expected)
+        shapes, rates = self._risk_priors
+        risks = (shapes + observed) / (rates + expected)  # the posterior means
         reward = learn_reward(transitions, shared, self._reward, make_team(threads))
         pooled = replace(
             data,
@@ -183,10 +188,25 @@ def _ending_counts(shared: DiscreteData, transitions: Transitions) -> Floats:
     return counts
 
 
-def _variances_between(observed: Floats, expected: Floats) -> Floats:
-    """For each way, that of the groups' relative risks, by the method of moments."""
-    excess = ((observed - expected) ** 2 - expected).sum(axis=0)
-    return ratio(excess, (expected**2).sum(axis=0)).clip(min=0)
+def _risk_prior(observed: Floats, expected: Floats) -> tuple[float, float]:
+    """The shape and rate of the gamma distribution of the groups' relative risks of one ending.
+
+    They maximise the marginal likelihood. Moments would give too little weight to the risky groups,
+    whose episodes are short.
+    """
+    if not observed.any() or not expected.any():
+        return _MOST_SHAPE, _MOST_SHAPE
+
+    def loss(log_parameters: Floats) -> float:
+        shape, mean = np.exp(log_parameters)
+        rate = shape / mean
+        posterior = gammaln(shape + observed) - (shape + observed) * np.log(rate + expected)
+        prior = gammaln(shape) - shape * np.log(rate)
+        return float((prior - posterior).sum())
+
+    bounds = np.log([(_LEAST_SHAPE, _MOST_SHAPE), (1 / _MOST_MEAN_RISK, _MOST_MEAN_RISK)])
+    shape, mean = np.exp(minimize(loss, np.zeros(2), method="Powell", bounds=bounds).x)
+    return shape, shape / mean
 
 
 def _with_risks(endings: EndingModel, risks: Floats) -> EndingModel:
