@@ -74,8 +74,8 @@ def test_empty_cells_among_the_living_do_not_raise_the_risk(rng, family, share):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_arrival_that_may_have_ended_is_no_survival(rng, family, tmp_path):
     """Half of the visits end on each page after the first, and half of the pages are unsure."""
-    lengths = 1 + rng.geometric(0.5, 4000)
-    table = pd.DataFrame({"visit": np.arange(4000).repeat(lengths)})
+    lengths = 1 + rng.geometric(0.5, 10_000)
+    table = pd.DataFrame({"visit": np.arange(10_000).repeat(lengths)})
     table["page"] = rng.integers(3, size=len(table))
     table["left"] = 1.0 * (table.visit != table.visit.shift(-1))
     is_lost = at_random(rng, table, 0.5) & table.visit.duplicated()

@@ -85,7 +85,7 @@ def test_a_lookahead_keeps_them(system, model):
     assert has_classes(farsighted)
     assert (farsighted.report.converged, farsighted.report.lookahead) == (True, 2)
     assert farsighted.log_loss(logs) == pytest.approx(farsighted.report.log_loss, abs=ROUNDING)
-    assert bits(farsighted, matrix) < bits(model, matrix) + 0.05
+    assert bits(farsighted, matrix) < bits(model, matrix) + CLEAR_GAIN / 2
 
 
 def test_a_saved_model_predicts_and_plans_as_before(system, model, tmp_path, rng):
