@@ -23,8 +23,8 @@ def payroll(rng, people):
     first["grade"] = np.where(rng.random(people) < age / 100, "senior", "junior")
     first["bonus"] = np.where(age < 30, np.nan, rng.choice([0, 500], people))
     rows = first.loc[first.index.repeat(4)].reset_index(drop=True)
-    # The last digit keeps a reading from being one of the file's round numbers by chance.
-    rows["weight"] = (rng.normal(75, 12, len(rows)).round(3) + 0.0007).round(4)
+    # With fewer decimals, a bin's mean or edge would equal some reading by chance.
+    rows["weight"] = rng.normal(75, 12, len(rows)).round(8)
     return rows.assign(act=rng.integers(2, size=len(rows)), reward=rng.normal(size=len(rows)) * 1e3)
 
 
