@@ -134,7 +134,8 @@ def read_keyed(source: Any, kind: TableKind) -> KeyedRows:
     key_cells = table.frame.iloc[:, list(chain.from_iterable(roles.keys.values()))].astype(str)
     is_range = key_cells.map(is_range_cell).any(axis=1).to_numpy(bool)
     # Ranges may overlap, but not repeat.
-    is_repeat = key_cells.duplicated().to_numpy() & is_range
+    is_repeat = np.zeros_like(is_range)
+    is_repeat[is_range] = key_cells[is_range].duplicated()
     is_single = ~is_range[source_rows]
     is_repeat[source_rows[is_single]] = pd.DataFrame(keys)[is_single].duplicated()
     _require_no_repeat(is_repeat, table, key_cells, kind.name)

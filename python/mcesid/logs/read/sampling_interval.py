@@ -119,7 +119,7 @@ class SamplingInterval:
             rows = np.flatnonzero(periods > _LONGEST_STEP)
             first_days = (intervals.weekdays[rows] - THURSDAY).astype("datetime64[D]")
             last_days = first_days + np.rint(periods[rows]).astype(np.int64)
-            periods[rows] = np.busday_count(first_days, last_days, self.open_days)
+            periods[rows] = np.busday_count(first_days, last_days, self.open_days.tolist())
         return periods
 
     def _require_regular(
