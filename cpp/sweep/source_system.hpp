@@ -439,12 +439,12 @@ class SourceSystem {
 
   // False if no part of the step pays. The flows are left evaluated either way.
   bool search_along_step(double& loss) {
-    constexpr int kMostHalvings = 20;
-    constexpr double kValueRounding = 1e-13;
+    constexpr int kMostStepHalvings = 20;
+    constexpr double kLossRounding = 1e-13;
     const Index size = locals();
     const auto step = local_steps_.head(size);
     const double longest = step.abs().maxCoeff();
-    const double allowed = loss + kValueRounding * (1.0 + std::abs(loss));
+    const double allowed = loss + kLossRounding * (1.0 + std::abs(loss));
     origin_.head(size) = view(potentials(), size);
     // A flow that is d times too small asks for a step of d, and needs only about log d.
     for (Index local = 0; local < size; ++local) {
@@ -453,7 +453,7 @@ class SourceSystem {
                                     : step[local];
     }
     double share = 1.0 / std::max(longest, 2.0);
-    for (int halving = 0; halving < kMostHalvings; ++halving, share /= 2) {
+    for (int halving = 0; halving < kMostStepHalvings; ++halving, share /= 2) {
       const double found = move_by_work();
       if (found <= allowed) return std::exchange(loss, found) != found;
       work_.head(size) = share * step;
