@@ -82,6 +82,7 @@ void print_plan(const std::string& name, const Layout& layout, const Team& team)
   const Array weights = uniform(kRows, 0.5), survival = uniform(kStates, 0.8);
   const Array paid = uniform(kRows), on_arrival = uniform(kStates), radii = uniform(kRows, 0, 0.1);
   const Array endings = 1 - weights, nothing = Array::Zero(kRows);
+  const Array prices = uniform(kHorizon * layout->actions(), 0, 0.1);
   Chain chain({layout, potentials.data(), w.data(), weights.data(), survival.data(), 1}, team);
   Array values = Array::Zero(kStates), masses(kHorizon * kStates), visits(kRows);
   std::vector<State> choices(kHorizon * kStates);
@@ -92,7 +93,9 @@ void print_plan(const std::string& name, const Layout& layout, const Team& team)
                         endings.data(),
                         paid.data(),
                         radii.data(),
+                        0.5,
                         nothing.data(),
+                        prices.data(),
                         values.data(),
                         choices.data()});
   follow_masses(chain, {{}, choices.data()}, {kHorizon, 0.9}, w.data(), masses.data(),
