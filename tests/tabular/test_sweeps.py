@@ -20,6 +20,7 @@ from mcesid.tabular.features.terms import FeatureContext, Term
 from mcesid.tabular.fitting.sweeps import SweptLikelihood
 
 STATIONARY = 1e-5  # the largest gradient at an optimum, in counts
+DECREMENT = 1e-6  # the gain from a smaller one is lost in the rounding of the loss
 ROUNDING = 1e-9
 TUNED = 0.002  # nats a held-out transition
 VARIANTS = ["plain", "lattice", "positions", "classes", "base", "offsets alone"]
@@ -133,7 +134,7 @@ def test_a_fit_is_the_penalised_optimum(rng, shape, actions, threads, variant):
     counts = case.moves.entry_totals(rng.exponential(size=400) * (rng.random(400) < 0.7))
     penalties = np.exp(rng.normal(size=len(case.terms)))
     solution, log_probabilities = case.likelihood.solve(
-        counts, penalties, None, 1e-7, 100, core.Team(threads, grain=1), lambda: None
+        counts, penalties, None, DECREMENT, 100, core.Team(threads, grain=1), lambda: None
     )
     value, gradient = case.penalised_loss(solution.x, counts, penalties)
     assert solution.converged
