@@ -93,7 +93,10 @@ def require_finite(values: Floats, name: str) -> None:
 
 def require_squarable(values: Floats, name: str) -> None:
     """A variance needs the squares of the values. NaN stands for no value."""
-    largest = np.fmax.reduce(np.abs(values), axis=None, initial=0)
+    # From the two extremes, since a reward for every transition may be too large to copy.
+    highest = np.fmax.reduce(values, axis=None, initial=0)
+    lowest = np.fmin.reduce(values, axis=None, initial=0)
+    largest = max(highest, -lowest)
     if largest > LARGEST_AMOUNT:
         raise InputError(
             f"{name} has a number beyond {LARGEST_AMOUNT:g}. Correct it, or change its units."
