@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mcesid.base.arrays import Bools, Ints, totals
+from mcesid.base.arrays import Bools, Floats, Ints, totals
 from mcesid.base.errors import InputError, listing
 from mcesid.evaluation.estimates import THIN_COUNT
 from mcesid.factored.derived import derived_variables
@@ -59,22 +59,27 @@ def _with_final_levels(
     return replace(variable, final=tuple(final_levels.tolist()))
 
 
+def _is_open_ended(variable: Variable, departures: Floats, moves: int | np.integer) -> bool:
+    """The furthest value is a bound only if many steps from it would otherwise have moved on."""
+    if not variable.is_numeric or variable.axis.edges is not None:
+        return False
+    is_furthest = departures == variable.amounts[variable.furthest_level]
+    move_rate = moves / np.count_nonzero(~is_furthest)
+    return bool(move_rate * is_furthest.sum() < THIN_COUNT)
+
+
 def _with_direction(variable: Variable, column: TypedColumn, move_rows: Ints) -> Variable:
     if not variable.moves_on_a_scale:
         return variable
     is_binned = variable.is_binned_by_model
     numbers = numbers_in(column) if is_binned else variable.amounts[variable.recode(column)]
-    changes = numbers[move_rows + 1] - numbers[move_rows]
+    departures = numbers[move_rows]
+    changes = numbers[move_rows + 1] - departures
     rises, falls = np.count_nonzero(changes > 0), np.count_nonzero(changes < 0)
     if min(rises, falls) or rises + falls < _MIN_ONE_WAY_MOVES:
         return variable
     variable = replace(variable, direction=1 if rises else -1)
-    if not variable.is_numeric or variable.axis.edges is not None:
-        return variable
-    # The furthest value is a bound only if many steps from it would otherwise have moved on.
-    is_furthest = numbers[move_rows] == variable.amounts[variable.furthest_level]
-    move_rate = (rises + falls) / np.count_nonzero(~is_furthest)
-    return replace(variable, is_open_ended=bool(move_rate * is_furthest.sum() < THIN_COUNT))
+    return replace(variable, is_open_ended=_is_open_ended(variable, departures, rises + falls))
 
 
 def _require_no_dead_end(column: TypedColumn, variable: Variable, logs: Episodes) -> None:

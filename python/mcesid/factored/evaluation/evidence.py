@@ -154,7 +154,7 @@ def beyond_the_logs(data: FactoredData, batches: Sequence[CodedBatch], subject: 
     shares = {}
     for variable in dict.fromkeys(input_.variable for input_ in read):
         column = data.schema.variables[variable]
-        if column.is_running or (column.has_next and (column.is_real or column.moves_on_a_scale)):
+        if column.is_running or column.moves_on_a_scale or (column.has_next and column.is_real):
             numbers = np.concatenate([batch.numbers(Input(variable)) for batch in batches])
             shares[column.name] = _is_beyond(column, numbers).mean()
     name = max(shares, key=shares.__getitem__, default=None)
